@@ -1,0 +1,127 @@
+//! The command line: one file for each subcommand, which parses, calls and prints.
+
+mod attention;
+mod batched_gemm;
+mod calibrate;
+mod compare;
+mod dit_block;
+mod dit_plan;
+mod doctor;
+mod export;
+mod merge;
+mod predict;
+mod prefill_matmul;
+mod replay;
+mod report;
+mod tune;
+mod worker;
+
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser, Subcommand};
+
+use crate::backend::BackendError;
+use crate::console;
+
+#[derive(Parser)]
+#[command(name = "gr00t-bench", about, version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    PrefillMatmul(prefill_matmul::Args),
+    DitBlock(dit_block::Args),
+    DitPlan(dit_plan::Args),
+    BatchedGemm(batched_gemm::Args),
+    Attention(attention::Args),
+    Tune(tune::Args),
+    Predict(predict::Args),
+    Calibrate(calibrate::Args),
+    Compare(compare::Args),
+    Merge(merge::Args),
+    Report(report::Args),
+    Export(export::Args),
+    Replay(replay::Args),
+    Doctor(doctor::Args),
+    /// Print a completion script for a shell
+    #[command(
+        after_help = "Examples:\n  gr00t-bench completions bash > ~/.local/share/bash-completion/completions/gr00t-bench"
+    )]
+    Completions {
+        #[arg(ignore_case = true)]
+        shell: clap_complete::Shell,
+    },
+    #[command(hide = true)]
+    Worker(worker::Args),
+}
+
+/// How a command that ran to its end turned out.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Outcome {
+    Passed,
+    /// Something that it was asked to check failed.
+    Failed,
+}
+
+impl Outcome {
+    fn passed_if(passed: bool) -> Self {
+        if passed { Self::Passed } else { Self::Failed }
+    }
+}
+
+pub fn main() -> ExitCode {
+    ExitCode::from(match run(Cli::parse().command) {
+        Ok(Outcome::Passed) => 0,
+        Ok(Outcome::Failed) => 1,
+        Err(error) => {
+            console::note(format_args!("error: {error:#}"));
+            exit_code(&error)
+        }
+    })
+}
+
+/// 2 for bad usage or input, 3 for an unusable device or machine, 130 after Ctrl-C.
+fn exit_code(error: &anyhow::Error) -> u8 {
+    use std::io::ErrorKind::{FileTooLarge, QuotaExceeded, StorageFull};
+    let mut io_errors = error.chain().filter_map(|cause| cause.downcast_ref::<std::io::Error>());
+    match error.downcast_ref() {
+        Some(BackendError::Interrupted) => 130,
+        Some(BackendError::Unusable(_)) => 3,
+        Some(BackendError::Hang(_) | BackendError::Crash(_) | BackendError::Failed(_)) => 1,
+        _ if io_errors
+            .any(|error| matches!(error.kind(), StorageFull | QuotaExceeded | FileTooLarge)) =>
+        {
+            3
+        }
+        _ => 2,
+    }
+}
+
+fn run(command: Command) -> anyhow::Result<Outcome> {
+    match command {
+        Command::PrefillMatmul(args) => prefill_matmul::run(args),
+        Command::DitBlock(args) => dit_block::run(args),
+        Command::DitPlan(args) => dit_plan::run(args),
+        Command::BatchedGemm(args) => batched_gemm::run(args),
+        Command::Attention(args) => attention::run(args),
+        Command::Tune(args) => tune::run(args),
+        Command::Predict(args) => predict::run(args),
+        Command::Calibrate(args) => calibrate::run(args),
+        Command::Compare(args) => compare::run(args),
+        Command::Merge(args) => merge::run(args),
+        Command::Report(args) => report::run(args),
+        Command::Export(args) => export::run(args),
+        Command::Replay(args) => replay::run(args),
+        Command::Doctor(args) => doctor::run(args),
+        Command::Worker(args) => worker::run(args),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "gr00t-bench", &mut script);
+            console::print(String::from_utf8_lossy(&script).trim_end())?;
+            Ok(Outcome::Passed)
+        }
+    }
+}

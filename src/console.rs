@@ -1,0 +1,46 @@
+//! Terminal output that survives a closed pipe: data on stdout, notes on stderr.
+
+use std::fmt::Display;
+use std::io::{self, ErrorKind, Write};
+
+use anyhow::{Context, Result};
+use comfy_table::{ContentArrangement, Table, presets};
+
+/// No table is wider than this many columns.
+pub const TABLE_WIDTH: u16 = 100;
+
+/// Prints a line of data. A reader that has gone away, such as `head`, is not an error.
+pub fn print(line: impl Display) -> Result<()> {
+    match writeln!(io::stdout().lock(), "{line}") {
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
+        result => result.context("cannot write to standard output"),
+    }
+}
+
+/// Prints a line for the person watching. There is nowhere to report a failure to do so.
+pub fn note(line: impl Display) {
+    let _ = writeln!(io::stderr().lock(), "{line}");
+}
+
+/// Lays out a compact table, wrapping cells where it would exceed [`TABLE_WIDTH`].
+pub fn table<H: Display>(header: &[H], rows: impl IntoIterator<Item = Vec<String>>) -> String {
+    let mut table = Table::new();
+    table
+        .load_preset(presets::NOTHING)
+        .set_style(comfy_table::TableComponent::HeaderLines, '-')
+        .set_style(comfy_table::TableComponent::MiddleHeaderIntersections, ' ')
+        .set_style(comfy_table::TableComponent::VerticalLines, ' ')
+        .set_content_arrangement(ContentArrangement::Dynamic)
+        .set_width(TABLE_WIDTH)
+        .set_header(header.iter().map(ToString::to_string));
+    for row in rows {
+        // A name from a user's file must not drive the terminal.
+        table.add_row(
+            row.iter().map(|cell| cell.replace(|c: char| c.is_control() && c != '\n', " ")),
+        );
+    }
+    table.column_iter_mut().for_each(|column| {
+        column.set_padding((0, 0));
+    });
+    table.trim_fmt()
+}

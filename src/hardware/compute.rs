@@ -1,0 +1,100 @@
+//! Number formats and the settings of the compute kernel.
+
+use serde::{Deserialize, Serialize};
+
+use crate::named_enum;
+
+named_enum! {
+    /// A tensor's format on the device.
+    #[derive(Default)]
+    pub enum DType as "dtype" {
+        #[default]
+        Bf16 = "bf16" | "bfloat16" | "ttnn.bfloat16" | "DataType.BFLOAT16",
+        Bfp8 = "bfp8" | "bfp8_b" | "bfloat8_b" | "ttnn.bfloat8_b" | "DataType.BFLOAT8_B",
+        Bfp4 = "bfp4" | "bfp4_b" | "bfloat4_b" | "ttnn.bfloat4_b" | "DataType.BFLOAT4_B",
+    }
+}
+
+impl DType {
+    /// The bytes of one tile, shared exponents included.
+    pub fn tile_bytes(self) -> usize {
+        match self {
+            Self::Bf16 => 2048,
+            Self::Bfp8 => 1088,
+            Self::Bfp4 => 576,
+        }
+    }
+
+    /// The name in ttnn's Python module.
+    pub fn ttnn_name(self) -> &'static str {
+        match self {
+            Self::Bf16 => "bfloat16",
+            Self::Bfp8 => "bfloat8_b",
+            Self::Bfp4 => "bfloat4_b",
+        }
+    }
+}
+
+named_enum! {
+    /// How many partial products of the mantissas the matrix unit computes.
+    pub enum Fidelity as "fidelity" {
+        LoFi = "LoFi" | "MathFidelity.LoFi" | "ttnn.MathFidelity.LoFi",
+        HiFi2 = "HiFi2" | "MathFidelity.HiFi2" | "ttnn.MathFidelity.HiFi2",
+        HiFi3 = "HiFi3" | "MathFidelity.HiFi3" | "ttnn.MathFidelity.HiFi3",
+        HiFi4 = "HiFi4" | "MathFidelity.HiFi4" | "ttnn.MathFidelity.HiFi4",
+    }
+}
+
+impl Fidelity {
+    pub fn phases(self) -> usize {
+        self as usize + 1
+    }
+}
+
+/// ttnn's compute kernel config. `math_approx_mode` is always off.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct ComputeConfig {
+    pub fidelity: Fidelity,
+    pub fp32_acc: bool,
+    #[serde(default)]
+    pub packer_l1_acc: bool,
+}
+
+impl ComputeConfig {
+    pub const fn new(fidelity: Fidelity, fp32_acc: bool) -> Self {
+        Self { fidelity, fp32_acc, packer_l1_acc: false }
+    }
+
+    /// A short name such as `HiFi2_fp32acc`, as case ids spell it.
+    pub fn label(&self) -> String {
+        let accumulation = if self.fp32_acc { "fp32acc" } else { "nofp32acc" };
+        let packer = if self.packer_l1_acc { "_packer_l1" } else { "" };
+        format!("{}_{accumulation}{packer}", self.fidelity)
+    }
+}
+
+named_enum! {
+    /// The compute configs that the GR00T port uses, by name.
+    pub enum Preset as "preset" {
+        Hifi2Fp32 = "hifi2_fp32acc",
+        Hifi4Fp32 = "hifi4_fp32acc",
+        Hifi4Fp32NoApprox = "hifi4_fp32acc_noapprox",
+        LofiFp32 = "lofi_fp32acc",
+        SdpaHifi2 = "sdpa_hifi2",
+        SdpaHifi4 = "sdpa_hifi4",
+    }
+}
+
+impl Preset {
+    pub fn compute(self) -> ComputeConfig {
+        let (fidelity, fp32_acc, packer_l1_acc) = match self {
+            Self::Hifi2Fp32 => (Fidelity::HiFi2, true, false),
+            Self::Hifi4Fp32 => (Fidelity::HiFi4, true, false),
+            Self::Hifi4Fp32NoApprox => (Fidelity::HiFi4, true, true),
+            Self::LofiFp32 => (Fidelity::LoFi, true, false),
+            Self::SdpaHifi2 => (Fidelity::HiFi2, false, false),
+            Self::SdpaHifi4 => (Fidelity::HiFi4, false, false),
+        };
+        ComputeConfig { fidelity, fp32_acc, packer_l1_acc }
+    }
+}

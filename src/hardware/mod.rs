@@ -1,0 +1,29 @@
+//! The vocabulary: dtypes, fidelity, compute and program configs, and the card.
+
+mod card;
+mod compute;
+mod matmul_case;
+mod op_config;
+mod platform;
+mod program_config;
+
+pub use card::Card;
+pub use compute::{ComputeConfig, DType, Fidelity, Preset};
+pub use matmul_case::{MAX_DIMENSION, MatmulCase};
+pub use op_config::{LayerNormConfig, SdpaConfig};
+pub use platform::{BackendKind, DeviceKind, Platform};
+pub use program_config::{Family, Mcast, Minimal, ProgramConfig};
+
+/// The side of a tile, in elements.
+pub const TILE: usize = 32;
+
+/// A grid of cores: columns, then rows.
+pub type Grid = [usize; 2];
+
+/// The compute grid of a p150a since firmware 19.5.0.
+pub const P150_GRID: Grid = [11, 10];
+
+/// How many tiles hold `elements` along one side.
+pub fn tiles(elements: usize) -> usize {
+    elements.div_ceil(TILE)
+}

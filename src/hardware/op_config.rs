@@ -1,0 +1,20 @@
+//! The settings of the operations other than matmul.
+
+use serde::{Deserialize, Serialize};
+
+use super::ComputeConfig;
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct LayerNormConfig {
+    pub eps: f32,
+    pub compute: ComputeConfig,
+}
+
+/// Chunk sizes are in rows. `exp_approx_mode` is always off.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct SdpaConfig {
+    pub scale: f32,
+    pub q_chunk: usize,
+    pub k_chunk: usize,
+    pub compute: ComputeConfig,
+}

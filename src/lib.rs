@@ -1,0 +1,17 @@
+//! Finds the fastest dtype, math fidelity and program config that is still accurate on a
+//! Tenstorrent Blackhole card. `docs/architecture.md` maps the modules.
+
+pub mod backend;
+pub mod cli;
+pub mod console;
+pub mod hardware;
+pub mod metrics;
+pub mod names;
+pub mod program;
+pub mod report;
+pub mod sweep;
+pub mod tensix;
+pub mod tensor;
+pub mod text;
+pub mod tune;
+pub mod workload;

@@ -1,0 +1,3 @@
+fn main() -> std::process::ExitCode {
+    gr00t_bench::cli::main()
+}

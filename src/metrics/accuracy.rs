@@ -1,0 +1,133 @@
+//! How far an output is from its reference, and whether that is good enough.
+
+use serde::{Deserialize, Serialize};
+
+/// Each figure is `None` where it is undefined or was not obtained.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Accuracy {
+    /// Pearson correlation; `None` if either side is constant.
+    pub pcc: Option<f64>,
+    pub max_abs: Option<f64>,
+    /// The error's norm over the reference's.
+    pub rel_l2: Option<f64>,
+    /// The standard error of `rel_l2` as an estimate from these elements.
+    pub rel_l2_noise: Option<f64>,
+    /// The least-squares slope of the output against the reference.
+    pub gain: Option<f64>,
+    /// Row and column of the first non-finite element, or else of the largest error.
+    pub worst_at: Option<[usize; 2]>,
+    /// Elements that are NaN or infinite. The other figures leave them out.
+    pub non_finite: Option<usize>,
+}
+
+impl Accuracy {
+    /// Scores `output` against `reference`, both row-major with `cols` columns.
+    pub fn of<R: Copy + Into<f64>>(output: &[f32], reference: &[R], cols: usize) -> Self {
+        let pairs = || {
+            output
+                .iter()
+                .zip(reference)
+                .map(|(&got, &want)| (f64::from(got), want.into()))
+                .enumerate()
+        };
+        let is_finite = |(got, want): (f64, f64)| got.is_finite() && want.is_finite();
+        let finite = || pairs().filter(|&(_, pair)| is_finite(pair));
+        let position = |index: usize| [index / cols.max(1), index % cols.max(1)];
+
+        // Offsets from the first pair keep a constant tensor's variance at exactly zero.
+        let (got_0, want_0) = finite().next().map_or((0.0, 0.0), |(_, pair)| pair);
+        let (mut count, mut got_sum, mut want_sum) = (0usize, 0.0, 0.0);
+        for (_, (got, want)) in finite() {
+            count += 1;
+            got_sum += got - got_0;
+            want_sum += want - want_0;
+        }
+        let non_finite = output.len().max(reference.len()) - count;
+        let first_bad =
+            if non_finite > 0 { pairs().position(|(_, pair)| !is_finite(pair)) } else { None };
+        let unscored = Self {
+            worst_at: first_bad.map(position),
+            non_finite: Some(non_finite),
+            ..Self::default()
+        };
+        if count == 0 {
+            return unscored;
+        }
+
+        let count = count as f64;
+        let (got_mean, want_mean) = (got_0 + got_sum / count, want_0 + want_sum / count);
+        let [mut covariance, mut got_variance, mut want_variance, mut dot, mut energy] = [0.0; 5];
+        let [mut error_2, mut error_4, mut max_abs] = [0.0; 3];
+        let mut worst = 0;
+        for (index, (got, want)) in finite() {
+            let (got_offset, want_offset, error) =
+                (got - got_mean, want - want_mean, (got - want).abs());
+            covariance += got_offset * want_offset;
+            got_variance += got_offset * got_offset;
+            want_variance += want_offset * want_offset;
+            dot += got * want;
+            energy += want * want;
+            error_2 += error * error;
+            error_4 += error * error * error * error;
+            if error > max_abs {
+                (max_abs, worst) = (error, index);
+            }
+        }
+        let defined = |value: f64| value.is_finite().then_some(value);
+        let rel_l2 = if error_2 == 0.0 { Some(0.0) } else { defined((error_2 / energy).sqrt()) };
+        let relative_noise =
+            defined(0.5 * (error_4 / (error_2 * error_2) - 1.0 / count).max(0.0).sqrt());
+        Self {
+            pcc: defined(covariance / (got_variance.sqrt() * want_variance.sqrt()))
+                .map(|pcc| pcc.clamp(-1.0, 1.0)),
+            max_abs: Some(max_abs),
+            rel_l2,
+            rel_l2_noise: rel_l2.map(|rel_l2| rel_l2 * relative_noise.unwrap_or(0.0)),
+            gain: defined(dot / energy),
+            worst_at: Some(position(first_bad.unwrap_or(worst))),
+            ..unscored
+        }
+    }
+
+    /// Whether an output was compared with its reference at all.
+    pub fn is_scored(&self) -> bool {
+        self.non_finite.is_some() || self.pcc.is_some()
+    }
+}
+
+/// The accuracy that a winner must reach.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Gate {
+    pub min_pcc: f64,
+    pub max_rel_l2: f64,
+    pub max_gain_error: f64,
+}
+
+impl Gate {
+    pub const DEFAULT: Self = Self { min_pcc: 0.999, max_rel_l2: 0.05, max_gain_error: 0.03 };
+
+    /// Why `accuracy` fails, or `None` if it passes or was not scored.
+    pub fn failure(&self, accuracy: &Accuracy) -> Option<String> {
+        let mut reasons = Vec::new();
+        if let Some(count @ 1..) = accuracy.non_finite {
+            reasons.push(format!("{count} values are not finite"));
+        }
+        if let Some(pcc) = accuracy.pcc.filter(|&pcc| pcc < self.min_pcc) {
+            reasons.push(format!("pcc {pcc:.6} is below {}", self.min_pcc));
+        }
+        match (accuracy.rel_l2, accuracy.max_abs) {
+            (Some(error), _) if error > self.max_rel_l2 => {
+                reasons.push(format!("rel_l2 {error:.5} is above {}", self.max_rel_l2));
+            }
+            (None, Some(error)) if error > 0.0 => {
+                reasons.push(format!("off by {error} where the reference is zero"))
+            }
+            _ => {}
+        }
+        if let Some(gain) = accuracy.gain.filter(|gain| (gain - 1.0).abs() > self.max_gain_error) {
+            reasons.push(format!("gain {gain:.5} is more than {} from 1", self.max_gain_error));
+        }
+        (!reasons.is_empty()).then(|| reasons.join("; "))
+    }
+}

@@ -1,0 +1,1 @@
+//! Program configs: candidates, automatic choice, legality and timing.

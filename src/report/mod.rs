@@ -1,0 +1,10 @@
+//! The versioned report, and everything derived from it.
+
+mod row;
+mod schema;
+pub mod store;
+pub mod tables;
+pub mod views;
+
+pub use row::{Row, Status, Times, fields};
+pub use schema::{Kind, Report, Run, SCHEMA_VERSION, Shard};

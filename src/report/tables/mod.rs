@@ -1,0 +1,1 @@
+//! The tables that a run prints, and that `report` prints again.

@@ -1,0 +1,1 @@
+//! Comparisons, merges, pages and exports.

@@ -1,0 +1,1 @@
+//! Tensix arithmetic, bit for bit.

@@ -1,0 +1,196 @@
+//! A row-major f32 tensor, which holds every device format exactly.
+
+use anyhow::{Result, ensure};
+use rayon::prelude::*;
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Tensor {
+    shape: Vec<usize>,
+    data: Vec<f32>,
+}
+
+/// The nearest bf16 value, ties to even, as torch rounds.
+pub fn round_to_bf16(value: f32) -> f32 {
+    half::bf16::from_f32(value).to_f32()
+}
+
+impl Tensor {
+    pub fn new(shape: impl Into<Vec<usize>>, data: Vec<f32>) -> Result<Self> {
+        let shape = shape.into();
+        let count = shape.iter().try_fold(1usize, |count, &size| count.checked_mul(size));
+        ensure!(count == Some(data.len()), "shape {shape:?} does not hold {} values", data.len());
+        Ok(Self { shape, data })
+    }
+
+    pub fn zeros(shape: impl Into<Vec<usize>>) -> Self {
+        let shape = shape.into();
+        Self { data: vec![0.0; shape.iter().product()], shape }
+    }
+
+    /// Fills each row, in parallel, given its index among all rows of all matrices.
+    pub fn from_rows(
+        shape: impl Into<Vec<usize>>,
+        fill: impl Fn(usize, &mut [f32]) + Sync,
+    ) -> Self {
+        let mut tensor = Self::zeros(shape);
+        let cols = tensor.cols().max(1);
+        tensor.data.par_chunks_mut(cols).enumerate().for_each(|(index, row)| fill(index, row));
+        tensor
+    }
+
+    pub fn shape(&self) -> &[usize] {
+        &self.shape
+    }
+
+    pub fn data(&self) -> &[f32] {
+        &self.data
+    }
+
+    pub fn data_mut(&mut self) -> &mut [f32] {
+        &mut self.data
+    }
+
+    pub fn into_data(self) -> Vec<f32> {
+        self.data
+    }
+
+    /// The size of the last dimension.
+    pub fn cols(&self) -> usize {
+        self.shape.last().copied().unwrap_or(1)
+    }
+
+    /// The size of the second-to-last dimension.
+    pub fn rows(&self) -> usize {
+        self.shape.iter().rev().nth(1).copied().unwrap_or(1)
+    }
+
+    /// How many matrices the leading dimensions hold.
+    pub fn batch(&self) -> usize {
+        self.shape.iter().rev().skip(2).product()
+    }
+
+    /// A row, counted through all matrices.
+    pub fn row(&self, index: usize) -> &[f32] {
+        &self.data[index * self.cols()..][..self.cols()]
+    }
+
+    /// One matrix of the batch.
+    pub fn matrix(&self, index: usize) -> &[f32] {
+        let size = self.rows() * self.cols();
+        &self.data[index * size..][..size]
+    }
+
+    pub fn reshape(self, shape: impl Into<Vec<usize>>) -> Result<Self> {
+        Self::new(shape, self.data)
+    }
+
+    pub fn map(&self, function: impl Fn(f32) -> f32 + Sync) -> Self {
+        let data =
+            self.data.par_iter().with_min_len(1 << 12).map(|&value| function(value)).collect();
+        Self { shape: self.shape.clone(), data }
+    }
+
+    /// The shape with its last two dimensions replaced.
+    pub fn shape_with(&self, rows: usize, cols: usize) -> Vec<usize> {
+        [&self.shape[..self.shape.len().saturating_sub(2)], &[rows, cols]].concat()
+    }
+
+    /// Each matrix cropped or zero-padded to `rows` by `cols`.
+    pub fn resized(&self, rows: usize, cols: usize) -> Self {
+        let kept = cols.min(self.cols());
+        Self::from_rows(self.shape_with(rows, cols), |index, row| {
+            if index % rows < self.rows() {
+                row[..kept]
+                    .copy_from_slice(&self.row(index / rows * self.rows() + index % rows)[..kept]);
+            }
+        })
+    }
+
+    /// Each matrix transposed.
+    pub fn transposed(&self) -> Self {
+        // Sixteen output rows at a time use the whole of each cache line read.
+        const BAND: usize = 16;
+        let (rows, cols) = (self.rows(), self.cols());
+        let mut result = Self::zeros(self.shape_with(cols, rows));
+        for (index, matrix) in result.data.chunks_mut((rows * cols).max(1)).enumerate() {
+            let source = self.matrix(index);
+            matrix.par_chunks_mut(BAND * rows).enumerate().for_each(|(band, target)| {
+                let width = target.len() / rows;
+                for row in 0..rows {
+                    for (offset, &value) in
+                        source[row * cols + band * BAND..][..width].iter().enumerate()
+                    {
+                        target[offset * rows + row] = value;
+                    }
+                }
+            });
+        }
+        result
+    }
+
+    /// Reorders the dimensions: dimension `i` of the result is `order[i]` of `self`.
+    pub fn permuted(&self, order: &[usize]) -> Result<Self> {
+        let rank = self.shape.len();
+        ensure!(
+            rank > 0 && order.len() == rank && (0..rank).all(|axis| order.contains(&axis)),
+            "{order:?} is not an order of the dimensions of {:?}",
+            self.shape
+        );
+        let shape: Vec<usize> = order.iter().map(|&axis| self.shape[axis]).collect();
+        let strides: Vec<usize> =
+            order.iter().map(|&axis| self.shape[axis + 1..].iter().product()).collect();
+        Ok(Self::from_rows(shape.clone(), |mut index, row| {
+            let mut start = 0;
+            for axis in (0..rank - 1).rev() {
+                start += index % shape[axis] * strides[axis];
+                index /= shape[axis];
+            }
+            for (col, value) in row.iter_mut().enumerate() {
+                *value = self.data[start + col * strides[rank - 1]];
+            }
+        }))
+    }
+
+    /// The part from `start` to `end` along `axis`.
+    pub fn sliced(&self, axis: usize, start: usize, end: usize) -> Result<Self> {
+        ensure!(
+            start < end
+                && self.shape.get(axis).is_some_and(|&size| end <= size)
+                && !self.data.is_empty(),
+            "{start}..{end} is outside dimension {axis} of {:?}",
+            self.shape
+        );
+        let inner: usize = self.shape[axis + 1..].iter().product();
+        let slabs = self.data.chunks(self.shape[axis] * inner);
+        let data = slabs.flat_map(|slab| &slab[start * inner..end * inner]).copied().collect();
+        let mut shape = self.shape.clone();
+        shape[axis] = end - start;
+        Self::new(shape, data)
+    }
+
+    /// Joins tensors that differ only along `axis`.
+    pub fn concat(parts: &[&Self], axis: usize) -> Result<Self> {
+        let others = |part: &Self| {
+            part.shape
+                .split_at_checked(axis)
+                .and_then(|(outer, rest)| Some((outer.to_vec(), rest.get(1..)?.to_vec())))
+        };
+        let first = parts.first().and_then(|part| others(part));
+        let Some((outer, inner)) =
+            first.filter(|first| parts.iter().all(|part| others(part).as_ref() == Some(first)))
+        else {
+            anyhow::bail!("the tensors cannot be joined along dimension {axis}");
+        };
+        let mut data = Vec::with_capacity(parts.iter().map(|part| part.data.len()).sum());
+        for slab in 0..outer.iter().product() {
+            for part in parts {
+                let size: usize = part.shape[axis..].iter().product();
+                data.extend_from_slice(&part.data[slab * size..][..size]);
+            }
+        }
+        Self::new(
+            [outer, vec![parts.iter().map(|part| part.shape[axis]).sum()], inner].concat(),
+            data,
+        )
+    }
+}

@@ -1,0 +1,32 @@
+//! The f64 matrix product that references are built on.
+
+use ndarray::{ArrayView2, Axis};
+use rayon::prelude::*;
+
+/// Output columns a task; only this much of the right operand is ever widened to f64.
+const STRIP: usize = 128;
+
+/// A row-major slice as a matrix with `cols` columns. Take `.t()` for an [out, in] weight.
+pub fn view<T>(data: &[T], cols: usize) -> ArrayView2<'_, T> {
+    let rows = data.len().checked_div(cols).unwrap_or(0);
+    ArrayView2::from_shape((rows, cols), &data[..rows * cols])
+        .expect("the slice was cut to this shape")
+}
+
+/// `left` times `right` in f64, row-major. The result is the same at any thread count.
+pub fn product<L, R>(left: ArrayView2<L>, right: ArrayView2<R>) -> Vec<f64>
+where
+    L: Copy + Into<f64>,
+    R: Copy + Into<f64> + Sync,
+{
+    let left = left.mapv(Into::into);
+    let mut result = ndarray::Array2::<f64>::zeros((left.nrows(), right.ncols()));
+    let strips: Vec<_> = result
+        .axis_chunks_iter_mut(Axis(1), STRIP)
+        .zip(right.axis_chunks_iter(Axis(1), STRIP))
+        .collect();
+    strips.into_par_iter().for_each(|(mut target, strip)| {
+        ndarray::linalg::general_mat_mul(1.0, &left, &strip.mapv(Into::into), 0.0, &mut target);
+    });
+    result.into_raw_vec_and_offset().0
+}

@@ -1,0 +1,59 @@
+//! Seeded values that can be drawn in any order, so that a sample of a tensor needs no more than
+//! itself. Only integer arithmetic is used: every machine gets the same bits.
+
+use crate::names::stable_hash;
+
+/// An endless indexed sequence of random words (SplitMix64).
+#[derive(Debug, Clone, Copy)]
+pub struct Stream(u64);
+
+impl Stream {
+    /// The stream for one named use of a seed.
+    pub fn new(seed: u64, name: &str) -> Self {
+        Self(Self(seed).word(0) ^ stable_hash(name))
+    }
+
+    /// The stream that starts at a given SplitMix64 counter.
+    pub fn starting_at(counter: u64) -> Self {
+        Self(counter)
+    }
+
+    #[inline]
+    pub fn word(self, index: u64) -> u64 {
+        let mut word = self.0.wrapping_add(index).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        word = (word ^ word >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+        word = (word ^ word >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
+        word ^ word >> 31
+    }
+
+    /// Uniform in [0, 1).
+    #[inline]
+    pub fn uniform(self, index: u64) -> f32 {
+        (self.word(index) >> 40) as f32 / (1 << 24) as f32
+    }
+
+    /// A whole number in `0..bound`.
+    #[inline]
+    pub fn below(self, index: u64, bound: usize) -> usize {
+        ((u128::from(self.word(index)) * bound as u128) >> 64) as usize
+    }
+
+    /// Mean 0 and variance 1: a sum of twelve uniform values, with tails to six deviations.
+    #[inline]
+    pub fn normal(self, index: u64) -> f32 {
+        let parts =
+            |word: u64| (0..4).map(|part| (word >> (16 * part) & 0xffff) as i32).sum::<i32>();
+        let total: i32 =
+            (0..3).map(|draw| parts(self.word(index.wrapping_mul(3).wrapping_add(draw)))).sum();
+        (total - 6 * 0xffff) as f32 / 65536.0
+    }
+
+    /// Up to `count` different numbers from `0..bound`, in rising order.
+    pub fn choose(self, count: usize, bound: usize) -> Vec<usize> {
+        let mut numbers: Vec<usize> = (0..bound).collect();
+        numbers.sort_by_cached_key(|&number| self.word(number as u64));
+        numbers.truncate(count);
+        numbers.sort_unstable();
+        numbers
+    }
+}

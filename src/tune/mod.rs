@@ -1,0 +1,1 @@
+//! The search for the fastest matmul setting within an accuracy budget.

@@ -1,0 +1,1 @@
+//! A small C API over ttnn.
