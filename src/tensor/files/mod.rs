@@ -1,1 +1,35 @@
-//! Tensor files.
+//! Tensors on disk: safetensors and PyTorch files, sharded checkpoints and the Hugging Face Hub.
+
+mod checkpoint;
+mod element;
+mod file;
+mod hub;
+mod keys;
+mod safetensors;
+mod stored;
+mod torch;
+
+use anyhow::{Result, bail};
+
+pub use self::safetensors::write_safetensors;
+pub use checkpoint::Checkpoint;
+pub use file::TensorFile;
+
+use super::Tensor;
+
+/// Refuses NaN and infinity, giving the position of the first.
+pub fn ensure_finite(tensor: &Tensor, what: impl std::fmt::Display) -> Result<()> {
+    let data = tensor.data();
+    // A fold without an early exit vectorises, and nearly every tensor passes.
+    if data.iter().fold(true, |finite, value| finite & value.is_finite()) {
+        return Ok(());
+    }
+    let first = data.iter().position(|value| !value.is_finite()).unwrap_or_default();
+    let count = data.iter().filter(|value| !value.is_finite()).count();
+    let mut position = vec![0; tensor.shape().len()];
+    let mut rest = first;
+    for (index, size) in position.iter_mut().zip(tensor.shape()).rev() {
+        (*index, rest) = (rest % size, rest / size);
+    }
+    bail!("{what} holds {} at {position:?} (non-finite values in all: {count})", data[first])
+}

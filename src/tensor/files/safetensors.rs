@@ -1,0 +1,106 @@
+//! The safetensors format: a length, a JSON header, then the values.
+
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use safetensors::Dtype;
+use safetensors::tensor::{Metadata, TensorView};
+
+use super::element::Element;
+use super::stored::{Contents, MAX_HEADER_BYTES, Region, Stored};
+use crate::tensor::Tensor;
+
+pub fn list(file: &File) -> Result<Contents> {
+    let length = file.metadata()?.len();
+    let ensure_reaches = |end: u64| {
+        ensure!(
+            end <= length,
+            "it is truncated: {length} bytes, where its header calls for {end}; download it again"
+        );
+        Ok(())
+    };
+    let mut prefix = [0; 8];
+    file.read_exact_at(&mut prefix, 0)?;
+    let header_bytes = u64::from_le_bytes(prefix);
+    ensure!(
+        header_bytes <= MAX_HEADER_BYTES,
+        "its header claims {header_bytes} bytes, over the limit of {} MiB",
+        MAX_HEADER_BYTES >> 20
+    );
+    let data_start = 8 + header_bytes;
+    ensure_reaches(data_start)?;
+    let mut header = vec![0; header_bytes as usize];
+    file.read_exact_at(&mut header, 8)?;
+    let header: Metadata =
+        serde_json::from_slice(&header).context("its safetensors header is damaged")?;
+    ensure_reaches(data_start.saturating_add(header.data_len() as u64))?;
+
+    let tensors = header.tensors().into_iter().map(|(name, info)| {
+        let (start, end) = (info.data_offsets.0 as u64, info.data_offsets.1 as u64);
+        let region =
+            Region { start: data_start + start, bytes: end - start, compressed_entry: None };
+        let (element, shape) = (element(info.dtype), info.shape.clone());
+        (name, Stored { element, shape, region, offset: 0, strides: None })
+    });
+    let metadata = header.metadata().clone().into_iter().flatten().collect();
+    Ok(Contents { tensors: tensors.collect(), metadata })
+}
+
+fn element(dtype: Dtype) -> Result<Element, String> {
+    Ok(match dtype {
+        Dtype::BOOL => Element::Bool,
+        Dtype::U8 => Element::U8,
+        Dtype::I8 => Element::I8,
+        Dtype::U16 => Element::U16,
+        Dtype::I16 => Element::I16,
+        Dtype::U32 => Element::U32,
+        Dtype::I32 => Element::I32,
+        Dtype::U64 => Element::U64,
+        Dtype::I64 => Element::I64,
+        Dtype::F16 => Element::F16,
+        Dtype::BF16 => Element::Bf16,
+        Dtype::F32 => Element::F32,
+        Dtype::F64 => Element::F64,
+        other => return Err(format!("{other:?}")),
+    })
+}
+
+/// Writes the file atomically. A tensor is stored as BF16 if that loses nothing, else as F32.
+pub fn write_safetensors(
+    path: &Path,
+    tensors: &[(String, &Tensor)],
+    metadata: &[(&str, &str)],
+) -> Result<()> {
+    let encoded: Vec<_> = tensors.iter().map(|(_, tensor)| encode(tensor.data())).collect();
+    let mut views = Vec::new();
+    for ((name, tensor), (dtype, bytes)) in tensors.iter().zip(&encoded) {
+        views.push((name, TensorView::new(*dtype, tensor.shape().to_vec(), bytes)?));
+    }
+    let pairs = metadata.iter().map(|&(key, value)| (key.to_owned(), value.to_owned()));
+    let bytes = safetensors::serialize(views, (!metadata.is_empty()).then(|| pairs.collect()))?;
+    write_atomically(path, &bytes).with_context(|| format!("cannot write {}", path.display()))
+}
+
+fn write_atomically(path: &Path, bytes: &[u8]) -> Result<()> {
+    use std::io::Write;
+    use std::os::unix::fs::PermissionsExt;
+    let path = std::path::absolute(path)?;
+    let folder = path.parent().context("it names no file")?;
+    std::fs::create_dir_all(folder)?;
+    let permissions = std::fs::Permissions::from_mode(0o666);
+    let mut file = tempfile::Builder::new().permissions(permissions).tempfile_in(folder)?;
+    file.write_all(bytes)?;
+    file.persist(&path)?;
+    Ok(())
+}
+
+fn encode(values: &[f32]) -> (Dtype, Vec<u8>) {
+    if values.iter().all(|value| value.to_bits() & 0xffff == 0) {
+        let high_half = |value: &f32| ((value.to_bits() >> 16) as u16).to_le_bytes();
+        (Dtype::BF16, values.iter().flat_map(high_half).collect())
+    } else {
+        (Dtype::F32, values.iter().flat_map(|value| value.to_le_bytes()).collect())
+    }
+}

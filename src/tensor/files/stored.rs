@@ -1,0 +1,181 @@
+//! Where a tensor lies in a file, and how to read it from there.
+//!
+//! Reads go through a small buffer, not a memory map: a checkpoint never stays resident, and a
+//! file that shrinks meanwhile is an error rather than a SIGBUS.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::unix::fs::FileExt;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use rayon::prelude::*;
+
+use super::element::Element;
+use crate::tensor::Tensor;
+
+/// The most values in one tensor, which then takes 4 GiB.
+pub const MAX_ELEMENTS: usize = 1 << 30;
+pub const MAX_RANK: usize = 16;
+/// The largest table of contents: a safetensors header or a pickle.
+pub const MAX_HEADER_BYTES: u64 = 100 << 20;
+
+/// Values converted at a time; their bytes stay in the L2 cache.
+const CHUNK: usize = 1 << 16;
+
+/// What a file holds, without the values.
+#[derive(Debug, Default)]
+pub struct Contents {
+    pub tensors: BTreeMap<String, Stored>,
+    pub metadata: BTreeMap<String, String>,
+}
+
+/// A run of bytes that one or more tensors look into.
+#[derive(Debug, Clone, Copy)]
+pub struct Region {
+    /// Its offset in the file.
+    pub start: u64,
+    pub bytes: u64,
+    /// Its index in the archive, if someone zipped a `.pt` file again with compression.
+    pub compressed_entry: Option<usize>,
+}
+
+#[derive(Debug, Clone)]
+pub struct Stored {
+    /// The type, or the name of one that cannot be read. The file's other tensors still can.
+    pub element: Result<Element, String>,
+    pub shape: Vec<usize>,
+    pub region: Region,
+    /// The first value's position in the region, in elements.
+    pub offset: usize,
+    /// In elements. `None` is row-major.
+    pub strides: Option<Vec<usize>>,
+}
+
+impl Stored {
+    pub fn read(&self, file: &File) -> Result<Tensor> {
+        let element = self.element.clone().map_err(|name| {
+            anyhow!("its dtype {name} is not supported; save it as F32, F16 or BF16")
+        })?;
+        let shape = &self.shape;
+        ensure!(shape.len() <= MAX_RANK, "it has more than the limit of {MAX_RANK} dimensions");
+        let count = shape
+            .iter()
+            .try_fold(1usize, |count, &size| count.checked_mul(size.max(1)))
+            .filter(|&count| count <= MAX_ELEMENTS)
+            .with_context(|| {
+                format!("shape {shape:?} is over the limit of {MAX_ELEMENTS} values")
+            })?;
+        if shape.contains(&0) {
+            return Tensor::new(shape.clone(), Vec::new());
+        }
+        let data = match self.strides.as_deref().filter(|strides| !is_row_major(shape, strides)) {
+            None => self.read_run(file, element, count)?,
+            Some(strides) => {
+                let span = span(shape, strides).filter(|&span| span <= MAX_ELEMENTS);
+                let span = span.with_context(|| {
+                    format!("its strides reach over the limit of {MAX_ELEMENTS} values")
+                })?;
+                gather(&self.read_run(file, element, span)?, shape, strides)
+            }
+        };
+        Tensor::new(shape.clone(), data)
+    }
+
+    /// Reads `count` consecutive values, from the first.
+    fn read_run(&self, file: &File, element: Element, count: usize) -> Result<Vec<f32>> {
+        let size = element.bytes();
+        let end = self.offset.checked_add(count).and_then(|end| end.checked_mul(size));
+        ensure!(
+            end.is_some_and(|end| end as u64 <= self.region.bytes),
+            "it reaches past the end of its {} bytes of storage; the file is damaged",
+            self.region.bytes
+        );
+        let skipped = (self.offset * size) as u64;
+        if let Some(index) = self.region.compressed_entry {
+            return inflate(file, index, skipped, element, count);
+        }
+        let mut values = vec![0.0; count];
+        values
+            .par_chunks_mut(CHUNK)
+            .enumerate()
+            .try_for_each_init(Vec::new, |buffer, (index, chunk)| {
+                buffer.resize(chunk.len() * size, 0);
+                let start = self.region.start + skipped + (index * CHUNK * size) as u64;
+                file.read_exact_at(buffer, start).map(|()| element.decode(buffer, chunk))
+            })
+            .context("the file has become shorter or unreadable")?;
+        Ok(values)
+    }
+
+    /// Bytes from the start, middle and end of the tensor's storage, for a fingerprint.
+    pub fn sample(&self, file: &File) -> Vec<u8> {
+        let window = self.region.bytes.min(4096);
+        let last = self.region.bytes - window;
+        let read = |at: u64| {
+            let mut bytes = vec![0; window as usize];
+            // A failure here is reported when the tensor itself is read.
+            let _ = file.read_at(&mut bytes, self.region.start.saturating_add(at));
+            bytes
+        };
+        [0, last / 2, last].map(read).concat()
+    }
+}
+
+fn inflate(
+    file: &File,
+    index: usize,
+    skipped: u64,
+    element: Element,
+    count: usize,
+) -> Result<Vec<f32>> {
+    // The archive moves the file's cursor, which all threads share.
+    static CURSOR: std::sync::Mutex<()> = std::sync::Mutex::new(());
+    let _turn = CURSOR.lock();
+    let mut archive = zip::ZipArchive::new(file)?;
+    let mut entry = archive.by_index(index)?;
+    io::copy(&mut entry.by_ref().take(skipped), &mut io::sink())?;
+    // Grown as bytes arrive, since an entry can claim any size.
+    let (mut values, mut buffer) = (Vec::new(), Vec::new());
+    while values.len() < count {
+        let done = values.len();
+        values.resize(count.min(done + CHUNK), 0.0);
+        buffer.resize((values.len() - done) * element.bytes(), 0);
+        entry.read_exact(&mut buffer).context("its compressed data is damaged")?;
+        element.decode(&buffer, &mut values[done..]);
+    }
+    Ok(values)
+}
+
+fn is_row_major(shape: &[usize], strides: &[usize]) -> bool {
+    let mut expected = 1;
+    shape.iter().zip(strides).rev().all(|(&size, &stride)| {
+        let matches = size == 1 || stride == expected;
+        expected *= size;
+        matches
+    })
+}
+
+/// How many stored values lie from a view's first to its last.
+fn span(shape: &[usize], strides: &[usize]) -> Option<usize> {
+    let mut axes = shape.iter().zip(strides);
+    axes.try_fold(1usize, |span, (&size, &stride)| {
+        span.checked_add((size - 1).checked_mul(stride)?)
+    })
+}
+
+/// Copies a strided view into row-major order.
+fn gather(source: &[f32], shape: &[usize], strides: &[usize]) -> Vec<f32> {
+    let step = strides.last().copied().unwrap_or(0);
+    let fill = |mut index: usize, row: &mut [f32]| {
+        let mut start = 0;
+        for (&size, &stride) in shape.iter().zip(strides).rev().skip(1) {
+            start += index % size * stride;
+            index /= size;
+        }
+        for (col, value) in row.iter_mut().enumerate() {
+            *value = source[start + col * step];
+        }
+    };
+    Tensor::from_rows(shape, fill).into_data()
+}
