@@ -1,8 +1,40 @@
+//! `predict`: legality, L1 use and modelled time for cases given as JSON Lines.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use serde_json::Value;
+
 use super::Outcome;
+use crate::hardware::{Card, MatmulCase};
+use crate::report::fields;
+use crate::{console, program, text};
 
+/// Say whether ttnn accepts each matmul case, its L1 use and its predicted time
+///
+/// Prints one JSON line for each case, in order. No card is used: times come from the timing model.
 #[derive(clap::Args)]
-pub struct Args {}
+#[command(after_help = r#"Examples:
+  gr00t-bench predict cases.jsonl
+  echo '{"M": 128, "K": 2048, "N": 4096, "w_dtype": "bfp8", "fidelity": "HiFi2",' \
+    '"fp32_acc": true, "config": {"family": "auto"}}' | gr00t-bench predict -"#)]
+pub struct Args {
+    /// Cases as JSON Lines, or - for standard input
+    file: PathBuf,
+    /// A card description from `calibrate` [default: the built-in p150a]
+    #[arg(long, value_name = "FILE")]
+    card: Option<PathBuf>,
+}
 
-pub fn run(_args: Args) -> anyhow::Result<Outcome> {
-    anyhow::bail!("this subcommand is not built yet")
+pub fn run(args: Args) -> Result<Outcome> {
+    let card = Card::load(args.card.as_deref())?;
+    let lines = text::read(&args.file, text::MAX_DATA_BYTES)?;
+    for case in program::parse_lines(&lines, &args.file, MatmulCase::from_json)? {
+        let mut assessment = program::assess(&case, &card);
+        assessment.predicted_us = assessment.predicted_us.map(|us| (us * 1e3).round() / 1e3);
+        let mut line = fields(case);
+        line.extend(fields(assessment));
+        console::print(Value::Object(line))?;
+    }
+    Ok(Outcome::Passed)
 }

@@ -1,1 +1,65 @@
-//! Program configs: candidates, automatic choice, legality and timing.
+//! Program configs: ttnn's automatic choice, candidates, legality and L1 use, and the timing model.
+
+mod auto;
+mod blocking;
+mod candidates;
+mod l1;
+mod legality;
+mod lines;
+mod space;
+mod timing;
+
+use serde::Serialize;
+
+pub use auto::resolve;
+pub use blocking::{Blocking, Kernel, cores_used};
+pub use candidates::{Candidate, candidates};
+pub use l1::L1_BYTES;
+pub use legality::refusal;
+pub use lines::parse_lines;
+pub use space::fastest_config;
+pub use timing::{Bound, predict_sdpa_us, predict_stream_us};
+
+use crate::hardware::{Card, MatmulCase, ProgramConfig};
+
+/// What can be said of a case without running it.
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub struct Assessment {
+    /// The case's config, with `auto` made explicit.
+    pub config: ProgramConfig,
+    /// The figure that ttnn compares with the L1 size; `None` if it refuses before it gets there.
+    pub l1_bytes: Option<u64>,
+    /// Why ttnn 0.81.1 refuses the case.
+    pub error: Option<String>,
+    /// A hazard in a config that ttnn accepts.
+    pub warning: Option<String>,
+    /// Present unless the blocking makes no sense; a case that only lacks memory has one.
+    pub predicted_us: Option<f64>,
+    pub bound: Option<Bound>,
+    /// How the case lies outside the measurements that the model was fitted to.
+    pub extrapolated: Option<String>,
+}
+
+pub fn assess(case: &MatmulCase, card: &Card) -> Assessment {
+    let case = &MatmulCase { config: resolve(case), ..*case };
+    let mut assessment = Assessment {
+        config: case.config,
+        l1_bytes: None,
+        error: legality::broken_rule(case),
+        warning: None,
+        predicted_us: None,
+        bound: None,
+        extrapolated: None,
+    };
+    if assessment.error.is_none() {
+        let blocking = Blocking::of(case);
+        let l1_bytes = l1::bytes(case, &blocking);
+        let estimate = timing::estimate(case, &blocking, card);
+        assessment.l1_bytes = Some(l1_bytes);
+        assessment.error = legality::dram_overflow(case, card).or_else(|| l1::overflow(l1_bytes));
+        assessment.warning = legality::hazard(case);
+        assessment.predicted_us = Some(estimate.us);
+        assessment.bound = Some(estimate.bound);
+    }
+    assessment
+}

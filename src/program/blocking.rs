@@ -1,0 +1,122 @@
+//! One description of every family's blocking, and the arithmetic of divisors that they share.
+
+use super::resolve;
+use crate::hardware::{ComputeConfig, MatmulCase, Mcast, ProgramConfig};
+use crate::named_enum;
+
+named_enum! {
+    /// How operands reach the cores.
+    pub enum Kernel as "kernel" {
+        Mcast2d = "mcast2d",
+        Mcast2dTransposed = "mcast2d_transposed",
+        /// One core multicasts the activations; every core reads its own weights.
+        McastIn0 = "mcast1d_in0",
+        /// One core multicasts the weights; every core reads its own activations.
+        McastIn1 = "mcast1d_in1",
+        /// Each core passes a block on to its neighbour.
+        Minimal = "minimal",
+    }
+}
+
+/// Sizes are in tiles; pairs are along M, then N.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Blocking {
+    pub kernel: Kernel,
+    pub cores: [usize; 2],
+    pub per_core: [usize; 2],
+    /// The part of the output that a core holds at once.
+    pub block: [usize; 2],
+    /// The part of it that the destination registers hold at once.
+    pub subblock: [usize; 2],
+    /// The depth of one step along K.
+    pub depth: usize,
+    /// Steps along K for each block.
+    pub steps: usize,
+}
+
+impl Blocking {
+    pub fn of(case: &MatmulCase) -> Self {
+        let [mt, kt, nt] = case.tiles();
+        let mcast = |kernel, blocks: Mcast| Self {
+            kernel,
+            cores: [mt.div_ceil(blocks.per_core_m), nt.div_ceil(blocks.per_core_n)],
+            per_core: [blocks.per_core_m, blocks.per_core_n],
+            block: blocks.out_block(),
+            subblock: blocks.out_subblock,
+            depth: blocks.in0_block_w,
+            steps: kt.div_ceil(blocks.in0_block_w),
+        };
+        match case.config {
+            ProgramConfig::Auto => Self::of(&MatmulCase { config: resolve(case), ..*case }),
+            ProgramConfig::Mcast2d { blocks, transpose_mcast } => mcast(
+                if transpose_mcast { Kernel::Mcast2dTransposed } else { Kernel::Mcast2d },
+                blocks,
+            ),
+            ProgramConfig::Mcast1d { blocks, mcast_in0 } => {
+                mcast(if mcast_in0 { Kernel::McastIn0 } else { Kernel::McastIn1 }, blocks)
+            }
+            ProgramConfig::Minimal(minimal) => {
+                // The longer side of the output goes along the grid's columns.
+                let [columns, rows] = minimal.grid.unwrap_or(case.device_grid);
+                let cores = if case.m > case.n { [columns, rows] } else { [rows, columns] };
+                Self {
+                    kernel: Kernel::Minimal,
+                    cores,
+                    per_core: [mt.div_ceil(cores[0]), nt.div_ceil(cores[1])],
+                    block: [minimal.m_block, minimal.n_block],
+                    subblock: minimal.subblock,
+                    depth: minimal.k_block,
+                    steps: kt.div_ceil(minimal.k_block),
+                }
+            }
+        }
+    }
+
+    /// Whether the packer adds each step's partial sums in L1, as opposed to the core reloading
+    /// them. ttnn ignores the flag where there are too few steps to gain from it.
+    pub fn packer_accumulates(&self, case: &MatmulCase) -> bool {
+        self.kernel == Kernel::Minimal || (case.compute.packer_l1_acc && self.steps > 1)
+    }
+
+    /// The bytes of one tile of partial sums.
+    pub fn partial_tile_bytes(&self, case: &MatmulCase) -> usize {
+        match (case.compute.fp32_acc, self.packer_accumulates(case)) {
+            (true, _) => FP32_TILE_BYTES,
+            (false, true) => BF16_TILE_BYTES,
+            (false, false) => case.out_dtype.tile_bytes(),
+        }
+    }
+}
+
+pub(super) const FP32_TILE_BYTES: usize = 4096;
+pub(super) const BF16_TILE_BYTES: usize = 2048;
+
+/// How many cores compute a part of the output.
+pub fn cores_used(case: &MatmulCase) -> usize {
+    let [mt, _, nt] = case.tiles();
+    let [height, width] = Blocking::of(case).per_core;
+    mt.div_ceil(height) * nt.div_ceil(width)
+}
+
+/// With batched weights ttnn adds the bias in a second operation.
+pub(super) fn bias_is_fused(case: &MatmulCase) -> bool {
+    case.bias && case.batch == 1
+}
+
+/// The tiles that the destination registers hold, and so the largest subblock.
+pub(super) fn destination_tiles(compute: ComputeConfig) -> usize {
+    if compute.fp32_acc { 4 } else { 8 }
+}
+
+/// In rising order.
+pub(super) fn divisors(number: usize) -> Vec<usize> {
+    let small = (1..=number.isqrt()).filter(|divisor| number % divisor == 0);
+    let mut all: Vec<usize> = small.flat_map(|divisor| [divisor, number / divisor]).collect();
+    all.sort_unstable();
+    all.dedup();
+    all
+}
+
+pub(super) fn largest_divisor(number: usize, at_most: usize) -> usize {
+    (1..=at_most).rev().find(|divisor| number % divisor == 0).unwrap_or(1)
+}

@@ -1,0 +1,142 @@
+//! The few configs that a sweep tries for each family.
+
+use super::auto::subblock;
+use super::blocking::{cores_used, destination_tiles, divisors, largest_divisor};
+use super::refusal;
+use crate::hardware::{Family, Grid, MatmulCase, Mcast, Minimal, ProgramConfig, TILE};
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Candidate {
+    /// The name in reports, such as `mcast2d:full:ibw8`.
+    pub variant: String,
+    pub config: ProgramConfig,
+    pub layout: Option<String>,
+    pub cores_used: Option<usize>,
+}
+
+/// The usual K block is the largest divisor of Kt up to this.
+const DEEP: usize = 8;
+const SHALLOW: usize = 4;
+/// The largest side of a block in tt_dit's heuristic.
+const MAX_MINIMAL_BLOCK: usize = 16;
+
+/// The family's candidates for the case's shape, grid and accumulation. They need not fit L1.
+pub fn candidates(family: Family, case: &MatmulCase) -> Vec<Candidate> {
+    let only = |config| {
+        vec![Candidate { variant: family.to_string(), config, layout: None, cores_used: None }]
+    };
+    match family {
+        Family::Auto => only(ProgramConfig::Auto),
+        Family::Mcast2d => mcast2d(case),
+        Family::Mcast1d => mcast1d(case),
+        Family::Minimal => only(ProgramConfig::Minimal(minimal(case))),
+    }
+}
+
+fn named(case: &MatmulCase, layout: &str, depth: usize, config: ProgramConfig) -> Candidate {
+    Candidate {
+        variant: format!("{}:{layout}:ibw{depth}", config.family()),
+        config,
+        layout: Some(layout.into()),
+        cores_used: Some(cores_used(&MatmulCase { config, ..*case })),
+    }
+}
+
+/// The whole grid both ways round, and where M is short, one row of tiles for each line of cores.
+fn mcast2d(case: &MatmulCase) -> Vec<Candidate> {
+    let [mt, kt, nt] = case.tiles();
+    let [columns, rows] = case.device_grid;
+    let deep = largest_divisor(kt, DEEP);
+    let candidate = |layout: &str, grid: Grid, transpose_mcast: bool, depth: usize| {
+        let [along_m, along_n] = if transpose_mcast { grid } else { [grid[1], grid[0]] };
+        let (per_core_m, per_core_n) = (mt.div_ceil(along_m), nt.div_ceil(along_n));
+        let blocks = Mcast {
+            grid,
+            in0_block_w: depth,
+            per_core_m,
+            per_core_n,
+            out_subblock: wide_subblock([per_core_m, per_core_n], destination_tiles(case.compute)),
+            out_block: None,
+        };
+        named(case, layout, depth, ProgramConfig::Mcast2d { blocks, transpose_mcast })
+    };
+    let all = [
+        Some(candidate("full", case.device_grid, false, deep)),
+        (deep != SHALLOW && kt % SHALLOW == 0)
+            .then(|| candidate("full", case.device_grid, false, SHALLOW)),
+        Some(candidate("full_T", case.device_grid, true, deep)),
+        (mt <= rows).then(|| candidate(&format!("rows={mt}"), [columns, mt], false, deep)),
+        (mt <= columns).then(|| candidate(&format!("cols={mt}_T"), [mt, rows], true, deep)),
+    ];
+    all.into_iter().flatten().collect()
+}
+
+/// One row of tiles, unless four rows (or else two) make a larger subblock.
+fn wide_subblock([height, width]: [usize; 2], max_tiles: usize) -> [usize; 2] {
+    let of_rows = |rows: usize| [rows, largest_divisor(width, max_tiles / rows)];
+    let flat = of_rows(1);
+    let tall = [4, 2].into_iter().find(|rows| height % rows == 0).map(of_rows);
+    tall.filter(|[h, w]| h * w > flat[1]).unwrap_or(flat)
+}
+
+/// Each operand multicast in turn, at two depths, with the largest output block that fits L1.
+fn mcast1d(case: &MatmulCase) -> Vec<Candidate> {
+    let [mt, kt, nt] = case.tiles();
+    let cores = case.device_grid[0] * case.device_grid[1];
+    let mut depths = vec![largest_divisor(kt, DEEP), largest_divisor(kt, SHALLOW)];
+    depths.dedup();
+    let candidate = |mcast_in0: bool, depth: usize| {
+        let [height, width] =
+            if mcast_in0 { [mt, nt.div_ceil(cores)] } else { [mt.div_ceil(cores), nt] };
+        let config = |block: [usize; 2]| {
+            let blocks = Mcast {
+                grid: case.device_grid,
+                in0_block_w: depth,
+                per_core_m: height,
+                per_core_n: width,
+                out_subblock: subblock(block, destination_tiles(case.compute)),
+                out_block: (block != [height, width]).then_some(block),
+            };
+            ProgramConfig::Mcast1d { blocks, mcast_in0 }
+        };
+        let widths = divisors(width);
+        let block = divisors(height)
+            .into_iter()
+            .flat_map(|h| widths.iter().map(move |&w| [h, w]))
+            .filter(|&block| refusal(&MatmulCase { config: config(block), ..*case }).is_none())
+            .max_by_key(|&[h, w]| (h * w, h.min(w)));
+        named(case, if mcast_in0 { "in0" } else { "in1" }, depth, config(block.unwrap_or([1, 1])))
+    };
+    let both_ways = [true, false].into_iter();
+    let pairs = both_ways.flat_map(|mcast_in0| depths.iter().map(move |&depth| (mcast_in0, depth)));
+    pairs.map(|(mcast_in0, depth)| candidate(mcast_in0, depth)).collect()
+}
+
+/// tt_dit's heuristic, which counts whole tiles only.
+fn minimal(case: &MatmulCase) -> Minimal {
+    let [mt, kt, nt] = [case.m, case.k, case.n].map(|elements| (elements / TILE).max(1));
+    let [columns, rows] = case.device_grid;
+    let [height, width] = match nt {
+        ..=4 => [4, 1],
+        _ if nt % 4 == 0 => [1, 4],
+        ..=24 if nt % 3 == 0 => [1, 3],
+        _ if nt % 2 == 0 => [1, 2],
+        _ => [1, 1],
+    };
+    let block = |tiles: usize, cores: usize, unit: usize| {
+        tiles.div_ceil(cores).next_multiple_of(unit).min(MAX_MINIMAL_BLOCK / unit * unit)
+    };
+    let m_block = block(mt, columns, height);
+    let mut n_block = block(nt, rows, width);
+    while n_block > width && nt % n_block != 0 {
+        n_block -= width;
+    }
+    let [padded_mt, _, padded_nt] = case.tiles();
+    Minimal {
+        m_block: if padded_mt < m_block { height } else { m_block },
+        k_block: largest_divisor(kt, DEEP),
+        n_block: if padded_nt < n_block { width } else { n_block },
+        subblock: [height, width],
+        grid: None,
+    }
+}
