@@ -19,6 +19,7 @@ struct Resident {
     id: u64,
     tensor: Arc<Tensor>,
     dtype: DType,
+    tile_columns: Option<Vec<usize>>,
 }
 
 /// Tells a backend when an operand's copy can be freed.
@@ -33,19 +34,30 @@ impl WeakOperand {
 
 impl Operand {
     pub fn new(tensor: impl Into<Arc<Tensor>>, dtype: DType) -> Self {
+        Self::sampled(tensor, dtype, None)
+    }
+
+    /// Some tile columns of a weight, given where each stands in the whole. Only the emulator can
+    /// stand a sample in for the whole.
+    pub fn sampled(
+        tensor: impl Into<Arc<Tensor>>,
+        dtype: DType,
+        tile_columns: Option<Vec<usize>>,
+    ) -> Self {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
-        Self(Arc::new(Resident {
-            id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
-            tensor: tensor.into(),
-            dtype,
-        }))
+        let id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
+        Self(Arc::new(Resident { id, tensor: tensor.into(), dtype, tile_columns }))
+    }
+
+    pub fn tile_columns(&self) -> Option<&[usize]> {
+        self.0.tile_columns.as_deref()
     }
 
     pub fn id(&self) -> u64 {
         self.0.id
     }
 
-    pub fn tensor(&self) -> &Tensor {
+    pub fn tensor(&self) -> &Arc<Tensor> {
         &self.0.tensor
     }
 

@@ -4,6 +4,7 @@ mod row;
 mod schema;
 pub mod store;
 pub mod tables;
+pub mod ttnn_module;
 pub mod views;
 
 pub use row::{Row, Status, Times, fields};

@@ -10,8 +10,13 @@ pub struct Tensor {
 }
 
 /// The nearest bf16 value, ties to even, as torch rounds.
+#[inline]
 pub fn round_to_bf16(value: f32) -> f32 {
-    half::bf16::from_f32(value).to_f32()
+    // Written out without branches so that loops over whole tensors vectorise.
+    let bits = value.to_bits();
+    let rounded =
+        if value.is_nan() { bits | 1 << 22 } else { bits.wrapping_add(0x7fff + (bits >> 16 & 1)) };
+    f32::from_bits(rounded & 0xffff_0000)
 }
 
 impl Tensor {
@@ -85,9 +90,17 @@ impl Tensor {
     }
 
     pub fn map(&self, function: impl Fn(f32) -> f32 + Sync) -> Self {
-        let data =
-            self.data.par_iter().with_min_len(1 << 12).map(|&value| function(value)).collect();
-        Self { shape: self.shape.clone(), data }
+        const CHUNK: usize = 1 << 12;
+        let mut result = Self::zeros(self.shape.clone());
+        result.data.par_chunks_mut(CHUNK).zip(self.data.par_chunks(CHUNK)).for_each(
+            |(targets, values)| {
+                targets
+                    .iter_mut()
+                    .zip(values)
+                    .for_each(|(target, &value)| *target = function(value));
+            },
+        );
+        result
     }
 
     /// The shape with its last two dimensions replaced.

@@ -1,0 +1,1 @@
+//! Winners as a Python module.

@@ -1,0 +1,92 @@
+//! Conversions between f32 and the device's formats. Results are f32 values that the format holds.
+
+use crate::hardware::DType;
+use crate::tensor::{Tensor, round_to_bf16};
+
+/// How many neighbours in a row share one exponent in a block format.
+const BLOCK: usize = 16;
+const SIGN: u32 = 1 << 31;
+const EXPONENT: u32 = 0xff << 23;
+
+/// The host's conversion when a tensor is sent to the device: to nearest, ties to even.
+pub fn upload(tensor: &Tensor, dtype: DType) -> Tensor {
+    match dtype {
+        DType::Bf16 => tensor.map(round_to_bf16),
+        DType::Bfp8 => map_blocks(tensor, upload_block::<7>),
+        DType::Bfp4 => map_blocks(tensor, upload_block::<3>),
+    }
+}
+
+/// The packer's conversion on the device, which rounds ties away from zero and truncates to bfp4.
+pub fn typecast(tensor: &Tensor, dtype: DType) -> Tensor {
+    match dtype {
+        DType::Bf16 => tensor.map(pack_bf16),
+        DType::Bfp8 => map_blocks(tensor, pack_block::<7>),
+        DType::Bfp4 => map_blocks(tensor, pack_block::<3>),
+    }
+}
+
+/// The packer's bf16: ties away from zero, NaN to infinity, and anything below normal to +0.
+#[inline]
+pub fn pack_bf16(value: f32) -> f32 {
+    let magnitude = ((value.to_bits() & !SIGN).min(EXPONENT) + 0x8000) & 0xffff_0000;
+    f32::from_bits(if magnitude & EXPONENT == 0 { 0 } else { magnitude | value.to_bits() & SIGN })
+}
+
+/// What a source register keeps of an f32: ten mantissa bits, truncated.
+#[inline]
+pub fn truncate_to_tf32(value: f32) -> f32 {
+    f32::from_bits(value.to_bits() & 0xffff_e000)
+}
+
+fn map_blocks(tensor: &Tensor, convert: impl Fn([f32; BLOCK]) -> [f32; BLOCK] + Sync) -> Tensor {
+    Tensor::from_rows(tensor.shape(), |index, row| {
+        let (blocks, tail) = tensor.row(index).as_chunks();
+        let (targets, tail_target) = row.as_chunks_mut();
+        for (target, block) in targets.iter_mut().zip(blocks) {
+            *target = convert(*block);
+        }
+        if !tail.is_empty() {
+            let mut padded = [0.0; BLOCK];
+            padded[..tail.len()].copy_from_slice(tail);
+            tail_target.copy_from_slice(&convert(padded)[..tail.len()]);
+        }
+    })
+}
+
+fn exponent(value: f32) -> u32 {
+    (value.to_bits() & EXPONENT) >> 23
+}
+
+/// Aligns a block to its largest exponent; `round` turns each 24-bit magnitude into `BITS` bits.
+#[inline]
+fn share_exponent<const BITS: u32>(
+    block: [f32; BLOCK],
+    round: impl Fn(u32) -> u32,
+) -> [f32; BLOCK] {
+    let shared = block.iter().fold(0, |largest, &value| largest.max(exponent(value)));
+    block.map(|value| {
+        let significand =
+            if exponent(value) == 0 { 0 } else { value.to_bits() & 0x7f_ffff | 1 << 23 };
+        let steps = round(significand >> (shared - exponent(value)).min(31));
+        // Adding to the exponent field scales by the shared exponent, and wraps as the unpacker does.
+        let scaled =
+            (steps as i32 as f32).to_bits().wrapping_add(shared.wrapping_sub(126 + BITS) << 23);
+        f32::from_bits(if steps == 0 { 0 } else { scaled & !SIGN | value.to_bits() & SIGN })
+    })
+}
+
+fn upload_block<const BITS: u32>(block: [f32; BLOCK]) -> [f32; BLOCK] {
+    let dropped = 24 - BITS;
+    share_exponent::<BITS>(block, |magnitude| {
+        let to_even = (1 << (dropped - 1)) - 1 + (magnitude >> dropped & 1);
+        ((magnitude + to_even) >> dropped).min((1 << BITS) - 1)
+    })
+}
+
+fn pack_block<const BITS: u32>(block: [f32; BLOCK]) -> [f32; BLOCK] {
+    // On the way to bfp4, each value is first rounded to bfp8's width at its own exponent.
+    let narrow = |value: f32| f32::from_bits((value.to_bits() + (1 << 16)) & !(1 << 16));
+    let packed = block.map(|value| if BITS < 7 { narrow(pack_bf16(value)) } else { pack_bf16(value) });
+    share_exponent::<BITS>(packed, |magnitude| ((magnitude + (1 << 16)) >> 17).min(127) >> (7 - BITS))
+}

@@ -1,0 +1,111 @@
+//! The matrix unit. [`scalar`] is the specification; the vector kernel gives the same bits faster.
+
+#[cfg(target_arch = "x86_64")]
+mod avx2;
+mod kernel;
+mod lanes;
+mod operands;
+mod portable;
+pub mod scalar;
+
+use std::sync::LazyLock;
+
+pub use operands::{ActivationTile, WeightTile};
+
+use crate::hardware::{Fidelity, TILE};
+
+/// A tile of values, by row.
+pub type Tile = [[f32; TILE]; TILE];
+
+pub const ZERO_TILE: Tile = [[0.0; TILE]; TILE];
+
+/// Tile `[tile_row, tile_col]` of a row-major matrix with `cols` columns, padded with zeros.
+#[inline]
+pub fn tile_of(matrix: &[f32], cols: usize, [tile_row, tile_col]: [usize; 2]) -> Tile {
+    let mut tile = ZERO_TILE;
+    for (target, row) in tile.iter_mut().zip(matrix.chunks_exact(cols).skip(tile_row * TILE)) {
+        let rest = row.get(tile_col * TILE..).unwrap_or_default();
+        match rest.first_chunk() {
+            Some(whole) => *target = *whole,
+            None => target[..rest.len()].copy_from_slice(rest),
+        }
+    }
+    tile
+}
+
+/// An implementation of the matrix unit.
+#[derive(Debug, Clone, Copy)]
+pub enum Kernel {
+    Scalar,
+    Portable,
+    #[cfg(target_arch = "x86_64")]
+    Avx2(avx2::Avx2),
+}
+
+impl Kernel {
+    /// Those that this CPU can run, slowest first.
+    pub fn available() -> Vec<Self> {
+        let kernels = [Self::Scalar, Self::Portable].into_iter();
+        #[cfg(target_arch = "x86_64")]
+        let kernels = kernels.chain(avx2::Avx2::detect().map(Self::Avx2));
+        kernels.collect()
+    }
+
+    pub fn fastest() -> Self {
+        static FASTEST: LazyLock<Kernel> =
+            LazyLock::new(|| Kernel::available().pop().unwrap_or(Kernel::Scalar));
+        *FASTEST
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Scalar => "scalar",
+            Self::Portable => "portable",
+            #[cfg(target_arch = "x86_64")]
+            Self::Avx2(_) => "avx2",
+        }
+    }
+
+    /// Adds `a` times `w` into `dst`. Without `fp32_acc`, `dst` must hold bf16 values, and stays so.
+    pub fn multiply_accumulate(
+        self,
+        dst: &mut Tile,
+        a: &ActivationTile,
+        w: &WeightTile,
+        fidelity: Fidelity,
+        fp32_acc: bool,
+    ) {
+        let done = match self {
+            Self::Scalar => false,
+            Self::Portable => {
+                kernel::multiply_accumulate(portable::Portable, dst, a, w, fidelity, fp32_acc)
+            }
+            #[cfg(target_arch = "x86_64")]
+            Self::Avx2(avx2) => avx2.multiply_accumulate(dst, a, w, fidelity, fp32_acc),
+        };
+        if !done {
+            scalar::multiply_accumulate(dst, a.values(), w.values(), fidelity, fp32_acc);
+        }
+    }
+}
+
+/// [`Kernel::multiply_accumulate`] on the fastest kernel.
+pub fn multiply_accumulate(
+    dst: &mut Tile,
+    a: &ActivationTile,
+    w: &WeightTile,
+    fidelity: Fidelity,
+    fp32_acc: bool,
+) {
+    Kernel::fastest().multiply_accumulate(dst, a, w, fidelity, fp32_acc);
+}
+
+/// Runs `work` compiled for this CPU's widest vectors, if it is inlined.
+#[inline(always)]
+pub fn vectorised<R>(work: impl FnOnce() -> R) -> R {
+    match Kernel::fastest() {
+        #[cfg(target_arch = "x86_64")]
+        Kernel::Avx2(avx2) => avx2.run(work),
+        _ => work(),
+    }
+}

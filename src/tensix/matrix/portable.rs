@@ -1,0 +1,98 @@
+//! The kernel's instructions as plain arrays, which the compiler vectorises for any CPU.
+
+use super::lanes::Lanes;
+
+#[derive(Clone, Copy)]
+pub(super) struct Portable;
+
+type Words = [u32; 8];
+
+/// Applies a function of `$type` values to each lane.
+macro_rules! each_lane {
+    ($type:ty, |$($vector:ident),+| $body:expr) => {{
+        let mut result = [0; 8];
+        for lane in 0..8 {
+            $(let $vector: $type = bytemuck::cast($vector[lane]);)+
+            result[lane] = bytemuck::cast($body);
+        }
+        result
+    }};
+}
+
+macro_rules! methods {
+    ($($name:ident: $type:ty = |$($vector:ident),+| $body:expr;)+) => {$(
+        #[inline(always)]
+        fn $name(self, $($vector: Words),+) -> Words {
+            each_lane!($type, |$($vector),+| $body)
+        }
+    )+};
+}
+
+#[inline(always)]
+fn mul_add(a: f32, b: f32, c: f32) -> f32 {
+    if cfg!(any(target_arch = "aarch64", target_feature = "fma")) {
+        a.mul_add(b, c)
+    } else {
+        // The kernel's products are short enough that f64 holds every bit that decides a rounding.
+        (f64::from(a) * f64::from(b) + f64::from(c)) as f32
+    }
+}
+
+/// Without a library call; the kernel's values fit an i32.
+#[inline(always)]
+fn floor(value: f32) -> f32 {
+    let whole = value as i32 as f32;
+    if whole > value { whole - 1.0 } else { whole }
+}
+
+impl Lanes for Portable {
+    type V = Words;
+
+    #[inline(always)]
+    fn splat(self, bits: u32) -> Words {
+        [bits; 8]
+    }
+
+    #[inline(always)]
+    fn load(self, values: &[f32; 8]) -> Words {
+        bytemuck::cast(*values)
+    }
+
+    #[inline(always)]
+    fn load_bits(self, bits: &Words) -> Words {
+        *bits
+    }
+
+    #[inline(always)]
+    fn store(self, vector: Words) -> [f32; 8] {
+        bytemuck::cast(vector)
+    }
+
+    methods! {
+        add: f32 = |a, b| a + b;
+        sub: f32 = |a, b| a - b;
+        mul: f32 = |a, b| a * b;
+        mul_add: f32 = |a, b, c| mul_add(a, b, c);
+        floor: f32 = |a| floor(a);
+        truncate: f32 = |a| a as i32;
+        to_float: i32 = |a| a as f32;
+        and: u32 = |a, b| a & b;
+        or: u32 = |a, b| a | b;
+        shift_left_16: u32 = |a| a << 16;
+        int_add: i32 = |a, b| a.wrapping_add(b);
+        int_sub: i32 = |a, b| a.wrapping_sub(b);
+        int_max: i32 = |a, b| a.max(b);
+        int_abs: i32 = |a| a.wrapping_abs();
+        int_greater: i32 = |a, b| -i32::from(a > b);
+        int_sign: i32 = |a, b| if b < 0 { a.wrapping_neg() } else if b == 0 { 0 } else { a };
+    }
+
+    #[inline(always)]
+    fn max_of_sum_16(self, best: Words, a: Words, b: Words) -> Words {
+        let [mut best, a, b]: [[i16; 16]; 3] = bytemuck::cast([best, a, b]);
+        for ((best, a), b) in best.iter_mut().zip(a).zip(b) {
+            *best = a.saturating_add(b).max(*best);
+        }
+        bytemuck::cast(best)
+    }
+}
