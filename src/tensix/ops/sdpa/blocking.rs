@@ -1,0 +1,72 @@
+//! How ttnn cuts attention into blocks, as far as that decides the order of sums. Sizes are in tiles.
+
+use std::ops::Range;
+
+use super::SdpaShape;
+use crate::hardware::{SdpaConfig, tiles};
+
+/// The tiles that the 16-bit registers hold at once.
+const REGISTERS: usize = 8;
+
+/// The keys of one step of the running softmax.
+pub struct Chunk {
+    pub tiles: Range<usize>,
+    /// The product with the values is summed in registers over this many tiles, then added in L1.
+    pub block: usize,
+}
+
+pub struct Blocking {
+    q_chunk: usize,
+    k_chunk: usize,
+    /// The key tiles visited, whole tiles of padding included.
+    key_tiles: usize,
+    /// The 16-bit kernel multiplies this many rows of each query chunk by the values while the
+    /// exponentials are still being taken, one subblock of scores at a time.
+    early_rows: usize,
+    score_subblock_width: usize,
+}
+
+impl Blocking {
+    pub fn new(shape: &SdpaShape, config: &SdpaConfig) -> Self {
+        let (q_chunk, k_chunk) = (tiles(config.q_chunk), tiles(config.k_chunk));
+        let fp32_acc = config.compute.fp32_acc;
+        let padding = if shape.masked || fp32_acc { k_chunk } else { 1 };
+        Self {
+            q_chunk,
+            k_chunk,
+            key_tiles: tiles(shape.keys).next_multiple_of(padding),
+            early_rows: if fp32_acc { 0 } else { row_group(q_chunk, tiles(shape.head_dim)) },
+            score_subblock_width: subblock([q_chunk, k_chunk], REGISTERS)[1],
+        }
+    }
+
+    /// The chunks that a tile row of queries goes through.
+    pub fn chunks(&self, tile_row: usize) -> impl Iterator<Item = Chunk> {
+        let is_early = tile_row % self.q_chunk < self.early_rows;
+        let widest = if is_early { self.score_subblock_width } else { self.k_chunk };
+        (0..self.key_tiles).step_by(self.k_chunk).map(move |start| {
+            let tiles = start..self.key_tiles.min(start + self.k_chunk);
+            let block = (1..=widest).rfind(|&width| tiles.len().is_multiple_of(width));
+            Chunk { tiles, block: block.unwrap_or(1) }
+        })
+    }
+}
+
+/// How many tile rows of output the 16-bit kernel makes at a time.
+pub fn row_group(q_chunk: usize, head_tiles: usize) -> usize {
+    match subblock([q_chunk, head_tiles], 2) {
+        [1, width] if 2 * width <= REGISTERS => q_chunk.min(2),
+        [height, _] => height,
+    }
+}
+
+/// The largest subblock that divides `block`; among equals the squarest, and then the widest.
+fn subblock(block: [usize; 2], max_height: usize) -> [usize; 2] {
+    (1..=max_height)
+        .flat_map(|height| (1..=REGISTERS / height).map(move |width| [height, width]))
+        .filter(|&[height, width]| {
+            block[0].is_multiple_of(height) && block[1].is_multiple_of(width)
+        })
+        .max_by_key(|&[height, width]| (height * width, height.min(width), width))
+        .unwrap_or([1, 1])
+}

@@ -1,0 +1,103 @@
+//! The sizes of an attention, and whether ttnn takes them.
+
+use anyhow::{Result, bail, ensure};
+
+use super::blocking::row_group;
+use crate::hardware::{DType, Grid, SdpaConfig, TILE, tiles};
+use crate::tensor::Tensor;
+
+/// Where a core's circular buffers start, and where its L1 ends.
+const L1_RESERVED: usize = 111_744;
+const L1_BYTES: usize = 1_572_864;
+
+/// A chunk of this many rows is far beyond L1, and safe to multiply.
+const MAX_CHUNK: usize = 1 << 16;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct SdpaShape {
+    /// Over the whole batch.
+    pub heads: usize,
+    pub queries: usize,
+    pub keys: usize,
+    pub head_dim: usize,
+    pub masked: bool,
+}
+
+impl SdpaShape {
+    pub fn of(q: &Tensor, k: &Tensor, v: &Tensor, mask: Option<&Tensor>) -> Result<Self> {
+        let (&[batch, heads, queries, head_dim], &[k_batch, k_heads, keys, k_dim]) =
+            (q.shape(), k.shape())
+        else {
+            bail!(
+                "attention takes [batch, heads, seq, head_dim], but q is {:?} and k is {:?}",
+                q.shape(),
+                k.shape()
+            );
+        };
+        ensure!(
+            !q.data().is_empty()
+                && !k.data().is_empty()
+                && (k_batch, k_dim) == (batch, head_dim)
+                && heads.is_multiple_of(k_heads)
+                && v.shape() == k.shape(),
+            "q of {:?} cannot attend to k of {:?} and v of {:?}",
+            q.shape(),
+            k.shape(),
+            v.shape()
+        );
+        if let Some(mask) = mask.map(Tensor::shape) {
+            ensure!(
+                matches!(*mask, [b, h, rows, cols] if [1, batch].contains(&b)
+                    && [1, heads].contains(&h) && [rows, cols] == [queries, keys]),
+                "a mask of {mask:?} does not fit scores of {:?}",
+                [batch, heads, queries, keys]
+            );
+        }
+        Ok(Self { heads: batch * heads, queries, keys, head_dim, masked: mask.is_some() })
+    }
+
+    /// Why ttnn would refuse these settings. Without a grid, only if it would on every grid.
+    pub fn refusal(
+        &self,
+        kv_dtype: DType,
+        config: &SdpaConfig,
+        grid: Option<Grid>,
+    ) -> Option<String> {
+        for (name, size) in
+            [("head_dim", self.head_dim), ("q_chunk", config.q_chunk), ("k_chunk", config.k_chunk)]
+        {
+            if !(size.is_multiple_of(TILE) && (TILE..=MAX_CHUNK).contains(&size)) {
+                return Some(format!(
+                    "{name} is {size}; it must be a multiple of {TILE} from {TILE} to {MAX_CHUNK}"
+                ));
+            }
+        }
+        let end = self.l1_bytes(kv_dtype, config, grid);
+        (end > L1_BYTES).then(|| {
+            format!("circular buffers grow to {end} B, beyond the L1 size of {L1_BYTES} B")
+        })
+    }
+
+    /// The address at which a core's circular buffers end.
+    fn l1_bytes(&self, kv_dtype: DType, config: &SdpaConfig, grid: Option<Grid>) -> usize {
+        let [q, k, head] = [config.q_chunk, config.k_chunk, self.head_dim].map(tiles);
+        let bf16 = DType::Bf16.tile_bytes();
+        let fp32_acc = config.compute.fp32_acc;
+        let q_chunks = self.heads * self.queries.div_ceil(config.q_chunk);
+        let q_buffers = if grid.is_some_and(|[x, y]| q_chunks > x * y) { 2 } else { 1 };
+        let padded = !self.queries.is_multiple_of(config.q_chunk)
+            || !self.keys.is_multiple_of(config.k_chunk);
+        let mask = match (self.masked, padded, fp32_acc) {
+            (true, _, _) => 2 * q * k * bf16,
+            (false, true, true) => 2 * q * k * DType::Bfp4.tile_bytes(),
+            (false, true, false) => (1 + usize::from(!self.keys.is_multiple_of(TILE))) * bf16,
+            (false, false, _) => 0,
+        };
+        let scores_and_sums = (q * k + 2 * q) * if fp32_acc { 2 * bf16 } else { bf16 };
+        let output = if fp32_acc { q * head } else { 2 * row_group(q, head) * head + 1 };
+        // Queries, two running outputs, two maxima, the rescaling factors and two constants.
+        let bf16_tiles = (q_buffers + 2) * q * head + 3 * q + 2 + output;
+        let keys_and_values = 4 * k * head * kv_dtype.tile_bytes();
+        L1_RESERVED + mask + scores_and_sums + bf16_tiles * bf16 + keys_and_values
+    }
+}

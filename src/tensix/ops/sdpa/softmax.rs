@@ -1,0 +1,98 @@
+//! The running softmax of one tile row of queries.
+
+use super::super::datapath::{Datapath, add_packed};
+use super::super::functions::{exp, exp_linear, exp_rescale, reciprocal, reciprocal_bf16};
+use super::super::vector_unit::{flush, mul, truncate_to_bf16};
+use crate::hardware::TILE;
+use crate::tensix::formats::{pack_bf16, truncate_to_tf32};
+use crate::tensix::matrix::{Tile, ZERO_TILE};
+
+pub struct RunningSoftmax {
+    path: Datapath,
+    scale: f32,
+    /// The rows that hold real queries. The rest are skipped.
+    rows: usize,
+    /// Each row's largest score so far, cut to bf16.
+    largest: [f32; TILE],
+    /// Each row's weights summed across tiles. Its 32 columns are joined only at the end.
+    sums: Tile,
+    /// The weighted values, in bf16 at either accumulation. Empty before the first chunk.
+    output: Vec<Tile>,
+}
+
+impl RunningSoftmax {
+    pub fn new(path: Datapath, scale: f32, rows: usize) -> Self {
+        let largest = [f32::NEG_INFINITY; TILE];
+        Self { path, scale, rows, largest, sums: ZERO_TILE, output: Vec::new() }
+    }
+
+    /// Takes in a chunk's scores. `weigh` multiplies the weights made from them by the values.
+    pub fn absorb(&mut self, scores: &mut [Tile], weigh: impl FnOnce(&[Tile]) -> Vec<Tile>) {
+        let earlier_largest = self.largest;
+        let mut sums = self.exponentiate(scores);
+        let mut output = weigh(scores);
+        if !self.output.is_empty() {
+            let path = self.path;
+            for row in 0..self.rows {
+                let drop = path.subtract(earlier_largest[row], self.largest[row]);
+                let factor = pack_bf16(exp_rescale(drop, self.scale, path.fp32_acc));
+                for (sum, &earlier) in sums[row].iter_mut().zip(&self.sums[row]) {
+                    let earlier = path.multiply(earlier, factor);
+                    *sum = if path.fp32_acc {
+                        path.add(*sum, earlier)
+                    } else {
+                        add_packed(*sum, earlier)
+                    };
+                }
+                for (tile, earlier) in output.iter_mut().zip(&self.output) {
+                    for (value, &earlier) in tile[row].iter_mut().zip(&earlier[row]) {
+                        *value = add_packed(*value, path.multiply(earlier, factor));
+                    }
+                }
+            }
+        }
+        (self.sums, self.output) = (sums, output);
+    }
+
+    /// Turns scores into weights relative to the new largest score, and returns their sums.
+    fn exponentiate(&mut self, scores: &mut [Tile]) -> Tile {
+        let (path, scale) = (self.path, self.scale);
+        let mut sums = ZERO_TILE;
+        for (row, largest) in self.largest.iter_mut().enumerate().take(self.rows) {
+            let row_scores = scores.iter().flat_map(|tile| tile[row]);
+            *largest = truncate_to_bf16(row_scores.fold(*largest, f32::max));
+            for tile in scores.iter_mut() {
+                for (score, sum) in tile[row].iter_mut().zip(&mut sums[row]) {
+                    let gap = path.subtract(*score, *largest);
+                    // The 16-bit kernel takes the rough exponential even with `exp_approx_mode` off.
+                    if path.fp32_acc {
+                        *score = exp(mul(gap, scale));
+                        *sum = flush(*sum + *score);
+                    } else {
+                        *score = exp_linear(gap, scale);
+                        *sum = add_packed(*sum, *score);
+                    }
+                }
+            }
+        }
+        scores.iter_mut().for_each(|tile| tile[self.rows..].fill([0.0; TILE]));
+        sums
+    }
+
+    /// Divides each row by the sum of its weights.
+    pub fn finish(mut self) -> Vec<Tile> {
+        let path = self.path;
+        for row in 0..self.rows {
+            let sum = path.sum(&self.sums[row]);
+            let inverse = if path.fp32_acc {
+                reciprocal(truncate_to_tf32(sum))
+            } else {
+                pack_bf16(reciprocal_bf16(sum))
+            };
+            for tile in &mut self.output {
+                tile[row] = tile[row].map(|value| pack_bf16(path.multiply(value, inverse)));
+            }
+        }
+        self.output
+    }
+}
