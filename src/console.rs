@@ -44,3 +44,20 @@ pub fn table<H: Display>(header: &[H], rows: impl IntoIterator<Item = Vec<String
     });
     table.trim_fmt()
 }
+
+/// Breaks a line of prose at spaces so that it fits [`TABLE_WIDTH`].
+pub fn wrapped(text: &str) -> String {
+    let mut lines = vec![String::new()];
+    for word in
+        text.split(|c: char| c.is_whitespace() || c.is_control()).filter(|word| !word.is_empty())
+    {
+        match lines.last_mut() {
+            Some(line) if line.is_empty() => *line += word,
+            Some(line) if line.chars().count() + word.chars().count() < TABLE_WIDTH.into() => {
+                *line += &format!(" {word}")
+            }
+            _ => lines.push(format!("  {word}")),
+        }
+    }
+    lines.join("\n")
+}

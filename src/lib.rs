@@ -7,6 +7,7 @@ pub mod console;
 pub mod hardware;
 pub mod metrics;
 pub mod names;
+pub mod output;
 pub mod program;
 pub mod report;
 pub mod sweep;

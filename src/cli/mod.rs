@@ -9,10 +9,12 @@ mod dit_plan;
 mod doctor;
 mod export;
 mod merge;
+mod options;
 mod predict;
 mod prefill_matmul;
 mod replay;
 mod report;
+mod run;
 mod tune;
 mod worker;
 
@@ -23,8 +25,19 @@ use clap::{CommandFactory, Parser, Subcommand};
 use crate::backend::BackendError;
 use crate::console;
 
+const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), " (", env!("GR00T_BENCH_COMMIT"), ")");
+
+const EXAMPLES: &str = "\
+Examples:
+  gr00t-bench prefill-matmul --groups llm
+  gr00t-bench dit-block --variants bfp8_HiFi2_fp32acc
+  gr00t-bench tune --shape 128x2048x4096
+  gr00t-bench compare last-night.json tonight.json
+
+Exit codes: 0 done; 1 a check failed; 2 bad usage or input; 3 the device or machine is unusable.";
+
 #[derive(Parser)]
-#[command(name = "gr00t-bench", about, version)]
+#[command(name = "gr00t-bench", about, version = VERSION, after_help = EXAMPLES)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -73,7 +86,9 @@ impl Outcome {
 }
 
 pub fn main() -> ExitCode {
-    ExitCode::from(match run(Cli::parse().command) {
+    // Caught, a file size limit fails the write with a message instead of ending the process.
+    let _ = signal_hook::flag::register(signal_hook::consts::SIGXFSZ, Default::default());
+    ExitCode::from(match dispatch(Cli::parse().command) {
         Ok(Outcome::Passed) => 0,
         Ok(Outcome::Failed) => 1,
         Err(error) => {
@@ -100,7 +115,7 @@ fn exit_code(error: &anyhow::Error) -> u8 {
     }
 }
 
-fn run(command: Command) -> anyhow::Result<Outcome> {
+fn dispatch(command: Command) -> anyhow::Result<Outcome> {
     match command {
         Command::PrefillMatmul(args) => prefill_matmul::run(args),
         Command::DitBlock(args) => dit_block::run(args),

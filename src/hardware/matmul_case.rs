@@ -4,7 +4,7 @@ use anyhow::{Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{ComputeConfig, DType, Grid, P150_GRID, ProgramConfig, tiles};
+use super::{ComputeConfig, DType, Grid, MAX_GRID_SIDE, P150_GRID, ProgramConfig, tiles};
 
 /// The largest M, K, N or batch.
 pub const MAX_DIMENSION: usize = 1 << 22;
@@ -95,8 +95,8 @@ impl MatmulCase {
         }
         let [columns, rows] = self.device_grid;
         ensure!(
-            self.device_grid.iter().all(|side| (1..=64).contains(side)),
-            "the device grid is {columns}x{rows}; each side must be from 1 to 64"
+            self.device_grid.iter().all(|side| (1..=MAX_GRID_SIDE).contains(side)),
+            "the device grid is {columns}x{rows}; each side must be from 1 to {MAX_GRID_SIDE}"
         );
         Ok(())
     }

@@ -23,6 +23,12 @@ pub type Grid = [usize; 2];
 /// The compute grid of a p150a since firmware 19.5.0.
 pub const P150_GRID: Grid = [11, 10];
 
+/// The DRAM banks of a p150a.
+pub const P150_DRAM_GRID: Grid = [8, 1];
+
+/// The most cores along one side of a grid.
+pub const MAX_GRID_SIDE: usize = 64;
+
 /// How many tiles hold `elements` along one side.
 pub fn tiles(elements: usize) -> usize {
     elements.div_ceil(TILE)

@@ -1,5 +1,6 @@
 //! The versioned report, and everything derived from it.
 
+pub mod journal;
 mod row;
 mod schema;
 pub mod store;
@@ -8,4 +9,4 @@ pub mod ttnn_module;
 pub mod views;
 
 pub use row::{Row, Status, Times, fields};
-pub use schema::{Kind, Report, Run, SCHEMA_VERSION, Shard};
+pub use schema::{Kind, Report, Run, SCHEMA_VERSION, Shard, grouped};

@@ -11,6 +11,8 @@ use crate::named_enum;
 
 pub const SCHEMA_VERSION: u32 = 1;
 
+const MAX_SHARDS: usize = 4096;
+
 named_enum! {
     /// The subcommand that wrote a report.
     pub enum Kind as "report kind" {
@@ -22,11 +24,42 @@ named_enum! {
     }
 }
 
+impl Kind {
+    /// A DiT's variants are all one shape, so only splitting that shape can share them out.
+    pub fn shards_by_case(self) -> bool {
+        self == Self::DitBlock
+    }
+}
+
 /// Part `index` (from 1) of `count`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Shard {
     pub index: usize,
     pub count: usize,
+}
+
+impl std::str::FromStr for Shard {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let number = |text: &str| text.trim().parse().ok();
+        let parts =
+            text.split_once('/').and_then(|(index, count)| number(index).zip(number(count)));
+        match parts {
+            Some((index, count @ ..=MAX_SHARDS)) if (1..=count).contains(&index) => {
+                Ok(Self { index, count })
+            }
+            _ => Err(format!(
+                "expected I/N with I from 1 to N and N at most {MAX_SHARDS}, such as 2/4"
+            )),
+        }
+    }
+}
+
+impl std::fmt::Display for Shard {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(formatter, "{}/{}", self.index, self.count)
+    }
 }
 
 /// Which sweep this is, and how far it got.
@@ -64,7 +97,8 @@ pub struct Report {
     /// its id; the store moves them to and from `rows`.
     #[serde(default, skip_serializing_if = "Map::is_empty")]
     pub results: Map<String, Value>,
-    #[serde(default)]
+    /// Read and written by [`super::store`], as their place depends on the kind.
+    #[serde(skip)]
     pub rows: Vec<Row>,
     pub wall_s: f64,
 }
@@ -80,16 +114,7 @@ impl Report {
         &'a self,
         key: impl Fn(&'a Row) -> K,
     ) -> Vec<Vec<&'a Row>> {
-        let mut places = HashMap::new();
-        let mut groups: Vec<Vec<&Row>> = Vec::new();
-        for row in &self.rows {
-            let place = *places.entry(key(row)).or_insert_with(|| {
-                groups.push(Vec::new());
-                groups.len() - 1
-            });
-            groups[place].push(row);
-        }
-        groups
+        grouped(&self.rows, |&row| key(row))
     }
 
     /// The time that ranks `row`: measured on silicon, predicted elsewhere.
@@ -113,8 +138,33 @@ impl Report {
         )
     }
 
+    /// Whether no case broke and every shape has an `ok` case at some setting.
+    pub fn passed(&self) -> bool {
+        let is_ok = |row: &&Row| row.status == Status::Ok && !row.is_baseline();
+        let holds_whole_shapes = self.run.shard.is_none() || !self.kind.shards_by_case();
+        !self.rows.iter().any(|row| row.status.is_fault())
+            && (!holds_whole_shapes || self.shapes().iter().all(|shape| shape.iter().any(is_ok)))
+    }
+
     /// The winner of each shape that has one.
     pub fn winners(&self) -> Vec<&Row> {
         self.shapes().iter().filter_map(|shape| self.winner(shape)).collect()
     }
+}
+
+/// The items that share each key, in order of first appearance.
+pub fn grouped<T, K: Eq + std::hash::Hash>(
+    items: impl IntoIterator<Item = T>,
+    key: impl Fn(&T) -> K,
+) -> Vec<Vec<T>> {
+    let mut places = HashMap::new();
+    let mut groups: Vec<Vec<T>> = Vec::new();
+    for item in items {
+        let place = *places.entry(key(&item)).or_insert_with(|| {
+            groups.push(Vec::new());
+            groups.len() - 1
+        });
+        groups[place].push(item);
+    }
+    groups
 }

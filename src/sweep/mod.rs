@@ -1,1 +1,24 @@
-//! Sweeps.
+//! From a sweep file to a finished report: expansion to cases, shards, the runner and resuming.
+
+pub mod axes;
+pub mod file;
+pub mod gemm;
+pub mod matmul;
+mod progress;
+mod resume;
+mod retime;
+pub mod runner;
+pub mod shard;
+
+/// The most cases in one sweep: several hundred times the default's.
+pub const MAX_CASES: usize = 500_000;
+
+/// Refuses a sweep whose axes multiply to too many cases, before they are made.
+pub fn check_case_count(axis_lengths: &[usize]) -> anyhow::Result<()> {
+    let count = axis_lengths.iter().fold(1usize, |count, &length| count.saturating_mul(length));
+    anyhow::ensure!(
+        count <= MAX_CASES,
+        "the sweep has at least {count} cases; the limit is {MAX_CASES}"
+    );
+    Ok(())
+}

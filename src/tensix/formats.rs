@@ -87,6 +87,9 @@ fn upload_block<const BITS: u32>(block: [f32; BLOCK]) -> [f32; BLOCK] {
 fn pack_block<const BITS: u32>(block: [f32; BLOCK]) -> [f32; BLOCK] {
     // On the way to bfp4, each value is first rounded to bfp8's width at its own exponent.
     let narrow = |value: f32| f32::from_bits((value.to_bits() + (1 << 16)) & !(1 << 16));
-    let packed = block.map(|value| if BITS < 7 { narrow(pack_bf16(value)) } else { pack_bf16(value) });
-    share_exponent::<BITS>(packed, |magnitude| ((magnitude + (1 << 16)) >> 17).min(127) >> (7 - BITS))
+    let packed =
+        block.map(|value| if BITS < 7 { narrow(pack_bf16(value)) } else { pack_bf16(value) });
+    share_exponent::<BITS>(packed, |magnitude| {
+        ((magnitude + (1 << 16)) >> 17).min(127) >> (7 - BITS)
+    })
 }

@@ -9,13 +9,13 @@ pub struct Tensor {
     data: Vec<f32>,
 }
 
-/// The nearest bf16 value, ties to even, as torch rounds.
+/// The nearest bf16 value, ties to even, and one NaN for all: as torch and ttnn round.
 #[inline]
 pub fn round_to_bf16(value: f32) -> f32 {
     // Written out without branches so that loops over whole tensors vectorise.
     let bits = value.to_bits();
     let rounded =
-        if value.is_nan() { bits | 1 << 22 } else { bits.wrapping_add(0x7fff + (bits >> 16 & 1)) };
+        if value.is_nan() { 0x7fc0_0000 } else { bits.wrapping_add(0x7fff + (bits >> 16 & 1)) };
     f32::from_bits(rounded & 0xffff_0000)
 }
 

@@ -2,6 +2,10 @@
 
 pub mod attention;
 pub mod dit;
+pub mod gemm;
+pub mod matmul;
+pub mod measure;
+pub mod replay;
 
 use serde_json::{Map, Value};
 

@@ -1,0 +1,233 @@
+//! What all sweep files share: TOML with line numbers in its errors, and checked values.
+
+use std::path::Path;
+
+use anyhow::{Result, anyhow};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::hardware::{Grid, MAX_DIMENSION, MAX_GRID_SIDE};
+use crate::metrics::Gate;
+use crate::text;
+
+/// Reads the user's file at `path`, or else the `built_in` text.
+pub fn load<T: DeserializeOwned>(path: Option<&Path>, built_in: &str) -> Result<T> {
+    match path {
+        Some(path) => {
+            parse(&text::read(path, text::MAX_SETTINGS_BYTES)?, &path.display().to_string())
+        }
+        None => parse(built_in, "the built-in sweep"),
+    }
+}
+
+/// `origin` names the text in errors.
+pub fn parse<T: DeserializeOwned>(source: &str, origin: &str) -> Result<T> {
+    toml::from_str(source).map_err(|error| {
+        let message = error.message().trim_end();
+        match error.span() {
+            Some(span) => anyhow!("{origin}, line {}: {message}", line_at(source, span.start)),
+            None => anyhow!("{origin}: {message}"),
+        }
+    })
+}
+
+/// The line, from 1, that holds a byte offset.
+pub fn line_at(source: &str, offset: usize) -> usize {
+    1 + source.bytes().take(offset).filter(|&byte| byte == b'\n').count()
+}
+
+/// A sweep file's optional `version`, of which 1 is the only one.
+#[derive(Debug, Clone, Copy, Default, Deserialize)]
+#[serde(try_from = "u32")]
+pub struct Version;
+
+impl TryFrom<u32> for Version {
+    type Error = String;
+
+    fn try_from(version: u32) -> Result<Self, String> {
+        if version == 1 {
+            Ok(Self)
+        } else {
+            Err(format!("this gr00t-bench reads version 1, not {version}"))
+        }
+    }
+}
+
+/// A dimension or a count within the limit, in a file or a flag.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(try_from = "i64")]
+pub struct Size(pub usize);
+
+impl TryFrom<i64> for Size {
+    type Error = String;
+
+    fn try_from(size: i64) -> Result<Self, String> {
+        let in_range = usize::try_from(size).ok().filter(|size| (1..=MAX_DIMENSION).contains(size));
+        in_range
+            .map(Self)
+            .ok_or_else(|| format!("{size} is out of range; a size is from 1 to {MAX_DIMENSION}"))
+    }
+}
+
+impl std::str::FromStr for Size {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let not_a_size = |_| format!("{text:?} is not a whole number from 1 to {MAX_DIMENSION}");
+        text.trim().parse::<i64>().map_err(not_a_size)?.try_into()
+    }
+}
+
+impl std::fmt::Display for Size {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.0.fmt(formatter)
+    }
+}
+
+/// `COUNT` sizes as typed in a flag: `128x2048x4096` or `128,2048,4096`.
+pub fn parse_sizes<const COUNT: usize>(text: &str) -> Result<[usize; COUNT], String> {
+    let words = text.trim().trim_end_matches(',').split(['x', 'X', '×', ',']);
+    let sizes =
+        words.map(|word| word.parse().map(|Size(size)| size)).collect::<Result<Vec<_>, _>>()?;
+    sizes
+        .try_into()
+        .map_err(|sizes: Vec<_>| format!("expected {COUNT} sizes, but got {}", sizes.len()))
+}
+
+/// A grid of cores or DRAM banks: `[11, 10]` in a file, `11x10` in a flag.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(try_from = "Grid")]
+pub struct GridSize(pub Grid);
+
+impl TryFrom<Grid> for GridSize {
+    type Error = String;
+
+    fn try_from(grid: Grid) -> Result<Self, String> {
+        let fits = grid.iter().all(|side| (1..=MAX_GRID_SIDE).contains(side));
+        fits.then_some(Self(grid))
+            .ok_or_else(|| format!("each side of a grid must be from 1 to {MAX_GRID_SIDE}"))
+    }
+}
+
+impl std::str::FromStr for GridSize {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        parse_sizes(text)?.try_into()
+    }
+}
+
+/// A sweep file's `[run]` table: the card it expects, and its seed.
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct RunTable {
+    pub grid: Option<GridSize>,
+    pub dram_grid: Option<GridSize>,
+    pub seed: Option<u64>,
+}
+
+/// A finite limit that is not negative.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(try_from = "f64")]
+pub struct Limit(pub f64);
+
+impl TryFrom<f64> for Limit {
+    type Error = String;
+
+    fn try_from(limit: f64) -> Result<Self, String> {
+        let valid = limit.is_finite() && limit >= 0.0;
+        valid
+            .then_some(Self(limit))
+            .ok_or_else(|| format!("{limit} is not a finite number from 0 up"))
+    }
+}
+
+impl std::str::FromStr for Limit {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        text.trim().parse::<f64>().map_err(|_| format!("{text:?} is not a number"))?.try_into()
+    }
+}
+
+/// The accuracy gate, as flags or as a sweep file's `[gate]` table.
+#[derive(Debug, Clone, Copy, Default, clap::Args, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[command(next_help_heading = "Accuracy gate", about = None, long_about = None)]
+pub struct GateOptions {
+    /// The least correlation with the reference [default: 0.999]
+    #[arg(long, value_name = "PCC")]
+    pub min_pcc: Option<Limit>,
+
+    /// The largest error norm over the reference's norm [default: 0.05]
+    #[arg(long, value_name = "RATIO")]
+    pub max_rel_l2: Option<Limit>,
+
+    /// How far the output's slope against the reference may be from 1 [default: 0.03]
+    #[arg(long, value_name = "RATIO")]
+    pub max_gain_error: Option<Limit>,
+}
+
+impl GateOptions {
+    /// `gate` with the limits that are set here replaced.
+    pub fn over(&self, gate: Gate) -> Result<Gate> {
+        let or = |limit: Option<Limit>, other| limit.map_or(other, |Limit(limit)| limit);
+        let min_pcc = or(self.min_pcc, gate.min_pcc);
+        anyhow::ensure!(min_pcc <= 1.0, "a least PCC of {min_pcc} cannot be met: PCC is at most 1");
+        Ok(Gate {
+            min_pcc,
+            max_rel_l2: or(self.max_rel_l2, gate.max_rel_l2),
+            max_gain_error: or(self.max_gain_error, gate.max_gain_error),
+        })
+    }
+}
+
+/// An axis in a file: a list that is not empty, or one bare value.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Axis<T>(pub Vec<T>);
+
+impl<'de, T: Deserialize<'de>> Deserialize<'de> for Axis<T> {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer};
+        use serde::de::{Error, IntoDeserializer, MapAccess, SeqAccess, Visitor};
+
+        struct Values<T>(std::marker::PhantomData<T>);
+
+        impl<'de, T: Deserialize<'de>> Visitor<'de> for Values<T> {
+            type Value = Vec<T>;
+
+            fn expecting(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+                formatter.write_str("a list or a single value")
+            }
+
+            fn visit_seq<A: SeqAccess<'de>>(self, items: A) -> Result<Vec<T>, A::Error> {
+                let values = Vec::deserialize(SeqAccessDeserializer::new(items))?;
+                if values.is_empty() { Err(Error::custom("the list is empty")) } else { Ok(values) }
+            }
+
+            fn visit_map<A: MapAccess<'de>>(self, table: A) -> Result<Vec<T>, A::Error> {
+                Ok(vec![T::deserialize(MapAccessDeserializer::new(table))?])
+            }
+
+            fn visit_str<E: Error>(self, value: &str) -> Result<Vec<T>, E> {
+                Ok(vec![T::deserialize(value.into_deserializer())?])
+            }
+
+            fn visit_bool<E: Error>(self, value: bool) -> Result<Vec<T>, E> {
+                Ok(vec![T::deserialize(value.into_deserializer())?])
+            }
+
+            fn visit_i64<E: Error>(self, value: i64) -> Result<Vec<T>, E> {
+                Ok(vec![T::deserialize(value.into_deserializer())?])
+            }
+        }
+
+        deserializer.deserialize_any(Values(std::marker::PhantomData)).map(Self)
+    }
+}
+
+/// The first of each set of equal items, in order.
+pub fn distinct<T: Clone + Eq + std::hash::Hash>(items: impl IntoIterator<Item = T>) -> Vec<T> {
+    let mut seen = std::collections::HashSet::new();
+    items.into_iter().filter(|item| seen.insert(item.clone())).collect()
+}

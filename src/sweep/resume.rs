@@ -1,0 +1,58 @@
+//! Taking over the finished cases of an earlier run.
+
+use std::collections::HashMap;
+use std::path::Path;
+
+use anyhow::{Result, bail};
+
+use crate::report::{Report, Row, store};
+
+/// What must be the same in a run and its continuation.
+fn identity(report: &Report) -> [(&'static str, String); 9] {
+    let (run, device) = (&report.run, &report.device);
+    let or_none = |value: &Option<String>| value.clone().unwrap_or_else(|| "none".into());
+    [
+        ("command", report.kind.to_string()),
+        ("backend", device.label().into()),
+        ("seed", run.seed.to_string()),
+        ("card's grid", format!("{}x{}", device.grid[0], device.grid[1])),
+        ("card", or_none(&device.board_id)),
+        ("card description", run.card.clone()),
+        ("ttnn version", or_none(&device.ttnn_version)),
+        ("shard", or_none(&run.shard.map(|shard| shard.to_string()))),
+        ("sweep (its cases, inputs, gate and timing)", run.sweep.clone()),
+    ]
+}
+
+/// Moves the rows of the report at `path`, if there is one, into the empty `report`.
+pub(super) fn take_over(path: &Path, report: &mut Report, planned: &[Row]) -> Result<()> {
+    if !path.try_exists()? {
+        return Ok(());
+    }
+    let earlier = store::load(path)?;
+    for ((what, theirs), (_, ours)) in identity(&earlier).into_iter().zip(identity(report)) {
+        if theirs != ours {
+            bail!(
+                "cannot resume {}: it has another {what}: {theirs} there, {ours} here. Run `gr00t-bench {}` \
+                 with --resume, or choose another --out",
+                path.display(),
+                earlier.run.command.join(" ")
+            );
+        }
+    }
+    let mut unclaimed: HashMap<usize, &str> =
+        planned.iter().map(|row| (row.index, row.id.as_str())).collect();
+    if let Some(stray) =
+        earlier.rows.iter().find(|row| unclaimed.remove(&row.index) != Some(&row.id))
+    {
+        bail!(
+            "cannot resume {}: its case {} is repeated or not in this sweep",
+            path.display(),
+            stray.id
+        );
+    }
+    report.run.started = earlier.run.started;
+    report.wall_s = earlier.wall_s;
+    report.rows = earlier.rows;
+    Ok(())
+}

@@ -1,0 +1,188 @@
+//! Batched GEMM: `b` products of `[m, k]` by `[n, k]` transposed.
+
+mod calls;
+mod operands;
+
+use anyhow::Result;
+use serde_json::json;
+
+use self::calls::Calls;
+use self::operands::Operands;
+use super::matmul::{Check, check_size};
+use super::measure::{Verdict, measure, rounded};
+use super::{Description, Workload};
+use crate::backend::{Backend, BackendError, Graph, TimingPlan};
+use crate::hardware::{BackendKind, Card, ComputeConfig, DType, Grid, tiles};
+use crate::metrics::Gate;
+use crate::named_enum;
+use crate::report::{Kind, Row, Status, fields};
+
+named_enum! {
+    /// The order of the input's and the output's dimensions in memory.
+    pub enum Layout as "layout" {
+        Bmn = "bmn",
+        Mbn = "mbn",
+    }
+}
+
+named_enum! {
+    /// A way to run the products in ttnn.
+    pub enum Method as "method" {
+        /// One `matmul` over the whole batch, with ttnn's own config.
+        Batched = "batched",
+        /// A slice and a tuned matmul for each entry, then one concatenation.
+        PerEntry = "per_entry" | "per-entry",
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct GemmShape {
+    pub layout: Layout,
+    pub b: usize,
+    pub m: usize,
+    pub n: usize,
+    pub k: usize,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct GemmCase {
+    pub shape: GemmShape,
+    /// The weights'. Inputs and outputs are bf16.
+    pub dtype: DType,
+    pub compute: ComputeConfig,
+    pub method: Method,
+}
+
+impl GemmCase {
+    fn flop(&self) -> f64 {
+        let GemmShape { b, m, n, k, .. } = self.shape;
+        2.0 * b as f64 * (m * n) as f64 * k as f64
+    }
+
+    /// Each input, weight and output element once, without padding.
+    fn bytes(&self) -> f64 {
+        let GemmShape { b, m, n, k, .. } = self.shape;
+        let weight_size = self.dtype.tile_bytes() as f64 / 1024.0;
+        b as f64 * (2.0 * (m * k + m * n) as f64 + weight_size * (n * k) as f64)
+    }
+}
+
+pub struct Settings {
+    pub seed: u64,
+    pub gate: Gate,
+    /// The largest share of elements that may be out of tolerance.
+    pub max_err: f64,
+    pub check: Check,
+    pub card: Card,
+    pub grid: Grid,
+    pub validate: bool,
+}
+
+pub struct BatchedGemm {
+    settings: Settings,
+    cases: Vec<(GemmCase, Calls)>,
+    operands: Option<Operands>,
+}
+
+impl BatchedGemm {
+    pub fn new(cases: Vec<GemmCase>, settings: Settings, backend: BackendKind) -> Result<Self> {
+        let cases = calls::plan_all(cases, settings.grid, &settings.card);
+        for (GemmCase { shape, .. }, _) in
+            cases.iter().filter(|(_, calls)| calls.refusal.is_none() || !settings.validate)
+        {
+            check_size([shape.m, shape.k, shape.n], shape.b, settings.check.samples_on(backend))?;
+        }
+        Ok(Self { settings, cases, operands: None })
+    }
+
+    fn prepare(&mut self, index: usize, backend: &dyn Backend) -> Result<(Graph, &mut Operands)> {
+        let (case, calls) = &self.cases[index];
+        let sampled = self.settings.check.samples_on(backend.platform().backend());
+        let kept = self.operands.take().filter(|operands| operands.shape == case.shape);
+        let operands = self.operands.insert(
+            kept.map_or_else(|| Operands::new(case.shape, self.settings.seed, sampled), Ok)?,
+        );
+        let (x, w) = operands.inputs(case.dtype, case.method)?;
+        Ok((calls.graph(case, &x, &w), operands))
+    }
+}
+
+impl Workload for BatchedGemm {
+    fn describe(&self) -> Description {
+        let Settings { gate, max_err, check, .. } = self.settings;
+        Description {
+            kind: Kind::BatchedGemm,
+            identity: json!([gate, max_err, check]),
+            made_up: vec!["weights".into(), "inputs".into()],
+            notes: Vec::new(),
+        }
+    }
+
+    fn plan(&self) -> Vec<Row> {
+        let planned = |(case, calls): &(GemmCase, Calls)| {
+            let GemmShape { layout, b, m, n, k } = case.shape;
+            let shape = format!("{layout}/b{b}/m{m}_n{n}_k{k}");
+            let id = format!("{shape}/{}/{}/{}", case.dtype, case.compute.label(), case.method);
+            let keys = json!({
+                "layout": layout, "b": b, "m": m, "n": n, "k": k, "dtype": case.dtype, "method": case.method,
+                "config": calls.matmul.config, "gflop": rounded(case.flop() / 1e9, 2), "err": null,
+                "tiles_scored": null, "tiles_total": b * tiles(m) * tiles(n),
+            });
+            let mut row = Row::planned(id, shape, keys);
+            row.detail.extend(fields(case.compute));
+            row.times.predicted_us = calls.predicted_us;
+            if let Some(reason) = calls.refusal.as_ref().filter(|_| self.settings.validate) {
+                row.fail(Status::Illegal, reason);
+            }
+            row
+        };
+        self.cases.iter().map(planned).collect()
+    }
+
+    fn run(
+        &mut self,
+        row: &mut Row,
+        backend: &mut dyn Backend,
+        timing: TimingPlan,
+    ) -> Result<(), BackendError> {
+        let Settings { gate, max_err, check, validate, .. } = self.settings;
+        if check.skips_run_on(backend.platform().backend(), validate) {
+            return Ok(());
+        }
+        let (graph, operands) = self.prepare(row.index, backend)?;
+        let mut worst_err = None;
+        measure(row, backend, &graph, timing, |outputs| {
+            if check == Check::None {
+                return Ok(Verdict::default());
+            }
+            let (accuracy, err) = operands.score(outputs)?;
+            worst_err = Some(err.max(worst_err.unwrap_or(0.0)));
+            let verdict = Verdict::new(accuracy, &gate);
+            let too_many = (err > max_err).then(|| format!("err {err:.4} is above {max_err}"));
+            Ok(Verdict { failure: verdict.failure.or(too_many), ..verdict })
+        })?;
+        row.set("err", worst_err);
+        row.set("tiles_scored", worst_err.map(|_| operands.tiles()));
+        Ok(())
+    }
+
+    fn graph(
+        &mut self,
+        index: usize,
+        backend: &dyn Backend,
+    ) -> Result<Option<Graph>, BackendError> {
+        Ok(Some(self.prepare(index, backend)?.0))
+    }
+
+    fn derive(&self, row: &mut Row) {
+        let (case, _) = &self.cases[row.index];
+        for (tflops, tbs, us) in [
+            ("tflops_trace", "tbs_trace", row.times.trace_us),
+            ("tflops_eager", "tbs_eager", row.times.eager_us),
+            ("predicted_tflops", "predicted_tbs", row.times.predicted_us),
+        ] {
+            row.set(tflops, us.map(|us| case.flop() / us / 1e6));
+            row.set(tbs, us.map(|us| case.bytes() / us / 1e6));
+        }
+    }
+}

@@ -1,0 +1,184 @@
+//! `--weights` and `--activations`: matrices from the user's own files.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, bail, ensure};
+use serde::Serialize;
+
+use super::{Inputs, Problem};
+use crate::tensor::Tensor;
+use crate::tensor::files::{Checkpoint, ensure_finite};
+use crate::{console, named_enum};
+
+/// The rows of made-up activations that real weights meet, unless the user says.
+const DEFAULT_ROWS: usize = 256;
+
+named_enum! {
+    pub enum WeightLayout as "weight layout" {
+        OutIn = "out-in" | "out_in",
+        InOut = "in-out" | "in_out",
+    }
+}
+
+#[derive(Debug, Clone, clap::Args, Serialize)]
+#[command(next_help_heading = "Real tensors")]
+pub struct WeightOptions {
+    /// Weights from a safetensors or .pt file, a checkpoint folder or a Hugging Face id; KEY may be
+    /// a pattern such as `*.mlp.*.weight`, and each layer it matches is a shape
+    #[arg(long, value_name = "SOURCE:KEY")]
+    pub weights: Option<String>,
+
+    /// How the weights are stored: out-in as in torch.nn.Linear, or in-out as in GPT-2
+    #[arg(long, value_name = "LAYOUT", default_value = "out-in")]
+    pub weights_layout: WeightLayout,
+
+    /// Activations of [..., in] for those weights: one tensor for all layers, or one for each
+    #[arg(long, value_name = "SOURCE:KEY", requires = "weights")]
+    pub activations: Option<String>,
+}
+
+/// One tensor of a checkpoint, seen as a matrix. It is read only when its shape's turn comes.
+#[derive(Clone)]
+pub struct Layer {
+    checkpoint: Arc<Checkpoint>,
+    /// `SOURCE:KEY`, for messages.
+    label: String,
+    key: String,
+    source_fingerprint: Arc<str>,
+    /// Rows and columns after any transposition.
+    size: [usize; 2],
+    transposed: bool,
+}
+
+impl Layer {
+    pub(super) fn fingerprint(&self) -> String {
+        format!("{}/{}/{};", self.source_fingerprint, self.key, self.transposed)
+    }
+
+    fn read(&self) -> Result<Tensor> {
+        let tensor = self.checkpoint.read(&self.key)?;
+        ensure_finite(&tensor, &self.label)?;
+        Ok(tensor)
+    }
+
+    /// Some rows and columns, as `[1, 1, rows, columns]`.
+    pub(super) fn gather(&self, rows: &[usize], columns: &[usize]) -> Result<Tensor> {
+        let stored = self.read()?;
+        let pick = |rows: &[usize], columns: &[usize]| {
+            Tensor::from_rows([1, 1, rows.len(), columns.len()], |index, row| {
+                let source = stored.row(rows[index]);
+                row.iter_mut().zip(columns).for_each(|(value, &col)| *value = source[col]);
+            })
+        };
+        Ok(if self.transposed { pick(columns, rows).transposed() } else { pick(rows, columns) })
+    }
+}
+
+/// The tensors that `SOURCE:KEY` names, each with its shape. A source alone means all of them.
+fn open(spec: &str) -> Result<Vec<(Layer, Vec<usize>)>> {
+    let (source, pattern) =
+        spec.rsplit_once(':').filter(|_| !Path::new(spec).exists()).unwrap_or((spec, ""));
+    let checkpoint = Arc::new(Checkpoint::open(source)?);
+    let keys =
+        if pattern.is_empty() { checkpoint.names() } else { checkpoint.matching(pattern)? };
+    let shapes = keys.iter().map(|key| checkpoint.shape(key)).collect::<Result<Vec<_>>>()?;
+    let source_fingerprint: Arc<str> = checkpoint.fingerprint().into();
+    let layer = |(key, shape): (String, Vec<usize>)| {
+        let (&cols, leading) = shape.split_last().unwrap_or((&1, &[]));
+        let layer = Layer {
+            checkpoint: Arc::clone(&checkpoint),
+            label: format!("{source}:{key}"),
+            key,
+            source_fingerprint: Arc::clone(&source_fingerprint),
+            size: [leading.iter().product(), cols],
+            transposed: false,
+        };
+        ensure!(!shape.contains(&0), "{} is empty: its shape is {shape:?}", layer.label);
+        Ok((layer, shape))
+    };
+    keys.into_iter().zip(shapes).map(layer).collect()
+}
+
+impl WeightOptions {
+    /// A problem for each matched layer at each of `rows`, or `None` without `--weights`.
+    /// With no `rows`, real activations are used whole.
+    pub fn problems(&self, rows: &[usize]) -> Result<Option<Vec<Problem>>> {
+        let Some(spec) = &self.weights else { return Ok(None) };
+        let weights = self.matrices(spec).context("--weights")?;
+        let activations: Vec<Layer> = match &self.activations {
+            Some(spec) => {
+                open(spec).context("--activations")?.into_iter().map(|(layer, _)| layer).collect()
+            }
+            None => Vec::new(),
+        };
+        ensure!(
+            self.activations.is_none() || [1, weights.len()].contains(&activations.len()),
+            "--activations matches {} tensors and --weights {}; give one for all layers, or one for each",
+            activations.len(),
+            weights.len()
+        );
+        // Bad values are bad input: they must stop the run now, not fail its cases one by one.
+        weights.iter().chain(&activations).try_for_each(|layer| layer.read().map(drop))?;
+
+        let mut problems = Vec::new();
+        for (index, weight) in weights.iter().enumerate() {
+            let activation = activations.get(index).or(activations.first());
+            let whole = [activation.map_or(DEFAULT_ROWS, |layer| layer.size[0])];
+            for &m in if rows.is_empty() { &whole } else { rows } {
+                activation.map_or(Ok(()), |activation| check_fit(activation, weight, m))?;
+                let inputs = Inputs {
+                    weights: Some(weight.clone()),
+                    activations: activation.cloned(),
+                    ..Inputs::default()
+                };
+                let [k, n] = weight.size;
+                problems
+                    .push(Problem { inputs, ..Problem::new("weights", &weight.key, [m, k, n]) });
+            }
+        }
+        Ok(Some(problems))
+    }
+
+    /// The matched tensors that are matrices, as `[in, out]`.
+    fn matrices(&self, spec: &str) -> Result<Vec<Layer>> {
+        let is_matrix = |(_, shape): &(Layer, Vec<usize>)| {
+            shape.len() >= 2 && shape.iter().rev().skip(2).all(|&size| size == 1)
+        };
+        let (matrices, others): (Vec<_>, Vec<_>) = open(spec)?.into_iter().partition(is_matrix);
+        match others.first() {
+            Some((layer, shape)) if matrices.is_empty() => {
+                bail!("{} is not a matrix: its shape is {shape:?}", layer.label)
+            }
+            Some((layer, _)) => {
+                console::note(format_args!(
+                    "left out {} tensors that are not matrices, such as {}",
+                    others.len(),
+                    layer.key
+                ));
+            }
+            None => ensure!(!matrices.is_empty(), "{spec} holds no tensors"),
+        }
+        let as_in_out = |(layer, _): (Layer, _)| match self.weights_layout {
+            WeightLayout::InOut => layer,
+            WeightLayout::OutIn => {
+                Layer { size: [layer.size[1], layer.size[0]], transposed: true, ..layer }
+            }
+        };
+        Ok(matrices.into_iter().map(as_in_out).collect())
+    }
+}
+
+fn check_fit(activation: &Layer, weight: &Layer, m: usize) -> Result<()> {
+    let [rows, width] = activation.size;
+    let hint = if width == weight.size[1] { "; see --weights-layout" } else { "" };
+    ensure!(
+        width == weight.size[0],
+        "{} has {width} columns, but {} takes {} inputs{hint}",
+        activation.label,
+        weight.label,
+        weight.size[0]
+    );
+    ensure!(m <= rows, "{} has {rows} rows, fewer than the {m} asked for", activation.label);
+    Ok(())
+}

@@ -1,0 +1,148 @@
+//! Single matmuls: any list of settings over any list of shapes.
+
+mod inputs;
+mod layers;
+mod operands;
+mod sample;
+mod trial;
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use serde_json::json;
+
+pub use inputs::{Distribution, Inputs, Problem};
+pub use layers::WeightOptions;
+pub use operands::{Operands, check_size};
+pub use sample::{Check, TileSample};
+pub use trial::{Trial, case_id, config_label, shape_key};
+
+use super::measure::{Verdict, measure, rounded};
+use super::{Description, Workload};
+use crate::backend::{Backend, BackendError, Graph, TimingPlan};
+use crate::hardware::{BackendKind, Card};
+use crate::metrics::Gate;
+use crate::report::{Kind, Row};
+
+pub struct MatmulSweep {
+    settings: Settings,
+    trials: Vec<Trial>,
+    /// Those of the shape that is running.
+    operands: Option<Operands>,
+}
+
+#[derive(Debug, Clone)]
+pub struct Settings {
+    pub kind: Kind,
+    pub seed: u64,
+    pub gate: Gate,
+    pub check: Check,
+    pub card: Card,
+    /// Whether to refuse illegal cases here, before the backend sees them.
+    pub validate: bool,
+    /// The clock that the share of peak assumes.
+    pub aiclk_mhz: f64,
+}
+
+impl MatmulSweep {
+    /// Refuses a shape too large to hold in memory on `backend`, before any is run.
+    pub fn new(trials: Vec<Trial>, settings: Settings, backend: BackendKind) -> Result<Self> {
+        for trial in &trials {
+            trial.case.check_limits()?;
+            check_size(trial.problem.dims, 1, settings.check.samples_on(backend))?;
+        }
+        Ok(Self { settings, trials, operands: None })
+    }
+
+    fn operands(&mut self, index: usize, backend: &dyn Backend) -> Result<&mut Operands> {
+        let problem = &self.trials[index].problem;
+        let sampled = self.settings.check.samples_on(backend.platform().backend());
+        // The last shape's memory goes before the next shape's comes.
+        let kept = self.operands.take().filter(|operands| Arc::ptr_eq(operands.problem(), problem));
+        let operands =
+            kept.map_or_else(|| Operands::new(problem, self.settings.seed, sampled), Ok)?;
+        Ok(self.operands.insert(operands))
+    }
+}
+
+impl Workload for MatmulSweep {
+    fn describe(&self) -> Description {
+        let inputs = || self.trials.iter().map(|trial| &trial.problem.inputs);
+        let made_up = [
+            ("weights", inputs().any(Inputs::makes_up_weights)),
+            ("inputs", inputs().any(Inputs::makes_up_activations)),
+        ];
+        let mut sources: Vec<String> = inputs().map(Inputs::fingerprint).collect();
+        sources.dedup();
+        // A candidate's name does not fix its config, which another grid or release may change.
+        let configs = self.trials.iter().fold(0, |hash, trial| {
+            crate::names::stable_hash(&json!([hash, trial.case.config]).to_string())
+        });
+        let Settings { gate, check, aiclk_mhz, .. } = self.settings;
+        Description {
+            kind: self.settings.kind,
+            identity: json!([gate, check, aiclk_mhz, sources, configs]),
+            made_up: made_up
+                .into_iter()
+                .filter(|&(_, is)| is)
+                .map(|(what, _)| what.into())
+                .collect(),
+            notes: Vec::new(),
+        }
+    }
+
+    fn plan(&self) -> Vec<Row> {
+        self.trials
+            .iter()
+            .map(|trial| trial.planned(&self.settings.card, self.settings.validate))
+            .collect()
+    }
+
+    fn run(
+        &mut self,
+        row: &mut Row,
+        backend: &mut dyn Backend,
+        timing: TimingPlan,
+    ) -> Result<(), BackendError> {
+        let Settings { gate, check, .. } = self.settings;
+        if check.skips_run_on(backend.platform().backend(), self.settings.validate) {
+            return Ok(());
+        }
+        let case = self.trials[row.index].case;
+        let operands = self.operands(row.index, backend)?;
+        let graph = operands.graph(&case);
+        measure(row, backend, &graph, timing, |outputs| match check {
+            Check::None => Ok(Verdict::default()),
+            Check::Sample | Check::Full => Ok(Verdict::new(operands.score(outputs)?, &gate)),
+        })?;
+        if row.accuracy.is_scored() {
+            row.set("tiles_scored", operands.sample().tiles());
+        }
+        Ok(())
+    }
+
+    fn graph(
+        &mut self,
+        index: usize,
+        backend: &dyn Backend,
+    ) -> Result<Option<Graph>, BackendError> {
+        let case = self.trials[index].case;
+        Ok(Some(self.operands(index, backend)?.graph(&case)))
+    }
+
+    fn derive(&self, row: &mut Row) {
+        /// What one core's matrix unit does in a cycle of one phase.
+        const FLOP_PER_CYCLE: f64 = 4096.0;
+        let case = &self.trials[row.index].case;
+        let cores = (case.device_grid[0] * case.device_grid[1]) as f64;
+        let peak = cores * FLOP_PER_CYCLE * self.settings.aiclk_mhz
+            / 1e6
+            / case.compute.fidelity.phases() as f64;
+        let tflops = |us: f64| case.flop() / us / 1e6;
+        let (trace_us, eager_us) = (row.times.trace_us, row.times.eager_us);
+        row.set("tflops_trace", trace_us.map(|us| rounded(tflops(us), 2)));
+        row.set("pct_peak_trace", trace_us.map(|us| rounded(100.0 * tflops(us) / peak, 1)));
+        row.set("tflops_eager", eager_us.map(|us| rounded(tflops(us), 2)));
+        row.set("weight_gbs_trace", trace_us.map(|us| rounded(case.weight_bytes() / us / 1e3, 2)));
+    }
+}

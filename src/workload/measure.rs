@@ -1,0 +1,90 @@
+//! One case on a backend: run, score, time, and score again.
+
+use anyhow::Result;
+
+use crate::backend::{Backend, BackendError, Graph, Timed, TimingPlan};
+use crate::metrics::{Accuracy, Gate, Samples};
+use crate::report::{Row, Status, Times};
+use crate::tensor::Tensor;
+
+/// How an output scored. The default is an output that was not checked.
+#[derive(Debug, Clone, Default)]
+pub struct Verdict {
+    pub accuracy: Accuracy,
+    /// Why it is inaccurate, if it is.
+    pub failure: Option<String>,
+}
+
+impl Verdict {
+    pub fn new(accuracy: Accuracy, gate: &Gate) -> Self {
+        Self { failure: gate.failure(&accuracy), accuracy }
+    }
+}
+
+/// Fills in the row's accuracy, status and measured times, and returns the first run's outputs.
+///
+/// `score` is not called on the mock. It is called a second time only if the timed calls gave other
+/// bits than the first; the row's `same_after_timing` says which.
+pub fn measure(
+    row: &mut Row,
+    backend: &mut dyn Backend,
+    graph: &Graph,
+    timing: TimingPlan,
+    mut score: impl FnMut(&[Tensor]) -> Result<Verdict>,
+) -> Result<Vec<Tensor>, BackendError> {
+    let outputs = backend.run(graph)?;
+    if !backend.platform().computes() {
+        return Ok(outputs);
+    }
+    let verdict = score(&outputs)?;
+    row.accuracy = verdict.accuracy;
+    if let Some(reason) = verdict.failure {
+        row.fail(Status::Inaccurate, reason);
+    }
+
+    let Some(timed) = backend.time(graph, timing)? else { return Ok(outputs) };
+    let same = same_bits(&outputs, &timed.outputs);
+    row.set("same_after_timing", same);
+    if !same && let Verdict { accuracy, failure: Some(reason) } = score(&timed.outputs)? {
+        row.accuracy = accuracy;
+        row.fail(Status::Inaccurate, format!("after timing: {reason}"));
+    }
+    if let Some(reason) = &timed.trace_error {
+        row.set("trace_error", reason);
+        row.error.get_or_insert_with(|| reason.clone());
+    }
+    if backend.platform().is_silicon() {
+        set_times(&mut row.times, timed);
+    }
+    Ok(outputs)
+}
+
+/// Replaces the measured times with the medians of `timed`.
+pub fn set_times(times: &mut Times, timed: Timed) {
+    times.trace_samples = Samples::new(timed.trace_us);
+    times.eager_samples = Samples::new(timed.eager_us);
+    times.trace_us = times.trace_samples.as_ref().and_then(Samples::median);
+    times.eager_us = times.eager_samples.as_ref().and_then(Samples::median);
+}
+
+pub fn same_bits(left: &[Tensor], right: &[Tensor]) -> bool {
+    let bits = |tensor| bytemuck::cast_slice::<f32, u32>(Tensor::data(tensor));
+    left.len() == right.len()
+        && left.iter().zip(right).all(|(left, right)| bits(left) == bits(right))
+}
+
+/// The output of a graph that has one, checked to hold as many values as its reference.
+pub fn only_output(outputs: &[Tensor], values: usize) -> Result<&Tensor> {
+    match outputs {
+        [output] if output.data().len() == values => Ok(output),
+        _ => {
+            let shapes: Vec<_> = outputs.iter().map(Tensor::shape).collect();
+            anyhow::bail!("expected one output of {values} values, but got shapes {shapes:?}")
+        }
+    }
+}
+
+/// `value` to a number of decimal places, for keys that are read by eye.
+pub fn rounded(value: f64, places: i32) -> f64 {
+    (value * 10f64.powi(places)).round() / 10f64.powi(places)
+}

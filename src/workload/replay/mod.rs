@@ -1,0 +1,128 @@
+//! Vector files: single operations with the bits that the hardware gives for them.
+
+mod case;
+
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+
+use self::case::Case;
+use crate::backend::{Backend, BackendError};
+use crate::hardware::{Grid, P150_GRID};
+use crate::sweep::file::GridSize;
+use crate::tensor::Tensor;
+use crate::tensor::files::TensorFile;
+
+const FORMAT: &str = "gr00t-bench-vectors/1";
+
+pub struct VectorFile {
+    tensors: TensorFile,
+    cases: Vec<Case>,
+    /// The grid that the vectors were recorded on, which decides ttnn's automatic configs.
+    pub grid: Grid,
+}
+
+/// One case's result.
+pub struct Replayed {
+    pub id: String,
+    pub op: &'static str,
+    pub output: Result<Tensor, BackendError>,
+    pub comparison: Comparison,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Comparison {
+    /// The file has no expected result, or the backend gave none.
+    NotCompared,
+    Identical,
+    Different(String),
+}
+
+impl VectorFile {
+    /// Reads and checks the list of cases; no case runs from a file with a bad one.
+    pub fn open(path: &Path) -> Result<Self> {
+        let tensors = TensorFile::open(path)?;
+        let read = || {
+            let format = tensors.metadata("format").unwrap_or("not given");
+            ensure!(
+                format == FORMAT,
+                "its format is {format}, and this gr00t-bench reads {FORMAT}"
+            );
+            let listed = tensors.metadata("cases").context("its metadata has no `cases`")?;
+            let listed: Vec<serde_json::Value> =
+                serde_json::from_str(listed).context("`cases` is not a JSON list")?;
+            let mut cases: Vec<Case> = Vec::new();
+            let mut ids = std::collections::HashSet::new();
+            for (index, json) in listed.iter().enumerate() {
+                let name = json
+                    .get("id")
+                    .map_or_else(|| format!("number {}", index + 1), ToString::to_string);
+                let case = Case::parse(json, &tensors).with_context(|| format!("case {name}"))?;
+                ensure!(ids.insert(case.id.clone()), "two cases have the id {name}");
+                cases.push(case);
+            }
+            let grid = match tensors.metadata("grid") {
+                Some(text) => {
+                    text.trim_matches(['[', ']'])
+                        .parse::<GridSize>()
+                        .map_err(anyhow::Error::msg)
+                        .context("`grid`")?
+                        .0
+                }
+                None => P150_GRID,
+            };
+            Ok((cases, grid))
+        };
+        let (cases, grid) =
+            read().with_context(|| format!("{} is not a usable vector file", path.display()))?;
+        Ok(Self { tensors, cases, grid })
+    }
+
+    pub fn ids(&self) -> impl Iterator<Item = &str> {
+        self.cases.iter().map(|case| case.id.as_str())
+    }
+
+    /// Runs the cases one by one as the iterator is read.
+    pub fn replay<'a>(
+        &'a self,
+        backend: &'a mut dyn Backend,
+    ) -> impl Iterator<Item = Result<Replayed>> + 'a {
+        self.cases.iter().map(|case| {
+            let graph = case.graph(&self.tensors, backend.platform().grid)?;
+            let output = backend
+                .run(&graph)
+                .and_then(|mut outputs| Ok(outputs.pop().context("no output came back")?));
+            let expected = format!("expected.{}", case.id);
+            let comparison = match &output {
+                Ok(output) if backend.platform().computes() && self.tensors.contains(&expected) => {
+                    compare(output, &self.tensors.read(&expected)?)
+                }
+                _ => Comparison::NotCompared,
+            };
+            Ok(Replayed { id: case.id.clone(), op: case.op_name(), output, comparison })
+        })
+    }
+}
+
+fn compare(output: &Tensor, expected: &Tensor) -> Comparison {
+    let significant = |tensor: &Tensor| {
+        tensor.shape().iter().copied().skip_while(|&size| size == 1).collect::<Vec<_>>()
+    };
+    if significant(output) != significant(expected) {
+        return Comparison::Different(format!(
+            "the shape is {:?}, not {:?}",
+            output.shape(),
+            expected.shape()
+        ));
+    }
+    let pairs = output.data().iter().zip(expected.data()).enumerate();
+    let mut differences = pairs.filter(|(_, (got, want))| got.to_bits() != want.to_bits());
+    let Some((index, (got, want))) = differences.next() else { return Comparison::Identical };
+    Comparison::Different(format!(
+        "{} of {} values, first at [{}, {}]: {got:e}, not {want:e}",
+        1 + differences.count(),
+        output.data().len(),
+        index / output.cols(),
+        index % output.cols()
+    ))
+}
