@@ -1,0 +1,174 @@
+/* Scopes, calls, and the turning of exceptions into statuses. */
+#include "python.h"
+
+#include <stdio.h>
+#include <string.h>
+
+struct ttm_python py;
+_Thread_local bool ttm_py_loaded;
+
+static _Thread_local char last_error[4096];
+/* The list that owns the current scope's objects. */
+static PyObject *scope;
+
+const char *ttm_last_error(void) { return last_error; }
+
+ttm_status fail(ttm_status status, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(last_error, sizeof last_error, format, arguments);
+    va_end(arguments);
+    return status;
+}
+
+bool enter(const char *function, bool valid, const char *rule) {
+    if (!ttm_py_loaded) {
+        fail(TTM_MISUSE, "%s needs ttm_load to have succeeded on this thread", function);
+    } else if (!valid) {
+        fail(TTM_MISUSE, "%s needs arguments such that %s", function, rule);
+    } else {
+        scope = py.PyList_New(0);
+        return true;
+    }
+    return false;
+}
+
+/* ttnn raises one type for everything, so only the text tells a check of the arguments from a broken
+ * compiler or card. */
+static bool is_refusal(const char *message, const char *end) {
+    static const char *const faults[] = {
+        "jit_build", "build failed", "Failed to generate binaries", "Timeout", "TIMEOUT",
+        "timed out", "Watcher",      "watcher",                     "reset",
+    };
+    for (size_t index = 0; index < sizeof faults / sizeof *faults; index++) {
+        const char *found = strstr(message, faults[index]);
+        if (found && found < end) return false;
+    }
+    return strstr(message, "TT_FATAL") || strstr(message, "TT_THROW");
+}
+
+static ttm_status report(ttm_status status, const char *type, const char *message) {
+    const char *end = strstr(message, "backtrace:");
+    if (!end) end = message + strlen(message);
+    if (status == TTM_REFUSED && !is_refusal(message, end)) status = TTM_FAILED;
+
+    const char *info = strstr(message, "info:\n");
+    bool has_info = info && info < end;
+    const char *start = has_info ? info + strlen("info:\n") : message;
+    start += strspn(start, " \n");
+    while (end > start && strchr(" \n", end[-1])) end--;
+    int size = (int)(end - start);
+    return has_info ? fail(status, "%.*s", size, start) : fail(status, "%s: %.*s", type, size, start);
+}
+
+ttm_status leave(ttm_status on_error) {
+    ttm_status status = TTM_OK;
+    if (py.PyErr_Occurred()) {
+        PyObject *type, *value, *traceback;
+        py.PyErr_Fetch(&type, &value, &traceback);
+        py.PyErr_NormalizeException(&type, &value, &traceback);
+        const char *name = text(get(type, "__name__"));
+        status = report(on_error, name, text(value));
+        py.PyErr_Clear();
+        py.Py_DecRef(type);
+        py.Py_DecRef(value);
+        py.Py_DecRef(traceback);
+    }
+    py.Py_DecRef(scope);
+    scope = NULL;
+    return status;
+}
+
+void *owned(PyObject *object) {
+    if (py.PyErr_Occurred()) return NULL;
+    py.Py_IncRef(object);
+    return object;
+}
+
+void release(void *handle) {
+    if (ttm_py_loaded) py.Py_DecRef(handle);
+}
+
+PyObject *keep(PyObject *object) {
+    bool kept = object && scope && py.PyList_Append(scope, object) == 0;
+    py.Py_DecRef(object);
+    return kept ? object : NULL;
+}
+
+static PyObject *build_from(const char *format, va_list arguments) {
+    return py.PyErr_Occurred() ? NULL : keep(py.Py_VaBuildValue(format, arguments));
+}
+
+PyObject *build(const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    PyObject *value = build_from(format, arguments);
+    va_end(arguments);
+    return value;
+}
+
+PyObject *get(PyObject *object, const char *path) {
+    while (!py.PyErr_Occurred() && object) {
+        char name[64] = {0};
+        size_t size = strcspn(path, ".");
+        memcpy(name, path, size < sizeof name ? size : sizeof name - 1);
+        object = keep(py.PyObject_GetAttrString(object, name));
+        if (!path[size]) return object;
+        path += size + 1;
+    }
+    return NULL;
+}
+
+PyObject *call(PyObject *object, const char *path, const char *format, ...) {
+    PyObject *function = get(object, path);
+    va_list arguments;
+    va_start(arguments, format);
+    PyObject *both = build_from(format, arguments);
+    va_end(arguments);
+    PyObject *positional = item(both, 0);
+    PyObject *keywords = item(both, 1);
+    return function && keywords ? keep(py.PyObject_Call(function, positional, keywords)) : NULL;
+}
+
+PyObject *item(PyObject *sequence, size_t index) {
+    return py.PyErr_Occurred() ? NULL : keep(py.PySequence_GetItem(sequence, (ssize_t)index));
+}
+
+size_t length(PyObject *sequence) {
+    ssize_t size = py.PyErr_Occurred() ? 0 : py.PyObject_Size(sequence);
+    return size < 0 ? 0 : (size_t)size;
+}
+
+uint64_t number(PyObject *object) {
+    PyObject *whole = call(object, "__index__", "(){}");
+    return whole ? py.PyLong_AsUnsignedLongLong(whole) : 0;
+}
+
+const char *text(PyObject *object) {
+    PyObject *string = py.PyErr_Occurred() ? NULL : keep(py.PyObject_Str(object));
+    PyObject *bytes = string ? keep(py.PyUnicode_AsEncodedString(string, "utf-8", "replace")) : NULL;
+    return bytes ? py.PyBytes_AsString(bytes) : "";
+}
+
+void append(PyObject *list, PyObject *object) {
+    if (!py.PyErr_Occurred()) py.PyList_Append(list, object);
+}
+
+PyObject *or_none(void *handle) { return handle ? handle : build(""); }
+
+PyObject *boolean(bool value) { return call(build("i", (int)value), "__bool__", "(){}"); }
+
+PyObject *dims_list(const ttm_dims *dims) {
+    PyObject *list = build("[]");
+    for (uint32_t axis = 0; axis < dims->rank; axis++) append(list, build("I", dims->at[axis]));
+    return list;
+}
+
+PyObject *dtype_of(ttm_dtype dtype) {
+    static const char *const names[] = {"bfloat16", "bfloat8_b", "bfloat4_b"};
+    return get(py.ttnn, names[dtype]);
+}
+
+PyObject *memory_of(ttm_memory memory) {
+    return get(py.ttnn, memory == TTM_L1 ? "L1_MEMORY_CONFIG" : "DRAM_MEMORY_CONFIG");
+}
