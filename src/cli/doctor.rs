@@ -1,8 +1,60 @@
+//! `doctor`: what the device backend finds on this machine.
+
+use anyhow::Result;
+
 use super::Outcome;
+use super::options::catch_interrupts;
+use crate::backend::BackendError;
+use crate::backend::device::DeviceOptions;
+use crate::backend::device::doctor::{Finding, Verdict, examine};
+use crate::console;
+use crate::hardware::{P150_DRAM_GRID, P150_GRID};
+use crate::sweep::file::GridSize;
 
+/// Check the card, driver, Python, ttnn, SFPI and grid, and say how to fix what is missing
+///
+/// Exits with 3 if `--backend device` could not run. It never resets the card.
 #[derive(clap::Args)]
-pub struct Args {}
+#[command(after_help = "Examples:
+  gr00t-bench doctor
+  gr00t-bench doctor --python ~/ttnn-env/bin/python --device-id 1 --grid 13x10")]
+pub struct Args {
+    /// The compute grid to expect [default: 11x10]
+    #[arg(long, value_name = "COLSxROWS")]
+    grid: Option<GridSize>,
 
-pub fn run(_args: Args) -> anyhow::Result<Outcome> {
-    anyhow::bail!("this subcommand is not built yet")
+    /// The DRAM banks to expect [default: 8x1]
+    #[arg(long, value_name = "COLSxROWS")]
+    dram_grid: Option<GridSize>,
+
+    #[command(flatten)]
+    device: DeviceOptions,
+}
+
+pub fn run(args: Args) -> Result<Outcome> {
+    let grids = [(args.grid, P150_GRID), (args.dram_grid, P150_DRAM_GRID)]
+        .map(|(flag, default)| flag.map_or(default, |GridSize(grid)| grid));
+    let findings = examine(&args.device, grids, catch_interrupts()?)?;
+    console::print(console::table(&["check", "status", "found"], findings.iter().map(cells)))?;
+
+    let is_missing = |finding: &&Finding| matches!(finding.verdict, Verdict::Missing(_));
+    let missing: Vec<_> =
+        findings.iter().filter(is_missing).map(|finding| finding.subject).collect();
+    if missing.is_empty() {
+        return Ok(Outcome::Passed);
+    }
+    let problem =
+        format!("--backend device cannot run until these are fixed: {}", missing.join(", "));
+    Err(BackendError::Unusable(problem).into())
+}
+
+fn cells(finding: &Finding) -> Vec<String> {
+    let (status, fix) = match &finding.verdict {
+        Verdict::Ok => ("ok", None),
+        Verdict::Skipped => ("skipped", None),
+        Verdict::Warning(fix) => ("warning", Some(fix)),
+        Verdict::Missing(fix) => ("MISSING", Some(fix)),
+    };
+    let fix = fix.map(|fix| format!("\nfix: {fix}")).unwrap_or_default();
+    vec![finding.subject.into(), status.into(), format!("{}{fix}", finding.found)]
 }

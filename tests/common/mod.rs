@@ -47,7 +47,8 @@ impl Folder {
     pub fn command(&self, line: &str) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_gr00t-bench"));
         command.current_dir(self.0.path()).args(shlex::split(line).unwrap());
-        for variable in ["GR00T_BENCH_CHECKPOINT", "GR00T_BENCH_GOLDEN", "GR00T_BENCH_GOLDEN_BF16"] {
+        for variable in ["GR00T_BENCH_CHECKPOINT", "GR00T_BENCH_GOLDEN", "GR00T_BENCH_GOLDEN_BF16"]
+        {
             command.env_remove(variable);
         }
         command
@@ -67,7 +68,11 @@ impl Finished {
     pub fn of(command: &mut Command) -> Self {
         let output = command.output().unwrap();
         let text = |bytes| String::from_utf8(bytes).unwrap();
-        Self { code: output.status.code(), stdout: text(output.stdout), stderr: text(output.stderr) }
+        Self {
+            code: output.status.code(),
+            stdout: text(output.stdout),
+            stderr: text(output.stderr),
+        }
     }
 
     #[track_caller]

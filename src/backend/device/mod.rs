@@ -1,6 +1,22 @@
 //! The card, driven through ttnn in a supervised child process.
+//!
+//! `supervisor` is the backend. It reaches the [`worker`] through `child`, which speaks `protocol`.
 
+mod card;
+mod child;
+mod connection;
+pub mod doctor;
+mod environment;
+mod health;
+mod lock;
+mod log;
 mod options;
+mod processes;
+mod protocol;
+mod reset;
+mod session;
+mod supervisor;
+pub mod worker;
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -9,17 +25,24 @@ pub use options::{DeviceOptions, Memory};
 
 use super::{Backend, BackendError};
 use crate::hardware::Grid;
+use card::Host;
+use session::Session;
+use supervisor::Supervisor;
 
 /// Whether this machine has a card, usable or not.
 pub fn card_present(_options: &DeviceOptions) -> bool {
-    std::fs::read_dir("/dev/tenstorrent").is_ok_and(|mut nodes| nodes.next().is_some())
+    let host = Host::this();
+    !host.cards().is_empty() || !host.pci_addresses().is_empty()
 }
 
+/// Locks the card, starts a worker on it, and checks its grids.
 pub fn open(
-    _options: &DeviceOptions,
-    _expected_grid: Grid,
-    _expected_dram_grid: Grid,
-    _interrupted: Arc<AtomicBool>,
+    options: &DeviceOptions,
+    expected_grid: Grid,
+    expected_dram_grid: Grid,
+    interrupted: Arc<AtomicBool>,
 ) -> Result<Box<dyn Backend>, BackendError> {
-    Err(BackendError::Unusable("the device backend is not built yet".into()))
+    let mut session = Session::new(options, [expected_grid, expected_dram_grid], interrupted)?;
+    session.lock()?;
+    Ok(Box::new(Supervisor::start(session)?))
 }

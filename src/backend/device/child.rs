@@ -1,0 +1,204 @@
+//! One worker process, as the supervisor sees it: requests that always come to an end.
+
+use std::io::{self, ErrorKind, Read, Write};
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::path::PathBuf;
+use std::process::{Child, Command, ExitStatus};
+use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use nix::sys::signal::Signal;
+use tempfile::TempDir;
+
+use super::log::Log;
+use super::processes::{self, GRACE};
+use super::protocol::{self, Reply, Request};
+use super::{Session, environment};
+use crate::backend::BackendError;
+use crate::tensor::Tensor;
+
+/// How often a wait for the worker looks for Ctrl-C and the deadline.
+const POLL: Duration = Duration::from_millis(100);
+
+pub struct WorkerProcess {
+    child: Child,
+    /// `None` once the worker has been stopped.
+    socket: Option<UnixStream>,
+    pub scratch: TempDir,
+    /// How long the worker may stay silent.
+    pub patience: Duration,
+    /// What it was last known to be doing.
+    stage: String,
+    log: Rc<Log>,
+    log_size_at_request: u64,
+    interrupted: Arc<AtomicBool>,
+}
+
+impl WorkerProcess {
+    pub fn spawn(session: &Session) -> io::Result<Self> {
+        let scratch = tempfile::Builder::new().prefix("gr00t-bench-").tempdir()?;
+        let (socket, theirs) = UnixStream::pair()?;
+        socket.set_read_timeout(Some(POLL))?;
+        socket.set_write_timeout(Some(POLL))?;
+        // A build may replace the binary during a night's run; Linux still has the old one.
+        let binary = std::env::current_exe().ok().filter(|path| path.exists());
+        let mut command = Command::new(binary.unwrap_or(PathBuf::from("/proc/self/exe")));
+        // In a group of its own, Ctrl-C misses it and one signal ends it with its compilers.
+        command.arg("worker").stdin(OwnedFd::from(theirs)).current_dir(&scratch).process_group(0);
+        environment::prepare(&mut command);
+        command.envs(session.only_card().map(|address| (environment::VISIBLE_DEVICES, address)));
+        session.log.capture(&mut command)?;
+        let child = command.spawn()?;
+        session.log.note(format_args!("started worker {}", child.id()));
+        Ok(Self {
+            child,
+            socket: Some(socket),
+            scratch,
+            patience: session.start_patience(),
+            stage: String::new(),
+            log: session.log.clone(),
+            log_size_at_request: 0,
+            interrupted: session.interrupted.clone(),
+        })
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.socket.is_some()
+    }
+
+    /// Sends `request` and `values`, and waits for the answer. A hang, a crash or Ctrl-C leaves the
+    /// worker stopped. `stage` completes "while ...".
+    pub fn ask(
+        &mut self,
+        stage: &str,
+        request: &Request,
+        values: &[f32],
+    ) -> Result<Reply, BackendError> {
+        self.stage = stage.into();
+        self.log_size_at_request = self.log.size();
+        let mut exchange = || {
+            protocol::send(self, request)?;
+            protocol::send_values(self, values)?;
+            loop {
+                match protocol::receive(self)? {
+                    Reply::Working(stage) => self.stage = stage,
+                    reply => return Ok(reply),
+                }
+            }
+        };
+        match exchange() {
+            Ok(Reply::Error(error)) => Err(error),
+            Ok(reply) => Ok(reply),
+            Err(error) => Err(self.give_up(&error)),
+        }
+    }
+
+    pub fn receive_values(&mut self, shape: Vec<usize>) -> Result<Tensor, BackendError> {
+        protocol::receive_values(self, shape).map_err(|error| self.give_up(&error))
+    }
+
+    /// The error for an answer that does not fit its request.
+    pub fn confused(&mut self) -> BackendError {
+        self.give_up(&ErrorKind::InvalidData.into())
+    }
+
+    /// Synchronises and closes the device, and waits for the worker to end.
+    pub fn close(&mut self) -> Result<(), BackendError> {
+        let closed = self.ask("closing the device", &Request::Close, &[]);
+        self.stop(self.patience);
+        closed.map(drop)
+    }
+
+    /// Hangs up, which tells the worker to close the device and end, and kills it if it does not.
+    fn stop(&mut self, patience: Duration) -> Option<ExitStatus> {
+        self.socket.take()?;
+        let status = processes::finish(&mut self.child, patience, || {
+            self.interrupted.load(Ordering::Relaxed)
+        });
+        let ending = status.map_or("was killed".into(), describe_ending);
+        self.log.note(format_args!("worker {} {ending}", self.child.id()));
+        status
+    }
+
+    fn give_up(&mut self, cause: &io::Error) -> BackendError {
+        if self.interrupted.load(Ordering::Relaxed) {
+            self.stop(GRACE);
+            return BackendError::Interrupted;
+        }
+        let last_words = self.log.last_line_since(self.log_size_at_request);
+        let (stage, log) = (self.stage.clone(), self.log.path.display().to_string());
+        if cause.kind() == ErrorKind::TimedOut {
+            self.stop(Duration::ZERO);
+            let seconds = self.patience.as_secs_f64();
+            return BackendError::Hang(format!(
+                "no answer for {seconds} s while {stage}; raise --timeout if it was only slow (log: {log})"
+            ));
+        }
+        let ending = self.stop(GRACE).map_or("stopped making sense".into(), describe_ending);
+        let last_words =
+            last_words.map(|line| format!("; its last output: {line}")).unwrap_or_default();
+        BackendError::Crash(format!("the worker {ending} while {stage}{last_words} (log: {log})"))
+    }
+
+    /// Retries `transfer` until it moves some bytes, or the worker has died or been silent too long.
+    fn patiently(
+        &mut self,
+        mut transfer: impl FnMut(&UnixStream) -> io::Result<usize>,
+    ) -> io::Result<usize> {
+        let mut silence = Duration::ZERO;
+        while silence < self.patience {
+            let socket = self.socket.as_ref().filter(|_| !self.interrupted.load(Ordering::Relaxed));
+            let started = Instant::now();
+            match transfer(socket.ok_or(ErrorKind::ConnectionAborted)?) {
+                Err(error)
+                    if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => {}
+                result => return result,
+            }
+            // A process that the worker forked may keep the socket open after its death.
+            if silence > Duration::ZERO
+                && self.child.try_wait()?.is_some_and(|status| !status.success())
+            {
+                return Err(ErrorKind::UnexpectedEof.into());
+            }
+            // Time that the whole job spent suspended is not the worker's fault.
+            silence += started.elapsed().min(POLL * 5);
+        }
+        Err(ErrorKind::TimedOut.into())
+    }
+}
+
+impl Read for WorkerProcess {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.patiently(|mut socket| socket.read(buffer))
+    }
+}
+
+impl Write for WorkerProcess {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.patiently(|mut socket| socket.write(bytes))
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+impl Drop for WorkerProcess {
+    fn drop(&mut self) {
+        self.stop(GRACE);
+    }
+}
+
+fn describe_ending(status: ExitStatus) -> String {
+    match (status.code(), status.signal().and_then(|number| Signal::try_from(number).ok())) {
+        (Some(code), _) => format!("exited with code {code}"),
+        (_, Some(Signal::SIGSEGV)) => "died of a segmentation fault (SIGSEGV)".into(),
+        (_, Some(Signal::SIGKILL)) => "was killed by SIGKILL, perhaps for lack of memory,".into(),
+        (_, Some(signal)) => format!("died of {signal}"),
+        _ => format!("ended with {status}"),
+    }
+}

@@ -1,0 +1,299 @@
+//! Looks at everything that the device backend needs, in the order in which it would be set up.
+//! It opens the device under its lock, and never resets it.
+
+use std::fs;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
+use nix::unistd::{AccessFlags, access};
+
+use super::card::{Card, Host};
+use super::child::WorkerProcess;
+use super::connection::Connection;
+use super::reset::Reset;
+use super::{DeviceOptions, Session, environment, health, processes};
+use crate::backend::BackendError;
+use crate::backend::emulator::TTNN_VERSION;
+use crate::hardware::Grid;
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Verdict {
+    Ok,
+    /// Runs can go ahead; this is how to do better.
+    Warning(String),
+    /// Runs cannot; this is the fix.
+    Missing(String),
+    /// Not looked at, because it is not needed or depends on something that is missing.
+    Skipped,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Finding {
+    pub subject: &'static str,
+    pub found: String,
+    pub verdict: Verdict,
+}
+
+#[derive(Default)]
+struct Findings(Vec<Finding>);
+
+pub fn examine(
+    options: &DeviceOptions,
+    expected_grids: [Grid; 2],
+    interrupted: Arc<AtomicBool>,
+) -> Result<Vec<Finding>, BackendError> {
+    let mut session = Session::new(options, expected_grids, interrupted)?;
+    let mut findings = Findings::default();
+    match environment::stand_in() {
+        Some(kind) => {
+            let fix =
+                format!("unset {} and {} to use a card", environment::MOCK, environment::SIMULATOR);
+            findings.add(
+                "card",
+                format!("ttnn is told to use the {kind}, which gives no times"),
+                Verdict::Warning(fix),
+            );
+            findings.add("driver", format!("the {kind} needs none"), Verdict::Skipped);
+        }
+        None => findings.hardware(&Host::this(), session.card.as_ref()),
+    }
+    if session.card.is_some() {
+        findings.reset(&session);
+    }
+    let worker = findings.software(&session);
+    let has_device = session.card.is_some() || environment::stand_in().is_some();
+    match worker.filter(|_| has_device) {
+        Some(worker) => findings.device(worker, &mut session),
+        None => findings.add("grid", "the device was not opened", Verdict::Skipped),
+    }
+    if session.is_interrupted() { Err(BackendError::Interrupted) } else { Ok(findings.0) }
+}
+
+impl Findings {
+    fn add(&mut self, subject: &'static str, found: impl Into<String>, verdict: Verdict) {
+        self.0.push(Finding { subject, found: found.into(), verdict });
+    }
+
+    fn missing(&mut self, subject: &'static str, found: impl Into<String>, fix: impl Into<String>) {
+        self.add(subject, found, Verdict::Missing(fix.into()));
+    }
+
+    /// The backend's errors end in their own advice, after a semicolon.
+    fn failed(&mut self, subject: &'static str, error: &BackendError) {
+        let error = error.to_string();
+        let (found, fix) = error.rsplit_once("; ").unwrap_or((&error, "see the message"));
+        self.missing(subject, found, fix);
+    }
+
+    fn hardware(&mut self, host: &Host, card: Option<&Card>) {
+        let install =
+            "install tt-kmd (github.com/tenstorrent/tt-kmd) and run `sudo modprobe tenstorrent`";
+        let driver = host.driver_version().map(|version| format!("tt-kmd {version}"));
+        let Some(card) = card else {
+            match host.pci_addresses().join(", ").as_str() {
+                "" => self.missing(
+                    "card",
+                    "no Tenstorrent device on the PCI bus",
+                    "check its power cable and `lspci -d 1e52:`; without a card, use --backend emulator",
+                ),
+                addresses => self.add("card", format!("at {addresses}"), Verdict::Ok),
+            }
+            return match driver {
+                Some(driver) => self.missing(
+                    "driver",
+                    format!("{driver} offers nothing in /dev/tenstorrent"),
+                    "look at `sudo dmesg`; give a container `--device /dev/tenstorrent`",
+                ),
+                None => self.missing("driver", "tt-kmd is not loaded", install),
+            };
+        };
+        let firmware = card.firmware().map(|version| format!("firmware {version}"));
+        let parts = [
+            card.model(),
+            Some(card.node.display().to_string()),
+            card.pci_address.clone(),
+            firmware,
+        ];
+        self.add("card", parts.into_iter().flatten().collect::<Vec<_>>().join(", "), Verdict::Ok);
+
+        match access(&card.node, AccessFlags::R_OK | AccessFlags::W_OK) {
+            Ok(()) => self.add("driver", driver.unwrap_or("tt-kmd".into()), Verdict::Ok),
+            Err(error) => self.missing(
+                "driver",
+                format!("cannot open {}: {}", card.node.display(), error.desc()),
+                "install tt-kmd's udev rule, or give your user access to that file",
+            ),
+        }
+        match host.huge_pages() {
+            _ if card.has_iommu() => {
+                self.add("host memory", "mapped through the IOMMU", Verdict::Ok)
+            }
+            0 => {
+                let fix =
+                    "install tenstorrent-tools (github.com/tenstorrent/tt-system-tools) and reboot";
+                self.add(
+                    "host memory",
+                    "no IOMMU and no 1 GiB huge pages",
+                    Verdict::Warning(fix.into()),
+                );
+            }
+            pages => self.add("host memory", format!("{pages} huge pages of 1 GiB"), Verdict::Ok),
+        }
+    }
+
+    fn reset(&mut self, session: &Session) {
+        match Reset::decide(session) {
+            Reset::Command(line) => self.add("reset", line, Verdict::Ok),
+            Reset::NotWanted => self.add("reset", "turned off", Verdict::Skipped),
+            Reset::Withheld(why) => {
+                let fix = "a reset needs `pip install tt-smi` or --reset-command, and a card that no one else has open";
+                self.add("reset", format!("not possible now: {why}"), Verdict::Warning(fix.into()));
+            }
+        }
+    }
+
+    /// Returns the worker if it loaded ttnn.
+    fn software(&mut self, session: &Session) -> Option<WorkerProcess> {
+        let python = session.python.display();
+        let loaded = match version_of(&session.python, session) {
+            Some(version) => {
+                self.add("Python", format!("{python} ({version})"), Verdict::Ok);
+                session.load().inspect_err(|error| self.failed("ttnn", error)).ok()
+            }
+            None => {
+                let fix =
+                    "install Python 3.10 or 3.12, and name it with --python or GR00T_BENCH_PYTHON";
+                self.missing("Python", format!("cannot run {python}"), fix);
+                self.add("ttnn", "needs Python", Verdict::Skipped);
+                None
+            }
+        };
+        let installation = loaded.as_ref().map(|(_, installation)| installation);
+        let directory = installation.and_then(|installation| installation.directory.as_deref());
+        if let Some(installation) = installation {
+            let version = installation.version.as_deref().unwrap_or("an unknown release");
+            let place = directory.map(|path| format!(" in {}", path.display())).unwrap_or_default();
+            let advice = format!(
+                "the emulator and the legality check follow ttnn=={TTNN_VERSION}; others may differ"
+            );
+            let verdict =
+                if version == TTNN_VERSION { Verdict::Ok } else { Verdict::Warning(advice) };
+            self.add("ttnn", format!("{version}{place}"), verdict);
+        }
+        self.sfpi(directory, session);
+        loaded.map(|(worker, _)| worker)
+    }
+
+    /// ttnn compiles its kernels with the first SFPI that it finds in these places.
+    fn sfpi(&mut self, ttnn: Option<&Path>, session: &Session) {
+        let chosen = ["TT_METAL_RUNTIME_ROOT", "TT_METAL_HOME"].map(environment::variable);
+        let roots: Vec<PathBuf> = chosen
+            .into_iter()
+            .flatten()
+            .map(PathBuf::from)
+            .chain(ttnn.map(Path::to_owned))
+            .collect();
+        let wanted = roots.iter().find_map(|root| {
+            let text = fs::read_to_string(root.join("tt_metal/sfpi-version")).ok()?;
+            let version = text.lines().find_map(|line| line.strip_prefix("sfpi_version="))?;
+            Some(version.trim_matches(['\'', '"']).to_owned())
+        });
+        let fix = format!(
+            "install {} from github.com/tenstorrent/sfpi/releases in /opt/tenstorrent/sfpi",
+            wanted.as_deref().unwrap_or("the release that ttnn names")
+        );
+        let mut folders = roots
+            .iter()
+            .map(|root| root.join("runtime/sfpi"))
+            .chain(["/opt/tenstorrent/sfpi".into()]);
+        let found = folders.find_map(|folder| {
+            Some((version_of(&folder.join("compiler/bin/riscv-tt-elf-g++"), session)?, folder))
+        });
+        let Some((version, folder)) = found else {
+            return self.missing("SFPI", "the kernel compiler is not installed", fix);
+        };
+        let is_wanted = wanted.is_none_or(|wanted| version.contains(&wanted));
+        let verdict = if is_wanted { Verdict::Ok } else { Verdict::Warning(fix) };
+        self.add("SFPI", format!("{version} in {}", folder.display()), verdict);
+    }
+
+    fn device(&mut self, worker: WorkerProcess, session: &mut Session) {
+        if let Err(error) = session.lock() {
+            self.failed("lock", &error);
+            return self.add("grid", "the device was not opened", Verdict::Skipped);
+        }
+        let fix = format!(
+            "fix the above, or reset the card with `tt-smi -r`; see {}",
+            session.log.path.display()
+        );
+        let mut connection = match Connection::open(worker, session) {
+            Ok(connection) => connection,
+            Err(error) => {
+                return self.missing("grid", format!("cannot open the device: {error}"), fix);
+            }
+        };
+        let [columns, rows] = connection.platform.grid;
+        match session.check_grids(&connection.platform) {
+            Ok(()) => self.add("grid", format!("{columns}x{rows}"), Verdict::Ok),
+            Err(error) => self.failed("grid", &error),
+        }
+        let success = if connection.platform.computes() {
+            "a sum on every core was right"
+        } else {
+            "a sum was accepted"
+        };
+        match health::probe(&mut connection).and_then(|()| connection.process.close()) {
+            Ok(()) => self.add("health", success, Verdict::Ok),
+            Err(error) => self.missing("health", error.to_string(), fix),
+        }
+    }
+}
+
+/// The first line of `program --version`.
+fn version_of(program: &Path, session: &Session) -> Option<String> {
+    let output = tempfile::NamedTempFile::new().ok()?;
+    let mut command = Command::new(program);
+    command.arg("--version").stdin(Stdio::null()).process_group(0);
+    command.stdout(output.reopen().ok()?).stderr(output.reopen().ok()?);
+    let status = processes::finish(&mut command.spawn().ok()?, session.start_patience(), || {
+        session.is_interrupted()
+    });
+    status.filter(|status| status.success())?;
+    Some(fs::read_to_string(output.path()).ok()?.lines().next()?.to_owned())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::card::tests::{host_with, write};
+    use super::*;
+
+    fn fixes(host: &Host) -> Vec<(&'static str, String)> {
+        let mut findings = Findings::default();
+        findings.hardware(host, host.cards().first());
+        let fix = |finding: Finding| match finding.verdict {
+            Verdict::Missing(fix) | Verdict::Warning(fix) => Some((finding.subject, fix)),
+            _ => None,
+        };
+        findings.0.into_iter().filter_map(fix).collect()
+    }
+
+    #[test]
+    fn each_stage_of_setting_up_a_card_gets_its_own_fix() {
+        let root = tempfile::tempdir().unwrap();
+        let host = host_with(root.path(), &[]);
+        assert!(matches!(fixes(&host)[..], [("card", _), ("driver", _)]));
+        write(&host, "sys/bus/pci/devices/0000:01:00.0/vendor", "0x1e52\n");
+        assert!(matches!(&fixes(&host)[..], [("driver", fix)] if fix.contains("modprobe")));
+        write(&host, "sys/module/tenstorrent/version", "2.5.0\n");
+        assert!(
+            matches!(&fixes(&host)[..], [("driver", fix)] if fix.contains("--device /dev/tenstorrent"))
+        );
+        host_with(root.path(), &["0000:01:00.0"]);
+        assert!(matches!(fixes(&host)[..], [("host memory", _)]));
+        write(&host, "sys/kernel/mm/hugepages/hugepages-1048576kB/nr_hugepages", "4\n");
+        assert_eq!(fixes(&host), []);
+    }
+}

@@ -1,0 +1,237 @@
+//! The device as a [`Backend`]: it outlives its workers, and brings the card back after a fault.
+
+use serde_json::Value;
+
+use super::card::Host;
+use super::connection::Connection;
+use super::reset::{self, Reset};
+use super::{Session, environment, health};
+use crate::backend::{Backend, BackendError, Graph, Timed, TimingPlan};
+use crate::console;
+use crate::hardware::Platform;
+use crate::tensor::Tensor;
+
+/// How many failed recoveries in a row end the run.
+const MAX_RECOVERIES: usize = 3;
+
+enum State {
+    Ready(Connection),
+    /// A case failed, which may or may not have harmed the device.
+    Suspect(Connection),
+    /// The worker hung or died. Recovery waits for the next call, so that the case is saved first.
+    Down,
+    /// Closed or given up on, with the answer to any further call.
+    Ended(BackendError),
+}
+
+pub struct Supervisor {
+    // Declared first so that the worker is gone before the lock is released.
+    state: State,
+    session: Session,
+    platform: Platform,
+    resets: usize,
+    restarts: usize,
+}
+
+impl Supervisor {
+    pub fn start(session: Session) -> Result<Self, BackendError> {
+        let mut resets = 0;
+        // An earlier run may have left the card wedged.
+        let connection = match connect(&session, false) {
+            Err(error)
+                if is_fault(&error) && matches!(Reset::decide(&session), Reset::Command(_)) =>
+            {
+                console::note(format_args!("cannot use the device: {error}"));
+                reset_card(&session, &mut resets).and_then(|()| connect(&session, true))
+            }
+            result => result,
+        };
+        let connection = connection.map_err(|error| explain_failed_start(error, &session))?;
+        let platform = describe(connection.platform.clone(), &session);
+        console::note(format_args!("device log: {}", session.log.path.display()));
+        let mut supervisor =
+            Self { state: State::Ready(connection), session, platform, resets, restarts: 0 };
+        supervisor.record_facts();
+        Ok(supervisor)
+    }
+
+    fn record_facts(&mut self) {
+        let facts = &mut self.platform.facts;
+        facts.insert("resets".into(), self.resets.into());
+        facts.insert("worker_restarts".into(), self.restarts.into());
+        if let Some(card) = &self.session.card {
+            card.record_telemetry(facts);
+        }
+    }
+
+    /// Takes a connection that is fit for a case out of `self.state`, recovering if need be.
+    fn take_healthy(&mut self) -> Result<Connection, BackendError> {
+        let recovered = match std::mem::replace(&mut self.state, State::Down) {
+            State::Ready(connection) => Ok(connection),
+            State::Suspect(mut connection) => match health::probe(&mut connection) {
+                Ok(()) => Ok(connection),
+                Err(_) => {
+                    drop(connection);
+                    self.recover()
+                }
+            },
+            State::Down => self.recover(),
+            State::Ended(error) => Err(error),
+        };
+        recovered.inspect_err(|error| self.state = State::Ended(error.clone()))
+    }
+
+    fn recover(&mut self) -> Result<Connection, BackendError> {
+        let mut attempt = 1;
+        loop {
+            if self.session.is_interrupted() {
+                return Err(BackendError::Interrupted);
+            }
+            let result = reset_card(&self.session, &mut self.resets).and_then(|()| {
+                self.restarts += 1;
+                connect(&self.session, true)
+            });
+            self.record_facts();
+            match result {
+                Ok(connection) if connection.platform.kind != self.platform.kind => {
+                    let (before, after) = (self.platform.label(), connection.platform.label());
+                    return Err(BackendError::Unusable(format!(
+                        "the device was {before} and came back as {after}"
+                    )));
+                }
+                Err(error) if is_fault(&error) && attempt == MAX_RECOVERIES => {
+                    return Err(BackendError::Unusable(format!(
+                        "the device did not recover in {MAX_RECOVERIES} attempts to reset it: {error}; \
+                         it may need a power cycle, after which --resume goes on (log: {})",
+                        self.session.log.path.display()
+                    )));
+                }
+                Err(error) if is_fault(&error) => console::note(format_args!(
+                    "recovery {attempt} of {MAX_RECOVERIES} failed: {error}"
+                )),
+                result => return result,
+            }
+            attempt += 1;
+        }
+    }
+
+    fn execute(
+        &mut self,
+        graph: &Graph,
+        timing: Option<TimingPlan>,
+    ) -> Result<Timed, BackendError> {
+        let mut connection = self.take_healthy()?;
+        let result = connection.execute(graph, timing);
+        self.state = match &result {
+            Err(BackendError::Interrupted) => State::Ended(BackendError::Interrupted),
+            _ if !connection.process.is_running() => State::Down,
+            Err(BackendError::Failed(_)) | Ok(Timed { trace_error: Some(_), .. }) => {
+                State::Suspect(connection)
+            }
+            _ => State::Ready(connection),
+        };
+        result
+    }
+}
+
+impl Backend for Supervisor {
+    fn platform(&self) -> &Platform {
+        &self.platform
+    }
+
+    fn run(&mut self, graph: &Graph) -> Result<Vec<Tensor>, BackendError> {
+        Ok(self.execute(graph, None)?.outputs)
+    }
+
+    fn time(&mut self, graph: &Graph, plan: TimingPlan) -> Result<Option<Timed>, BackendError> {
+        // Replaying a trace crashes the mock.
+        if !self.platform.computes() {
+            return Ok(None);
+        }
+        let mut timed = self.execute(graph, Some(plan))?;
+        self.record_facts();
+        if timed.trace_error.is_some() {
+            timed.outputs = self.run(graph)?;
+        }
+        Ok(Some(timed))
+    }
+
+    fn close(&mut self) -> Result<(), BackendError> {
+        if matches!(self.state, State::Ended(_)) {
+            return Ok(());
+        }
+        // Even after the last case, so that the next user does not get a wedged card.
+        let closed = self.take_healthy().and_then(|mut connection| connection.process.close());
+        self.state = State::Ended(BackendError::Unusable("the device is closed".into()));
+        match closed {
+            Ok(()) | Err(BackendError::Interrupted) => Ok(()),
+            Err(error) if is_fault(&error) => {
+                let _ = reset_card(&self.session, &mut self.resets);
+                self.record_facts();
+                Err(BackendError::Unusable(format!("the device did not close cleanly: {error}")))
+            }
+            Err(error) => Err(error),
+        }
+    }
+}
+
+/// Whether a reset might help.
+fn is_fault(error: &BackendError) -> bool {
+    !matches!(error, BackendError::Unusable(_) | BackendError::Interrupted)
+}
+
+fn connect(session: &Session, after_fault: bool) -> Result<Connection, BackendError> {
+    let mut connection = Connection::open(session.load()?.0, session)?;
+    session.check_grids(&connection.platform)?;
+    // Only a real card keeps any state from an earlier run.
+    if after_fault || connection.platform.is_silicon() {
+        health::probe(&mut connection)?;
+    }
+    Ok(connection)
+}
+
+/// Resets the card where that is wanted and safe. Without one, a new worker alone may still do.
+fn reset_card(session: &Session, count: &mut usize) -> Result<(), BackendError> {
+    match Reset::decide(session) {
+        Reset::NotWanted => {}
+        Reset::Withheld(why) => console::note(format_args!("not resetting the card: {why}")),
+        Reset::Command(line) => {
+            console::note(format_args!("resetting the device: {line}"));
+            *count += 1;
+            reset::run(&line, session)?;
+        }
+    }
+    Ok(())
+}
+
+fn explain_failed_start(error: BackendError, session: &Session) -> BackendError {
+    if !is_fault(&error) {
+        return error;
+    }
+    let no_card = session.card.is_none() && environment::stand_in().is_none();
+    let what = if no_card { "found no card in /dev/tenstorrent" } else { "cannot use the device" };
+    BackendError::Unusable(format!(
+        "{what}: {error}\n`gr00t-bench doctor` says what is missing, and --backend emulator needs no card (log: {})",
+        session.log.path.display()
+    ))
+}
+
+/// Adds what the driver and the session know to what ttnn said.
+fn describe(mut platform: Platform, session: &Session) -> Platform {
+    let card = session.card.as_ref();
+    platform.board_id = card.and_then(|card| card.serial().or(card.pci_address.clone()));
+    let facts: [(&str, Value); 10] = [
+        ("device_id", session.options.device_id.into()),
+        ("memory", session.options.memory.name().into()),
+        ("card_type", card.and_then(|card| card.model()).into()),
+        ("pci_address", card.and_then(|card| card.pci_address.clone()).into()),
+        ("firmware_version", card.and_then(|card| card.firmware()).into()),
+        ("driver_version", card.and_then(|_| Host::this().driver_version()).into()),
+        ("aiclk_mhz", Value::Null),
+        ("temperature_c", Value::Null),
+        ("ttnn_variables", environment::disturbing_variables().into()),
+        ("log", session.log.path.to_string_lossy().into()),
+    ];
+    platform.facts.extend(facts.map(|(key, value)| (key.to_owned(), value)));
+    platform
+}

@@ -1,0 +1,45 @@
+//! What a worker needs from the software that drives a device.
+
+use std::path::Path;
+use std::time::Instant;
+
+use super::{Installation, Values};
+use crate::backend::device::DeviceOptions;
+use crate::backend::{BackendError, Op};
+use crate::hardware::{DType, Platform};
+use crate::tensor::Tensor;
+
+pub type Result<T> = std::result::Result<T, BackendError>;
+
+/// Queues one operation, whose configs are already built, and returns its results.
+pub type Call<Buffer> = Box<dyn Fn(&Values<Buffer>) -> Result<Vec<Buffer>>>;
+
+/// An open device. Work is queued until `synchronize` or `download`.
+pub trait Driver: Sized {
+    /// The loaded software, before it has a device.
+    type Runtime;
+    /// A tensor on the device, freed when dropped.
+    type Buffer;
+    /// Recorded calls, released when dropped.
+    type Trace;
+
+    fn load(python: &Path) -> Result<(Self::Runtime, Installation)>;
+    fn open(runtime: Self::Runtime, options: &DeviceOptions) -> Result<(Self, Platform)>;
+    fn close(self) -> Result<()>;
+
+    fn upload(&self, tensor: &Tensor, dtype: DType) -> Result<Self::Buffer>;
+    fn download(&self, buffer: &Self::Buffer) -> Result<Tensor>;
+    fn fill(&self, buffer: &Self::Buffer, value: f32) -> Result<()>;
+    fn shape(&self, buffer: &Self::Buffer) -> Result<Vec<usize>>;
+    fn address(&self, buffer: &Self::Buffer) -> Result<u64>;
+
+    fn prepare(&self, op: &Op) -> Result<Call<Self::Buffer>>;
+    fn synchronize(&self) -> Result<()>;
+    /// Records the calls that `record` makes, in place of running them.
+    fn capture(&self, record: impl FnOnce() -> Result<()>) -> Result<Self::Trace>;
+    fn replay(&self, trace: &Self::Trace) -> Result<()>;
+
+    fn now(&self) -> Instant {
+        Instant::now()
+    }
+}

@@ -1,0 +1,78 @@
+//! Timing a program's timed part, call by call and as a replayed trace.
+
+use super::{Driver, Execution, Progress, Result, Samples};
+use crate::backend::{BackendError, TimingPlan};
+
+/// Leaves the last replay's results in `execution`, unless the trace failed. Anywhere but on silicon
+/// a clock says nothing about the card, so the trace is replayed once and no sample is taken.
+pub fn measure<D: Driver>(
+    execution: &mut Execution<D>,
+    plan: TimingPlan,
+    on_silicon: bool,
+    progress: &mut Progress,
+) -> Result<Samples> {
+    let plan = if on_silicon {
+        // A program that is not yet compiled cannot be captured.
+        TimingPlan { warmup: plan.warmup.max(1), iters: plan.iters.max(1), ..plan }
+    } else {
+        TimingPlan { warmup: 1, iters: 1, reps: 0 }
+    };
+    let (driver, timed_from) = (execution.driver, execution.program.timed_from);
+    execution.run_step_by_step(0..timed_from, false, progress)?;
+    for _ in 0..plan.warmup {
+        execution.run_step_by_step(timed_from..execution.program.steps.len(), false, progress)?;
+    }
+
+    let queue_calls = || (0..plan.iters).try_for_each(|_| execution.queue_timed_part());
+    let eager_us = sample(driver, plan, "timing eager calls", progress, queue_calls)?;
+    match traced(execution, plan, progress) {
+        Ok(trace_us) => Ok(Samples { eager_us, trace_us, trace_error: None }),
+        Err(BackendError::Interrupted) => Err(BackendError::Interrupted),
+        Err(error) => {
+            let is_full =
+                error.to_string().to_lowercase().replace('_', " ").contains("trace region");
+            let advice = if is_full { " Raise --trace-region-size, or lower --iters." } else { "" };
+            Ok(Samples {
+                eager_us,
+                trace_us: Vec::new(),
+                trace_error: Some(format!("{error}{advice}")),
+            })
+        }
+    }
+}
+
+/// One trace holds all of a sample's calls, so that launching it is spread over them.
+fn traced<D: Driver>(
+    execution: &mut Execution<D>,
+    plan: TimingPlan,
+    progress: &mut Progress,
+) -> Result<Vec<f64>> {
+    let driver = execution.driver;
+    progress.report("capturing a trace")?;
+    let trace =
+        driver.capture(|| (0..plan.iters).try_for_each(|_| execution.queue_timed_part()))?;
+    execution.poison_timed_results()?;
+    // The first replay is slower than the rest.
+    progress.report("replaying a trace")?;
+    driver.replay(&trace)?;
+    driver.synchronize()?;
+    sample(driver, plan, "replaying a trace", progress, || driver.replay(&trace))
+}
+
+/// Microseconds a call for each repetition of `queue_calls`, from an idle device to an idle device.
+fn sample(
+    driver: &impl Driver,
+    plan: TimingPlan,
+    stage: &str,
+    progress: &mut Progress,
+    mut queue_calls: impl FnMut() -> Result<()>,
+) -> Result<Vec<f64>> {
+    let repetition = |_| {
+        progress.report(stage)?;
+        let start = driver.now();
+        queue_calls()?;
+        driver.synchronize()?;
+        Ok((driver.now() - start).as_nanos() as f64 / 1e3 / plan.iters as f64)
+    };
+    (0..plan.reps).map(repetition).collect()
+}
