@@ -13,6 +13,7 @@ use super::{TensorFile, keys};
 use crate::tensor::Tensor;
 use crate::text;
 
+const CONFIG: &str = "config.json";
 /// The names that transformers and diffusers give to weights, in order of preference.
 const STANDARD_NAMES: [&str; 6] = [
     "model.safetensors.index.json",
@@ -93,7 +94,7 @@ impl Checkpoint {
 
     /// The `config.json` beside the weights, if there is one.
     pub fn config(&self) -> Result<Option<Value>> {
-        self.place.find("config.json")?.map(|path| read_json(&path)).transpose()
+        self.place.find(CONFIG)?.map(|path| read_json(&path)).transpose()
     }
 
     /// Tells checkpoints apart without reading them whole: a Hub model by its commit, and files
@@ -149,6 +150,19 @@ impl Checkpoint {
             Place::Hub(model) => model.explain_absent(&format!("the shard {file}")),
         })
     }
+}
+
+/// A model's configuration, from a JSON file, a folder or the Hub, without its weights.
+pub fn model_config(source: &str) -> Result<Value> {
+    let path = Path::new(source);
+    if path.is_dir() {
+        return read_json(&snapshot_within(path).join(CONFIG));
+    }
+    if source == "-" || path.symlink_metadata().is_ok() {
+        return read_json(path);
+    }
+    let model = HubModel::open(source)?;
+    read_json(&model.fetch(CONFIG)?.with_context(|| model.explain_absent(CONFIG))?)
 }
 
 impl Place {

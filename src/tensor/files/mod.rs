@@ -12,7 +12,7 @@ mod torch;
 use anyhow::{Result, bail};
 
 pub use self::safetensors::write_safetensors;
-pub use checkpoint::Checkpoint;
+pub use checkpoint::{Checkpoint, model_config};
 pub use file::TensorFile;
 
 use super::Tensor;

@@ -10,6 +10,7 @@ use safetensors::tensor::{Metadata, TensorView};
 
 use super::element::Element;
 use super::stored::{Contents, MAX_HEADER_BYTES, Region, Stored};
+use crate::output;
 use crate::tensor::Tensor;
 
 pub fn list(file: &File) -> Result<Contents> {
@@ -80,20 +81,7 @@ pub fn write_safetensors(
     }
     let pairs = metadata.iter().map(|&(key, value)| (key.to_owned(), value.to_owned()));
     let bytes = safetensors::serialize(views, (!metadata.is_empty()).then(|| pairs.collect()))?;
-    write_atomically(path, &bytes).with_context(|| format!("cannot write {}", path.display()))
-}
-
-fn write_atomically(path: &Path, bytes: &[u8]) -> Result<()> {
-    use std::io::Write;
-    use std::os::unix::fs::PermissionsExt;
-    let path = std::path::absolute(path)?;
-    let folder = path.parent().context("it names no file")?;
-    std::fs::create_dir_all(folder)?;
-    let permissions = std::fs::Permissions::from_mode(0o666);
-    let mut file = tempfile::Builder::new().permissions(permissions).tempfile_in(folder)?;
-    file.write_all(bytes)?;
-    file.persist(&path)?;
-    Ok(())
+    output::write_atomically(path, &bytes)
 }
 
 fn encode(values: &[f32]) -> (Dtype, Vec<u8>) {
