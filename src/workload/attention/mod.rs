@@ -1,1 +1,227 @@
-//! Joint attention.
+//! The joint, non-causal attention of a DiT: head-major q, k and v in, token-major out.
+
+mod host;
+mod inputs;
+mod problem;
+mod score;
+mod shape;
+mod sweep;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::Result;
+use serde_json::json;
+
+pub use inputs::Inputs;
+pub use score::GateLimits;
+pub use shape::Shape;
+pub use sweep::{Axes, Case, Chunk, Sweep};
+
+use self::problem::Problem;
+use self::sweep::Setting;
+use super::measure::{measure, rounded, same_bits};
+use super::{Description, Workload};
+use crate::backend::{Backend, BackendError, Graph, TimingPlan};
+use crate::hardware::{BackendKind, Card, DType, Grid, tiles};
+use crate::metrics::Accuracy;
+use crate::program::{predict_sdpa_us, predict_stream_us};
+use crate::report::{Kind, Row, Status, fields};
+use crate::tensix::ops::unverified_sdpa;
+use crate::tensor::Tensor;
+use crate::tensor::files::write_safetensors;
+
+/// The emulator scores a sample of any shape with more scores than this.
+const MAX_UNSAMPLED_SCORES: usize = 1 << 20;
+const SAMPLED_HEADS: usize = 2;
+const SAMPLED_QUERIES: usize = 128;
+
+pub struct Options {
+    pub gate: GateLimits,
+    pub seed: u64,
+    pub grid: Grid,
+    pub card: Card,
+    pub validate: bool,
+    /// Whether the emulator may score a sample of a large made-up shape.
+    pub sample: bool,
+    /// The user's q, k and v, which every case then has the shape of.
+    pub inputs: Option<Arc<Inputs>>,
+    pub save_outputs: Option<PathBuf>,
+}
+
+pub struct Attention {
+    cases: Vec<Case>,
+    options: Options,
+    current: Option<Problem>,
+}
+
+impl Attention {
+    pub fn new(cases: Vec<Case>, options: Options) -> Self {
+        Self { cases, options, current: None }
+    }
+
+    fn planned(&self, Case { group, shape, setting }: &Case) -> Row {
+        let name = setting.map_or("host_flash".into(), |setting| {
+            let Setting { kv_dtype, q_chunk, k_chunk, .. } = setting;
+            format!("{kv_dtype}_{}_q{q_chunk}_k{k_chunk}", setting.config(shape).compute.label())
+        });
+        let mut row = Row::planned(format!("{shape}/{name}"), shape.to_string(), shape);
+        row.detail.extend(fields(json!({
+            "group": group, "baseline": setting.is_none(), "kv_dtype": null, "fidelity": null,
+            "fp32_acc": null, "q_chunk": null, "k_chunk": null, "cosine": null, "repeatable": null,
+        })));
+        let Some(setting) = setting else { return row };
+        row.detail.extend(fields(setting));
+
+        let (on_device, config) = (shape.on_device(), setting.config(shape));
+        let Options { grid, card, validate, .. } = &self.options;
+        match on_device.refusal(setting.kv_dtype, &config, Some(*grid)) {
+            Some(reason) if *validate => row.fail(Status::Illegal, reason),
+            Some(_) => {}
+            None => {
+                let (heads, head_dim) = (shape.heads, on_device.head_dim);
+                let (seq, kv_seq, kv_dtype) = (shape.seq, shape.kv_seq, setting.kv_dtype);
+                let bytes =
+                    (heads * tiles(seq) * tiles(head_dim) * DType::Bf16.tile_bytes()) as f64;
+                let us =
+                    predict_sdpa_us(heads, seq, kv_seq, head_dim, kv_dtype, &config, *grid, card)
+                        + predict_stream_us(bytes, bytes, card);
+                row.times.predicted_us = Some(rounded(us, 2));
+            }
+        }
+        row
+    }
+
+    /// The part of a case that is computed: whole query chunks of whole heads, against every key.
+    /// Those outputs have the same bits as in a full run.
+    fn scored_part(&self, index: usize, backend: &dyn Backend) -> Shape {
+        let Case { shape, setting, .. } = self.cases[index];
+        if !(is_emulator(backend) && self.options.sample && shape.scores() > MAX_UNSAMPLED_SCORES) {
+            return shape;
+        }
+        let queries =
+            SAMPLED_QUERIES.next_multiple_of(setting.map_or(1, |setting| setting.q_chunk));
+        Shape { heads: shape.heads.min(SAMPLED_HEADS), seq: shape.seq.min(queries), ..shape }
+    }
+
+    fn problem(&mut self, index: usize, backend: &dyn Backend) -> &mut Problem {
+        let shape = self.options.inputs.as_ref().map(|inputs| inputs.shape);
+        let shape = shape.unwrap_or_else(|| self.scored_part(index, backend));
+        self.current.take_if(|problem| problem.inputs.shape != shape);
+        self.current.get_or_insert_with(|| {
+            let made_up = || Arc::new(Inputs::made_up(shape, self.options.seed));
+            Problem::new(self.options.inputs.clone().unwrap_or_else(made_up))
+        })
+    }
+
+    fn save(&self, row: &Row, output: &Tensor) -> Result<()> {
+        let Some(folder) = &self.options.save_outputs else { return Ok(()) };
+        let path = folder.join(format!("{}.safetensors", row.id.replace('/', "_")));
+        write_safetensors(&path, &[("out".into(), output)], &[("id", &row.id)])
+    }
+}
+
+impl Workload for Attention {
+    fn describe(&self) -> Description {
+        let Options { gate, sample, inputs, .. } = &self.options;
+        let fingerprint = inputs.as_deref().map(Inputs::fingerprint);
+        Description {
+            kind: Kind::Attention,
+            identity: json!({ "gate": gate, "sample": sample, "inputs": fingerprint }),
+            made_up: if inputs.is_some() { vec![] } else { vec!["inputs".into()] },
+            notes: Vec::new(),
+        }
+    }
+
+    fn plan(&self) -> Vec<Row> {
+        self.cases.iter().map(|case| self.planned(case)).collect()
+    }
+
+    fn run(
+        &mut self,
+        row: &mut Row,
+        backend: &mut dyn Backend,
+        timing: TimingPlan,
+    ) -> Result<(), BackendError> {
+        let (Case { shape, setting, .. }, gate) = (&self.cases[row.index], self.options.gate);
+        let setting = *setting;
+        if let Some(setting) = setting.filter(|_| is_emulator(backend)) {
+            let unverified = unverified_sdpa(&shape.on_device(), &setting.config(shape));
+            row.set("verified", unverified.is_none());
+            row.set("unverified", unverified);
+        }
+        let problem = self.problem(row.index, backend);
+        let output = match setting {
+            None => Some(run_baseline(row, problem)?),
+            Some(setting) => run_setting(row, problem, &setting, &gate, backend, timing)?,
+        };
+        let Some(output) = output else { return Ok(()) };
+        row.set("checked_heads", problem.inputs.shape.heads);
+        row.set("checked_seq", problem.inputs.shape.seq);
+        Ok(self.save(row, &output)?)
+    }
+
+    fn graph(
+        &mut self,
+        index: usize,
+        backend: &dyn Backend,
+    ) -> Result<Option<Graph>, BackendError> {
+        Ok(self.cases[index].setting.map(|setting| self.problem(index, backend).graph(&setting)))
+    }
+
+    fn derive(&self, row: &mut Row) {
+        let flop = self.cases[row.index].shape.flop();
+        let tflops = |us: Option<f64>| us.map(|us| rounded(flop / us / 1e6, 4));
+        row.set("tflops", tflops(row.times.measured_us()));
+        row.set("predicted_tflops", tflops(row.times.predicted_us));
+    }
+}
+
+fn is_emulator(backend: &dyn Backend) -> bool {
+    backend.platform().backend() == BackendKind::Emulator
+}
+
+fn run_baseline(row: &mut Row, problem: &Problem) -> Result<Tensor> {
+    let Shape { heads, seq, head_dim, .. } = problem.inputs.shape;
+    let run = || Tensor::new([seq, heads * head_dim], host::flash(&problem.inputs));
+    let first = [run()?];
+    row.set("repeatable", same_bits(&first, &[run()?]));
+    let [output] = first;
+    row.set("cosine", score::cosine(output.data(), problem.reference()));
+    row.accuracy = Accuracy::of(output.data(), problem.reference(), output.cols());
+    if let Some(reason) = score::baseline_failure(&row.accuracy) {
+        row.fail(Status::Inaccurate, reason);
+    }
+    Ok(output)
+}
+
+/// Returns the output, unless the backend computes none.
+fn run_setting(
+    row: &mut Row,
+    problem: &mut Problem,
+    setting: &Setting,
+    gate: &GateLimits,
+    backend: &mut dyn Backend,
+    timing: TimingPlan,
+) -> Result<Option<Tensor>, BackendError> {
+    let graph = problem.graph(setting);
+    let mut reported = None;
+    let outputs = measure(row, backend, &graph, timing, |outputs| {
+        let (output, reference) = (problem.unpadded(outputs)?, problem.reference());
+        let cosine = score::cosine(output.data(), reference);
+        let verdict = gate.judge(Accuracy::of(output.data(), reference, output.cols()), cosine);
+        // The row keeps the first score, unless the one after timing fails.
+        if reported.is_none() || verdict.failure.is_some() {
+            reported = Some(cosine);
+        }
+        Ok(verdict)
+    })?;
+    let Some(cosine) = reported else { return Ok(None) };
+    row.set("cosine", cosine);
+    let repeatable = same_bits(&outputs, &backend.run(&graph)?);
+    row.set("repeatable", repeatable);
+    if !repeatable && row.status == Status::Ok {
+        row.fail(Status::Inaccurate, "a second run on the same buffers gave other bits");
+    }
+    Ok(Some(problem.unpadded(&outputs)?))
+}
