@@ -1,8 +1,189 @@
+use std::path::{Path, PathBuf};
+use std::time::Instant;
+
+use anyhow::Result;
+use serde::Serialize;
+use serde_json::{Map, Value, json};
+
 use super::Outcome;
+use super::options::{GateOptions, RunOptions};
+use super::run::Session;
+use crate::console;
+use crate::metrics::Gate;
+use crate::names::List;
+use crate::report::{fields, tables};
+use crate::workload::dit::{
+    Blocks, DitSweep, Golden, Problem, Scope, Settings, Sources, SweepFile,
+};
+use crate::workload::measure::rounded;
 
+const DEFAULT_OUT: &str = "results/mb2_bfp8_dit_block.json";
+
+/// Score and time GR00T's DiT blocks at each precision variant
 #[derive(clap::Args)]
-pub struct Args {}
+#[command(after_help = "Examples:
+  gr00t-bench dit-block --variants bfp8_HiFi2_fp32acc
+  gr00t-bench dit-block --checkpoint nvidia/GR00T-N1.6-3B --golden golden/fp32_math/tensors
+  gr00t-bench dit-block --variants bfp8_HiFi2_fp32acc --blocks 0-31 --chain --timesteps 0,750")]
+pub struct Args {
+    #[command(flatten)]
+    model: ModelOptions,
 
-pub fn run(_args: Args) -> anyhow::Result<Outcome> {
-    anyhow::bail!("this subcommand is not built yet")
+    /// A folder of taps from GR00T's own bf16 run, to compare with as well
+    #[arg(long, value_name = "DIR", env = "GR00T_BENCH_GOLDEN_BF16", value_parser = possibly_empty)]
+    golden_bf16: Option<PathBuf>,
+
+    /// Feed each block the output of the one before, and report the error by depth
+    #[arg(long)]
+    chain: bool,
+
+    /// Only check the f64 reference against the taps; the report's name ends in _cpu_only.json
+    #[arg(long)]
+    cpu_only: bool,
+
+    /// Write each variant's outputs to DIR/VARIANT.safetensors
+    #[arg(long, value_name = "DIR")]
+    save_outputs: Option<PathBuf>,
+
+    #[command(flatten)]
+    gate: GateOptions,
+
+    #[command(flatten)]
+    run: RunOptions,
+}
+
+// The flags that `dit-plan` shares.
+#[derive(clap::Args, Serialize)]
+pub(super) struct ModelOptions {
+    /// Variants to run, separated by commas
+    #[arg(long, value_name = "NAMES", default_value = "all")]
+    pub variants: List<String>,
+
+    /// A TOML file of variants [default: the built-in 15]
+    #[arg(long, value_name = "FILE")]
+    #[serde(skip)]
+    pub sweep: Option<PathBuf>,
+
+    /// A checkpoint's folder or file, or a Hugging Face id[@revision] [default: made-up weights]
+    #[arg(long, value_name = "SOURCE", env = "GR00T_BENCH_CHECKPOINT")]
+    checkpoint: Option<String>,
+
+    /// A folder of fp32 taps, as .pt or safetensors files [default: made-up inputs]
+    #[arg(long, value_name = "DIR", env = "GR00T_BENCH_GOLDEN", value_parser = possibly_empty)]
+    #[serde(skip)]
+    golden: Option<PathBuf>,
+
+    /// Blocks to run, such as 0-31 or 2,4-5 [default: 0-1, or all of them in a chain]
+    #[arg(long, value_name = "LIST")]
+    blocks: Option<Blocks>,
+
+    /// Timesteps to run, such as 0,250,500,750; without --blocks, the whole DiT in a chain
+    #[arg(long, value_name = "LIST")]
+    timesteps: Option<List<u32>>,
+}
+
+/// clap refuses an empty path, but an empty variable or flag is how a default is turned off.
+fn possibly_empty(text: &str) -> Result<PathBuf, std::convert::Infallible> {
+    Ok(text.into())
+}
+
+fn if_given(path: &Option<PathBuf>) -> Option<PathBuf> {
+    path.clone().filter(|path| !path.as_os_str().is_empty())
+}
+
+impl ModelOptions {
+    pub fn sources(&self, seed: u64) -> Sources {
+        Sources {
+            checkpoint: self.checkpoint.clone().filter(|source| !source.is_empty()),
+            golden: if_given(&self.golden),
+            golden_bf16: None,
+            seed,
+        }
+    }
+
+    /// The flags over the sweep file's own choices.
+    pub fn scope(&self, file: &SweepFile, chain: bool) -> Scope {
+        Scope {
+            blocks: self.blocks.clone().or_else(|| file.blocks.clone()),
+            chain: chain || file.chain,
+            timesteps: self.timesteps.clone().map(|list| list.0).or_else(|| file.timesteps.clone()),
+        }
+    }
+
+    /// The report's `args`.
+    pub fn settled(
+        &self,
+        problem: &Problem,
+        sources: &Sources,
+        settings: &Settings,
+    ) -> Map<String, Value> {
+        let text = |path: &Option<PathBuf>| path.as_ref().map(|path| path.display().to_string());
+        let settled = json!({
+            "sweep": text(&self.sweep),
+            "golden": text(&sources.golden),
+            "golden_bf16": text(&sources.golden_bf16),
+            "save_outputs": text(&settings.save_outputs),
+            "blocks": problem.blocks,
+            "chain": problem.chain,
+        });
+        let parts = [fields(self), fields(settled), fields(settings.gate)];
+        parts.into_iter().flatten().collect()
+    }
+}
+
+pub(super) fn settings(session: &Session, gate: Gate) -> Settings {
+    Settings {
+        gate,
+        card: session.card.clone(),
+        grid: session.grid,
+        validate: session.validate,
+        save_outputs: None,
+    }
+}
+
+/// Runs the reference, and gives any warning about it before the long part of the run.
+pub(super) fn compute_golden(problem: &Problem) -> Result<Golden> {
+    console::note(format_args!("running the f64 reference of {}", problem.label()));
+    let golden = Golden::compute(problem)?;
+    golden.notes(problem).iter().filter(|note| note.starts_with("warning")).for_each(console::note);
+    Ok(golden)
+}
+
+pub fn run(mut args: Args) -> Result<Outcome> {
+    let file = SweepFile::load(args.model.sweep.as_deref())?;
+    let mut variants = file.select(&args.model.variants.0)?;
+    let gate = args.gate.over(file.gate.over(Gate::DEFAULT)?)?;
+    if args.cpu_only {
+        variants.clear();
+        args.run.out = Some(cpu_only_path(args.run.out.as_deref().unwrap_or(DEFAULT_OUT.as_ref())));
+    }
+    let session = Session::new(&args.run, DEFAULT_OUT, &file.run)?;
+    let session = if args.cpu_only { session.without_device() } else { session };
+    let settings = Settings { save_outputs: args.save_outputs, ..settings(&session, gate) };
+
+    let started = Instant::now();
+    let sources =
+        Sources { golden_bf16: if_given(&args.golden_bf16), ..args.model.sources(session.seed) };
+    let problem = Problem::open(&sources, &args.model.scope(&file, args.chain))?;
+    let mut settled = args.model.settled(&problem, &sources, &settings);
+    settled.insert("cpu_only".into(), args.cpu_only.into());
+    let mut sweep = DitSweep::new(&problem, variants, settings)?;
+    if args.run.list {
+        return session.run(&mut sweep, settled);
+    }
+    sweep.check_outputs_writable()?;
+    let golden = compute_golden(&problem)?;
+    let mut sweep = sweep.scored_against(&golden);
+    sweep.findings.insert("load_s".into(), rounded(started.elapsed().as_secs_f64(), 2).into());
+    let Some(report) = session.execute(&mut sweep, settled)? else { return Ok(Outcome::Passed) };
+    console::print(tables::render(&report))?;
+    Ok(Outcome::passed_if(report.passed() && golden.matches_taps()))
+}
+
+/// Keeps a check of the reference from replacing a device's results.
+fn cpu_only_path(out: &Path) -> PathBuf {
+    match out.file_name().and_then(|name| name.to_str()?.strip_suffix(".json")) {
+        Some(stem) => out.with_file_name(format!("{stem}_cpu_only.json")),
+        None => out.into(),
+    }
 }

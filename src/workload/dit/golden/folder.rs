@@ -1,0 +1,130 @@
+//! A folder of taps: a `.pt` or safetensors file for each, or files that hold many by name.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+
+use crate::tensor::Tensor;
+use crate::tensor::files::{TensorFile, ensure_finite};
+
+const EXTENSIONS: [&str; 3] = ["pt", "pth", "safetensors"];
+
+pub struct TapFolder {
+    path: PathBuf,
+    /// The file that holds each tap.
+    files: BTreeMap<String, PathBuf>,
+    /// Why files that are not named after a tap could not be searched.
+    unreadable: Vec<String>,
+}
+
+impl TapFolder {
+    /// Takes the folder, its parent if it is named `tensors`, or one file of many taps.
+    pub fn open(path: &Path) -> Result<Self> {
+        let cannot_read = || format!("cannot read the taps in {}", path.display());
+        let mut folder = Self { path: path.into(), files: BTreeMap::new(), unreadable: Vec::new() };
+        if path.metadata().with_context(cannot_read)?.is_file() {
+            folder.add_contents(path)?;
+            return Ok(folder);
+        }
+        let mut paths = Vec::new();
+        for place in [path.to_owned(), path.join("tensors")].iter().filter(|place| place.is_dir()) {
+            for entry in place.read_dir().with_context(cannot_read)? {
+                paths.push(entry.with_context(cannot_read)?.path());
+            }
+        }
+        paths.retain(|path| {
+            EXTENSIONS
+                .iter()
+                .any(|kind| path.extension().is_some_and(|own| own.eq_ignore_ascii_case(kind)))
+        });
+        paths.sort();
+        for file in paths {
+            let stem = file.file_stem().unwrap_or_default().to_string_lossy().into_owned();
+            if is_tap_name(&stem) {
+                folder.files.insert(stem, file);
+            } else if let Err(error) = folder.add_contents(&file) {
+                folder.unreadable.push(format!("{error:#}"));
+            }
+        }
+        ensure!(
+            !folder.files.is_empty(),
+            "{} holds no taps, such as step0_dit_block_00_out.pt{}",
+            path.display(),
+            folder.unsearched()
+        );
+        Ok(folder)
+    }
+
+    fn add_contents(&mut self, path: &Path) -> Result<()> {
+        for name in TensorFile::open(path)?.names() {
+            if is_tap_name(&name) {
+                self.files.entry(name.to_string()).or_insert_with(|| path.into());
+            }
+        }
+        Ok(())
+    }
+
+    fn unsearched(&self) -> String {
+        self.unreadable.iter().take(3).map(|reason| format!("; {reason}")).collect()
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub fn contains(&self, name: &str) -> bool {
+        self.files.contains_key(name)
+    }
+
+    /// Names a tap and its file for an error message.
+    pub fn describe(&self, name: &str) -> String {
+        format!("the tap {name} in {}", self.files.get(name).unwrap_or(&self.path).display())
+    }
+
+    /// Reads a tap as a finite `[rows, cols]` matrix; any number of rows if `rows` is `None`.
+    pub fn read(&self, name: &str, rows: Option<usize>, cols: usize) -> Result<Tensor> {
+        let Some(path) = self.files.get(name) else {
+            bail!(
+                "{} has no tap {name} (.pt or .safetensors){}",
+                self.path.display(),
+                self.unsearched()
+            );
+        };
+        let file = TensorFile::open(path)?;
+        let tensor = if file.contains(name) { file.read(name)? } else { file.only_tensor()? };
+        let expected_rows = rows.map_or("rows".into(), |rows| rows.to_string());
+        let fits = tensor.batch() == 1
+            && tensor.cols() == cols
+            && rows.map_or(tensor.rows() > 0, |rows| rows == tensor.rows());
+        ensure!(
+            fits,
+            "{} has shape {:?}; expected [1, {expected_rows}, {cols}]",
+            self.describe(name),
+            tensor.shape()
+        );
+        ensure_finite(&tensor, &self.describe(name))?;
+        let shape = [tensor.rows(), cols];
+        tensor.reshape(shape)
+    }
+
+    pub fn read_if_present(&self, name: &str, rows: usize, cols: usize) -> Result<Option<Tensor>> {
+        self.contains(name).then(|| self.read(name, Some(rows), cols)).transpose()
+    }
+
+    /// Reads a mask that was saved as booleans, or as zeros and ones of any type.
+    pub fn read_mask(&self, name: &str, tokens: usize) -> Result<Vec<bool>> {
+        let mask = self.read(name, Some(1), tokens)?;
+        if let Some(value) = mask.data().iter().find(|&&value| value != 0.0 && value != 1.0) {
+            bail!("{} holds {value}; a mask must hold only 0 and 1", self.describe(name));
+        }
+        Ok(mask.data().iter().map(|&value| value == 1.0).collect())
+    }
+}
+
+fn is_tap_name(name: &str) -> bool {
+    let after_step =
+        name.strip_prefix("step").map(|rest| rest.trim_start_matches(char::is_numeric));
+    after_step.unwrap_or(name).trim_start_matches('_').starts_with("dit_")
+        && (after_step.is_some() || name.starts_with("dit_in_"))
+}

@@ -1,0 +1,135 @@
+//! What the DiT is called with: read from taps, or made up.
+
+use anyhow::{Result, ensure};
+
+use super::{Tap, TapFolder};
+use crate::metrics::Accuracy;
+use crate::tensor::Tensor;
+use crate::tensor::random::Stream;
+use crate::workload::dit::model::{Attends, MAX_TOKENS};
+use crate::workload::dit::{Architecture, Model, reference};
+
+/// One camera's 81 tokens amid 35 of text, as N1.6's backbone gives them.
+const MADE_UP_TOKENS: usize = 116;
+const MADE_UP_IMAGE_TOKENS: std::ops::Range<usize> = 20..101;
+/// How near a tap's timestep embedding must be to the encoder's to be of the same timestep.
+const SAME_TIMESTEP_REL_L2: f64 = 2e-3;
+
+/// The backbone's tokens, which every denoising step attends to.
+pub struct Context {
+    pub tokens: Tensor,
+    valid: Vec<bool>,
+    image: Vec<bool>,
+}
+
+impl Context {
+    pub fn made_up(architecture: &Architecture, seed: u64) -> Self {
+        Self {
+            tokens: normal([MADE_UP_TOKENS, architecture.context_width], seed, "dit context"),
+            valid: vec![true; MADE_UP_TOKENS],
+            image: (0..MADE_UP_TOKENS).map(|token| MADE_UP_IMAGE_TOKENS.contains(&token)).collect(),
+        }
+    }
+
+    pub fn read(taps: &TapFolder, architecture: &Architecture) -> Result<Self> {
+        let tokens = read_tokens(taps, &Tap::Context.name(0), architecture.context_width)?;
+        let mask = |tap: Tap| match architecture.attend_text_every_n_blocks {
+            Some(_) => taps.read_mask(&tap.name(0), tokens.rows()),
+            None => Ok(vec![true; tokens.rows()]),
+        };
+        Ok(Self { valid: mask(Tap::ValidMask)?, image: mask(Tap::ImageMask)?, tokens })
+    }
+
+    /// Which tokens a block sees; `None` if it attends to itself.
+    pub fn visible(&self, attends: Attends) -> Option<Vec<bool>> {
+        let valid_where = |wanted: bool| {
+            self.valid
+                .iter()
+                .zip(&self.image)
+                .map(|(&valid, &image)| valid && image == wanted)
+                .collect()
+        };
+        match attends {
+            Attends::Itself => None,
+            Attends::Text => Some(valid_where(false)),
+            Attends::Image => Some(valid_where(true)),
+            Attends::Context => Some(vec![true; self.valid.len()]),
+        }
+    }
+}
+
+/// One call of the DiT.
+pub struct Step {
+    /// `None` if none was asked for, and the embedding is that of the taps' first step.
+    pub timestep: Option<u32>,
+    pub input: Tensor,
+    pub temb: Tensor,
+    /// The step whose taps are this call's golden, if any is.
+    pub tapped_as: Option<usize>,
+    /// The timestep encoder's output against the tap of it.
+    pub temb_check: Option<Accuracy>,
+}
+
+impl Step {
+    pub fn made_up(model: &Model, timestep: Option<u32>, seed: u64) -> Result<Self> {
+        let (rows, width) = (model.architecture.usual_rows, model.architecture.width());
+        let temb = if timestep.is_some() || model.has_time_encoder {
+            reference::time_embedding(model, timestep.unwrap_or(0))?
+        } else {
+            normal([1, width], seed, "dit timestep embedding")
+        };
+        let input = normal([rows, width], seed, "dit input");
+        Ok(Self { timestep, input, temb, tapped_as: None, temb_check: None })
+    }
+
+    /// Taps do not record their timestep, so a timestep's taps are found by its embedding.
+    /// One that has none borrows the first step's input.
+    pub fn read(taps: &TapFolder, model: &Model, timestep: Option<u32>) -> Result<Self> {
+        let width = model.architecture.width();
+        let tapped_temb = |step: usize| taps.read(&Tap::Temb.name(step), Some(1), width);
+        let (temb, tapped_as, temb_check) = match timestep {
+            None => (tapped_temb(0)?, Some(0), None),
+            Some(timestep) => {
+                let encoded = reference::time_embedding(model, timestep)?;
+                let mut nearest = (encoded.clone(), None, None);
+                let mut distance = SAME_TIMESTEP_REL_L2;
+                for step in (0..).take_while(|&step| taps.contains(&Tap::Temb.name(step))) {
+                    let temb = tapped_temb(step)?;
+                    let accuracy = Accuracy::of(encoded.data(), temb.data(), width);
+                    if let Some(closer) = accuracy.rel_l2.filter(|&error| error < distance) {
+                        (distance, nearest) = (closer, (temb, Some(step), Some(accuracy)));
+                    }
+                }
+                nearest
+            }
+        };
+        let first_input = read_tokens(taps, &Tap::Input.name(0), width)?;
+        let input = match tapped_as {
+            Some(step @ 1..) => {
+                taps.read(&Tap::Input.name(step), Some(first_input.rows()), width)?
+            }
+            _ => first_input,
+        };
+        Ok(Self { timestep, input, temb, tapped_as, temb_check })
+    }
+}
+
+fn read_tokens(taps: &TapFolder, name: &str, width: usize) -> Result<Tensor> {
+    let tokens = taps.read(name, None, width)?;
+    let count = tokens.rows();
+    ensure!(
+        count <= MAX_TOKENS,
+        "{} has {count} rows; the limit is {MAX_TOKENS}",
+        taps.describe(name)
+    );
+    Ok(tokens)
+}
+
+fn normal([rows, cols]: [usize; 2], seed: u64, name: &str) -> Tensor {
+    let stream = Stream::new(seed, name);
+    Tensor::from_rows([rows, cols], |row, values| {
+        for (index, value) in (row * cols..).zip(values) {
+            *value = stream.normal(index as u64);
+        }
+    })
+}

@@ -1,0 +1,312 @@
+//! What the device's results are scored against: the user's taps, or the f64 reference where there
+//! is no tap. The reference is itself checked against every tap that there is.
+
+mod folder;
+mod inputs;
+mod tap_map;
+
+use anyhow::Result;
+use serde_json::{Map, Value, json};
+
+pub use folder::TapFolder;
+pub use inputs::{Context, Step};
+pub use tap_map::Tap;
+
+use super::model::Attends;
+use super::reference::{Keys, Matrix, Modulation, Reference, Trace, narrow, widen};
+use super::{Problem, Projection, Stage};
+use crate::metrics::Accuracy;
+use crate::tensor::{Tensor, round_to_bf16};
+use tap_map::TAP_MAP;
+
+/// The blocks whose every check is reported, tapped or not: one of each kind.
+const STUDIED: [Stage; 2] = [Stage::Block(0), Stage::Block(1)];
+
+/// One stage at one timestep: what it is given, and what it should give.
+pub struct Target {
+    pub input: Tensor,
+    pub modulation: Modulation,
+    pub out: Tensor,
+    /// The attention's and the feed-forward's outputs; the head has neither.
+    pub branches: Vec<Tensor>,
+    pub is_tapped: bool,
+    /// The output of GR00T's own bf16 run.
+    pub official_bf16: Option<Tensor>,
+}
+
+#[derive(Default)]
+pub struct Golden {
+    /// By the problem's stages, then by its steps.
+    pub targets: Vec<Vec<Target>>,
+    /// The report's `cpu_reference_vs_golden`.
+    checks: Map<String, Value>,
+    /// The PCC that rounding each studied block's inputs to bf16 leaves.
+    rounding: Map<String, Value>,
+    /// Taps that the reference fails to match.
+    mismatches: Vec<String>,
+    /// Outputs that the folder of taps lacks.
+    untapped: Vec<String>,
+    weak_controls: Vec<&'static str>,
+}
+
+pub fn accuracy(output: &Tensor, golden: &Tensor) -> Accuracy {
+    Accuracy::of(output.data(), golden.data(), golden.cols())
+}
+
+/// A stage of the reference at one step.
+struct Visit<'a> {
+    problem: &'a Problem,
+    reference: &'a Reference<'a>,
+    step: &'a Step,
+    /// Starts the report keys of every timestep but the first.
+    prefix: String,
+}
+
+impl Visit<'_> {
+    /// A tap of this step, from `stage`.
+    fn read(&self, folder: &Option<TapFolder>, tap: Tap, stage: Stage) -> Result<Option<Tensor>> {
+        let (Some(folder), Some(step)) = (folder, self.step.tapped_as) else { return Ok(None) };
+        let architecture = self.problem.architecture();
+        let head_width = architecture.output_width.filter(|_| stage == Stage::Head);
+        let name = tap.name_in(step, stage, architecture);
+        folder.read_if_present(
+            &name,
+            self.problem.rows(),
+            head_width.unwrap_or(architecture.width()),
+        )
+    }
+
+    /// The golden output of the block before, unless that block's is the reference's own in a chain.
+    fn tapped_input(&self) -> Result<Option<Tensor>> {
+        let stage = self.reference.stage;
+        let continues_chain = self.problem.chain && stage > self.problem.stages[0];
+        match stage {
+            Stage::Block(block @ 1..) if !continues_chain => {
+                self.read(&self.problem.golden, Tap::Out, Stage::Block(block - 1))
+            }
+            _ => Ok(None),
+        }
+    }
+}
+
+impl Golden {
+    /// Runs the reference, with one stage's weights in memory at a time.
+    pub fn compute(problem: &Problem) -> Result<Self> {
+        let mut golden = Self::default();
+        let mut states: Vec<Matrix> = problem.steps.iter().map(|step| widen(&step.input)).collect();
+        for stage in problem.referenced_stages() {
+            let reference = Reference::load(&problem.model, stage)?;
+            let mut targets = Vec::new();
+            for (place, (step, state)) in problem.steps.iter().zip(&mut states).enumerate() {
+                let visit =
+                    Visit { problem, reference: &reference, step, prefix: problem.prefix(place) };
+                if let Some(input) = visit.tapped_input()? {
+                    *state = widen(&input);
+                }
+                let modulation = reference.modulation(&step.temb);
+                let trace = reference.forward(state, &modulation, problem.keys(stage).as_ref());
+                if problem.stages.contains(&stage) {
+                    targets.push(golden.check(&visit, narrow(state), modulation, &trace)?);
+                }
+                *state = trace.out;
+            }
+            if !targets.is_empty() {
+                golden.targets.push(targets);
+            }
+        }
+        for (place, step) in problem.steps.iter().enumerate() {
+            if let Some(check) = &step.temb_check {
+                golden
+                    .checks
+                    .insert(format!("{}temb_vs_golden", problem.prefix(place)), json!(check));
+            }
+        }
+        Ok(golden)
+    }
+
+    fn check(
+        &mut self,
+        visit: &Visit,
+        input: Tensor,
+        modulation: Modulation,
+        trace: &Trace,
+    ) -> Result<Target> {
+        let (problem, stage, prefix) = (visit.problem, visit.reference.stage, &visit.prefix);
+        if let Some(keys) = problem.keys(stage).filter(|_| prefix.is_empty()) {
+            let count = keys.visible.iter().filter(|&&visible| visible).count();
+            self.checks.insert(format!("{stage}_num_valid_keys"), count.into());
+        }
+        let mut branches = Vec::new();
+        if stage != Stage::Head {
+            self.compare(visit, Tap::Adanorm1, trace.input_of(Projection::Q))?;
+            branches.push(self.compare(visit, Tap::Attention, trace.output_of(Projection::Out))?.0);
+            self.compare(visit, Tap::Norm3, trace.input_of(Projection::Ff1))?;
+            branches.push(self.compare(visit, Tap::Ff, trace.output_of(Projection::Ff2))?.0);
+        }
+        let (out, is_tapped) = self.compare(visit, Tap::result_of(stage), &trace.out)?;
+        if let Some(step) = visit.step.tapped_as.filter(|_| !is_tapped) {
+            self.untapped.push(Tap::result_of(stage).name_in(step, stage, problem.architecture()));
+        }
+        let official_bf16 = visit.read(&problem.golden_bf16, Tap::result_of(stage), stage)?;
+        let target = Target { input, modulation, out, branches, is_tapped, official_bf16 };
+        if STUDIED.contains(&stage) && prefix.is_empty() {
+            self.study(visit, &target, &narrow(&trace.out));
+        }
+        if let Some(official) = &target.official_bf16 {
+            let short = stage.to_string().replace("block", "b");
+            let key = format!("{prefix}{short}_out_official_bf16_vs_fp32_golden");
+            self.checks.insert(key, json!(accuracy(official, &target.out)));
+        }
+        Ok(target)
+    }
+
+    /// Holds a value of the reference to its tap. Returns the golden, and whether that is the tap.
+    fn compare(&mut self, visit: &Visit, tap: Tap, value: &Matrix) -> Result<(Tensor, bool)> {
+        let (stage, value) = (visit.reference.stage, narrow(value));
+        let name =
+            format!("{}{stage}_{}", visit.prefix, tap.label(stage, visit.problem.architecture()));
+        let tapped = visit.read(&visit.problem.golden, tap, stage)?;
+        let score = tapped.as_ref().map(|tapped| accuracy(&value, tapped));
+        let limits = &TAP_MAP.thresholds;
+        if let Some(score) = &score {
+            let correlates = score.pcc.is_none_or(|pcc| pcc > limits.reference_min_pcc);
+            if !correlates || score.rel_l2.is_none_or(|error| error > limits.reference_max_rel_l2) {
+                self.mismatches.push(name.clone());
+            }
+        }
+        // Readers look for these keys, so they stay, with null figures, where there is no tap.
+        let is_expected =
+            stage == STUDIED[0] || stage == STUDIED[1] && matches!(tap, Tap::Attention | Tap::Out);
+        if score.is_some() || is_expected && visit.prefix.is_empty() {
+            self.checks.insert(format!("{name}_vs_golden"), json!(score.unwrap_or_default()));
+        }
+        Ok(tapped.map_or((value, false), |tapped| (tapped, true)))
+    }
+
+    /// Reruns a block on bf16 inputs and, as negative controls, with the wrong keys.
+    fn study(&mut self, visit: &Visit, target: &Target, own_out: &Tensor) {
+        let (problem, stage) = (visit.problem, visit.reference.stage);
+        let pcc_of = |input: &Tensor, keys: Option<Keys>| {
+            let trace = visit.reference.forward(&widen(input), &target.modulation, keys.as_ref());
+            accuracy(&narrow(&trace.out), &target.out).pcc
+        };
+        let tokens = &problem.context.tokens;
+        let rounded_tokens = tokens.map(round_to_bf16);
+        let rounded_keys = problem.keys(stage).map(|keys| Keys { tokens: &rounded_tokens, ..keys });
+        let pcc = pcc_of(&target.input.map(round_to_bf16), rounded_keys);
+        self.rounding.insert(format!("{stage}_pcc"), json!(pcc));
+        if stage != STUDIED[0] {
+            return;
+        }
+        let right_keys = problem.keys(stage).map(|keys| keys.visible);
+        for (key, attends) in [
+            ("control_block0_all_keys_pcc", Attends::Context),
+            ("control_block0_image_keys_pcc", Attends::Image),
+        ] {
+            let is_a_control =
+                |keys: &Vec<bool>| keys.contains(&true) && right_keys.as_ref() != Some(keys);
+            let wrong_keys = problem.context.visible(attends).filter(is_a_control);
+            let pcc = wrong_keys
+                .and_then(|visible| pcc_of(&target.input, Some(Keys { tokens, visible })));
+            if pcc.is_some() && pcc >= accuracy(own_out, &target.out).pcc {
+                self.weak_controls.push(key);
+            }
+            self.checks.insert(key.into(), json!(pcc));
+        }
+    }
+
+    /// Whether the reference agrees with every tap.
+    pub fn matches_taps(&self) -> bool {
+        self.mismatches.is_empty()
+    }
+
+    /// A hash of the inputs and of the taps that score them. The reference's own values are left
+    /// out, as their last bits may differ from one CPU to another.
+    pub fn fingerprint(&self, problem: &Problem) -> u32 {
+        let mut hasher = crc32fast::Hasher::new();
+        let mut add = |tensor: &Tensor| hasher.update(bytemuck::cast_slice(tensor.data()));
+        add(&problem.context.tokens);
+        problem.steps.iter().for_each(|step| add(&step.input));
+        if problem.golden.is_some() {
+            problem
+                .steps
+                .iter()
+                .filter(|step| step.tapped_as.is_some())
+                .for_each(|step| add(&step.temb));
+        }
+        for target in self.targets.iter().flatten() {
+            target
+                .is_tapped
+                .then_some(&target.out)
+                .into_iter()
+                .chain(&target.official_bf16)
+                .for_each(&mut add);
+        }
+        for keys in problem.stages.iter().filter_map(|&stage| problem.keys(stage)) {
+            hasher.update(bytemuck::cast_slice(&keys.visible));
+        }
+        hasher.finalize()
+    }
+
+    /// The report's findings about the reference.
+    pub fn results(&self, problem: &Problem) -> Map<String, Value> {
+        let rounding_pcc = |tensor: &Tensor| accuracy(&tensor.map(round_to_bf16), tensor).pcc;
+        crate::report::fields(json!({
+            "cpu_reference_vs_golden": self.checks,
+            "input_bf16_rounding_pcc_x0": rounding_pcc(&problem.steps[0].input),
+            "input_bf16_rounding_pcc_enc": rounding_pcc(&problem.context.tokens),
+            "fp32_ref_on_bf16_inputs_vs_golden": self.rounding,
+        }))
+    }
+
+    /// What the user should know before trusting the scores.
+    pub fn notes(&self, problem: &Problem) -> Vec<String> {
+        let mut notes = problem.model.notes.clone();
+        let Some(taps) = problem.golden.as_ref().map(|taps| taps.path().display()) else {
+            notes.push(
+                "no --golden: the inputs are made up, and the f64 reference is the golden".into(),
+            );
+            return notes;
+        };
+        if !self.matches_taps() {
+            let cause = match problem.model.is_made_up() {
+                true => "the weights are made up; pass the --checkpoint that the taps came from",
+                false => "check that the taps came from this checkpoint, in fp32",
+            };
+            notes.push(format!(
+                "warning: the CPU reference does NOT match the golden taps {} (PCC > {}, rel_l2 <= {}), \
+                 so every score is suspect; {cause}",
+                first_few(&self.mismatches),
+                TAP_MAP.thresholds.reference_min_pcc,
+                TAP_MAP.thresholds.reference_max_rel_l2,
+            ));
+        }
+        for key in &self.weak_controls {
+            notes.push(format!("warning: {key} is no worse than the reference; check the masks"));
+        }
+        if !self.untapped.is_empty() {
+            let names = first_few(&self.untapped);
+            notes.push(format!("{taps} has no tap {names}: the f64 reference is the golden there"));
+        }
+        for timestep in problem
+            .steps
+            .iter()
+            .filter(|step| step.tapped_as.is_none())
+            .filter_map(|step| step.timestep)
+        {
+            notes.push(format!(
+                "no step in {taps} has the embedding of timestep {timestep}: it runs on step 0's \
+                 input, and the f64 reference is its golden"
+            ));
+        }
+        notes
+    }
+}
+
+fn first_few(names: &[String]) -> String {
+    const SHOWN: usize = 4;
+    match names.split_at_checked(SHOWN) {
+        Some((shown, rest @ [_, ..])) => format!("{} and {} more", shown.join(", "), rest.len()),
+        _ => names.join(", "),
+    }
+}

@@ -1,0 +1,220 @@
+//! The DiT's weights, read or made up one layer at a time so that the model is never held whole.
+
+mod architecture;
+mod made_up;
+
+use anyhow::{Context, Result, bail, ensure};
+use serde_json::{Value, json};
+
+pub use architecture::{Architecture, Attends, MAX_TOKENS};
+
+use super::{Projection, Stage};
+use crate::tensor::Tensor;
+use crate::tensor::files::{Checkpoint, ensure_finite};
+
+/// Where GR00T's checkpoints keep the DiT.
+const USUAL_PREFIX: &str = "action_head.model.";
+const BLOCKS_MODULE: &str = "transformer_blocks.";
+/// The size of the sinusoidal embedding that the timestep encoder reads.
+pub const TIME_CHANNELS: usize = 256;
+
+/// A linear layer as checkpoints hold it: the weight is `[out, in]`.
+pub struct Linear {
+    pub weight: Tensor,
+    pub bias: Vec<f32>,
+}
+
+/// One of the model's linear layers.
+#[derive(Debug, Clone, Copy)]
+pub enum Layer {
+    /// Turns the timestep embedding into a stage's scale and shift.
+    Modulation(Stage),
+    /// Never the fused `Qkv`, which no checkpoint holds.
+    Projection(Stage, Projection),
+    TimeIn,
+    TimeOut,
+}
+
+impl Layer {
+    pub const TIME_ENCODER: [Self; 2] = [Self::TimeIn, Self::TimeOut];
+
+    fn module(self) -> String {
+        let (stage, name) = match self {
+            Self::TimeIn => return "timestep_encoder.timestep_embedder.linear_1".into(),
+            Self::TimeOut => return "timestep_encoder.timestep_embedder.linear_2".into(),
+            Self::Modulation(Stage::Head) => (Stage::Head, "proj_out_1"),
+            Self::Modulation(stage) => (stage, "norm1.linear"),
+            Self::Projection(stage, projection) => match projection {
+                Projection::Q | Projection::Qkv => (stage, "attn1.to_q"),
+                Projection::K => (stage, "attn1.to_k"),
+                Projection::V => (stage, "attn1.to_v"),
+                Projection::Out => (stage, "attn1.to_out.0"),
+                Projection::Ff1 => (stage, "ff.net.0.proj"),
+                Projection::Ff2 => (stage, "ff.net.2"),
+                Projection::Head => (stage, "proj_out_2"),
+            },
+        };
+        match stage {
+            Stage::Block(block) => format!("{BLOCKS_MODULE}{block}.{name}"),
+            Stage::Head => name.into(),
+        }
+    }
+
+    /// The layers of a stage.
+    pub fn all_in(stage: Stage) -> impl Iterator<Item = Self> {
+        let projections = stage.layers().iter().map(move |&part| Self::Projection(stage, part));
+        [Self::Modulation(stage)].into_iter().chain(projections)
+    }
+}
+
+enum Source {
+    Files { checkpoint: Box<Checkpoint>, name: String },
+    MadeUp { seed: u64 },
+}
+
+pub struct Model {
+    pub architecture: Architecture,
+    pub has_time_encoder: bool,
+    /// What the user should know about how the model was read.
+    pub notes: Vec<String>,
+    source: Source,
+    prefix: String,
+}
+
+impl Model {
+    /// All of N1.6, at its real sizes.
+    pub fn made_up(seed: u64) -> Self {
+        Self {
+            architecture: Architecture::N1_6,
+            has_time_encoder: true,
+            notes: Vec::new(),
+            source: Source::MadeUp { seed },
+            prefix: USUAL_PREFIX.into(),
+        }
+    }
+
+    /// Opens a checkpoint. Sizes are read near block `wanted`, so that no other shard is fetched.
+    pub fn open(name: &str, wanted: usize) -> Result<Self> {
+        let checkpoint = Checkpoint::open(name)?;
+        let keys: Vec<String> = checkpoint.names().into_iter().map(|key| key.to_string()).collect();
+        let prefix = find_prefix(&keys);
+        let block_of = |key: &String| {
+            let rest = key.strip_prefix(&prefix)?.strip_prefix(BLOCKS_MODULE)?;
+            rest.split('.').next()?.parse::<usize>().ok()
+        };
+        let Some(last_block) = keys.iter().filter_map(block_of).max() else {
+            bail!("{name} holds no DiT: no key starts with {USUAL_PREFIX}{BLOCKS_MODULE}0.");
+        };
+        let key = |layer: Layer| format!("{prefix}{}.weight", layer.module());
+        let matrix = |layer: Layer| -> Result<[usize; 2]> {
+            let shape = shape_in(&checkpoint, name, &key(layer))?;
+            let matrix = shape.as_slice().try_into().ok();
+            matrix.with_context(|| {
+                format!("{name}: {} has shape {shape:?}, not [out, in]", key(layer))
+            })
+        };
+        // Even blocks have every size, the context's too.
+        let sample =
+            |part| matrix(Layer::Projection(Stage::Block(wanted.min(last_block) & !1), part));
+        let ([q_out, q_in], [o_out, _]) = (sample(Projection::Q)?, sample(Projection::Out)?);
+        // Each size is stated twice or more, so that one odd tensor is the one that gets the blame.
+        let width = if q_out == q_in { q_in } else { o_out };
+        let config = checkpoint.config()?;
+        let from_config = Architecture::from_config(config.as_ref().unwrap_or(&Value::Null), width)
+            .with_context(|| format!("cannot use the config.json of {name}"))?;
+        let ([ff1_out, _], [_, ff2_in]) = (sample(Projection::Ff1)?, sample(Projection::Ff2)?);
+        let ([_, k_in], [_, v_in]) = (sample(Projection::K)?, sample(Projection::V)?);
+        let stated_context = config.as_ref().and_then(|all| all["backbone_embedding_dim"].as_u64());
+        let head = Layer::Projection(Stage::Head, Projection::Head);
+        let has = |layer: Layer| checkpoint.contains(&key(layer));
+        let has_head = Layer::all_in(Stage::Head).any(has);
+        let architecture = Architecture {
+            blocks: from_config.blocks.max(last_block.saturating_add(1)),
+            feed_forward: if ff2_in == width.saturating_mul(4) { ff2_in } else { ff1_out },
+            context_width: if stated_context == Some(v_in as u64) { v_in } else { k_in },
+            output_width: has_head.then(|| matrix(head)).transpose()?.map(|[outputs, _]| outputs),
+            ..from_config
+        };
+        architecture.check_limits().with_context(|| format!("cannot use {name}"))?;
+        let assumption = format!(
+            "{name} has no config.json: assuming heads of {} and N1.6's attention schedule",
+            architecture.head_dim
+        );
+        Ok(Self {
+            architecture,
+            has_time_encoder: Layer::TIME_ENCODER.into_iter().any(has),
+            notes: config.is_none().then_some(assumption).into_iter().collect(),
+            source: Source::Files { checkpoint: Box::new(checkpoint), name: name.into() },
+            prefix,
+        })
+    }
+
+    pub fn is_made_up(&self) -> bool {
+        matches!(self.source, Source::MadeUp { .. })
+    }
+
+    /// Tells these weights from any others, wherever they are stored.
+    pub fn identity(&self) -> Value {
+        match &self.source {
+            Source::Files { checkpoint, .. } => {
+                json!([checkpoint.fingerprint(), self.architecture])
+            }
+            Source::MadeUp { .. } => json!("made up"),
+        }
+    }
+
+    fn shape(&self, layer: Layer) -> [usize; 2] {
+        let width = self.architecture.width();
+        match layer {
+            Layer::Modulation(_) => [2 * width, width],
+            Layer::Projection(stage, projection) => self.architecture.shape(stage, projection),
+            Layer::TimeIn => [width, TIME_CHANNELS],
+            Layer::TimeOut => [width, width],
+        }
+    }
+
+    /// The checkpoint's name for a layer, without `.weight` or `.bias`.
+    pub fn key(&self, layer: Layer) -> String {
+        format!("{}{}", self.prefix, layer.module())
+    }
+
+    /// Checks that a layer is there in the right shape, without reading its values.
+    pub fn check(&self, layer: Layer) -> Result<()> {
+        let Source::Files { checkpoint, name } = &self.source else { return Ok(()) };
+        let matrix = self.shape(layer);
+        for (kind, expected) in [("weight", &matrix[..]), ("bias", &matrix[..1])] {
+            let key = format!("{}.{kind}", self.key(layer));
+            let shape = shape_in(checkpoint, name, &key)?;
+            ensure!(shape == expected, "{name}: {key} has shape {shape:?}; expected {expected:?}");
+        }
+        Ok(())
+    }
+
+    pub fn linear(&self, layer: Layer) -> Result<Linear> {
+        self.check(layer)?;
+        let key = self.key(layer);
+        let (checkpoint, name) = match &self.source {
+            Source::MadeUp { seed } => return Ok(made_up::linear(&key, self.shape(layer), *seed)),
+            Source::Files { checkpoint, name } => (checkpoint, name),
+        };
+        let read = |kind: &str| -> Result<Tensor> {
+            let tensor = checkpoint.read(&format!("{key}.{kind}"))?;
+            ensure_finite(&tensor, &format!("{key}.{kind} in {name}"))?;
+            Ok(tensor)
+        };
+        Ok(Linear { weight: read("weight")?, bias: read("bias")?.into_data() })
+    }
+}
+
+fn shape_in(checkpoint: &Checkpoint, name: &str, key: &str) -> Result<Vec<usize>> {
+    ensure!(checkpoint.contains(key), "{name}: the checkpoint key {key} is missing");
+    Ok(checkpoint.shape(key)?.to_vec())
+}
+
+/// Also finds a DiT that was saved alone, or inside a training wrapper.
+fn find_prefix(keys: &[String]) -> String {
+    let adaptive_norms = keys.iter().filter(|key| key.ends_with(".norm1.linear.weight"));
+    let prefixes = adaptive_norms.filter_map(|key| Some(key.split_once(BLOCKS_MODULE)?.0));
+    let best = prefixes.min_by_key(|&prefix| (prefix != USUAL_PREFIX, prefix));
+    best.unwrap_or(USUAL_PREFIX).into()
+}

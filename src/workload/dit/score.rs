@@ -1,0 +1,135 @@
+//! A stage's figures in a report, and their sum over a variant's stages.
+
+use anyhow::{Result, ensure};
+use serde::Serialize;
+
+use super::golden::{Target, accuracy};
+use crate::metrics::{Accuracy, Gate, Samples};
+use crate::report::Times;
+use crate::tensor::Tensor;
+use crate::workload::measure::Verdict;
+
+/// How a stage's outputs compare with the golden, on the rows that are not padding.
+/// The default is a stage that was not scored, as on the mock.
+#[derive(Debug, Clone, Default, Serialize)]
+pub struct StageScore {
+    pub out_vs_fp32_golden: Accuracy,
+    /// What the block added to its input, which the input's own size does not flatter.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub out_minus_in_vs_fp32_golden: Option<Accuracy>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub attn_out_vs_fp32_golden: Option<Accuracy>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ff_out_vs_fp32_golden: Option<Accuracy>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub out_vs_official_bf16_run_pcc: Option<Option<f64>>,
+    pub pad_rows_finite: Option<bool>,
+}
+
+/// The real rows of a padded `[1, 1, rows, cols]` tensor, in the shape of `like`.
+pub fn unpadded(tensor: &Tensor, like: &Tensor) -> Result<Tensor> {
+    ensure!(
+        tensor.batch() == 1 && tensor.cols() == like.cols() && tensor.rows() >= like.rows(),
+        "an output has shape {:?}, which does not hold {:?}",
+        tensor.shape(),
+        like.shape()
+    );
+    Tensor::new(like.shape(), tensor.data()[..like.data().len()].to_vec())
+}
+
+fn minus(left: &Tensor, right: &Tensor) -> Tensor {
+    let mut difference = left.clone();
+    difference.data_mut().iter_mut().zip(right.data()).for_each(|(left, right)| *left -= right);
+    difference
+}
+
+impl StageScore {
+    /// Every key that [`Self::of`] gives, with null figures.
+    pub fn unscored(target: &Target) -> Self {
+        let in_blocks = (!target.branches.is_empty()).then(Accuracy::default);
+        Self {
+            out_minus_in_vs_fp32_golden: in_blocks.clone(),
+            attn_out_vs_fp32_golden: in_blocks.clone(),
+            ff_out_vs_fp32_golden: in_blocks,
+            out_vs_official_bf16_run_pcc: target.official_bf16.as_ref().map(|_| None),
+            ..Self::default()
+        }
+    }
+
+    /// Scores the `outputs` that a stage's graph gave for `input`.
+    pub fn of(outputs: &[Tensor], input: &Tensor, target: &Target) -> Result<Self> {
+        let expected = 1 + target.branches.len();
+        ensure!(
+            outputs.len() == expected,
+            "expected {expected} outputs, but got {}",
+            outputs.len()
+        );
+        let out = unpadded(&outputs[0], &target.out)?;
+        let branch = |index: usize| {
+            let score =
+                |golden| anyhow::Ok(accuracy(&unpadded(&outputs[1 + index], golden)?, golden));
+            target.branches.get(index).map(score).transpose()
+        };
+        let added = || accuracy(&minus(&out, input), &minus(&target.out, &target.input));
+        let padding = &outputs[0].data()[out.data().len()..];
+        Ok(Self {
+            out_vs_fp32_golden: accuracy(&out, &target.out),
+            out_minus_in_vs_fp32_golden: (!target.branches.is_empty()).then(added),
+            attn_out_vs_fp32_golden: branch(0)?,
+            ff_out_vs_fp32_golden: branch(1)?,
+            out_vs_official_bf16_run_pcc: target
+                .official_bf16
+                .as_ref()
+                .map(|run| accuracy(&out, run).pcc),
+            pad_rows_finite: Some(padding.iter().all(|value| value.is_finite())),
+        })
+    }
+
+    /// Without a gate, only values that are not finite fail.
+    pub fn verdict(&self, gate: Option<&Gate>) -> Verdict {
+        let open = Gate { min_pcc: -1.0, max_rel_l2: f64::INFINITY, max_gain_error: f64::INFINITY };
+        let mut verdict = Verdict::new(self.out_vs_fp32_golden.clone(), gate.unwrap_or(&open));
+        if self.pad_rows_finite == Some(false) {
+            verdict.failure.get_or_insert_with(|| "the padding rows are not finite".into());
+        }
+        verdict
+    }
+}
+
+/// A stage's measured times. The `_block_` figures are the fastest sample, the others the median.
+#[derive(Serialize)]
+pub struct StageTimes {
+    eager_block_us: Option<f64>,
+    trace_block_us: Option<f64>,
+    #[serde(flatten)]
+    times: Times,
+}
+
+impl From<Times> for StageTimes {
+    fn from(times: Times) -> Self {
+        let fastest =
+            |samples: &Option<Samples>| samples.as_ref()?.us.iter().copied().reduce(f64::min);
+        Self {
+            eager_block_us: fastest(&times.eager_samples),
+            trace_block_us: fastest(&times.trace_samples),
+            times,
+        }
+    }
+}
+
+/// The sum of the stages' times. A figure that any stage lacks is absent.
+pub fn total_times(stages: &[Times]) -> Times {
+    let samples = |of: fn(&Times) -> &Option<Samples>| {
+        let all: Vec<&Samples> =
+            stages.iter().map(|times| of(times).as_ref()).collect::<Option<_>>()?;
+        let reps = all.iter().map(|samples| samples.us.len()).min()?;
+        Samples::new((0..reps).map(|rep| all.iter().map(|samples| samples.us[rep]).sum()).collect())
+    };
+    Times {
+        predicted_us: stages.iter().map(|times| times.predicted_us).sum(),
+        trace_us: stages.iter().map(|times| times.trace_us).sum(),
+        eager_us: stages.iter().map(|times| times.eager_us).sum(),
+        trace_samples: samples(|times| &times.trace_samples),
+        eager_samples: samples(|times| &times.eager_samples),
+    }
+}

@@ -1,0 +1,93 @@
+//! `dit-plan`.
+
+use super::*;
+
+#[test]
+fn a_plan_meets_its_budget_and_its_sweep_file_repeats_it() {
+    let tiny = Tiny::new();
+    let mut times = Vec::new();
+    for budget in [0.012, 0.03, 0.5] {
+        let stdout =
+            tiny.run(&format!("dit-plan --budget {budget} --timesteps 0,250")).exits(0).stdout;
+        assert!(stdout.lines().all(|line| line.chars().count() <= 100), "{stdout}");
+        let results = tiny.0.json("report.json")["results"].take();
+        let planned = &results["variant_plan"];
+        assert!(number(&planned["rel_l2"]) <= budget);
+        let rates: Vec<f64> = results["plan"]["ranking"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|saving| number(&saving["squared_error_per_us"]))
+            .collect();
+        assert!(!rates.is_empty() && rates.is_sorted());
+
+        let repeated = tiny.results("--sweep report.toml");
+        assert_eq!(repeated["variant_plan"], *planned);
+
+        // No variant of the whole default sweep is both within the budget and faster.
+        tiny.run(&format!(
+            "dit-block --timesteps 0,250 --max-rel-l2 {budget} --min-pcc 0 --max-gain-error 1"
+        ));
+        let uniform = tiny.0.json("report.json")["results"].take();
+        let passing = uniform.as_object().unwrap().values().filter(|row| row["status"] == "ok");
+        let best = passing.map(|row| number(&row["predicted_us"])).reduce(f64::min);
+        let shown = results["plan"]["best_uniform"]
+            .as_str()
+            .map(|name| number(&results[format!("variant_{name}")]["predicted_us"]));
+        assert_eq!(shown, best);
+        assert!(best.is_none_or(|best| number(&planned["predicted_us"]) <= best));
+        times.push(number(&planned["predicted_us"]));
+    }
+    assert!(times[0] > times[1] && times[1] > times[2], "{times:?}");
+}
+
+#[test]
+fn estimates_are_near_what_a_chained_run_gives() {
+    let tiny = Tiny::new();
+    tiny.run("dit-plan --budget 0.05").exits(0);
+    let estimates = tiny.0.json("report.json")["results"]["plan"]["uniform_estimates"].take();
+    let measured = tiny.results("--chain");
+    for estimate in estimates.as_array().unwrap() {
+        let row = &measured[format!("variant_{}", estimate["name"].as_str().unwrap())];
+        let ratio = number(&estimate["estimated_rel_l2"]) / number(&row["rel_l2"]);
+        assert!((0.5..1.5).contains(&ratio), "{estimate} against {}", row["rel_l2"]);
+    }
+}
+
+#[test]
+fn a_projection_that_cannot_reach_the_output_is_made_cheapest_first() {
+    let tiny = Tiny::new().edit(TAPS, |taps| taps.retain(|name, _| !name.ends_with("_out"))).edit(
+        WEIGHTS,
+        |weights| {
+            weights
+                .get_mut("action_head.model.transformer_blocks.2.ff.net.2.weight")
+                .unwrap()
+                .data_mut()
+                .fill(0.0)
+        },
+    );
+    tiny.run("dit-plan --budget 0.012").exits(0);
+    let matmuls = tiny.0.json("report.json")["results"]["plan"]["sensitivity"].take();
+    for matmul in matmuls.as_array().unwrap().iter().filter(|matmul| matmul["projection"] == "ff1")
+    {
+        let is_bfp4 = matmul["planned"].as_str().unwrap().starts_with("bfp4");
+        assert_eq!(
+            is_bfp4,
+            matmul["stage"] == "block2",
+            "{}: {}",
+            matmul["stage"],
+            matmul["planned"]
+        );
+    }
+}
+
+#[test]
+fn an_impossible_budget_says_how_close_it_came_and_keeps_the_earlier_plan() {
+    let tiny = Tiny::new();
+    tiny.0.write("report.toml", "# an earlier plan");
+    let stdout = tiny.run("dit-plan --budget 0.0001").exits(1).stdout;
+    let closest = number(&tiny.0.json("report.json")["results"]["variant_plan"]["rel_l2"]);
+    assert!(stdout.contains(&format!("closest reached rel_l2 {closest:.5}")), "{stdout}");
+    assert_eq!(std::fs::read_to_string(tiny.0.path("report.toml")).unwrap(), "# an earlier plan");
+    tiny.run("dit-plan --budget nan").refuses(&["finite"]);
+}
