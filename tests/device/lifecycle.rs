@@ -1,16 +1,14 @@
 //! Opening, locking, interrupting and closing.
 
 use std::fs;
-use std::process::Child;
 
 use gr00t_bench::hardware::DeviceKind;
 use gr00t_bench::report::store;
-use nix::sys::signal::{Signal, kill, killpg};
-use nix::unistd::Pid;
+use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
 use crate::common::Finished;
-use crate::rig::{Rig, wait_until};
+use crate::rig::{Background, Rig, wait_until};
 use crate::script::{Fault, Script};
 
 crate::trials![
@@ -26,12 +24,8 @@ crate::trials![
     doctor_reports_the_grid_and_the_health_and_never_resets,
 ];
 
-fn pid(child: &Child) -> Pid {
-    Pid::from_raw(child.id().cast_signed())
-}
-
 /// A sweep that has finished two cases and is stuck in the third.
-fn stuck() -> (Rig, Child) {
+fn stuck() -> (Rig, Background) {
     let rig = Rig::new(Script::with(Fault::Hang));
     let run = rig.start("");
     wait_until("the device hangs", || rig.board.count("hang") == 1);
@@ -121,8 +115,7 @@ fn only_silicon_gives_times_and_the_mock_gives_no_accuracy() {
 
 fn a_killed_parent_takes_its_hung_worker_along_and_loses_nothing() {
     let (rig, mut run) = stuck();
-    kill(pid(&run), Signal::SIGKILL).unwrap();
-    run.wait().unwrap();
+    assert_eq!(run.end_with(Signal::SIGKILL), None);
     rig.assert_nothing_is_left();
     assert_eq!(store::load(&rig.folder.path("out.json")).unwrap().rows.len(), 2);
 
@@ -134,8 +127,7 @@ fn a_killed_parent_takes_its_hung_worker_along_and_loses_nothing() {
 
 fn ctrl_c_ends_a_hung_worker_and_keeps_the_results() {
     let (rig, mut run) = stuck();
-    killpg(pid(&run), Signal::SIGINT).unwrap();
-    assert_eq!(run.wait().unwrap().code(), Some(130));
+    assert_eq!(run.end_with(Signal::SIGINT), Some(130));
     assert_eq!(rig.statuses(), ["ok", "ok"]);
     rig.assert_nothing_is_left();
 }
@@ -144,8 +136,7 @@ fn ctrl_c_closes_a_working_device() {
     let rig = Rig::new(Script::default());
     let mut run = rig.start("--reps 10000");
     wait_until("the operands are up", || rig.board.count("upload [16, 64]") == 1);
-    killpg(pid(&run), Signal::SIGINT).unwrap();
-    assert_eq!(run.wait().unwrap().code(), Some(130));
+    assert_eq!(run.end_with(Signal::SIGINT), Some(130));
     assert_eq!(rig.board.events().last().unwrap(), "close");
     rig.assert_nothing_is_left();
 }
@@ -157,12 +148,11 @@ fn a_held_lock_names_its_holder() {
         second.sweep(&format!("--lock-file {}", first.folder.path("card.lock").display()));
     let opened_while_locked = second.board.count("open");
     let unlocked = second.sweep("--no-lock");
-    run.kill().unwrap();
-    run.wait().unwrap();
+    run.end_with(Signal::SIGKILL);
 
     let stderr = refused.exits(3).stderr;
     assert!(
-        stderr.contains(&format!("process {} ", run.id())) && stderr.contains("prefill-matmul"),
+        stderr.contains(&format!("process {} ", run.0.id())) && stderr.contains("prefill-matmul"),
         "{stderr}"
     );
     assert_eq!(opened_while_locked, 0);
@@ -181,7 +171,7 @@ fn a_run_can_wait_for_a_wrapper_scripts_lock() {
     });
     assert_eq!(rig.board.count("open"), 0);
     wrapper.unlock().unwrap();
-    assert!(run.wait().unwrap().success());
+    assert!(run.0.wait().unwrap().success());
     assert_eq!(
         fs::read_to_string(rig.folder.path("card.lock")).unwrap(),
         "the wrapper's own notes"

@@ -7,6 +7,8 @@ use std::time::{Duration, Instant};
 use clap::Parser;
 use gr00t_bench::backend::Backend;
 use gr00t_bench::backend::device::{self, DeviceOptions};
+use nix::sys::signal::{Signal, killpg};
+use nix::unistd::Pid;
 use serde_json::Value;
 
 use crate::common::{Finished, Folder};
@@ -52,10 +54,10 @@ impl Rig {
     }
 
     /// Starts the sweep as a terminal would, in a process group of its own, with its notes in `stderr`.
-    pub fn start(&self, flags: &str) -> Child {
+    pub fn start(&self, flags: &str) -> Background {
         let stderr = std::fs::File::create(self.folder.path("stderr")).unwrap();
         let mut command = self.command(&format!("{SWEEP} {flags}"));
-        command.process_group(0).stdout(Stdio::null()).stderr(stderr).spawn().unwrap()
+        Background(command.process_group(0).stdout(Stdio::null()).stderr(stderr).spawn().unwrap())
     }
 
     pub fn open(&self, flags: &[&str]) -> Box<dyn Backend> {
@@ -103,5 +105,23 @@ pub fn wait_until(what: &str, holds: impl Fn() -> bool) {
     while !holds() {
         assert!(start.elapsed() < Duration::from_secs(60), "gave up waiting until {what}");
         std::thread::sleep(Duration::from_millis(10));
+    }
+}
+
+/// A run that does not outlive a failed test.
+pub struct Background(pub Child);
+
+impl Background {
+    /// Signals the run's process group, as a terminal does, and returns the exit code.
+    pub fn end_with(&mut self, signal: Signal) -> Option<i32> {
+        killpg(Pid::from_raw(self.0.id().cast_signed()), signal).unwrap();
+        self.0.wait().unwrap().code()
+    }
+}
+
+impl Drop for Background {
+    fn drop(&mut self) {
+        let _ = self.0.kill();
+        let _ = self.0.wait();
     }
 }
