@@ -1,21 +1,54 @@
-//! The description of a card.
+//! The description of a card: the file that `calibrate` writes and `--card` reads.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
+use super::Timing;
 use crate::text;
 
+const VERSION: i64 = 1;
+const P150A: &str = include_str!("card_p150a.toml");
+
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Card {
+    version: i64,
+    pub name: String,
     pub clock_mhz: f64,
     pub dram_bytes: u64,
+    pub dram_banks: usize,
+    pub assumed: Assumed,
+    pub timing: Timing,
+    pub fitted: Fitted,
+}
+
+/// Constants that matmul times do not pin down, so `calibrate` leaves them alone.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Assumed {
+    pub unpack_bytes_per_cycle: f64,
+    /// The maximum, exponential and sum of one tile of attention scores.
+    pub softmax_tile_cycles: f64,
+}
+
+/// What the measurements behind [`Card::timing`] cover.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Fitted {
+    pub rows: usize,
+    pub shapes: usize,
+    /// The least and the greatest of each dimension.
+    pub sizes: BTreeMap<String, [usize; 2]>,
+    /// The settings measured with each kernel.
+    pub kernels: BTreeMap<String, Vec<String>>,
 }
 
 impl Default for Card {
     fn default() -> Self {
-        Self { clock_mhz: 1350.0, dram_bytes: 32 << 30 }
+        Self::parse(P150A).expect("the built-in card file is valid")
     }
 }
 
@@ -23,7 +56,53 @@ impl Card {
     /// The card file at `path`, or the built-in p150a.
     pub fn load(path: Option<&Path>) -> Result<Self> {
         let Some(path) = path else { return Ok(Self::default()) };
-        toml::from_str(&text::read(path, text::MAX_SETTINGS_BYTES)?)
+        Self::parse(&text::read(path, text::MAX_SETTINGS_BYTES)?)
             .with_context(|| format!("{} is not a valid card file", path.display()))
+    }
+
+    fn parse(text: &str) -> Result<Self> {
+        let version = text.parse::<toml::Table>()?.get("version").and_then(toml::Value::as_integer);
+        let version = version.context("it has no `version`; `calibrate` writes such files")?;
+        ensure!(
+            version == VERSION,
+            "its version is {version} and this release reads {VERSION}; run `calibrate` again"
+        );
+        let card: Self = toml::from_str(text)?;
+        card.check()?;
+        Ok(card)
+    }
+
+    /// The bounds keep every prediction finite.
+    pub fn check(&self) -> Result<()> {
+        let facts = [
+            ("clock_mhz", self.clock_mhz),
+            ("dram_banks", self.dram_banks as f64),
+            ("unpack_bytes_per_cycle", self.assumed.unpack_bytes_per_cycle),
+            ("softmax_tile_cycles", self.assumed.softmax_tile_cycles),
+        ];
+        let names = Timing::MEANINGS.iter().map(|(name, _)| *name);
+        for (name, value) in names.zip(self.timing.values()).chain(facts) {
+            let most = if name.ends_with("exponent") { 10.0 } else { 1e9 };
+            ensure!(
+                (1e-9..=most).contains(&value),
+                "`{name}` is {value}; it must be above 0 and at most {most}"
+            );
+        }
+        Ok(())
+    }
+
+    /// The file's text, with each constant's meaning above it.
+    pub fn to_toml(&self) -> Result<String> {
+        let mut file = String::from("# A card description, from `gr00t-bench calibrate`.\n");
+        for line in toml::to_string(self)?.lines() {
+            let key = line.split(" = ").next();
+            if let Some((_, meaning)) = Timing::MEANINGS.iter().find(|(name, _)| Some(*name) == key)
+            {
+                file += &format!("# {meaning}\n");
+            }
+            file += line;
+            file.push('\n');
+        }
+        Ok(file)
     }
 }

@@ -1,13 +1,15 @@
 //! The vocabulary: dtypes, fidelity, compute and program configs, and the card.
 
 mod card;
+mod card_timing;
 mod compute;
 mod matmul_case;
 mod op_config;
 mod platform;
 mod program_config;
 
-pub use card::Card;
+pub use card::{Card, Fitted};
+pub use card_timing::Timing;
 pub use compute::{ComputeConfig, DType, Fidelity, Preset};
 pub use matmul_case::{MAX_DIMENSION, MatmulCase};
 pub use op_config::{LayerNormConfig, SdpaConfig};

@@ -56,9 +56,7 @@ impl Blocking {
                 mcast(if mcast_in0 { Kernel::McastIn0 } else { Kernel::McastIn1 }, blocks)
             }
             ProgramConfig::Minimal(minimal) => {
-                // The longer side of the output goes along the grid's columns.
-                let [columns, rows] = minimal.grid.unwrap_or(case.device_grid);
-                let cores = if case.m > case.n { [columns, rows] } else { [rows, columns] };
+                let cores = Self::minimal_axes(case, minimal.grid.unwrap_or(case.device_grid));
                 Self {
                     kernel: Kernel::Minimal,
                     cores,
@@ -72,8 +70,14 @@ impl Blocking {
         }
     }
 
+    /// Turns a grid into `minimal`'s cores along M and N, or back: the longer side of the output
+    /// goes along the grid's columns.
+    pub(super) fn minimal_axes(case: &MatmulCase, [first, second]: [usize; 2]) -> [usize; 2] {
+        if case.m > case.n { [first, second] } else { [second, first] }
+    }
+
     /// Whether the packer adds each step's partial sums in L1, as opposed to the core reloading
-    /// them. ttnn ignores the flag where there are too few steps to gain from it.
+    /// them. ttnn ignores the flag where there is only one step.
     pub fn packer_accumulates(&self, case: &MatmulCase) -> bool {
         self.kernel == Kernel::Minimal || (case.compute.packer_l1_acc && self.steps > 1)
     }

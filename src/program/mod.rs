@@ -2,7 +2,9 @@
 
 mod auto;
 mod blocking;
+pub mod calibrate;
 mod candidates;
+mod coverage;
 mod l1;
 mod legality;
 mod lines;
@@ -17,7 +19,7 @@ pub use candidates::{Candidate, candidates};
 pub use l1::L1_BYTES;
 pub use legality::refusal;
 pub use lines::parse_lines;
-pub use space::fastest_config;
+pub use space::{fastest_at_each_depth, fastest_config, fastest_in};
 pub use timing::{Bound, predict_sdpa_us, predict_stream_us};
 
 use crate::hardware::{Card, MatmulCase, ProgramConfig};
@@ -54,12 +56,12 @@ pub fn assess(case: &MatmulCase, card: &Card) -> Assessment {
     if assessment.error.is_none() {
         let blocking = Blocking::of(case);
         let l1_bytes = l1::bytes(case, &blocking);
-        let estimate = timing::estimate(case, &blocking, card);
         assessment.l1_bytes = Some(l1_bytes);
         assessment.error = legality::dram_overflow(case, card).or_else(|| l1::overflow(l1_bytes));
         assessment.warning = legality::hazard(case);
-        assessment.predicted_us = Some(estimate.us);
-        assessment.bound = Some(estimate.bound);
+        assessment.predicted_us = Some(timing::predict_us(case, &blocking, card));
+        assessment.bound = Some(timing::bound(case, &blocking, card));
+        assessment.extrapolated = coverage::gap(case, &blocking, &card.fitted);
     }
     assessment
 }

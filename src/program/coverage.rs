@@ -1,0 +1,60 @@
+//! What the measurements behind a card's constants cover, and how a case lies outside that.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::Blocking;
+use crate::hardware::{Fitted, MatmulCase};
+
+fn sizes(case: &MatmulCase) -> [(&'static str, usize); 4] {
+    [("M", case.m), ("K", case.k), ("N", case.n), ("batch", case.batch)]
+}
+
+fn settings(case: &MatmulCase) -> [String; 3] {
+    let bits = if case.compute.fp32_acc { 32 } else { 16 };
+    [
+        format!("{} x {}", case.a_dtype, case.w_dtype),
+        case.compute.fidelity.to_string(),
+        format!("{bits}-bit accumulation"),
+    ]
+}
+
+pub(super) fn of<'a>(cases: impl Iterator<Item = &'a MatmulCase>) -> Fitted {
+    let mut fitted = Fitted::default();
+    let mut shapes = BTreeSet::new();
+    let mut kernels: BTreeMap<String, BTreeSet<String>> = BTreeMap::new();
+    for case in cases {
+        fitted.rows += 1;
+        shapes.insert(sizes(case));
+        for (name, size) in sizes(case) {
+            let [least, most] = fitted.sizes.entry(name.into()).or_insert([size; 2]);
+            (*least, *most) = (size.min(*least), size.max(*most));
+        }
+        kernels.entry(Blocking::of(case).kernel.to_string()).or_default().extend(settings(case));
+    }
+    fitted.shapes = shapes.len();
+    fitted.kernels =
+        kernels.into_iter().map(|(kernel, seen)| (kernel, Vec::from_iter(seen))).collect();
+    fitted
+}
+
+pub(super) fn gap(case: &MatmulCase, blocking: &Blocking, fitted: &Fitted) -> Option<String> {
+    let mut gaps = Vec::new();
+    for (name, size) in sizes(case) {
+        let Some(&[least, most]) = fitted.sizes.get(name) else { continue };
+        if !(least..=most).contains(&size) {
+            gaps.push(format!("{name} = {size} (fitted from {least} to {most})"));
+        }
+    }
+    let kernel = blocking.kernel.name();
+    match fitted.kernels.get(kernel) {
+        None => gaps.push(kernel.into()),
+        Some(seen) => {
+            let unseen: Vec<String> =
+                settings(case).into_iter().filter(|setting| !seen.contains(setting)).collect();
+            if !unseen.is_empty() {
+                gaps.push(format!("{kernel} with {}", unseen.join(", ")));
+            }
+        }
+    }
+    (!gaps.is_empty()).then(|| format!("outside the fitted data: {}", gaps.join("; ")))
+}
