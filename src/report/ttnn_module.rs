@@ -1,1 +1,163 @@
-//! Winners as a Python module.
+//! A report's winners as Python for ttnn.
+
+use anyhow::{Context, Result, ensure};
+use serde_json::Value;
+
+use super::{Kind, Report, Row, grouped};
+use crate::hardware::{ComputeConfig, Grid, MatmulCase, Mcast, ProgramConfig};
+use crate::program;
+
+const TEMPLATE: &str = include_str!("ttnn_module.py.in");
+
+/// The matmul that a row of `report` ran.
+pub fn case_of(report: &Report, row: &Row) -> Result<MatmulCase> {
+    let mut keys = row.detail.clone();
+    keys.insert("device_grid".into(), report.device.grid.to_vec().into());
+    MatmulCase::from_json(&Value::Object(keys)).with_context(|| format!("case {}", row.id))
+}
+
+/// An importable module with an entry for each shape's winner.
+pub fn render(report: &Report) -> Result<String> {
+    ensure!(
+        matches!(report.kind, Kind::Tune | Kind::PrefillMatmul),
+        "a {} report has no matmul configs to export; use one from tune or prefill-matmul",
+        report.kind
+    );
+    let with_case = |row| Ok((row, case_of(report, row)?));
+    let winners: Vec<(&Row, MatmulCase)> =
+        report.winners().into_iter().map(with_case).collect::<Result<_>>()?;
+    ensure!(!winners.is_empty(), "the report has no `ok` case with a time, so no winner to export");
+    let entries: String = grouped(&winners, |(_, case)| key(case))
+        .iter()
+        .filter_map(|rivals| entry(report, rivals))
+        .collect();
+    Ok(TEMPLATE.replace("@ORIGIN@", &origin(report)).replace("@ENTRIES@\n", &entries))
+}
+
+/// Python that builds one row's configs. `None` if the row is not a single matmul.
+pub fn snippet(report: &Report, row: &Row) -> Option<String> {
+    let case = case_of(report, row).ok()?;
+    let (name, function) = match case.config {
+        ProgramConfig::Minimal(_) => ("config", "ttnn.experimental.minimal_matmul"),
+        _ if case.bias => ("program_config", "ttnn.linear"),
+        _ => ("program_config", "ttnn.matmul"),
+    };
+    Some(format!(
+        "# For {function}, with ttnn.{} activations and ttnn.{} weights\n\
+         {name} = {}\ncompute_kernel_config = {}",
+        case.a_dtype.ttnn_name(),
+        case.w_dtype.ttnn_name(),
+        program_config(&case, ""),
+        compute_config(case.compute, "")
+    ))
+}
+
+fn origin(report: &Report) -> String {
+    let times = if report.device.is_silicon() {
+        "Times were measured on a card."
+    } else {
+        "Times are predicted by a model, not measured."
+    };
+    let caveats = [
+        (!report.device.computes(), "\nThe mock device computes nothing, so no entry has an accuracy."),
+        (report.rows.len() < report.run.sweep_cases, "\nThe report held only part of its sweep."),
+    ];
+    caveats.iter().filter(|(applies, _)| *applies).fold(times.into(), |text, (_, line)| text + line)
+}
+
+fn key(case: &MatmulCase) -> String {
+    let ([columns, rows], MatmulCase { m, k, n, .. }) = (case.device_grid, case);
+    let (a, w) = (case.a_dtype.ttnn_name(), case.w_dtype.ttnn_name());
+    format!("({m}, {k}, {n}, ttnn.{a}, ttnn.{w}, ({columns}, {rows}))")
+}
+
+/// Layers that share a key share an entry, with the most careful of their winners' settings.
+fn entry(report: &Report, rivals: &[&(&Row, MatmulCase)]) -> Option<String> {
+    let care = |case: &MatmulCase| (case.bias, case.compute.fidelity, case.compute.fp32_acc);
+    let (row, case) = rivals.iter().rev().max_by_key(|(_, case)| care(case))?;
+    // A JSON string is a Python string too, so a user's name stays text.
+    let names: Vec<String> =
+        rivals.iter().map(|(row, _)| Value::from(row.shape.as_str()).to_string()).collect();
+    let time = if report.device.is_silicon() { "measured_us" } else { "predicted_us" };
+    let number = |value: Option<f64>| value.map_or("None".into(), |value| format!("{value:?}"));
+    let indent = "        ";
+    let fields = [
+        ("names", format!("[{}]", names.join(", "))),
+        ("family", format!("\"{}\"", program::resolve(case).family())),
+        ("program_config", program_config(case, indent)),
+        ("compute_kernel_config", compute_config(case.compute, indent)),
+        ("dtype", format!("ttnn.{}", case.out_dtype.ttnn_name())),
+        ("bias", boolean(case.bias)),
+        (time, number(report.time_us(row))),
+        ("rel_l2", number(row.accuracy.rel_l2)),
+    ];
+    let lines: String =
+        fields.iter().map(|(name, value)| format!("{indent}\"{name}\": {value},\n")).collect();
+    Some(format!("    {}: {{\n{lines}    }},\n", key(case)))
+}
+
+fn boolean(value: bool) -> String {
+    if value { "True" } else { "False" }.into()
+}
+
+fn call(class: &str, arguments: &[(&str, String)], indent: &str) -> String {
+    let lines: String =
+        arguments.iter().map(|(name, value)| format!("{indent}    {name}={value},\n")).collect();
+    format!("ttnn.{class}(\n{lines}{indent})")
+}
+
+/// Every field is given, since ttnn's defaults depend on the other arguments.
+fn compute_config(compute: ComputeConfig, indent: &str) -> String {
+    let arguments = [
+        ("math_fidelity", format!("ttnn.MathFidelity.{}", compute.fidelity)),
+        ("math_approx_mode", boolean(false)),
+        ("fp32_dest_acc_en", boolean(compute.fp32_acc)),
+        ("packer_l1_acc", boolean(compute.packer_l1_acc)),
+    ];
+    // ttnn uses this class for Blackhole too.
+    call("WormholeComputeKernelConfig", &arguments, indent)
+}
+
+/// `auto` is spelt out, so that a later ttnn cannot choose otherwise.
+fn program_config(case: &MatmulCase, indent: &str) -> String {
+    let grid = |[columns, rows]: Grid| {
+        ("compute_with_storage_grid_size", format!("ttnn.CoreCoord({columns}, {rows})"))
+    };
+    let size = |name, tiles: usize| (name, tiles.to_string());
+    let mcast = |class, blocks: Mcast, direction, chosen| {
+        let arguments = [
+            grid(blocks.grid),
+            size("in0_block_w", blocks.in0_block_w),
+            size("out_subblock_h", blocks.out_subblock[0]),
+            size("out_subblock_w", blocks.out_subblock[1]),
+            size("out_block_h", blocks.out_block()[0]),
+            size("out_block_w", blocks.out_block()[1]),
+            size("per_core_M", blocks.per_core_m),
+            size("per_core_N", blocks.per_core_n),
+            (direction, boolean(chosen)),
+            ("fuse_batch", boolean(case.batch == 1)),
+            ("fused_activation", "None".into()),
+        ];
+        call(class, &arguments, indent)
+    };
+    match program::resolve(case) {
+        ProgramConfig::Auto => "None".into(),
+        ProgramConfig::Mcast2d { blocks, transpose_mcast } => {
+            mcast("MatmulMultiCoreReuseMultiCastProgramConfig", blocks, "transpose_mcast", transpose_mcast)
+        }
+        ProgramConfig::Mcast1d { blocks, mcast_in0 } => {
+            mcast("MatmulMultiCoreReuseMultiCast1DProgramConfig", blocks, "mcast_in0", mcast_in0)
+        }
+        ProgramConfig::Minimal(blocks) => {
+            let arguments = [
+                size("M_block_size", blocks.m_block),
+                size("K_block_size", blocks.k_block),
+                size("N_block_size", blocks.n_block),
+                size("subblock_h", blocks.subblock[0]),
+                size("subblock_w", blocks.subblock[1]),
+                grid(blocks.grid.unwrap_or(case.device_grid)),
+            ];
+            call("MinimalMatmulConfig", &arguments, indent)
+        }
+    }
+}

@@ -1,1 +1,4 @@
-//! The search for the fastest matmul setting within an accuracy budget.
+//! The search for the fastest setting that meets an accuracy budget.
+
+pub mod measurements;
+pub mod model;

@@ -63,7 +63,7 @@ pub(super) fn fit(start: &Card, measurements: &[Measurement]) -> Timing {
         let (gradient, curvature) = problem.slopes(&changes, &errors);
         let loss = problem.loss(&changes, &errors);
         let better = (0..RETRIES).find_map(|_| {
-            let damped = &curvature + &(Array2::eye(changes.len()) * (damping + PRIOR));
+            let damped = &curvature + &(Array2::<f64>::eye(changes.len()) * (damping + PRIOR));
             let step = solve(damped, gradient.clone());
             let next = (&changes - &step).mapv(|change| change.clamp(-MAX_CHANGE, MAX_CHANGE));
             let next_errors = problem.log_errors(&next);

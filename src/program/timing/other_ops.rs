@@ -28,7 +28,8 @@ pub fn predict_sdpa_us(
     card: &Card,
 ) -> f64 {
     let timing = &card.timing;
-    let [q_tiles, k_tiles, depth] = [config.q_chunk, config.k_chunk, head_dim].map(|rows| tiles(rows) as f64);
+    let [q_tiles, k_tiles, depth] =
+        [config.q_chunk, config.k_chunk, head_dim].map(|rows| tiles(rows) as f64);
     let chunks = heads as f64 * q_rows.div_ceil(config.q_chunk.max(1)) as f64;
     let rounds = (chunks / (grid[0] * grid[1]).max(1) as f64).ceil().max(1.0);
     let steps = k_rows.div_ceil(config.k_chunk.max(1)).max(1) as f64;

@@ -1,0 +1,59 @@
+//! Reading measured times for `calibrate`, from JSON Lines or from reports.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use serde_json::Value;
+
+use crate::backend::device::Memory;
+use crate::hardware::MatmulCase;
+use crate::report::{Kind, Report, Status, store, ttnn_module::case_of};
+use crate::{program, text};
+
+/// Each case in the file with its time in microseconds.
+pub fn read(path: &Path) -> Result<Vec<(MatmulCase, f64)>> {
+    let source = text::read(path, text::MAX_DATA_BYTES)?;
+    let timed = match serde_json::from_str::<Value>(&source) {
+        Ok(json) if json.get("rows").or(json.get("schema_version")).is_some() => {
+            from_report(&store::from_file_json(path, json)?)
+                .with_context(|| format!("cannot calibrate from {}", path.display()))?
+        }
+        _ => program::parse_lines(&source, path, from_line)?,
+    };
+    ensure!(!timed.is_empty(), "{} holds no measured time", path.display());
+    Ok(timed)
+}
+
+fn from_line(json: &Value) -> Result<(MatmulCase, f64)> {
+    let case = MatmulCase::from_json(json)?;
+    let us = json.get("measured_us").and_then(Value::as_f64);
+    Ok((case, plausible(us.context("it has no number in `measured_us`")?)?))
+}
+
+fn plausible(us: f64) -> Result<f64> {
+    ensure!((1e-3..=1e12).contains(&us), "{us} is not a time in microseconds");
+    Ok(us)
+}
+
+/// Eager times are left out, since the host's dispatch often decides them.
+fn from_report(report: &Report) -> Result<Vec<(MatmulCase, f64)>> {
+    ensure!(
+        report.device.is_silicon(),
+        "it comes from the {}, and only a real card's times are measured",
+        report.device.label()
+    );
+    ensure!(
+        matches!(report.kind, Kind::PrefillMatmul | Kind::Tune),
+        "it is a {} report; use one from prefill-matmul or tune",
+        report.kind
+    );
+    let memory = report.args.get("memory").and_then(Value::as_str).map(str::parse);
+    ensure!(memory != Some(Ok(Memory::L1)), "its tensors were in L1, and the model is of DRAM");
+    (report.rows.iter())
+        .filter(|row| matches!(row.status, Status::Ok | Status::Inaccurate))
+        .filter_map(|row| Some((row, row.times.trace_us?)))
+        .map(|(row, us)| {
+            Ok((case_of(report, row)?, plausible(us).with_context(|| format!("case {}", row.id))?))
+        })
+        .collect()
+}
