@@ -1,8 +1,213 @@
+//! `tune`: the fastest legal setting for each shape within an accuracy budget.
+
+use std::path::PathBuf;
+use std::time::Instant;
+
+use anyhow::{Context, Result, ensure};
+use serde::Serialize;
+use serde_json::{Map, json};
+
 use super::Outcome;
+use super::options::{GateOptions, RunOptions};
+use super::run::Session;
+use crate::console;
+use crate::hardware::{DType, Family, Fidelity, MatmulCase};
+use crate::metrics::Gate;
+use crate::names::List;
+use crate::report::tables::{self, tune::speedups};
+use crate::report::{Kind, Report, fields, store};
+use crate::sweep::axes::{Axes, ComputeFlags};
+use crate::sweep::check_case_count;
+use crate::sweep::file::{Axis, Size, distinct, parse_sizes};
+use crate::sweep::matmul::MatmulFile;
+use crate::tensor::files::model_config;
+use crate::tune::{self, Space, Tuning};
+use crate::workload::matmul::{
+    Check, Distribution, Problem, Settings, WeightOptions, check_size, shape_key,
+};
 
-#[derive(clap::Args)]
-pub struct Args {}
+/// About how many cases the emulator runs for one shape.
+const CASES_PER_SHAPE: usize = 50;
 
-pub fn run(_args: Args) -> anyhow::Result<Outcome> {
-    anyhow::bail!("this subcommand is not built yet")
+/// Search all legal configs and settings for the fastest that meets an accuracy budget
+///
+/// The timing model ranks, the emulator rejects what misses the budget, and a card, if there is
+/// one, measures the leaders. Without a choice of shapes it tunes those of prefill-matmul.
+#[derive(clap::Args, Serialize)]
+#[command(after_help = "\
+Examples:
+  gr00t-bench tune --shape 256x1152x4304 --max-rel-l2 0.01
+  gr00t-bench tune --groups llm --dtypes bfp8 --top 8 --out llm.json
+  gr00t-bench tune --model google/vit-base-patch16-224 --rows 197
+  gr00t-bench export results/tune.json --format ttnn > matmul_configs.py")]
+pub struct Args {
+    /// A shape to tune; may be repeated
+    #[arg(long, value_name = "MxKxN", value_parser = parse_sizes::<3>,
+        conflicts_with_all = ["groups", "model", "weights", "rows"])]
+    shape: Vec<[usize; 3]>,
+
+    /// A sweep file, for its shape groups, gate, grid and seed [default: the built-in sweep]
+    #[arg(long, value_name = "FILE")]
+    #[serde(skip)]
+    sweep: Option<PathBuf>,
+
+    /// The sweep's groups to tune [default: all]
+    #[arg(long, value_name = "LIST", conflicts_with_all = ["model", "weights"])]
+    groups: Option<List<String>>,
+
+    /// Tune a transformer's projections: its config.json, its folder or its Hugging Face id
+    #[arg(long, value_name = "SOURCE", requires = "rows", conflicts_with = "weights")]
+    model: Option<String>,
+
+    /// Rows (M) for --model, --weights or the groups
+    #[arg(long, value_name = "LIST")]
+    rows: Option<List<Size>>,
+
+    /// Give every shape a bias, as ttnn.linear has; --model takes that from the config
+    #[arg(long)]
+    bias: bool,
+
+    /// Made-up inputs: normal, uniform, ones, outliers or integers
+    #[arg(long, value_name = "NAME", default_value = "normal", conflicts_with = "activations")]
+    distribution: Distribution,
+
+    /// How many leading cases of each shape a card measures
+    #[arg(long, value_name = "N", default_value_t = 5, value_parser = clap::value_parser!(u16).range(1..=1000))]
+    top: u16,
+
+    /// Without a card: sample, or full to score the leaders again on their whole output
+    #[arg(long, value_name = "HOW", default_value = "sample")]
+    check: Check,
+
+    /// Weight dtypes to search
+    #[arg(long, value_name = "LIST", default_value = "bf16,bfp8,bfp4")]
+    dtypes: List<DType>,
+
+    /// Activation dtypes to search
+    #[arg(long, value_name = "LIST", default_value = "bf16")]
+    a_dtypes: List<DType>,
+
+    /// Config families to search
+    #[arg(long, value_name = "LIST", default_value = "auto,mcast2d,mcast1d,minimal")]
+    families: List<Family>,
+
+    #[command(flatten)]
+    #[serde(flatten)]
+    compute: ComputeFlags,
+
+    #[command(flatten)]
+    #[serde(flatten)]
+    tensors: WeightOptions,
+
+    #[command(flatten)]
+    #[serde(skip)]
+    gate: GateOptions,
+
+    #[command(flatten)]
+    #[serde(skip)]
+    run: RunOptions,
+}
+
+pub fn run(args: Args) -> Result<Outcome> {
+    ensure!(args.check != Check::None, "tune needs accuracy to apply the budget; drop --check none");
+    let sweep = MatmulFile::load(args.sweep.as_deref())?;
+    let session = Session::new(&args.run, "results/tune.json", &sweep.run)?;
+    let gate = args.gate.over(sweep.gate.over(Gate::DEFAULT)?)?;
+    let (space, backend) = (args.space(&session), session.backend_kind());
+    let problems = args.problems(sweep)?;
+    check_case_count(&[problems.len(), CASES_PER_SHAPE])?;
+    for problem in &problems {
+        MatmulCase::new(problem.dims, DType::Bf16, space.computes[0]).check_limits()?;
+        check_size(problem.dims, 1, args.check.samples_on(backend))?;
+    }
+
+    let (started, count) = (Instant::now(), problems.len());
+    let mut screened = Vec::new();
+    for (index, problem) in problems.into_iter().enumerate() {
+        let shape = shape_key(&problem).replace(char::is_control, " ");
+        console::note(format_args!("searching {}/{count}: {shape}", index + 1));
+        screened.push(tune::screen(problem, &space, gate, session.seed, args.top.into())?);
+    }
+    let search_s = started.elapsed().as_secs_f64();
+
+    let settings = Settings {
+        kind: Kind::Tune,
+        seed: session.seed,
+        gate,
+        check: args.check,
+        card: session.card.clone(),
+        validate: session.validate,
+        aiclk_mhz: session.card.clock_mhz,
+    };
+    let mut tuning = Tuning::new(&screened, &space.families, settings, backend)?;
+    let sweep_file = json!({ "sweep": args.sweep.as_ref().map(|path| path.to_string_lossy()) });
+    let recorded: Map<_, _> =
+        [fields(&args), fields(sweep_file), fields(gate)].into_iter().flatten().collect();
+    let Some(mut report) = session.execute(&mut tuning, recorded)? else {
+        return Ok(Outcome::Passed);
+    };
+    report.wall_s += search_s;
+    record_speedups(&mut report);
+    store::save(&session.out, &report)?;
+    console::print(tables::render(&report))?;
+    Ok(Outcome::passed_if(report.passed()))
+}
+
+/// Puts them in each winner's row. They are known only once its whole shape has been timed.
+fn record_speedups(report: &mut Report) {
+    let of_shape = |shape: &Vec<_>| {
+        report.winner(shape).map(|winner| (winner.index, speedups(report, shape, winner)))
+    };
+    let winners: std::collections::HashMap<_, _> = report.shapes().iter().filter_map(of_shape).collect();
+    for row in &mut report.rows {
+        let [over_auto, over_original] = winners.get(&row.index).copied().unwrap_or_default();
+        row.set("winner", winners.contains_key(&row.index));
+        row.set("speedup_over_auto", over_auto);
+        row.set("speedup_over_original", over_original);
+    }
+}
+
+impl Args {
+    fn space(&self, session: &Session) -> Space {
+        let everything = Axes {
+            fidelity: Some(Axis(Fidelity::ALL.to_vec())),
+            fp32_acc: Some(Axis(vec![false, true])),
+            packer_l1_acc: Some(Axis(vec![false, true])),
+            ..Axes::default()
+        };
+        Space {
+            a_dtypes: self.a_dtypes.0.clone(),
+            w_dtypes: self.dtypes.0.clone(),
+            computes: self.compute.axes().over(&everything).computes(),
+            families: self.families.0.clone(),
+            grid: session.grid,
+            card: session.card.clone(),
+        }
+    }
+
+    fn problems(&self, mut sweep: MatmulFile) -> Result<Vec<Problem>> {
+        let rows: Vec<usize> = self.rows.iter().flat_map(|list| &list.0).map(|size| size.0).collect();
+        let mut problems = if let Some(problems) = self.tensors.problems(&rows)? {
+            problems
+        } else if let Some(source) = &self.model {
+            let config = model_config(source).context("--model")?;
+            tune::model::problems(&config, &rows).with_context(|| format!("--model {source}"))?
+        } else if !self.shape.is_empty() {
+            let custom = |&dims| Problem::new("custom", "matmul", dims);
+            distinct(&self.shape).into_iter().map(custom).collect()
+        } else {
+            if let Some(List(groups)) = &self.groups {
+                sweep.keep_groups(groups)?;
+            }
+            if !rows.is_empty() {
+                sweep.groups.iter_mut().for_each(|group| group.rows.clone_from(&rows));
+            }
+            sweep.problems()?
+        };
+        for problem in &mut problems {
+            problem.bias |= self.bias;
+            problem.inputs.distribution = self.distribution;
+        }
+        Ok(problems)
+    }
 }

@@ -27,29 +27,28 @@ pub fn render(report: &Report) -> Result<String> {
     let winners: Vec<(&Row, MatmulCase)> =
         report.winners().into_iter().map(with_case).collect::<Result<_>>()?;
     ensure!(!winners.is_empty(), "the report has no `ok` case with a time, so no winner to export");
-    let entries: String = grouped(&winners, |(_, case)| key(case))
+    let entries: String = grouped(&winners, |&(_, case)| key(case))
         .iter()
         .filter_map(|rivals| entry(report, rivals))
         .collect();
     Ok(TEMPLATE.replace("@ORIGIN@", &origin(report)).replace("@ENTRIES@\n", &entries))
 }
 
-/// Python that builds one row's configs. `None` if the row is not a single matmul.
-pub fn snippet(report: &Report, row: &Row) -> Option<String> {
-    let case = case_of(report, row).ok()?;
+/// Python that builds one case's configs.
+pub fn snippet(case: &MatmulCase) -> String {
     let (name, function) = match case.config {
         ProgramConfig::Minimal(_) => ("config", "ttnn.experimental.minimal_matmul"),
         _ if case.bias => ("program_config", "ttnn.linear"),
         _ => ("program_config", "ttnn.matmul"),
     };
-    Some(format!(
+    format!(
         "# For {function}, with ttnn.{} activations and ttnn.{} weights\n\
          {name} = {}\ncompute_kernel_config = {}",
         case.a_dtype.ttnn_name(),
         case.w_dtype.ttnn_name(),
-        program_config(&case, ""),
+        program_config(case, ""),
         compute_config(case.compute, "")
-    ))
+    )
 }
 
 fn origin(report: &Report) -> String {

@@ -4,15 +4,16 @@ use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Map, Value};
 
 use crate::hardware::MAX_DIMENSION;
+use crate::sweep::check_case_count;
+use crate::workload::matmul::Problem;
 
 /// A weight of `[k, n]`. `tower` is empty unless the config nests several transformers.
-#[derive(Debug, Clone, PartialEq)]
-pub struct Projection {
-    pub tower: String,
-    pub name: &'static str,
-    pub k: usize,
-    pub n: usize,
-    pub bias: bool,
+struct Projection {
+    tower: String,
+    name: &'static str,
+    k: usize,
+    n: usize,
+    bias: bool,
 }
 
 // Each size under the names that the Llama and BERT, GPT-2, T5 and BART, and other styles give it.
@@ -24,9 +25,9 @@ const HEAD_SIZE: &[&str] = &["head_dim", "d_kv"];
 const INNER: &[&str] =
     &["intermediate_size", "n_inner", "d_ff", "ffn_dim", "encoder_ffn_dim", "ffn_hidden_size", "hidden_dim"];
 
-/// The projections of one layer of each transformer in `config`, with Q, K and V fused, and gate
-/// and up too.
-pub fn projections(config: &Value) -> Result<Vec<Projection>> {
+/// The projections of one layer of each transformer in `config`, at each of `rows`. Q, K and V are
+/// fused, and so are gate and up.
+pub fn problems(config: &Value, rows: &[usize]) -> Result<Vec<Problem>> {
     let mut found = Vec::new();
     collect(config.as_object().context("it is not a JSON object")?, "", &mut found)?;
     ensure!(
@@ -35,7 +36,12 @@ pub fn projections(config: &Value) -> Result<Vec<Projection>> {
         WIDTH.join(", "),
         HEADS.join(", ")
     );
-    Ok(found)
+    check_case_count(&[found.len(), rows.len()])?;
+    let problem = |Projection { tower, name, k, n, bias }: &Projection, m| {
+        let group = if tower.is_empty() { "model" } else { tower };
+        Problem { bias: *bias, ..Problem::new(group, name, [m, *k, *n]) }
+    };
+    Ok(rows.iter().flat_map(|&m| found.iter().map(move |each| problem(each, m))).collect())
 }
 
 fn collect(keys: &Map<String, Value>, tower: &str, found: &mut Vec<Projection>) -> Result<()> {
