@@ -28,7 +28,10 @@ fn with_config_keys(mut changes: Value, keys: Value) -> Value {
 }
 
 fn mcast1d(mcast_in0: bool, per_core: [usize; 2]) -> Value {
-    with_config_keys(mcast2d(2, per_core, [1, 1]), json!({"family": "mcast1d", "mcast_in0": mcast_in0}))
+    with_config_keys(
+        mcast2d(2, per_core, [1, 1]),
+        json!({"family": "mcast1d", "mcast_in0": mcast_in0}),
+    )
 }
 
 fn lines(cases: &[Value]) -> String {
@@ -56,7 +59,8 @@ fn assert_says(text: &Value, words: &[&str]) {
 
 #[test]
 fn more_output_blocks_than_cores_is_illegal_in_every_kernel() {
-    let transposed = with_config_keys(mcast2d(2, [1, 12], [1, 1]), json!({"transpose_mcast": true}));
+    let transposed =
+        with_config_keys(mcast2d(2, [1, 12], [1, 1]), json!({"transpose_mcast": true}));
     for answer in predict([
         case([352, 64, 352], mcast2d(2, [1, 1], [1, 1])),
         case([320, 64, 384], mcast2d(2, [1, 1], [1, 1])),
@@ -88,7 +92,8 @@ fn a_core_taller_than_the_output_is_refused_or_flagged() {
 
 #[test]
 fn a_k_block_from_another_model_is_illegal() {
-    let [fits, borrowed] = predict([896, 1024].map(|k| case([320, k, 352], mcast2d(14, [1, 1], [1, 1]))));
+    let [fits, borrowed] =
+        predict([896, 1024].map(|k| case([320, k, 352], mcast2d(14, [1, 1], [1, 1]))));
     assert!(fits["error"].is_null());
     assert_says(&borrowed["error"], &["Kt (32)", "in0_block_w (14)"]);
 }
@@ -124,7 +129,10 @@ fn the_bound_names_what_limits_the_case() {
     let answers = predict([
         case([3840, 5632, 5632], mcast2d(8, [12, 16], [4, 2])),
         case([32, 4096, 14080], mcast1d(true, [1, 4])),
-        case([32, 4096, 1024], with_config_keys(mcast1d(false, [1, 32]), json!({"in0_block_w": 8}))),
+        case(
+            [32, 4096, 1024],
+            with_config_keys(mcast1d(false, [1, 32]), json!({"in0_block_w": 8})),
+        ),
         case([320, 8192, 352], mcast2d(1, [1, 1], [1, 1])),
     ]);
     assert_eq!(answers.each_ref().map(|answer| &answer["bound"]), ["math", "dram", "noc", "step"]);

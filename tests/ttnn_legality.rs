@@ -60,7 +60,7 @@ impl Dice {
     /// From 1 to `most`.
     fn roll(&mut self, most: usize) -> usize {
         self.1 += 1;
-        1 + self.0.below(self.1, most as u64) as usize
+        1 + self.0.below(self.1, most)
     }
 
     fn one_in(&mut self, count: usize) -> bool {
@@ -101,7 +101,8 @@ impl Dice {
             (_, false) => ("mcast_in0", [grid[0] * grid[1], 1]),
         };
         let per_core = [self.share(mt, along_m), self.share(nt, along_n)];
-        let block = if self.one_in(2) { per_core } else { per_core.map(|side| self.part(side, 32)) };
+        let block =
+            if self.one_in(2) { per_core } else { per_core.map(|side| self.part(side, 32)) };
         json!({
             "family": family, "grid": grid, direction: flag, "in0_block_w": self.part(kt, 32),
             "per_core_M": per_core[0], "per_core_N": per_core[1], "out_block": block,
@@ -110,7 +111,8 @@ impl Dice {
     }
 
     fn case(&mut self, family: &str) -> Value {
-        let tiles = [(); 3].map(|()| self.pick(&[1, 2, 3, 4, 8, 11, 22, 33, 48, 64, 135, 176, 384]));
+        let tiles =
+            [(); 3].map(|()| self.pick(&[1, 2, 3, 4, 8, 11, 22, 33, 48, 64, 135, 176, 384]));
         let [m, k, n] = tiles.map(|count| 32 * count - self.pick(&[0, 0, 0, 5, 16]));
         let [a, w, out] = [(); 3].map(|()| self.pick(&["bf16", "bf16", "bfp8", "bfp4"]));
         // A batch's bias is a second operation, whose buffers would be listed with the matmul's.
@@ -144,7 +146,8 @@ fn ttnn_agrees_on_fresh_random_configs() {
     let verdicts = json_lines(&std::fs::read_to_string(&path).unwrap());
     for family in families {
         for bias in [false, true] {
-            let is_kind = |case: &&Value| case["config"]["family"] == family && case["bias"] == bias;
+            let is_kind =
+                |case: &&Value| case["config"]["family"] == family && case["bias"] == bias;
             let sized = verdicts.iter().filter(is_kind).filter(|case| case["buffers"][0].is_u64());
             assert!(sized.count() >= 5, "too few legal {family} cases to mean anything");
         }

@@ -38,7 +38,13 @@ fn every_config(case: &MatmulCase) -> Vec<ProgramConfig> {
         for block in parts(size) {
             all.extend(pairs(case.device_grid).map(|grid| {
                 let ([m_block, n_block], grid) = (size, Some(grid));
-                ProgramConfig::Minimal(Minimal { m_block, k_block: depth, n_block, subblock: block, grid })
+                ProgramConfig::Minimal(Minimal {
+                    m_block,
+                    k_block: depth,
+                    n_block,
+                    subblock: block,
+                    grid,
+                })
             }));
             for (out_subblock, flag) in parts(block).flat_map(|sub| [(sub, false), (sub, true)]) {
                 let blocks = Mcast {
@@ -81,17 +87,24 @@ fn the_search_finds_what_brute_force_does() {
 fn generated_configs_are_legal_and_never_taller_than_the_output() {
     let card = Card::default();
     for (index, dims) in
-        [[128, 64, 2048], [1, 1, 1], [33, 70, 4304], [7000, 96, 40], [1792, 64, 12288]].iter().enumerate()
+        [[128, 64, 2048], [1, 1, 1], [33, 70, 4304], [7000, 96, 40], [1792, 64, 12288]]
+            .iter()
+            .enumerate()
     {
         let compute = ComputeConfig::new(Fidelity::HiFi2, index % 2 == 0);
         let device_grid = [[11, 10], [13, 10], [2, 1]][index % 3];
-        let case = MatmulCase { bias: true, device_grid, ..MatmulCase::new(*dims, DType::Bf16, compute) };
+        let case =
+            MatmulCase { bias: true, device_grid, ..MatmulCase::new(*dims, DType::Bf16, compute) };
         let mut configs = fastest_at_each_depth(Family::ALL, &case, &card);
         configs.extend(candidates(Family::Mcast1d, &case).iter().map(|candidate| candidate.config));
         assert!(configs.len() >= 3);
         for config in configs {
             let assessment = assess(&MatmulCase { config, ..case }, &card);
-            assert_eq!((assessment.error, assessment.warning), (None, None), "{dims:?}: {config:?}");
+            assert_eq!(
+                (assessment.error, assessment.warning),
+                (None, None),
+                "{dims:?}: {config:?}"
+            );
         }
     }
 }
@@ -101,8 +114,10 @@ fn the_winner_beats_a_sweep_of_every_setting_within_the_same_budget() {
     let folder = Folder::new();
     let axes = "--dtypes bf16,bfp8,bfp4 --fidelities LoFi,HiFi2,HiFi3,HiFi4 --fp32-acc true,false \
                 --packer-l1-acc true,false";
-    for budget in ["", "--max-rel-l2 0.004", "--max-gain-error 0.01", "--min-pcc 0.9 --max-rel-l2 0.3"] {
-        let shape = format!("--shape 64x512x96 {budget}");
+    for budget in
+        ["", "--max-rel-l2 0.004", "--max-gain-error 0.01", "--min-pcc 0.9 --max-rel-l2 0.3"]
+    {
+        let shape = format!("--shape 32x512x64 {budget}");
         let table = folder.emulate(&format!("tune {shape}")).exits(0).stdout;
         folder.emulate(&format!("prefill-matmul {shape} {axes} --out all.json")).exits(0);
         let (all, winner) = (folder.rows("all.json"), &winners(&folder)[0]);
@@ -112,7 +127,10 @@ fn the_winner_beats_a_sweep_of_every_setting_within_the_same_budget() {
             ("speedup_over_original", fastest_ok(&all)),
         ] {
             let speedup = winner[key].as_f64().unwrap();
-            assert!(speedup >= 1.0 && (speedup - rivals / us(winner)).abs() < 1e-6, "{budget}: {key}");
+            assert!(
+                speedup >= 1.0 && (speedup - rivals / us(winner)).abs() < 1e-6,
+                "{budget}: {key}"
+            );
             assert!(table.contains(&format!("{speedup:.2}x")), "{table}");
         }
         assert!(winner["trace_us"].is_null() && table.contains("predicted, not measured"));
@@ -123,11 +141,13 @@ fn the_winner_beats_a_sweep_of_every_setting_within_the_same_budget() {
 #[test]
 fn the_frontier_trades_time_for_error() {
     let folder = Folder::new();
-    folder.emulate("tune --shape 64x1024x64").exits(0);
+    folder.emulate("tune --shape 32x1024x32").exits(0);
     let report = folder.json("results/tune.json");
-    let points = report["results"]["custom/matmul/64x1024x64"]["frontier"].as_array().unwrap();
+    let points = report["results"]["custom/matmul/32x1024x32"]["frontier"].as_array().unwrap();
     for pair in points.windows(2) {
-        assert!(us(&pair[0]) <= us(&pair[1]) && pair[0]["rel_l2"].as_f64() > pair[1]["rel_l2"].as_f64());
+        assert!(
+            us(&pair[0]) <= us(&pair[1]) && pair[0]["rel_l2"].as_f64() > pair[1]["rel_l2"].as_f64()
+        );
     }
     let (first, last) = (&points[0], &points[points.len() - 1]);
     assert_eq!((&first["w_dtype"], &first["within_budget"]), (&json!("bfp4"), &json!(false)));
@@ -169,7 +189,9 @@ fn a_card_gets_only_the_leaders_and_their_two_rivals() {
 #[test]
 fn a_family_that_is_left_out_cannot_win() {
     let folder = Folder::new();
-    folder.emulate("tune --shape 320x256x352 --families mcast1d --presets lofi_fp32acc --check full").exits(0);
+    folder
+        .emulate("tune --shape 320x256x352 --families mcast1d --presets lofi_fp32acc --check full")
+        .exits(0);
     let winner = &winners(&folder)[0];
     assert_eq!((&winner["family"], &winner["tiles_scored"]), (&json!("mcast1d"), &json!(110)));
 }
@@ -183,18 +205,23 @@ fn projections(config: Value) -> Vec<String> {
 fn projections_follow_each_style_of_config() {
     let qwen3 = json!({"model_type": "qwen3", "hidden_size": 1024, "head_dim": 128, "hidden_act": "silu",
         "num_attention_heads": 16, "num_key_value_heads": 8, "intermediate_size": 3072});
-    let gated = ["qkv/7x1024x4096", "o_proj/7x2048x1024", "gate_up/7x1024x6144", "down/7x3072x1024"];
+    let gated =
+        ["qkv/7x1024x4096", "o_proj/7x2048x1024", "gate_up/7x1024x6144", "down/7x3072x1024"];
     assert_eq!(projections(qwen3.clone()), gated.map(|shape| format!("model/{shape}")));
 
     let bert = json!({"hidden_size": 768, "num_attention_heads": 12, "intermediate_size": 3072,
         "hidden_act": "gelu"});
-    let gpt2 = json!({"n_embd": 768, "n_head": 12, "n_inner": null, "activation_function": "gelu_new"});
+    let gpt2 =
+        json!({"n_embd": 768, "n_head": 12, "n_inner": null, "activation_function": "gelu_new"});
     let plain = ["qkv/7x768x2304", "out/7x768x768", "fc1/7x768x3072", "fc2/7x3072x768"];
     for config in [bert.clone(), gpt2] {
         assert_eq!(projections(config), plain.map(|shape| format!("model/{shape}/bias")));
     }
 
-    let towers = [gated.map(|shape| format!("text/{shape}")), plain.map(|shape| format!("vision/{shape}/bias"))];
+    let towers = [
+        gated.map(|shape| format!("text/{shape}")),
+        plain.map(|shape| format!("vision/{shape}/bias")),
+    ];
     assert_eq!(projections(json!({"text_config": qwen3, "vision_config": bert})), towers.concat());
 }
 
@@ -203,11 +230,16 @@ fn a_model_is_read_from_its_file_or_folder() {
     let folder = Folder::new();
     folder.write("config.json", r#"{"n_embd": 64, "n_head": 2}"#);
     for source in ["config.json", "."] {
-        folder.emulate(&format!("tune --model {source} --rows 8,40 --presets hifi2_fp32acc")).exits(0);
+        folder
+            .emulate(&format!("tune --model {source} --rows 8,40 --presets hifi2_fp32acc"))
+            .exits(0);
         assert_eq!(winners(&folder).len(), 8);
     }
     folder.emulate("tune --model config.json").refuses(&["--rows"]);
-    for (config, cause) in [(r#"{"vocab_size": 9}"#, "hidden_size"), (r#"{"n_embd": -4, "n_head": 2}"#, "`n_embd` is -4")] {
+    for (config, cause) in [
+        (r#"{"vocab_size": 9}"#, "hidden_size"),
+        (r#"{"n_embd": -4, "n_head": 2}"#, "`n_embd` is -4"),
+    ] {
         folder.write("config.json", config);
         folder.emulate("tune --model config.json --rows 8").refuses(&["config.json", cause]);
     }
@@ -242,9 +274,16 @@ fn the_export_is_keyed_by_shape_dtypes_and_grid_and_keeps_names_as_text() {
     folder.write("sweep.toml", sweep);
     folder.emulate("tune --sweep sweep.toml --grid 13x10 --dtypes bfp8").exits(0);
     let module = folder.run("export results/tune.json --format ttnn").exits(0).stdout;
-    assert_eq!(module.matches("(32, 64, 96, ttnn.bfloat16, ttnn.bfloat8_b, (13, 10)): {").count(), 1);
-    assert!(module.contains(r#"["größe\"]\nimport os/a/32x64x96", "größe\"]\nimport os/b/32x64x96"]"#));
-    for part in ["predicted by a model", "math_fidelity=", "math_approx_mode=False", "fp32_dest_acc_en="] {
+    assert_eq!(
+        module.matches("(32, 64, 96, ttnn.bfloat16, ttnn.bfloat8_b, (13, 10)): {").count(),
+        1
+    );
+    assert!(
+        module.contains(r#"["größe\"]\nimport os/a/32x64x96", "größe\"]\nimport os/b/32x64x96"]"#)
+    );
+    for part in
+        ["predicted by a model", "math_fidelity=", "math_approx_mode=False", "fp32_dest_acc_en="]
+    {
         assert!(module.contains(part), "{part} is not in:\n{module}");
     }
 }

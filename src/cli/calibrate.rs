@@ -85,7 +85,9 @@ fn read(args: &Args) -> Result<Vec<Measurement>> {
         }
         if let Some(first) = refusals.first() {
             let (count, path) = (refusals.len(), path.display());
-            console::note(format_args!("{path}: left out {count} illegal cases; the first: {first}"));
+            console::note(format_args!(
+                "{path}: left out {count} illegal cases; the first: {first}"
+            ));
         }
     }
     ensure!(!rows.is_empty(), "no legal case is left to fit");
@@ -113,9 +115,17 @@ fn errors(scores: &[(&str, Option<Score>)]) -> String {
         });
         Some([vec![label.to_string()], errors.to_vec(), regrets.to_vec()].concat())
     });
-    let header =
-        ["error", "median", "p90", "median by shape", "p90 by shape", "mean regret", "worst regret"];
-    let cases = scores.iter().find_map(|(_, score)| (*score)?.regret).map_or(0, |regret| regret.cases);
+    let header = [
+        "error",
+        "median",
+        "p90",
+        "median by shape",
+        "p90 by shape",
+        "mean regret",
+        "worst regret",
+    ];
+    let cases =
+        scores.iter().find_map(|(_, score)| (*score)?.regret).map_or(0, |regret| regret.cases);
     format!(
         "{}\n\n\"By shape\" counts each shape once. Regret is how much slower the model's first choice \
          ran than\nthe measured best, over the {cases} cases that have several configs.",

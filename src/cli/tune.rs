@@ -109,7 +109,10 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<Outcome> {
-    ensure!(args.check != Check::None, "tune needs accuracy to apply the budget; drop --check none");
+    ensure!(
+        args.check != Check::None,
+        "tune needs accuracy to apply the budget; drop --check none"
+    );
     let sweep = MatmulFile::load(args.sweep.as_deref())?;
     let session = Session::new(&args.run, "results/tune.json", &sweep.run)?;
     let gate = args.gate.over(sweep.gate.over(Gate::DEFAULT)?)?;
@@ -158,7 +161,8 @@ fn record_speedups(report: &mut Report) {
     let of_shape = |shape: &Vec<_>| {
         report.winner(shape).map(|winner| (winner.index, speedups(report, shape, winner)))
     };
-    let winners: std::collections::HashMap<_, _> = report.shapes().iter().filter_map(of_shape).collect();
+    let winners: std::collections::HashMap<_, _> =
+        report.shapes().iter().filter_map(of_shape).collect();
     for row in &mut report.rows {
         let [over_auto, over_original] = winners.get(&row.index).copied().unwrap_or_default();
         row.set("winner", winners.contains_key(&row.index));
@@ -186,7 +190,8 @@ impl Args {
     }
 
     fn problems(&self, mut sweep: MatmulFile) -> Result<Vec<Problem>> {
-        let rows: Vec<usize> = self.rows.iter().flat_map(|list| &list.0).map(|size| size.0).collect();
+        let rows: Vec<usize> =
+            self.rows.iter().flat_map(|list| &list.0).map(|size| size.0).collect();
         let mut problems = if let Some(problems) = self.tensors.problems(&rows)? {
             problems
         } else if let Some(source) = &self.model {

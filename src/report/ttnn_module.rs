@@ -58,7 +58,10 @@ fn origin(report: &Report) -> String {
         "Times are predicted by a model, not measured."
     };
     let caveats = [
-        (!report.device.computes(), "\nThe mock device computes nothing, so no entry has an accuracy."),
+        (
+            !report.device.computes(),
+            "\nThe mock device computes nothing, so no entry has an accuracy.",
+        ),
         (report.rows.len() < report.run.sweep_cases, "\nThe report held only part of its sweep."),
     ];
     caveats.iter().filter(|(applies, _)| *applies).fold(times.into(), |text, (_, line)| text + line)
@@ -141,9 +144,12 @@ fn program_config(case: &MatmulCase, indent: &str) -> String {
     };
     match program::resolve(case) {
         ProgramConfig::Auto => "None".into(),
-        ProgramConfig::Mcast2d { blocks, transpose_mcast } => {
-            mcast("MatmulMultiCoreReuseMultiCastProgramConfig", blocks, "transpose_mcast", transpose_mcast)
-        }
+        ProgramConfig::Mcast2d { blocks, transpose_mcast } => mcast(
+            "MatmulMultiCoreReuseMultiCastProgramConfig",
+            blocks,
+            "transpose_mcast",
+            transpose_mcast,
+        ),
         ProgramConfig::Mcast1d { blocks, mcast_in0 } => {
             mcast("MatmulMultiCoreReuseMultiCast1DProgramConfig", blocks, "mcast_in0", mcast_in0)
         }

@@ -22,8 +22,15 @@ const HEADS: &[&str] =
     &["num_attention_heads", "n_head", "num_heads", "n_heads", "encoder_attention_heads"];
 const KV_HEADS: &[&str] = &["num_key_value_heads", "num_kv_heads", "n_head_kv", "n_kv_heads"];
 const HEAD_SIZE: &[&str] = &["head_dim", "d_kv"];
-const INNER: &[&str] =
-    &["intermediate_size", "n_inner", "d_ff", "ffn_dim", "encoder_ffn_dim", "ffn_hidden_size", "hidden_dim"];
+const INNER: &[&str] = &[
+    "intermediate_size",
+    "n_inner",
+    "d_ff",
+    "ffn_dim",
+    "encoder_ffn_dim",
+    "ffn_hidden_size",
+    "hidden_dim",
+];
 
 /// The projections of one layer of each transformer in `config`, at each of `rows`. Q, K and V are
 /// fused, and so are gate and up.
@@ -135,7 +142,8 @@ impl Config<'_> {
         let mlp_bias = self.flag(&["mlp_bias"]).unwrap_or(usual);
 
         let projection = |name, k, n, bias| Projection { tower: tower.into(), name, k, n, bias };
-        let [out, up, down] = if gated { ["o_proj", "gate_up", "down"] } else { ["out", "fc1", "fc2"] };
+        let [out, up, down] =
+            if gated { ["o_proj", "gate_up", "down"] } else { ["out", "fc1", "fc2"] };
         let mut layer = vec![
             projection("qkv", width, query + 2 * key_value, qkv_bias),
             projection(out, query, width, out_bias),

@@ -26,7 +26,13 @@ pub struct Screened {
     pub(super) tiles_scored: usize,
 }
 
-pub fn screen(problem: Problem, space: &Space, gate: Gate, seed: u64, top: usize) -> Result<Screened> {
+pub fn screen(
+    problem: Problem,
+    space: &Space,
+    gate: Gate,
+    seed: u64,
+    top: usize,
+) -> Result<Screened> {
     let problem = &Arc::new(problem);
     let settings = space.settings(problem);
     let fastest = space.fastest(problem, &settings);
@@ -59,15 +65,19 @@ pub fn screen(problem: Problem, space: &Space, gate: Gate, seed: u64, top: usize
     });
     let other_depths = space.at_each_depth(problem, &promising.collect::<Vec<_>>());
 
-    let mut shortlist = judge.first_passing(&fastest_first([fastest, other_depths].concat()), top)?;
+    let mut shortlist =
+        judge.first_passing(&fastest_first([fastest, other_depths].concat()), top)?;
     for families in [&[Family::Auto][..], &[Family::Mcast2d, Family::Minimal]] {
         shortlist.extend(judge.first_passing(&space.usual(problem, &settings, families), 1)?);
     }
 
     let Judge { mut scored, operands, .. } = judge;
     scored.sort_by(|a, b| a.contender.predicted_us.total_cmp(&b.contender.predicted_us));
-    let searched =
-        || scored.iter().filter(|run| space.families.contains(&run.contender.trial.case.config.family()));
+    let searched = || {
+        scored
+            .iter()
+            .filter(|run| space.families.contains(&run.contender.trial.case.config.family()))
+    };
     let nearest = searched().min_by(|a, b| overshoot(a, &gate).total_cmp(&overshoot(b, &gate)));
     let closest = nearest
         .filter(|_| searched().all(|run| run.failure.is_some()))

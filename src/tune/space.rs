@@ -6,7 +6,9 @@ use std::sync::Arc;
 use rayon::prelude::*;
 
 use super::{Contender, Role};
-use crate::hardware::{Card, ComputeConfig, DType, Family, Fidelity, Grid, MatmulCase, ProgramConfig};
+use crate::hardware::{
+    Card, ComputeConfig, DType, Family, Fidelity, Grid, MatmulCase, ProgramConfig,
+};
 use crate::program::{self, Blocking};
 use crate::workload::matmul::{Problem, Trial};
 
@@ -24,7 +26,8 @@ impl Space {
     /// comes first.
     pub(super) fn settings(&self, problem: &Problem) -> Vec<MatmulCase> {
         let mut computes = self.computes.clone();
-        computes.sort_by_key(|compute| (compute.fidelity, compute.fp32_acc, !compute.packer_l1_acc));
+        computes
+            .sort_by_key(|compute| (compute.fidelity, compute.fp32_acc, !compute.packer_l1_acc));
         let mut settings = Vec::new();
         for &a_dtype in &self.a_dtypes {
             for &w_dtype in &self.w_dtypes {
@@ -51,7 +54,11 @@ impl Space {
     }
 
     /// Each family's fastest config at each setting.
-    pub(super) fn fastest(&self, problem: &Arc<Problem>, settings: &[MatmulCase]) -> Vec<Contender> {
+    pub(super) fn fastest(
+        &self,
+        problem: &Arc<Problem>,
+        settings: &[MatmulCase],
+    ) -> Vec<Contender> {
         self.search(problem, settings, |family, case| match family {
             Family::Auto => vec![ProgramConfig::Auto],
             _ => Vec::from_iter(program::fastest_in(&[family], case, &self.card)),
@@ -93,7 +100,8 @@ impl Space {
         families: &[Family],
     ) -> Vec<Contender> {
         let trials = settings.iter().flat_map(|&case| {
-            let candidates = families.iter().flat_map(move |&family| program::candidates(family, &case));
+            let candidates =
+                families.iter().flat_map(move |&family| program::candidates(family, &case));
             candidates.map(move |candidate| Trial::of_candidate(problem, case, candidate))
         });
         self.ranked(trials, Role::Original)

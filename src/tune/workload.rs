@@ -38,7 +38,8 @@ impl Tuning {
         backend: BackendKind,
     ) -> Result<Self> {
         let repeats_screening = backend == BackendKind::Emulator && settings.check == Check::Sample;
-        let is_searched = |run: &Scored| families.contains(&run.contender.trial.case.config.family());
+        let is_searched =
+            |run: &Scored| families.contains(&run.contender.trial.case.config.family());
         let (mut entries, mut frontiers) = (Vec::new(), Map::new());
         for shape in shapes {
             for scored in &shape.scored {
@@ -121,7 +122,11 @@ impl Workload for Tuning {
         Ok(())
     }
 
-    fn graph(&mut self, index: usize, backend: &dyn Backend) -> Result<Option<Graph>, BackendError> {
+    fn graph(
+        &mut self,
+        index: usize,
+        backend: &dyn Backend,
+    ) -> Result<Option<Graph>, BackendError> {
         self.sweep.graph(index, backend)
     }
 

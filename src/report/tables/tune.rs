@@ -46,13 +46,15 @@ pub fn render(report: &Report) -> String {
         shapes.iter().filter_map(|rows| frontier(report, &rows[0].shape)).collect();
     sections.extend(winners(report, &shapes));
     let losers = shapes.iter().filter(|rows| report.winner(rows).is_none());
-    let remarks: Vec<String> = losers.map(|rows| no_winner(rows)).chain(cells::ties(report)).collect();
+    let remarks: Vec<String> =
+        losers.map(|rows| no_winner(rows)).chain(cells::ties(report)).collect();
     sections.extend((!remarks.is_empty()).then(|| remarks.join("\n")));
     sections.join("\n\n")
 }
 
 fn frontier(report: &Report, shape: &str) -> Option<String> {
-    let points = Vec::<FrontierPoint>::deserialize(report.results.get(shape)?.get("frontier")?).ok()?;
+    let points =
+        Vec::<FrontierPoint>::deserialize(report.results.get(shape)?.get("frontier")?).ok()?;
     let lines = points.into_iter().map(|point| {
         let row = Row::planned(String::new(), String::new(), point.case);
         vec![
@@ -66,7 +68,8 @@ fn frontier(report: &Report, shape: &str) -> Option<String> {
         ]
     });
     let header = ["w", "fid", "acc", "config", "predicted_us", "rel_l2", "budget"];
-    let title = format!("Frontier of predicted time against emulated error: {}", shape.replace('/', " "));
+    let title =
+        format!("Frontier of predicted time against emulated error: {}", shape.replace('/', " "));
     Some(format!("{}\n{}", console::wrapped(&title), console::table(&header, lines)))
 }
 
@@ -80,16 +83,28 @@ fn winners(report: &Report, shapes: &[Vec<&Row>]) -> Option<String> {
             .map(|ratio| ratio.map_or("-".into(), |ratio| format!("{ratio:.2}x")));
         lines.push(vec![
             format!("{}\n{}", winner.shape.replace('/', " "), winner.text("variant")),
-            format!("{} {}\n{}", cells::dtypes(winner), winner.text("fidelity"), cells::accumulation(winner)),
+            format!(
+                "{} {}\n{}",
+                cells::dtypes(winner),
+                winner.text("fidelity"),
+                cells::accumulation(winner)
+            ),
             format!("{}{}", cells::time(report, winner), if extrapolated { "*" } else { "" }),
             fixed(winner.accuracy.rel_l2, 4),
             over_auto,
             over_original,
         ]);
     }
-    let header =
-        ["shape and config", "setting", cells::time_header(report), "rel_l2", "vs auto", "vs original"];
-    let legend = if any_extrapolated { "\n* Outside the data that the model was fitted to." } else { "" };
+    let header = [
+        "shape and config",
+        "setting",
+        cells::time_header(report),
+        "rel_l2",
+        "vs auto",
+        "vs original",
+    ];
+    let legend =
+        if any_extrapolated { "\n* Outside the data that the model was fitted to." } else { "" };
     (!lines.is_empty()).then(|| {
         format!(
             "Winner for each shape, with its gain over the best of auto and of the original's \
@@ -114,5 +129,8 @@ fn no_winner(shape: &[&Row]) -> String {
         _ => format!("is {}", row.status),
     };
     let reason = row.error.as_deref().unwrap_or("it has no time");
-    console::wrapped(&format!("No case meets the budget. The closest, {}, {reached}: {reason}", row.id))
+    console::wrapped(&format!(
+        "No case meets the budget. The closest, {}, {reached}: {reason}",
+        row.id
+    ))
 }
