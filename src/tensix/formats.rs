@@ -33,6 +33,22 @@ pub fn pack_bf16(value: f32) -> f32 {
     f32::from_bits(if magnitude & EXPONENT == 0 { 0 } else { magnitude | value.to_bits() & SIGN })
 }
 
+/// The packer's addition to an f32 in L1: IEEE's, but with one NaN and nothing below normal.
+#[inline]
+pub fn add_in_l1(total: f32, register: f32) -> f32 {
+    let sum = total + register;
+    let flushed = if sum.to_bits() & EXPONENT == 0 { sum.to_bits() & SIGN } else { sum.to_bits() };
+    f32::from_bits(if sum.is_nan() { 0x7fc0_0000 } else { flushed })
+}
+
+/// The same for a bf16 in L1, where a NaN total counts as a number just short of infinity.
+#[inline]
+pub fn add_in_l1_bf16(total: f32, register: f32) -> f32 {
+    let register = pack_bf16(register);
+    let beside_nan = if register == f32::NEG_INFINITY { register } else { f32::INFINITY };
+    if total.is_nan() { beside_nan } else { round_to_bf16(add_in_l1(total, register)) }
+}
+
 /// What a source register keeps of an f32: ten mantissa bits, truncated.
 #[inline]
 pub fn truncate_to_tf32(value: f32) -> f32 {

@@ -5,10 +5,10 @@ use std::ops::Range;
 use anyhow::{Result, ensure};
 use rayon::prelude::*;
 
-use super::formats::pack_bf16;
-use super::matrix::{ActivationTile, Kernel, Tile, WeightTile, ZERO_TILE, scalar, tile_of};
+use super::formats::{add_in_l1, add_in_l1_bf16, pack_bf16};
+use super::matrix::{ActivationTile, Kernel, Tile, WeightTile, ZERO_TILE, scalar, tile_of, vectorised};
 use crate::hardware::{Fidelity, MatmulCase, ProgramConfig, TILE, tiles};
-use crate::tensor::{Tensor, round_to_bf16};
+use crate::tensor::Tensor;
 
 /// Tile rows that share each loaded weight tile.
 const BAND: usize = 8;
@@ -75,13 +75,6 @@ impl Arithmetic {
         };
         let blocks = (0..k_tiles).step_by(k_block).map(|start| start..k_tiles.min(start + k_block));
         if backwards { blocks.rev().collect() } else { blocks.collect() }
-    }
-
-    /// The packer's addition in L1, which is IEEE's but for flushing what is below normal.
-    fn add_in_l1(&self, total: f32, block: f32) -> f32 {
-        let sum = total + block;
-        let flushed = if sum.is_subnormal() { 0f32.copysign(sum) } else { sum };
-        if self.fp32_acc { flushed } else { round_to_bf16(flushed) }
     }
 }
 
@@ -219,9 +212,14 @@ impl Strip<'_> {
                 }
             }
             let totals = total.as_flattened_mut().as_flattened_mut();
-            for (total, &partial) in totals.iter_mut().zip(partial.as_flattened().as_flattened()) {
-                *total = arithmetic.add_in_l1(*total, partial);
-            }
+            vectorised(
+                #[inline(always)]
+                || {
+                    for (total, &partial) in totals.iter_mut().zip(partial.as_flattened().as_flattened()) {
+                        *total = if arithmetic.fp32_acc { add_in_l1(*total, partial) } else { add_in_l1_bf16(*total, partial) };
+                    }
+                },
+            );
         }
         total
     }

@@ -84,19 +84,20 @@ impl Lanes for Avx2 {
     int_methods! {
         and(a, b) = _mm256_and_si256;
         or(a, b) = _mm256_or_si256;
-        shift_left_16(a) = _mm256_slli_epi32::<16>;
+        halve(a) = _mm256_srli_epi32::<1>;
         int_add(a, b) = _mm256_add_epi32;
         int_sub(a, b) = _mm256_sub_epi32;
         int_max(a, b) = _mm256_max_epi32;
         int_abs(a) = _mm256_abs_epi32;
         int_greater(a, b) = _mm256_cmpgt_epi32;
         int_sign(a, b) = _mm256_sign_epi32;
+        max_8(a, b) = _mm256_max_epu8;
+        saturating_sub_8(a, b) = _mm256_subs_epu8;
     }
 
-    methods! {
-        max_of_sum_16(best: __m256, a: __m256, b: __m256) -> __m256 = {
-            let sum = _mm256_adds_epi16(_mm256_castps_si256(a), _mm256_castps_si256(b));
-            _mm256_castsi256_ps(_mm256_max_epi16(_mm256_castps_si256(best), sum))
-        };
+    #[inline(always)]
+    fn shift_left<const BITS: i32>(self, a: __m256) -> __m256 {
+        // SAFETY: `self` proves that the CPU has the instruction.
+        unsafe { _mm256_castsi256_ps(_mm256_slli_epi32::<BITS>(_mm256_castps_si256(a))) }
     }
 }

@@ -1,7 +1,7 @@
 //! The matrix unit on float vectors, equal to [`super::scalar`] bit for bit.
 //!
-//! The hardware rounds each product to its group's largest exponent. A float accumulator that starts
-//! at a large constant, whose last bit is worth exactly that step, does the same rounding in one fused
+//! The hardware rounds each product to its group's largest exponent. A float sum that starts at a
+//! large constant, whose last bit is worth exactly that step, does the same rounding in one fused
 //! multiply-add a product. Activations are stored slightly enlarged, so that ties go away from zero.
 //!
 //! Floats have no room for the hardware's flushes and overflow, so values near either are left to
@@ -11,27 +11,30 @@
 #![allow(clippy::needless_range_loop)]
 
 use super::lanes::Lanes;
-use super::operands::{ExponentRange, OPERAND_SHIFT};
+use super::operands::{ActivationRow, ExponentRange, MOST_OPERAND, OPERAND_SHIFT, START_ABOVE_TOP, VECTORS};
 use super::scalar::{GROUP, phase_drop};
 use super::{ActivationTile, Tile, WeightTile};
 use crate::hardware::{Fidelity, TILE};
 
-/// A patch is `ROWS` rows by two vectors: eight independent sums hide the multiply-add's latency.
-const ROWS: usize = 4;
-const VECTORS: usize = 2 * ROWS;
-const GROUPS: usize = TILE / GROUP;
-
 /// The unbiased exponents that the kernel takes. A sum is a multiple of 2^-35 of its least product.
 const LEAST_PRODUCT: i32 = -85;
-const MOST_PRODUCT: i32 = 50;
-const MOST_OPERAND: i32 = 100;
+const MOST_PRODUCT: i32 = 46;
 const LEAST_SUM: i32 = LEAST_PRODUCT - 35;
-const MOST_SUM: i32 = 74;
+const MOST_SUM: i32 = 68;
 
 const SIGN: u32 = 1 << 31;
 const EXPONENT: u32 = 0xff << 23;
 
-type Patch<L> = [<L as Lanes>::V; VECTORS];
+/// A value for each column of a tile.
+type Columns<L> = [<L as Lanes>::V; VECTORS];
+
+/// Evaluates `$body` for each vector of a row before the next line starts. Interleaved like this,
+/// their long dependency chains overlap even in a small scheduler.
+macro_rules! each {
+    (|$i:ident| $body:expr) => {
+        [{ let $i = 0; $body }, { let $i = 1; $body }, { let $i = 2; $body }, { let $i = 3; $body }]
+    };
+}
 
 /// The bits of 2^`exponent`.
 const fn power_of_two(exponent: i32) -> u32 {
@@ -57,174 +60,161 @@ pub(super) fn multiply_accumulate<L: Lanes>(
     if !in_range {
         return false;
     }
-    for half in 0..2 {
-        for band in 0..a.rows.div_ceil(ROWS).min(TILE / ROWS) {
-            let place = Place { lanes, a, w, row: band * ROWS, half };
-            if fp32_acc {
-                place.update::<true>(dst, fidelity);
-            } else {
-                place.update::<false>(dst, fidelity);
-            }
-        }
+    let (filled, empty) = dst.split_at_mut(a.rows().len());
+    for (dst, a) in filled.iter_mut().zip(a.rows()) {
+        let row = Row { l: lanes, a, w };
+        if fp32_acc { row.update::<true>(dst, fidelity) } else { row.update::<false>(dst, fidelity) }
     }
     // Rows of zeros add nothing, but the hardware still flushes what it reads.
-    for value in dst[a.rows.min(TILE)..].as_flattened_mut() {
+    for value in empty.as_flattened_mut() {
         *value = if value.is_normal() { *value } else { 0.0 };
     }
     true
 }
 
-/// One patch of the output: rows from `row`, and one `half` of the columns.
+/// What one MVMUL's half of K comes to, whatever the phase.
 #[derive(Clone, Copy)]
-struct Place<'a, L> {
-    lanes: L,
-    a: &'a ActivationTile,
-    w: &'a WeightTile,
-    row: usize,
-    half: usize,
+struct Exponents<L: Lanes> {
+    /// For each of its two groups, about 2^23 of the group's steps. The mantissa is far from both
+    /// ends, so adding a sum of either sign leaves the exponent alone.
+    starts: [Columns<L>; 2],
+    /// 2 to the largest exponent among all its products.
+    top: Columns<L>,
 }
 
-impl<L: Lanes> Place<'_, L> {
+/// One row of the output.
+#[derive(Clone, Copy)]
+struct Row<'a, L> {
+    l: L,
+    a: &'a ActivationRow,
+    w: &'a WeightTile,
+}
+
+impl<L: Lanes> Row<'_, L> {
     #[inline(always)]
-    fn update<const FP32: bool>(self, dst: &mut Tile, fidelity: Fidelity) {
-        let l = self.lanes;
-        let zero = [l.splat(0); VECTORS];
-        let mut tops = [zero; GROUPS];
-        for group in 0..GROUPS {
-            tops[group] = self.largest_exponents(group);
-        }
+    fn update<const FP32: bool>(self, dst: &mut [f32; TILE], fidelity: Fidelity) {
+        let l = self.l;
+        let halves = [self.exponents(0), self.exponents(1)];
+        let dst = dst.as_chunks_mut().0;
+        let stored = each!(|i| l.load(&dst[i]));
+        let is_normal = each!(|i| l.int_greater(l.and(stored[i], l.splat(EXPONENT)), l.splat(0)));
+        // A 32-bit accumulator is kept as a magnitude, and an integer of the same sign.
+        let mut signs = each!(|i| l.mul(l.and(stored[i], is_normal[i]), l.splat(power_of_two(2 * OPERAND_SHIFT))));
+        let mut sums = if FP32 { each!(|i| l.and(signs[i], l.splat(!SIGN))) } else { signs };
 
-        // A 32-bit accumulator is kept as a magnitude and an integer of the same sign.
-        let (mut sums, mut signs) = (zero, zero);
-        for i in 0..VECTORS {
-            let stored = l.load(&dst[self.row + i / 2].as_chunks().0[2 * self.half + i % 2]);
-            let is_normal = l.int_greater(l.and(stored, l.splat(EXPONENT)), l.splat(0));
-            signs[i] = l.mul(l.and(stored, is_normal), l.splat(power_of_two(2 * OPERAND_SHIFT)));
-            sums[i] = if FP32 { l.and(signs[i], l.splat(!SIGN)) } else { signs[i] };
-        }
-
-        for phase in 0..fidelity.phases() {
-            let drop = l.splat((phase_drop(phase) as u32) << 23);
-            for step in 0..2 {
-                let (first, second) = (&tops[2 * step], &tops[2 * step + 1]);
-                let terms = [
-                    self.group_sums(2 * step, phase, first),
-                    self.group_sums(2 * step + 1, phase, second),
-                ];
-                for i in 0..VECTORS {
-                    let top = l.int_sub(l.int_max(first[i], second[i]), drop);
-                    let top = l.int_max(top, l.and(sums[i], l.splat(EXPONENT)));
-                    if FP32 {
-                        (sums[i], signs[i]) =
-                            accumulate_32(l, sums[i], signs[i], [terms[0][i], terms[1][i]], top);
-                    } else {
-                        sums[i] = accumulate_16(l, sums[i], [terms[0][i], terms[1][i]], top);
-                    }
-                }
+        let last = fidelity.phases() - 1;
+        for step in 0..2 * fidelity.phases() {
+            let (phase, half) = (step / 2, step % 2);
+            let terms = self.group_sums(phase, half, &halves[half].starts);
+            let top = each!(|i| l.int_max(l.and(sums[i], l.splat(EXPONENT)), halves[half].top[i]));
+            // Later phases' pieces are stored scaled up to the first's size, and the sums follow them.
+            let rise = phase_drop(step.div_ceil(2).min(last)) - phase_drop(phase);
+            if FP32 {
+                (sums, signs) = accumulate_32(l, sums, signs, terms, top, rise);
+            } else {
+                sums = accumulate_16(l, sums, terms, top, rise);
             }
         }
 
+        let unscale = l.splat(power_of_two(-2 * OPERAND_SHIFT - phase_drop(last)));
         for i in 0..VECTORS {
             let signed = if FP32 { l.or(sums[i], l.and(signs[i], l.splat(SIGN))) } else { sums[i] };
-            dst[self.row + i / 2].as_chunks_mut().0[2 * self.half + i % 2] =
-                l.store(l.mul(signed, l.splat(power_of_two(-2 * OPERAND_SHIFT))));
+            dst[i] = l.store(l.mul(signed, unscale));
         }
     }
 
-    /// For each output, 2 to the largest exponent among a group's products.
+    /// Works on exponent fields, a byte for each column.
     #[inline(always)]
-    fn largest_exponents(self, group: usize) -> Patch<L> {
-        let l = self.lanes;
+    fn exponents(self, half: usize) -> Exponents<L> {
+        let l = self.l;
+        let bytes = |byte: i32| l.splat(byte as u32 * 0x0101_0101);
         // A group of zeros gets an exponent that no accumulator is below.
-        let lowest = power_of_two(LEAST_SUM + 2 * OPERAND_SHIFT);
-        let mut best = [l.splat(lowest | lowest >> 16); ROWS];
+        let mut best = [bytes(127 + LEAST_SUM + 2 * OPERAND_SHIFT + START_ABOVE_TOP); 2];
         for offset in 0..GROUP {
-            let k = group * GROUP + offset;
-            let weights = l.load_bits(&self.w.exponents[k][self.half]);
-            for row in 0..ROWS {
-                best[row] = l.max_of_sum_16(
-                    best[row],
-                    weights,
-                    l.splat(self.a.exponents[self.row + row][k]),
-                );
+            for group in 0..2 {
+                let k = (2 * half + group) * GROUP + offset;
+                let product = l.saturating_sub_8(l.load_bits(&self.w.exponents[k]), l.splat(self.a.deficits[k]));
+                best[group] = l.max_8(best[group], product);
             }
         }
-        let mut tops = [best[0]; VECTORS];
-        for row in 0..ROWS {
-            tops[2 * row] = l.shift_left_16(best[row]);
-            tops[2 * row + 1] = l.and(best[row], l.splat(0xffff_0000));
+        let top = self.as_exponents(l.int_sub(l.max_8(best[0], best[1]), bytes(START_ABOVE_TOP)));
+        // The neighbouring bytes stay on as a sign and a mantissa, which do no harm to a start.
+        let mut starts = [self.as_exponents(best[0]), self.as_exponents(best[1])];
+        for start in &mut starts {
+            start[0] = l.or(start[0], l.splat(1 << 22));
         }
-        tops
+        Exponents { starts, top: each!(|i| l.and(top[i], l.splat(EXPONENT))) }
     }
 
-    /// For each output, the sum of a group's products, each rounded to ten bits below `tops`.
+    /// Shifts each of a word's four bytes into the exponent field.
     #[inline(always)]
-    fn group_sums(self, group: usize, phase: usize, tops: &Patch<L>) -> Patch<L> {
-        let l = self.lanes;
-        let (activations, weights) = (&self.a.pieces[phase / 2 % 2], &self.w.pieces[phase % 2]);
-        // 1.5 x 2^23 steps: a sum of either sign leaves the exponent as it is.
-        let to_start = l.splat(((13 - phase_drop(phase)) as u32) << 23 | 1 << 22);
-        let mut sums = *tops;
-        for i in 0..VECTORS {
-            sums[i] = l.int_add(tops[i], to_start);
-        }
+    fn as_exponents(self, bytes: L::V) -> Columns<L> {
+        let l = self.l;
+        [l.shift_left::<23>(bytes), l.shift_left::<15>(bytes), l.shift_left::<7>(bytes), l.halve(bytes)]
+    }
+
+    /// The sums of the half's two groups, each product rounded to its group's step.
+    #[inline(always)]
+    fn group_sums(self, phase: usize, half: usize, starts: &[Columns<L>; 2]) -> [Columns<L>; 2] {
+        let l = self.l;
+        let activations = &self.a.pieces[phase / 2 % 2].as_chunks::<{ 2 * GROUP }>().0[half];
+        let weights = &self.w.pieces[phase % 2].as_chunks::<{ 2 * GROUP }>().0[half];
+        let mut sums = *starts;
         for offset in 0..GROUP {
-            let k = group * GROUP + offset;
-            let columns = weights[k].as_chunks().0;
-            let (left, right) =
-                (l.load(&columns[2 * self.half]), l.load(&columns[2 * self.half + 1]));
-            for row in 0..ROWS {
-                let activation = l.splat_float(activations[self.row + row][k]);
-                sums[2 * row] = l.mul_add(activation, left, sums[2 * row]);
-                sums[2 * row + 1] = l.mul_add(activation, right, sums[2 * row + 1]);
+            for group in 0..2 {
+                let k = group * GROUP + offset;
+                let activation = l.splat_float(activations[k]);
+                sums[group] = each!(|i| l.mul_add(activation, l.load(&weights[k].as_chunks().0[i]), sums[group][i]));
             }
         }
-        for i in 0..VECTORS {
-            sums[i] = l.sub(sums[i], l.int_add(tops[i], to_start));
-        }
-        sums
+        [each!(|i| l.sub(sums[0][i], starts[0][i])), each!(|i| l.sub(sums[1][i], starts[1][i]))]
     }
 }
 
-/// 2^`bits` / `top`, for a power of two `top`.
+/// What turns a float into steps of 2^-`bits` of `top`, and both terms in such steps, plus `offset`
+/// and rounded down.
 #[inline(always)]
-fn steps_per_unit<L: Lanes>(l: L, top: L::V, bits: i32) -> L::V {
-    l.int_sub(l.splat(power_of_two(bits + 127)), top)
+fn align<L: Lanes>(l: L, terms: [Columns<L>; 2], top: Columns<L>, bits: i32, offset: f32) -> [Columns<L>; 3] {
+    let scale = each!(|i| l.int_sub(l.splat(power_of_two(bits + 127)), top[i]));
+    let first = each!(|i| l.mul_add(terms[0][i], scale[i], l.splat_float(offset)));
+    let second = each!(|i| l.mul_add(terms[1][i], scale[i], l.splat_float(offset)));
+    [scale, each!(|i| l.floor(first[i])), each!(|i| l.floor(second[i]))]
 }
 
-/// The 32-bit accumulator, summed as integers in steps of 2^-23 of `top`.
+/// The 32-bit accumulator, summed as integers. The result is scaled by 2^`rise`.
 #[inline(always)]
 fn accumulate_32<L: Lanes>(
     l: L,
-    magnitude: L::V,
-    sign: L::V,
-    terms: [L::V; 2],
-    top: L::V,
-) -> (L::V, L::V) {
-    let scale = steps_per_unit(l, top, 23);
-    let first = l.truncate(l.floor(l.mul_add(terms[0], scale, l.splat_float(0.5))));
-    let second = l.truncate(l.floor(l.mul_add(terms[1], scale, l.splat_float(0.5))));
+    magnitudes: Columns<L>,
+    signs: Columns<L>,
+    terms: [Columns<L>; 2],
+    top: Columns<L>,
+    rise: i32,
+) -> (Columns<L>, Columns<L>) {
+    let [scale, first, second] = align(l, terms, top, 23, 0.5);
     // Just under a half, so that the addition's own rounding cannot carry a non-tie over.
-    let kept = l.truncate(l.mul_add(magnitude, scale, l.splat_float(0.5f32.next_down())));
-    let sum = l.int_add(l.int_add(first, second), l.int_sign(kept, sign));
+    let kept = each!(|i| l.mul_add(magnitudes[i], scale[i], l.splat_float(0.5f32.next_down())));
+    let added = each!(|i| l.int_add(l.truncate(first[i]), l.truncate(second[i])));
+    let kept = each!(|i| l.truncate(kept[i]));
+    let sum = each!(|i| l.int_add(added[i], l.int_sign(kept[i], signs[i])));
     // Half a step more on sums too wide for a float sends their ties away from zero.
-    let size = l.int_abs(sum);
-    let half_steps = l.int_sub(l.int_add(size, size), l.int_greater(size, l.splat(1 << 24)));
-    (l.mul(l.to_float(half_steps), l.int_sub(top, l.splat(24 << 23))), sum)
+    let size = each!(|i| l.int_abs(sum[i]));
+    let half_steps = each!(|i| l.int_sub(l.int_add(size[i], size[i]), l.int_greater(size[i], l.splat(1 << 24))));
+    let rounded = each!(|i| l.to_float(half_steps[i]));
+    (each!(|i| l.mul(rounded[i], l.int_sub(top[i], l.splat(((24 - rise) as u32) << 23)))), sum)
 }
 
-/// The 16-bit accumulator, summed as floats in steps of 2^-10 of `top`.
+/// The 16-bit accumulator, summed as floats. The result is scaled by 2^`rise`.
 #[inline(always)]
-fn accumulate_16<L: Lanes>(l: L, sum: L::V, terms: [L::V; 2], top: L::V) -> L::V {
-    let scale = steps_per_unit(l, top, 10);
+fn accumulate_16<L: Lanes>(l: L, sums: Columns<L>, terms: [Columns<L>; 2], top: Columns<L>, rise: i32) -> Columns<L> {
     // Rounding up at 2^-13 of a step and then at one step is one rounding with this offset.
-    let offset = l.splat_float(0.5 + 1.0 / 16384.0);
-    let first = l.floor(l.mul_add(terms[0], scale, offset));
-    let second = l.floor(l.mul_add(terms[1], scale, offset));
+    let [scale, first, second] = align(l, terms, top, 10, 0.5 + 1.0 / 16384.0);
     // As for products: a slightly enlarged value added to a constant whose last bit is one step.
     let whole = l.splat_float(1.5 * (1 << 23) as f32);
-    let kept = l.mul_add(sum, l.or(scale, l.splat(1 << 10)), whole);
-    let steps = l.add(kept, l.sub(l.add(first, second), whole));
-    let exact = l.mul(steps, l.int_sub(top, l.splat(10 << 23)));
-    l.and(l.int_add(exact, l.splat(0x8000)), l.splat(0xffff_0000))
+    let kept = each!(|i| l.mul_add(sums[i], l.or(scale[i], l.splat(1 << 10)), whole));
+    let added = each!(|i| l.add(first[i], second[i]));
+    let kept = each!(|i| l.sub(kept[i], whole));
+    let steps = each!(|i| l.add(kept[i], added[i]));
+    let exact = each!(|i| l.mul(steps[i], l.int_sub(top[i], l.splat(((10 - rise) as u32) << 23))));
+    each!(|i| l.and(l.int_add(exact[i], l.splat(0x8000)), l.splat(0xffff_0000)))
 }

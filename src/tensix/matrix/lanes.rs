@@ -22,7 +22,9 @@ pub(super) trait Lanes: Copy {
 
     fn and(self, a: Self::V, b: Self::V) -> Self::V;
     fn or(self, a: Self::V, b: Self::V) -> Self::V;
-    fn shift_left_16(self, a: Self::V) -> Self::V;
+    fn shift_left<const BITS: i32>(self, a: Self::V) -> Self::V;
+    /// A logical shift right by one.
+    fn halve(self, a: Self::V) -> Self::V;
     fn int_add(self, a: Self::V, b: Self::V) -> Self::V;
     fn int_sub(self, a: Self::V, b: Self::V) -> Self::V;
     fn int_max(self, a: Self::V, b: Self::V) -> Self::V;
@@ -32,8 +34,9 @@ pub(super) trait Lanes: Copy {
     /// `a` times the sign (-1, 0 or 1) of `b`.
     fn int_sign(self, a: Self::V, b: Self::V) -> Self::V;
 
-    /// `max(best, a + b)` in sixteen signed 16-bit lanes; the sum saturates.
-    fn max_of_sum_16(self, best: Self::V, a: Self::V, b: Self::V) -> Self::V;
+    /// In thirty-two unsigned 8-bit lanes.
+    fn max_8(self, a: Self::V, b: Self::V) -> Self::V;
+    fn saturating_sub_8(self, a: Self::V, b: Self::V) -> Self::V;
 
     #[inline(always)]
     fn splat_float(self, value: f32) -> Self::V {

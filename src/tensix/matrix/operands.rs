@@ -6,6 +6,15 @@ use crate::hardware::TILE;
 /// Each operand is scaled by 2^this, which centres the kernel's working range on real data.
 pub(super) const OPERAND_SHIFT: i32 = 22;
 
+/// The largest unbiased exponent of an operand whose code fits a byte.
+pub(super) const MOST_OPERAND: i32 = 35;
+
+/// A float of exponent e + 13 has a last bit of 2^(e - 10), the step of products up to exponent e.
+pub(super) const START_ABOVE_TOP: i32 = 13;
+
+/// The vectors in a tile's row.
+pub(super) const VECTORS: usize = 4;
+
 /// Makes a product a little too large: by less than half its last bit, so that only ties change.
 const TIES_AWAY: f32 = 1.0 + 1.0 / 8192.0;
 
@@ -30,82 +39,88 @@ impl ExponentRange {
     }
 }
 
-/// The leading `BITS` significand bits of a value, and those that follow up to bit `END`, both scaled.
+/// The leading `BITS` significand bits of a value, and those that follow up to bit `END`. Both are
+/// scaled, the second by 2^`BITS` more, so that every phase's products have the same step.
 #[inline(always)]
 fn pieces<const BITS: u32, const END: u32>(value: f32) -> (f32, f32) {
-    let scaled = if value.to_bits() >> 23 & 0xff == 0 {
-        0
-    } else {
-        value.to_bits().wrapping_add((OPERAND_SHIFT as u32) << 23)
-    };
+    let is_zero = value.to_bits() >> 23 & 0xff == 0;
+    let scaled = if is_zero { 0 } else { value.to_bits().wrapping_add((OPERAND_SHIFT as u32) << 23) };
     let leading = f32::from_bits(scaled & !0 << (24 - BITS));
-    (leading, f32::from_bits(scaled & !0 << (24 - END)) - leading)
+    (leading, (f32::from_bits(scaled & !0 << (24 - END)) - leading) * (1 << BITS) as f32)
 }
 
-/// The scaled exponent plus `bias`, placed as in a bf16. Zero is so low that no sum with it counts.
+/// How far an activation's exponent is below the largest allowed. Zero is further than any.
 #[inline(always)]
-fn exponent_code(value: f32, bias: i32) -> u32 {
-    let exponent = (value.to_bits() >> 23 & 0xff) as i32;
-    if exponent == 0 {
-        0x8000
-    } else {
-        ((exponent - 127 + OPERAND_SHIFT + bias) << 7) as u32 & 0xffff
-    }
+fn deficit(activation: f32) -> u32 {
+    let exponent = activation.to_bits() >> 23 & 0xff;
+    if exponent == 0 { 0xff } else { (127 + MOST_OPERAND as u32).wrapping_sub(exponent) & 0xff }
+}
+
+/// Less an activation's deficit, this is the exponent field that a sum of their product starts from.
+#[inline(always)]
+fn exponent_code(weight: f32) -> u32 {
+    let exponent = weight.to_bits() >> 23 & 0xff;
+    if exponent == 0 { 0 } else { (exponent + (MOST_OPERAND + 2 * OPERAND_SHIFT + START_ABOVE_TOP) as u32) & 0xff }
+}
+
+#[derive(Clone, Copy)]
+#[repr(C, align(32))]
+pub(super) struct ActivationRow {
+    pub pieces: [[f32; TILE]; 2],
+    /// Each in all four bytes, ready to broadcast.
+    pub deficits: [u32; TILE],
 }
 
 /// The left operand of a tile product (SrcB).
 #[derive(Clone)]
-#[repr(C, align(32))]
 pub struct ActivationTile {
-    pub(super) pieces: [Tile; 2],
-    /// Each code twice, ready to broadcast to 16-bit lanes.
-    pub(super) exponents: [[u32; TILE]; TILE],
+    rows: [ActivationRow; TILE],
+    /// Rows from here on are all zero.
+    filled: usize,
     values: Tile,
     pub(super) range: ExponentRange,
-    /// Rows from here on are all zero.
-    pub(super) rows: usize,
 }
 
 impl ActivationTile {
     pub fn new(values: &Tile) -> Self {
+        let empty = ActivationRow { pieces: [[0.0; TILE]; 2], deficits: [0; TILE] };
+        let filled = values.iter().rposition(|row| row.iter().any(|&value| value != 0.0)).map_or(0, |last| last + 1);
+        let mut tile = Self { rows: [empty; TILE], filled, values: *values, range: ExponentRange::of(&[]) };
         vectorised(
             #[inline(always)]
             || {
-                let mut tile = Self {
-                    pieces: [ZERO_TILE; 2],
-                    exponents: [[0; TILE]; TILE],
-                    values: *values,
-                    range: ExponentRange::of(values.as_flattened()),
-                    rows: values
-                        .iter()
-                        .rposition(|row| row.iter().any(|&value| value != 0.0))
-                        .map_or(0, |last| last + 1),
-                };
-                for (row, values) in values.iter().enumerate() {
-                    for (k, &value) in values.iter().enumerate() {
+                tile.range = ExponentRange::of(values.as_flattened());
+                for (row, &values) in tile.rows.iter_mut().zip(values) {
+                    for (k, value) in values.into_iter().enumerate() {
                         let (leading, rest) = pieces::<7, 11>(value);
-                        tile.pieces[0][row][k] = leading * TIES_AWAY;
-                        tile.pieces[1][row][k] = rest * TIES_AWAY;
-                        tile.exponents[row][k] = exponent_code(value, 0) * 0x1_0001;
+                        row.pieces[0][k] = leading * TIES_AWAY;
+                        row.pieces[1][k] = rest * TIES_AWAY;
+                        row.deficits[k] = deficit(value) * 0x0101_0101;
                     }
                 }
-                tile
             },
-        )
+        );
+        tile
     }
 
     pub fn values(&self) -> &Tile {
         &self.values
     }
+
+    /// The rows up to the last that is not all zero.
+    #[inline]
+    pub(super) fn rows(&self) -> &[ActivationRow] {
+        &self.rows[..self.filled]
+    }
 }
 
 /// The right operand of a tile product (SrcA).
 #[derive(Clone)]
-#[repr(C, align(32))]
+#[repr(C, align(64))]
 pub struct WeightTile {
     pub(super) pieces: [Tile; 2],
-    /// For each K and each half of the columns: column `c` in a word's low half, `c + 8` in its high.
-    pub(super) exponents: [[[u32; 8]; 2]; TILE],
+    /// For each K, the code of column `8 x i + lane` is byte `i` of word `lane`.
+    pub(super) exponents: [[u32; 8]; TILE],
     values: Tile,
     pub(super) range: ExponentRange,
 }
@@ -113,17 +128,12 @@ pub struct WeightTile {
 impl WeightTile {
     pub fn new(values: &Tile) -> Self {
         let range = ExponentRange::of(&[]);
-        let mut tile = Self {
-            pieces: [ZERO_TILE; 2],
-            exponents: [[[0; 8]; 2]; TILE],
-            values: ZERO_TILE,
-            range,
-        };
+        let mut tile = Self { pieces: [ZERO_TILE; 2], exponents: [[0; 8]; TILE], values: ZERO_TILE, range };
         tile.load(values);
         tile
     }
 
-    /// Replaces the contents in place, which spares a hot loop the moving of 14 kB.
+    /// Replaces the contents in place, which spares a hot loop the moving of 13 kB.
     pub fn load(&mut self, values: &Tile) {
         self.values = *values;
         vectorised(
@@ -135,12 +145,15 @@ impl WeightTile {
                 for ((leading, rest), &value) in targets.zip(values.as_flattened()) {
                     (*leading, *rest) = pieces::<5, 10>(value);
                 }
-                let halves = values.as_flattened().as_chunks::<16>().0;
-                for (codes, half) in self.exponents.as_flattened_mut().iter_mut().zip(halves) {
-                    for (lane, code) in codes.iter_mut().enumerate() {
-                        *code = exponent_code(half[lane], 127)
-                            | exponent_code(half[lane + 8], 127) << 16;
+                for (words, row) in self.exponents.iter_mut().zip(values) {
+                    let mut packed = [0; 8];
+                    for (byte, columns) in row.as_chunks::<8>().0.iter().enumerate() {
+                        for (word, &value) in packed.iter_mut().zip(columns) {
+                            *word |= exponent_code(value) << (8 * byte);
+                        }
                     }
+                    // Seen as a whole, so that the compiler vectorises across lanes and not across K.
+                    *words = std::hint::black_box(packed);
                 }
             },
         );

@@ -78,7 +78,7 @@ impl Lanes for Portable {
         to_float: i32 = |a| a as f32;
         and: u32 = |a, b| a & b;
         or: u32 = |a, b| a | b;
-        shift_left_16: u32 = |a| a << 16;
+        halve: u32 = |a| a >> 1;
         int_add: i32 = |a, b| a.wrapping_add(b);
         int_sub: i32 = |a, b| a.wrapping_sub(b);
         int_max: i32 = |a, b| a.max(b);
@@ -88,11 +88,26 @@ impl Lanes for Portable {
     }
 
     #[inline(always)]
-    fn max_of_sum_16(self, best: Words, a: Words, b: Words) -> Words {
-        let [mut best, a, b]: [[i16; 16]; 3] = bytemuck::cast([best, a, b]);
-        for ((best, a), b) in best.iter_mut().zip(a).zip(b) {
-            *best = a.saturating_add(b).max(*best);
-        }
-        bytemuck::cast(best)
+    fn shift_left<const BITS: i32>(self, a: Words) -> Words {
+        each_lane!(u32, |a| a << BITS)
     }
+
+    #[inline(always)]
+    fn max_8(self, a: Words, b: Words) -> Words {
+        each_byte(a, b, u8::max)
+    }
+
+    #[inline(always)]
+    fn saturating_sub_8(self, a: Words, b: Words) -> Words {
+        each_byte(a, b, u8::saturating_sub)
+    }
+}
+
+#[inline(always)]
+fn each_byte(a: Words, b: Words, function: impl Fn(u8, u8) -> u8) -> Words {
+    let [mut a, b]: [[u8; 32]; 2] = bytemuck::cast([a, b]);
+    for (a, b) in a.iter_mut().zip(b) {
+        *a = function(*a, b);
+    }
+    bytemuck::cast(a)
 }

@@ -1,0 +1,7 @@
+//! The emulator against recorded hardware results, and its fast kernels against its plain one.
+
+#[path = "../common/mod.rs"]
+mod common;
+mod kernels;
+mod metrics;
+mod replay;

@@ -1,0 +1,126 @@
+//! Killed runs, full disks and shards: no finished case is lost or repeated.
+
+use std::collections::HashSet;
+use std::process::{Child, Command, Stdio};
+use std::time::Duration;
+
+use gr00t_bench::report::store;
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use serde_json::{Value, json};
+
+use crate::common::{Finished, Folder, json_lines};
+
+const SWEEP: &str = "prefill-matmul --backend emulator --groups qwenvit --vit-m 8,9,10,11 --families auto,minimal";
+const TINY: &str = "prefill-matmul --backend emulator --shape 32x64x32 --families auto";
+
+/// Starts the sweep and returns once some of it is on disk.
+fn start(folder: &Folder) -> Child {
+    let child = folder.command(&format!("{SWEEP} --out r.json")).stdout(Stdio::null()).stderr(Stdio::null()).spawn();
+    let has_rows = || store::load(&folder.path("r.json")).is_ok_and(|report| report.rows.len() >= 5);
+    let saved = (0..30_000).any(|_| {
+        std::thread::sleep(Duration::from_millis(2));
+        has_rows()
+    });
+    assert!(saved, "no results were saved");
+    child.unwrap()
+}
+
+#[test]
+fn a_killed_run_resumes_to_the_same_rows_without_repeating_any() {
+    let folder = Folder::new();
+    let mut child = start(&folder);
+    child.kill().unwrap();
+    child.wait().unwrap();
+    let mut killed = store::load(&folder.path("r.json")).unwrap();
+    assert!(!killed.run.complete && killed.rows.len() < killed.run.cases);
+
+    // A mark survives only on rows that are not run again.
+    killed.rows.iter_mut().for_each(|row| row.set("mark", true));
+    store::save(&folder.path("r.json"), &killed).unwrap();
+    let _ = std::fs::remove_file(folder.path("r.json.journal"));
+    folder.run(&format!("{SWEEP} --out r.json --resume")).exits(0);
+    let mut rows = folder.rows("r.json");
+    let marked = rows.iter_mut().filter_map(|row| row.as_object_mut().unwrap().remove("mark")).count();
+    assert_eq!(marked, killed.rows.len());
+
+    folder.run(&format!("{SWEEP} --out whole.json --resume")).exits(0);
+    assert_eq!(rows, folder.rows("whole.json"));
+    assert!(!folder.path("r.json.journal").exists());
+}
+
+#[test]
+fn the_journal_adds_its_whole_lines_to_its_own_run_only() {
+    let folder = Folder::new();
+    folder.run(&format!("{TINY} --out r.json")).exits(0);
+    let (mut report, rows) = (folder.json("r.json"), folder.rows("r.json"));
+    report["rows"] = json!([rows[0]]);
+    report["run"]["complete"] = false.into();
+    folder.write("r.json", report.to_string());
+    for (started, recovered) in [(&report["run"]["started"], 2), (&json!("another time"), 1)] {
+        let heading = json!({ "sweep": report["run"]["sweep"], "started": started });
+        folder.write("r.json.journal", format!("{heading}\n{}\n{}", rows[1], &rows[2].to_string()[..90]));
+        assert_eq!(store::load(&folder.path("r.json")).unwrap().rows.len(), recovered);
+    }
+}
+
+#[test]
+fn ctrl_c_keeps_the_results_in_the_report() {
+    let folder = Folder::new();
+    let mut child = start(&folder);
+    kill(Pid::from_raw(child.id() as i32), Signal::SIGINT).unwrap();
+    assert_eq!(child.wait().unwrap().code(), Some(130));
+    assert!(folder.rows("r.json").len() >= 5 && !folder.path("r.json.journal").exists());
+}
+
+#[test]
+fn another_run_is_not_resumed_or_harmed() {
+    let folder = Folder::new();
+    folder.run(&format!("{TINY} --out r.json")).exits(0);
+    let before = folder.json("r.json");
+    for (change, cause) in [("--seed 4", "seed"), ("--quick", "sweep"), ("--min-pcc 0.9", "sweep"), ("--grid 13x10", "13x10")] {
+        folder.run(&format!("{TINY} --out r.json --resume {change}")).refuses(&["cannot resume", cause]);
+    }
+    folder.run("prefill-matmul --backend device --python /nonexistent --no-lock --out r.json").exits(3);
+    assert_eq!(folder.json("r.json"), before);
+
+    let mut on_device = before;
+    on_device["device"]["kind"] = "silicon".into();
+    folder.write("r.json", on_device.to_string());
+    folder.run(&format!("{TINY} --out r.json --resume")).refuses(&["backend", "silicon"]);
+}
+
+#[test]
+fn a_full_disk_is_an_error_that_leaves_earlier_results_readable() {
+    let folder = Folder::new();
+    let limited = format!("ulimit -f 32; exec \"$0\" {SWEEP} --no-check --out r.json");
+    let mut shell = Command::new("sh");
+    shell.current_dir(folder.path("")).args(["-c", &limited, env!("CARGO_BIN_EXE_gr00t-bench")]);
+    assert!(Finished::of(&mut shell).exits(3).stderr.contains("cannot write r.json"));
+    assert!(store::load(&folder.path("r.json")).unwrap().rows.len() > 1);
+    folder.run(&format!("{SWEEP} --no-check --out r.json --resume")).exits(0);
+    assert_eq!(folder.rows("r.json").len(), 192);
+}
+
+#[test]
+fn shards_split_the_sweep_evenly_and_keep_shapes_whole() {
+    let folder = Folder::new();
+    let shard = |index| json_lines(&folder.run(&format!("prefill-matmul --list --shard {index}/3")).exits(0).stdout);
+    let shards: Vec<Vec<Value>> = (1..=3).map(shard).collect();
+    let distinct = |cases: &[Value], key: &str| cases.iter().map(|case| case[key].to_string()).collect::<HashSet<_>>().len();
+    assert_eq!((shards.concat().len(), distinct(&shards.concat(), "id")), (1422, 1422));
+    assert_eq!(shards.iter().map(|cases| distinct(cases, "shape")).sum::<usize>(), 40);
+    assert!(shards.iter().all(|cases| (420..530).contains(&cases.len())));
+    assert_eq!(shard(2), shards[1]);
+    folder.run("prefill-matmul --shard 0/3").refuses(&["from 1"]);
+}
+
+#[test]
+fn one_case_run_alone_gives_the_same_row() {
+    let folder = Folder::new();
+    folder.run(&format!("{TINY} --out all.json")).exits(0);
+    let row = folder.rows("all.json").remove(4);
+    folder.run(&format!("{TINY} --out one.json --only {}", row["id"])).exits(0);
+    assert_eq!(folder.rows("one.json"), [row]);
+    folder.run(&format!("{TINY} --only nothing")).refuses(&["nothing", "--list"]);
+}
