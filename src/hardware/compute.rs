@@ -49,6 +49,13 @@ impl Fidelity {
     pub fn phases(self) -> usize {
         self as usize + 1
     }
+
+    /// The most that a grid's matrix units can do.
+    pub fn peak_tflops(self, [columns, rows]: super::Grid, clock_mhz: f64) -> f64 {
+        /// What one core does in a cycle of one phase.
+        const FLOP_PER_CYCLE: f64 = 4096.0;
+        (columns * rows) as f64 * FLOP_PER_CYCLE * clock_mhz / 1e6 / self.phases() as f64
+    }
 }
 
 /// ttnn's compute kernel config. `math_approx_mode` is always off.

@@ -6,7 +6,9 @@ use anyhow::{Result, ensure};
 use rayon::prelude::*;
 
 use super::formats::{add_in_l1, add_in_l1_bf16, pack_bf16};
-use super::matrix::{ActivationTile, Kernel, Tile, WeightTile, ZERO_TILE, scalar, tile_of, vectorised};
+use super::matrix::{
+    ActivationTile, Kernel, Tile, WeightTile, ZERO_TILE, scalar, tile_of, vectorised,
+};
 use crate::hardware::{Fidelity, MatmulCase, ProgramConfig, TILE, tiles};
 use crate::tensor::Tensor;
 
@@ -215,8 +217,14 @@ impl Strip<'_> {
             vectorised(
                 #[inline(always)]
                 || {
-                    for (total, &partial) in totals.iter_mut().zip(partial.as_flattened().as_flattened()) {
-                        *total = if arithmetic.fp32_acc { add_in_l1(*total, partial) } else { add_in_l1_bf16(*total, partial) };
+                    for (total, &partial) in
+                        totals.iter_mut().zip(partial.as_flattened().as_flattened())
+                    {
+                        *total = if arithmetic.fp32_acc {
+                            add_in_l1(*total, partial)
+                        } else {
+                            add_in_l1_bf16(*total, partial)
+                        };
                     }
                 },
             );

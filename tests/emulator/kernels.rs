@@ -26,12 +26,17 @@ struct Values {
 
 impl Values {
     fn tensor(self, rows: usize, cols: usize, format_mask: u32) -> Tensor {
-        let [bits, exponents, zeros] = ["bits", "exponents", "zeros"].map(|name| Stream::new(self.seed, name));
+        let [bits, exponents, zeros] =
+            ["bits", "exponents", "zeros"].map(|name| Stream::new(self.seed, name));
         let value = |index| {
             let sign = if self.signed { bits.word(index) as u32 & 1 << 31 } else { 0 };
-            let exponent = (self.lowest + exponents.below(index, self.spread) as i32).clamp(0, 255) as u32;
+            let exponent =
+                (self.lowest + exponents.below(index, self.spread) as i32).clamp(0, 255) as u32;
             let magnitude = exponent << 23 | bits.word(index) as u32 & self.mantissa_mask;
-            f32::from_bits((sign | if zeros.below(index, 8) < self.zeros_in_8 { 0 } else { magnitude }) & format_mask)
+            f32::from_bits(
+                (sign | if zeros.below(index, 8) < self.zeros_in_8 { 0 } else { magnitude })
+                    & format_mask,
+            )
         };
         Tensor::new([rows, cols], (0..(rows * cols) as u64).map(value).collect()).unwrap()
     }
@@ -46,16 +51,22 @@ fn values() -> impl Strategy<Value = Values> {
     let lowest = prop_oneof![6 => 105..135, 2 => 76..92, 2 => 140..166, 1 => -10..266];
     let spread = prop_oneof![4 => 1..6usize, 4 => 6..24usize, 1 => 24..256usize];
     let mantissa_mask = select(vec![0x7f_ffff, 0x7f_ffff, 0x7f_0000, 0x60_0000, 0x41_0000, 0]);
-    (any::<u64>(), lowest, spread, mantissa_mask, select(vec![0, 0, 0, 1, 4, 7, 8]), prop::bool::weighted(0.8)).prop_map(
-        |(seed, lowest, spread, mantissa_mask, zeros_in_8, signed)| Values {
+    (
+        any::<u64>(),
+        lowest,
+        spread,
+        mantissa_mask,
+        select(vec![0, 0, 0, 1, 4, 7, 8]),
+        prop::bool::weighted(0.8),
+    )
+        .prop_map(|(seed, lowest, spread, mantissa_mask, zeros_in_8, signed)| Values {
             seed,
             lowest,
             spread,
             mantissa_mask,
             zeros_in_8,
             signed,
-        },
-    )
+        })
 }
 
 fn arithmetic() -> impl Strategy<Value = Arithmetic> {
@@ -65,21 +76,23 @@ fn arithmetic() -> impl Strategy<Value = Arithmetic> {
         2 => Order::PackedThenReloaded { k_block },
         _ => Order::Snake { k_block, n_block: 1, n_per_core: 2 },
     });
-    (select(Fidelity::ALL), any::<bool>(), order).prop_map(|(fidelity, fp32_acc, order)| Arithmetic {
-        fidelity,
-        fp32_acc,
-        order,
-    })
+    (select(Fidelity::ALL), any::<bool>(), order)
+        .prop_map(|(fidelity, fp32_acc, order)| Arithmetic { fidelity, fp32_acc, order })
 }
 
 fn seeded(cases: u32) -> ProptestConfig {
-    ProptestConfig { rng_seed: RngSeed::Fixed(150), failure_persistence: None, ..ProptestConfig::with_cases(cases) }
+    ProptestConfig {
+        rng_seed: RngSeed::Fixed(150),
+        failure_persistence: None,
+        ..ProptestConfig::with_cases(cases)
+    }
 }
 
 /// The first place where the bits differ, with both values.
 fn difference(left: &[f32], right: &[f32]) -> Option<(usize, f32, f32)> {
     assert_eq!(left.len(), right.len());
-    let index = left.iter().zip(right).position(|(left, right)| left.to_bits() != right.to_bits())?;
+    let index =
+        left.iter().zip(right).position(|(left, right)| left.to_bits() != right.to_bits())?;
     Some((index, left[index], right[index]))
 }
 
@@ -126,7 +139,8 @@ proptest! {
 }
 
 fn everyday(seed: u64, rows: usize, cols: usize) -> Tensor {
-    Values { seed, lowest: 120, spread: 8, mantissa_mask: 0x7f_0000, zeros_in_8: 0, signed: true }.tensor(rows, cols, BF16)
+    Values { seed, lowest: 120, spread: 8, mantissa_mask: 0x7f_0000, zeros_in_8: 0, signed: true }
+        .tensor(rows, cols, BF16)
 }
 
 const SNAKE: Arithmetic = Arithmetic {
@@ -140,7 +154,11 @@ fn the_thread_count_changes_no_bit() {
     let (a, w) = (everyday(1, 300, 130), everyday(2, 130, 170));
     let on_threads = |threads| {
         let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap();
-        pool.install(|| Product { a: &a, w: &w, bias: None, tile_columns: None }.compute(SNAKE, Kernel::fastest()).unwrap())
+        pool.install(|| {
+            Product { a: &a, w: &w, bias: None, tile_columns: None }
+                .compute(SNAKE, Kernel::fastest())
+                .unwrap()
+        })
     };
     let alone = on_threads(1);
     for threads in [2, 7] {
@@ -151,11 +169,15 @@ fn the_thread_count_changes_no_bit() {
 #[test]
 fn a_sampled_tile_has_the_bits_that_it_has_in_the_whole() {
     let (a, w) = (everyday(3, 96, 160), everyday(4, 160, 128));
-    let whole = Product { a: &a, w: &w, bias: None, tile_columns: None }.compute(SNAKE, Kernel::fastest()).unwrap();
+    let whole = Product { a: &a, w: &w, bias: None, tile_columns: None }
+        .compute(SNAKE, Kernel::fastest())
+        .unwrap();
     let expected = whole.sliced(0, 32, 64).unwrap().sliced(1, 96, 128).unwrap();
     let (a, w) = (a.sliced(0, 32, 64).unwrap(), w.sliced(1, 96, 128).unwrap());
     let sample = |column: usize| {
-        Product { a: &a, w: &w, bias: None, tile_columns: Some(&[column]) }.compute(SNAKE, Kernel::fastest()).unwrap()
+        Product { a: &a, w: &w, bias: None, tile_columns: Some(&[column]) }
+            .compute(SNAKE, Kernel::fastest())
+            .unwrap()
     };
     assert_eq!(sample(3), expected);
     assert_ne!(sample(2), expected, "an even column sums its K blocks in the other order");

@@ -23,7 +23,8 @@ fn figures_match_their_definitions() {
 
 #[test]
 fn a_scaled_or_shifted_output_fails_at_a_pcc_of_one() {
-    for (scale, shift, reason) in [(2.0, 0.0, "gain"), (0.96875, 0.0, "gain"), (1.0, 1.0, "rel_l2")] {
+    for (scale, shift, reason) in [(2.0, 0.0, "gain"), (0.96875, 0.0, "gain"), (1.0, 1.0, "rel_l2")]
+    {
         let output: Vec<f32> = ramp().iter().map(|value| value * scale + shift).collect();
         let accuracy = Accuracy::of(&output, &ramp(), 8);
         assert_near(accuracy.pcc, 1.0);
@@ -33,10 +34,16 @@ fn a_scaled_or_shifted_output_fails_at_a_pcc_of_one() {
 
 #[test]
 fn constants_have_no_pcc_and_are_judged_by_the_error() {
-    for (output, reference, passes) in [(4.0, 3.0, false), (0.1001, 0.1, true), (0.0, 0.0, true), (1.0, 0.0, false)] {
+    for (output, reference, passes) in
+        [(4.0, 3.0, false), (0.1001, 0.1, true), (0.0, 0.0, true), (1.0, 0.0, false)]
+    {
         let accuracy = Accuracy::of(&[output; 1000], &[reference; 1000], 10);
         assert_eq!(accuracy.pcc, None);
-        assert_eq!(Gate::DEFAULT.failure(&accuracy).is_none(), passes, "{output} against {reference}");
+        assert_eq!(
+            Gate::DEFAULT.failure(&accuracy).is_none(),
+            passes,
+            "{output} against {reference}"
+        );
     }
 }
 

@@ -8,14 +8,24 @@ use crate::common::{Finished, Folder, golden};
 
 #[test]
 fn every_recorded_vector_is_matched_bit_for_bit() {
-    let files: Vec<_> = glob::glob(&golden("vectors/*.safetensors")).unwrap().map(Result::unwrap).collect();
+    let files: Vec<_> =
+        glob::glob(&golden("vectors/*.safetensors")).unwrap().map(Result::unwrap).collect();
     let cases = |path: &std::path::PathBuf| {
-        TensorFile::open(path).unwrap().names().iter().filter(|name| name.starts_with("expected.")).count()
+        TensorFile::open(path)
+            .unwrap()
+            .names()
+            .iter()
+            .filter(|name| name.starts_with("expected."))
+            .count()
     };
     let total: usize = files.iter().map(cases).sum();
     assert!(total >= 163, "only {total} cases were found");
-    let run = Finished::of(Folder::new().command("replay --backend emulator").args(&files)).exits(0);
-    assert!(run.stdout.ends_with(&format!("{total} identical, 0 different, 0 failed, 0 not compared\n")));
+    let run =
+        Finished::of(Folder::new().command("replay --backend emulator").args(&files)).exits(0);
+    assert!(
+        run.stdout
+            .ends_with(&format!("{total} identical, 0 different, 0 failed, 0 not compared\n"))
+    );
 }
 
 fn filled(value: f32) -> Tensor {
@@ -25,7 +35,10 @@ fn filled(value: f32) -> Tensor {
 /// A file with the tensor `x`, all twos, and perhaps the expected result of case `a`.
 fn write_vectors(folder: &Folder, name: &str, cases: Value, expected: Option<&Tensor>) {
     let twos = filled(2.0);
-    let tensors: Vec<_> = [("x".to_string(), &twos)].into_iter().chain(expected.map(|y| ("expected.a".into(), y))).collect();
+    let tensors: Vec<_> = [("x".to_string(), &twos)]
+        .into_iter()
+        .chain(expected.map(|y| ("expected.a".into(), y)))
+        .collect();
     let metadata = [("format", "gr00t-bench-vectors/1"), ("cases", &cases.to_string())];
     write_safetensors(&folder.path(name), &tensors, &metadata).unwrap();
 }

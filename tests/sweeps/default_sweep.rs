@@ -17,10 +17,12 @@ fn rows_are_the_recorded_ones_with_the_same_refusals() {
     let folder = Folder::new();
     let run = folder.emulate("prefill-matmul --no-check").exits(0);
     let rows = folder.rows(REPORT);
-    let recorded = json_lines(&std::fs::read_to_string(golden("matmul/default-sweep.jsonl")).unwrap());
+    let recorded =
+        json_lines(&std::fs::read_to_string(golden("matmul/default-sweep.jsonl")).unwrap());
     assert_eq!((rows.len(), recorded.len()), (1422, 1422));
     for (row, recorded) in rows.iter().zip(&recorded) {
-        for (key, value) in recorded.as_object().unwrap().iter().filter(|(key, _)| *key != "error") {
+        for (key, value) in recorded.as_object().unwrap().iter().filter(|(key, _)| *key != "error")
+        {
             assert_eq!(&row[key], value, "{key} of {}", row["id"]);
         }
         assert_eq!(row["status"], if recorded["error"].is_null() { "ok" } else { "illegal" });
@@ -30,7 +32,12 @@ fn rows_are_the_recorded_ones_with_the_same_refusals() {
     assert_eq!(rows.iter().filter(|row| row["status"] == "illegal").count(), 18);
 
     let (fastest, winners) = run.stdout.split_once("Winner for each shape").unwrap();
-    let shape_lines = |table: &str| table.lines().filter(|line| ["llm", "sig", "qwe"].iter().any(|g| line.starts_with(g))).count();
+    let shape_lines = |table: &str| {
+        table
+            .lines()
+            .filter(|line| ["llm", "sig", "qwe"].iter().any(|g| line.starts_with(g)))
+            .count()
+    };
     assert_eq!((shape_lines(fastest), shape_lines(winners)), (240, 40));
     assert!(run.stdout.lines().all(|line| line.chars().count() <= 100));
     assert!(!run.stderr.contains(['\u{1b}', '\r']));
@@ -41,17 +48,29 @@ fn rows_are_the_recorded_ones_with_the_same_refusals() {
         "families": "auto,mcast2d,minimal", "groups": "llm,siglip,qwenvit", "iters": 16, "reps": 5,
         "aiclk_mhz": 1350.0, "quick": false, "no_check": true,
     });
-    defaults.as_object().unwrap().iter().for_each(|(key, value)| assert_eq!(&args[key], value, "{key}"));
+    defaults
+        .as_object()
+        .unwrap()
+        .iter()
+        .for_each(|(key, value)| assert_eq!(&args[key], value, "{key}"));
 }
 
 #[test]
 fn predicted_times_never_stand_in_measured_keys() {
     let folder = Folder::new();
-    let run = folder.emulate("prefill-matmul --shape 64x2048x96 --dtypes bfp8 --families auto").exits(0);
+    let run =
+        folder.emulate("prefill-matmul --shape 64x2048x96 --dtypes bfp8 --families auto").exits(0);
     let report = folder.json(REPORT);
     assert_eq!((&report["backend"], &report["schema_version"]), (&json!("emulator"), &json!(1)));
     for row in folder.rows(REPORT) {
-        for key in ["trace_us", "eager_us", "tflops_trace", "pct_peak_trace", "tflops_eager", "weight_gbs_trace"] {
+        for key in [
+            "trace_us",
+            "eager_us",
+            "tflops_trace",
+            "pct_peak_trace",
+            "tflops_eager",
+            "weight_gbs_trace",
+        ] {
             assert_eq!(row.get(key), Some(&Value::Null), "{key}");
         }
         assert!(row["predicted_us"].as_f64().unwrap() > 0.0);
@@ -67,12 +86,27 @@ fn the_winner_is_the_fastest_case_that_passes_the_gate() {
     let run = folder.emulate("prefill-matmul --shape 64x1024x64 --dtypes bf16,bfp4").exits(0);
     let rows = folder.rows(REPORT);
     // Three mantissa bits cannot reach a 5% error.
-    assert!(rows.iter().filter(|row| row["w_dtype"] == "bfp4").all(|row| row["status"] == "inaccurate"));
-    let passing = rows.iter().filter(|row| row["status"] == "ok").map(|row| row["predicted_us"].as_f64().unwrap());
+    assert!(
+        rows.iter().filter(|row| row["w_dtype"] == "bfp4").all(|row| row["status"] == "inaccurate")
+    );
+    let passing = rows
+        .iter()
+        .filter(|row| row["status"] == "ok")
+        .map(|row| row["predicted_us"].as_f64().unwrap());
     let (fastest, winners) = run.stdout.split_once("Winner for each shape").unwrap();
     let winner = winners.lines().find(|line| line.starts_with("custom")).unwrap();
-    assert!(winner.contains(&format!(" {:.1} ", passing.fold(f64::MAX, f64::min))) && !winner.contains("bfp4"), "{winner}");
-    assert_eq!(fastest.lines().filter(|line| line.contains("bfp4") && line.ends_with("inaccurate")).count(), 3);
+    assert!(
+        winner.contains(&format!(" {:.1} ", passing.fold(f64::MAX, f64::min)))
+            && !winner.contains("bfp4"),
+        "{winner}"
+    );
+    assert_eq!(
+        fastest
+            .lines()
+            .filter(|line| line.contains("bfp4") && line.ends_with("inaccurate"))
+            .count(),
+        3
+    );
 
     let run = folder.emulate("prefill-matmul --shape 64x64x64 --max-rel-l2 0.00001").exits(1);
     assert!(run.stdout.contains("No winner"));

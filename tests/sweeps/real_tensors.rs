@@ -5,11 +5,14 @@ use gr00t_bench::tensor::files::write_safetensors;
 
 use crate::common::Folder;
 
-const RUN: &str = "prefill-matmul --out r.json --families auto --presets hifi4_fp32acc --dtypes bf16,bfp4";
+const RUN: &str =
+    "prefill-matmul --out r.json --families auto --presets hifi4_fp32acc --dtypes bf16,bfp4";
 
 /// Each output of `layer.0` copies one input: times 1, or times 1/64 in odd outputs.
 fn folder_with_model() -> Folder {
-    let picker = Tensor::from_rows([48, 80], |out, row| row[0] = if out % 2 == 0 { 1.0 } else { 1.0 / 64.0 });
+    let picker = Tensor::from_rows([48, 80], |out, row| {
+        row[0] = if out % 2 == 0 { 1.0 } else { 1.0 / 64.0 }
+    });
     let x = Tensor::from_rows([2, 20, 80], |index, row| row.fill(index as f32 + 1.0));
     let tensors = [
         ("layer.0.weight", picker.clone()),
@@ -29,7 +32,11 @@ fn folder_with_model() -> Folder {
 fn the_users_values_are_the_ones_multiplied_in_either_layout() {
     let folder = folder_with_model();
     for weights in ["layer.0.weight", "flipped --weights-layout in-out"] {
-        folder.emulate(&format!("{RUN} --activations modèle.safetensors:x --weights modèle.safetensors:{weights}")).exits(0);
+        folder
+            .emulate(&format!(
+                "{RUN} --activations modèle.safetensors:x --weights modèle.safetensors:{weights}"
+            ))
+            .exits(0);
         let rows = folder.rows("r.json");
         assert_eq!([&rows[0]["M"], &rows[0]["K"], &rows[0]["N"]], [40, 80, 48]);
         // bf16 holds these exactly. In bfp4, 1/64 beside 1 becomes zero, and the largest input is 40.
@@ -41,9 +48,11 @@ fn the_users_values_are_the_ones_multiplied_in_either_layout() {
 #[test]
 fn a_pattern_gives_a_shape_for_each_matrix() {
     let folder = folder_with_model();
-    let run = folder.emulate(&format!("{RUN} --weights modèle.safetensors:layer.* --rows 8")).exits(0);
+    let run =
+        folder.emulate(&format!("{RUN} --weights modèle.safetensors:layer.* --rows 8")).exits(0);
     assert!(run.stderr.contains("layer.0.bias") && run.stdout.contains("The inputs are made up"));
-    let shapes: Vec<_> = folder.rows("r.json").into_iter().take(2).map(|row| row["shape"].clone()).collect();
+    let shapes: Vec<_> =
+        folder.rows("r.json").into_iter().take(2).map(|row| row["shape"].clone()).collect();
     assert_eq!(shapes, ["weights/layer.0.weight/8x80x48", "weights/layer.1.weight/8x80x32"]);
 }
 
@@ -57,6 +66,8 @@ fn unusable_tensors_are_named() {
         ("flipped --activations modèle.safetensors:x", "--weights-layout"),
         ("layer.0.weight --activations modèle.safetensors:x --rows 41", "40 rows"),
     ] {
-        folder.emulate(&format!("{RUN} --weights modèle.safetensors:{flags}")).refuses(&["modèle.safetensors", cause]);
+        folder
+            .emulate(&format!("{RUN} --weights modèle.safetensors:{flags}"))
+            .refuses(&["modèle.safetensors", cause]);
     }
 }

@@ -11,13 +11,19 @@ use serde_json::{Value, json};
 
 use crate::common::{Finished, Folder, json_lines};
 
-const SWEEP: &str = "prefill-matmul --backend emulator --groups qwenvit --vit-m 8,9,10,11 --families auto,minimal";
+const SWEEP: &str =
+    "prefill-matmul --backend emulator --groups qwenvit --vit-m 8,9,10,11 --families auto,minimal";
 const TINY: &str = "prefill-matmul --backend emulator --shape 32x64x32 --families auto";
 
 /// Starts the sweep and returns once some of it is on disk.
 fn start(folder: &Folder) -> Child {
-    let child = folder.command(&format!("{SWEEP} --out r.json")).stdout(Stdio::null()).stderr(Stdio::null()).spawn();
-    let has_rows = || store::load(&folder.path("r.json")).is_ok_and(|report| report.rows.len() >= 5);
+    let child = folder
+        .command(&format!("{SWEEP} --out r.json"))
+        .stdout(Stdio::null())
+        .stderr(Stdio::null())
+        .spawn();
+    let has_rows =
+        || store::load(&folder.path("r.json")).is_ok_and(|report| report.rows.len() >= 5);
     let saved = (0..30_000).any(|_| {
         std::thread::sleep(Duration::from_millis(2));
         has_rows()
@@ -41,7 +47,8 @@ fn a_killed_run_resumes_to_the_same_rows_without_repeating_any() {
     let _ = std::fs::remove_file(folder.path("r.json.journal"));
     folder.run(&format!("{SWEEP} --out r.json --resume")).exits(0);
     let mut rows = folder.rows("r.json");
-    let marked = rows.iter_mut().filter_map(|row| row.as_object_mut().unwrap().remove("mark")).count();
+    let marked =
+        rows.iter_mut().filter_map(|row| row.as_object_mut().unwrap().remove("mark")).count();
     assert_eq!(marked, killed.rows.len());
 
     folder.run(&format!("{SWEEP} --out whole.json --resume")).exits(0);
@@ -59,7 +66,10 @@ fn the_journal_adds_its_whole_lines_to_its_own_run_only() {
     folder.write("r.json", report.to_string());
     for (started, recovered) in [(&report["run"]["started"], 2), (&json!("another time"), 1)] {
         let heading = json!({ "sweep": report["run"]["sweep"], "started": started });
-        folder.write("r.json.journal", format!("{heading}\n{}\n{}", rows[1], &rows[2].to_string()[..90]));
+        folder.write(
+            "r.json.journal",
+            format!("{heading}\n{}\n{}", rows[1], &rows[2].to_string()[..90]),
+        );
         assert_eq!(store::load(&folder.path("r.json")).unwrap().rows.len(), recovered);
     }
 }
@@ -78,10 +88,19 @@ fn another_run_is_not_resumed_or_harmed() {
     let folder = Folder::new();
     folder.run(&format!("{TINY} --out r.json")).exits(0);
     let before = folder.json("r.json");
-    for (change, cause) in [("--seed 4", "seed"), ("--quick", "sweep"), ("--min-pcc 0.9", "sweep"), ("--grid 13x10", "13x10")] {
-        folder.run(&format!("{TINY} --out r.json --resume {change}")).refuses(&["cannot resume", cause]);
+    for (change, cause) in [
+        ("--seed 4", "seed"),
+        ("--quick", "sweep"),
+        ("--min-pcc 0.9", "sweep"),
+        ("--grid 13x10", "13x10"),
+    ] {
+        folder
+            .run(&format!("{TINY} --out r.json --resume {change}"))
+            .refuses(&["cannot resume", cause]);
     }
-    folder.run("prefill-matmul --backend device --python /nonexistent --no-lock --out r.json").exits(3);
+    folder
+        .run("prefill-matmul --backend device --python /nonexistent --no-lock --out r.json")
+        .exits(3);
     assert_eq!(folder.json("r.json"), before);
 
     let mut on_device = before;
@@ -105,9 +124,13 @@ fn a_full_disk_is_an_error_that_leaves_earlier_results_readable() {
 #[test]
 fn shards_split_the_sweep_evenly_and_keep_shapes_whole() {
     let folder = Folder::new();
-    let shard = |index| json_lines(&folder.run(&format!("prefill-matmul --list --shard {index}/3")).exits(0).stdout);
+    let shard = |index| {
+        json_lines(&folder.run(&format!("prefill-matmul --list --shard {index}/3")).exits(0).stdout)
+    };
     let shards: Vec<Vec<Value>> = (1..=3).map(shard).collect();
-    let distinct = |cases: &[Value], key: &str| cases.iter().map(|case| case[key].to_string()).collect::<HashSet<_>>().len();
+    let distinct = |cases: &[Value], key: &str| {
+        cases.iter().map(|case| case[key].to_string()).collect::<HashSet<_>>().len()
+    };
     assert_eq!((shards.concat().len(), distinct(&shards.concat(), "id")), (1422, 1422));
     assert_eq!(shards.iter().map(|cases| distinct(cases, "shape")).sum::<usize>(), 40);
     assert!(shards.iter().all(|cases| (420..530).contains(&cases.len())));

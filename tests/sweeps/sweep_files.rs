@@ -4,12 +4,15 @@ use serde_json::Value;
 
 use crate::common::{Folder, json_lines};
 
-const GROUP: &str = "[[groups]]\nname = \"größe\"\nrows = [32]\nshapes = [{ name = \"p\", K = 64, N = 96 }]\n";
+const GROUP: &str =
+    "[[groups]]\nname = \"größe\"\nrows = [32]\nshapes = [{ name = \"p\", K = 64, N = 96 }]\n";
 
 fn list(sweep: impl AsRef<[u8]>, flags: &str) -> Vec<Value> {
     let folder = Folder::new();
     folder.write("süß.toml", sweep);
-    let cases = json_lines(&folder.run(&format!("prefill-matmul --list --sweep süß.toml {flags}")).exits(0).stdout);
+    let cases = json_lines(
+        &folder.run(&format!("prefill-matmul --list --sweep süß.toml {flags}")).exits(0).stdout,
+    );
     assert!(!folder.path("results").exists());
     cases
 }
@@ -23,12 +26,23 @@ fn settings(axes: &str, flags: &str) -> Vec<String> {
 #[test]
 fn axes_are_crossed_and_tuples_are_not() {
     assert_eq!(
-        settings("[axes]\nw_dtype = ['bf16', 'bfp4']\nfidelity = 'HiFi3'\nfp32_acc = [true, false]", ""),
-        ["bf16/HiFi3_fp32acc/auto", "bf16/HiFi3_nofp32acc/auto", "bfp4/HiFi3_fp32acc/auto", "bfp4/HiFi3_nofp32acc/auto"]
+        settings(
+            "[axes]\nw_dtype = ['bf16', 'bfp4']\nfidelity = 'HiFi3'\nfp32_acc = [true, false]",
+            ""
+        ),
+        [
+            "bf16/HiFi3_fp32acc/auto",
+            "bf16/HiFi3_nofp32acc/auto",
+            "bfp4/HiFi3_fp32acc/auto",
+            "bfp4/HiFi3_nofp32acc/auto"
+        ]
     );
     let tuples = "settings = [{ w_dtype = 'bfp8', fidelity = 'LoFi' }, { a_dtype = 'bfp8', preset = 'hifi4_fp32acc_noapprox' }]\n\
                   [axes]\nfamily = 'minimal'";
-    assert_eq!(settings(tuples, ""), ["bfp8/LoFi_nofp32acc/minimal", "bf16_a-bfp8/HiFi4_fp32acc_packer_l1/minimal"]);
+    assert_eq!(
+        settings(tuples, ""),
+        ["bfp8/LoFi_nofp32acc/minimal", "bf16_a-bfp8/HiFi4_fp32acc_packer_l1/minimal"]
+    );
     assert_eq!(
         settings(tuples, "--dtypes bfp4 --a-dtypes bf16 --presets lofi_fp32acc --families auto"),
         ["bfp4/LoFi_fp32acc/auto"]
@@ -38,7 +52,9 @@ fn axes_are_crossed_and_tuples_are_not() {
 #[test]
 fn an_explicit_config_is_checked_like_any_other() {
     let config = |depth| {
-        format!("{{ family = 'mcast2d', grid = [3, 1], in0_block_w = {depth}, per_core_M = 1, per_core_N = 1, out_subblock = [1, 1] }}")
+        format!(
+            "{{ family = 'mcast2d', grid = [3, 1], in0_block_w = {depth}, per_core_M = 1, per_core_N = 1, out_subblock = [1, 1] }}"
+        )
     };
     let cases = list(format!("[axes]\nconfig = [{}, {}]\n{GROUP}", config(2), config(14)), "");
     assert!(cases[0]["error"].is_null());
@@ -60,7 +76,9 @@ fn a_mistake_gives_its_line_and_the_choices() {
         folder.write("s.toml", sweep);
         folder.emulate("prefill-matmul --sweep s.toml").refuses(&words);
     }
-    Folder::new().emulate("prefill-matmul --groups llm,vit").refuses(&["\"vit\"", "llm, siglip, qwenvit"]);
+    Folder::new()
+        .emulate("prefill-matmul --groups llm,vit")
+        .refuses(&["\"vit\"", "llm, siglip, qwenvit"]);
 }
 
 #[test]
@@ -69,9 +87,24 @@ fn windows_files_and_other_spellings_give_the_same_cases() {
     let expected = list(&clean, "");
     let windows = format!("\u{feff}{}", clean.replace('\n', "\r\n\r\n"));
     assert_eq!(list(&windows, ""), expected);
-    assert_eq!(list(windows.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>(), ""), expected);
-    assert_eq!(list(windows.encode_utf16().flat_map(u16::to_be_bytes).collect::<Vec<_>>(), ""), expected);
-    assert_eq!(list(clean.replace("bf16", "BFLOAT16").replace("bfp8", "bfloat8_b").replace("HiFi2", "hifi2"), ""), expected);
+    assert_eq!(
+        list(windows.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>(), ""),
+        expected
+    );
+    assert_eq!(
+        list(windows.encode_utf16().flat_map(u16::to_be_bytes).collect::<Vec<_>>(), ""),
+        expected
+    );
+    assert_eq!(
+        list(
+            clean
+                .replace("bf16", "BFLOAT16")
+                .replace("bfp8", "bfloat8_b")
+                .replace("HiFi2", "hifi2"),
+            ""
+        ),
+        expected
+    );
     assert_eq!(list(&clean, "--dtypes ' BF16 , bfloat8_b,' --groups Größe"), expected);
 }
 
@@ -79,7 +112,9 @@ fn windows_files_and_other_spellings_give_the_same_cases() {
 fn limits_are_refused_before_any_work() {
     let folder = Folder::new();
     let rows: Vec<String> = (1..=20_000).map(|rows| rows.to_string()).collect();
-    folder.emulate(&format!("prefill-matmul --rows {}", rows.join(","))).refuses(&["limit is 500000"]);
+    folder
+        .emulate(&format!("prefill-matmul --rows {}", rows.join(",")))
+        .refuses(&["limit is 500000"]);
     folder.emulate("prefill-matmul --shape 32x99999999999x32").refuses(&["4194304"]);
     folder.emulate("prefill-matmul --shape 100000x64x100000 --check full").refuses(&["limit"]);
     folder.write("deep.toml", format!("a = {}", "[".repeat(100_000)));

@@ -9,13 +9,18 @@ fn every_subcommand_has_examples_and_completions() {
     let folder = Folder::new();
     let help = folder.run("--help").exits(0).stdout;
     let listed = help.split("Commands:\n").nth(1).unwrap().split("\n\n").next().unwrap().lines();
-    let names = listed.filter(|line| !line.starts_with("   ")).filter_map(|line| line.split_whitespace().next());
+    let names = listed
+        .filter(|line| !line.starts_with("   "))
+        .filter_map(|line| line.split_whitespace().next());
     let names: Vec<&str> = names.filter(|&name| name != "help").collect();
     assert_eq!(names.len(), 15, "{names:?}");
     let completions = folder.run("completions bash").exits(0).stdout;
     for name in names {
         let help = folder.run(&format!("{name} --help")).exits(0).stdout;
-        assert!(help.split_once("Examples:").unwrap().1.contains(&format!("gr00t-bench {name}")), "{name}");
+        assert!(
+            help.split_once("Examples:").unwrap().1.contains(&format!("gr00t-bench {name}")),
+            "{name}"
+        );
         assert!(completions.contains(name));
     }
 }
@@ -23,10 +28,17 @@ fn every_subcommand_has_examples_and_completions() {
 #[test]
 fn a_closed_pipe_is_no_failure() {
     let folder = Folder::new();
-    for line in ["prefill-matmul --list", "completions zsh", "prefill-matmul --backend emulator --shape 32x32x32"] {
+    for line in [
+        "prefill-matmul --list",
+        "completions zsh",
+        "prefill-matmul --backend emulator --shape 32x32x32",
+    ] {
         let (reader, writer) = std::io::pipe().unwrap();
         drop(reader);
-        Finished::of(folder.command(line).stdout(writer.try_clone().unwrap()).stderr(Stdio::from(writer))).exits(0);
+        Finished::of(
+            folder.command(line).stdout(writer.try_clone().unwrap()).stderr(Stdio::from(writer)),
+        )
+        .exits(0);
     }
 }
 

@@ -11,7 +11,9 @@
 #![allow(clippy::needless_range_loop)]
 
 use super::lanes::Lanes;
-use super::operands::{ActivationRow, ExponentRange, MOST_OPERAND, OPERAND_SHIFT, START_ABOVE_TOP, VECTORS};
+use super::operands::{
+    ActivationRow, ExponentRange, MOST_OPERAND, OPERAND_SHIFT, START_ABOVE_TOP, VECTORS,
+};
 use super::scalar::{GROUP, phase_drop};
 use super::{ActivationTile, Tile, WeightTile};
 use crate::hardware::{Fidelity, TILE};
@@ -32,7 +34,24 @@ type Columns<L> = [<L as Lanes>::V; VECTORS];
 /// their long dependency chains overlap even in a small scheduler.
 macro_rules! each {
     (|$i:ident| $body:expr) => {
-        [{ let $i = 0; $body }, { let $i = 1; $body }, { let $i = 2; $body }, { let $i = 3; $body }]
+        [
+            {
+                let $i = 0;
+                $body
+            },
+            {
+                let $i = 1;
+                $body
+            },
+            {
+                let $i = 2;
+                $body
+            },
+            {
+                let $i = 3;
+                $body
+            },
+        ]
     };
 }
 
@@ -63,7 +82,11 @@ pub(super) fn multiply_accumulate<L: Lanes>(
     let (filled, empty) = dst.split_at_mut(a.rows().len());
     for (dst, a) in filled.iter_mut().zip(a.rows()) {
         let row = Row { l: lanes, a, w };
-        if fp32_acc { row.update::<true>(dst, fidelity) } else { row.update::<false>(dst, fidelity) }
+        if fp32_acc {
+            row.update::<true>(dst, fidelity)
+        } else {
+            row.update::<false>(dst, fidelity)
+        }
     }
     // Rows of zeros add nothing, but the hardware still flushes what it reads.
     for value in empty.as_flattened_mut() {
@@ -99,7 +122,9 @@ impl<L: Lanes> Row<'_, L> {
         let stored = each!(|i| l.load(&dst[i]));
         let is_normal = each!(|i| l.int_greater(l.and(stored[i], l.splat(EXPONENT)), l.splat(0)));
         // A 32-bit accumulator is kept as a magnitude, and an integer of the same sign.
-        let mut signs = each!(|i| l.mul(l.and(stored[i], is_normal[i]), l.splat(power_of_two(2 * OPERAND_SHIFT))));
+        let mut signs = each!(
+            |i| l.mul(l.and(stored[i], is_normal[i]), l.splat(power_of_two(2 * OPERAND_SHIFT)))
+        );
         let mut sums = if FP32 { each!(|i| l.and(signs[i], l.splat(!SIGN))) } else { signs };
 
         let last = fidelity.phases() - 1;
@@ -133,7 +158,10 @@ impl<L: Lanes> Row<'_, L> {
         for offset in 0..GROUP {
             for group in 0..2 {
                 let k = (2 * half + group) * GROUP + offset;
-                let product = l.saturating_sub_8(l.load_bits(&self.w.exponents[k]), l.splat(self.a.deficits[k]));
+                let product = l.saturating_sub_8(
+                    l.load_bits(&self.w.exponents[k]),
+                    l.splat(self.a.deficits[k]),
+                );
                 best[group] = l.max_8(best[group], product);
             }
         }
@@ -150,7 +178,12 @@ impl<L: Lanes> Row<'_, L> {
     #[inline(always)]
     fn as_exponents(self, bytes: L::V) -> Columns<L> {
         let l = self.l;
-        [l.shift_left::<23>(bytes), l.shift_left::<15>(bytes), l.shift_left::<7>(bytes), l.halve(bytes)]
+        [
+            l.shift_left::<23>(bytes),
+            l.shift_left::<15>(bytes),
+            l.shift_left::<7>(bytes),
+            l.halve(bytes),
+        ]
     }
 
     /// The sums of the half's two groups, each product rounded to its group's step.
@@ -164,7 +197,11 @@ impl<L: Lanes> Row<'_, L> {
             for group in 0..2 {
                 let k = group * GROUP + offset;
                 let activation = l.splat_float(activations[k]);
-                sums[group] = each!(|i| l.mul_add(activation, l.load(&weights[k].as_chunks().0[i]), sums[group][i]));
+                sums[group] = each!(|i| l.mul_add(
+                    activation,
+                    l.load(&weights[k].as_chunks().0[i]),
+                    sums[group][i]
+                ));
             }
         }
         [each!(|i| l.sub(sums[0][i], starts[0][i])), each!(|i| l.sub(sums[1][i], starts[1][i]))]
@@ -174,7 +211,13 @@ impl<L: Lanes> Row<'_, L> {
 /// What turns a float into steps of 2^-`bits` of `top`, and both terms in such steps, plus `offset`
 /// and rounded down.
 #[inline(always)]
-fn align<L: Lanes>(l: L, terms: [Columns<L>; 2], top: Columns<L>, bits: i32, offset: f32) -> [Columns<L>; 3] {
+fn align<L: Lanes>(
+    l: L,
+    terms: [Columns<L>; 2],
+    top: Columns<L>,
+    bits: i32,
+    offset: f32,
+) -> [Columns<L>; 3] {
     let scale = each!(|i| l.int_sub(l.splat(power_of_two(bits + 127)), top[i]));
     let first = each!(|i| l.mul_add(terms[0][i], scale[i], l.splat_float(offset)));
     let second = each!(|i| l.mul_add(terms[1][i], scale[i], l.splat_float(offset)));
@@ -199,14 +242,21 @@ fn accumulate_32<L: Lanes>(
     let sum = each!(|i| l.int_add(added[i], l.int_sign(kept[i], signs[i])));
     // Half a step more on sums too wide for a float sends their ties away from zero.
     let size = each!(|i| l.int_abs(sum[i]));
-    let half_steps = each!(|i| l.int_sub(l.int_add(size[i], size[i]), l.int_greater(size[i], l.splat(1 << 24))));
+    let half_steps =
+        each!(|i| l.int_sub(l.int_add(size[i], size[i]), l.int_greater(size[i], l.splat(1 << 24))));
     let rounded = each!(|i| l.to_float(half_steps[i]));
     (each!(|i| l.mul(rounded[i], l.int_sub(top[i], l.splat(((24 - rise) as u32) << 23)))), sum)
 }
 
 /// The 16-bit accumulator, summed as floats. The result is scaled by 2^`rise`.
 #[inline(always)]
-fn accumulate_16<L: Lanes>(l: L, sums: Columns<L>, terms: [Columns<L>; 2], top: Columns<L>, rise: i32) -> Columns<L> {
+fn accumulate_16<L: Lanes>(
+    l: L,
+    sums: Columns<L>,
+    terms: [Columns<L>; 2],
+    top: Columns<L>,
+    rise: i32,
+) -> Columns<L> {
     // Rounding up at 2^-13 of a step and then at one step is one rounding with this offset.
     let [scale, first, second] = align(l, terms, top, 10, 0.5 + 1.0 / 16384.0);
     // As for products: a slightly enlarged value added to a constant whose last bit is one step.

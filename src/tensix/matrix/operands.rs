@@ -44,7 +44,8 @@ impl ExponentRange {
 #[inline(always)]
 fn pieces<const BITS: u32, const END: u32>(value: f32) -> (f32, f32) {
     let is_zero = value.to_bits() >> 23 & 0xff == 0;
-    let scaled = if is_zero { 0 } else { value.to_bits().wrapping_add((OPERAND_SHIFT as u32) << 23) };
+    let scaled =
+        if is_zero { 0 } else { value.to_bits().wrapping_add((OPERAND_SHIFT as u32) << 23) };
     let leading = f32::from_bits(scaled & !0 << (24 - BITS));
     (leading, (f32::from_bits(scaled & !0 << (24 - END)) - leading) * (1 << BITS) as f32)
 }
@@ -60,7 +61,11 @@ fn deficit(activation: f32) -> u32 {
 #[inline(always)]
 fn exponent_code(weight: f32) -> u32 {
     let exponent = weight.to_bits() >> 23 & 0xff;
-    if exponent == 0 { 0 } else { (exponent + (MOST_OPERAND + 2 * OPERAND_SHIFT + START_ABOVE_TOP) as u32) & 0xff }
+    if exponent == 0 {
+        0
+    } else {
+        (exponent + (MOST_OPERAND + 2 * OPERAND_SHIFT + START_ABOVE_TOP) as u32) & 0xff
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -84,8 +89,12 @@ pub struct ActivationTile {
 impl ActivationTile {
     pub fn new(values: &Tile) -> Self {
         let empty = ActivationRow { pieces: [[0.0; TILE]; 2], deficits: [0; TILE] };
-        let filled = values.iter().rposition(|row| row.iter().any(|&value| value != 0.0)).map_or(0, |last| last + 1);
-        let mut tile = Self { rows: [empty; TILE], filled, values: *values, range: ExponentRange::of(&[]) };
+        let filled = values
+            .iter()
+            .rposition(|row| row.iter().any(|&value| value != 0.0))
+            .map_or(0, |last| last + 1);
+        let mut tile =
+            Self { rows: [empty; TILE], filled, values: *values, range: ExponentRange::of(&[]) };
         vectorised(
             #[inline(always)]
             || {
@@ -128,7 +137,8 @@ pub struct WeightTile {
 impl WeightTile {
     pub fn new(values: &Tile) -> Self {
         let range = ExponentRange::of(&[]);
-        let mut tile = Self { pieces: [ZERO_TILE; 2], exponents: [[0; 8]; TILE], values: ZERO_TILE, range };
+        let mut tile =
+            Self { pieces: [ZERO_TILE; 2], exponents: [[0; 8]; TILE], values: ZERO_TILE, range };
         tile.load(values);
         tile
     }

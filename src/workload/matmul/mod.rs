@@ -131,13 +131,8 @@ impl Workload for MatmulSweep {
     }
 
     fn derive(&self, row: &mut Row) {
-        /// What one core's matrix unit does in a cycle of one phase.
-        const FLOP_PER_CYCLE: f64 = 4096.0;
         let case = &self.trials[row.index].case;
-        let cores = (case.device_grid[0] * case.device_grid[1]) as f64;
-        let peak = cores * FLOP_PER_CYCLE * self.settings.aiclk_mhz
-            / 1e6
-            / case.compute.fidelity.phases() as f64;
+        let peak = case.compute.fidelity.peak_tflops(case.device_grid, self.settings.aiclk_mhz);
         let tflops = |us: f64| case.flop() / us / 1e6;
         let (trace_us, eager_us) = (row.times.trace_us, row.times.eager_us);
         row.set("tflops_trace", trace_us.map(|us| rounded(tflops(us), 2)));
