@@ -1,6 +1,9 @@
 //! Tensor files as people really have them: the right values, or the file's name and the cause.
 
 mod checkpoints;
+#[path = "../common/mod.rs"]
+mod common;
+mod hub;
 mod mutation;
 mod pickles;
 mod safetensors;

@@ -1,0 +1,174 @@
+//! The three requests that the Hub and its mirrors answer: list a revision, locate a file, fetch it.
+//!
+//! They are made as Python's client makes them. The `hf-hub` crate locates a file with a ranged GET,
+//! to which caching mirrors answer without the commit and the ETag.
+
+use std::fs::OpenOptions;
+use std::io;
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use indicatif::{ProgressBar, ProgressStyle};
+use serde_json::Value;
+use ureq::{Agent, Error, RedirectAuthHeaders, Request, Transport};
+
+use super::settings;
+
+/// How long to wait for a listing before turning to the cache.
+const LIST_TIMEOUT: Duration = Duration::from_secs(10);
+/// A mirror may fetch a whole file before it sends the first byte.
+const READ_TIMEOUT: Duration = Duration::from_secs(300);
+const MAX_REDIRECTS: u32 = 5;
+
+pub struct Client {
+    endpoint: String,
+    model: String,
+    token: Option<String>,
+    following: Agent,
+    /// The commit and the ETag are in the Hub's own answer, not in that of the store it points to.
+    staying: Agent,
+}
+
+pub struct Remote {
+    pub commit: String,
+    pub etag: String,
+    pub bytes: Option<u64>,
+    url: String,
+}
+
+pub enum Answer {
+    Found(Remote),
+    Absent,
+    Refused,
+}
+
+impl Client {
+    /// The client, or why there may be none.
+    pub fn from_environment(model: &str) -> Result<Self, String> {
+        if settings::is_offline() {
+            return Err("HF_HUB_OFFLINE forbids a download".into());
+        }
+        let endpoint = settings::endpoint();
+        let agent = |redirects| {
+            ureq::builder()
+                .user_agent(concat!("gr00t-bench/", env!("CARGO_PKG_VERSION")))
+                .try_proxy_from_env(settings::may_use_proxy(&endpoint))
+                .timeout_connect(LIST_TIMEOUT)
+                .timeout_read(READ_TIMEOUT)
+                .redirects(redirects)
+                .redirect_auth_headers(RedirectAuthHeaders::SameHost)
+                .build()
+        };
+        let (following, staying) = (agent(MAX_REDIRECTS), agent(0));
+        Ok(Self { endpoint, model: model.into(), token: settings::token(), following, staying })
+    }
+
+    fn request(&self, agent: &Agent, method: &str, url: &str) -> Request {
+        let request = agent.request(method, url).set("Accept-Encoding", "identity");
+        match &self.token {
+            Some(token) => request.set("Authorization", &format!("Bearer {token}")),
+            None => request,
+        }
+    }
+
+    /// The revision's commit and files. `None` if the server answers, but not with those.
+    pub fn list(&self, revision: &str) -> Result<Option<(String, Vec<String>)>, Box<Transport>> {
+        let url =
+            format!("{}/api/models/{}/revision/{}", self.endpoint, self.model, encoded(revision));
+        let response = match self.request(&self.following, "GET", &url).timeout(LIST_TIMEOUT).call()
+        {
+            Ok(response) => response,
+            Err(Error::Status(..)) => return Ok(None),
+            Err(Error::Transport(cause)) => return Err(cause.into()),
+        };
+        let info: Value =
+            serde_json::from_str(&response.into_string().unwrap_or_default()).unwrap_or_default();
+        let name = |file: &Value| file["rfilename"].as_str().map(String::from);
+        let files =
+            info["siblings"].as_array().map(|files| files.iter().filter_map(name).collect());
+        Ok(info["sha"].as_str().map(String::from).zip(files))
+    }
+
+    pub fn locate(&self, revision: &str, file: &str) -> Result<Answer> {
+        let path: Vec<String> = file.split('/').map(encoded).collect();
+        let mut url = format!(
+            "{}/{}/resolve/{}/{}",
+            self.endpoint,
+            self.model,
+            encoded(revision),
+            path.join("/")
+        );
+        let origin: String = self.endpoint.splitn(4, '/').take(3).collect::<Vec<_>>().join("/");
+        let mut method = "HEAD";
+        for _ in 0..=MAX_REDIRECTS {
+            let response = match self.request(&self.staying, method, &url).call() {
+                Ok(response) => response,
+                Err(Error::Status(404, _)) => return Ok(Answer::Absent),
+                Err(Error::Status(401 | 403, _)) => return Ok(Answer::Refused),
+                Err(Error::Status(405 | 501, _)) if method == "HEAD" => {
+                    method = "GET";
+                    continue;
+                }
+                Err(other) => bail!("{other}"),
+            };
+            // A model that was renamed, or a small file that the Hub serves itself.
+            if let Some(path) = response.header("Location").filter(|target| target.starts_with('/'))
+            {
+                url = format!("{origin}{path}");
+                continue;
+            }
+            let header =
+                |name| response.header(name).with_context(|| format!("{url} sent no {name}"));
+            let etag = header("X-Linked-ETag").or_else(|_| header("ETag"))?;
+            let own_length = response.header("Content-Length").filter(|_| response.status() == 200);
+            return Ok(Answer::Found(Remote {
+                commit: header("X-Repo-Commit")?.into(),
+                etag: etag.trim_start_matches("W/").replace('"', ""),
+                bytes: response
+                    .header("X-Linked-Size")
+                    .or(own_length)
+                    .and_then(|size| size.parse().ok()),
+                url,
+            }));
+        }
+        bail!("{url} redirects too often")
+    }
+
+    /// Completes the file at `partial`, which an interrupted download may have begun.
+    pub fn download(&self, remote: &Remote, partial: &Path) -> Result<()> {
+        let mut file = OpenOptions::new().create(true).append(true).open(partial)?;
+        let held = file.metadata()?.len();
+        let mut request = self.request(&self.following, "GET", &remote.url);
+        if held > 0 && remote.bytes.is_some_and(|bytes| held < bytes) {
+            request = request.set("Range", &format!("bytes={held}-"));
+        }
+        let response = request.call().map_err(|error| anyhow::anyhow!("{error}"))?;
+        let start = if response.status() == 206 { held } else { 0 };
+        file.set_len(start)?;
+
+        let style = ProgressStyle::with_template("{wide_bar} {bytes}/{total_bytes} {eta}")?;
+        let bar =
+            ProgressBar::new(remote.bytes.unwrap_or(0)).with_style(style).with_position(start);
+        let copied = io::copy(&mut bar.wrap_read(response.into_reader()), &mut file);
+        bar.finish_and_clear();
+        let length = start + copied.context("it broke off; run again to continue it")?;
+        let expected = remote.bytes.unwrap_or(length);
+        ensure!(
+            length == expected,
+            "{length} of its {expected} bytes came; run again to continue it"
+        );
+        Ok(file.sync_all()?)
+    }
+}
+
+/// One segment of a URL's path.
+fn encoded(text: &str) -> String {
+    let encode = |byte: u8| match byte {
+        b'a'..=b'z' | b'A'..=b'Z' | b'0'..=b'9' | b'-' | b'_' | b'.' => {
+            char::from(byte).to_string()
+        }
+        _ => format!("%{byte:02X}"),
+    };
+    text.bytes().map(encode).collect()
+}

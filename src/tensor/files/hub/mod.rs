@@ -1,0 +1,194 @@
+//! Models on the Hugging Face Hub, kept in the cache that Python's `huggingface_hub` uses.
+
+mod client;
+mod settings;
+
+use std::fs::{self, File};
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
+
+use anyhow::{Context, Result, bail, ensure};
+
+use self::client::{Answer, Client, Remote};
+use super::checkpoint::files_in;
+use crate::{console, output};
+
+pub struct HubModel {
+    id: String,
+    revision: String,
+    /// The model's folder in the cache.
+    folder: PathBuf,
+    /// The client, or why only the cache is used.
+    client: Result<Client, String>,
+    /// The revision's files, if the Hub listed them.
+    listing: Option<Vec<String>>,
+    /// Fixed once known, so that all shards come from one commit.
+    commit: OnceLock<String>,
+}
+
+impl HubModel {
+    /// For a `source` that does not exist on disk.
+    pub fn open(source: &str) -> Result<Self> {
+        let (id, revision) = source.split_once('@').unwrap_or((source, "main"));
+        let not_found = format!("{source}: no such file or folder");
+        ensure!(is_model_id(id), "{not_found} (a Hugging Face id has the form owner/name)");
+        ensure!(revision.split('/').all(is_name), "{source}: {revision:?} is not a revision");
+        let folder = settings::cache_folder()?.join(format!("models--{}", id.replace('/', "--")));
+        let is_beside_a_folder = Path::new(id).parent().is_some_and(Path::is_dir);
+        ensure!(
+            source.contains('@') || folder.is_dir() || !is_beside_a_folder,
+            "{not_found} (for the Hugging Face model of that name, write {id}@main)"
+        );
+        let is_commit = revision.len() == 40 && revision.bytes().all(|c| c.is_ascii_hexdigit());
+        let cached_commit = fs::read_to_string(folder.join("refs").join(revision)).ok();
+        let mut commit = if is_commit { Some(revision.to_owned()) } else { cached_commit };
+
+        let mut client = Client::from_environment(id);
+        let mut listing = None;
+        match client.as_ref().map(|client| client.list(revision)) {
+            Ok(Ok(Some((listed_commit, files)))) => {
+                (commit, listing) = (Some(listed_commit), Some(files))
+            }
+            Ok(Err(cause)) => {
+                let reason = format!("the Hugging Face Hub cannot be reached ({cause})");
+                if commit.is_some() {
+                    console::note(format_args!("note: using the cached {source}: {reason}"));
+                }
+                client = Err(reason);
+            }
+            // Some mirrors serve files but not listings.
+            Ok(Ok(None)) | Err(_) => {}
+        }
+        let commit = commit.map(|commit| commit.trim().to_owned()).filter(|commit| is_name(commit));
+        let commit = commit.map_or_else(OnceLock::new, OnceLock::from);
+        Ok(Self { id: id.into(), revision: revision.into(), folder, client, listing, commit })
+    }
+
+    pub fn commit(&self) -> Option<&str> {
+        self.commit.get().map(String::as_str)
+    }
+
+    /// The files that the Hub lists, or else those in the cache.
+    pub fn files(&self) -> Vec<String> {
+        self.listing.clone().or_else(|| files_in(&self.snapshot()?).ok()).unwrap_or_default()
+    }
+
+    /// The file's path in the cache, after a download if need be. `None` if it is not to be had.
+    pub fn fetch(&self, file: &str) -> Result<Option<PathBuf>> {
+        let cached =
+            self.snapshot().map(|snapshot| snapshot.join(file)).filter(|path| path.exists());
+        let is_unlisted =
+            self.listing.as_ref().is_some_and(|files| !files.iter().any(|one| one == file));
+        let path = match &self.client {
+            Ok(client) if cached.is_none() && !is_unlisted => self
+                .download(client, file)
+                .with_context(|| format!("cannot download {file} of {}", self.id))?,
+            _ => cached,
+        };
+        // A cache that cannot be written to still serves.
+        let _ = path.as_ref().map(|_| self.record_commit());
+        Ok(path)
+    }
+
+    /// Why `fetch` did not find something.
+    pub fn explain_absent(&self, what: &str) -> String {
+        let (id, revision) = (&self.id, &self.revision);
+        match &self.client {
+            Err(reason) => format!(
+                "{id} is not a local file or folder, {} does not hold {what} at revision \
+                 {revision}, and {reason}",
+                self.folder.display()
+            ),
+            Ok(_) if self.commit().is_some() => format!("{id}@{revision} lacks {what}"),
+            Ok(_) => format!(
+                "{id} is not a local file or folder, and the Hugging Face Hub offers no model of \
+                 that name at revision {revision}; if it is private or gated, set HF_TOKEN"
+            ),
+        }
+    }
+
+    fn snapshot(&self) -> Option<PathBuf> {
+        Some(self.folder.join("snapshots").join(self.commit()?))
+    }
+
+    /// Notes where the revision points, for use offline.
+    fn record_commit(&self) -> Result<()> {
+        let (path, commit) = (self.folder.join("refs").join(&self.revision), self.commit());
+        match commit.filter(|&commit| commit != self.revision) {
+            Some(commit) if fs::read_to_string(&path).ok().as_deref() != Some(commit) => {
+                output::write_atomically(&path, commit.as_bytes())
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn download(&self, client: &Client, file: &str) -> Result<Option<PathBuf>> {
+        let mut answer = client.locate(&self.revision, file)?;
+        // The branch may have moved since the other shards were fetched.
+        if let (Answer::Found(remote), Some(commit)) = (&answer, self.commit())
+            && remote.commit != commit
+        {
+            answer = client.locate(commit, file)?;
+        }
+        let remote = match answer {
+            Answer::Found(remote) => remote,
+            Answer::Refused if self.listing.is_some() => {
+                bail!("access is refused; accept the model's terms and set HF_TOKEN")
+            }
+            // The Hub also refuses a model that does not exist.
+            Answer::Refused | Answer::Absent => return Ok(None),
+        };
+        ensure!(is_name(&remote.commit) && is_name(&remote.etag), "the Hub's answer is malformed");
+        let commit = self.commit.get_or_init(|| remote.commit.clone());
+        self.store_blob(client, &remote, file)?;
+
+        let link = self.folder.join("snapshots").join(commit).join(file);
+        link.parent().map(fs::create_dir_all).transpose()?;
+        let up = "../".repeat(Path::new(file).components().count() + 1);
+        if link.is_symlink() && !link.exists() {
+            fs::remove_file(&link)?;
+        }
+        match std::os::unix::fs::symlink(format!("{up}blobs/{}", remote.etag), &link) {
+            Err(error) if error.kind() != ErrorKind::AlreadyExists => Err(error.into()),
+            _ => Ok(Some(link)),
+        }
+    }
+
+    /// Holds the lock that Python takes, so that the shards of a sweep share one download.
+    fn store_blob(&self, client: &Client, remote: &Remote, file: &str) -> Result<()> {
+        let blobs = self.folder.join("blobs");
+        let locks =
+            self.folder.with_file_name(".locks").join(self.folder.file_name().unwrap_or_default());
+        for folder in [&blobs, &locks] {
+            fs::create_dir_all(folder)
+                .with_context(|| format!("cannot make {}", folder.display()))?;
+        }
+        let lock = File::create(locks.join(format!("{}.lock", remote.etag)))?;
+        lock.lock()?;
+        let blob = blobs.join(&remote.etag);
+        if !blob.exists() {
+            let size = remote.bytes.map(|bytes| format!(" ({:.1} MB)", bytes as f64 / 1e6));
+            console::note(format_args!(
+                "downloading {file} of {}{}",
+                self.id,
+                size.unwrap_or_default()
+            ));
+            let partial = blobs.join(format!("{}.incomplete", remote.etag));
+            client.download(remote, &partial)?;
+            fs::rename(partial, blob)?;
+        }
+        Ok(())
+    }
+}
+
+fn is_name(text: &str) -> bool {
+    text.starts_with(|c: char| c.is_ascii_alphanumeric() || c == '_')
+        && text.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
+}
+
+fn is_model_id(id: &str) -> bool {
+    let names_a_file =
+        [".safetensors", ".pt", ".pth", ".bin", ".json"].iter().any(|ending| id.ends_with(ending));
+    !names_a_file && id.split_once('/').is_some_and(|(owner, name)| is_name(owner) && is_name(name))
+}
