@@ -13,7 +13,7 @@ use crate::metrics::Gate;
 use crate::names::List;
 use crate::report::{fields, tables};
 use crate::workload::dit::{
-    Blocks, DitSweep, Golden, Problem, Scope, Settings, Sources, SweepFile,
+    Blocks, DitSweep, Golden, Problem, Scope, Settings, Sources, SweepFile, Variant,
 };
 use crate::workload::measure::rounded;
 
@@ -57,12 +57,16 @@ pub struct Args {
 pub(super) struct ModelOptions {
     /// Variants to run, separated by commas
     #[arg(long, value_name = "NAMES", default_value = "all")]
-    pub variants: List<String>,
+    variants: List<String>,
 
     /// A TOML file of variants [default: the built-in 15]
     #[arg(long, value_name = "FILE")]
     #[serde(skip)]
     pub sweep: Option<PathBuf>,
+
+    /// Give every matmul the program config that the timing model finds fastest, not ttnn's own
+    #[arg(long)]
+    tuned: bool,
 
     /// A checkpoint's folder or file, or a Hugging Face id[@revision] [default: made-up weights]
     #[arg(long, value_name = "SOURCE", env = "GR00T_BENCH_CHECKPOINT")]
@@ -92,6 +96,12 @@ fn if_given(path: &Option<PathBuf>) -> Option<PathBuf> {
 }
 
 impl ModelOptions {
+    pub fn variants(&self, file: &SweepFile) -> Result<Vec<Variant>> {
+        let mut variants = file.select(&self.variants.0)?;
+        variants.iter_mut().for_each(|variant| variant.tuned |= self.tuned);
+        Ok(variants)
+    }
+
     pub fn sources(&self, seed: u64) -> Sources {
         Sources {
             checkpoint: self.checkpoint.clone().filter(|source| !source.is_empty()),
@@ -151,7 +161,7 @@ pub(super) fn compute_golden(problem: &Problem) -> Result<Golden> {
 
 pub fn run(mut args: Args) -> Result<Outcome> {
     let file = SweepFile::load(args.model.sweep.as_deref())?;
-    let mut variants = file.select(&args.model.variants.0)?;
+    let mut variants = args.model.variants(&file)?;
     let gate = args.gate.over(file.gate.over(Gate::DEFAULT)?)?;
     if args.cpu_only {
         variants.clear();

@@ -27,10 +27,11 @@ const DEFAULT_BUDGET: Gate = Gate { min_pcc: 0.0, max_gain_error: 1.0, ..Gate::D
         "The sweep file (.toml) or the report (.json); the other is written beside it [default: results/dit_plan.json]"
     )),
     mut_arg("list", |arg| arg.hide(true)),
+    mut_arg("only", |arg| arg.hide(true)),
     mut_arg("resume", |arg| arg.hide(true)),
     mut_arg("shard", |arg| arg.hide(true)),
     after_help = "Examples:
-  gr00t-bench dit-plan --budget 0.03 --out plan.toml
+  gr00t-bench dit-plan --budget 0.03 --tuned --out plan.toml
   gr00t-bench dit-plan --budget 0.02 --checkpoint nvidia/GR00T-N1.6-3B --golden golden/fp32_math
   gr00t-bench dit-block --sweep plan.toml --backend device"
 )]
@@ -55,13 +56,13 @@ pub struct Args {
 }
 
 pub fn run(mut args: Args) -> Result<Outcome> {
-    let RunOptions { list, resume, shard, .. } = &args.run;
+    let RunOptions { list, only, resume, shard, .. } = &args.run;
     ensure!(
-        !list && !resume && shard.is_none(),
-        "dit-plan is one search, with no --list, --resume or --shard; `dit-block --sweep` has them"
+        !list && only.is_empty() && !resume && shard.is_none(),
+        "dit-plan is one search, with no --list, --only, --resume or --shard"
     );
     let file = SweepFile::load(args.model.sweep.as_deref())?;
-    let uniform = file.select(&args.model.variants.0)?;
+    let uniform = args.model.variants(&file)?;
     let limits = GateOptions {
         min_pcc: args.min_pcc,
         max_rel_l2: args.budget,

@@ -48,6 +48,20 @@ fn an_override_changes_only_what_it_names() {
 }
 
 #[test]
+fn tuned_configs_are_faster_than_ttnns_own_and_are_recorded() {
+    let listed = |flags: &str| {
+        let finished = Folder::new().run(&format!("dit-block --list --variants {PRECISE} {flags}"));
+        common::json_lines(&finished.exits(0).stdout).remove(0)
+    };
+    let (auto, tuned) = (listed(""), listed("--tuned"));
+    assert!(number(&tuned["predicted_us"]) < number(&auto["predicted_us"]));
+    assert!(
+        tuned["error"].is_null() && tuned["block1_self"]["configs"]["ff2"]["family"].is_string()
+    );
+    assert!(number(&Tiny::new().precise("--tuned --chain")["rel_l2"]) < 0.03);
+}
+
+#[test]
 fn an_illegal_or_inaccurate_variant_is_a_finding() {
     let tiny = Tiny::new();
     tiny.0.write(

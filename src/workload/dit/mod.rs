@@ -8,6 +8,7 @@ mod golden;
 mod model;
 pub mod plan;
 mod problem;
+mod record;
 mod reference;
 mod score;
 mod stage;

@@ -12,6 +12,8 @@ use super::{Architecture, Blocks, Model, Stage};
 
 /// Each timestep keeps its own references for every block.
 const MAX_TIMESTEPS: usize = 16;
+/// The goldens of every stage and timestep stay in memory; all of N1.6 at four timesteps takes 160 MB.
+const MAX_GOLDEN_BYTES: usize = 8 << 30;
 /// GR00T divides the denoising interval into this many timesteps.
 const TIMESTEP_BUCKETS: u32 = 1000;
 
@@ -79,6 +81,7 @@ impl Problem {
         let steps =
             choose_timesteps(scope, &model)?.into_iter().map(step).collect::<Result<_>>()?;
         let problem = Self { model, context, steps, blocks, stages, chain, golden, golden_bf16 };
+        problem.check_golden_size()?;
         for stage in problem.referenced_stages() {
             Layer::all_in(stage).try_for_each(|layer| problem.model.check(layer))?;
             problem.check_some_key_is_visible(stage)?;
@@ -93,6 +96,11 @@ impl Problem {
     /// The action rows, without padding.
     pub fn rows(&self) -> usize {
         self.steps[0].input.rows()
+    }
+
+    /// Whether the gate applies: a chain is judged by its end, and separate blocks each on their own.
+    pub(super) fn is_judged(&self, stage: Stage) -> bool {
+        !self.chain || self.stages.last() == Some(&stage)
     }
 
     /// What a stage's attention reads, if that is the context.
@@ -123,6 +131,19 @@ impl Problem {
         blocks.into_iter().map(Stage::Block).chain(head.copied()).collect()
     }
 
+    fn check_golden_size(&self) -> Result<()> {
+        // A block's input, its output and its two branches.
+        let each = 4 * self.rows() * self.architecture().width() * size_of::<f32>();
+        let bytes = each * self.stages.len() * self.steps.len();
+        ensure!(
+            bytes <= MAX_GOLDEN_BYTES,
+            "the goldens would take {} GiB, above the limit of {}; run fewer blocks or timesteps",
+            bytes.div_ceil(1 << 30),
+            MAX_GOLDEN_BYTES >> 30
+        );
+        Ok(())
+    }
+
     fn check_some_key_is_visible(&self, stage: Stage) -> Result<()> {
         let (Stage::Block(block), Some(keys), Some(taps)) = (stage, self.keys(stage), &self.golden)
         else {
@@ -142,7 +163,8 @@ impl Problem {
     pub fn made_up(&self) -> Vec<String> {
         [(self.model.is_made_up(), "weights"), (self.golden.is_none(), "inputs")]
             .into_iter()
-            .filter_map(|(is_made_up, what)| is_made_up.then(|| what.into()))
+            .filter(|&(is_made_up, _)| is_made_up)
+            .map(|(_, what)| what.into())
             .collect()
     }
 

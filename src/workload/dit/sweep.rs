@@ -7,12 +7,13 @@ use anyhow::Result;
 use serde_json::{Map, Value, json};
 
 use super::device::{Builder, Forecast, Layout, Weights, activation};
-use super::score::{StageScore, StageTimes, total_times, unpadded};
+use super::record::{Finished, record_stages, summarise};
+use super::score::{StageScore, unpadded};
 use super::{Golden, Problem, Stage, Variant};
 use crate::backend::{Backend, BackendError, Graph, Operand, TimingPlan};
 use crate::hardware::{BackendKind, Card, Grid};
-use crate::metrics::{Accuracy, Gate};
-use crate::report::{Kind, Row, Status, Times, fields};
+use crate::metrics::Gate;
+use crate::report::{Kind, Row, Status};
 use crate::tensor::Tensor;
 use crate::tensor::files::write_safetensors;
 use crate::workload::measure::{measure, rounded};
@@ -36,20 +37,11 @@ pub struct DitSweep<'a> {
     problem: &'a Problem,
     golden: Option<&'a Golden>,
     settings: Settings,
+    pub(super) layout: Layout<'a>,
     variants: Vec<Variant>,
     weights: Weights,
     /// Added to the report's `results`.
     pub findings: Map<String, Value>,
-}
-
-/// One stage at one timestep, once it has run.
-struct Finished {
-    stage: Stage,
-    step: usize,
-    score: StageScore,
-    /// Its status, accuracy and measured times.
-    row: Row,
-    out: Tensor,
 }
 
 impl<'a> DitSweep<'a> {
@@ -59,6 +51,7 @@ impl<'a> DitSweep<'a> {
         Ok(Self {
             problem,
             golden: None,
+            layout: Layout::new(problem, settings.grid, settings.card.clone()),
             settings,
             variants,
             weights: Weights::default(),
@@ -74,10 +67,6 @@ impl<'a> DitSweep<'a> {
     pub fn check_outputs_writable(&self) -> Result<()> {
         let mut paths = self.variants.iter().filter_map(|variant| self.outputs_path(variant));
         paths.try_for_each(|path| crate::output::check_writable(&path))
-    }
-
-    pub(super) fn layout(&self) -> Layout<'a> {
-        Layout::new(self.problem, self.settings.grid)
     }
 
     fn golden(&self) -> Result<&'a Golden, BackendError> {
@@ -105,10 +94,10 @@ impl<'a> DitSweep<'a> {
 
     /// A variant's row before it runs.
     pub(super) fn planned(&self, variant: &Variant) -> Row {
-        let (problem, layout) = (self.problem, self.layout());
+        let (problem, layout) = (self.problem, &self.layout);
         let id = format!("variant_{}", variant.name);
         let mut row = Row::planned(id, problem.label(), json!({ "variant": variant }));
-        let forecast = |&stage| layout.forecast(stage, variant, &self.settings.card);
+        let forecast = |&stage| layout.forecast(stage, variant);
         let forecasts: Vec<Forecast> = problem.stages.iter().map(forecast).collect();
         row.times.predicted_us = forecasts.iter().map(|forecast| forecast.predicted_us).sum();
         let weight_bytes: f64 = forecasts.iter().map(|forecast| forecast.weight_bytes).sum();
@@ -136,7 +125,7 @@ impl<'a> DitSweep<'a> {
         timing: TimingPlan,
     ) -> Result<(), BackendError> {
         if backend.platform().backend() == BackendKind::Emulator {
-            let layout = self.layout();
+            let layout = &self.layout;
             let reasons =
                 self.problem.stages.iter().flat_map(|&stage| layout.unverified(stage, variant));
             let reasons: Vec<String> = reasons.collect::<BTreeSet<_>>().into_iter().collect();
@@ -146,14 +135,16 @@ impl<'a> DitSweep<'a> {
         let mut finished = Vec::new();
         let outcome = self.run_stages(variant, backend, timing, &mut finished);
         // The stages before a fault keep their figures.
-        self.record_stages(row, &finished);
+        record_stages(self.problem, row, &finished);
         outcome?;
-        self.summarise(row, &finished);
+        summarise(self.problem, row, &finished);
         if let Some(path) = self.outputs_path(variant).filter(|_| backend.platform().computes()) {
             let name =
                 |done: &Finished| format!("{}{}.out", self.problem.prefix(done.step), done.stage);
             let outputs: Vec<_> = finished.iter().map(|done| (name(done), &done.out)).collect();
-            write_safetensors(&path, &outputs, &[])?;
+            // A disk that is full for this variant is full for the next.
+            write_safetensors(&path, &outputs, &[])
+                .map_err(|error| BackendError::Unusable(format!("{error:#}")))?;
         }
         Ok(())
     }
@@ -165,7 +156,7 @@ impl<'a> DitSweep<'a> {
         timing: TimingPlan,
         finished: &mut Vec<Finished>,
     ) -> Result<(), BackendError> {
-        let (problem, layout, golden) = (self.problem, self.layout(), self.golden()?);
+        let (problem, layout, golden) = (self.problem, &self.layout, self.golden()?);
         let computes = backend.platform().computes();
         let mut carried: Vec<Option<Operand>> = vec![None; problem.steps.len()];
         for (&stage, targets) in problem.stages.iter().zip(&golden.targets) {
@@ -183,7 +174,7 @@ impl<'a> DitSweep<'a> {
                 let outputs = measure(&mut row, backend, &graph, timing, |outputs| {
                     let score = StageScore::of(outputs, input.tensor(), target)?;
                     // Outputs that changed under timing meet the gate wherever they stand.
-                    let is_gated = self.is_gated(stage) || first_score.is_some();
+                    let is_gated = problem.is_judged(stage) || first_score.is_some();
                     let verdict = score.verdict(is_gated.then_some(&self.settings.gate));
                     first_score.get_or_insert(score);
                     Ok(verdict)
@@ -205,57 +196,6 @@ impl<'a> DitSweep<'a> {
             }
         }
         Ok(())
-    }
-
-    /// A chain is judged by its end, and separate blocks each by their own output.
-    fn is_gated(&self, stage: Stage) -> bool {
-        !self.problem.chain || self.problem.stages.last() == Some(&stage)
-    }
-
-    /// Puts the first timestep's stages in the row itself, and every timestep's under `timesteps`.
-    fn record_stages(&self, row: &mut Row, finished: &[Finished]) {
-        let key = |done: &Finished| self.problem.architecture().key(done.stage);
-        for done in finished.iter().filter(|done| done.step == 0) {
-            let Some(Value::Object(entry)) = row.detail.get_mut(&key(done)) else { continue };
-            let predicted_us = entry["predicted_us"].as_f64();
-            entry.extend(fields(&done.score));
-            entry
-                .extend(fields(StageTimes::from(Times { predicted_us, ..done.row.times.clone() })));
-            entry.extend(done.row.detail.clone());
-        }
-        let Some(timesteps) = self.problem.timesteps() else { return };
-        let at_step = |(step, timestep): (usize, u32)| {
-            let stages = || finished.iter().filter(move |done| done.step == step);
-            let scores: Map<_, _> = stages().map(|done| (key(done), json!(done.score))).collect();
-            json!({ "timestep": timestep, "accuracy": self.worst(stages()), "stages": scores })
-        };
-        row.set("timesteps", timesteps.into_iter().enumerate().map(at_step).collect::<Vec<_>>());
-    }
-
-    /// The accuracy of the worst stage among those that the gate judges.
-    fn worst<'f>(&self, finished: impl Iterator<Item = &'f Finished>) -> Accuracy {
-        let badness = |done: &&Finished| {
-            (done.row.status != Status::Ok, done.row.accuracy.rel_l2.unwrap_or(f64::INFINITY))
-        };
-        let worst = finished
-            .filter(|done| self.is_gated(done.stage))
-            .reduce(|worst, done| if badness(&done) > badness(&worst) { done } else { worst });
-        worst.map(|done| done.row.accuracy.clone()).unwrap_or_default()
-    }
-
-    fn summarise(&self, row: &mut Row, finished: &[Finished]) {
-        row.accuracy = self.worst(finished.iter());
-        let first_step = finished.iter().filter(|done| done.step == 0);
-        let times: Vec<Times> = first_step.map(|done| done.row.times.clone()).collect();
-        row.times = Times { predicted_us: row.times.predicted_us, ..total_times(&times) };
-        let failed = finished.iter().find(|done| done.row.status != Status::Ok);
-        if let Some(done) = failed.or(finished.iter().find(|done| done.row.error.is_some())) {
-            let place = format!("{}{}", self.problem.prefix(done.step), done.stage);
-            row.fail(
-                done.row.status,
-                format!("{place}: {}", done.row.error.as_deref().unwrap_or_default()),
-            );
-        }
     }
 }
 
@@ -306,7 +246,7 @@ impl Workload for DitSweep<'_> {
         if !self.keeps_weights() {
             return Ok(None);
         }
-        let (problem, layout) = (self.problem, self.layout());
+        let (problem, layout) = (self.problem, &self.layout);
         let targets = self.golden()?.targets.iter().map(|targets| &targets[0]);
         let inputs: Vec<Operand> =
             targets.clone().map(|target| activation(&target.input, layout.rows)).collect();

@@ -41,6 +41,9 @@ pub struct Setting {
     pub compute: ComputeConfig,
     #[serde(skip)]
     pub config: ProgramConfig,
+    /// Whether an `auto` config stands for the timing model's fastest instead of ttnn's choice.
+    #[serde(skip)]
+    pub tuned: bool,
 }
 
 impl Setting {
@@ -74,6 +77,9 @@ pub struct Variant {
     pub sdpa_fidelity: Option<Fidelity>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub sdpa_fp32_acc: Option<bool>,
+    /// Whether matmuls get the program config that the timing model finds fastest.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub tuned: bool,
     /// Applied in order, so the last that matches wins.
     #[serde(rename = "override", default, skip_serializing_if = "Vec::is_empty")]
     pub overrides: Vec<Override>,
@@ -116,6 +122,7 @@ impl Override {
                 packer_l1_acc: self.packer_l1_acc.unwrap_or(base.compute.packer_l1_acc),
             },
             config: self.config.unwrap_or(base.config),
+            tuned: base.tuned,
         }
     }
 }
@@ -136,6 +143,7 @@ impl Variant {
             w_dtype: self.w_dtype,
             compute: self.preset.unwrap_or(Preset::Hifi2Fp32).compute(),
             config: ProgramConfig::Auto,
+            tuned: self.tuned,
         };
         let matching = self.overrides.iter().filter(|change| change.covers(stage, part));
         matching.fold(own.applied_to(preset), |setting, change| change.applied_to(setting))

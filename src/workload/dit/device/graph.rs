@@ -26,7 +26,7 @@ pub fn activation(matrix: &Tensor, rows: usize) -> Operand {
 /// Builds the graph of one variant, for one stage or several.
 pub struct Builder<'a> {
     pub problem: &'a Problem,
-    pub layout: Layout<'a>,
+    pub layout: &'a Layout<'a>,
     pub variant: &'a Variant,
     pub weights: &'a mut Weights,
 }

@@ -1,23 +1,29 @@
 //! A stage's operations as the device sees them: padded sizes, settings, and predicted cost.
 
+use std::cell::RefCell;
+use std::collections::{BTreeMap, HashMap};
+
 use serde::Serialize;
 
 use crate::hardware::{
-    Card, ComputeConfig, DType, Fidelity, Grid, LayerNormConfig, MatmulCase, SdpaConfig, tiles,
+    Card, ComputeConfig, DType, Fidelity, Grid, LayerNormConfig, MatmulCase, ProgramConfig,
+    SdpaConfig, tiles,
 };
-use crate::program::{assess, predict_sdpa_us, predict_stream_us};
+use crate::program::{assess, fastest_config, predict_sdpa_us, predict_stream_us};
 use crate::tensix::ops::{SdpaShape, unverified_layer_norm, unverified_sdpa};
 use crate::workload::dit::{Architecture, Problem, Projection, Setting, Stage, Variant};
 
 /// Attention's chunk size, to which rows and context tokens are padded.
 const CHUNK: usize = 64;
 
-#[derive(Clone, Copy)]
 pub struct Layout<'a> {
     pub architecture: &'a Architecture,
     pub rows: usize,
     pub tokens: usize,
     pub grid: Grid,
+    pub card: Card,
+    /// Blocks repeat their shapes, and each search for a config takes a while.
+    tuned_configs: RefCell<HashMap<MatmulCase, ProgramConfig>>,
 }
 
 /// What can be said of a stage without running it.
@@ -28,6 +34,9 @@ pub struct Forecast {
     /// The context's keys and values, which are computed once for all steps.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub hoisted_predicted_us: Option<f64>,
+    /// The program configs that are not ttnn's own choice.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub configs: BTreeMap<Projection, ProgramConfig>,
     #[serde(skip)]
     pub weight_bytes: f64,
     #[serde(skip)]
@@ -41,12 +50,14 @@ pub fn layer_norm_config(eps: f64) -> LayerNormConfig {
 }
 
 impl<'a> Layout<'a> {
-    pub fn new(problem: &'a Problem, grid: Grid) -> Self {
+    pub fn new(problem: &'a Problem, grid: Grid, card: Card) -> Self {
         Self {
             architecture: problem.architecture(),
             rows: problem.rows().next_multiple_of(CHUNK),
             tokens: problem.context.tokens.rows().next_multiple_of(CHUNK),
             grid,
+            card,
+            tuned_configs: RefCell::default(),
         }
     }
 
@@ -73,12 +84,18 @@ impl<'a> Layout<'a> {
             k = architecture.padded_width();
         }
         let m = if architecture.is_hoisted(stage, projection) { self.tokens } else { self.rows };
-        MatmulCase {
+        let case = MatmulCase {
             bias: true,
             device_grid: self.grid,
             config: setting.config,
             ..MatmulCase::new([m, k, n], setting.w_dtype, setting.compute)
+        };
+        if !setting.tuned || case.config != ProgramConfig::Auto {
+            return case;
         }
+        let mut known = self.tuned_configs.borrow_mut();
+        let config = *known.entry(case).or_insert_with(|| fastest_config(&case, &self.card));
+        MatmulCase { config, ..case }
     }
 
     pub fn sdpa_config(&self, variant: &Variant) -> SdpaConfig {
@@ -95,16 +112,19 @@ impl<'a> Layout<'a> {
         variant.kv_dtype.filter(|_| self.architecture.is_cross(stage)).unwrap_or_default()
     }
 
-    pub fn forecast(&self, stage: Stage, variant: &Variant, card: &Card) -> Forecast {
+    pub fn forecast(&self, stage: Stage, variant: &Variant) -> Forecast {
         let matmuls = self.matmuls(stage, variant.fuses_qkv(stage));
         let mut forecast = Forecast {
-            predicted_us: Some(self.other_operations_us(stage, variant, &matmuls, card)),
+            predicted_us: Some(self.other_operations_us(stage, variant, &matmuls)),
             hoisted_predicted_us: self.architecture.is_cross(stage).then_some(0.0),
             ..Forecast::default()
         };
         for projection in matmuls {
             let case = self.case(stage, projection, variant.setting(stage, projection));
-            let assessment = assess(&case, card);
+            let assessment = assess(&case, &self.card);
+            if case.config != ProgramConfig::Auto {
+                forecast.configs.insert(projection, case.config);
+            }
             let total = match self.architecture.is_hoisted(stage, projection) {
                 true => &mut forecast.hoisted_predicted_us,
                 false => &mut forecast.predicted_us,
@@ -136,14 +156,8 @@ impl<'a> Layout<'a> {
     }
 
     /// The timed operations that are not matmuls; all but attention only stream activations.
-    fn other_operations_us(
-        &self,
-        stage: Stage,
-        variant: &Variant,
-        matmuls: &[Projection],
-        card: &Card,
-    ) -> f64 {
-        let architecture = self.architecture;
+    fn other_operations_us(&self, stage: Stage, variant: &Variant, matmuls: &[Projection]) -> f64 {
+        let (architecture, card) = (self.architecture, &self.card);
         let stream = |operands: f64, cols: usize| {
             let bytes = (tiles(self.rows) * tiles(cols) * DType::Bf16.tile_bytes()) as f64;
             predict_stream_us(operands * bytes, bytes, card)

@@ -7,6 +7,7 @@ use anyhow::{Context, Result, bail, ensure};
 
 use crate::tensor::Tensor;
 use crate::tensor::files::{TensorFile, ensure_finite};
+use crate::workload::dit::model::MAX_TOKENS;
 
 const EXTENSIONS: [&str; 3] = ["pt", "pth", "safetensors"];
 
@@ -59,7 +60,7 @@ impl TapFolder {
     fn add_contents(&mut self, path: &Path) -> Result<()> {
         for name in TensorFile::open(path)?.names() {
             if is_tap_name(&name) {
-                self.files.entry(name.to_string()).or_insert_with(|| path.into());
+                self.files.entry(name).or_insert_with(|| path.into());
             }
         }
         Ok(())
@@ -92,20 +93,30 @@ impl TapFolder {
             );
         };
         let file = TensorFile::open(path)?;
-        let tensor = if file.contains(name) { file.read(name)? } else { file.only_tensor()? };
-        let expected_rows = rows.map_or("rows".into(), |rows| rows.to_string());
-        let fits = tensor.batch() == 1
-            && tensor.cols() == cols
-            && rows.map_or(tensor.rows() > 0, |rows| rows == tensor.rows());
+        let key = match file.names().as_slice() {
+            [only] => only.clone(),
+            _ => name.into(),
+        };
+        let shape = file.shape(&key)?;
+        // Leading dimensions of 1, such as the batch's, may be there or not.
+        let mut sizes = shape.iter().rev().copied().chain([1, 1]);
+        let [found_cols, found_rows] = [sizes.next(), sizes.next()].map(Option::unwrap_or_default);
         ensure!(
-            fits,
-            "{} has shape {:?}; expected [1, {expected_rows}, {cols}]",
+            found_cols == cols
+                && rows.is_none_or(|rows| rows == found_rows)
+                && sizes.all(|size| size == 1),
+            "{} has shape {shape:?}; expected [1, {}, {cols}]",
             self.describe(name),
-            tensor.shape()
+            rows.map_or("rows".into(), |rows| rows.to_string())
         );
-        ensure_finite(&tensor, &self.describe(name))?;
-        let shape = [tensor.rows(), cols];
-        tensor.reshape(shape)
+        ensure!(
+            (1..=MAX_TOKENS).contains(&found_rows),
+            "{} has {found_rows} rows; it must have from 1 to {MAX_TOKENS}",
+            self.describe(name)
+        );
+        let tensor = file.read(&key)?;
+        ensure_finite(&tensor, self.describe(name))?;
+        tensor.reshape([found_rows, cols])
     }
 
     pub fn read_if_present(&self, name: &str, rows: usize, cols: usize) -> Result<Option<Tensor>> {

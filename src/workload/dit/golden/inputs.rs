@@ -1,12 +1,12 @@
 //! What the DiT is called with: read from taps, or made up.
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 
 use super::{Tap, TapFolder};
 use crate::metrics::Accuracy;
 use crate::tensor::Tensor;
 use crate::tensor::random::Stream;
-use crate::workload::dit::model::{Attends, MAX_TOKENS};
+use crate::workload::dit::model::Attends;
 use crate::workload::dit::{Architecture, Model, reference};
 
 /// One camera's 81 tokens amid 35 of text, as N1.6's backbone gives them.
@@ -32,7 +32,7 @@ impl Context {
     }
 
     pub fn read(taps: &TapFolder, architecture: &Architecture) -> Result<Self> {
-        let tokens = read_tokens(taps, &Tap::Context.name(0), architecture.context_width)?;
+        let tokens = taps.read(&Tap::Context.name(0), None, architecture.context_width)?;
         let mask = |tap: Tap| match architecture.attend_text_every_n_blocks {
             Some(_) => taps.read_mask(&tap.name(0), tokens.rows()),
             None => Ok(vec![true; tokens.rows()]),
@@ -103,7 +103,7 @@ impl Step {
                 nearest
             }
         };
-        let first_input = read_tokens(taps, &Tap::Input.name(0), width)?;
+        let first_input = taps.read(&Tap::Input.name(0), None, width)?;
         let input = match tapped_as {
             Some(step @ 1..) => {
                 taps.read(&Tap::Input.name(step), Some(first_input.rows()), width)?
@@ -112,17 +112,6 @@ impl Step {
         };
         Ok(Self { timestep, input, temb, tapped_as, temb_check })
     }
-}
-
-fn read_tokens(taps: &TapFolder, name: &str, width: usize) -> Result<Tensor> {
-    let tokens = taps.read(name, None, width)?;
-    let count = tokens.rows();
-    ensure!(
-        count <= MAX_TOKENS,
-        "{} has {count} rows; the limit is {MAX_TOKENS}",
-        taps.describe(name)
-    );
-    Ok(tokens)
 }
 
 fn normal([rows, cols]: [usize; 2], seed: u64, name: &str) -> Tensor {

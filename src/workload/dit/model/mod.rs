@@ -96,7 +96,7 @@ impl Model {
     /// Opens a checkpoint. Sizes are read near block `wanted`, so that no other shard is fetched.
     pub fn open(name: &str, wanted: usize) -> Result<Self> {
         let checkpoint = Checkpoint::open(name)?;
-        let keys: Vec<String> = checkpoint.names().into_iter().map(|key| key.to_string()).collect();
+        let keys = checkpoint.names();
         let prefix = find_prefix(&keys);
         let block_of = |key: &String| {
             let rest = key.strip_prefix(&prefix)?.strip_prefix(BLOCKS_MODULE)?;
@@ -116,22 +116,34 @@ impl Model {
         // Even blocks have every size, the context's too.
         let sample =
             |part| matrix(Layer::Projection(Stage::Block(wanted.min(last_block) & !1), part));
-        let ([q_out, q_in], [o_out, _]) = (sample(Projection::Q)?, sample(Projection::Out)?);
-        // Each size is stated twice or more, so that one odd tensor is the one that gets the blame.
-        let width = if q_out == q_in { q_in } else { o_out };
+        let [
+            [q_out, q_in],
+            [_, k_in],
+            [_, v_in],
+            [o_out, o_in],
+            [ff1_out, ff1_in],
+            [ff2_out, ff2_in],
+        ] = [
+            sample(Projection::Q)?,
+            sample(Projection::K)?,
+            sample(Projection::V)?,
+            sample(Projection::Out)?,
+            sample(Projection::Ff1)?,
+            sample(Projection::Ff2)?,
+        ];
+        let width = commonest(&[q_out, q_in, o_out, o_in, ff1_in, ff2_out]);
         let config = checkpoint.config()?;
         let from_config = Architecture::from_config(config.as_ref().unwrap_or(&Value::Null), width)
             .with_context(|| format!("cannot use the config.json of {name}"))?;
-        let ([ff1_out, _], [_, ff2_in]) = (sample(Projection::Ff1)?, sample(Projection::Ff2)?);
-        let ([_, k_in], [_, v_in]) = (sample(Projection::K)?, sample(Projection::V)?);
         let stated_context = config.as_ref().and_then(|all| all["backbone_embedding_dim"].as_u64());
+        let stated_context = stated_context.map_or(k_in, |size| size as usize);
         let head = Layer::Projection(Stage::Head, Projection::Head);
         let has = |layer: Layer| checkpoint.contains(&key(layer));
         let has_head = Layer::all_in(Stage::Head).any(has);
         let architecture = Architecture {
             blocks: from_config.blocks.max(last_block.saturating_add(1)),
-            feed_forward: if ff2_in == width.saturating_mul(4) { ff2_in } else { ff1_out },
-            context_width: if stated_context == Some(v_in as u64) { v_in } else { k_in },
+            feed_forward: commonest(&[ff1_out, ff2_in, width.saturating_mul(4)]),
+            context_width: commonest(&[k_in, v_in, stated_context]),
             output_width: has_head.then(|| matrix(head)).transpose()?.map(|[outputs, _]| outputs),
             ..from_config
         };
@@ -199,16 +211,22 @@ impl Model {
         };
         let read = |kind: &str| -> Result<Tensor> {
             let tensor = checkpoint.read(&format!("{key}.{kind}"))?;
-            ensure_finite(&tensor, &format!("{key}.{kind} in {name}"))?;
+            ensure_finite(&tensor, format!("{key}.{kind} in {name}"))?;
             Ok(tensor)
         };
         Ok(Linear { weight: read("weight")?, bias: read("bias")?.into_data() })
     }
 }
 
+/// Each size is stated several times; taking the commonest lets one odd tensor get the blame.
+fn commonest(sizes: &[usize]) -> usize {
+    let count = |size: &usize| sizes.iter().filter(|&other| other == size).count();
+    sizes.iter().copied().rev().max_by_key(count).unwrap_or(0)
+}
+
 fn shape_in(checkpoint: &Checkpoint, name: &str, key: &str) -> Result<Vec<usize>> {
     ensure!(checkpoint.contains(key), "{name}: the checkpoint key {key} is missing");
-    Ok(checkpoint.shape(key)?.to_vec())
+    checkpoint.shape(key)
 }
 
 /// Also finds a DiT that was saved alone, or inside a training wrapper.

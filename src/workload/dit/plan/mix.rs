@@ -130,12 +130,14 @@ impl Mix {
             w_dtype: Some(setting.w_dtype),
             fidelity: Some(setting.compute.fidelity),
             fp32_acc: Some(setting.compute.fp32_acc),
+            packer_l1_acc: Some(setting.compute.packer_l1_acc),
             ..Override::default()
         });
         Variant {
             w_dtype: usual.w_dtype,
             fidelity: Some(usual.compute.fidelity),
             fp32_acc: Some(usual.compute.fp32_acc),
+            packer_l1_acc: Some(usual.compute.packer_l1_acc),
             overrides: overrides.collect(),
             ..base.clone()
         }

@@ -1,27 +1,29 @@
 //! A precision for every matmul of every block: the cheapest mix within a budget for the final
 //! output's error.
 
+mod findings;
 mod gradient;
 mod mix;
 mod search;
 mod sensitivity;
 
 use anyhow::Result;
-use serde_json::{Map, Value, json};
+use serde_json::{Map, Value};
 
 use super::{DitSweep, Golden, Problem, Settings, SweepFile, Variant};
 use crate::backend::{Backend, BackendError, Graph, TimingPlan};
 use crate::console;
-use crate::hardware::{BackendKind, Fidelity};
+use crate::hardware::BackendKind;
 use crate::report::{Row, Status};
 use crate::sweep::file::{GateOptions, GridSize, Limit, RunTable};
 use crate::workload::{Description, Workload};
+use findings::Findings;
 use mix::Ranking;
 use search::{Search, Trial};
 use sensitivity::{Probe, Sensitivity};
 
 /// The name of the planned variant.
-pub const PLAN: &str = "plan";
+const PLAN: &str = "plan";
 /// A uniform variant whose estimated error is this many budgets or more is not worth a run.
 const HOPELESS_BUDGETS: f64 = 1.5;
 
@@ -35,7 +37,7 @@ pub struct Plan<'a> {
 
 impl<'a> Plan<'a> {
     /// The budget is `settings.gate`. The plan is compared with `uniform`, and is never slower than
-    /// the best of them.
+    /// the best of them. Its program configs are tuned if theirs are.
     pub fn search(
         problem: &'a Problem,
         golden: &'a Golden,
@@ -45,22 +47,16 @@ impl<'a> Plan<'a> {
         emulator: &mut dyn Backend,
     ) -> Result<Self> {
         let budget = settings.gate;
+        let tuned = uniform.iter().any(|variant| variant.tuned);
         let mut sweep =
             DitSweep::new(problem, uniform.clone(), settings.clone())?.scored_against(golden);
         console::note(format_args!("measuring the sensitivity of {}", problem.label()));
-        let probe = Probe { problem, golden, layout: sweep.layout(), card: &settings.card, seed };
+        let probe = Probe { problem, golden, layout: &sweep.layout, tuned, seed };
         let matmuls = probe.measure(emulator)?;
         let ranking = Ranking::new(&matmuls);
 
         let mut search = Search { sweep: &mut sweep, emulator, budget, trials: Vec::new() };
-        // Attention is as precise as it can be: it costs little, and leaves more of the budget.
-        let base = Variant {
-            name: "most_accurate".into(),
-            sdpa_fidelity: Some(Fidelity::HiFi4),
-            sdpa_fp32_acc: Some(true),
-            ..Variant::default()
-        };
-        let floor = search.run(ranking.mix(0.0).variant(&matmuls, &base))?;
+        let floor = search.most_accurate_mix(&ranking, &matmuls, tuned)?;
         let floor_estimate = estimate(&floor.variant, &matmuls);
         let estimated_rel_l2 = |variant: &Variant| {
             (floor.rel_l2().powi(2) + estimate(variant, &matmuls) - floor_estimate).max(0.0).sqrt()
@@ -82,31 +78,16 @@ impl<'a> Plan<'a> {
             .filter(beats_mix)
             .or(closest.filter(|_| !mixed.passed()))
             .unwrap_or(&mixed);
-        let is_mix = chosen.variant == mixed.variant;
-        let findings = json!({
-            "budget": budget,
-            "met": chosen.passed(),
-            "chosen_trial": chosen.variant.name,
-            "best_uniform": best_uniform.as_ref().map(|trial| &trial.variant.name),
-            "trials": search.trials.iter().map(Trial::summary).collect::<Vec<_>>(),
-            "uniform_estimates": uniform.iter().map(|variant| {
-                json!({ "name": variant.name, "estimated_rel_l2": estimated_rel_l2(variant) })
-            }).collect::<Vec<_>>(),
-            "ranking": ranking.savings.iter().zip(&mix.taken).map(|(saving, &taken)| {
-                let mut entry = json!(saving);
-                entry["taken"] = json!(taken && is_mix);
-                entry
-            }).collect::<Vec<_>>(),
-            "sensitivity": matmuls.iter().map(|matmul| {
-                let setting = chosen.variant.setting(matmul.stage, matmul.projection);
-                json!({
-                    "stage": matmul.stage.to_string(),
-                    "projection": matmul.projection,
-                    "planned": setting.label(),
-                    "settings": matmul.choices,
-                })
-            }).collect::<Vec<_>>(),
-        });
+
+        let findings = Findings {
+            budget,
+            chosen,
+            best_uniform: best_uniform.as_ref(),
+            trials: &search.trials,
+        };
+        let estimates = uniform.iter().map(|variant| (variant, estimated_rel_l2(variant)));
+        let taken = mix.taken.iter().map(|&taken| taken && chosen.variant == mixed.variant);
+        let findings = findings.to_json(estimates, ranking.savings.iter().zip(taken), &matmuls);
 
         let planned = Trial {
             variant: Variant { name: PLAN.into(), ..chosen.variant.clone() },
@@ -152,25 +133,13 @@ impl<'a> Plan<'a> {
     }
 }
 
-impl Trial {
-    fn summary(&self) -> Value {
-        json!({
-            "name": self.variant.name,
-            "predicted_us": self.row.times.predicted_us,
-            "within_budget": self.passed(),
-            "rel_l2": self.row.accuracy.rel_l2,
-            "pcc": self.row.accuracy.pcc,
-            "gain": self.row.accuracy.gain,
-        })
-    }
-}
-
 /// The squared error of a variant's matmuls. What was not measured counts as nothing, so that it
 /// never rules a variant out.
 fn estimate(variant: &Variant, matmuls: &[Sensitivity]) -> f64 {
     let of_matmul = |matmul: &Sensitivity| {
         let setting = variant.setting(matmul.stage, matmul.projection);
-        let measured = matmul.choices.iter().find(|choice| choice.setting == setting)?;
+        let measured =
+            matmul.choices.iter().find(|choice| choice.setting.label() == setting.label())?;
         Some(measured.squared_error)
     };
     matmuls.iter().filter_map(of_matmul).sum()

@@ -6,6 +6,7 @@ use super::mix::{Mix, Ranking};
 use super::sensitivity::Sensitivity;
 use crate::backend::{Backend, TimingPlan};
 use crate::console;
+use crate::hardware::{DType, Fidelity};
 use crate::metrics::Gate;
 use crate::report::{Row, Status};
 use crate::workload::dit::{DitSweep, Variant};
@@ -69,6 +70,33 @@ impl Search<'_, '_> {
         ));
         self.trials.push(trial.clone());
         Ok(trial)
+    }
+
+    /// Runs every matmul at its most accurate setting. Attention is not searched: it is as fast as
+    /// in any default variant, unless that alone breaks the budget.
+    pub fn most_accurate_mix(
+        &mut self,
+        ranking: &Ranking,
+        matmuls: &[Sensitivity],
+        tuned: bool,
+    ) -> Result<Trial> {
+        let mut run = |name: &str, kv_dtype, sdpa_fidelity| {
+            let base = Variant {
+                name: name.into(),
+                kv_dtype: Some(kv_dtype),
+                sdpa_fidelity: Some(sdpa_fidelity),
+                sdpa_fp32_acc: Some(true),
+                tuned,
+                ..Variant::default()
+            };
+            self.run(ranking.mix(0.0).variant(matmuls, &base))
+        };
+        let fast = run("precise_matmuls", DType::Bfp8, Fidelity::HiFi2)?;
+        if fast.passed() {
+            Ok(fast)
+        } else {
+            run("precise_attention_too", DType::Bf16, Fidelity::HiFi4)
+        }
     }
 
     /// The cheapest mix found that passes, given `floor`, the passing run of the most accurate one.

@@ -1,6 +1,6 @@
 //! How much error each setting of each matmul puts into the final output.
 //!
-//! Running the model once for each of some 4,000 choices would take a day. Instead each matmul runs
+//! Running the model once for each of some 8,000 choices would take a day. Instead each matmul runs
 //! alone, at every setting, on the reference's activations, and its errors are weighted by the
 //! gradient of a random projection of the final output. The square of that sum is, on average and to
 //! first order, the squared error that reaches the output (Hutchinson's estimator).
@@ -10,15 +10,15 @@ use serde::Serialize;
 
 use super::gradient::{Gradients, backward};
 use crate::backend::{Backend, Graph, Op, Operand};
-use crate::hardware::{Card, ComputeConfig, DType, Fidelity, ProgramConfig, TILE, tiles};
+use crate::hardware::{ComputeConfig, DType, Fidelity, ProgramConfig, TILE, tiles};
 use crate::program::assess;
 use crate::tensor::random::Stream;
 use crate::workload::dit::device::{Layout, activation, column_sources, lay_out, pad_heads};
 use crate::workload::dit::reference::{Matrix, Reference, Trace, narrow, widen};
 use crate::workload::dit::{Golden, Problem, Projection, Setting, Stage};
 
-/// Columns of tiles measured in each matmul. Columns err independently, so 256 give about 10%.
-const SAMPLED_TILES: usize = 8;
+/// Columns of tiles measured in each matmul. Columns err independently, so 128 give about 15%.
+const SAMPLED_TILES: usize = 4;
 
 /// One way to run a matmul.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize)]
@@ -39,23 +39,26 @@ pub struct Sensitivity {
     pub choices: Vec<Choice>,
 }
 
-fn settings() -> impl Iterator<Item = Setting> {
-    DType::ALL.iter().flat_map(|&w_dtype| {
-        Fidelity::ALL.iter().flat_map(move |&fidelity| {
-            [true, false].map(|fp32_acc| Setting {
-                w_dtype,
-                compute: ComputeConfig::new(fidelity, fp32_acc),
-                config: ProgramConfig::Auto,
-            })
-        })
-    })
+fn settings(tuned: bool) -> Vec<Setting> {
+    let mut settings = Vec::new();
+    for &w_dtype in DType::ALL {
+        for &fidelity in Fidelity::ALL {
+            for [fp32_acc, packer_l1_acc] in
+                [[true, false], [true, true], [false, false], [false, true]]
+            {
+                let compute = ComputeConfig { fidelity, fp32_acc, packer_l1_acc };
+                settings.push(Setting { w_dtype, compute, config: ProgramConfig::Auto, tuned });
+            }
+        }
+    }
+    settings
 }
 
 pub struct Probe<'a> {
     pub problem: &'a Problem,
     pub golden: &'a Golden,
-    pub layout: Layout<'a>,
-    pub card: &'a Card,
+    pub layout: &'a Layout<'a>,
+    pub tuned: bool,
     pub seed: u64,
 }
 
@@ -127,9 +130,9 @@ impl Probe<'_> {
         let scale = exposure(&all_columns) / exposure(&columns).max(f64::MIN_POSITIVE);
 
         let mut choices = Vec::new();
-        for setting in settings() {
+        for setting in settings(self.tuned) {
             let case = self.layout.case(stage, projection, setting);
-            let assessment = assess(&case, self.card);
+            let assessment = assess(&case, &self.layout.card);
             let (Some(us), None) = (assessment.predicted_us, assessment.error) else { continue };
             let mut graph = Graph::default();
             let [a, w, bias] = [&input, &weights[setting.w_dtype as usize], &bias]

@@ -1,0 +1,104 @@
+//! What the check of the reference puts in the report.
+
+use serde_json::{Map, Value, json};
+
+use super::{Golden, TAP_MAP, accuracy};
+use crate::tensor::{Tensor, round_to_bf16};
+use crate::workload::dit::Problem;
+
+impl Golden {
+    /// Whether the reference agrees with every tap.
+    pub fn matches_taps(&self) -> bool {
+        self.mismatches.is_empty()
+    }
+
+    /// A hash of the inputs and of the taps that score them. The reference's own values are left
+    /// out, as their last bits may differ from one CPU to another.
+    pub fn fingerprint(&self, problem: &Problem) -> u32 {
+        let mut hasher = crc32fast::Hasher::new();
+        let mut add = |tensor: &Tensor| hasher.update(bytemuck::cast_slice(tensor.data()));
+        add(&problem.context.tokens);
+        problem.steps.iter().for_each(|step| add(&step.input));
+        if problem.golden.is_some() {
+            problem
+                .steps
+                .iter()
+                .filter(|step| step.tapped_as.is_some())
+                .for_each(|step| add(&step.temb));
+        }
+        for target in self.targets.iter().flatten() {
+            target
+                .is_tapped
+                .then_some(&target.out)
+                .into_iter()
+                .chain(&target.official_bf16)
+                .for_each(&mut add);
+        }
+        for keys in problem.stages.iter().filter_map(|&stage| problem.keys(stage)) {
+            hasher.update(bytemuck::cast_slice(&keys.visible));
+        }
+        hasher.finalize()
+    }
+
+    /// The report's findings about the reference.
+    pub fn results(&self, problem: &Problem) -> Map<String, Value> {
+        let rounding_pcc = |tensor: &Tensor| accuracy(&tensor.map(round_to_bf16), tensor).pcc;
+        crate::report::fields(json!({
+            "cpu_reference_vs_golden": self.checks,
+            "input_bf16_rounding_pcc_x0": rounding_pcc(&problem.steps[0].input),
+            "input_bf16_rounding_pcc_enc": rounding_pcc(&problem.context.tokens),
+            "fp32_ref_on_bf16_inputs_vs_golden": self.rounding,
+        }))
+    }
+
+    /// What the user should know before trusting the scores.
+    pub fn notes(&self, problem: &Problem) -> Vec<String> {
+        let mut notes = problem.model.notes.clone();
+        let Some(taps) = problem.golden.as_ref().map(|taps| taps.path().display()) else {
+            notes.push(
+                "no --golden: the inputs are made up, and the f64 reference is the golden".into(),
+            );
+            return notes;
+        };
+        if !self.matches_taps() {
+            let cause = match problem.model.is_made_up() {
+                true => "the weights are made up; pass the --checkpoint that the taps came from",
+                false => "check that the taps came from this checkpoint, in fp32",
+            };
+            notes.push(format!(
+                "warning: the CPU reference does NOT match the golden taps {} (PCC > {}, rel_l2 <= {}), \
+                 so every score is suspect; {cause}",
+                first_few(&self.mismatches),
+                TAP_MAP.thresholds.reference_min_pcc,
+                TAP_MAP.thresholds.reference_max_rel_l2,
+            ));
+        }
+        for key in &self.weak_controls {
+            notes.push(format!("warning: {key} is no worse than the reference; check the masks"));
+        }
+        if !self.untapped.is_empty() {
+            let names = first_few(&self.untapped);
+            notes.push(format!("{taps} has no tap {names}: the f64 reference is the golden there"));
+        }
+        for timestep in problem
+            .steps
+            .iter()
+            .filter(|step| step.tapped_as.is_none())
+            .filter_map(|step| step.timestep)
+        {
+            notes.push(format!(
+                "no step in {taps} has the embedding of timestep {timestep}: it runs on step 0's \
+                 input, and the f64 reference is its golden"
+            ));
+        }
+        notes
+    }
+}
+
+fn first_few(names: &[String]) -> String {
+    const SHOWN: usize = 4;
+    match names.split_at_checked(SHOWN) {
+        Some((shown, rest @ [_, ..])) => format!("{} and {} more", shown.join(", "), rest.len()),
+        _ => names.join(", "),
+    }
+}

@@ -1,0 +1,64 @@
+//! Filling a variant's row from its finished stages.
+
+use serde_json::{Map, Value, json};
+
+use super::score::{StageScore, StageTimes, total_times};
+use super::{Problem, Stage};
+use crate::metrics::Accuracy;
+use crate::report::{Row, Status, Times, fields};
+use crate::tensor::Tensor;
+
+/// One stage at one timestep, once it has run.
+pub struct Finished {
+    pub stage: Stage,
+    pub step: usize,
+    pub score: StageScore,
+    /// Its status, accuracy and measured times.
+    pub row: Row,
+    pub out: Tensor,
+}
+
+/// Puts the first timestep's stages in the row itself, and every timestep's under `timesteps`.
+pub fn record_stages(problem: &Problem, row: &mut Row, finished: &[Finished]) {
+    let key = |done: &Finished| problem.architecture().key(done.stage);
+    for done in finished.iter().filter(|done| done.step == 0) {
+        let Some(Value::Object(entry)) = row.detail.get_mut(&key(done)) else { continue };
+        let predicted_us = entry["predicted_us"].as_f64();
+        entry.extend(fields(&done.score));
+        entry.extend(fields(StageTimes::from(Times { predicted_us, ..done.row.times.clone() })));
+        entry.extend(done.row.detail.clone());
+    }
+    let Some(timesteps) = problem.timesteps() else { return };
+    let at_step = |(step, timestep): (usize, u32)| {
+        let stages = || finished.iter().filter(move |done| done.step == step);
+        let scores: Map<_, _> = stages().map(|done| (key(done), json!(done.score))).collect();
+        json!({ "timestep": timestep, "accuracy": worst(problem, stages()), "stages": scores })
+    };
+    row.set("timesteps", timesteps.into_iter().enumerate().map(at_step).collect::<Vec<_>>());
+}
+
+/// The accuracy of the worst stage among those that the gate judges.
+fn worst<'f>(problem: &Problem, finished: impl Iterator<Item = &'f Finished>) -> Accuracy {
+    let badness = |done: &&Finished| {
+        (done.row.status != Status::Ok, done.row.accuracy.rel_l2.unwrap_or(f64::INFINITY))
+    };
+    let worst = finished
+        .filter(|done| problem.is_judged(done.stage))
+        .reduce(|worst, done| if badness(&done) > badness(&worst) { done } else { worst });
+    worst.map(|done| done.row.accuracy.clone()).unwrap_or_default()
+}
+
+pub fn summarise(problem: &Problem, row: &mut Row, finished: &[Finished]) {
+    row.accuracy = worst(problem, finished.iter());
+    let first_step = finished.iter().filter(|done| done.step == 0);
+    let times: Vec<Times> = first_step.map(|done| done.row.times.clone()).collect();
+    row.times = Times { predicted_us: row.times.predicted_us, ..total_times(&times) };
+    let failed = finished.iter().find(|done| done.row.status != Status::Ok);
+    if let Some(done) = failed.or(finished.iter().find(|done| done.row.error.is_some())) {
+        let place = format!("{}{}", problem.prefix(done.step), done.stage);
+        row.fail(
+            done.row.status,
+            format!("{place}: {}", done.row.error.as_deref().unwrap_or_default()),
+        );
+    }
+}
