@@ -1,8 +1,45 @@
+//! `gr00t-bench export`.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+
 use super::Outcome;
+use super::report::write_view;
+use crate::console;
+use crate::report::views::export::{Format, export};
+use crate::report::views::original::load_any;
 
+/// Print a report in another tool's format
 #[derive(clap::Args)]
-pub struct Args {}
+#[command(after_help = "Examples:
+  gr00t-bench export tune.json --format ttnn > matmul_configs.py
+  gr00t-bench export tonight.json --format junit --out junit.xml
+  gr00t-bench export tonight.json --format tt-perf-report --winners --out ops.csv")]
+pub struct Args {
+    /// A report of any kind
+    report: PathBuf,
+    /// csv, markdown, junit, github-benchmark, tt-perf-report, or ttnn (the winners as Python)
+    #[arg(long, value_name = "NAME")]
+    format: Format,
+    /// Only the winner of each shape
+    #[arg(long)]
+    winners: bool,
+    /// Write to this file instead of standard output
+    #[arg(long, value_name = "FILE")]
+    out: Option<PathBuf>,
+}
 
-pub fn run(_args: Args) -> anyhow::Result<Outcome> {
-    anyhow::bail!("this subcommand is not built yet")
+pub fn run(args: Args) -> Result<Outcome> {
+    let report = load_any(&args.report)?;
+    let text = export(&report, args.format, args.winners)
+        .with_context(|| format!("cannot export {} as {}", args.report.display(), args.format))?;
+    if !report.device.is_silicon() {
+        console::note("note: this report's times are predicted, not measured");
+    }
+    match &args.out {
+        Some(path) => write_view(path, &(text + "\n"), &[args.report])?,
+        None => console::print(text)?,
+    }
+    Ok(Outcome::Passed)
 }

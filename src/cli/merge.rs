@@ -1,8 +1,36 @@
+//! `gr00t-bench merge`.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+
 use super::Outcome;
+use crate::console;
+use crate::report::store;
+use crate::report::views::merge::merge;
 
+/// Join the reports of a sweep's shards into one
+///
+/// Gaps and duplicates are named and give exit code 1; what there is, is still written.
+/// Parts from different sweeps, seeds, backends or grids are refused.
 #[derive(clap::Args)]
-pub struct Args {}
+#[command(after_help = "Examples:\n  gr00t-bench merge shard-*.json --out nightly.json")]
+pub struct Args {
+    /// The parts, in any order
+    #[arg(required = true, value_name = "REPORT")]
+    reports: Vec<PathBuf>,
+    /// Where to write the whole report
+    #[arg(long, value_name = "FILE")]
+    out: PathBuf,
+}
 
-pub fn run(_args: Args) -> anyhow::Result<Outcome> {
-    anyhow::bail!("this subcommand is not built yet")
+pub fn run(args: Args) -> Result<Outcome> {
+    let load = |path: &PathBuf| Ok((path.display().to_string(), store::load(path)?));
+    let merged = merge(args.reports.iter().map(load).collect::<Result<_>>()?)?;
+    store::check_writable(&args.out)?;
+    store::save(&args.out, &merged.report)?;
+    merged.mixed_cards.iter().chain(&merged.problems).for_each(console::note);
+    let (held, total) = (merged.report.rows.len(), merged.report.run.cases);
+    console::note(format_args!("wrote {held} of {total} cases to {}", args.out.display()));
+    Ok(Outcome::passed_if(merged.problems.is_empty()))
 }

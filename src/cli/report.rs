@@ -1,8 +1,53 @@
+//! `gr00t-bench report`.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+
 use super::Outcome;
+use crate::report::tables;
+use crate::report::views::{html, original::load_any};
+use crate::{console, output};
 
+/// Print a report's tables again, or write it as a web page
 #[derive(clap::Args)]
-pub struct Args {}
+#[command(after_help = "Examples:
+  gr00t-bench report results/mb1_prefill_matmul.json
+  gr00t-bench report nights/*.json --html report.html")]
+pub struct Args {
+    /// Reports of any kind; several nights of one sweep give the page its trends
+    #[arg(required = true, value_name = "REPORT")]
+    reports: Vec<PathBuf>,
+    /// Write one page that needs no network, instead of printing
+    #[arg(long, value_name = "FILE")]
+    html: Option<PathBuf>,
+}
 
-pub fn run(_args: Args) -> anyhow::Result<Outcome> {
-    anyhow::bail!("this subcommand is not built yet")
+pub fn run(args: Args) -> Result<Outcome> {
+    let load = |path: &PathBuf| Ok((path.display().to_string(), load_any(path)?));
+    let reports: Vec<_> = args.reports.iter().map(load).collect::<Result<_>>()?;
+    if let Some(path) = &args.html {
+        write_view(path, &html::page(&reports)?, &args.reports)?;
+        return Ok(Outcome::Passed);
+    }
+    for (place, (file, report)) in reports.iter().enumerate() {
+        if reports.len() > 1 {
+            console::print(format_args!("{}==> {file} <==", if place > 0 { "\n" } else { "" }))?;
+        }
+        console::print(tables::render(report))?;
+    }
+    Ok(Outcome::Passed)
+}
+
+/// Writes something made from `reports`, but never over one of them.
+pub(super) fn write_view(path: &Path, text: &str, reports: &[PathBuf]) -> Result<()> {
+    let target = path.canonicalize().ok();
+    anyhow::ensure!(
+        target.is_none() || reports.iter().all(|report| report.canonicalize().ok() != target),
+        "{} is the report itself; choose another file",
+        path.display()
+    );
+    output::write_atomically(path, text.as_bytes())?;
+    console::note(format_args!("wrote {}", path.display()));
+    Ok(())
 }

@@ -1,0 +1,40 @@
+//! The command that settles the cases whose change lies within the noise.
+
+use super::{Change, Comparison};
+use crate::report::Kind;
+use crate::report::views::command::{typed, without_flags};
+
+const MORE_REPS: u64 = 4;
+const DEFAULT_REPS: u64 = 5;
+
+impl Comparison<'_> {
+    /// The new run's command for at most `limit` of the cases with this `change`, with more samples.
+    pub(super) fn remeasure(&self, change: Change, limit: usize) -> Option<String> {
+        let (flag, value) = match change {
+            Change::UnclearTime => {
+                let reps = self.new.args.get("reps").and_then(|reps| reps.as_u64());
+                ("--reps", reps.unwrap_or(DEFAULT_REPS).saturating_mul(MORE_REPS).to_string())
+            }
+            Change::UnclearError if self.new.kind == Kind::DitBlock => {
+                // It scores every element already; only other inputs say more.
+                ("--seed", self.new.run.seed.wrapping_add(1).to_string())
+            }
+            Change::UnclearError => ("--check", "full".into()),
+            _ => return None,
+        };
+        // The Python scripts record no command.
+        let recorded = [self.new, self.old].map(|report| &report.run.command);
+        let recorded = recorded.into_iter().find(|command| !command.is_empty());
+        let bare = [self.new.kind.to_string()];
+        let replaced = ["--out", "--shard", "--only", "--backend", "--save-outputs", flag];
+        let mut command = without_flags(recorded.map_or(&bare, |words| words), &replaced);
+        command.retain(|word| word != "--resume");
+        let backend = self.new.backend.name();
+        let added = ["--backend", backend, flag, &value, "--out", "remeasured.json"];
+        command.extend(added.map(String::from));
+        for finding in self.with(change).into_iter().take(limit) {
+            command.extend(["--only".into(), finding.row.id.clone()]);
+        }
+        Some(typed(&command))
+    }
+}

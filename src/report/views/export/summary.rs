@@ -1,0 +1,55 @@
+//! Markdown: where the numbers came from, the winners, what broke, and every case.
+
+use crate::report::tables::cells::{self, fixed};
+use crate::report::views::markdown::{escape, table};
+use crate::report::views::provenance::{caveats, origin};
+use crate::report::{Report, Row, Status};
+
+/// Keeps a night when everything broke within the size of a job summary.
+const MOST_FAULTS: usize = 50;
+
+pub fn render(report: &Report, winners_only: bool) -> String {
+    let counts = Status::ALL.iter().filter_map(|&status| {
+        let count = report.rows.iter().filter(|row| row.status == status).count();
+        (count > 0).then(|| format!("{count} {status}"))
+    });
+    let counts = format!("{} cases: {}.", report.rows.len(), counts.collect::<Vec<_>>().join(", "));
+    let remarks =
+        [vec![counts], caveats(report), report.notes.clone(), cells::ties(report)].concat();
+    let mut blocks = vec![
+        format!("## {} ({})", report.kind, origin(report)),
+        bullets(remarks),
+        "### Winners".into(),
+        cases(report, report.winners()),
+    ];
+    let unwon = report.shapes().into_iter().filter(|shape| report.winner(shape).is_none());
+    blocks.push(bullets(unwon.map(|shape| format!("No winner for {}.", shape[0].shape))));
+
+    let faults: Vec<&Row> = report.rows.iter().filter(|row| row.status.is_fault()).collect();
+    if !faults.is_empty() {
+        let line = |row: &&Row| {
+            vec![row.id.clone(), row.status.to_string(), row.error.clone().unwrap_or_default()]
+        };
+        blocks.push(format!("### Faults ({})", faults.len()));
+        blocks.push(table(&["case", "status", "error"], faults.iter().take(MOST_FAULTS).map(line)));
+    }
+    if !winners_only {
+        blocks.extend(["### All cases".into(), cases(report, report.rows.iter().collect())]);
+    }
+    blocks.retain(|block| !block.is_empty());
+    blocks.join("\n\n")
+}
+
+fn bullets(lines: impl IntoIterator<Item = String>) -> String {
+    lines.into_iter().map(|line| format!("- {}", escape(&line))).collect::<Vec<_>>().join("\n")
+}
+
+fn cases(report: &Report, rows: Vec<&Row>) -> String {
+    let line = |row: &Row| {
+        let accuracy = &row.accuracy;
+        let scores = [fixed(accuracy.pcc, 6), fixed(accuracy.rel_l2, 5), fixed(accuracy.gain, 4)];
+        [[row.id.clone(), row.status.to_string(), cells::time(report, row)], scores].concat()
+    };
+    let header = ["case", "status", cells::time_header(report), "pcc", "rel_l2", "gain"];
+    table(&header, rows.into_iter().map(line))
+}

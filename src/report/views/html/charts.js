@@ -1,0 +1,156 @@
+// The charts. Each takes a report and some of its cases, and gives a section's content or null.
+
+// Okabe and Ito's colours, which stay apart for colour-blind readers.
+const COLOURS = ["#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00"];
+const ROOF_COLOURS = ["#cc79a7", "#d55e00", "#56b4e9", "#8c959f"];
+const DTYPES = ["bf16", "bfp8", "bfp4"];
+const FIDELITIES = ["LoFi", "HiFi2", "HiFi3", "HiFi4"];
+
+const isPredicted = (report) => report.basis === "predicted";
+const isContender = (item) => item.status === "ok" && !item.baseline;
+
+function pointOf(report, item, x, y) {
+  const describe = () =>
+    `${item.id}\n${item.status}, ${figure(item.time)} µs ${report.basis}, ${report.error_name} ${figure(item.error)}`;
+  return { x, y, describe, open: () => showConfig(item) };
+}
+
+/** The `ok` cases by dtype, over the others in grey. */
+function scatter(cases, point) {
+  const size = cases.length > 2000 ? 4 : 7;
+  const failed = cases.filter((item) => item.status !== "ok");
+  const byDtype = [...groupBy(cases.filter(isContender), (item) => item.dtype)];
+  return [
+    { name: "not ok", colour: "#8c959f", opacity: 0.5, size, points: failed.map(point) },
+    ...byDtype.map(([dtype, items]) => {
+      const colour = COLOURS[DTYPES.includes(dtype) ? DTYPES.indexOf(dtype) : DTYPES.length];
+      return { name: dtype ?? "mixed", colour, opacity: 0.75, size, points: items.map(point) };
+    }),
+  ];
+}
+
+/** The cases that no other beats in both time and error, fastest first. */
+function frontierOf(cases) {
+  let leastError = Infinity;
+  return cases
+    .filter((item) => item.time > 0 && item.error != null && !item.baseline)
+    .filter((item) => item.status === "ok" || item.status === "inaccurate")
+    .sort((a, b) => a.time - b.time || a.error - b.error)
+    .filter((item) => item.error < leastError && (leastError = item.error) >= 0);
+}
+
+function frontierChart(report, shape, cases) {
+  const point = (item) => pointOf(report, item, item.time, item.error);
+  const series = [
+    { name: "frontier", colour: "currentColor", line: true, points: frontierOf(cases).map(point) },
+    { name: "winner", colour: "currentColor", size: 13, points: cases.filter((item) => item.winner).map(point) },
+    ...scatter(cases, point),
+  ];
+  const chart = plot({ xTitle: `${report.basis} µs`, yTitle: report.error_name, series, isPredicted: isPredicted(report) });
+  return [note(shape ?? ""), ...(chart ?? [note("No case of this shape has both a time and an error above zero.")])];
+}
+
+function rooflineChart(report, cases) {
+  const used = new Set(cases.map((item) => item.fidelity));
+  const peaks = report.peaks.filter(([fidelity]) => used.has(fidelity));
+  const dram = (intensity) => (intensity * report.dram_gbs) / 1000;
+  const roof = (x) => ([fidelity, peak], index) => {
+    const ridge = Math.max(peak / dram(1), x.low);
+    const points = [x.low, ridge, x.high].map((at) => ({ x: at, y: Math.min(peak, dram(at)) }));
+    const name = `${fidelity} peak ${peak.toFixed(0)}`;
+    return { name, colour: ROOF_COLOURS[index], line: true, dashes: "5 4", points };
+  };
+  const chart = plot({
+    xTitle: "FLOP per byte of DRAM traffic, each tensor moved once",
+    yTitle: `${report.basis} TFLOPS`,
+    series: scatter(cases, (item) => pointOf(report, item, item.intensity, item.tflops)),
+    xReaches: peaks.map(([, peak]) => (1.5 * peak) / dram(1)),
+    guides: (x) => peaks.map(roof(x)),
+    isPredicted: isPredicted(report),
+  });
+  return chart && [note(`Roofs: the whole grid's peak, and DRAM at ${report.dram_gbs} GB/s.`), ...chart];
+}
+
+/** A table shaded from the least error to the greatest. A cell is {value, remark}, or null. */
+function heatTable(corner, columns, rows) {
+  const values = rows.flatMap(([, cells]) => cells.map((cell) => cell?.value)).filter((value) => value > 0);
+  const [low, high] = extent(values);
+  const cellOf = (cell) => {
+    if (cell?.value == null) return html("td", { class: "empty" }, "–");
+    const share = cell.value > low ? Math.log(cell.value / low) / Math.log(high / low) : 0;
+    const style = `background:hsl(${50 - 42 * share} 95% ${92 - 27 * share}%)`;
+    return html("td", { style }, figure(cell.value), cell.remark && html("small", {}, cell.remark));
+  };
+  const head = html("thead", {}, html("tr", {}, [corner, ...columns].map((title) => html("th", {}, title))));
+  const body = html("tbody", {}, rows.map(([name, cells]) => html("tr", {}, html("td", {}, name), cells.map(cellOf))));
+  return html("div", { class: "scroll" }, html("table", { class: "heat" }, head, body));
+}
+
+function errorMap(report, cases) {
+  const scored = cases.filter((item) => item.error != null && item.dtype && item.fidelity && !item.baseline);
+  if (!scored.length) return null;
+  const fidelities = FIDELITIES.filter((name) => scored.some((item) => item.fidelity === name));
+  const cell = (items) =>
+    items && {
+      value: median(items.map((item) => item.error)),
+      remark: `${items.filter(isContender).length} of ${items.length} ok`,
+    };
+  const rows = [...groupBy(scored, (item) => `${item.dtype}, ${item.accumulation} sums`)].sort().map(([setting, items]) => {
+    const byFidelity = groupBy(items, (item) => item.fidelity);
+    return [setting, fidelities.map((name) => cell(byFidelity.get(name)))];
+  });
+  return [note(`The median ${report.error_name} of the cases at each setting.`), heatTable("dtype, accumulation", fidelities, rows)];
+}
+
+function tapMap(report) {
+  const MOST_VARIANTS = 100;
+  const variants = report.cases.filter((item) => item.taps.length);
+  if (!variants.length) return null;
+  const shown = variants.slice(0, MOST_VARIANTS);
+  const taps = [...new Set(shown.flatMap((item) => item.taps.map(([tap]) => tap)))];
+  const rows = shown.map((item) => {
+    const errors = new Map(item.taps);
+    return [item.id.replace(/^variant_/, ""), taps.map((tap) => ({ value: errors.get(tap) }))];
+  });
+  const cut = variants.length > shown.length ? ` The first ${shown.length} of ${variants.length} variants.` : "";
+  return [
+    note(`${report.error_name} against the golden taps, in the order in which they are computed.${cut}`),
+    heatTable("variant", taps.map((tap) => tap.replace(/[_.]/, "\n")), rows),
+  ];
+}
+
+/**
+ * How `key` (time or error) moved over `nights`: the geometric mean, over the cases that have it in
+ * every night, of its ratio to the first night. The cases that moved furthest are drawn beside it.
+ */
+function trendChart(report, nights, key, isChosen) {
+  if (nights.length < 2) return null;
+  const values = nights.map((night) => new Map(night.cases.map((item) => [item.id, item[key]])));
+  const ids = report.cases.filter(isChosen).map((item) => item.id).filter((id) => values.every((night) => night.get(id) > 0));
+  if (!ids.length) return [note(`No case here has a ${key} in all ${nights.length} reports.`)];
+  const ratio = (id, night) => values[night].get(id) / values[0].get(id);
+  const line = (name, colour, size, ratioAt) => {
+    const points = nights.map((night, x) => {
+      const y = 100 * ratioAt(x);
+      return { x, y, describe: () => `${name}\n${night.file}: ${y.toFixed(1)}%` };
+    });
+    return { name, colour, size, line: true, points };
+  };
+  const mean = (night) => Math.exp(ids.reduce((sum, id) => sum + Math.log(ratio(id, night)), 0) / ids.length);
+  const last = nights.length - 1;
+  const byChange = [...ids].sort((a, b) => ratio(a, last) - ratio(b, last));
+  const [best, worst] = [byChange[0], byChange.at(-1)];
+  const series = [
+    ...(ratio(worst, last) > 1 ? [line(worst, COLOURS[5], 5, (night) => ratio(worst, night))] : []),
+    ...(ratio(best, last) < 1 ? [line(best, COLOURS[2], 5, (night) => ratio(best, night))] : []),
+    line(`mean of ${ids.length} cases`, COLOURS[0], 8, mean),
+  ];
+  const days = nights.map((night) => night.started.slice(0, 10));
+  const isDaily = days.every(Boolean) && new Set(days).size === days.length;
+  const xLabels = isDaily ? days : nights.map((night) => night.file.slice(-14));
+  const what = key === "time" ? `${report.basis} time` : report.error_name;
+  return [
+    note("Against the first report: the geometric mean, and the cases that rose and fell most."),
+    ...plot({ xTitle: "report", yTitle: `${what}, % of the first`, xLabels, series, isPredicted: key === "time" && isPredicted(report) }),
+  ];
+}
