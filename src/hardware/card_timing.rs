@@ -40,6 +40,7 @@ constants! {
     dram_read_other_gbs = 330.0, "All reads on the other NoC";
     dram_write_gbs = 275.0, "All writes of the output";
     dram_write_1d_gbs = 200.0, "The same in mcast1d, whose cores all write on one NoC";
+    burst_slowdown = 0.005, "What each tile of a step's depth adds to its DRAM time, as a share";
     k_conflict_exponent = 0.4, "Slowdown when a K step reads 1/n of the DRAM banks: n to this power";
     n_conflict_exponent = 0.2, "The same for weights and output in narrow blocks along N";
     core_write_gbs = 20.0, "One core writing its output";

@@ -8,7 +8,7 @@ use super::space::fastest_first;
 use super::{Contender, Scored, Space};
 use crate::backend::Backend;
 use crate::backend::emulator::Emulator;
-use crate::hardware::{Family, MatmulCase, ProgramConfig};
+use crate::hardware::{ComputeConfig, Family, Fidelity, MatmulCase, ProgramConfig};
 use crate::metrics::Gate;
 use crate::workload::matmul::{Operands, Problem};
 
@@ -49,7 +49,8 @@ pub fn screen(
         scored: Vec::new(),
     };
     for contender in &fastest {
-        if judge.may_extend_frontier(&contender.trial.case) {
+        let case = &contender.trial.case;
+        if judge.may_extend_frontier(case) && !wastes_phases(case, space) {
             judge.passes(contender)?;
         }
     }
@@ -87,6 +88,14 @@ pub fn screen(
 
 fn setting_of(case: &MatmulCase) -> MatmulCase {
     MatmulCase { config: ProgramConfig::Auto, ..*case }
+}
+
+/// A 16-bit sum rounds away what the third and fourth phases add, and they are slow to emulate.
+fn wastes_phases(case: &MatmulCase, space: &Space) -> bool {
+    let with_fp32 = ComputeConfig { fp32_acc: true, ..case.compute };
+    case.compute.fidelity >= Fidelity::HiFi3
+        && !case.compute.fp32_acc
+        && space.computes.contains(&with_fp32)
 }
 
 /// The largest ratio of an error to its limit.

@@ -106,6 +106,8 @@ impl Costs {
 
         let a_share = if minimal { 1.0 - (across - 1.0) / (across * steps) } else { 1.0 };
         let [a_read, w_read, written] = dram_us(case, blocking, card);
+        // All senders ask at once, and a deeper step is a longer burst on the NoC.
+        let burst = 1.0 + timing.burst_slowdown * depth;
 
         let math = depth * cycles_per_k_tile(case, blocking, card) / blocks / card.clock_mhz;
         let partials = tiles * blocking.partial_tile_bytes(case) as f64 / FP32_TILE_BYTES as f64;
@@ -122,7 +124,7 @@ impl Costs {
             a_share,
             send,
             wait,
-            dram_read: (a_read * across * a_share + w_read * down) / (blocks * steps),
+            dram_read: burst * (a_read * across * a_share + w_read * down) / (blocks * steps),
             compute,
             math,
             dram_write: written / blocks,
