@@ -161,7 +161,7 @@ fn ttnn_runs_every_exported_entry() {
     let folder = Folder::new();
     let shapes = "--shape 32x96x4096 --shape 197x160x4304 --shape 4096x64x64 --shape 2048x64x12288";
     for (index, line) in [
-        "tune",
+        "tune --presets lofi_fp32acc",
         "tune --families mcast2d --bias --dtypes bf16 --fidelities HiFi4",
         "tune --families mcast1d --a-dtypes bfp8 --dtypes bfp8 --fidelities HiFi2",
         "tune --families minimal --bias --dtypes bfp8 --fidelities HiFi2",

@@ -114,7 +114,7 @@ pub(super) fn destination_tiles(compute: ComputeConfig) -> usize {
 
 /// In rising order.
 pub(super) fn divisors(number: usize) -> Vec<usize> {
-    let small = (1..=number.isqrt()).filter(|divisor| number % divisor == 0);
+    let small = (1..=number.isqrt()).filter(|divisor| number.is_multiple_of(*divisor));
     let mut all: Vec<usize> = small.flat_map(|divisor| [divisor, number / divisor]).collect();
     all.sort_unstable();
     all.dedup();
@@ -122,5 +122,5 @@ pub(super) fn divisors(number: usize) -> Vec<usize> {
 }
 
 pub(super) fn largest_divisor(number: usize, at_most: usize) -> usize {
-    (1..=at_most).rev().find(|divisor| number % divisor == 0).unwrap_or(1)
+    (1..=at_most).rev().find(|divisor| number.is_multiple_of(*divisor)).unwrap_or(1)
 }

@@ -54,7 +54,10 @@ pub(super) fn hazard(case: &MatmulCase) -> Option<String> {
 }
 
 fn divisible(name: &str, size: usize, part_name: &str, part: usize) -> Verdict {
-    require!(size % part == 0, "{name} ({size}) must be divisible by {part_name} ({part})");
+    require!(
+        size.is_multiple_of(part),
+        "{name} ({size}) must be divisible by {part_name} ({part})"
+    );
     Ok(())
 }
 
