@@ -67,6 +67,8 @@ pub fn prepare(worker: &mut Command) {
     }
     // pyenv picks its version by the working folder.
     worker.env("PYENV_DIR", variable("PYENV_DIR").unwrap_or(here.into()));
+    // ttnn's Open MPI would leave a file in /dev/shm for each worker.
+    worker.env("OMPI_MCA_btl_sm_backing_directory", ".");
     // What was printed before a crash must reach the log.
     worker.env("PYTHONUNBUFFERED", "1");
 }

@@ -62,7 +62,7 @@ impl Log {
 
     /// The last line that was written once the log had `size` bytes.
     pub fn last_line_since(&self, size: u64) -> Option<String> {
-        const TAIL: u64 = 4096;
+        const TAIL: u64 = 1 << 16;
         let start = size.max(self.size().saturating_sub(TAIL));
         // A pipe or a terminal has no size, and reading it would block.
         let mut file = (self.size() > start).then(|| File::open(&self.path))?.ok()?;
@@ -70,7 +70,9 @@ impl Log {
         let mut tail = Vec::new();
         file.take(TAIL).read_to_end(&mut tail).ok()?;
         let tail = String::from_utf8_lossy(&tail);
-        let line = tail.lines().map(str::trim).rfind(|line| !line.is_empty())?;
+        // ttnn links Open MPI, which follows any fatal signal with a backtrace.
+        let lines = tail.lines().take_while(|line| !line.contains("Process received signal"));
+        let line = lines.map(str::trim).filter(|line| !line.is_empty()).last()?;
         Some(line.chars().filter(|c| !c.is_control()).take(300).collect())
     }
 }
