@@ -19,7 +19,7 @@ pub use runtime::{Runtime, die_on_fault_signals};
 pub use tensor::Tensor;
 
 /// The raw bindings of `include/ttm.h`.
-#[allow(non_camel_case_types)]
+#[allow(non_camel_case_types, clippy::undocumented_unsafe_blocks)]
 pub mod ffi {
     #[cfg(not(feature = "bindgen"))]
     include!("bindings.rs");
