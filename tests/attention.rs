@@ -111,11 +111,11 @@ fn a_padded_head_keeps_its_own_scale() {
 #[test]
 fn a_sample_has_the_bits_of_the_same_part_of_a_full_run() {
     let folder = Folder::new();
-    let flags = "--fidelities LoFi --fp32-acc false --kv-dtypes bfp8 --q-chunks 96 --k-chunks 256 --min-cosine 0";
+    let flags = "--fidelities HiFi2 --fp32-acc false --kv-dtypes bfp8 --q-chunks 96 --k-chunks 256 --min-cosine 0";
     let sample =
-        folder.emulate(&format!("attention --shape 8x512x8x300 {flags} --out sample.json"));
+        folder.emulate(&format!("attention --shape 8x512x56x384 {flags} --out sample.json"));
     assert!(sample.exits(0).stdout.contains("--check full"));
-    folder.emulate(&format!("attention --shape 2x192x8x300 {flags} --out part.json")).exits(0);
+    folder.emulate(&format!("attention --shape 2x192x56x384 {flags} --out part.json")).exits(0);
     let (sample, part) = (&folder.rows("sample.json")[1], &folder.rows("part.json")[1]);
     assert_eq!(
         ["heads", "checked_heads", "checked_seq"].map(|key| number(sample, key)),
@@ -147,6 +147,14 @@ fn chunks_beyond_l1_are_illegal_with_ttnns_figure() {
         let row = &json_lines(&listed.stdout)[1];
         assert!(row["error"].as_str().unwrap().contains(bytes), "{row}");
     }
+}
+
+#[test]
+fn a_setting_on_which_ttnn_hangs_is_illegal() {
+    let line = "attention --list --shape 1x64x64 --fidelities LoFi --kv-dtypes bf16 --q-chunks 64 --k-chunks 32";
+    let rows = json_lines(&Folder::new().run(line).exits(0).stdout);
+    assert!(rows[1]["error"].as_str().unwrap().contains("hangs"));
+    assert!(rows[2]["fp32_acc"] == true && rows[2]["error"].is_null());
 }
 
 #[test]

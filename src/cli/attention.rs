@@ -9,7 +9,8 @@ use super::options::RunOptions;
 use super::run::Session;
 use crate::hardware::{DType, Fidelity};
 use crate::names::List;
-use crate::report::{Status, tables};
+use crate::report::{Status, fields, tables};
+use crate::sweep::axes::Switch;
 use crate::sweep::file::Axis;
 use crate::workload::attention::{
     Attention, Axes, Chunk, GateLimits, Inputs, Options, Shape, Sweep,
@@ -54,7 +55,7 @@ pub struct Args {
 
     /// Whether to accumulate in 32 bits: true, false or both [default: the sweep's]
     #[arg(long, value_name = "LIST")]
-    fp32_acc: Option<List<bool>>,
+    fp32_acc: Option<List<Switch>>,
 
     /// The formats of K and V, of bf16, bfp8 and bfp4 [default: the sweep's]
     #[arg(long, visible_alias = "dtypes", value_name = "LIST")]
@@ -93,7 +94,7 @@ impl Args {
         }
         Axes {
             fidelity: axis(&self.fidelities),
-            fp32_acc: axis(&self.fp32_acc),
+            fp32_acc: axis(&self.fp32_acc).map(|Axis(on)| Axis(on.iter().map(|on| on.0).collect())),
             kv_dtype: axis(&self.kv_dtypes),
             q_chunk: axis(&self.q_chunks),
             k_chunk: axis(&self.k_chunks),
@@ -102,8 +103,8 @@ impl Args {
 
     /// The report's `args`, with the gate as settled.
     fn recorded(&self, gate: GateLimits) -> impl Serialize {
-        let mut args = crate::report::fields(self);
-        args.extend(crate::report::fields(gate));
+        let mut args = fields(self);
+        args.extend(fields(gate));
         let paths = [
             ("sweep", &self.sweep),
             ("inputs", &self.inputs),

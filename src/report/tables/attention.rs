@@ -9,7 +9,7 @@ pub fn render(report: &Report) -> String {
     let shapes = report.shapes();
     let winners = report.winners();
     let remarks: Vec<String> = (shapes.iter().filter_map(|shape| no_winner(report, shape)))
-        .chain(winners.iter().copied().filter_map(off_scale))
+        .chain(off_scale(&winners))
         .chain(shapes.iter().filter_map(|shape| sampled(shape)))
         .chain(report.rows.iter().find_map(unverified))
         .map(|line| console::wrapped(&line))
@@ -29,14 +29,14 @@ pub fn render(report: &Report) -> String {
     )
 }
 
-/// For each setting its fastest `ok` case, or failing that the first that ran, or else the first.
+/// For each setting its fastest `ok` case, or failing that the fastest that ran, or else the first.
 fn best_chunks(report: &Report) -> Vec<&Row> {
     let settings = report.grouped_by(|row| {
         (&row.shape, row.text("kv_dtype"), row.text("fidelity"), row.text("fp32_acc"))
     });
     let best = settings.iter().filter_map(|rows| {
-        let ran = rows.iter().find(|row| row.status != Status::Illegal);
-        report.winner(rows).or(ran.or(rows.first()).copied())
+        let inaccurate = rows.iter().copied().filter(|row| row.status == Status::Inaccurate);
+        report.winner(rows).or(report.fastest(inaccurate)).or(rows.first().copied())
     });
     best.collect()
 }
@@ -81,14 +81,17 @@ fn no_winner(report: &Report, shape: &[&Row]) -> Option<String> {
 }
 
 /// A cosine is blind to scale, so a winner can pass it with every output too small.
-fn off_scale(winner: &Row) -> Option<String> {
+fn off_scale(winners: &[&Row]) -> Option<String> {
     let limit = Gate::DEFAULT.max_gain_error;
-    let gain = winner.accuracy.gain.filter(|gain| (gain - 1.0).abs() > limit)?;
-    Some(format!(
-        "Warning: {} has a gain of {gain:.3}, which a cosine does not see; \
-         --max-gain-error {limit} would refuse it.",
-        winner.id
-    ))
+    let is_off = |row: &&&Row| row.accuracy.gain.is_some_and(|gain| (gain - 1.0).abs() > limit);
+    let shapes: Vec<&str> = winners.iter().filter(is_off).map(|row| row.shape.as_str()).collect();
+    (!shapes.is_empty()).then(|| {
+        format!(
+            "Warning: the winner's gain is more than {limit} from 1 for {}. A cosine does not see \
+             scale; --max-gain-error {limit} picks winners that keep it.",
+            shapes.join(", ")
+        )
+    })
 }
 
 fn sampled(shape: &[&Row]) -> Option<String> {

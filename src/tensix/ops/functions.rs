@@ -4,30 +4,43 @@
 use std::f32::consts::{LN_2, LOG2_E};
 
 use super::vector_unit::{
-    add, exponent, mad, mul, polynomial, reciprocal_estimate, to_integer, truncate_to_bf16,
+    add, exponent, mad, mul, polynomial, reciprocal_estimate, scaled, to_integer, truncate_to_bf16,
     with_exponent,
 };
 
 const ONE: u32 = 1f32.to_bits();
 
 /// e^x to about one f32 step, by reduction to ±ln(2)/2 with ln(2) in two parts.
-pub fn exp(x: f32) -> f32 {
-    const LN_2_PARTS: [u32; 2] = [0x3f31_7200, 0x35bf_be8e];
+/// Each step runs over all lanes, as the whole is too long for the compiler to vectorise.
+#[inline(always)]
+pub fn exp<const LANES: usize>(x: [f32; LANES]) -> [f32; LANES] {
+    const LN_2_HIGH: f32 = f32::from_bits(0x3f31_7200);
+    const LN_2_LOW: f32 = f32::from_bits(0x35bf_be8e);
     const SERIES: [u32; 7] =
         [0x3ab4_a000, 0x3c09_2f6e, 0x3d2a_adad, 0x3e2a_aa28, 0x3eff_fffb, ONE, ONE];
-    let power = to_integer(mul(x, LOG2_E), i16::MAX.into());
-    let rest =
-        LN_2_PARTS.iter().fold(x, |rest, &part| mad(power as f32, -f32::from_bits(part), rest));
-    let unscaled = polynomial(rest, &SERIES);
-    match exponent(unscaled) + power {
-        ..=0 => 0.0,
-        255.. => f32::INFINITY,
-        biased => with_exponent(unscaled, biased),
+    let (mut powers, mut rests) = ([0; LANES], x);
+    for (power, &x) in powers.iter_mut().zip(&x) {
+        *power = to_integer(mul(x, LOG2_E), i16::MAX.into());
     }
+    for part in [LN_2_HIGH, LN_2_LOW] {
+        for (rest, &power) in rests.iter_mut().zip(&powers) {
+            *rest = mad(power as f32, -part, *rest);
+        }
+    }
+    let mut sums = [f32::from_bits(SERIES[0]); LANES];
+    for &coefficient in &SERIES[1..] {
+        for (sum, &rest) in sums.iter_mut().zip(&rests) {
+            *sum = mad(*sum, rest, f32::from_bits(coefficient));
+        }
+    }
+    for (sum, &power) in sums.iter_mut().zip(&powers) {
+        *sum = scaled(*sum, power, 0.0);
+    }
+    sums
 }
 
 /// e^(`scale` x) to about 3%, in bf16: a linear function of x is read as a float's bits.
-#[inline]
+#[inline(always)]
 pub fn exp_linear(x: f32, scale: f32) -> f32 {
     const OFFSET: f32 = f32::from_bits(0x46fd_e9a3);
     let bits = to_integer(mad(256.0 * LOG2_E * scale, x, OFFSET), i16::MAX.into());
@@ -37,15 +50,15 @@ pub fn exp_linear(x: f32, scale: f32) -> f32 {
 
 /// e^(`scale` x) for rescaling a running softmax. It sees only the top 16 bits of `scale`.
 pub fn exp_rescale(x: f32, scale: f32, fp32_acc: bool) -> f32 {
-    const QUADRATIC: &[u32] = &[0x3f01_9bce, 0x3f81_ee64, 0x3f7f_f617];
-    const QUARTIC: &[u32] = &[0x3d2b_dda9, 0x3e2b_f3a2, 0x3eff_fddc, 0x3f7f_fd87, 0x3f80_0001];
+    const QUADRATIC: [u32; 3] = [0x3f01_9bce, 0x3f81_ee64, 0x3f7f_f617];
+    const QUARTIC: [u32; 5] = [0x3d2b_dda9, 0x3e2b_f3a2, 0x3eff_fddc, 0x3f7f_fd87, 0x3f80_0001];
     let x = mul(x, truncate_to_bf16(scale));
     let power = to_integer(mul(x, LOG2_E), 127);
     if power == -127 {
         return 0.0;
     }
     let rest = mad(power as f32, -LN_2, x);
-    let unscaled = polynomial(rest, if fp32_acc { QUARTIC } else { QUADRATIC });
+    let unscaled = if fp32_acc { polynomial(rest, QUARTIC) } else { polynomial(rest, QUADRATIC) };
     mul(unscaled, with_exponent(0.0, power + 127))
 }
 
@@ -77,7 +90,7 @@ pub fn reciprocal_root(x: f32) -> f32 {
         return f32::NAN;
     }
     let guess = f32::from_bits(0x5f11_10a0_u32.wrapping_sub(x.to_bits() >> 1));
-    let root = mul(guess, polynomial(mul(-guess, mul(x, guess)), &CORRECTION));
+    let root = mul(guess, polynomial(mul(-guess, mul(x, guess)), CORRECTION));
     mad(mad(-root, mul(x, root), 1.0), 0.5 * root, root)
 }
 
@@ -94,7 +107,7 @@ fn tanh(x: f32) -> f32 {
         return 1f32.copysign(x);
     }
     let rest = mad(power as f32, -LN_2, add(x, x).abs());
-    let growth = mad(polynomial(rest, &SERIES), mul(rest, rest), rest);
+    let growth = mad(polynomial(rest, SERIES), mul(rest, rest), rest);
     let half_power = with_exponent(0.0, power + 126);
     let numerator = mad(growth, half_power, add(half_power, -0.5));
     let denominator = add(numerator, 1.0);
@@ -127,7 +140,7 @@ mod tests {
     #[test]
     fn each_function_is_as_close_as_its_method_allows() {
         let decay = |x: f64| (-x).exp();
-        assert_close("exp", |x| exp(-x), decay, 2e-7);
+        assert_close("exp", |x| exp([-x])[0], decay, 2e-7);
         assert_close("exp_linear", |x| exp_linear(-x, 1.0), decay, 0.04);
         assert_close("quadratic", |x| exp_rescale(-x, 1.0, false), decay, 0.004);
         assert_close("quartic", |x| exp_rescale(-x, 1.0, true), decay, 1e-5);

@@ -7,6 +7,7 @@ use super::functions::reciprocal_root;
 use super::vector_unit::{mul, truncate_to_bf16};
 use crate::hardware::{LayerNormConfig, tiles};
 use crate::tensix::formats::pack_bf16;
+use crate::tensix::matrix::vectorised;
 use crate::tensor::{Tensor, round_to_bf16};
 
 /// The 95% of a core's free L1 that ttnn lets a layer norm's buffers take.
@@ -32,27 +33,56 @@ pub fn layer_norm(
     let path = Datapath::from(config.compute);
     let vectors = weight.iter().chain(&bias).count();
     let resident = row_fits_l1(width, vectors, path.fp32_acc);
-    let mean = |values: &[f32]| path.store(mul(path.sum(values), (width as f32).recip()));
-    // The kernel for rows that do not fit squares them on the vector unit.
-    let square = |value| match (resident, path.fp32_acc) {
-        (true, _) => path.multiply(value, value),
-        (false, true) => mul(value, value),
-        (false, false) => round_to_bf16(mul(value, value)),
-    };
-
+    let norm = Norm { path, resident, eps: truncate_to_bf16(config.eps), weight, bias };
     Ok(Tensor::from_rows(x.shape(), |index, row| {
-        let centre = mean(x.row(index));
-        let centred: Vec<f32> =
-            x.row(index).iter().map(|&value| path.subtract(value, centre)).collect();
-        let variance = mean(&centred.iter().map(|&value| square(value)).collect::<Vec<_>>());
-        let scale =
-            path.store_rounded(reciprocal_root(path.add(variance, truncate_to_bf16(config.eps))));
-        for (column, (target, &value)) in row.iter_mut().zip(&centred).enumerate() {
-            let value = path.multiply(value, scale);
-            let value = weight.map_or(value, |weight| path.multiply(value, weight.data()[column]));
-            *target = pack_bf16(bias.map_or(value, |bias| path.add(value, bias.data()[column])));
-        }
+        vectorised(
+            #[inline(always)]
+            || norm.apply(x.row(index), row),
+        );
     }))
+}
+
+struct Norm<'a> {
+    path: Datapath,
+    /// Whether a whole row stays in L1. The kernel for those that do not squares on the vector unit.
+    resident: bool,
+    eps: f32,
+    weight: Option<&'a Tensor>,
+    bias: Option<&'a Tensor>,
+}
+
+impl Norm<'_> {
+    fn mean(&self, values: &[f32]) -> f32 {
+        self.path.store(mul(self.path.sum(values), (values.len() as f32).recip()))
+    }
+
+    #[inline(always)]
+    fn apply(&self, input: &[f32], output: &mut [f32]) {
+        let path = self.path;
+        let mean = self.mean(input);
+        let mut squares = vec![0.0; input.len()];
+        for ((centred, square), &value) in output.iter_mut().zip(&mut squares).zip(input) {
+            *centred = path.subtract(value, mean);
+            *square = match (self.resident, path.fp32_acc) {
+                (true, _) => path.multiply(*centred, *centred),
+                (false, true) => mul(*centred, *centred),
+                (false, false) => round_to_bf16(mul(*centred, *centred)),
+            };
+        }
+        let scale = path.store_rounded(reciprocal_root(path.add(self.mean(&squares), self.eps)));
+        for value in output.iter_mut() {
+            *value = path.multiply(*value, scale);
+        }
+        for (value, &weight) in output.iter_mut().zip(self.weight.map_or(&[][..], Tensor::data)) {
+            *value = path.multiply(*value, weight);
+        }
+        for (value, &bias) in output.iter_mut().zip(self.bias.map_or(&[][..], Tensor::data)) {
+            *value = path.add(*value, bias);
+        }
+        for value in output {
+            *value = pack_bf16(*value);
+        }
+    }
 }
 
 /// Whether ttnn keeps a whole row in L1, with `vectors` of weight and bias beside it.

@@ -1,107 +1,115 @@
 //! The instructions of the vector unit (SFPU) that the kernels use, on one lane.
+//! They are inlined and free of branches, so that a loop over a row compiles to vector code.
 
 const SIGN: u32 = 1 << 31;
 const FRACTION: u32 = 0x7f_ffff;
 
 /// The biased exponent.
-#[inline]
+#[inline(always)]
 pub fn exponent(value: f32) -> i32 {
     (value.to_bits() >> 23 & 0xff) as i32
 }
 
 /// `value` with the low byte of `biased` as its exponent.
-#[inline]
+#[inline(always)]
 pub fn with_exponent(value: f32, biased: i32) -> f32 {
     f32::from_bits(value.to_bits() & (SIGN | FRACTION) | (biased as u32 & 0xff) << 23)
 }
 
 /// Anything below normal becomes a zero of the same sign.
-#[inline]
+#[inline(always)]
 pub fn flush(value: f32) -> f32 {
     if exponent(value) == 0 { 0f32.copysign(value) } else { value }
 }
 
 /// The top 16 bits, which is all that a 16-bit register keeps.
-#[inline]
+#[inline(always)]
 pub fn truncate_to_bf16(value: f32) -> f32 {
     f32::from_bits(value.to_bits() & 0xffff_0000)
 }
 
-#[inline]
-fn significand(value: f32) -> i64 {
-    (value.to_bits() & FRACTION | 1 << 23).into()
+/// The 24-bit significand, or 0 for anything below normal.
+#[inline(always)]
+pub fn significand(value: f32) -> i32 {
+    if exponent(value) == 0 { 0 } else { (value.to_bits() & FRACTION | 1 << 23) as i32 }
+}
+
+#[inline(always)]
+pub fn signed(magnitude: i32, is_negative: bool) -> i32 {
+    if is_negative { -magnitude } else { magnitude }
+}
+
+/// `value` x 2^`power`: infinite on overflow, and `underflow` if it is zero or below normal.
+#[inline(always)]
+pub fn scaled(value: f32, power: i32, underflow: f32) -> f32 {
+    let biased = exponent(value) + power;
+    let result =
+        if biased < 255 { with_exponent(value, biased) } else { f32::INFINITY.copysign(value) };
+    if (biased <= 0) | (value == 0.0) { underflow } else { result }
 }
 
 /// Shifts right and sets the last bit if any were lost, unless nothing is left at all.
-#[inline]
-fn shift_sticky(magnitude: i64, bits: i32) -> i64 {
-    let bits = bits.min(63);
+#[inline(always)]
+fn shift_sticky(magnitude: i32, bits: i32) -> i32 {
+    let bits = bits.min(31);
     let kept = magnitude >> bits;
-    kept | i64::from(kept != 0 && kept << bits != magnitude)
+    kept | i32::from((kept != 0) & (kept << bits != magnitude))
 }
 
 /// `a` x `b` + `c`. It is not quite fused: the product is cut to 26 fraction bits before the sum.
-#[inline]
+#[inline(always)]
 pub fn mad(a: f32, b: f32, c: f32) -> f32 {
     let product_exponent = exponent(a) + exponent(b) - 127;
-    let is_ordinary = |value| (1..255).contains(&exponent(value));
-    if !(is_ordinary(a) && is_ordinary(b) && (0..255).contains(&product_exponent) && c.is_finite())
-    {
-        return mad_out_of_range(flush(a), flush(b), flush(c));
-    }
     let top = product_exponent.max(exponent(c));
-    let product = shift_sticky(significand(a) * significand(b), 20 + top - product_exponent);
-    let addend =
-        if exponent(c) == 0 { 0 } else { shift_sticky(significand(c) << 3, top - exponent(c)) };
-    let signed = |magnitude: i64, sign: u32| if sign & SIGN == 0 { magnitude } else { -magnitude };
-    let sum = signed(product, a.to_bits() ^ b.to_bits()) + signed(addend, c.to_bits());
+    let whole = u64::from(significand(a) as u32) * u64::from(significand(b) as u32);
+    let cut = (whole >> 20) as i32 | i32::from(whole as u32 & 0xf_ffff != 0);
+    let product = shift_sticky(cut, top - product_exponent);
+    let addend = shift_sticky(significand(c) << 3, top - exponent(c));
+    let sum = signed(product, a.is_sign_negative() != b.is_sign_negative())
+        + signed(addend, c.is_sign_negative());
     // The conversion rounds to nearest even, as the hardware does.
     let rounded = sum as f32;
-    match exponent(rounded) + top - (127 + 26) {
-        _ if sum == 0 => 0.0,
-        ..=0 => 0f32.copysign(rounded),
-        255.. => f32::INFINITY.copysign(rounded),
-        biased => with_exponent(rounded, biased),
-    }
+    let result = scaled(rounded, top - (127 + 26), 0f32.copysign(rounded));
+
+    let is_finite = exponent(a).max(exponent(b)).max(exponent(c)) < 255;
+    let in_range = is_finite & (cut != 0) & (0..255).contains(&product_exponent);
+    if in_range { result } else { mad_out_of_range(flush(a), flush(b), flush(c)) }
 }
 
 /// [`mad`] where the product is zero, underflows or overflows, or an operand is not finite.
+#[inline(always)]
 fn mad_out_of_range(a: f32, b: f32, c: f32) -> f32 {
-    let sum = if !(a.is_finite() && b.is_finite()) {
-        a * b + c
-    } else if !c.is_finite() {
-        c
-    } else if exponent(a) + exponent(b) - 127 >= 255 {
-        a * b
-    } else {
-        0f32.copysign(a * b) + c
-    };
+    let overflows = c.is_finite() & (exponent(a) + exponent(b) - 127 >= 255);
+    let counts = overflows | (exponent(a).max(exponent(b)) == 255);
+    let sum = if counts { a * b } else { 0f32.copysign(a * b) } + c;
     if sum.is_nan() { f32::from_bits(0x7fc0_0000) } else { sum }
 }
 
-#[inline]
+#[inline(always)]
 pub fn mul(a: f32, b: f32) -> f32 {
     mad(a, b, 0.0)
 }
 
-#[inline]
+#[inline(always)]
 pub fn add(a: f32, b: f32) -> f32 {
     mad(1.0, a, b)
 }
 
 /// Horner's rule, given the bits of the coefficients from the highest power down.
-#[inline]
-pub fn polynomial(x: f32, coefficients: &[u32]) -> f32 {
-    let coefficients = coefficients.iter().map(|&bits| f32::from_bits(bits));
-    coefficients.reduce(|sum, coefficient| mad(sum, x, coefficient)).unwrap_or(0.0)
+#[inline(always)]
+pub fn polynomial<const TERMS: usize>(x: f32, coefficients: [u32; TERMS]) -> f32 {
+    let mut sum = f32::from_bits(coefficients[0]);
+    for &coefficient in &coefficients[1..] {
+        sum = mad(sum, x, f32::from_bits(coefficient));
+    }
+    sum
 }
 
 /// The nearest whole number within `limit` of zero, with ties away from zero.
-#[inline]
+#[inline(always)]
 pub fn to_integer(value: f32, limit: i32) -> i32 {
-    // `min` turns NaN into the limit, and the half is exact in f64.
-    let magnitude = (f64::from(value.abs()).min(limit.into()) + 0.5) as i32;
-    if value.is_sign_negative() { -magnitude } else { magnitude }
+    let halves = significand(value) >> (127 + 22 - exponent(value)).clamp(0, 31);
+    signed(((halves + 1) >> 1).min(limit), value.is_sign_negative())
 }
 
 /// A reciprocal good to seven bits: that of the middle of the interval that `x`'s top bits select.

@@ -23,7 +23,8 @@ pub struct Blocking {
     /// The 16-bit kernel multiplies this many rows of each query chunk by the values while the
     /// exponentials are still being taken, one subblock of scores at a time.
     early_rows: usize,
-    score_subblock_width: usize,
+    score_subblock: [usize; 2],
+    output_subblock_width: usize,
 }
 
 impl Blocking {
@@ -36,19 +37,29 @@ impl Blocking {
             k_chunk,
             key_tiles: tiles(shape.keys).next_multiple_of(padding),
             early_rows: if fp32_acc { 0 } else { row_group(q_chunk, tiles(shape.head_dim)) },
-            score_subblock_width: subblock([q_chunk, k_chunk], REGISTERS)[1],
+            score_subblock: subblock([q_chunk, k_chunk], REGISTERS),
+            output_subblock_width: subblock([q_chunk, tiles(shape.head_dim)], 2)[1],
         }
     }
 
     /// The chunks that a tile row of queries goes through.
     pub fn chunks(&self, tile_row: usize) -> impl Iterator<Item = Chunk> {
         let is_early = tile_row % self.q_chunk < self.early_rows;
-        let widest = if is_early { self.score_subblock_width } else { self.k_chunk };
+        let widest = if is_early { self.score_subblock[1] } else { self.k_chunk };
         (0..self.key_tiles).step_by(self.k_chunk).map(move |start| {
             let tiles = start..self.key_tiles.min(start + self.k_chunk);
             let block = (1..=widest).rfind(|&width| tiles.len().is_multiple_of(width));
             Chunk { tiles, block: block.unwrap_or(1) }
         })
+    }
+
+    /// Whether a product of the 16-bit kernel follows one that keeps the other operand in place,
+    /// as happens when one's subblock is taller than wide and the other's is not.
+    pub fn swaps_kept_operand(&self) -> bool {
+        let is_tall = self.early_rows > self.output_subblock_width;
+        let scores_differ = |chunk: Chunk| (self.score_subblock[0] > chunk.block) != is_tall;
+        // An odd last row is not tall, and a third group of rows follows the first one's 1x1 sum.
+        self.chunks(0).any(scores_differ) || is_tall && ![2, 4].contains(&self.q_chunk)
     }
 }
 
@@ -69,4 +80,32 @@ fn subblock(block: [usize; 2], max_height: usize) -> [usize; 2] {
         })
         .max_by_key(|&[height, width]| (height * width, height.min(width), width))
         .unwrap_or([1, 1])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::hardware::{ComputeConfig, Fidelity};
+
+    /// Each case was run at LoFi on the simulator, which either finished or stopped or hung.
+    #[test]
+    fn the_swap_is_found_where_the_simulator_fails() {
+        for ([keys, head_dim, q_chunk, k_chunk], fails) in [
+            ([512, 128, 128, 256], false),
+            ([128, 64, 128, 128], false),
+            ([64, 32, 128, 32], false),
+            ([192, 64, 96, 96], false),
+            ([64, 64, 64, 32], true),
+            ([128, 32, 64, 64], true),
+            ([160, 128, 64, 128], true),
+            ([64, 32, 192, 32], true),
+            ([330, 96, 224, 160], true),
+            ([200, 32, 512, 64], true),
+        ] {
+            let shape = SdpaShape { heads: 1, queries: q_chunk, keys, head_dim, masked: false };
+            let compute = ComputeConfig::new(Fidelity::LoFi, false);
+            let config = SdpaConfig { scale: 1.0, q_chunk, k_chunk, compute };
+            assert_eq!(Blocking::new(&shape, &config).swaps_kept_operand(), fails, "{shape:?}");
+        }
+    }
 }

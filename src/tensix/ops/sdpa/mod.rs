@@ -16,7 +16,7 @@ use super::vector_unit::mul;
 use crate::hardware::{DType, SdpaConfig, TILE, tiles};
 use crate::tensix::formats::pack_bf16;
 use crate::tensix::matrix::{
-    ActivationTile, Tile, WeightTile, ZERO_TILE, multiply_accumulate, tile_of,
+    ActivationTile, Tile, WeightTile, ZERO_TILE, multiply_accumulate, tile_of, vectorised,
 };
 use crate::tensor::{Tensor, round_to_bf16};
 
@@ -69,6 +69,12 @@ fn mask_index(mask: &Tensor, q: &Tensor, index: usize) -> usize {
     index / heads % masks[0] * masks[1] + index % heads % masks[1]
 }
 
+/// The 32-bit kernel adds masks and sums on the matrix unit; the 16-bit one has the packer do it.
+#[inline(always)]
+fn combine(path: Datapath, total: f32, addend: f32) -> f32 {
+    if path.fp32_acc { path.add(total, addend) } else { add_packed(total, addend) }
+}
+
 /// Keys or values as right operands: for each 32 keys, the tiles along the head.
 fn weight_tiles(matrix: &[f32], head_dim: usize, transposed: bool) -> Vec<Vec<WeightTile>> {
     let prepare = |mut tile: Tile| {
@@ -105,14 +111,23 @@ impl Head<'_> {
         let rows = TILE.min(self.shape.queries - tile_row * TILE);
         let mut softmax = RunningSoftmax::new(self.path, self.scale, rows);
         for chunk in self.blocking.chunks(tile_row) {
-            let mut scores: Vec<Tile> =
-                chunk.tiles.clone().map(|col| self.scores(&queries, [tile_row, col])).collect();
+            let scores = |col| {
+                vectorised(
+                    #[inline(always)]
+                    || self.scores(&queries, [tile_row, col]),
+                )
+            };
+            let mut scores: Vec<Tile> = chunk.tiles.clone().map(scores).collect();
             softmax.absorb(&mut scores, |weights| self.weigh_values(weights, &chunk));
         }
-        softmax.finish()
+        vectorised(
+            #[inline(always)]
+            || softmax.finish(),
+        )
     }
 
     /// One tile of masked, unscaled scores.
+    #[inline(always)]
     fn scores(&self, queries: &[ActivationTile], [row, col]: [usize; 2]) -> Tile {
         let mut scores = ZERO_TILE;
         for (query, key) in queries.iter().zip(self.keys.get(col).into_iter().flatten()) {
@@ -120,24 +135,24 @@ impl Head<'_> {
         }
         if let Some(mask) = self.mask_tile([row, col]) {
             for (score, &mask) in scores.as_flattened_mut().iter_mut().zip(mask.as_flattened()) {
-                *score = if self.path.fp32_acc {
-                    self.path.add(*score, mask)
-                } else {
-                    add_packed(*score, mask)
-                };
+                *score = combine(self.path, *score, mask);
             }
         }
         scores
     }
 
+    #[inline(always)]
     fn mask_tile(&self, [row, col]: [usize; 2]) -> Option<Tile> {
         let real_keys = self.shape.keys.saturating_sub(col * TILE);
         match self.mask {
             Some(mask) if real_keys > 0 => {
                 // The kernel scales after masking, so ttnn first divides the mask by the scale.
                 let inverse = round_to_bf16(self.scale.recip());
-                let unscale = |value| pack_bf16(round_to_bf16(mul(value, inverse)));
-                Some(tile_of(mask, self.shape.keys, [row, col]).map(|row| row.map(unscale)))
+                let mut tile = tile_of(mask, self.shape.keys, [row, col]);
+                for value in tile.as_flattened_mut() {
+                    *value = pack_bf16(round_to_bf16(mul(*value, inverse)));
+                }
+                Some(tile)
             }
             _ if real_keys < TILE => {
                 let hide = |key| if key < real_keys { 0.0 } else { f32::NEG_INFINITY };

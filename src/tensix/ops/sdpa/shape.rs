@@ -2,8 +2,8 @@
 
 use anyhow::{Result, bail, ensure};
 
-use super::blocking::row_group;
-use crate::hardware::{DType, Grid, SdpaConfig, TILE, tiles};
+use super::blocking::{Blocking, row_group};
+use crate::hardware::{DType, Fidelity, Grid, SdpaConfig, TILE, tiles};
 use crate::tensor::Tensor;
 
 /// Where a core's circular buffers start, and where its L1 ends.
@@ -56,7 +56,7 @@ impl SdpaShape {
         Ok(Self { heads: batch * heads, queries, keys, head_dim, masked: mask.is_some() })
     }
 
-    /// Why ttnn would refuse these settings. Without a grid, only if it would on every grid.
+    /// Why ttnn would refuse these settings or fail on them; without a grid, on every grid.
     pub fn refusal(
         &self,
         kv_dtype: DType,
@@ -73,8 +73,19 @@ impl SdpaShape {
             }
         }
         let end = self.l1_bytes(kv_dtype, config, grid);
-        (end > L1_BYTES).then(|| {
-            format!("circular buffers grow to {end} B, beyond the L1 size of {L1_BYTES} B")
+        if end > L1_BYTES {
+            return Some(format!(
+                "circular buffers grow to {end} B, beyond the L1 size of {L1_BYTES} B"
+            ));
+        }
+        // At LoFi the recorded instructions name the operand to keep, and ttnn reuses them unchanged.
+        let is_lofi_16 = config.compute.fidelity == Fidelity::LoFi && !config.compute.fp32_acc;
+        (is_lofi_16 && Blocking::new(self, config).swaps_kept_operand()).then(|| {
+            format!(
+                "at LoFi without fp32_acc, ttnn 0.81.1's attention kernel hangs or faults on the \
+                 simulator with chunks of {}/{} at this shape; use a q_chunk of 32, HiFi2 or fp32_acc",
+                config.q_chunk, config.k_chunk
+            )
         })
     }
 
