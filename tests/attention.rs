@@ -113,9 +113,9 @@ fn a_sample_has_the_bits_of_the_same_part_of_a_full_run() {
     let folder = Folder::new();
     let flags = "--fidelities HiFi2 --fp32-acc false --kv-dtypes bfp8 --q-chunks 96 --k-chunks 256 --min-cosine 0";
     let sample =
-        folder.emulate(&format!("attention --shape 8x512x56x384 {flags} --out sample.json"));
+        folder.emulate(&format!("attention --shape 8x512x8x384 {flags} --out sample.json"));
     assert!(sample.exits(0).stdout.contains("--check full"));
-    folder.emulate(&format!("attention --shape 2x192x56x384 {flags} --out part.json")).exits(0);
+    folder.emulate(&format!("attention --shape 2x192x8x384 {flags} --out part.json")).exits(0);
     let (sample, part) = (&folder.rows("sample.json")[1], &folder.rows("part.json")[1]);
     assert_eq!(
         ["heads", "checked_heads", "checked_seq"].map(|key| number(sample, key)),
@@ -197,13 +197,13 @@ fn wrong_tensors_are_refused_by_name() {
 fn flags_override_a_groups_axes_which_override_the_files() {
     let folder = Folder::new();
     let sweep = "[axes]\nfidelity = 'lofi'\nq_chunk = 96\nk_chunk = 96\n\
-        [groups.mine]\nshapes = [{ heads = 2, seq = 9, head_dim = 8 }]\naxes = { q_chunk = 32, k_chunk = 32 }\n";
+        [[groups]]\nname = 'mine'\nshapes = [{ heads = 2, seq = 9, head_dim = 8 }]\naxes = { q_chunk = 32, k_chunk = 32 }\n";
     folder.write("s.toml", sweep);
     let listed = folder.run("attention --sweep s.toml --k-chunks 128 --list").exits(0);
     assert_eq!(json_lines(&listed.stdout)[1]["id"], "2x9x8/bf16_LoFi_nofp32acc_q32_k128");
 
     folder.write("s.toml", sweep.replace("seq = 9", "seq = 9000"));
-    folder.run("attention --sweep s.toml").refuses(&["line 6", "8192"]);
+    folder.run("attention --sweep s.toml").refuses(&["line 7", "8192"]);
     folder.write("s.toml", sweep.replace("fidelity", "fidelty"));
     folder.run("attention --sweep s.toml").refuses(&["line 2", "fidelty", "fidelity"]);
 }

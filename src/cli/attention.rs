@@ -10,11 +10,10 @@ use super::run::Session;
 use crate::hardware::{DType, Fidelity};
 use crate::names::List;
 use crate::report::{Status, fields, tables};
+use crate::sweep::attention::{Axes, Chunk, Sweep};
 use crate::sweep::axes::Switch;
 use crate::sweep::file::Axis;
-use crate::workload::attention::{
-    Attention, Axes, Chunk, GateLimits, Inputs, Options, Shape, Sweep,
-};
+use crate::workload::attention::{Attention, GateLimits, Inputs, Options, Shape};
 use crate::{console, named_enum, output};
 
 named_enum! {

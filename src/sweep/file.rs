@@ -226,6 +226,14 @@ impl<'de, T: Deserialize<'de>> Deserialize<'de> for Axis<T> {
     }
 }
 
+/// The values of the first of `layers` that sets an axis.
+pub fn first_given<T: Clone + Eq + std::hash::Hash, const LAYERS: usize>(
+    layers: [&Option<Axis<T>>; LAYERS],
+) -> Vec<T> {
+    let axis = layers.into_iter().flatten().next();
+    axis.map(|Axis(values)| distinct(values.iter().cloned())).unwrap_or_default()
+}
+
 /// The first of each set of equal items, in order.
 pub fn distinct<T: Clone + Eq + std::hash::Hash>(items: impl IntoIterator<Item = T>) -> Vec<T> {
     let mut seen = std::collections::HashSet::new();

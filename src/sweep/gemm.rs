@@ -7,7 +7,7 @@ use serde::Deserialize;
 
 use super::axes::Axes;
 use super::check_case_count;
-use super::file::{self, Axis, GateOptions, Limit, RunTable, Size, Version, distinct};
+use super::file::{self, Axis, GateOptions, Limit, RunTable, Size, Version, first_given};
 use crate::hardware::{DType, Fidelity, Preset};
 use crate::workload::gemm::{GemmCase, GemmShape, Layout, Method};
 
@@ -104,13 +104,4 @@ impl GemmFile {
         }
         Ok(cases)
     }
-}
-
-fn first_given<T: Clone + Eq + std::hash::Hash>(layers: [&Option<Axis<T>>; 3]) -> Vec<T> {
-    layers
-        .into_iter()
-        .flatten()
-        .next()
-        .map(|Axis(values)| distinct(values.iter().cloned()))
-        .unwrap_or_default()
 }

@@ -1,5 +1,6 @@
 //! From a sweep file to a finished report: expansion to cases, shards, the runner and resuming.
 
+pub mod attention;
 pub mod axes;
 pub mod file;
 pub mod gemm;

@@ -5,7 +5,6 @@ mod inputs;
 mod problem;
 mod score;
 mod shape;
-mod sweep;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -16,10 +15,8 @@ use serde_json::json;
 pub use inputs::Inputs;
 pub use score::GateLimits;
 pub use shape::Shape;
-pub use sweep::{Axes, Case, Chunk, Sweep};
 
 use self::problem::Problem;
-use self::sweep::Setting;
 use super::measure::{measure, rounded, same_bits};
 use super::{Description, Workload};
 use crate::backend::{Backend, BackendError, Graph, TimingPlan};
@@ -27,6 +24,7 @@ use crate::hardware::{BackendKind, Card, DType, Grid, tiles};
 use crate::metrics::Accuracy;
 use crate::program::{predict_sdpa_us, predict_stream_us};
 use crate::report::{Kind, Row, Status, fields};
+use crate::sweep::attention::{Case, Setting};
 use crate::tensix::ops::unverified_sdpa;
 use crate::tensor::Tensor;
 use crate::tensor::files::write_safetensors;

@@ -7,9 +7,9 @@ use anyhow::Result;
 
 use super::host;
 use super::inputs::Inputs;
-use super::sweep::Setting;
 use crate::backend::{Graph, Op, Operand};
 use crate::hardware::DType;
+use crate::sweep::attention::Setting;
 use crate::tensor::Tensor;
 use crate::workload::measure::only_output;
 

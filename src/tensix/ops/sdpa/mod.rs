@@ -11,10 +11,10 @@ pub use shape::SdpaShape;
 
 use self::blocking::{Blocking, Chunk};
 use self::softmax::RunningSoftmax;
-use super::datapath::{Datapath, add_packed};
+use super::datapath::Datapath;
 use super::vector_unit::mul;
 use crate::hardware::{DType, SdpaConfig, TILE, tiles};
-use crate::tensix::formats::pack_bf16;
+use crate::tensix::formats::{add_in_l1_bf16, pack_bf16};
 use crate::tensix::matrix::{
     ActivationTile, Tile, WeightTile, ZERO_TILE, multiply_accumulate, tile_of, vectorised,
 };
@@ -72,7 +72,7 @@ fn mask_index(mask: &Tensor, q: &Tensor, index: usize) -> usize {
 /// The 32-bit kernel adds masks and sums on the matrix unit; the 16-bit one has the packer do it.
 #[inline(always)]
 fn combine(path: Datapath, total: f32, addend: f32) -> f32 {
-    if path.fp32_acc { path.add(total, addend) } else { add_packed(total, addend) }
+    if path.fp32_acc { path.add(total, addend) } else { add_in_l1_bf16(total, addend) }
 }
 
 /// Keys or values as right operands: for each 32 keys, the tiles along the head.
@@ -181,7 +181,7 @@ impl Head<'_> {
             }
             let totals = total.as_flattened_mut().as_flattened_mut();
             for (total, &partial) in totals.iter_mut().zip(partial.as_flattened().as_flattened()) {
-                *total = add_packed(*total, partial);
+                *total = add_in_l1_bf16(*total, partial);
             }
         }
         total

@@ -1,11 +1,11 @@
 //! The running softmax of one tile row of queries.
 
-use super::super::datapath::{Datapath, add_packed};
+use super::super::datapath::Datapath;
 use super::super::functions::{exp, exp_linear, exp_rescale, reciprocal, reciprocal_bf16};
 use super::super::vector_unit::{flush, mul, truncate_to_bf16};
 use super::combine;
 use crate::hardware::TILE;
-use crate::tensix::formats::{pack_bf16, truncate_to_tf32};
+use crate::tensix::formats::{add_in_l1_bf16, pack_bf16, truncate_to_tf32};
 use crate::tensix::matrix::{Tile, ZERO_TILE, vectorised};
 
 pub struct RunningSoftmax {
@@ -67,7 +67,7 @@ impl RunningSoftmax {
                     // This kernel takes the rough exponential even with `exp_approx_mode` off.
                     for (score, sum) in weights.iter_mut().zip(sums.iter_mut()) {
                         *score = exp_linear(path.subtract(*score, largest), scale);
-                        *sum = add_packed(*sum, *score);
+                        *sum = add_in_l1_bf16(*sum, *score);
                     }
                 }
             }
@@ -88,7 +88,7 @@ impl RunningSoftmax {
             }
             for (tile, earlier) in output.iter_mut().zip(&self.output) {
                 for (value, &earlier) in tile[row].iter_mut().zip(&earlier[row]) {
-                    *value = add_packed(*value, path.multiply(earlier, factor));
+                    *value = add_in_l1_bf16(*value, path.multiply(earlier, factor));
                 }
             }
         }

@@ -5,13 +5,13 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::{GateLimits, Shape};
+use super::check_case_count;
+use super::file::{self, Axis, RunTable, Size, Version, first_given};
 use crate::hardware::{ComputeConfig, DType, Fidelity, SdpaConfig, TILE};
 use crate::names;
-use crate::sweep::check_case_count;
-use crate::sweep::file::{self, Axis, RunTable, Size, Version, distinct};
+use crate::workload::attention::{GateLimits, Shape};
 
-const BUILT_IN: &str = include_str!("../../../sweeps/attention.toml");
+const BUILT_IN: &str = include_str!("../../sweeps/attention.toml");
 
 /// The group of the shapes that come from `--shape` or `--inputs`.
 const OWN_GROUP: &str = "custom";
@@ -55,6 +55,19 @@ pub struct Axes {
     pub k_chunk: Option<Axis<Chunk>>,
 }
 
+impl Axes {
+    /// The setting that the GR00T port uses, for any axis that nothing else sets.
+    fn fallback() -> Self {
+        Self {
+            fidelity: Some(Axis(vec![Fidelity::HiFi2])),
+            fp32_acc: Some(Axis(vec![false])),
+            kv_dtype: Some(Axis(vec![DType::Bf16])),
+            q_chunk: Some(Axis(vec![Chunk(64)])),
+            k_chunk: Some(Axis(vec![Chunk(64)])),
+        }
+    }
+}
+
 /// One point on every axis.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize)]
 pub struct Setting {
@@ -72,17 +85,13 @@ impl Setting {
         SdpaConfig { scale: shape.scale() as f32, q_chunk, k_chunk, compute }
     }
 
-    /// Every combination, each axis taken from the first of `layers` that sets it. An axis that
-    /// none sets has the value that the GR00T port uses.
-    fn crossed(layers: [&Axes; 3]) -> Result<Vec<Self>> {
-        fn first<T: Copy + Eq + std::hash::Hash>(axes: [&Option<Axis<T>>; 3], or: T) -> Vec<T> {
-            axes.into_iter().flatten().next().map_or(vec![or], |axis| distinct(axis.0.clone()))
-        }
-        let dtypes = first(layers.map(|axes| &axes.kv_dtype), DType::Bf16);
-        let fidelities = first(layers.map(|axes| &axes.fidelity), Fidelity::HiFi2);
-        let accumulations = first(layers.map(|axes| &axes.fp32_acc), false);
-        let q_chunks = first(layers.map(|axes| &axes.q_chunk), Chunk(64));
-        let k_chunks = first(layers.map(|axes| &axes.k_chunk), Chunk(64));
+    /// Every combination, each axis taken from the first of `layers` that sets it.
+    fn crossed(layers: [&Axes; 4]) -> Result<Vec<Self>> {
+        let dtypes = first_given(layers.map(|axes| &axes.kv_dtype));
+        let fidelities = first_given(layers.map(|axes| &axes.fidelity));
+        let accumulations = first_given(layers.map(|axes| &axes.fp32_acc));
+        let q_chunks = first_given(layers.map(|axes| &axes.q_chunk));
+        let k_chunks = first_given(layers.map(|axes| &axes.k_chunk));
         let lengths =
             [dtypes.len(), fidelities.len(), accumulations.len(), q_chunks.len(), k_chunks.len()];
         check_case_count(&lengths)?;
@@ -110,6 +119,7 @@ pub struct Case {
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Group {
+    name: String,
     shapes: Axis<Shape>,
     #[serde(default)]
     axes: Axes,
@@ -126,9 +136,8 @@ pub struct Sweep {
     pub gate: GateLimits,
     #[serde(default)]
     axes: Axes,
-    /// The spans give back the order of the file.
     #[serde(default)]
-    groups: std::collections::HashMap<String, toml::Spanned<Group>>,
+    groups: Vec<Group>,
 }
 
 impl Sweep {
@@ -140,33 +149,33 @@ impl Sweep {
     /// The cases of the named groups and of the user's own `shapes`; with neither, of every group.
     /// Each shape starts with its baseline.
     pub fn cases(&self, names: &[String], shapes: &[Shape], flags: &Axes) -> Result<Vec<Case>> {
-        let mut groups: Vec<_> = self.groups.iter().collect();
-        groups.sort_by_key(|(_, group)| group.span().start);
+        let known = self.groups.iter().map(|group| &group.name);
         for name in names {
-            let known = groups.iter().map(|(name, _)| name);
-            ensure!(
-                known.clone().any(|known| names::same(known, name)),
-                names::unknown("group", name, known)
-            );
+            let is_known = known.clone().any(|known| names::same(known, name));
+            ensure!(is_known, names::unknown("group", name, known));
         }
-        if !(names.is_empty() && shapes.is_empty()) {
-            groups.retain(|(group, _)| names.iter().any(|name| names::same(group, name)));
-        }
-        let own = Group { shapes: Axis(shapes.to_vec()), axes: Axes::default() };
-        let groups = groups.iter().map(|(name, group)| (name.as_str(), group.get_ref()));
+        let takes_all = names.is_empty() && shapes.is_empty();
+        let is_wanted =
+            |group: &&Group| takes_all || names.iter().any(|name| names::same(&group.name, name));
+        let own =
+            Group { name: OWN_GROUP.into(), shapes: Axis(shapes.to_vec()), axes: Axes::default() };
 
         let mut seen = std::collections::HashSet::new();
         let mut cases = Vec::new();
-        for (name, group) in groups.chain([(OWN_GROUP, &own)]) {
-            let settings = Setting::crossed([flags, &group.axes, &self.axes])?;
+        for group in self.groups.iter().filter(is_wanted).chain([&own]) {
+            let settings = Setting::crossed([flags, &group.axes, &self.axes, &Axes::fallback()])?;
             for &shape in &group.shapes.0 {
                 let settings = [None].into_iter().chain(settings.iter().copied().map(Some));
                 let fresh = settings.filter(|&setting| seen.insert((shape, setting)));
-                cases.extend(fresh.map(|setting| Case { group: name.into(), shape, setting }));
+                cases.extend(fresh.map(|setting| Case {
+                    group: group.name.clone(),
+                    shape,
+                    setting,
+                }));
                 check_case_count(&[cases.len()])?;
             }
         }
         let cases = (!cases.is_empty()).then_some(cases);
-        cases.context("the sweep has no shapes; add a [groups.NAME] table, --shape or --inputs")
+        cases.context("the sweep has no shapes; add a [[groups]] table, --shape or --inputs")
     }
 }
