@@ -224,7 +224,7 @@ fn plan_findings(report: &Report, plan: &Value) -> Vec<String> {
             format!("{rank}/{}", ranking.len()),
             format!("{} {}", text(&saving["stage"]), text(&saving["projection"])),
             text(&saving["to"]),
-            figure(&saving["saved_us"], 1),
+            figure(&saving["saved_us"], 2),
             format!("{:.1e}", saving["squared_error_per_us"].as_f64().unwrap_or_default()),
             if saving["taken"] == true { "yes" } else { "no" }.into(),
         ]

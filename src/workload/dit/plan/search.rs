@@ -62,7 +62,7 @@ impl Search<'_, '_> {
         self.sweep.evaluate(&variant, &mut row, self.emulator, untimed)?;
         let trial = Trial { variant, row };
         console::note(format_args!(
-            "tried {}: {:.0} us predicted, rel_l2 {:.5}, {} the budget",
+            "tried {}: {:.1} us predicted, rel_l2 {:.5}, {} the budget",
             trial.variant.name.escape_debug(),
             trial.predicted_us(),
             trial.rel_l2(),
