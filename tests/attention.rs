@@ -142,6 +142,7 @@ fn chunks_beyond_l1_are_illegal_with_ttnns_figure() {
         ("1x40x384x50 --q-chunks 512 --k-chunks 256 --fp32-acc true --kv-dtypes bfp4", "2811008"),
         ("1x40x320x512 --q-chunks 512 --k-chunks 512 --fp32-acc false --kv-dtypes bfp8", "2528384"),
         ("120x32x320 --q-chunks 256 --k-chunks 256 --fp32-acc true --kv-dtypes bf16", "2040960"),
+        ("100x1x128 --fidelities HiFi2", "1750144"),
     ] {
         let listed = Folder::new().run(&format!("attention --list --shape {flags}")).exits(0);
         let row = &json_lines(&listed.stdout)[1];

@@ -15,7 +15,7 @@ pub fn render(report: &Report) -> String {
         .map(|line| console::wrapped(&line))
         .chain(cells::ties(report))
         .collect();
-    let gate = if winners.iter().all(|row| row.accuracy.is_scored()) {
+    let gate = if report.device.computes() {
         "case that passes the accuracy gate"
     } else {
         "legal case; accuracy was not checked"

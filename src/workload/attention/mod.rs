@@ -73,7 +73,8 @@ impl Attention {
 
         let (on_device, config) = (shape.on_device(), setting.config(shape));
         let Options { grid, card, validate, .. } = &self.options;
-        match on_device.refusal(setting.kv_dtype, &config, Some(*grid)) {
+        let refusal = on_device.refusal(setting.kv_dtype, &config, Some(*grid));
+        match refusal.or_else(|| on_device.concat_refusal()) {
             Some(reason) if *validate => row.fail(Status::Illegal, reason),
             Some(_) => {}
             None => {

@@ -89,6 +89,14 @@ impl SdpaShape {
         })
     }
 
+    /// Why ttnn would refuse to join a batch of one's heads: it holds two tile rows of all of them.
+    pub fn concat_refusal(&self) -> Option<String> {
+        let end = L1_RESERVED + 2 * self.heads * tiles(self.head_dim) * DType::Bf16.tile_bytes();
+        (end > L1_BYTES).then(|| {
+            format!("nlp_concat_heads' buffers grow to {end} B, beyond the L1 size of {L1_BYTES} B")
+        })
+    }
+
     /// The address at which a core's circular buffers end.
     fn l1_bytes(&self, kv_dtype: DType, config: &SdpaConfig, grid: Option<Grid>) -> usize {
         let [q, k, head] = [config.q_chunk, config.k_chunk, self.head_dim].map(tiles);
