@@ -99,6 +99,10 @@ fn the_dit_scripts_report_is_compared_by_block() {
         &["15 cases in common", "block0_cross.ff_out", "1 newly failing, 1 less accurate"],
     );
 
+    new["variant_bfp8_LoFi_fp32acc"] =
+        json!({ "block0_cross": { "out_vs_fp32_golden": { "pcc": "1" } } });
+    compare(&results, &new, "").refuses(&["new.json", "variant_bfp8_LoFi_fp32acc", "number"]);
+
     let folder = Folder::new();
     let stdout =
         folder.run(&format!("report '{}'", golden("dit/expected/report.json"))).exits(0).stdout;

@@ -65,9 +65,12 @@ def test_trends_join_only_nights_of_one_origin(show: Show) -> None:
     expect(trend).to_contain_text("2099-01-012099-01-022099-01-03")
     line = trend.locator("path").last
     line.scroll_into_view_if_needed()
-    box = line.bounding_box()
-    assert box
-    page.mouse.move(box["x"] + box["width"] - 3, box["y"] + 3)
+    last_dot = """(path) => {
+        const [x, y] = path.getAttribute("d").split("M").pop().split(/[ h]/);
+        const place = new DOMPoint(x, y).matrixTransform(path.getScreenCTM());
+        return [place.x, place.y];
+    }"""
+    page.mouse.move(*line.evaluate(last_dot))
     expect(page.locator("#tip")).to_contain_text("150.0%")
 
     page.select_option("#report", index=0)

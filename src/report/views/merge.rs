@@ -86,7 +86,10 @@ fn mixed_cards(parts: &[Part]) -> Vec<String> {
         let values = values.collect::<Vec<_>>().join("; ");
         (files.len() > 1).then(|| format!("mixed cards: {key} is {values}"))
     };
-    ["board_id", "arch", "ttnn_version", "firmware_version"].into_iter().filter_map(difference).collect()
+    ["board_id", "arch", "ttnn_version", "firmware_version"]
+        .into_iter()
+        .filter_map(difference)
+        .collect()
 }
 
 /// Each case once, in the sweep's order. Of two results, the first that is not a fault is kept.

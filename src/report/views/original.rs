@@ -64,7 +64,11 @@ fn convert(json: &Value) -> Result<Report> {
         let rows = rows.iter().enumerate().map(convert).collect::<Result<_>>()?;
         (Kind::PrefillMatmul, "mb1_prefill_matmul.py", rows)
     } else if results.keys().any(|key| is_variant(key) || key == "cpu_reference_vs_golden") {
-        let rows = results.iter().filter(|(key, _)| is_variant(key)).map(dit_row).collect();
+        let rows = results
+            .iter()
+            .filter(|(key, _)| is_variant(key))
+            .map(dit_row)
+            .collect::<Result<_>>()?;
         results.retain(|key, _| !is_variant(key));
         (Kind::DitBlock, "mb2_bfp8_dit_block.py", rows)
     } else {
@@ -149,7 +153,7 @@ fn matmul_row(json: &Value, grid: Grid) -> Result<Row> {
     Ok(row)
 }
 
-fn dit_row((id, json): (&String, &Value)) -> Row {
+fn dit_row((id, json): (&String, &Value)) -> Result<Row> {
     // Not our own "blocks 0-1", whose total is a sum of medians.
     let mut row = Row::planned(id.clone(), "blocks 0-1, fastest sample".into(), json);
     row.detail.remove("error");
@@ -158,16 +162,18 @@ fn dit_row((id, json): (&String, &Value)) -> Row {
     let worst =
         outputs.iter().min_by(|a, b| a.pcc.unwrap_or(-1.0).total_cmp(&b.pcc.unwrap_or(-1.0)));
     let Some(worst) = worst else {
-        let error = json["error"].as_str().or(json.as_str()).unwrap_or("it has no results");
+        let error = json["error"].as_str().or(json.as_str());
+        let error = error
+            .with_context(|| format!("{id} has neither an error nor a block's pcc as a number"))?;
         row.fail(status_of(error), error);
-        return row;
+        return Ok(row);
     };
     row.accuracy = worst.clone();
     row.times.eager_us = blocks(&row).iter().map(|(_, times)| times.eager_us).sum();
     if worst.pcc.is_none() {
         row.fail(Status::Error, "pcc is NaN");
     }
-    row
+    Ok(row)
 }
 
 /// The scripts keep only the exception's text, in which ttnn's refusals have these marks.

@@ -112,7 +112,9 @@ impl<'a> Comparison<'a> {
             ["out", "resume", "shard", "only", "save_outputs", "backend", "device_log"];
         let facts = |report: &Report| {
             let mut facts = crate::report::fields(&report.device);
-            facts.retain(|key, _| ["ttnn_version", "board_id", "firmware_version"].contains(&key.as_str()));
+            facts.retain(|key, _| {
+                ["ttnn_version", "board_id", "firmware_version"].contains(&key.as_str())
+            });
             facts.insert("made-up data".into(), report.made_up.clone().into());
             if !report.device.is_silicon() && !report.run.card.is_empty() {
                 facts.insert("the timing model".into(), report.run.card.clone().into());
