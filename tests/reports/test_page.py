@@ -135,6 +135,8 @@ def test_names_stay_text(show: Show) -> None:
 
 def test_a_report_without_cases_or_scores_still_draws(show: Show) -> None:
     report = committed("prefill-matmul")
-    unscored = [row | {"rel_l2": None, "pcc": None} for row in report["rows"]]
-    expect(show({**report, "rows": unscored}).locator("#error-map")).to_be_hidden()
+    unscored = [row | dict.fromkeys(["rel_l2", "pcc", "non_finite"]) for row in report["rows"]]
+    page = show({**report, "rows": unscored})
+    expect(page.locator("#error-map")).to_be_hidden()
+    expect(page.locator("#caveats")).to_contain_text("Accuracy was not checked")
     expect(show({**report, "rows": []}).locator("#count")).to_have_text("No case matches")

@@ -22,6 +22,8 @@ pub fn caveats(report: &Report) -> Vec<String> {
     }
     if report.device.kind == Some(DeviceKind::Mock) {
         caveats.push("The mock device computes nothing, so accuracy is unknown.".into());
+    } else if !report.rows.iter().any(|row| row.accuracy.is_scored()) {
+        caveats.push("Accuracy was not checked, so a winner may be inaccurate.".into());
     }
     if !report.made_up.is_empty() {
         let what = report.made_up.join(" and ");
