@@ -176,10 +176,11 @@ fn extreme_sizes_get_an_answer() {
 fn standard_input_with_a_mark_and_blank_lines_is_read() {
     let plain = case([128, 2048, 4096], json!({"w_dtype": "bfp8"}));
     let spelt = case([128, 2048, 4096], json!({"w_dtype": "BFLOAT8_B", "fidelity": "hifi2"}));
-    let mut command = assert_cmd::Command::from_std(Folder::new().command("predict -"));
-    let input = format!("\u{feff}\r\n{spelt}\r\n\r\n");
-    let output = command.current_dir(".").write_stdin(input).assert().success();
-    assert_eq!(json_lines(str::from_utf8(&output.get_output().stdout).unwrap()), predict([plain]));
+    let folder = Folder::new();
+    folder.write("cases.jsonl", format!("\u{feff}\r\n{spelt}\r\n\r\n"));
+    let input = std::fs::File::open(folder.path("cases.jsonl")).unwrap();
+    let run = common::Finished::of(folder.command("predict -").stdin(input)).exits(0);
+    assert_eq!(json_lines(&run.stdout), predict([plain]));
 }
 
 #[test]

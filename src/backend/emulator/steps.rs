@@ -174,7 +174,7 @@ impl<'a> Steps<'a> {
 fn split_qkv(fused: &Tensor, heads: usize) -> Result<Vec<Tensor>> {
     let width = fused.cols() / 3;
     ensure!(
-        heads > 0 && fused.cols() % (3 * heads) == 0,
+        heads > 0 && fused.cols().is_multiple_of(3 * heads),
         "{} columns are not 3 x {heads} heads",
         fused.cols()
     );

@@ -45,7 +45,8 @@ pub fn product(activation: f32, weight: f32, phase: usize) -> Term {
     if a_exponent == 0 || w_exponent == 0 {
         return Term::default();
     }
-    let w_bits = if phase % 2 == 0 { w_significand >> 19 } else { w_significand >> 14 & 0b1_1111 };
+    let w_bits =
+        if phase.is_multiple_of(2) { w_significand >> 19 } else { w_significand >> 14 & 0b1_1111 };
     let a_bits = if phase < 2 { a_significand >> 17 } else { a_significand >> 10 & 0b111_1000 };
     Term {
         exponent: a_exponent + w_exponent - 127 - phase_drop(phase),

@@ -1,0 +1,76 @@
+//! Wall time and peak memory of whole commands on the emulator: `cargo bench --bench commands [WORD]`.
+//! A word keeps only the commands whose names hold it.
+
+use std::process::{Command, Stdio};
+use std::time::Instant;
+
+use anyhow::{Context, Result, ensure};
+use gr00t_bench::console;
+use nix::sys::resource::{UsageWho, getrusage};
+
+/// Asks this program to run one command. Peak memory is kept for all of a process's children
+/// together, so each command needs a parent of its own.
+const MEASURE: &str = "--measure";
+
+fn commands() -> Vec<(&'static str, String)> {
+    // Ten neighbouring row counts for each default one: ten times the cases, at the same cost each.
+    let tenfold = |rows: &[usize]| {
+        rows.iter()
+            .flat_map(|&rows| rows - 9..=rows)
+            .map(|rows| rows.to_string())
+            .collect::<Vec<_>>()
+            .join(",")
+    };
+    let (llm, vit) = (tenfold(&[128, 256, 512, 1024]), tenfold(&[256, 352, 1792]));
+    vec![
+        ("default sweep", "prefill-matmul".into()),
+        ("llm group", "prefill-matmul --groups llm".into()),
+        ("15 DiT variants", "dit-block".into()),
+        ("one DiT variant", "dit-block --variants bfp8_HiFi2_fp32acc".into()),
+        ("32 DiT blocks", "dit-block --variants bfp8_HiFi2_fp32acc --blocks 0-31 --chain".into()),
+        ("tune", "tune".into()),
+        ("batched GEMM", "batched-gemm".into()),
+        ("attention", "attention".into()),
+        ("tenfold sweep", format!("prefill-matmul --llm-s {llm} --vit-m {vit}")),
+    ]
+}
+
+fn measure(name: &str, line: &str) -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let mut command = Command::new(env!("CARGO_BIN_EXE_gr00t-bench"));
+    command
+        .args(line.split(' '))
+        .args(["--backend", "emulator"])
+        .current_dir(folder.path())
+        .stdout(Stdio::null());
+    let started = Instant::now();
+    let output = command.output()?;
+    let seconds = started.elapsed().as_secs_f64();
+    ensure!(
+        output.status.success(),
+        "{name}: {}\n{}",
+        output.status,
+        String::from_utf8_lossy(&output.stderr)
+    );
+    let megabytes = getrusage(UsageWho::RUSAGE_CHILDREN)?.max_rss() as f64 * 1024.0 / 1e6;
+    console::print(format_args!("{name:<16} {seconds:>7.1} s {megabytes:>6.0} MB"))
+}
+
+fn main() -> Result<()> {
+    let words: Vec<String> = std::env::args().skip(1).filter(|word| word != "--bench").collect();
+    if let [flag, name, line] = &words[..]
+        && flag == MEASURE
+    {
+        return measure(name, line);
+    }
+    for (name, line) in
+        commands().into_iter().filter(|(name, _)| words.iter().all(|word| name.contains(word)))
+    {
+        let status = Command::new(std::env::current_exe()?)
+            .args([MEASURE, name, &line])
+            .status()
+            .context(name)?;
+        ensure!(status.success(), "{name} failed");
+    }
+    Ok(())
+}
