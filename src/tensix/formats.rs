@@ -1,5 +1,6 @@
 //! Conversions between f32 and the device's formats. Results are f32 values that the format holds.
 
+use super::matrix::vectorised;
 use crate::hardware::DType;
 use crate::tensor::{Tensor, round_to_bf16};
 
@@ -55,57 +56,67 @@ pub fn truncate_to_tf32(value: f32) -> f32 {
     f32::from_bits(value.to_bits() & 0xffff_e000)
 }
 
-fn map_blocks(tensor: &Tensor, convert: impl Fn([f32; BLOCK]) -> [f32; BLOCK] + Sync) -> Tensor {
+/// Runs `convert` on each block in place, in loops that are compiled for the CPU's widest vectors.
+fn map_blocks(tensor: &Tensor, convert: impl Fn(&mut [f32; BLOCK]) + Sync) -> Tensor {
     Tensor::from_rows(tensor.shape(), |index, row| {
         let (blocks, tail) = tensor.row(index).as_chunks();
         let (targets, tail_target) = row.as_chunks_mut();
-        for (target, block) in targets.iter_mut().zip(blocks) {
-            *target = convert(*block);
-        }
+        vectorised(
+            #[inline(always)]
+            || {
+                for (target, mut block) in targets.iter_mut().zip(blocks.iter().copied()) {
+                    // Opaque, so that the compiler vectorises within a block and not across blocks.
+                    convert(std::hint::black_box(&mut block));
+                    *target = block;
+                }
+            },
+        );
         if !tail.is_empty() {
             let mut padded = [0.0; BLOCK];
             padded[..tail.len()].copy_from_slice(tail);
-            tail_target.copy_from_slice(&convert(padded)[..tail.len()]);
+            convert(&mut padded);
+            tail_target.copy_from_slice(&padded[..tail.len()]);
         }
     })
 }
 
+#[inline(always)]
 fn exponent(value: f32) -> u32 {
     (value.to_bits() & EXPONENT) >> 23
 }
 
 /// Aligns a block to its largest exponent; `round` turns each 24-bit magnitude into `BITS` bits.
-#[inline]
-fn share_exponent<const BITS: u32>(
-    block: [f32; BLOCK],
-    round: impl Fn(u32) -> u32,
-) -> [f32; BLOCK] {
+#[inline(always)]
+fn share_exponent<const BITS: u32>(block: &mut [f32; BLOCK], round: impl Fn(u32) -> u32) {
     let shared = block.iter().fold(0, |largest, &value| largest.max(exponent(value)));
-    block.map(|value| {
-        let significand =
-            if exponent(value) == 0 { 0 } else { value.to_bits() & 0x7f_ffff | 1 << 23 };
-        let steps = round(significand >> (shared - exponent(value)).min(31));
+    for value in block {
+        let (bits, own) = (value.to_bits(), exponent(*value));
+        let significand = if own == 0 { 0 } else { bits & 0x7f_ffff | 1 << 23 };
+        let steps = round(significand >> (shared - own).min(31));
         // Adding to the exponent field scales by the shared exponent, and wraps as the unpacker does.
         let scaled =
             (steps as i32 as f32).to_bits().wrapping_add(shared.wrapping_sub(126 + BITS) << 23);
-        f32::from_bits(if steps == 0 { 0 } else { scaled & !SIGN | value.to_bits() & SIGN })
-    })
+        *value = f32::from_bits(if steps == 0 { 0 } else { scaled & !SIGN | bits & SIGN });
+    }
 }
 
-fn upload_block<const BITS: u32>(block: [f32; BLOCK]) -> [f32; BLOCK] {
+#[inline(always)]
+fn upload_block<const BITS: u32>(block: &mut [f32; BLOCK]) {
     let dropped = 24 - BITS;
     share_exponent::<BITS>(block, |magnitude| {
         let to_even = (1 << (dropped - 1)) - 1 + (magnitude >> dropped & 1);
         ((magnitude + to_even) >> dropped).min((1 << BITS) - 1)
-    })
+    });
 }
 
-fn pack_block<const BITS: u32>(block: [f32; BLOCK]) -> [f32; BLOCK] {
-    // On the way to bfp4, each value is first rounded to bfp8's width at its own exponent.
-    let narrow = |value: f32| f32::from_bits((value.to_bits() + (1 << 16)) & !(1 << 16));
-    let packed =
-        block.map(|value| if BITS < 7 { narrow(pack_bf16(value)) } else { pack_bf16(value) });
-    share_exponent::<BITS>(packed, |magnitude| {
+#[inline(always)]
+fn pack_block<const BITS: u32>(block: &mut [f32; BLOCK]) {
+    for value in block.iter_mut() {
+        // On the way to bfp4, each value is first rounded to bfp8's width at its own exponent.
+        let spare_bit = if BITS < 7 { 1 << 16 } else { 0 };
+        *value = f32::from_bits((pack_bf16(*value).to_bits() + spare_bit) & !spare_bit);
+    }
+    share_exponent::<BITS>(block, |magnitude| {
         ((magnitude + (1 << 16)) >> 17).min(127) >> (7 - BITS)
-    })
+    });
 }

@@ -110,46 +110,34 @@ impl Product<'_> {
                 w.cols()
             );
         }
-        let (k_tiles, cols) = (tiles(a.cols()), w.cols());
+        let (depth, cols) = (a.cols(), w.cols());
         let mut result = Tensor::zeros(a.shape_with(a.rows(), cols));
         for (batch, matrix) in result.data_mut().chunks_mut(a.rows() * cols).enumerate() {
-            for (band, rows) in matrix.chunks_mut(BAND * TILE * cols).enumerate() {
-                let height = tiles(rows.len() / cols);
-                let load = |index| {
-                    tile_of(
-                        a.matrix(batch),
-                        a.cols(),
-                        [band * BAND + index % height, index / height],
-                    )
-                };
-                let activations: Vec<_> = (0..k_tiles * height)
-                    .into_par_iter()
-                    .map(|index| ActivationTile::new(&load(index)))
-                    .collect();
-                let strip = Strip {
-                    activations: &activations,
-                    height,
-                    weights: w.matrix(batch % w.batch()),
-                    cols,
-                };
-                let strips: Vec<Vec<Tile>> = (0..tiles(cols))
-                    .into_par_iter()
-                    .map(|column| {
-                        self.finish(
-                            strip.sum(column, self.origin(column), arithmetic, kernel),
-                            column,
-                            arithmetic,
-                        )
-                    })
-                    .collect();
-                for (index, row) in rows.chunks_mut(cols).enumerate() {
-                    for (target, strip) in row.chunks_mut(TILE).zip(&strips) {
-                        target.copy_from_slice(&strip[index / TILE][index % TILE][..target.len()]);
-                    }
-                }
+            let (activations, weights) =
+                (without_repeats(a.matrix(batch), depth), w.matrix(batch % w.batch()));
+            let (computed, repeats) = matrix.split_at_mut(activations.len() / depth * cols);
+            let bands = activations.chunks(BAND * TILE * depth);
+            for (band, rows) in bands.zip(computed.chunks_mut(BAND * TILE * cols)) {
+                self.fill(rows, &Band::new(band, depth, weights, cols), arithmetic, kernel);
             }
+            let last = &computed[computed.len() - cols..];
+            repeats.chunks_mut(cols).for_each(|row| row.copy_from_slice(last));
         }
         Ok(result)
+    }
+
+    fn fill(&self, rows: &mut [f32], band: &Band, arithmetic: Arithmetic, kernel: Kernel) {
+        let strip = |column| {
+            let sums = band.sum(column, self.origin(column), arithmetic, kernel);
+            self.finish(sums, column, arithmetic)
+        };
+        let columns = (0..tiles(band.cols)).into_par_iter().with_max_len(1);
+        let strips: Vec<Vec<Tile>> = columns.map(strip).collect();
+        for (index, row) in rows.chunks_mut(band.cols).enumerate() {
+            for (target, strip) in row.chunks_mut(TILE).zip(&strips) {
+                target.copy_from_slice(&strip[index / TILE][index % TILE][..target.len()]);
+            }
+        }
     }
 
     fn origin(&self, column: usize) -> usize {
@@ -170,15 +158,30 @@ impl Product<'_> {
     }
 }
 
-/// A band of activations, by K tile and then by row, and the weights that it meets.
-struct Strip<'a> {
-    activations: &'a [ActivationTile],
+/// A matrix without the rows at its end that repeat the one before, as pad rows do.
+fn without_repeats(matrix: &[f32], cols: usize) -> &[f32] {
+    let mut rows = bytemuck::cast_slice::<f32, u32>(matrix).chunks(cols).rev();
+    let last = rows.next();
+    &matrix[..matrix.len() - cols * rows.take_while(|&row| Some(row) == last).count()]
+}
+
+/// Some rows of activations, by K tile and then by tile row, and the weights that they meet.
+struct Band<'a> {
+    activations: Vec<ActivationTile>,
     height: usize,
     weights: &'a [f32],
     cols: usize,
 }
 
-impl Strip<'_> {
+impl<'a> Band<'a> {
+    fn new(rows: &[f32], depth: usize, weights: &'a [f32], cols: usize) -> Self {
+        let height = tiles(rows.len() / depth);
+        let load =
+            |index| ActivationTile::new(&tile_of(rows, depth, [index % height, index / height]));
+        let activations = (0..tiles(depth) * height).into_par_iter().map(load).collect();
+        Self { activations, height, weights, cols }
+    }
+
     /// One tile column of the band's output, before bias.
     fn sum(
         &self,

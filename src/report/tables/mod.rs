@@ -30,7 +30,7 @@ pub fn footer(report: &Report) -> String {
     let mut lines = Vec::new();
     if !report.rows.is_empty() {
         lines.push(format!(
-            "{} cases: {}.",
+            "Cases: {} in all; {}.",
             report.rows.len(),
             counts.collect::<Vec<_>>().join(", ")
         ));

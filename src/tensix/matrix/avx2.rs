@@ -76,6 +76,7 @@ impl Lanes for Avx2 {
         sub(a: __m256, b: __m256) -> __m256 = _mm256_sub_ps(a, b);
         mul(a: __m256, b: __m256) -> __m256 = _mm256_mul_ps(a, b);
         mul_add(a: __m256, b: __m256, c: __m256) -> __m256 = _mm256_fmadd_ps(a, b, c);
+        max(a: __m256, b: __m256) -> __m256 = _mm256_max_ps(a, b);
         floor(a: __m256) -> __m256 = _mm256_round_ps::<{ _MM_FROUND_FLOOR | _MM_FROUND_NO_EXC }>(a);
         truncate(a: __m256) -> __m256 = _mm256_castsi256_ps(_mm256_cvttps_epi32(a));
         to_float(a: __m256) -> __m256 = _mm256_cvtepi32_ps(_mm256_castps_si256(a));
@@ -87,7 +88,6 @@ impl Lanes for Avx2 {
         halve(a) = _mm256_srli_epi32::<1>;
         int_add(a, b) = _mm256_add_epi32;
         int_sub(a, b) = _mm256_sub_epi32;
-        int_max(a, b) = _mm256_max_epi32;
         int_abs(a) = _mm256_abs_epi32;
         int_greater(a, b) = _mm256_cmpgt_epi32;
         int_sign(a, b) = _mm256_sign_epi32;

@@ -88,10 +88,8 @@ pub(super) fn multiply_accumulate<L: Lanes>(
             row.update::<false>(dst, fidelity)
         }
     }
-    // Rows of zeros add nothing, but the hardware still flushes what it reads.
-    for value in empty.as_flattened_mut() {
-        *value = if value.is_normal() { *value } else { 0.0 };
-    }
+    // Rows of zeros add nothing, but the hardware still turns -0 into +0.
+    empty.as_flattened_mut().iter_mut().for_each(|value| *value += 0.0);
     true
 }
 
@@ -119,19 +117,15 @@ impl<L: Lanes> Row<'_, L> {
         let l = self.l;
         let halves = [self.exponents(0), self.exponents(1)];
         let dst = dst.as_chunks_mut().0;
-        let stored = each!(|i| l.load(&dst[i]));
-        let is_normal = each!(|i| l.int_greater(l.and(stored[i], l.splat(EXPONENT)), l.splat(0)));
         // A 32-bit accumulator is kept as a magnitude, and an integer of the same sign.
-        let mut signs = each!(
-            |i| l.mul(l.and(stored[i], is_normal[i]), l.splat(power_of_two(2 * OPERAND_SHIFT)))
-        );
+        let mut signs = each!(|i| l.mul(l.load(&dst[i]), l.splat(power_of_two(2 * OPERAND_SHIFT))));
         let mut sums = if FP32 { each!(|i| l.and(signs[i], l.splat(!SIGN))) } else { signs };
 
         let last = fidelity.phases() - 1;
         for step in 0..2 * fidelity.phases() {
             let (phase, half) = (step / 2, step % 2);
             let terms = self.group_sums(phase, half, &halves[half].starts);
-            let top = each!(|i| l.int_max(l.and(sums[i], l.splat(EXPONENT)), halves[half].top[i]));
+            let top = each!(|i| l.max(l.and(sums[i], l.splat(EXPONENT)), halves[half].top[i]));
             // Later phases' pieces are stored scaled up to the first's size, and the sums follow them.
             let rise = phase_drop(step.div_ceil(2).min(last)) - phase_drop(phase);
             if FP32 {
@@ -245,7 +239,7 @@ fn accumulate_32<L: Lanes>(
     let half_steps =
         each!(|i| l.int_sub(l.int_add(size[i], size[i]), l.int_greater(size[i], l.splat(1 << 24))));
     let rounded = each!(|i| l.to_float(half_steps[i]));
-    (each!(|i| l.mul(rounded[i], l.int_sub(top[i], l.splat(((24 - rise) as u32) << 23)))), sum)
+    (each!(|i| l.mul(rounded[i], l.mul(top[i], l.splat(power_of_two(rise - 24))))), sum)
 }
 
 /// The 16-bit accumulator, summed as floats. The result is scaled by 2^`rise`.
@@ -265,6 +259,6 @@ fn accumulate_16<L: Lanes>(
     let added = each!(|i| l.add(first[i], second[i]));
     let kept = each!(|i| l.sub(kept[i], whole));
     let steps = each!(|i| l.add(kept[i], added[i]));
-    let exact = each!(|i| l.mul(steps[i], l.int_sub(top[i], l.splat(((10 - rise) as u32) << 23))));
+    let exact = each!(|i| l.mul(steps[i], l.mul(top[i], l.splat(power_of_two(rise - 10)))));
     each!(|i| l.and(l.int_add(exact[i], l.splat(0x8000)), l.splat(0xffff_0000)))
 }

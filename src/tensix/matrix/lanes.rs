@@ -14,6 +14,8 @@ pub(super) trait Lanes: Copy {
     fn mul(self, a: Self::V, b: Self::V) -> Self::V;
     /// `a * b + c`, rounded once.
     fn mul_add(self, a: Self::V, b: Self::V, c: Self::V) -> Self::V;
+    /// Of two numbers that are not NaN.
+    fn max(self, a: Self::V, b: Self::V) -> Self::V;
     fn floor(self, a: Self::V) -> Self::V;
     /// Float to integer, toward zero.
     fn truncate(self, a: Self::V) -> Self::V;
@@ -27,7 +29,6 @@ pub(super) trait Lanes: Copy {
     fn halve(self, a: Self::V) -> Self::V;
     fn int_add(self, a: Self::V, b: Self::V) -> Self::V;
     fn int_sub(self, a: Self::V, b: Self::V) -> Self::V;
-    fn int_max(self, a: Self::V, b: Self::V) -> Self::V;
     fn int_abs(self, a: Self::V) -> Self::V;
     /// -1 where `a > b`, else 0.
     fn int_greater(self, a: Self::V, b: Self::V) -> Self::V;

@@ -26,16 +26,17 @@ pub(super) struct ExponentRange {
 }
 
 impl ExponentRange {
-    /// A tile of zeros has `least` 129 and `most` -127, which pass every range check.
+    /// A tile of zeros has `least` 129 and `most` -127, which pass every range check. A value below
+    /// normal counts as -127.
     #[inline(always)]
     pub fn of(values: &[f32]) -> Self {
-        let (mut least, mut most) = (255, 0);
+        let (mut below_least, mut most) = (u32::MAX >> 1, 0);
         for value in values {
-            let exponent = value.to_bits() >> 23 & 0xff;
-            least = least.min(exponent.wrapping_sub(1));
-            most = most.max(exponent);
+            let magnitude = value.abs().to_bits();
+            below_least = below_least.min(magnitude.wrapping_sub(1));
+            most = most.max(magnitude);
         }
-        Self { least: least as i32 + 1 - 127, most: most as i32 - 127 }
+        Self { least: ((below_least + 1) >> 23) as i32 - 127, most: (most >> 23) as i32 - 127 }
     }
 }
 

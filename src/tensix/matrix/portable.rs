@@ -81,7 +81,7 @@ impl Lanes for Portable {
         halve: u32 = |a| a >> 1;
         int_add: i32 = |a, b| a.wrapping_add(b);
         int_sub: i32 = |a, b| a.wrapping_sub(b);
-        int_max: i32 = |a, b| a.max(b);
+        max: f32 = |a, b| if a > b { a } else { b };
         int_abs: i32 = |a| a.wrapping_abs();
         int_greater: i32 = |a, b| -i32::from(a > b);
         int_sign: i32 = |a, b| if b < 0 { a.wrapping_neg() } else if b == 0 { 0 } else { a };

@@ -2,6 +2,7 @@
 //! the same values; seed 0 gives the model that `golden/dit` was recorded with.
 
 use super::{Linear, TIME_CHANNELS};
+use crate::tensix::matrix::vectorised;
 use crate::tensor::random::Stream;
 use crate::tensor::{Tensor, round_to_bf16};
 
@@ -20,9 +21,14 @@ pub(super) fn linear(key: &str, [outputs, inputs]: [usize; 2], seed: u64) -> Lin
     let weight = Tensor::from_rows([outputs, inputs], |output, row| {
         // About one row in 70 is four times as large, as in trained models.
         let gain = if bell(gains, output).abs() > 2.7 { 4.0 } else { 1.0 } / divisor;
-        for (input, value) in row.iter_mut().enumerate() {
-            *value = round_to_bf16(bell(values, output * inputs + input) * gain);
-        }
+        vectorised(
+            #[inline(always)]
+            move || {
+                for (input, value) in row.iter_mut().enumerate() {
+                    *value = round_to_bf16(bell(values, output * inputs + input) * gain);
+                }
+            },
+        );
     });
     let bias = (0..outputs).map(|output| round_to_bf16(bell(biases, output) / 16.0)).collect();
     Linear { weight, bias }
