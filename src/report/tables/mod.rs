@@ -21,19 +21,21 @@ pub fn render(report: &Report) -> String {
     format!("{}\n\n{}", tables.trim_end(), footer(report))
 }
 
-/// How the cases ended, and where the numbers came from.
-pub fn footer(report: &Report) -> String {
+/// How many cases ended in each way.
+pub fn tally(report: &Report) -> String {
     let counts = Status::ALL.iter().filter_map(|&status| {
         let count = report.rows.iter().filter(|row| row.status == status).count();
         (count > 0).then(|| format!("{count} {status}"))
     });
+    let noun = if report.rows.len() == 1 { "case" } else { "cases" };
+    format!("{} {noun}: {}.", report.rows.len(), counts.collect::<Vec<_>>().join(", "))
+}
+
+/// How the cases ended, and where the numbers came from.
+pub fn footer(report: &Report) -> String {
     let mut lines = Vec::new();
     if !report.rows.is_empty() {
-        lines.push(format!(
-            "Cases: {} in all; {}.",
-            report.rows.len(),
-            counts.collect::<Vec<_>>().join(", ")
-        ));
+        lines.push(tally(report));
         lines.push(provenance(report).into());
     }
     if !report.made_up.is_empty() {

@@ -1,21 +1,17 @@
 //! Markdown: where the numbers came from, the winners, what broke, and every case.
 
 use crate::report::tables::cells::{self, fixed};
+use crate::report::tables::tally;
 use crate::report::views::markdown::{escape, table};
 use crate::report::views::provenance::{caveats, origin};
-use crate::report::{Report, Row, Status};
+use crate::report::{Report, Row};
 
 /// Keeps a night when everything broke within the size of a job summary.
 const MOST_FAULTS: usize = 50;
 
 pub fn render(report: &Report, winners_only: bool) -> String {
-    let counts = Status::ALL.iter().filter_map(|&status| {
-        let count = report.rows.iter().filter(|row| row.status == status).count();
-        (count > 0).then(|| format!("{count} {status}"))
-    });
-    let counts = format!("{} cases: {}.", report.rows.len(), counts.collect::<Vec<_>>().join(", "));
     let remarks =
-        [vec![counts], caveats(report), report.notes.clone(), cells::ties(report)].concat();
+        [vec![tally(report)], caveats(report), report.notes.clone(), cells::ties(report)].concat();
     let mut blocks = vec![
         format!("## {} ({})", report.kind, origin(report)),
         bullets(remarks),
