@@ -87,6 +87,8 @@ fn a_full_trace_region_keeps_the_eager_time_and_names_the_flag() {
     let row = &rig.rows()[VICTIM_ROW];
     assert!(row["eager_us"].is_number() && row["trace_us"].is_null());
     rig.assert_victim_error_has("--trace-region-size");
+    // ttnn would refuse every later trace in the same process.
+    assert_eq!((rig.board.count("open"), rig.board.count("reset")), (2, 0));
     assert_eq!(rig.board.count("release"), rig.board.count("capture"));
 }
 

@@ -18,6 +18,9 @@ enum State {
     Ready(Connection),
     /// A case failed, which may or may not have harmed the device.
     Suspect(Connection),
+    /// A capture failed. ttnn goes on counting its bytes against the trace region, so later traces
+    /// need a new worker, though not a reset.
+    Spent(Connection),
     /// The worker hung or died. Recovery waits for the next call, so that the case is saved first.
     Down,
     /// Closed or given up on, with the answer to any further call.
@@ -75,6 +78,13 @@ impl Supervisor {
                     self.recover()
                 }
             },
+            State::Spent(mut connection) => {
+                self.restarts += 1;
+                match connection.process.close().and_then(|()| connect(&self.session, true)) {
+                    Err(error) if is_fault(&error) => self.recover(),
+                    result => result,
+                }
+            }
             State::Down => self.recover(),
             State::Ended(error) => Err(error),
         };
@@ -125,9 +135,8 @@ impl Supervisor {
         self.state = match &result {
             Err(BackendError::Interrupted) => State::Ended(BackendError::Interrupted),
             _ if !connection.process.is_running() => State::Down,
-            Err(BackendError::Failed(_)) | Ok(Timed { trace_error: Some(_), .. }) => {
-                State::Suspect(connection)
-            }
+            Err(BackendError::Failed(_)) => State::Suspect(connection),
+            Ok(Timed { trace_error: Some(_), .. }) => State::Spent(connection),
             _ => State::Ready(connection),
         };
         result
@@ -149,10 +158,10 @@ impl Backend for Supervisor {
             return Ok(None);
         }
         let mut timed = self.execute(graph, Some(plan))?;
-        self.record_facts();
         if timed.trace_error.is_some() {
             timed.outputs = self.run(graph)?;
         }
+        self.record_facts();
         Ok(Some(timed))
     }
 
