@@ -189,6 +189,7 @@ fn a_malformed_line_is_an_error_that_gives_its_number() {
     for (bad, cause) in [
         ("{\"M\": 32,".to_string(), "not valid JSON"),
         ("[1]".into(), "JSON object"),
+        (case([32; 3], json!({"K": "64"})).to_string(), "K: invalid type"),
         (case([0, 32, 32], json!({})).to_string(), "M is 0"),
         (case([32; 3], json!({"w_dtype": "fp7"})).to_string(), "bf16, bfp8, bfp4"),
         (case([32; 3], mcast2d(0, [1, 1], [1, 1])).to_string(), "in0_block_w"),

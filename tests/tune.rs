@@ -133,7 +133,7 @@ fn the_winner_beats_a_sweep_of_every_setting_within_the_same_budget() {
             );
             assert!(table.contains(&format!("{speedup:.2}x")), "{table}");
         }
-        assert!(winner["trace_us"].is_null() && table.contains("predicted, not measured"));
+        assert!(winner["trace_us"].is_null() && table.contains("nothing was measured on a card"));
         assert!(table.lines().all(|line| line.chars().count() <= 100), "{table}");
     }
 }

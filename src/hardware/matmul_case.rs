@@ -81,7 +81,7 @@ impl MatmulCase {
                 ensure!(agree, "`family` is {family} beside `config` but {inner} inside it");
             }
         }
-        let case: Self = serde_json::from_value(Value::Object(fields))?;
+        let case: Self = serde_path_to_error::deserialize(Value::Object(fields))?;
         case.check_limits()?;
         Ok(case)
     }

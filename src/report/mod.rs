@@ -1,6 +1,7 @@
 //! The versioned report, and everything derived from it.
 
 pub mod journal;
+mod provenance;
 mod row;
 mod schema;
 pub mod store;

@@ -22,6 +22,8 @@ pub fn load<T: DeserializeOwned>(path: Option<&Path>, built_in: &str) -> Result<
 
 /// `origin` names the text in errors.
 pub fn parse<T: DeserializeOwned>(source: &str, origin: &str) -> Result<T> {
+    // More likely a failed download or export than a wish for the defaults.
+    anyhow::ensure!(!source.trim().is_empty(), "{origin} is empty");
     toml::from_str(source).map_err(|error| {
         let message = error.message().trim_end();
         match error.span() {

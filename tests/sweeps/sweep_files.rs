@@ -70,6 +70,7 @@ fn a_mistake_gives_its_line_and_the_choices() {
         ("[axes]\nconfig = { family = 'minimal', K_blok = 2 }", ["line 2", "K_blok", "K_block"]),
         ("[axes]\nfamily = []", ["line 2", "empty", "s.toml"]),
         ("[[groups]]\nname = 'g'\nrows = [0]\nshapes = []", ["line 3", "0", "from 1 to"]),
+        ("\n", ["s.toml", "is", "empty"]),
         ("version = 2", ["line 1", "version 1", "2"]),
     ] {
         let folder = Folder::new();

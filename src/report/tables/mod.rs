@@ -7,6 +7,7 @@ pub mod gemm;
 pub mod matmul;
 pub mod tune;
 
+use super::provenance::{caveats, origin};
 use super::{Kind, Report, Status};
 use crate::console;
 
@@ -33,37 +34,8 @@ pub fn tally(report: &Report) -> String {
 
 /// How the cases ended, and where the numbers came from.
 pub fn footer(report: &Report) -> String {
-    let mut lines = Vec::new();
-    if !report.rows.is_empty() {
-        lines.push(tally(report));
-        lines.push(provenance(report).into());
-    }
-    if !report.made_up.is_empty() {
-        lines.push(format!("The {} are made up.", report.made_up.join(" and ")));
-    }
-    if !report.run.complete {
-        lines.push(format!(
-            "The run is unfinished: it has {} of {} cases.",
-            report.rows.len(),
-            report.run.cases
-        ));
-    }
-    if let Some(shard) = report.run.shard {
-        lines
-            .push(format!("This is shard {shard} of a sweep of {} cases.", report.run.sweep_cases));
-    }
-    lines.extend(report.notes.iter().map(|note| format!("Note: {note}")));
-    lines.iter().map(|line| console::wrapped(line)).collect::<Vec<_>>().join("\n")
-}
-
-fn provenance(report: &Report) -> &'static str {
-    use crate::hardware::DeviceKind::{Mock, Silicon, Simulator};
-    match report.device.kind {
-        Some(Silicon) => "Accuracy and times are measured on silicon.",
-        Some(Simulator) => "Accuracy is from the simulator. Times are predicted, not measured.",
-        Some(Mock) => {
-            "The mock device computes nothing, so accuracy is unknown. Times are predicted, not measured."
-        }
-        None => "Accuracy is from the emulator. Times are predicted, not measured.",
-    }
+    let summary = format!("{} Source: {}.", tally(report), origin(report));
+    let notes = report.notes.iter().map(|note| format!("Note: {note}"));
+    let lines = (!report.rows.is_empty()).then_some(summary).into_iter().chain(caveats(report));
+    lines.chain(notes).map(|line| console::wrapped(&line)).collect::<Vec<_>>().join("\n")
 }

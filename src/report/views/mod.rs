@@ -8,6 +8,5 @@ pub mod original;
 
 mod command;
 mod markdown;
-mod provenance;
 mod row_parts;
 mod xml;

@@ -10,8 +10,8 @@ use anyhow::{Result, ensure};
 use serde_json::Value;
 
 pub use self::rule::Rule;
-use super::provenance::{origin, shortfall};
 use crate::named_enum;
+use crate::report::provenance::{origin, shortfall};
 use crate::report::{Report, Row};
 
 named_enum! {

@@ -2,8 +2,8 @@
 
 use super::{Change, Comparison};
 use crate::console::TABLE_WIDTH;
+use crate::report::provenance::origin;
 use crate::report::views::markdown;
-use crate::report::views::provenance::origin;
 
 /// The cases listed under one heading.
 struct Section {

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use serde_json::json;
 
-use crate::report::views::provenance::{origin, time_if_run, time_key};
+use crate::report::provenance::{origin, time_if_run, time_key};
 use crate::report::views::row_parts::pcc_error;
 use crate::report::{Report, Row};
 

@@ -1,6 +1,6 @@
 //! JUnit XML with a suite for each shape. It fails where the run's exit code does.
 
-use crate::report::views::provenance::{origin, shortfall, time_if_run, time_key};
+use crate::report::provenance::{origin, shortfall, time_if_run, time_key};
 use crate::report::views::xml::escape;
 use crate::report::{Report, Row, Status, grouped};
 

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::spreadsheet::Sheet;
 use crate::hardware::{MatmulCase, ProgramConfig, TILE};
 use crate::program;
-use crate::report::views::provenance::{time_if_run, time_key};
+use crate::report::provenance::{time_if_run, time_key};
 use crate::report::views::row_parts::{Operation, precision};
 use crate::report::{Kind, Report, Row};
 

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use anyhow::Result;
 use serde_json::{Value, json};
 
-use crate::report::views::provenance::time_basis;
+use crate::report::provenance::time_basis;
 use crate::report::{Report, Row};
 
 /// Lines of cells under named columns, which stand in order of first use.

@@ -1,9 +1,9 @@
 //! Markdown: where the numbers came from, the winners, what broke, and every case.
 
+use crate::report::provenance::{caveats, origin};
 use crate::report::tables::cells::{self, fixed};
 use crate::report::tables::tally;
 use crate::report::views::markdown::{escape, table};
-use crate::report::views::provenance::{caveats, origin};
 use crate::report::{Report, Row};
 
 /// Keeps a night when everything broke within the size of a job summary.

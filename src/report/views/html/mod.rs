@@ -6,11 +6,11 @@ use anyhow::Result;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::provenance::{caveats, origin, time_basis, time_if_run, time_key};
 use super::row_parts::{Operation, pcc_error, precision, taps};
 use super::xml;
 use crate::hardware::{Card, DType, Fidelity};
 use crate::metrics::Accuracy;
+use crate::report::provenance::{caveats, origin, time_basis, time_if_run, time_key};
 use crate::report::{Report, Row, Status, tables, ttnn_module};
 
 const TEMPLATE: &str = include_str!("page.html");

@@ -17,12 +17,21 @@ pub fn origin(report: &Report) -> String {
 /// What a reader must know before acting on the numbers.
 pub fn caveats(report: &Report) -> Vec<String> {
     let mut caveats = Vec::new();
-    if !report.device.is_silicon() {
+    let has_cases = !report.rows.is_empty();
+    if has_cases && !report.device.is_silicon() {
         caveats.push("Times are predicted by a model; nothing was measured on a card.".into());
+        let winners = report.winners();
+        let outside = winners.iter().filter(|row| row.text("extrapolated") != "-").count();
+        if outside > 0 {
+            let of = winners.len();
+            caveats.push(format!(
+                "For {outside} of {of} winners, that is outside the model's fitted data."
+            ));
+        }
     }
     if report.device.kind == Some(DeviceKind::Mock) {
         caveats.push("The mock device computes nothing, so accuracy is unknown.".into());
-    } else if !report.rows.iter().any(|row| row.accuracy.is_scored()) {
+    } else if has_cases && !report.rows.iter().any(|row| row.accuracy.is_scored()) {
         caveats.push("Accuracy was not checked, so a winner may be inaccurate.".into());
     }
     if !report.made_up.is_empty() {
