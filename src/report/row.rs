@@ -42,6 +42,11 @@ impl Times {
         self.trace_us.or(self.eager_us)
     }
 
+    /// The samples behind [`Self::measured_us`].
+    pub fn measured_samples(&self) -> Option<&Samples> {
+        self.trace_samples.as_ref().or(self.eager_samples.as_ref())
+    }
+
     /// The time that ranks a case. Measured and predicted times are never ranked together.
     pub fn ranking_us(&self, on_silicon: bool) -> Option<f64> {
         if on_silicon { self.measured_us() } else { self.predicted_us }

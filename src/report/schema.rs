@@ -138,12 +138,21 @@ impl Report {
         )
     }
 
-    /// Whether no case broke and every shape has an `ok` case at some setting.
-    pub fn passed(&self) -> bool {
+    /// The shapes that have no `ok` case at any setting. A shard that holds only part of a shape
+    /// cannot tell, and names none.
+    pub fn unmet_shapes(&self) -> Vec<&str> {
         let is_ok = |row: &&Row| row.status == Status::Ok && !row.is_baseline();
         let holds_whole_shapes = self.run.shard.is_none() || !self.kind.shards_by_case();
-        !self.rows.iter().any(|row| row.status.is_fault())
-            && (!holds_whole_shapes || self.shapes().iter().all(|shape| shape.iter().any(is_ok)))
+        let unmet = self
+            .shapes()
+            .into_iter()
+            .filter(|shape| holds_whole_shapes && !shape.iter().any(is_ok));
+        unmet.map(|shape| shape[0].shape.as_str()).collect()
+    }
+
+    /// Whether no case broke and every shape has an `ok` case at some setting.
+    pub fn passed(&self) -> bool {
+        !self.rows.iter().any(|row| row.status.is_fault()) && self.unmet_shapes().is_empty()
     }
 
     /// The winner of each shape that has one.

@@ -2,7 +2,6 @@
 //! all of them alike.
 
 use crate::backend::{Backend, BackendError, Timed, TimingPlan};
-use crate::metrics::Samples;
 use crate::report::{Row, Status};
 use crate::workload::Workload;
 use crate::workload::measure::set_times;
@@ -16,10 +15,6 @@ const FIRST_PASS: &str = "first_pass_us";
 
 fn time_us(row: &Row) -> f64 {
     row.times.measured_us().unwrap_or(f64::INFINITY)
-}
-
-fn samples(row: &Row) -> Option<&Samples> {
-    row.times.trace_samples.as_ref().or(row.times.eager_samples.as_ref())
 }
 
 /// The leaders among one shape's rows, with new times and their ties marked.
@@ -75,12 +70,14 @@ pub(super) fn leaders_retimed(
 /// Gives the fastest row, and each that its samples cannot be told from, the others' ids.
 fn mark_ties(leaders: &mut [Row]) {
     let standing = || leaders.iter().filter(|row| row.status == Status::Ok);
-    let Some(best) = standing().min_by(|a, b| time_us(a).total_cmp(&time_us(b))).and_then(samples)
+    let Some(best) = standing()
+        .min_by(|a, b| time_us(a).total_cmp(&time_us(b)))
+        .and_then(|row| row.times.measured_samples())
     else {
         return;
     };
     let tied: Vec<String> = standing()
-        .filter(|row| samples(row).is_some_and(|own| own.ties_with(best)))
+        .filter(|row| row.times.measured_samples().is_some_and(|own| own.ties_with(best)))
         .map(|row| row.id.clone())
         .collect();
     for row in leaders.iter_mut().filter(|row| tied.len() > 1 && tied.contains(&row.id)) {

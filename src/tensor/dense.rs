@@ -108,17 +108,6 @@ impl Tensor {
         [&self.shape[..self.shape.len().saturating_sub(2)], &[rows, cols]].concat()
     }
 
-    /// Each matrix cropped or zero-padded to `rows` by `cols`.
-    pub fn resized(&self, rows: usize, cols: usize) -> Self {
-        let kept = cols.min(self.cols());
-        Self::from_rows(self.shape_with(rows, cols), |index, row| {
-            if index % rows < self.rows() {
-                row[..kept]
-                    .copy_from_slice(&self.row(index / rows * self.rows() + index % rows)[..kept]);
-            }
-        })
-    }
-
     /// Each matrix transposed.
     pub fn transposed(&self) -> Self {
         // Sixteen output rows at a time use the whole of each cache line read.

@@ -17,8 +17,7 @@ pub fn render(report: &Report, rows: &[&Row]) -> Result<String> {
         let entry = |key: &str, unit: &str, value: f64| json!({ "name": format!("{} {key}", row.id), "unit": unit, "value": value, "extra": origin });
         if let Some(us) = time_if_run(report, row) {
             let mut time = entry(time_key(report, row), time_unit, us);
-            let times = &row.times;
-            if let Some(samples) = times.trace_samples.as_ref().or(times.eager_samples.as_ref()) {
+            if let Some(samples) = row.times.measured_samples() {
                 time["range"] = format!("± {:.2}", samples.spread_us / 2.0).into();
             }
             entries.push(time);

@@ -68,12 +68,8 @@ pub fn render(report: &Report, rows: &[&Row]) -> String {
     for shape in grouped(rows, |row| &row.shape) {
         suites.push((&shape[0].shape, shape.iter().map(|row| Test::of(report, row)).collect()));
     }
-    let holds_whole_shapes = report.run.shard.is_none() || !report.kind.shards_by_case();
-    let is_ok = |row: &&Row| row.status == Status::Ok && !row.is_baseline();
-    let unmet =
-        report.shapes().into_iter().filter(|shape| holds_whole_shapes && !shape.iter().any(is_ok));
-    let unmet =
-        unmet.map(|shape| Test::failure(&shape[0].shape, "no case of this shape is ok".into()));
+    let unmet = report.unmet_shapes().into_iter();
+    let unmet = unmet.map(|shape| Test::failure(shape, "no case of this shape is ok".into()));
     let unfinished = shortfall(report).map(|message| Test::failure("the run finished", message));
     let failures: Vec<Test> = unmet.chain(unfinished).collect();
     suites.extend((!failures.is_empty()).then_some(("sweep", failures)));
