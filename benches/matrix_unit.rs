@@ -24,9 +24,9 @@ fn main() -> Result<()> {
     let product = Product { a: &a, w: &w, bias: None, tile_columns: None };
     let mut lines = Vec::new();
     for kernel in Kernel::available() {
-        let is_fastest = kernel.name() == Kernel::fastest().name();
+        let is_slow = matches!(kernel, Kernel::Scalar | Kernel::Portable);
         let (fidelities, runs) =
-            if is_fastest { (Fidelity::ALL, 31) } else { (&[Fidelity::HiFi2][..], 1) };
+            if is_slow { (&[Fidelity::HiFi2][..], 1) } else { (Fidelity::ALL, 101) };
         for (fidelity, fp32_acc) in
             fidelities.iter().flat_map(|&fidelity| [(fidelity, false), (fidelity, true)])
         {

@@ -7,7 +7,7 @@ use rayon::prelude::*;
 
 use super::formats::{add_in_l1, add_in_l1_bf16, pack_bf16};
 use super::matrix::{
-    ActivationTile, Kernel, Tile, WeightTile, ZERO_TILE, scalar, tile_of, vectorised,
+    ActivationTile, Kernel, Tile, WeightTile, ZERO_TILE, prefetch, scalar, tile_of, vectorised,
 };
 use crate::hardware::{Fidelity, MatmulCase, ProgramConfig, TILE, tiles};
 use crate::tensor::Tensor;
@@ -205,8 +205,11 @@ impl<'a> Band<'a> {
             for k in block.clone() {
                 weights.load(&tile_of(self.weights, self.cols, [k, column]));
                 let sums = if in_place { &mut total } else { &mut partial };
-                for (sum, activations) in sums.iter_mut().zip(&self.activations[k * self.height..])
-                {
+                let activations = &self.activations[k * self.height..];
+                for (row, (sum, activations)) in sums.iter_mut().zip(activations).enumerate() {
+                    // A share of the next weights before each product: all at once would stall.
+                    let next = |row| (k + 1) * TILE + row * TILE / self.height;
+                    prefetch(self.weights, self.cols, next(row)..next(row + 1), column);
                     kernel.multiply_accumulate(
                         sum,
                         activations,

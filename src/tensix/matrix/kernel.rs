@@ -11,9 +11,7 @@
 #![allow(clippy::needless_range_loop)]
 
 use super::lanes::Lanes;
-use super::operands::{
-    ActivationRow, ExponentRange, MOST_OPERAND, OPERAND_SHIFT, START_ABOVE_TOP, VECTORS,
-};
+use super::operands::{ExponentRange, HALF, MOST_OPERAND, OPERAND_SHIFT, START_ABOVE_TOP};
 use super::scalar::{GROUP, phase_drop};
 use super::{ActivationTile, Tile, WeightTile};
 use crate::hardware::{Fidelity, TILE};
@@ -27,32 +25,22 @@ const MOST_SUM: i32 = 68;
 const SIGN: u32 = 1 << 31;
 const EXPONENT: u32 = 0xff << 23;
 
-/// A value for each column of a tile.
-type Columns<L> = [<L as Lanes>::V; VECTORS];
+/// The vectors of outputs that are worked on together. More gain nothing, as they spill registers.
+const VECTORS: usize = 4;
 
-/// Evaluates `$body` for each vector of a row before the next line starts. Interleaved like this,
+/// A value for each output of a patch.
+type Outputs<L> = [<L as Lanes>::V; VECTORS];
+
+/// Evaluates `$body` for each vector of a patch before the next line starts. Interleaved like this,
 /// their long dependency chains overlap even in a small scheduler.
 macro_rules! each {
-    (|$i:ident| $body:expr) => {
-        [
-            {
-                let $i = 0;
-                $body
-            },
-            {
-                let $i = 1;
-                $body
-            },
-            {
-                let $i = 2;
-                $body
-            },
-            {
-                let $i = 3;
-                $body
-            },
-        ]
-    };
+    ($l:ident, |$i:ident| $body:expr) => {{
+        let mut vectors = [$l.splat(0); VECTORS];
+        for $i in 0..VECTORS {
+            vectors[$i] = $body;
+        }
+        vectors
+    }};
 }
 
 /// The bits of 2^`exponent`.
@@ -79,13 +67,14 @@ pub(super) fn multiply_accumulate<L: Lanes>(
     if !in_range {
         return false;
     }
-    let (filled, empty) = dst.split_at_mut(a.rows().len());
-    for (dst, a) in filled.iter_mut().zip(a.rows()) {
-        let row = Row { l: lanes, a, w };
+    let height = Patch::<L>::ROWS;
+    let (filled, empty) = dst.split_at_mut(a.filled.next_multiple_of(height));
+    for (index, dst) in filled.chunks_exact_mut(height).enumerate() {
+        let patch = Patch { l: lanes, first_row: index * height, a, w };
         if fp32_acc {
-            row.update::<true>(dst, fidelity)
+            patch.update::<true>(dst, fidelity)
         } else {
-            row.update::<false>(dst, fidelity)
+            patch.update::<false>(dst, fidelity)
         }
     }
     // Rows of zeros add nothing, but the hardware still turns -0 into +0.
@@ -98,34 +87,46 @@ pub(super) fn multiply_accumulate<L: Lanes>(
 struct Exponents<L: Lanes> {
     /// For each of its two groups, about 2^23 of the group's steps. The mantissa is far from both
     /// ends, so adding a sum of either sign leaves the exponent alone.
-    starts: [Columns<L>; 2],
+    starts: [Outputs<L>; 2],
     /// 2 to the largest exponent among all its products.
-    top: Columns<L>,
+    top: Outputs<L>,
 }
 
-/// One row of the output.
+/// The rows of the output that fill [`VECTORS`] vectors: one, or two if a vector has 16 lanes.
 #[derive(Clone, Copy)]
-struct Row<'a, L> {
+struct Patch<'a, L> {
     l: L,
-    a: &'a ActivationRow,
+    first_row: usize,
+    a: &'a ActivationTile,
     w: &'a WeightTile,
 }
 
-impl<L: Lanes> Row<'_, L> {
+impl<L: Lanes> Patch<'_, L> {
+    const ROWS: usize = VECTORS * L::WIDTH / TILE;
+
+    /// A vector's row and first column. Each pair lies half a row apart, as in the exponent words.
     #[inline(always)]
-    fn update<const FP32: bool>(self, dst: &mut [f32; TILE], fidelity: Fidelity) {
+    fn place(vector: usize) -> (usize, usize) {
+        let lanes_before = vector / 2 * L::WIDTH;
+        (lanes_before / HALF, lanes_before % HALF + vector % 2 * HALF)
+    }
+
+    #[inline(always)]
+    fn update<const FP32: bool>(self, dst: &mut [[f32; TILE]], fidelity: Fidelity) {
         let l = self.l;
         let halves = [self.exponents(0), self.exponents(1)];
-        let dst = dst.as_chunks_mut().0;
         // A 32-bit accumulator is kept as a magnitude, and an integer of the same sign.
-        let mut signs = each!(|i| l.mul(l.load(&dst[i]), l.splat(power_of_two(2 * OPERAND_SHIFT))));
-        let mut sums = if FP32 { each!(|i| l.and(signs[i], l.splat(!SIGN))) } else { signs };
+        let mut signs = each!(l, |i| {
+            let (row, col) = Self::place(i);
+            l.mul(l.load(&dst[row][col..]), l.splat(power_of_two(2 * OPERAND_SHIFT)))
+        });
+        let mut sums = if FP32 { each!(l, |i| l.and(signs[i], l.splat(!SIGN))) } else { signs };
 
         let last = fidelity.phases() - 1;
         for step in 0..2 * fidelity.phases() {
             let (phase, half) = (step / 2, step % 2);
             let terms = self.group_sums(phase, half, &halves[half].starts);
-            let top = each!(|i| l.max(l.and(sums[i], l.splat(EXPONENT)), halves[half].top[i]));
+            let top = each!(l, |i| l.max(l.and(sums[i], l.splat(EXPONENT)), halves[half].top[i]));
             // Later phases' pieces are stored scaled up to the first's size, and the sums follow them.
             let rise = phase_drop(step.div_ceil(2).min(last)) - phase_drop(phase);
             if FP32 {
@@ -138,127 +139,121 @@ impl<L: Lanes> Row<'_, L> {
         let unscale = l.splat(power_of_two(-2 * OPERAND_SHIFT - phase_drop(last)));
         for i in 0..VECTORS {
             let signed = if FP32 { l.or(sums[i], l.and(signs[i], l.splat(SIGN))) } else { sums[i] };
-            dst[i] = l.store(l.mul(signed, unscale));
+            let (row, col) = Self::place(i);
+            l.store(&mut dst[row][col..], l.mul(signed, unscale));
         }
     }
 
-    /// Works on exponent fields, a byte for each column.
+    /// Works on exponent fields: a byte for each column and group, so one vector serves a pair.
     #[inline(always)]
     fn exponents(self, half: usize) -> Exponents<L> {
         let l = self.l;
         let bytes = |byte: i32| l.splat(byte as u32 * 0x0101_0101);
-        // A group of zeros gets an exponent that no accumulator is below.
-        let mut best = [bytes(127 + LEAST_SUM + 2 * OPERAND_SHIFT + START_ABOVE_TOP); 2];
-        for offset in 0..GROUP {
-            for group in 0..2 {
-                let k = (2 * half + group) * GROUP + offset;
-                let product = l.saturating_sub_8(
-                    l.load_bits(&self.w.exponents[k]),
-                    l.splat(self.a.deficits[k]),
-                );
-                best[group] = l.max_8(best[group], product);
+        let zeros = [l.splat(0); VECTORS];
+        let (mut starts, mut top) = ([zeros; 2], zeros);
+        for pair in 0..VECTORS / 2 {
+            let (left, right) = (2 * pair, 2 * pair + 1);
+            let (row, col) = Self::place(left);
+            let deficits = &self.a.deficits[self.first_row + row][half];
+            // A group of zeros gets an exponent that no accumulator is below.
+            let mut best = bytes(127 + LEAST_SUM + 2 * OPERAND_SHIFT + START_ABOVE_TOP);
+            for k in 0..GROUP {
+                let codes = l.load_bits(&self.w.exponents[half][k][col..]);
+                best = l.max_8(best, l.saturating_sub_8(codes, l.splat(deficits[k])));
             }
+            // Each byte goes to the exponent field. Its neighbours stay on as a sign and a mantissa,
+            // which do no harm to a start.
+            starts[0][left] = l.or(l.shift_left(best, 23), l.splat(1 << 22));
+            starts[0][right] = l.shift_left(best, 15);
+            starts[1][left] = l.shift_left(best, 7);
+            starts[1][right] = l.shift_right(best, 1);
+            let both = l.int_sub(l.max_8(best, l.shift_right(best, 16)), bytes(START_ABOVE_TOP));
+            top[left] = l.and(l.shift_left(both, 23), l.splat(EXPONENT));
+            top[right] = l.and(l.shift_left(both, 15), l.splat(EXPONENT));
         }
-        let top = self.as_exponents(l.int_sub(l.max_8(best[0], best[1]), bytes(START_ABOVE_TOP)));
-        // The neighbouring bytes stay on as a sign and a mantissa, which do no harm to a start.
-        let mut starts = [self.as_exponents(best[0]), self.as_exponents(best[1])];
-        for start in &mut starts {
-            start[0] = l.or(start[0], l.splat(1 << 22));
-        }
-        Exponents { starts, top: each!(|i| l.and(top[i], l.splat(EXPONENT))) }
-    }
-
-    /// Shifts each of a word's four bytes into the exponent field.
-    #[inline(always)]
-    fn as_exponents(self, bytes: L::V) -> Columns<L> {
-        let l = self.l;
-        [
-            l.shift_left::<23>(bytes),
-            l.shift_left::<15>(bytes),
-            l.shift_left::<7>(bytes),
-            l.halve(bytes),
-        ]
+        Exponents { starts, top }
     }
 
     /// The sums of the half's two groups, each product rounded to its group's step.
     #[inline(always)]
-    fn group_sums(self, phase: usize, half: usize, starts: &[Columns<L>; 2]) -> [Columns<L>; 2] {
+    fn group_sums(self, phase: usize, half: usize, starts: &[Outputs<L>; 2]) -> [Outputs<L>; 2] {
         let l = self.l;
-        let activations = &self.a.pieces[phase / 2 % 2].as_chunks::<{ 2 * GROUP }>().0[half];
-        let weights = &self.w.pieces[phase % 2].as_chunks::<{ 2 * GROUP }>().0[half];
+        let activations = &self.a.pieces[phase / 2 % 2][self.first_row..][..Self::ROWS];
+        let weights = &self.w.pieces[phase % 2].as_chunks::<HALF>().0[half];
         let mut sums = *starts;
-        for offset in 0..GROUP {
-            for group in 0..2 {
-                let k = group * GROUP + offset;
-                let activation = l.splat_float(activations[k]);
-                sums[group] = each!(|i| l.mul_add(
-                    activation,
-                    l.load(&weights[k].as_chunks().0[i]),
-                    sums[group][i]
-                ));
+        for group in 0..2 {
+            for k in group * GROUP..(group + 1) * GROUP {
+                sums[group] = each!(l, |i| {
+                    let (row, col) = Self::place(i);
+                    let activation = l.splat_float(activations[row].as_chunks::<HALF>().0[half][k]);
+                    l.mul_add(activation, l.load(&weights[k][col..]), sums[group][i])
+                });
             }
+            sums[group] = each!(l, |i| l.sub(sums[group][i], starts[group][i]));
         }
-        [each!(|i| l.sub(sums[0][i], starts[0][i])), each!(|i| l.sub(sums[1][i], starts[1][i]))]
+        sums
     }
 }
 
-/// What turns a float into steps of 2^-`bits` of `top`, and both terms in such steps, plus `offset`
-/// and rounded down.
+/// What turns a float into steps of 2^-`bits` of `top`, and both terms in such steps, plus `offset`.
 #[inline(always)]
 fn align<L: Lanes>(
     l: L,
-    terms: [Columns<L>; 2],
-    top: Columns<L>,
+    terms: [Outputs<L>; 2],
+    top: Outputs<L>,
     bits: i32,
     offset: f32,
-) -> [Columns<L>; 3] {
-    let scale = each!(|i| l.int_sub(l.splat(power_of_two(bits + 127)), top[i]));
-    let first = each!(|i| l.mul_add(terms[0][i], scale[i], l.splat_float(offset)));
-    let second = each!(|i| l.mul_add(terms[1][i], scale[i], l.splat_float(offset)));
-    [scale, each!(|i| l.floor(first[i])), each!(|i| l.floor(second[i]))]
+) -> [Outputs<L>; 3] {
+    let scale = each!(l, |i| l.int_sub(l.splat(power_of_two(bits + 127)), top[i]));
+    let first = each!(l, |i| l.mul_add(terms[0][i], scale[i], l.splat_float(offset)));
+    let second = each!(l, |i| l.mul_add(terms[1][i], scale[i], l.splat_float(offset)));
+    [scale, first, second]
 }
 
 /// The 32-bit accumulator, summed as integers. The result is scaled by 2^`rise`.
 #[inline(always)]
 fn accumulate_32<L: Lanes>(
     l: L,
-    magnitudes: Columns<L>,
-    signs: Columns<L>,
-    terms: [Columns<L>; 2],
-    top: Columns<L>,
+    magnitudes: Outputs<L>,
+    signs: Outputs<L>,
+    terms: [Outputs<L>; 2],
+    top: Outputs<L>,
     rise: i32,
-) -> (Columns<L>, Columns<L>) {
+) -> (Outputs<L>, Outputs<L>) {
     let [scale, first, second] = align(l, terms, top, 23, 0.5);
     // Just under a half, so that the addition's own rounding cannot carry a non-tie over.
-    let kept = each!(|i| l.mul_add(magnitudes[i], scale[i], l.splat_float(0.5f32.next_down())));
-    let added = each!(|i| l.int_add(l.truncate(first[i]), l.truncate(second[i])));
-    let kept = each!(|i| l.truncate(kept[i]));
-    let sum = each!(|i| l.int_add(added[i], l.int_sign(kept[i], signs[i])));
+    let kept = each!(l, |i| l.mul_add(magnitudes[i], scale[i], l.splat_float(0.5f32.next_down())));
+    let added = each!(l, |i| l.int_add(l.floor_to_int(first[i]), l.floor_to_int(second[i])));
+    let kept = each!(l, |i| l.truncate(kept[i]));
+    let sum = each!(l, |i| l.int_add_signed(added[i], kept[i], signs[i]));
     // Half a step more on sums too wide for a float sends their ties away from zero.
-    let size = each!(|i| l.int_abs(sum[i]));
-    let half_steps =
-        each!(|i| l.int_sub(l.int_add(size[i], size[i]), l.int_greater(size[i], l.splat(1 << 24))));
-    let rounded = each!(|i| l.to_float(half_steps[i]));
-    (each!(|i| l.mul(rounded[i], l.mul(top[i], l.splat(power_of_two(rise - 24))))), sum)
+    let size = each!(l, |i| l.int_abs(sum[i]));
+    let half_steps = each!(l, |i| l.int_increment_if_greater(
+        l.int_add(size[i], size[i]),
+        size[i],
+        l.splat(1 << 24)
+    ));
+    let rounded = each!(l, |i| l.to_float(half_steps[i]));
+    (each!(l, |i| l.mul(rounded[i], l.mul(top[i], l.splat(power_of_two(rise - 24))))), sum)
 }
 
 /// The 16-bit accumulator, summed as floats. The result is scaled by 2^`rise`.
 #[inline(always)]
 fn accumulate_16<L: Lanes>(
     l: L,
-    sums: Columns<L>,
-    terms: [Columns<L>; 2],
-    top: Columns<L>,
+    sums: Outputs<L>,
+    terms: [Outputs<L>; 2],
+    top: Outputs<L>,
     rise: i32,
-) -> Columns<L> {
+) -> Outputs<L> {
     // Rounding up at 2^-13 of a step and then at one step is one rounding with this offset.
     let [scale, first, second] = align(l, terms, top, 10, 0.5 + 1.0 / 16384.0);
     // As for products: a slightly enlarged value added to a constant whose last bit is one step.
     let whole = l.splat_float(1.5 * (1 << 23) as f32);
-    let kept = each!(|i| l.mul_add(sums[i], l.or(scale[i], l.splat(1 << 10)), whole));
-    let added = each!(|i| l.add(first[i], second[i]));
-    let kept = each!(|i| l.sub(kept[i], whole));
-    let steps = each!(|i| l.add(kept[i], added[i]));
-    let exact = each!(|i| l.mul(steps[i], l.mul(top[i], l.splat(power_of_two(rise - 10)))));
-    each!(|i| l.and(l.int_add(exact[i], l.splat(0x8000)), l.splat(0xffff_0000)))
+    let kept = each!(l, |i| l.mul_add(sums[i], l.or(scale[i], l.splat(1 << 10)), whole));
+    let added = each!(l, |i| l.add(l.floor(first[i]), l.floor(second[i])));
+    let kept = each!(l, |i| l.sub(kept[i], whole));
+    let steps = each!(l, |i| l.add(kept[i], added[i]));
+    let exact = each!(l, |i| l.mul(steps[i], l.mul(top[i], l.splat(power_of_two(rise - 10)))));
+    each!(l, |i| l.and(l.int_add(exact[i], l.splat(0x8000)), l.splat(0xffff_0000)))
 }

@@ -1,13 +1,14 @@
 //! The vector instructions that the kernel is written in.
 
-/// Eight 32-bit lanes. Each method reads them as floats or as integers, as its name says.
+/// 32-bit lanes. Each method reads them as floats or as integers, as its name says.
 pub(super) trait Lanes: Copy {
     type V: Copy;
+    /// 8 or 16. Loads and stores take this many values from the start of their slice.
+    const WIDTH: usize;
 
     fn splat(self, bits: u32) -> Self::V;
-    fn load(self, values: &[f32; 8]) -> Self::V;
-    fn load_bits(self, bits: &[u32; 8]) -> Self::V;
-    fn store(self, vector: Self::V) -> [f32; 8];
+    fn load_bits(self, bits: &[u32]) -> Self::V;
+    fn store(self, target: &mut [f32], vector: Self::V);
 
     fn add(self, a: Self::V, b: Self::V) -> Self::V;
     fn sub(self, a: Self::V, b: Self::V) -> Self::V;
@@ -24,23 +25,34 @@ pub(super) trait Lanes: Copy {
 
     fn and(self, a: Self::V, b: Self::V) -> Self::V;
     fn or(self, a: Self::V, b: Self::V) -> Self::V;
-    fn shift_left<const BITS: i32>(self, a: Self::V) -> Self::V;
-    /// A logical shift right by one.
-    fn halve(self, a: Self::V) -> Self::V;
+    fn shift_left(self, a: Self::V, bits: i32) -> Self::V;
+    /// Fills with zeros.
+    fn shift_right(self, a: Self::V, bits: i32) -> Self::V;
     fn int_add(self, a: Self::V, b: Self::V) -> Self::V;
     fn int_sub(self, a: Self::V, b: Self::V) -> Self::V;
     fn int_abs(self, a: Self::V) -> Self::V;
-    /// -1 where `a > b`, else 0.
-    fn int_greater(self, a: Self::V, b: Self::V) -> Self::V;
-    /// `a` times the sign (-1, 0 or 1) of `b`.
-    fn int_sign(self, a: Self::V, b: Self::V) -> Self::V;
+    /// `a + b` where `sign` is positive and `a - b` where it is negative. Where it is 0, `b` must be.
+    fn int_add_signed(self, a: Self::V, b: Self::V, sign: Self::V) -> Self::V;
+    /// `a + 1` where `left > right`, else `a`.
+    fn int_increment_if_greater(self, a: Self::V, left: Self::V, right: Self::V) -> Self::V;
 
-    /// In thirty-two unsigned 8-bit lanes.
+    /// In unsigned 8-bit lanes.
     fn max_8(self, a: Self::V, b: Self::V) -> Self::V;
     fn saturating_sub_8(self, a: Self::V, b: Self::V) -> Self::V;
 
     #[inline(always)]
     fn splat_float(self, value: f32) -> Self::V {
         self.splat(value.to_bits())
+    }
+
+    #[inline(always)]
+    fn load(self, values: &[f32]) -> Self::V {
+        self.load_bits(bytemuck::cast_slice(values))
+    }
+
+    /// Float to integer, downward.
+    #[inline(always)]
+    fn floor_to_int(self, a: Self::V) -> Self::V {
+        self.truncate(self.floor(a))
     }
 }

@@ -1,13 +1,14 @@
 //! The matrix unit. [`scalar`] is the specification; the vector kernel gives the same bits faster.
 
-#[cfg(target_arch = "x86_64")]
-mod avx2;
 mod kernel;
 mod lanes;
 mod operands;
 mod portable;
 pub mod scalar;
+#[cfg(target_arch = "x86_64")]
+mod x86;
 
+use std::ops::Range;
 use std::sync::LazyLock;
 
 pub use operands::{ActivationTile, WeightTile};
@@ -33,13 +34,27 @@ pub fn tile_of(matrix: &[f32], cols: usize, [tile_row, tile_col]: [usize; 2]) ->
     tile
 }
 
+/// Starts to fetch some rows of a tile column, which lie too far apart for the CPU to guess.
+#[inline]
+#[cfg_attr(not(target_arch = "x86_64"), allow(unused_variables))]
+pub(super) fn prefetch(matrix: &[f32], cols: usize, rows: Range<usize>, tile_col: usize) {
+    // A row of a tile lies in three cache lines at most.
+    #[cfg(target_arch = "x86_64")]
+    for row in rows {
+        let places = [0, TILE / 2, TILE - 1].map(|col| row * cols + tile_col * TILE + col);
+        places.into_iter().filter_map(|place| matrix.get(place)).for_each(x86::prefetch);
+    }
+}
+
 /// An implementation of the matrix unit.
 #[derive(Debug, Clone, Copy)]
 pub enum Kernel {
     Scalar,
     Portable,
     #[cfg(target_arch = "x86_64")]
-    Avx2(avx2::Avx2),
+    Avx2(x86::Avx2),
+    #[cfg(target_arch = "x86_64")]
+    Avx512(x86::Avx512),
 }
 
 impl Kernel {
@@ -47,7 +62,9 @@ impl Kernel {
     pub fn available() -> Vec<Self> {
         let kernels = [Self::Scalar, Self::Portable].into_iter();
         #[cfg(target_arch = "x86_64")]
-        let kernels = kernels.chain(avx2::Avx2::detect().map(Self::Avx2));
+        let kernels = kernels
+            .chain(x86::Avx2::detect().map(Self::Avx2))
+            .chain(x86::Avx512::detect().map(Self::Avx512));
         kernels.collect()
     }
 
@@ -63,6 +80,8 @@ impl Kernel {
             Self::Portable => "portable",
             #[cfg(target_arch = "x86_64")]
             Self::Avx2(_) => "avx2",
+            #[cfg(target_arch = "x86_64")]
+            Self::Avx512(_) => "avx512",
         }
     }
 
@@ -81,7 +100,15 @@ impl Kernel {
                 kernel::multiply_accumulate(portable::Portable, dst, a, w, fidelity, fp32_acc)
             }
             #[cfg(target_arch = "x86_64")]
-            Self::Avx2(avx2) => avx2.multiply_accumulate(dst, a, w, fidelity, fp32_acc),
+            Self::Avx2(avx2) => avx2.run(
+                #[inline(always)]
+                || kernel::multiply_accumulate(avx2, dst, a, w, fidelity, fp32_acc),
+            ),
+            #[cfg(target_arch = "x86_64")]
+            Self::Avx512(avx512) => avx512.run(
+                #[inline(always)]
+                || kernel::multiply_accumulate(avx512, dst, a, w, fidelity, fp32_acc),
+            ),
         };
         if !done {
             scalar::multiply_accumulate(dst, a.values(), w.values(), fidelity, fp32_acc);
@@ -106,6 +133,8 @@ pub fn vectorised<R>(work: impl FnOnce() -> R) -> R {
     match Kernel::fastest() {
         #[cfg(target_arch = "x86_64")]
         Kernel::Avx2(avx2) => avx2.run(work),
+        #[cfg(target_arch = "x86_64")]
+        Kernel::Avx512(avx512) => avx512.run(work),
         _ => work(),
     }
 }

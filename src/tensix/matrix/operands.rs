@@ -1,5 +1,6 @@
 //! Tiles laid out for the vector kernel: each value cut into the pieces that the phases multiply.
 
+use super::scalar::GROUP;
 use super::{Tile, ZERO_TILE, vectorised};
 use crate::hardware::TILE;
 
@@ -12,8 +13,8 @@ pub(super) const MOST_OPERAND: i32 = 35;
 /// A float of exponent e + 13 has a last bit of 2^(e - 10), the step of products up to exponent e.
 pub(super) const START_ABOVE_TOP: i32 = 13;
 
-/// The vectors in a tile's row.
-pub(super) const VECTORS: usize = 4;
+/// The columns in half a tile's row, and the values of K in one MVMUL.
+pub(super) const HALF: usize = TILE / 2;
 
 /// Makes a product a little too large: by less than half its last bit, so that only ties change.
 const TIES_AWAY: f32 = 1.0 + 1.0 / 8192.0;
@@ -40,15 +41,23 @@ impl ExponentRange {
     }
 }
 
-/// The leading `BITS` significand bits of a value, and those that follow up to bit `END`. Both are
-/// scaled, the second by 2^`BITS` more, so that every phase's products have the same step.
+/// Cuts each value into its leading `BITS` significand bits and those that follow up to bit `END`.
+/// Both are scaled, the second by 2^`BITS` more, so that every phase's products have the same step.
 #[inline(always)]
-fn pieces<const BITS: u32, const END: u32>(value: f32) -> (f32, f32) {
-    let is_zero = value.to_bits() >> 23 & 0xff == 0;
-    let scaled =
-        if is_zero { 0 } else { value.to_bits().wrapping_add((OPERAND_SHIFT as u32) << 23) };
-    let leading = f32::from_bits(scaled & !0 << (24 - BITS));
-    (leading, (f32::from_bits(scaled & !0 << (24 - END)) - leading) * (1 << BITS) as f32)
+fn cut<const BITS: u32, const END: u32>(
+    [leading, rest]: &mut [Tile; 2],
+    values: &Tile,
+    factor: f32,
+) {
+    let targets = leading.as_flattened_mut().iter_mut().zip(rest.as_flattened_mut());
+    for ((leading, rest), value) in targets.zip(values.as_flattened()) {
+        let is_zero = value.to_bits() >> 23 & 0xff == 0;
+        let scaled =
+            if is_zero { 0 } else { value.to_bits().wrapping_add((OPERAND_SHIFT as u32) << 23) };
+        let high = f32::from_bits(scaled & !0 << (24 - BITS));
+        let low = f32::from_bits(scaled & !0 << (24 - END)) - high;
+        (*leading, *rest) = (high * factor, low * ((1 << BITS) as f32 * factor));
+    }
 }
 
 /// How far an activation's exponent is below the largest allowed. Zero is further than any.
@@ -69,44 +78,45 @@ fn exponent_code(weight: f32) -> u32 {
     }
 }
 
-#[derive(Clone, Copy)]
-#[repr(C, align(32))]
-pub(super) struct ActivationRow {
-    pub pieces: [[f32; TILE]; 2],
-    /// Each in all four bytes, ready to broadcast.
-    pub deficits: [u32; TILE],
-}
-
 /// The left operand of a tile product (SrcB).
+// Read a word at a time, so not aligned: long aligned vectors of these fragment glibc's heap.
 #[derive(Clone)]
 pub struct ActivationTile {
-    rows: [ActivationRow; TILE],
-    /// Rows from here on are all zero.
-    filled: usize,
+    /// By row, half of K and place in a group. Bytes 0 and 1 of a word are both for the half's first
+    /// group, and bytes 2 and 3 for its second.
+    pub(super) deficits: [[[u32; GROUP]; 2]; TILE],
+    pub(super) pieces: [Tile; 2],
     values: Tile,
+    /// Rows from here on are all zero.
+    pub(super) filled: usize,
     pub(super) range: ExponentRange,
 }
 
 impl ActivationTile {
     pub fn new(values: &Tile) -> Self {
-        let empty = ActivationRow { pieces: [[0.0; TILE]; 2], deficits: [0; TILE] };
         let filled = values
             .iter()
             .rposition(|row| row.iter().any(|&value| value != 0.0))
             .map_or(0, |last| last + 1);
-        let mut tile =
-            Self { rows: [empty; TILE], filled, values: *values, range: ExponentRange::of(&[]) };
+        let mut tile = Self {
+            deficits: [[[0; GROUP]; 2]; TILE],
+            pieces: [ZERO_TILE; 2],
+            values: *values,
+            filled,
+            range: ExponentRange::of(&[]),
+        };
         vectorised(
             #[inline(always)]
             || {
                 tile.range = ExponentRange::of(values.as_flattened());
-                for (row, &values) in tile.rows.iter_mut().zip(values) {
-                    for (k, value) in values.into_iter().enumerate() {
-                        let (leading, rest) = pieces::<7, 11>(value);
-                        row.pieces[0][k] = leading * TIES_AWAY;
-                        row.pieces[1][k] = rest * TIES_AWAY;
-                        row.deficits[k] = deficit(value) * 0x0101_0101;
+                cut::<7, 11>(&mut tile.pieces, values, TIES_AWAY);
+                let halves = values.as_flattened().as_chunks::<HALF>().0;
+                for (words, half) in tile.deficits.as_flattened_mut().iter_mut().zip(halves) {
+                    let mut packed = [0; GROUP];
+                    for (k, word) in packed.iter_mut().enumerate() {
+                        *word = (deficit(half[k]) | deficit(half[GROUP + k]) << 16) * 0x0101;
                     }
+                    *words = packed;
                 }
             },
         );
@@ -116,12 +126,6 @@ impl ActivationTile {
     pub fn values(&self) -> &Tile {
         &self.values
     }
-
-    /// The rows up to the last that is not all zero.
-    #[inline]
-    pub(super) fn rows(&self) -> &[ActivationRow] {
-        &self.rows[..self.filled]
-    }
 }
 
 /// The right operand of a tile product (SrcA).
@@ -129,17 +133,21 @@ impl ActivationTile {
 #[repr(C, align(64))]
 pub struct WeightTile {
     pub(super) pieces: [Tile; 2],
-    /// For each K, the code of column `8 x i + lane` is byte `i` of word `lane`.
-    pub(super) exponents: [[u32; 8]; TILE],
+    /// By half of K and place in a group. Word `c` has the codes of columns `c` and `16 + c` in the
+    /// half's first group, and then in its second.
+    pub(super) exponents: [[[u32; HALF]; GROUP]; 2],
     values: Tile,
     pub(super) range: ExponentRange,
 }
 
 impl WeightTile {
     pub fn new(values: &Tile) -> Self {
-        let range = ExponentRange::of(&[]);
-        let mut tile =
-            Self { pieces: [ZERO_TILE; 2], exponents: [[0; 8]; TILE], values: ZERO_TILE, range };
+        let mut tile = Self {
+            pieces: [ZERO_TILE; 2],
+            exponents: [[[0; HALF]; GROUP]; 2],
+            values: ZERO_TILE,
+            range: ExponentRange::of(&[]),
+        };
         tile.load(values);
         tile
     }
@@ -151,20 +159,21 @@ impl WeightTile {
             #[inline(always)]
             || {
                 self.range = ExponentRange::of(values.as_flattened());
-                let [leading, rest] = &mut self.pieces;
-                let targets = leading.as_flattened_mut().iter_mut().zip(rest.as_flattened_mut());
-                for ((leading, rest), &value) in targets.zip(values.as_flattened()) {
-                    (*leading, *rest) = pieces::<5, 10>(value);
-                }
-                for (words, row) in self.exponents.iter_mut().zip(values) {
-                    let mut packed = [0; 8];
-                    for (byte, columns) in row.as_chunks::<8>().0.iter().enumerate() {
-                        for (word, &value) in packed.iter_mut().zip(columns) {
-                            *word |= exponent_code(value) << (8 * byte);
+                cut::<5, 10>(&mut self.pieces, values, 1.0);
+                for (exponents, half) in self.exponents.iter_mut().zip(values.as_chunks::<HALF>().0)
+                {
+                    for (k, words) in exponents.iter_mut().enumerate() {
+                        let (first, second) = (&half[k], &half[GROUP + k]);
+                        let mut packed = [0; HALF];
+                        for (c, word) in packed.iter_mut().enumerate() {
+                            *word = exponent_code(first[c])
+                                | exponent_code(first[HALF + c]) << 8
+                                | exponent_code(second[c]) << 16
+                                | exponent_code(second[HALF + c]) << 24;
                         }
+                        // Seen as a whole, so that the compiler vectorises across lanes and not across K.
+                        *words = std::hint::black_box(packed);
                     }
-                    // Seen as a whole, so that the compiler vectorises across lanes and not across K.
-                    *words = std::hint::black_box(packed);
                 }
             },
         );

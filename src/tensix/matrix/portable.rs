@@ -47,6 +47,7 @@ fn floor(value: f32) -> f32 {
 
 impl Lanes for Portable {
     type V = Words;
+    const WIDTH: usize = 8;
 
     #[inline(always)]
     fn splat(self, bits: u32) -> Words {
@@ -54,18 +55,13 @@ impl Lanes for Portable {
     }
 
     #[inline(always)]
-    fn load(self, values: &[f32; 8]) -> Words {
-        bytemuck::cast(*values)
+    fn load_bits(self, bits: &[u32]) -> Words {
+        bytemuck::pod_read_unaligned(bytemuck::cast_slice(&bits[..8]))
     }
 
     #[inline(always)]
-    fn load_bits(self, bits: &Words) -> Words {
-        *bits
-    }
-
-    #[inline(always)]
-    fn store(self, vector: Words) -> [f32; 8] {
-        bytemuck::cast(vector)
+    fn store(self, target: &mut [f32], vector: Words) {
+        target[..8].copy_from_slice(bytemuck::cast_slice(&vector));
     }
 
     methods! {
@@ -78,18 +74,22 @@ impl Lanes for Portable {
         to_float: i32 = |a| a as f32;
         and: u32 = |a, b| a & b;
         or: u32 = |a, b| a | b;
-        halve: u32 = |a| a >> 1;
         int_add: i32 = |a, b| a.wrapping_add(b);
         int_sub: i32 = |a, b| a.wrapping_sub(b);
         max: f32 = |a, b| if a > b { a } else { b };
         int_abs: i32 = |a| a.wrapping_abs();
-        int_greater: i32 = |a, b| -i32::from(a > b);
-        int_sign: i32 = |a, b| if b < 0 { a.wrapping_neg() } else if b == 0 { 0 } else { a };
+        int_add_signed: i32 = |a, b, sign| if sign < 0 { a.wrapping_sub(b) } else { a.wrapping_add(b) };
+        int_increment_if_greater: i32 = |a, left, right| a.wrapping_add((left > right).into());
     }
 
     #[inline(always)]
-    fn shift_left<const BITS: i32>(self, a: Words) -> Words {
-        each_lane!(u32, |a| a << BITS)
+    fn shift_left(self, a: Words, bits: i32) -> Words {
+        each_lane!(u32, |a| a << bits)
+    }
+
+    #[inline(always)]
+    fn shift_right(self, a: Words, bits: i32) -> Words {
+        each_lane!(u32, |a| a >> bits)
     }
 
     #[inline(always)]

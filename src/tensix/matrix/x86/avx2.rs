@@ -1,0 +1,51 @@
+//! Eight lanes, on AVX2 with FMA.
+
+use std::arch::x86_64::*;
+
+use bytemuck::{cast, cast_slice, pod_read_unaligned};
+
+use crate::tensix::matrix::lanes::Lanes;
+
+instruction_set! {
+    /// Proof that this CPU has AVX2 and FMA.
+    Avx2: "avx2", "fma"
+}
+
+impl Lanes for Avx2 {
+    type V = __m256;
+    const WIDTH: usize = 8;
+
+    #[inline(always)]
+    fn load_bits(self, bits: &[u32]) -> __m256 {
+        pod_read_unaligned(cast_slice(&bits[..8]))
+    }
+
+    #[inline(always)]
+    fn store(self, target: &mut [f32], vector: __m256) {
+        target[..8].copy_from_slice(&cast::<_, [f32; 8]>(vector));
+    }
+
+    methods! {
+        splat(bits: u32) = _mm256_set1_ps(f32::from_bits(bits));
+        add(a, b) = _mm256_add_ps(a, b);
+        sub(a, b) = _mm256_sub_ps(a, b);
+        mul(a, b) = _mm256_mul_ps(a, b);
+        mul_add(a, b, c) = _mm256_fmadd_ps(a, b, c);
+        max(a, b) = _mm256_max_ps(a, b);
+        floor(a) = _mm256_round_ps::<{ _MM_FROUND_FLOOR | _MM_FROUND_NO_EXC }>(a);
+        truncate(a) = _mm256_cvttps_epi32(a);
+        to_float(a) = _mm256_cvtepi32_ps(cast(a));
+        and(a, b) = _mm256_and_si256(cast(a), cast(b));
+        or(a, b) = _mm256_or_si256(cast(a), cast(b));
+        shift_left(a, bits: i32) = _mm256_sllv_epi32(cast(a), _mm256_set1_epi32(bits));
+        shift_right(a, bits: i32) = _mm256_srlv_epi32(cast(a), _mm256_set1_epi32(bits));
+        int_add(a, b) = _mm256_add_epi32(cast(a), cast(b));
+        int_sub(a, b) = _mm256_sub_epi32(cast(a), cast(b));
+        int_abs(a) = _mm256_abs_epi32(cast(a));
+        int_add_signed(a, b, sign) = _mm256_add_epi32(cast(a), _mm256_sign_epi32(cast(b), cast(sign)));
+        int_increment_if_greater(a, left, right) =
+            _mm256_sub_epi32(cast(a), _mm256_cmpgt_epi32(cast(left), cast(right)));
+        max_8(a, b) = _mm256_max_epu8(cast(a), cast(b));
+        saturating_sub_8(a, b) = _mm256_subs_epu8(cast(a), cast(b));
+    }
+}
