@@ -41,6 +41,8 @@ pub struct Timed {
     pub trace_us: Vec<f64>,
     /// Why there is no traced figure, if capture or replay failed.
     pub trace_error: Option<String>,
+    /// A hang or a crash that came after the eager samples, which are then all that there is.
+    pub fault: Option<BackendError>,
     /// What the last timed call wrote, for the check after timing.
     pub outputs: Vec<Tensor>,
 }

@@ -46,12 +46,14 @@ pub(super) fn leaders_retimed(
                 None => Ok(None),
             });
             match timed {
+                Ok(Some(Timed { fault: Some(error), .. })) | Err(error) => {
+                    super::runner::blame(row, error)?
+                }
                 Ok(Some(timed)) => {
                     collected.trace_us.extend(timed.trace_us);
                     collected.eager_us.extend(timed.eager_us);
                 }
                 Ok(None) => {}
-                Err(error) => super::runner::blame(row, error)?,
             }
         }
     }

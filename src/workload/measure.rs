@@ -43,18 +43,22 @@ pub fn measure(
     }
 
     let Some(timed) = backend.time(graph, timing)? else { return Ok(outputs) };
-    let same = same_bits(&outputs, &timed.outputs);
+    let Timed { eager_us, trace_us, trace_error, fault, outputs: timed_outputs } = timed;
+    if backend.platform().is_silicon() {
+        set_times(&mut row.times, Timed { eager_us, trace_us, ..Timed::default() });
+    }
+    if let Some(fault) = fault {
+        return Err(fault);
+    }
+    let same = same_bits(&outputs, &timed_outputs);
     row.set("same_after_timing", same);
-    if !same && let Verdict { accuracy, failure: Some(reason) } = score(&timed.outputs)? {
+    if !same && let Verdict { accuracy, failure: Some(reason) } = score(&timed_outputs)? {
         row.accuracy = accuracy;
         row.fail(Status::Inaccurate, format!("after timing: {reason}"));
     }
-    if let Some(reason) = &timed.trace_error {
-        row.set("trace_error", reason);
-        row.error.get_or_insert_with(|| reason.clone());
-    }
-    if backend.platform().is_silicon() {
-        set_times(&mut row.times, timed);
+    if let Some(reason) = trace_error {
+        row.set("trace_error", &reason);
+        row.error.get_or_insert(reason);
     }
     Ok(outputs)
 }

@@ -16,6 +16,7 @@ crate::trials![
     a_row_that_was_never_written_does_not_pass_on_stale_contents,
     output_that_goes_wrong_only_under_timing_is_inaccurate,
     a_full_trace_region_keeps_the_eager_time_and_names_the_flag,
+    a_crash_or_hang_in_the_trace_marks_its_case_and_keeps_the_eager_time,
     a_reset_that_fails_or_does_not_help_ends_the_run_with_its_report_whole,
     a_reset_that_works_the_second_time_is_enough,
     a_card_that_an_earlier_run_wedged_is_reset_before_the_first_case,
@@ -90,6 +91,21 @@ fn a_full_trace_region_keeps_the_eager_time_and_names_the_flag() {
     // ttnn would refuse every later trace in the same process.
     assert_eq!((rig.board.count("open"), rig.board.count("reset")), (2, 0));
     assert_eq!(rig.board.count("release"), rig.board.count("capture"));
+}
+
+fn a_crash_or_hang_in_the_trace_marks_its_case_and_keeps_the_eager_time() {
+    let undisturbed = survive(Script::default(), "", "ok", 0).rows();
+    for (fault, status, stage) in [
+        (Fault::SegfaultWhenCaptured, "crash", "while capturing a trace"),
+        (Fault::HangWhenReplayed, "hang", "while replaying a trace"),
+    ] {
+        let rig = survive(Script::with(fault), "--timeout 3", status, 1);
+        rig.assert_victim_error_has(stage);
+        let row = &rig.rows()[VICTIM_ROW];
+        assert!(row["eager_us"].is_number() && row["trace_us"].is_null(), "{row}");
+        assert_eq!(row["eager_samples"], undisturbed[VICTIM_ROW]["eager_samples"]);
+        assert_eq!(rig.board.count("reset"), 1);
+    }
 }
 
 fn a_reset_that_fails_or_does_not_help_ends_the_run_with_its_report_whole() {

@@ -23,6 +23,8 @@ pub enum Fault {
     WrongWhenReplayed,
     SkippedRowWhenReplayed,
     TraceRegionFull,
+    SegfaultWhenCaptured,
+    HangWhenReplayed,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

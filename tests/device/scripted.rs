@@ -97,11 +97,18 @@ impl Device {
             .filter(|_| kernel.product.is_some_and(|(.., fidelity)| fidelity == VICTIM))
     }
 
+    fn meets(&self, trace: &Trace, fault: Fault) -> bool {
+        trace.kernels.iter().any(|kernel| self.fault_of(kernel) == Some(fault))
+    }
+
     fn dispatch(&self, kernel: Kernel) -> Result<()> {
         let program = kernel.product.map(|(.., fidelity)| fidelity);
         let is_compiled = self.compiled.borrow().contains(&program);
         if let Some(recording) = self.recording.borrow_mut().as_mut() {
             assert!(is_compiled, "a program-cache miss under capture crashes ttnn");
+            if self.fault_of(&kernel) == Some(Fault::SegfaultWhenCaptured) {
+                self.strike(Fault::Segfault)?;
+            }
             recording.push(kernel);
             return Ok(());
         }
@@ -270,11 +277,7 @@ impl Driver for Scripted {
         let recorded = record();
         let kernels = self.0.recording.take().unwrap();
         let trace = Trace { kernels, replays: Cell::new(0), board: self.0.board.clone() };
-        if trace
-            .kernels
-            .iter()
-            .any(|kernel| self.0.fault_of(kernel) == Some(Fault::TraceRegionFull))
-        {
+        if self.0.meets(&trace, Fault::TraceRegionFull) {
             return Err(BackendError::Illegal("only 1024B is allocated for trace region.".into()));
         }
         recorded.map(|()| trace)
@@ -283,6 +286,9 @@ impl Driver for Scripted {
     fn replay(&self, trace: &Trace) -> Result<()> {
         assert_ne!(self.0.script.kind, DeviceKind::Mock, "a replay crashes the mock");
         self.0.board.note("replay");
+        if self.0.meets(trace, Fault::HangWhenReplayed) {
+            self.0.strike(Fault::Hang)?;
+        }
         let turn = trace.replays.replace(trace.replays.get() + 1);
         self.0.spend(LAUNCH_TRACE + REPLAY_NOISE[turn % REPLAY_NOISE.len()]);
         trace.kernels.iter().for_each(|kernel| self.0.run(kernel, true));

@@ -51,8 +51,8 @@ impl Backend for Scripted {
         Ok(Some(Timed {
             eager_us: samples(1.0),
             trace_us: samples(0.5),
-            trace_error: None,
             outputs,
+            ..Timed::default()
         }))
     }
 

@@ -80,20 +80,20 @@ impl WorkerProcess {
     ) -> Result<Reply, BackendError> {
         self.stage = stage.into();
         self.log_size_at_request = self.log.size();
-        let mut exchange = || {
-            protocol::send(self, request)?;
-            protocol::send_values(self, values)?;
-            loop {
-                match protocol::receive(self)? {
-                    Reply::Working(stage) => self.stage = stage,
-                    reply => return Ok(reply),
-                }
+        protocol::send(self, request)
+            .and_then(|()| protocol::send_values(self, values))
+            .map_err(|error| self.give_up(&error))?;
+        self.next_reply()
+    }
+
+    /// Waits for a reply that is more than a sign of life.
+    pub fn next_reply(&mut self) -> Result<Reply, BackendError> {
+        loop {
+            match protocol::receive(self).map_err(|error| self.give_up(&error))? {
+                Reply::Working(stage) => self.stage = stage,
+                Reply::Error(error) => return Err(error),
+                reply => return Ok(reply),
             }
-        };
-        match exchange() {
-            Ok(Reply::Error(error)) => Err(error),
-            Ok(reply) => Ok(reply),
-            Err(error) => Err(self.give_up(&error)),
         }
     }
 

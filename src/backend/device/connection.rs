@@ -77,19 +77,30 @@ impl Connection {
         }
         let inputs = graph.inputs.iter().map(|operand| operand.id()).collect();
         let request = Request::Run { program: graph.program.clone(), inputs, timing };
-        let Reply::Ran { shapes, samples } = self.process.ask("starting a case", &request, &[])?
-        else {
-            return Err(self.process.confused());
+        let eager_us = match self.process.ask("starting a case", &request, &[])? {
+            Reply::TimedEagerly(eager_us) => eager_us,
+            reply => return self.receive_results(reply),
         };
+        match self.process.next_reply().and_then(|reply| self.receive_results(reply)) {
+            Ok(timed) => Ok(Timed { eager_us, ..timed }),
+            Err(fault @ (BackendError::Hang(_) | BackendError::Crash(_))) => {
+                Ok(Timed { eager_us, fault: Some(fault), ..Timed::default() })
+            }
+            Err(error) => Err(error),
+        }
+    }
+
+    fn receive_results(&mut self, reply: Reply) -> Result<Timed, BackendError> {
+        let Reply::Ran { shapes, traced } = reply else { return Err(self.process.confused()) };
         let computes = self.platform.computes();
         let output = |shape| {
             if computes { self.process.receive_values(shape) } else { Ok(Tensor::zeros(shape)) }
         };
         Ok(Timed {
             outputs: shapes.into_iter().map(output).collect::<Result<_, _>>()?,
-            eager_us: samples.eager_us,
-            trace_us: samples.trace_us,
-            trace_error: samples.trace_error,
+            trace_us: traced.us,
+            trace_error: traced.error,
+            ..Timed::default()
         })
     }
 }

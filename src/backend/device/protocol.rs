@@ -1,5 +1,6 @@
 //! What supervisor and worker say to each other. A message is a length and JSON; tensors' values
-//! follow it as raw floats. Each request gets any number of `Working` replies and then one other.
+//! follow it as raw floats. Each request gets any number of `Working` replies and then one other,
+//! except that a timed run sends `TimedEagerly` on its way to `Ran`.
 
 use std::ffi::OsString;
 use std::io::{self, Read, Write};
@@ -46,10 +47,12 @@ pub enum Reply {
     Working(String),
     Loaded(Installation),
     Opened(Platform),
+    /// Microseconds a call, one sample a repetition. Sent before the trace, which may kill the worker.
+    TimedEagerly(Vec<f64>),
     /// The outputs' values follow, on a device that computes.
     Ran {
         shapes: Vec<Vec<usize>>,
-        samples: Samples,
+        traced: Traced,
     },
     Done,
     Error(BackendError),
@@ -62,12 +65,12 @@ pub struct Installation {
     pub directory: Option<PathBuf>,
 }
 
-/// Microseconds a call, one sample a repetition.
+/// How replaying a trace went.
 #[derive(Debug, Default, Serialize, Deserialize)]
-pub struct Samples {
-    pub eager_us: Vec<f64>,
-    pub trace_us: Vec<f64>,
-    pub trace_error: Option<String>,
+pub struct Traced {
+    /// Microseconds a call, one sample a repetition.
+    pub us: Vec<f64>,
+    pub error: Option<String>,
 }
 
 pub fn send(stream: &mut impl Write, message: &impl Serialize) -> io::Result<()> {

@@ -20,7 +20,7 @@ pub use execution::Values;
 pub use ttnn::Ttnn;
 
 pub use super::protocol::Installation;
-use super::protocol::{self, Reply, Request, Samples};
+use super::protocol::{self, Reply, Request, Traced};
 use crate::backend::{BackendError, Program, TimingPlan};
 use crate::hardware::Platform;
 use crate::tensor::Tensor;
@@ -108,7 +108,7 @@ impl<D: Driver> Server<D> {
         let inputs =
             inputs.ok_or_else(|| BackendError::Failed("an operand was not uploaded".into()))?;
         let mut execution = Execution::prepare(&self.driver, program, inputs)?;
-        let samples = match timing {
+        let traced = match timing {
             Some(plan) => {
                 timing::measure(&mut execution, plan, self.platform.is_silicon(), progress)?
             }
@@ -118,13 +118,13 @@ impl<D: Driver> Server<D> {
                     self.platform.computes(),
                     progress,
                 )?;
-                Samples::default()
+                Traced::default()
             }
         };
 
         let (mut shapes, mut tensors) = (Vec::new(), Vec::new());
         // A failed trace wrote nothing, and may have left the device unable to answer.
-        for &output in program.outputs.iter().filter(|_| samples.trace_error.is_none()) {
+        for &output in program.outputs.iter().filter(|_| traced.error.is_none()) {
             let buffer = execution.values.get(output)?;
             shapes.push(self.driver.shape(buffer)?);
             if self.platform.computes() {
@@ -132,7 +132,7 @@ impl<D: Driver> Server<D> {
                 tensors.push(self.driver.download(buffer)?);
             }
         }
-        Ok((Reply::Ran { shapes, samples }, tensors))
+        Ok((Reply::Ran { shapes, traced }, tensors))
     }
 }
 
@@ -150,7 +150,10 @@ impl Progress<'_> {
             return Ok(());
         }
         self.last = Some((stage.into(), Instant::now()));
-        protocol::send(self.socket, &Reply::Working(stage.into()))
-            .map_err(|_| BackendError::Interrupted)
+        self.send(&Reply::Working(stage.into()))
+    }
+
+    fn send(&mut self, reply: &Reply) -> Result<()> {
+        protocol::send(self.socket, reply).map_err(|_| BackendError::Interrupted)
     }
 }

@@ -1,6 +1,6 @@
 //! Timing a program's timed part, call by call and as a replayed trace.
 
-use super::{Driver, Execution, Progress, Result, Samples};
+use super::{Driver, Execution, Progress, Reply, Result, Traced};
 use crate::backend::{BackendError, TimingPlan};
 
 /// Leaves the last replay's results in `execution`, unless the trace failed. Anywhere but on silicon
@@ -10,7 +10,7 @@ pub fn measure<D: Driver>(
     plan: TimingPlan,
     on_silicon: bool,
     progress: &mut Progress,
-) -> Result<Samples> {
+) -> Result<Traced> {
     let plan = if on_silicon {
         // A program that is not yet compiled cannot be captured.
         TimingPlan { warmup: plan.warmup.max(1), iters: plan.iters.max(1), ..plan }
@@ -25,18 +25,15 @@ pub fn measure<D: Driver>(
 
     let queue_calls = || (0..plan.iters).try_for_each(|_| execution.queue_timed_part());
     let eager_us = sample(driver, plan, "timing eager calls", progress, queue_calls)?;
+    progress.send(&Reply::TimedEagerly(eager_us))?;
     match traced(execution, plan, progress) {
-        Ok(trace_us) => Ok(Samples { eager_us, trace_us, trace_error: None }),
+        Ok(us) => Ok(Traced { us, error: None }),
         Err(BackendError::Interrupted) => Err(BackendError::Interrupted),
         Err(error) => {
             let is_full =
                 error.to_string().to_lowercase().replace('_', " ").contains("trace region");
             let advice = if is_full { " Raise --trace-region-size, or lower --iters." } else { "" };
-            Ok(Samples {
-                eager_us,
-                trace_us: Vec::new(),
-                trace_error: Some(format!("{error}{advice}")),
-            })
+            Ok(Traced { us: Vec::new(), error: Some(format!("{error}{advice}")) })
         }
     }
 }
