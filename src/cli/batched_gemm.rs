@@ -8,12 +8,12 @@ use serde_json::json;
 
 use super::Outcome;
 use super::options::{CheckOptions, GateOptions, RunOptions};
-use super::run::Session;
+use super::run::{Session, recorded_args};
 use crate::console;
 use crate::hardware::DType;
 use crate::metrics::Gate;
 use crate::names::List;
-use crate::report::{fields, tables};
+use crate::report::tables;
 use crate::sweep::axes::ComputeFlags;
 use crate::sweep::file::{Axis, Limit, Size, distinct, parse_sizes};
 use crate::sweep::gemm::{GemmAxes, GemmFile};
@@ -114,8 +114,7 @@ pub fn run(args: Args) -> Result<Outcome> {
         "methods": distinct(cases.iter().map(|case| case.method)),
         "max_err": settings.max_err,
     });
-    let recorded: serde_json::Map<_, _> =
-        [fields(&args), fields(settled), fields(settings.gate)].into_iter().flatten().collect();
+    let recorded = recorded_args(&args, settled, settings.gate);
     let mut workload = BatchedGemm::new(cases, settings, session.backend_kind())?;
     let Some(report) = session.execute(&mut workload, recorded)? else {
         return Ok(Outcome::Passed);

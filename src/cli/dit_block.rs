@@ -7,11 +7,11 @@ use serde_json::{Map, Value, json};
 
 use super::Outcome;
 use super::options::{GateOptions, RunOptions};
-use super::run::Session;
+use super::run::{Session, recorded_args};
 use crate::console;
 use crate::metrics::Gate;
 use crate::names::List;
-use crate::report::{fields, tables};
+use crate::report::tables;
 use crate::workload::dit::{
     Blocks, DitSweep, Golden, Problem, Scope, Settings, Sources, SweepFile, Variant,
 };
@@ -136,8 +136,7 @@ impl ModelOptions {
             "blocks": problem.blocks,
             "chain": problem.chain,
         });
-        let parts = [fields(self), fields(settled), fields(settings.gate)];
-        parts.into_iter().flatten().collect()
+        recorded_args(self, settled, settings.gate)
     }
 }
 

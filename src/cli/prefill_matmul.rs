@@ -8,11 +8,11 @@ use serde_json::json;
 
 use super::Outcome;
 use super::options::{CheckOptions, GateOptions, RunOptions};
-use super::run::Session;
+use super::run::{Session, recorded_args};
 use crate::hardware::{DType, Family};
 use crate::metrics::Gate;
 use crate::names::List;
-use crate::report::{Kind, fields};
+use crate::report::Kind;
 use crate::sweep::axes::{self, Axes, ComputeFlags, Setting, flag_axis};
 use crate::sweep::file::{Limit, Size, distinct, parse_sizes};
 use crate::sweep::matmul::{self, MatmulFile};
@@ -120,8 +120,7 @@ pub fn run(args: Args) -> Result<Outcome> {
         "families": List(distinct(trials.iter().map(|trial| trial.case.config.family()))),
         "aiclk_mhz": aiclk_mhz,
     });
-    let recorded: serde_json::Map<_, _> =
-        [fields(&args), fields(settled), fields(gate)].into_iter().flatten().collect();
+    let recorded = recorded_args(&args, settled, gate);
     let settings = Settings {
         kind: Kind::PrefillMatmul,
         seed: session.seed,

@@ -119,7 +119,7 @@ impl Session {
             resume: options.resume,
             identity: json!([self.validate, device.memory, device.worker_l1_size]),
             env: environment(self.grid),
-            args: [fields(options), fields(args), fields(settled)].into_iter().flatten().collect(),
+            args: recorded_args(options, args, settled),
             command: std::env::args_os()
                 .skip(1)
                 .map(|word| word.to_string_lossy().into_owned())
@@ -127,6 +127,15 @@ impl Session {
             interrupted: catch_interrupts()?,
         })
     }
+}
+
+/// The keys of all three for a report's `args`. A later one's value replaces an earlier one's.
+pub(super) fn recorded_args(
+    flags: impl Serialize,
+    over_flags: impl Serialize,
+    over_both: impl Serialize,
+) -> Map<String, Value> {
+    [fields(flags), fields(over_flags), fields(over_both)].into_iter().flatten().collect()
 }
 
 /// A planned case, without the keys that only running it fills.

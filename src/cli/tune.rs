@@ -5,17 +5,17 @@ use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 use serde::Serialize;
-use serde_json::{Map, json};
+use serde_json::json;
 
 use super::Outcome;
 use super::options::{GateOptions, RunOptions};
-use super::run::Session;
+use super::run::{Session, recorded_args};
 use crate::console;
 use crate::hardware::{DType, Family, Fidelity, MatmulCase};
 use crate::metrics::Gate;
 use crate::names::List;
 use crate::report::tables::{self, tune::speedups};
-use crate::report::{Kind, Report, fields, store};
+use crate::report::{Kind, Report, store};
 use crate::sweep::axes::{Axes, ComputeFlags};
 use crate::sweep::check_case_count;
 use crate::sweep::file::{Axis, Size, distinct, parse_sizes};
@@ -144,8 +144,7 @@ pub fn run(args: Args) -> Result<Outcome> {
     };
     let mut tuning = Tuning::new(&screened, &space.families, settings, backend)?;
     let sweep_file = json!({ "sweep": args.sweep.as_ref().map(|path| path.to_string_lossy()) });
-    let recorded: Map<_, _> =
-        [fields(&args), fields(sweep_file), fields(gate)].into_iter().flatten().collect();
+    let recorded = recorded_args(&args, sweep_file, gate);
     let Some(mut report) = session.execute(&mut tuning, recorded)? else {
         return Ok(Outcome::Passed);
     };
