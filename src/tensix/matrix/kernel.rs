@@ -25,7 +25,7 @@ const MOST_SUM: i32 = 68;
 const SIGN: u32 = 1 << 31;
 const EXPONENT: u32 = 0xff << 23;
 
-/// The vectors of outputs that are worked on together. More gain nothing, as they spill registers.
+/// The vectors of outputs that are worked on together. Eight are slower on AVX2, and no faster on AVX-512.
 const VECTORS: usize = 4;
 
 /// A value for each output of a patch.

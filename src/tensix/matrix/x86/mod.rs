@@ -27,7 +27,7 @@ macro_rules! instruction_set {
     };
 }
 
-/// Methods whose bodies are intrinsics of the set. The vectors are floats.
+/// Methods whose bodies are intrinsics of the set. An argument without a type is a vector.
 macro_rules! methods {
     ($($name:ident($($argument:ident $(: $type:ty)?),+) = $body:expr;)+) => {$(
         #[inline(always)]
