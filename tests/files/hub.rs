@@ -22,6 +22,8 @@ struct State {
     lists_files: bool,
     token: Option<&'static str>,
     is_down: bool,
+    /// How many more requests get this status and this Retry-After.
+    busy: (usize, u16, u32),
     breaks_off: bool,
     requests: usize,
     downloads: Vec<String>,
@@ -111,6 +113,10 @@ impl State {
     }
 
     fn respond(&mut self, head: &[String]) -> Result<(u16, String, Vec<u8>), u16> {
+        if let (left @ 1.., status, seconds) = &mut self.busy {
+            *left -= 1;
+            return Ok((*status, format!("Retry-After: {seconds}\r\n"), Vec::new()));
+        }
         let path = head[0].split(' ').nth(1).unwrap();
         let has = |header: &str| head.iter().any(|line| line.eq_ignore_ascii_case(header));
         let commit_at =
@@ -211,6 +217,28 @@ fn the_cache_serves_when_the_hub_is_down_or_forbidden() {
         hub.run("acme/tiny:one", &[cache]).exits(0).stderr.contains("using the cached acme/tiny")
     );
     hub.run("acme/tiny:one", &[]).refuses(&["acme/tiny", "cannot be reached"]);
+}
+
+#[test]
+fn a_busy_hub_is_asked_again_and_then_the_cache_serves() {
+    for (status, lists_files) in [(429, true), (503, false)] {
+        let hub = Hub::start();
+        hub.state.lock().unwrap().lists_files = lists_files;
+        let busy = |requests, seconds| hub.state.lock().unwrap().busy = (requests, status, seconds);
+        busy(usize::MAX, 0);
+        hub.run("acme/tiny:one", &[]).refuses(&["acme/tiny", "busy", &status.to_string()]);
+        busy(2, 0);
+        assert!(hub.run("acme/tiny:one", &[]).exits(0).stderr.contains("again in 0 s"));
+
+        for (seconds, requests) in [(0, 4), (3600, 1)] {
+            busy(usize::MAX, seconds);
+            hub.state.lock().unwrap().requests = 0;
+            let stderr = hub.run("acme/tiny:one", &[]).exits(0).stderr;
+            assert!(stderr.contains("using the cached acme/tiny"), "{stderr}");
+            assert_eq!(hub.state.lock().unwrap().requests, requests);
+        }
+        hub.run("acme/tiny:two", &[]).refuses(&["2.safetensors", "busy"]);
+    }
 }
 
 #[test]

@@ -1,7 +1,7 @@
 //! The three requests that the Hub and its mirrors answer: list a revision, locate a file, fetch it.
 //!
-//! They are made as Python's client makes them. The `hf-hub` crate locates a file with a ranged GET,
-//! to which caching mirrors answer without the commit and the ETag.
+//! They are made as Python's client makes them. The `hf-hub` crate is not used, because it is large
+//! and cannot resume a download.
 
 use std::fs::OpenOptions;
 use std::io;
@@ -11,15 +11,29 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::Value;
-use ureq::{Agent, Error, RedirectAuthHeaders, Request, Transport};
+use ureq::{Agent, Error, RedirectAuthHeaders, Request, Response};
 
 use super::settings;
+use crate::console;
 
 /// How long to wait for a listing before turning to the cache.
 const LIST_TIMEOUT: Duration = Duration::from_secs(10);
 /// A mirror may fetch a whole file before it sends the first byte.
 const READ_TIMEOUT: Duration = Duration::from_secs(300);
 const MAX_REDIRECTS: u32 = 5;
+/// The seconds before each retry, where a busy Hub does not say how long to wait.
+const RETRY_WAITS: [u64; 3] = [1, 2, 4];
+/// A Hub that asks for a longer wait than this many seconds is not asked again.
+const MAX_RETRY_WAIT: u64 = 30;
+
+/// The Hub gave no usable answer, so only the cache can serve.
+#[derive(Debug, thiserror::Error)]
+pub enum Outage {
+    #[error("the Hugging Face Hub cannot be reached ({0})")]
+    Unreachable(String),
+    #[error("the Hugging Face Hub is busy (status {0}); try again later")]
+    Busy(u16),
+}
 
 pub struct Client {
     endpoint: String,
@@ -44,11 +58,7 @@ pub enum Answer {
 }
 
 impl Client {
-    /// The client, or why there may be none.
-    pub fn from_environment(model: &str) -> Result<Self, String> {
-        if settings::is_offline() {
-            return Err("HF_HUB_OFFLINE forbids a download".into());
-        }
+    pub fn from_environment(model: &str) -> Self {
         let endpoint = settings::endpoint();
         let agent = |redirects| {
             ureq::builder()
@@ -61,7 +71,7 @@ impl Client {
                 .build()
         };
         let (following, staying) = (agent(MAX_REDIRECTS), agent(0));
-        Ok(Self { endpoint, model: model.into(), token: settings::token(), following, staying })
+        Self { endpoint, model: model.into(), token: settings::token(), following, staying }
     }
 
     fn request(&self, agent: &Agent, method: &str, url: &str) -> Request {
@@ -73,15 +83,10 @@ impl Client {
     }
 
     /// The revision's commit and files. `None` if the server answers, but not with those.
-    pub fn list(&self, revision: &str) -> Result<Option<(String, Vec<String>)>, Box<Transport>> {
+    pub fn list(&self, revision: &str) -> Result<Option<(String, Vec<String>)>, Outage> {
         let url =
             format!("{}/api/models/{}/revision/{}", self.endpoint, self.model, encoded(revision));
-        let response = match self.request(&self.following, "GET", &url).timeout(LIST_TIMEOUT).call()
-        {
-            Ok(response) => response,
-            Err(Error::Status(..)) => return Ok(None),
-            Err(Error::Transport(cause)) => return Err(cause.into()),
-        };
+        let response = call(&self.request(&self.following, "GET", &url).timeout(LIST_TIMEOUT))?;
         let info: Value =
             serde_json::from_str(&response.into_string().unwrap_or_default()).unwrap_or_default();
         let name = |file: &Value| file["rfilename"].as_str().map(String::from);
@@ -102,16 +107,16 @@ impl Client {
         let origin: String = self.endpoint.splitn(4, '/').take(3).collect::<Vec<_>>().join("/");
         let mut method = "HEAD";
         for _ in 0..=MAX_REDIRECTS {
-            let response = match self.request(&self.staying, method, &url).call() {
-                Ok(response) => response,
-                Err(Error::Status(404, _)) => return Ok(Answer::Absent),
-                Err(Error::Status(401 | 403, _)) => return Ok(Answer::Refused),
-                Err(Error::Status(405 | 501, _)) if method == "HEAD" => {
+            let response = call(&self.request(&self.staying, method, &url))?;
+            match response.status() {
+                404 => return Ok(Answer::Absent),
+                401 | 403 => return Ok(Answer::Refused),
+                405 | 501 if method == "HEAD" => {
                     method = "GET";
                     continue;
                 }
-                Err(other) => bail!("{other}"),
-            };
+                status => ensure!(status < 400, "{url} gave status {status}"),
+            }
             // A model that was renamed, or a small file that the Hub serves itself.
             if let Some(path) = response.header("Location").filter(|target| target.starts_with('/'))
             {
@@ -143,7 +148,8 @@ impl Client {
         if held > 0 && remote.bytes.is_some_and(|bytes| held < bytes) {
             request = request.set("Range", &format!("bytes={held}-"));
         }
-        let response = request.call().map_err(|error| anyhow::anyhow!("{error}"))?;
+        let response = call(&request)?;
+        ensure!(response.status() < 400, "{} gave status {}", remote.url, response.status());
         let start = if response.status() == 206 { held } else { 0 };
         file.set_len(start)?;
 
@@ -159,6 +165,23 @@ impl Client {
             "{length} of its {expected} bytes came; run again to continue it"
         );
         Ok(file.sync_all()?)
+    }
+}
+
+/// Sends the request, and repeats it while the Hub is busy. Any other status is the caller's to judge.
+fn call(request: &Request) -> Result<Response, Outage> {
+    let mut waits = RETRY_WAITS.into_iter();
+    loop {
+        let (status, response) = match request.clone().call() {
+            Err(Error::Status(status @ (429 | 502..=504), response)) => (status, response),
+            Ok(response) | Err(Error::Status(_, response)) => return Ok(response),
+            Err(Error::Transport(cause)) => return Err(Outage::Unreachable(cause.to_string())),
+        };
+        let asked = response.header("Retry-After").and_then(|seconds| seconds.parse().ok());
+        let wait = waits.next().map(|usual| asked.unwrap_or(usual));
+        let wait = wait.filter(|&wait| wait <= MAX_RETRY_WAIT).ok_or(Outage::Busy(status))?;
+        console::note(format_args!("the Hub is busy (status {status}); trying again in {wait} s"));
+        std::thread::sleep(Duration::from_secs(wait));
     }
 }
 

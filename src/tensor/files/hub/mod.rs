@@ -10,7 +10,7 @@ use std::sync::OnceLock;
 
 use anyhow::{Context, Result, bail, ensure};
 
-use self::client::{Answer, Client, Remote};
+use self::client::{Answer, Client, Outage, Remote};
 use super::checkpoint::files_in;
 use crate::{console, output};
 
@@ -19,8 +19,9 @@ pub struct HubModel {
     revision: String,
     /// The model's folder in the cache.
     folder: PathBuf,
-    /// The client, or why only the cache is used.
-    client: Result<Client, String>,
+    client: Client,
+    /// Why only the cache is used, once that is so.
+    cache_only: OnceLock<String>,
     /// The revision's files, if the Hub listed them.
     listing: Option<Vec<String>>,
     /// Fixed once known, so that all shards come from one commit.
@@ -44,25 +45,29 @@ impl HubModel {
         let cached_commit = fs::read_to_string(folder.join("refs").join(revision)).ok();
         let mut commit = if is_commit { Some(revision.to_owned()) } else { cached_commit };
 
-        let mut client = Client::from_environment(id);
+        let (client, cache_only) = (Client::from_environment(id), OnceLock::new());
+        let mut listed = Ok(None);
+        if settings::is_offline() {
+            cache_only.get_or_init(|| "HF_HUB_OFFLINE forbids a download".to_owned());
+        } else {
+            listed = client.list(revision);
+        }
+        // Some mirrors serve files but not listings.
         let mut listing = None;
-        match client.as_ref().map(|client| client.list(revision)) {
-            Ok(Ok(Some((listed_commit, files)))) => {
-                (commit, listing) = (Some(listed_commit), Some(files))
-            }
-            Ok(Err(cause)) => {
-                let reason = format!("the Hugging Face Hub cannot be reached ({cause})");
-                if commit.is_some() {
-                    console::note(format_args!("note: using the cached {source}: {reason}"));
-                }
-                client = Err(reason);
-            }
-            // Some mirrors serve files but not listings.
-            Ok(Ok(None)) | Err(_) => {}
+        if let Ok(Some((listed_commit, files))) = &listed {
+            (commit, listing) = (Some(listed_commit.clone()), Some(files.clone()));
         }
         let commit = commit.map(|commit| commit.trim().to_owned()).filter(|commit| is_name(commit));
         let commit = commit.map_or_else(OnceLock::new, OnceLock::from);
-        Ok(Self { id: id.into(), revision: revision.into(), folder, client, listing, commit })
+        let (id, revision) = (id.into(), revision.into());
+        let model = Self { id, revision, folder, client, cache_only, listing, commit };
+        match listed {
+            // The Hub rations listings and files apart, so the files are still worth asking for.
+            Err(Outage::Busy(_)) if !model.snapshot().is_some_and(|folder| folder.is_dir()) => {}
+            Err(outage) => model.turn_to_cache(&outage),
+            Ok(_) => {}
+        }
+        Ok(model)
     }
 
     pub fn commit(&self) -> Option<&str> {
@@ -80,11 +85,15 @@ impl HubModel {
             self.snapshot().map(|snapshot| snapshot.join(file)).filter(|path| path.exists());
         let is_unlisted =
             self.listing.as_ref().is_some_and(|files| !files.iter().any(|one| one == file));
-        let path = match &self.client {
-            Ok(client) if cached.is_none() && !is_unlisted => self
-                .download(client, file)
-                .with_context(|| format!("cannot download {file} of {}", self.id))?,
-            _ => cached,
+        let may_download = cached.is_none() && !is_unlisted && self.cache_only.get().is_none();
+        let fetched = if may_download { self.download(file) } else { Ok(cached) };
+        let path = match fetched.as_ref().map_err(|error| error.downcast_ref()) {
+            // Without a listing the name was only a guess, and the cache may hold the right one.
+            Err(Some(outage)) if self.listing.is_none() => {
+                self.turn_to_cache(outage);
+                None
+            }
+            _ => fetched.with_context(|| format!("cannot download {file} of {}", self.id))?,
         };
         // A cache that cannot be written to still serves.
         let _ = path.as_ref().map(|_| self.record_commit());
@@ -94,17 +103,23 @@ impl HubModel {
     /// Why `fetch` did not find something.
     pub fn explain_absent(&self, what: &str) -> String {
         let (id, revision) = (&self.id, &self.revision);
-        match &self.client {
-            Err(reason) => format!(
+        match self.cache_only.get() {
+            Some(reason) => format!(
                 "{id} is not a local file or folder, {} does not hold {what} at revision \
                  {revision}, and {reason}",
                 self.folder.display()
             ),
-            Ok(_) if self.commit().is_some() => format!("{id}@{revision} lacks {what}"),
-            Ok(_) => format!(
+            None if self.commit().is_some() => format!("{id}@{revision} lacks {what}"),
+            None => format!(
                 "{id} is not a local file or folder, and the Hugging Face Hub offers no model of \
                  that name at revision {revision}; if it is private or gated, set HF_TOKEN"
             ),
+        }
+    }
+
+    fn turn_to_cache(&self, outage: &Outage) {
+        if self.cache_only.set(outage.to_string()).is_ok() && self.commit().is_some() {
+            console::note(format_args!("note: using the cached {}: {outage}", self.id));
         }
     }
 
@@ -123,7 +138,8 @@ impl HubModel {
         }
     }
 
-    fn download(&self, client: &Client, file: &str) -> Result<Option<PathBuf>> {
+    fn download(&self, file: &str) -> Result<Option<PathBuf>> {
+        let client = &self.client;
         let mut answer = client.locate(&self.revision, file)?;
         // The branch may have moved since the other shards were fetched.
         if let (Answer::Found(remote), Some(commit)) = (&answer, self.commit())
@@ -141,7 +157,7 @@ impl HubModel {
         };
         ensure!(is_name(&remote.commit) && is_name(&remote.etag), "the Hub's answer is malformed");
         let commit = self.commit.get_or_init(|| remote.commit.clone());
-        self.store_blob(client, &remote, file)?;
+        self.store_blob(&remote, file)?;
 
         let link = self.folder.join("snapshots").join(commit).join(file);
         link.parent().map(fs::create_dir_all).transpose()?;
@@ -156,7 +172,7 @@ impl HubModel {
     }
 
     /// Holds the lock that Python takes, so that the shards of a sweep share one download.
-    fn store_blob(&self, client: &Client, remote: &Remote, file: &str) -> Result<()> {
+    fn store_blob(&self, remote: &Remote, file: &str) -> Result<()> {
         let blobs = self.folder.join("blobs");
         let locks =
             self.folder.with_file_name(".locks").join(self.folder.file_name().unwrap_or_default());
@@ -175,7 +191,7 @@ impl HubModel {
                 size.unwrap_or_default()
             ));
             let partial = blobs.join(format!("{}.incomplete", remote.etag));
-            client.download(remote, &partial)?;
+            self.client.download(remote, &partial)?;
             fs::rename(partial, blob)?;
         }
         Ok(())
