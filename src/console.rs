@@ -10,7 +10,12 @@ use comfy_table::{ContentArrangement, Table, presets};
 pub const TABLE_WIDTH: u16 = 100;
 
 /// Prints a line of data. A reader that has gone away, such as `head`, is not an error.
+/// The line goes to stderr if stdout is one of the command's output files.
 pub fn print(line: impl Display) -> Result<()> {
+    if crate::output::takes_stdout() {
+        note(line);
+        return Ok(());
+    }
     match writeln!(io::stdout().lock(), "{line}") {
         Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
         result => result.context("cannot write to standard output"),

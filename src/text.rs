@@ -6,6 +6,8 @@ use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
+use crate::output;
+
 /// The largest sweep, card or config file.
 pub const MAX_SETTINGS_BYTES: u64 = 16 << 20;
 /// The largest report or JSON Lines file.
@@ -22,8 +24,10 @@ pub fn read(path: &Path, max_bytes: u64) -> Result<String> {
 fn read_bytes(path: &Path, max_bytes: u64) -> Result<Vec<u8>> {
     let too_large = || format!("it is larger than the limit of {} MiB", max_bytes >> 20);
     let source: Box<dyn Read> = if path == Path::new("-") {
+        output::reading(Path::new("/dev/stdin"))?;
         Box::new(io::stdin())
     } else {
+        output::reading(path)?;
         let file = File::open(path)?;
         ensure!(file.metadata()?.len() <= max_bytes, too_large());
         Box::new(file)

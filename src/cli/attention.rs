@@ -139,6 +139,7 @@ pub fn run(args: Args) -> Result<Outcome> {
         save_outputs: args.save_outputs.clone(),
     };
     let mut workload = Attention::new(cases, options);
+    workload.output_paths().try_for_each(|path| output::check_unused(&path))?;
     let Some(report) = session.execute(&mut workload, args.recorded(gate))? else {
         return Ok(Outcome::Passed);
     };

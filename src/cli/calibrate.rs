@@ -5,11 +5,11 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 
 use super::Outcome;
-use crate::console;
+use super::report::keep_reports;
 use crate::hardware::{Card, Timing};
 use crate::program::calibrate::{self, Measurement, Score};
-use crate::report::store;
 use crate::tune::measurements;
+use crate::{console, output};
 
 /// Fit the timing model to times measured on a card, and write the card file for --card
 ///
@@ -43,11 +43,13 @@ pub fn run(args: Args) -> Result<Outcome> {
         start.timing = Timing::NOMINAL;
     }
     let rows = read(&args)?;
-    store::check_writable(&args.out)?;
+    keep_reports(&args.out)?;
+    output::keep_if(&args.out, "the measurements", |file| measurements::read(file).is_ok())?;
+    output::claim(&args.out)?;
 
     let card = calibrate::calibrate(&start, &rows);
     card.check()?;
-    store::write_atomically(&args.out, card.to_toml()?.as_bytes())?;
+    output::write_atomically(&args.out, card.to_toml()?.as_bytes())?;
 
     console::print(format_args!(
         "Fitted {} constants to {} rows of {} shapes.\n\n{}\n",
@@ -73,9 +75,6 @@ pub fn run(args: Args) -> Result<Outcome> {
 fn read(args: &Args) -> Result<Vec<Measurement>> {
     let mut rows = Vec::new();
     for path in &args.files {
-        let out = args.out.canonicalize().ok();
-        let overwrites = out.is_some() && out == path.canonicalize().ok();
-        ensure!(!overwrites, "--out would overwrite the measurements in {}", path.display());
         let mut refusals = Vec::new();
         for (case, us) in measurements::read(path)? {
             match Measurement::new(case, us) {

@@ -5,7 +5,8 @@ use anyhow::{Result, ensure};
 use super::Outcome;
 use super::dit_block::{ModelOptions, compute_golden, settings};
 use super::options::{GateOptions, RunOptions};
-use super::run::Session;
+use super::report::keep_reports;
+use super::run::{Session, keep_tensors};
 use crate::backend::emulator::Emulator;
 use crate::metrics::Gate;
 use crate::report::{Status, tables};
@@ -71,7 +72,9 @@ pub fn run(mut args: Args) -> Result<Outcome> {
     let budget = limits.over(file.gate.over(DEFAULT_BUDGET)?)?;
     let (report_path, sweep_path) = output_paths(args.run.out.take().unwrap_or(DEFAULT_OUT.into()));
     let session = Session::new(&args.run, report_path, &file.run)?;
-    output::check_writable(&sweep_path)?;
+    keep_tensors(&sweep_path)?;
+    keep_reports(&sweep_path)?;
+    output::claim(&sweep_path)?;
 
     let (sources, settings) = (args.model.sources(session.seed), settings(&session, budget));
     let problem = Problem::open(&sources, &args.model.scope(&file, true))?;
@@ -93,7 +96,12 @@ pub fn run(mut args: Args) -> Result<Outcome> {
 
 /// The report's path and the sweep file's, given either.
 fn output_paths(out: PathBuf) -> (PathBuf, PathBuf) {
-    if out.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("json")) {
+    let ends_in = |ending| out.extension().is_some_and(|own| own.eq_ignore_ascii_case(ending));
+    if output::is_stream(&out) {
+        let other = if ends_in("toml") { "report" } else { "sweep file" };
+        console::note(format_args!("note: --out is a stream, so no {other} is written beside it"));
+        if ends_in("toml") { ("/dev/null".into(), out) } else { (out, "/dev/null".into()) }
+    } else if ends_in("json") {
         (out.clone(), out.with_extension("toml"))
     } else {
         (out.with_extension("json"), out)

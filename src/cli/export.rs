@@ -38,7 +38,7 @@ pub fn run(args: Args) -> Result<Outcome> {
         console::note("note: this report's times are predicted, not measured");
     }
     match &args.out {
-        Some(path) => write_view(path, &(text + "\n"), &[args.report])?,
+        Some(path) => write_view(path, &(text + "\n"))?,
         None => console::print(text)?,
     }
     Ok(Outcome::Passed)

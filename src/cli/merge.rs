@@ -5,9 +5,9 @@ use std::path::PathBuf;
 use anyhow::Result;
 
 use super::Outcome;
-use crate::console;
 use crate::report::store;
 use crate::report::views::merge::merge;
+use crate::{console, output};
 
 /// Join the reports of a sweep's shards into one
 ///
@@ -27,7 +27,10 @@ pub struct Args {
 pub fn run(args: Args) -> Result<Outcome> {
     let load = |path: &PathBuf| Ok((path.display().to_string(), store::load(path)?));
     let merged = merge(args.reports.iter().map(load).collect::<Result<_>>()?)?;
-    store::check_writable(&args.out)?;
+    output::keep_if(&args.out, "the shard", |file| {
+        store::load(file).is_ok_and(|report| report.run.shard.is_some())
+    })?;
+    output::claim(&args.out)?;
     store::save(&args.out, &merged.report)?;
     merged.mixed_cards.iter().chain(&merged.problems).for_each(console::note);
     let (held, total) = (merged.report.rows.len(), merged.report.run.cases);

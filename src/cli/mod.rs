@@ -23,7 +23,7 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::backend::BackendError;
-use crate::console;
+use crate::{console, output};
 
 const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), " (", env!("GR00T_BENCH_COMMIT"), ")");
 
@@ -88,6 +88,7 @@ impl Outcome {
 pub fn main() -> ExitCode {
     // Caught, a file size limit fails the write with a message instead of ending the process.
     let _ = signal_hook::flag::register(signal_hook::consts::SIGXFSZ, Default::default());
+    let _guard = output::Guard::start();
     ExitCode::from(match dispatch(Cli::parse().command) {
         Ok(Outcome::Passed) => 0,
         Ok(Outcome::Failed) => 1,

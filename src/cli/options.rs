@@ -16,7 +16,7 @@ use crate::report::Shard;
 pub use crate::sweep::file::GateOptions;
 use crate::sweep::file::{GridSize, RunTable};
 use crate::workload::matmul::Check;
-use crate::{console, named_enum};
+use crate::{console, named_enum, output};
 
 named_enum! {
     pub enum BackendChoice as "backend" {
@@ -76,6 +76,7 @@ impl BackendOptions {
             ));
             return Ok(Box::new(Emulator::new(grid).interrupted_by(interrupted)));
         }
+        self.device.device_log.as_deref().map(output::check_unused).transpose()?;
         let backend = device::open(&self.device, grid, dram_grid, interrupted)?;
         let platform = backend.platform();
         let caveat = if platform.is_silicon() { "" } else { "; nothing is timed on it" };

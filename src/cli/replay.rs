@@ -78,15 +78,8 @@ pub fn run(args: Args) -> Result<Outcome> {
 /// What goes before each file's ids in `--out`; `None` without `--out`.
 fn output_prefixes(args: &Args, files: &[VectorFile]) -> Result<Vec<Option<String>>> {
     let Some(out) = &args.out else { return Ok(vec![None; files.len()]) };
-    output::check_writable(out)?;
-    let is_out = |path: &PathBuf| {
-        out.canonicalize().is_ok_and(|out| path.canonicalize().is_ok_and(|path| path == out))
-    };
-    ensure!(
-        !args.files.iter().any(is_out),
-        "--out would overwrite the vector file {}",
-        out.display()
-    );
+    output::keep_if(out, "the vectors", |file| VectorFile::open(file).is_ok())?;
+    output::claim(out)?;
     let stem = |path: &PathBuf| {
         format!("output.{}.", path.file_stem().unwrap_or_default().to_string_lossy())
     };

@@ -27,7 +27,7 @@ pub fn run(args: Args) -> Result<Outcome> {
     let load = |path: &PathBuf| Ok((path.display().to_string(), load_any(path)?));
     let reports: Vec<_> = args.reports.iter().map(load).collect::<Result<_>>()?;
     if let Some(path) = &args.html {
-        write_view(path, &html::page(&reports)?, &args.reports)?;
+        write_view(path, &html::page(&reports)?)?;
         return Ok(Outcome::Passed);
     }
     for (place, (file, report)) in reports.iter().enumerate() {
@@ -39,14 +39,14 @@ pub fn run(args: Args) -> Result<Outcome> {
     Ok(Outcome::Passed)
 }
 
-/// Writes something made from `reports`, but never over one of them.
-pub(super) fn write_view(path: &Path, text: &str, reports: &[PathBuf]) -> Result<()> {
-    let target = path.canonicalize().ok();
-    anyhow::ensure!(
-        target.is_none() || reports.iter().all(|report| report.canonicalize().ok() != target),
-        "{} is the report itself; choose another file",
-        path.display()
-    );
+/// Only a report may replace a report.
+pub(super) fn keep_reports(out: &Path) -> Result<()> {
+    output::keep_if(out, "the report", |file| load_any(file).is_ok())
+}
+
+/// Writes something made from reports.
+pub(super) fn write_view(path: &Path, text: &str) -> Result<()> {
+    keep_reports(path)?;
     output::write_atomically(path, text.as_bytes())?;
     console::note(format_args!("wrote {}", path.display()));
     Ok(())

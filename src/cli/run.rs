@@ -10,10 +10,11 @@ use super::options::{BackendChoice, RunOptions, catch_interrupts};
 use super::{Outcome, VERSION};
 use crate::backend::{BackendError, TimingPlan};
 use crate::hardware::{BackendKind, Card, Grid};
-use crate::report::{Report, Row, fields, tables};
+use crate::report::{Report, Row, fields, journal, tables};
 use crate::sweep::file::RunTable;
 use crate::sweep::runner::{Plan, Runner};
 use crate::tensix::matrix::Kernel;
+use crate::tensor::files::TensorFile;
 use crate::workload::Workload;
 use crate::{console, output};
 
@@ -32,7 +33,7 @@ pub struct Session {
 }
 
 impl Session {
-    /// Checks the output path, unless the cases are only to be listed.
+    /// Claims the output path, unless the cases are only to be listed.
     pub fn new(
         options: &RunOptions,
         default_out: impl AsRef<Path>,
@@ -41,7 +42,8 @@ impl Session {
         let out = options.out.clone().unwrap_or_else(|| default_out.as_ref().into());
         let card = Card::load(options.card.as_deref())?;
         if !options.list {
-            output::check_writable(&out)?;
+            keep_tensors(&out)?;
+            journal::claim(&out)?;
         }
         Ok(Self {
             card,
@@ -77,6 +79,16 @@ impl Session {
         workload: &mut dyn Workload,
         args: impl Serialize,
     ) -> Result<Option<Report>> {
+        self.execute_and_amend(workload, args, |_| {})
+    }
+
+    /// As [`Self::execute`]. `amend` changes the complete report before it is saved.
+    pub fn execute_and_amend(
+        &self,
+        workload: &mut dyn Workload,
+        args: impl Serialize,
+        amend: impl FnOnce(&mut Report),
+    ) -> Result<Option<Report>> {
         let plan = Plan::new(workload, self.options.shard, &self.options.only)?;
         if self.options.list {
             plan.rows.iter().try_for_each(|row| console::print(listed(row)))?;
@@ -85,14 +97,16 @@ impl Session {
         }
         let runner = self.runner(args)?;
         let mut backend = self.options.backend.open(&self.sweep, runner.interrupted.clone())?;
-        let report = match runner.run(plan, workload, backend.as_mut()) {
-            Err(error) if error.is::<BackendError>() && self.out.is_file() => Err(error)
-                .with_context(|| {
+        let can_resume = || self.out.is_file() && !output::is_stream(&self.out);
+        let report = match runner.run_and_amend(plan, workload, backend.as_mut(), amend) {
+            Err(error) if error.is::<BackendError>() && can_resume() => {
+                Err(error).with_context(|| {
                     format!(
                         "the run stopped; --resume keeps the finished cases in {}",
                         self.out.display()
                     )
-                }),
+                })
+            }
             result => result,
         }?;
         console::note(format_args!("wrote {}", self.out.display()));
@@ -127,6 +141,11 @@ impl Session {
             interrupted: catch_interrupts()?,
         })
     }
+}
+
+/// A checkpoint or a folder of taps also has files that this run does not open.
+pub(super) fn keep_tensors(out: &Path) -> Result<()> {
+    output::keep_if(out, "the tensors", |file| TensorFile::open(file).is_ok())
 }
 
 /// The keys of all three for a report's `args`. A later one's value replaces an earlier one's.

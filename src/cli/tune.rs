@@ -15,7 +15,7 @@ use crate::hardware::{DType, Family, Fidelity, MatmulCase};
 use crate::metrics::Gate;
 use crate::names::List;
 use crate::report::tables::{self, tune::speedups};
-use crate::report::{Kind, Report, store};
+use crate::report::{Kind, Report};
 use crate::sweep::axes::{Axes, ComputeFlags};
 use crate::sweep::check_case_count;
 use crate::sweep::file::{Axis, Size, distinct, parse_sizes};
@@ -145,12 +145,13 @@ pub fn run(args: Args) -> Result<Outcome> {
     let mut tuning = Tuning::new(&screened, &space.families, settings, backend)?;
     let sweep_file = json!({ "sweep": args.sweep.as_ref().map(|path| path.to_string_lossy()) });
     let recorded = recorded_args(&args, sweep_file, gate);
-    let Some(mut report) = session.execute(&mut tuning, recorded)? else {
+    let amend = |report: &mut Report| {
+        report.wall_s += search_s;
+        record_speedups(report);
+    };
+    let Some(report) = session.execute_and_amend(&mut tuning, recorded, amend)? else {
         return Ok(Outcome::Passed);
     };
-    report.wall_s += search_s;
-    record_speedups(&mut report);
-    store::save(&session.out, &report)?;
     console::print(tables::render(&report))?;
     Ok(Outcome::passed_if(report.passed()))
 }

@@ -23,6 +23,12 @@ fn journal_path(report_path: &Path) -> PathBuf {
     name.into()
 }
 
+/// Claims a report's path and its journal's for this run.
+pub(crate) fn claim(report_path: &Path) -> Result<()> {
+    output::claim(report_path)?;
+    if output::is_stream(report_path) { Ok(()) } else { output::claim(&journal_path(report_path)) }
+}
+
 /// A journal's first line, which ties it to one run.
 fn heading(report: &Report) -> String {
     serde_json::json!({ "sweep": report.run.sweep, "started": report.run.started }).to_string()
@@ -77,7 +83,10 @@ impl Journal {
     pub fn finish(self, report: &Report) -> Result<()> {
         store::save(&self.report_path, report)?;
         // One left behind is harmless: it repeats the report, or belongs to another run.
-        let _ = fs::remove_file(journal_path(&self.report_path));
+        let path = journal_path(&self.report_path);
+        if !output::is_stream(&self.report_path) && !path.is_symlink() {
+            let _ = fs::remove_file(path);
+        }
         Ok(())
     }
 }
@@ -88,6 +97,7 @@ pub(super) fn recover(report_path: &Path, report: &mut Report) -> Result<()> {
         return Ok(());
     }
     let path = journal_path(report_path);
+    output::reading(&path)?;
     let bytes = match fs::read(&path) {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(()),
         result => result.with_context(|| format!("cannot read {}", path.display()))?,

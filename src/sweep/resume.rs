@@ -3,8 +3,9 @@
 use std::collections::HashMap;
 use std::path::Path;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 
+use crate::output;
 use crate::report::{Report, Row, store};
 
 /// What must be the same in a run and its continuation.
@@ -26,10 +27,11 @@ fn identity(report: &Report) -> [(&'static str, String); 9] {
 
 /// Moves the rows of the report at `path`, if there is one, into the empty `report`.
 pub(super) fn take_over(path: &Path, report: &mut Report, planned: &[Row]) -> Result<()> {
+    ensure!(!output::is_stream(path), "cannot resume {}: it is a stream", path.display());
     if !path.try_exists()? {
         return Ok(());
     }
-    let earlier = store::load(path)?;
+    let earlier = output::unguarded(|| store::load(path))?;
     for ((what, theirs), (_, ours)) in identity(&earlier).into_iter().zip(identity(report)) {
         if theirs != ours {
             bail!(

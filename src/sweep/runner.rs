@@ -76,7 +76,18 @@ impl Runner {
         workload: &mut dyn Workload,
         backend: &mut dyn Backend,
     ) -> Result<Report> {
-        let report = self.run_and_save(plan, workload, backend);
+        self.run_and_amend(plan, workload, backend, |_| {})
+    }
+
+    /// As [`Self::run`]. `amend` adds what only a complete report shows, before its last save.
+    pub(crate) fn run_and_amend(
+        &self,
+        plan: Plan,
+        workload: &mut dyn Workload,
+        backend: &mut dyn Backend,
+        amend: impl FnOnce(&mut Report),
+    ) -> Result<Report> {
+        let report = self.run_and_save(plan, workload, backend, amend);
         let closed = backend.close();
         let report = report?;
         closed?;
@@ -88,6 +99,7 @@ impl Runner {
         plan: Plan,
         workload: &mut dyn Workload,
         backend: &mut dyn Backend,
+        amend: impl FnOnce(&mut Report),
     ) -> Result<Report> {
         let mut report = self.empty_report(&plan, backend);
         report.results = workload.results();
@@ -111,6 +123,9 @@ impl Runner {
         report.run.complete = outcome.is_ok();
         report.results = workload.results();
         report.device = backend.platform().clone();
+        if report.run.complete {
+            amend(&mut report);
+        }
         let saved =
             if outcome.is_ok() || journal.has_started() { journal.finish(&report) } else { Ok(()) };
         outcome?;

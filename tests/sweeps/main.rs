@@ -5,6 +5,7 @@ mod batched_gemm;
 #[path = "../common/mod.rs"]
 mod common;
 mod default_sweep;
+mod outputs;
 mod real_tensors;
 mod resume;
 mod sweep_files;

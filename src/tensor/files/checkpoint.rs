@@ -1,17 +1,18 @@
 //! A model's weights: one file, a folder of shards, or a repository on the Hugging Face Hub.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Component, Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde_json::Value;
 
 use super::hub::HubModel;
 use super::{TensorFile, keys};
+use crate::names::stable_hash;
 use crate::tensor::Tensor;
-use crate::text;
+use crate::{output, text};
 
 const CONFIG: &str = "config.json";
 /// The names that transformers and diffusers give to weights, in order of preference.
@@ -33,6 +34,8 @@ pub struct Checkpoint {
     /// The file that holds each tensor.
     shard_of: BTreeMap<String, String>,
     opened: Mutex<BTreeMap<String, Arc<TensorFile>>>,
+    /// The tensors that have been asked for, each with the hash of its values once it has been read.
+    used: Mutex<BTreeMap<String, Option<u32>>>,
 }
 
 enum Place {
@@ -57,8 +60,12 @@ impl Checkpoint {
             let files = place.weight_files(source)?;
             (place, files)
         };
+        if let Place::Folder(folder) = &place {
+            // The config belongs to the checkpoint, even in a run that has no need of it.
+            output::reading(&folder.join(CONFIG))?;
+        }
         let (source, shard_of, opened) = (source.to_owned(), BTreeMap::new(), Mutex::default());
-        let mut checkpoint = Self { source, place, shard_of, opened };
+        let mut checkpoint = Self { source, place, shard_of, opened, used: Mutex::default() };
         files.iter().try_for_each(|file| checkpoint.add(file))?;
         Ok(checkpoint)
     }
@@ -73,11 +80,18 @@ impl Checkpoint {
     }
 
     pub fn shape(&self, name: &str) -> Result<Vec<usize>> {
-        self.holder(name)?.shape(name)
+        let shape = self.holder(name)?.shape(name)?;
+        self.used().entry(name.into()).or_default();
+        Ok(shape)
     }
 
     pub fn read(&self, name: &str) -> Result<Tensor> {
-        self.holder(name)?.read(name)
+        let tensor = self.holder(name)?.read(name)?;
+        if self.used().get(name).is_none_or(Option::is_none) {
+            let hash = crc32fast::hash(bytemuck::cast_slice(tensor.data()));
+            self.used().insert(name.into(), Some(hash));
+        }
+        Ok(tensor)
     }
 
     /// The names that a shell-style pattern matches, in natural order. None is an error.
@@ -97,16 +111,27 @@ impl Checkpoint {
         self.place.find(CONFIG)?.map(|path| read_json(&path)).transpose()
     }
 
-    /// Tells checkpoints apart without reading them whole: a Hub model by its commit, and files
-    /// by each tensor's name and shape and a sample of its bytes.
+    /// Tells checkpoints apart, however they are split into files. A Hub model is known by its
+    /// commit. Files are known by every value of the tensors whose shape or values have been asked
+    /// for, or of all tensors before any has.
     pub fn fingerprint(&self) -> String {
         if let Place::Hub(model) = &self.place {
             return model.commit().unwrap_or_default().chars().take(16).collect();
         }
-        let files: BTreeSet<&String> = self.shard_of.values().collect();
-        // A shard that is absent is an error only for those who need it.
-        let shards = files.into_iter().filter_map(|file| self.shard(file).ok());
-        format!("{:016x}", shards.map(|shard| shard.fingerprint()).fold(0, u64::wrapping_add))
+        let mut used = self.used().clone();
+        if used.is_empty() {
+            used.extend(self.shard_of.keys().map(|name| (name.clone(), None)));
+        }
+        // A tensor that cannot be read is an error only for those who need its values.
+        used.iter().filter(|(_, hash)| hash.is_none()).for_each(|(name, _)| drop(self.read(name)));
+        let describe = |(name, hash): (String, _)| (self.shape(&name).ok(), name, hash);
+        let hashed = self.used().clone();
+        let tensors: Vec<_> = hashed.into_iter().map(describe).collect();
+        format!("{:016x}", stable_hash(&serde_json::json!(tensors).to_string()))
+    }
+
+    fn used(&self) -> MutexGuard<'_, BTreeMap<String, Option<u32>>> {
+        self.used.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Takes in the tensors of a file, or those that an index lists.

@@ -1,7 +1,6 @@
 //! One file of tensors, recognised by its content and not by its name.
 
 use std::fs::{self, File};
-use std::hash::{DefaultHasher, Hash, Hasher};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
@@ -66,16 +65,6 @@ impl TensorFile {
         }
     }
 
-    /// A sum over the tensors, so that it does not depend on how they are split into files.
-    pub(super) fn fingerprint(&self) -> u64 {
-        let hash = |(name, stored): (&String, &Stored)| {
-            let mut hasher = DefaultHasher::new();
-            (name, &stored.shape, stored.sample(&self.file)).hash(&mut hasher);
-            hasher.finish()
-        };
-        self.contents.tensors.iter().map(hash).fold(0, u64::wrapping_add)
-    }
-
     fn stored(&self, name: &str) -> Result<&Stored> {
         let found = self.contents.tensors.get(name);
         found.ok_or_else(|| anyhow!(keys::missing(self.path.display(), name, &self.names())))
@@ -92,6 +81,7 @@ fn open_regular(path: &Path) -> Result<File> {
     let kind = fs::metadata(path)?;
     ensure!(!kind.is_dir(), "it is a folder, not a file");
     ensure!(kind.is_file(), "it is not a regular file");
+    crate::output::reading(path)?;
     Ok(File::open(path)?)
 }
 

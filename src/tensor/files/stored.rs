@@ -107,19 +107,6 @@ impl Stored {
             .context("the file has become shorter or unreadable")?;
         Ok(values)
     }
-
-    /// Bytes from the start, middle and end of the tensor's storage, for a fingerprint.
-    pub fn sample(&self, file: &File) -> Vec<u8> {
-        let window = self.region.bytes.min(4096);
-        let last = self.region.bytes - window;
-        let read = |at: u64| {
-            let mut bytes = vec![0; window as usize];
-            // A failure here is reported when the tensor itself is read.
-            let _ = file.read_at(&mut bytes, self.region.start.saturating_add(at));
-            bytes
-        };
-        [0, last / 2, last].map(read).concat()
-    }
 }
 
 fn inflate(

@@ -113,10 +113,22 @@ impl Attention {
         })
     }
 
-    fn save(&self, row: &Row, output: &Tensor) -> Result<()> {
-        let Some(folder) = &self.options.save_outputs else { return Ok(()) };
-        let path = folder.join(format!("{}.safetensors", row.id.replace('/', "_")));
+    /// The files that `save_outputs` asks for.
+    pub(crate) fn output_paths(&self) -> impl Iterator<Item = PathBuf> {
+        let rows = if self.options.save_outputs.is_some() { self.plan() } else { Vec::new() };
+        rows.into_iter().filter_map(|row| self.output_path(&row))
+    }
+
+    fn output_path(&self, row: &Row) -> Option<PathBuf> {
+        let folder = self.options.save_outputs.as_ref()?;
+        Some(folder.join(format!("{}.safetensors", row.id.replace('/', "_"))))
+    }
+
+    /// A failure ends the run, because a disk that is full for this case is full for the next.
+    fn save(&self, row: &Row, output: &Tensor) -> Result<(), BackendError> {
+        let Some(path) = self.output_path(row) else { return Ok(()) };
         write_safetensors(&path, &[("out".into(), output)], &[("id", &row.id)])
+            .map_err(|error| BackendError::Unusable(format!("{error:#}")))
     }
 }
 
@@ -157,7 +169,7 @@ impl Workload for Attention {
         let Some(output) = output else { return Ok(()) };
         row.set("checked_heads", problem.inputs.shape.heads);
         row.set("checked_seq", problem.inputs.shape.seq);
-        Ok(self.save(row, &output)?)
+        self.save(row, &output)
     }
 
     fn graph(
