@@ -91,3 +91,22 @@ fn an_impossible_budget_says_how_close_it_came_and_keeps_the_earlier_plan() {
     assert_eq!(std::fs::read_to_string(tiny.0.path("report.toml")).unwrap(), "# an earlier plan");
     tiny.run("dit-plan --budget nan").refuses(&["finite"]);
 }
+
+#[test]
+fn a_tuned_plan_keeps_its_configs_on_another_card() {
+    let tiny = Tiny::new();
+    tiny.run("dit-plan --budget 0.03 --tuned").exits(0);
+    let planned = tiny.0.json("report.json")["results"]["variant_plan"].take();
+    let card = include_str!("../../src/hardware/card_p150a.toml").lines();
+    let slow_steps = |line| if str::starts_with(line, "step_us") { "step_us = 1e-6" } else { line };
+    let slow_reads =
+        |line| if str::starts_with(line, "tile_read_us") { "tile_read_us = 9.0" } else { line };
+    tiny.0.write("card.toml", card.map(slow_steps).map(slow_reads).collect::<Vec<_>>().join("\n"));
+
+    let configs = |row: &Value| ["block0_cross", "head"].map(|key| row[key]["configs"].clone());
+    let repeated = &tiny.results("--sweep report.toml --card card.toml")["variant_plan"];
+    assert!(configs(&planned).iter().all(Value::is_object));
+    assert_eq!(configs(repeated), configs(&planned));
+    assert_eq!(repeated["rel_l2"], planned["rel_l2"]);
+    assert_ne!(repeated["predicted_us"], planned["predicted_us"]);
+}

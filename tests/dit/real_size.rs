@@ -91,3 +91,13 @@ fn a_fresh_machine_makes_up_weights_and_inputs_and_says_so() {
         Some(&Value::Null)
     );
 }
+
+#[test]
+fn seeds_that_share_a_low_byte_make_up_other_weights() {
+    let folder = Folder::new();
+    let taps = golden("dit/taps/fp32_math");
+    // The taps come from the weights of seed 0, so the reference must miss them.
+    let finished =
+        folder.run(&format!("dit-block --cpu-only --blocks 0 --seed 256 --golden '{taps}'"));
+    assert!(finished.exits(1).stderr.contains("does NOT match"));
+}

@@ -149,7 +149,13 @@ fn a_resumed_run_must_have_the_same_taps() {
     let tiny = Tiny::new();
     let first = tiny.precise("--resume");
     assert_eq!(tiny.precise("--resume"), first);
-    let tiny =
-        tiny.edit(TAPS, |taps| taps.get_mut("step0_dit_in_sa_embs").unwrap().data_mut()[0] += 1e-4);
-    tiny.run(&format!("dit-block --variants {PRECISE} --resume")).refuses(&["sweep"]);
+    for tap in ["in_sa_embs", "block_00_ff_out", "block_01_selfattn_out", "block_00_norm3_out"] {
+        let tiny = Tiny::new();
+        tiny.precise("");
+        let nudge = |taps: &mut Tensors| {
+            taps.get_mut(&format!("step0_dit_{tap}")).unwrap().data_mut()[0] += 1e-4
+        };
+        let resumed = format!("dit-block --variants {PRECISE} --resume");
+        tiny.edit(TAPS, nudge).run(&resumed).refuses(&["sweep"]);
+    }
 }

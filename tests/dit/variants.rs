@@ -122,3 +122,12 @@ fn an_unwritable_output_folder_is_found_before_the_work() {
     assert!(!finished.stderr.contains("reference"));
     finished.refuses(&["taken"]);
 }
+
+#[test]
+fn an_attention_that_would_hang_a_card_is_illegal_before_it_runs() {
+    let tiny = Tiny::new();
+    tiny.0.write("sweep.toml", "[[variant]]\nname = 'a'\nsdpa_fidelity = 'LoFi'");
+    let listed = common::json_lines(&tiny.run("dit-block --sweep sweep.toml --list").stdout);
+    let reason = listed[0]["error"].as_str().unwrap();
+    assert!(reason.starts_with("block0") && reason.contains("hangs"), "{reason}");
+}

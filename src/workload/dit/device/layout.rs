@@ -10,8 +10,11 @@ use crate::hardware::{
     SdpaConfig, tiles,
 };
 use crate::program::{assess, fastest_config, predict_sdpa_us, predict_stream_us};
+use crate::report::grouped;
 use crate::tensix::ops::{SdpaShape, unverified_layer_norm, unverified_sdpa};
-use crate::workload::dit::{Architecture, Problem, Projection, Setting, Stage, Variant};
+use crate::workload::dit::{
+    Architecture, Blocks, Override, Problem, Projection, Setting, Stage, Variant,
+};
 
 /// Attention's chunk size, to which rows and context tokens are padded.
 const CHUNK: usize = 64;
@@ -98,6 +101,41 @@ impl<'a> Layout<'a> {
         MatmulCase { config, ..case }
     }
 
+    /// `variant` with its tuned configs written out, so that another card description cannot
+    /// change its bits.
+    pub fn pinned(&self, variant: &Variant, stages: &[Stage]) -> Variant {
+        let mut pinned = Variant { tuned: false, ..variant.clone() };
+        let matmuls = stages.iter().filter(|_| variant.tuned).flat_map(|&stage| {
+            self.matmuls(stage, variant.fuses_qkv(stage)).into_iter().map(move |projection| {
+                let case = self.case(stage, projection, variant.setting(stage, projection));
+                (stage, projection, case.config)
+            })
+        });
+        for same in grouped(matmuls, |&(_, projection, config)| (projection, config)) {
+            let block = |&(stage, ..): &(Stage, _, _)| match stage {
+                Stage::Block(block) => Some(block),
+                Stage::Head => None,
+            };
+            pinned.overrides.push(Override {
+                blocks: same.iter().map(block).collect::<Option<_>>().map(Blocks),
+                projections: Some(vec![same[0].1]),
+                config: Some(same[0].2),
+                ..Override::default()
+            });
+        }
+        pinned
+    }
+
+    fn sdpa_shape(&self, stage: Stage) -> SdpaShape {
+        SdpaShape {
+            heads: self.architecture.heads,
+            queries: self.rows,
+            keys: self.key_rows(stage),
+            head_dim: self.architecture.padded_head_dim(),
+            masked: true,
+        }
+    }
+
     pub fn sdpa_config(&self, variant: &Variant) -> SdpaConfig {
         SdpaConfig {
             // The true head size, not the padded one.
@@ -135,19 +173,20 @@ impl<'a> Layout<'a> {
             forecast.refusal = forecast.refusal.or(assessment.error.map(placed));
             forecast.extrapolated = forecast.extrapolated.or(assessment.extrapolated.map(placed));
         }
+        if stage != Stage::Head {
+            let (shape, config) = (self.sdpa_shape(stage), self.sdpa_config(variant));
+            let refusal = shape.refusal(self.kv_dtype(stage, variant), &config, Some(self.grid));
+            let refusal = refusal.or_else(|| shape.concat_refusal());
+            forecast.refusal =
+                forecast.refusal.or(refusal.map(|reason| format!("{stage} attention: {reason}")));
+        }
         forecast
     }
 
     /// The stage's settings whose emulation was never checked against the simulator.
     pub fn unverified(&self, stage: Stage, variant: &Variant) -> impl Iterator<Item = String> {
         let architecture = self.architecture;
-        let shape = SdpaShape {
-            heads: architecture.heads,
-            queries: self.rows,
-            keys: self.key_rows(stage),
-            head_dim: architecture.padded_head_dim(),
-            masked: true,
-        };
+        let shape = self.sdpa_shape(stage);
         let attention =
             unverified_sdpa(&shape, &self.sdpa_config(variant)).filter(|_| stage != Stage::Head);
         let norm =

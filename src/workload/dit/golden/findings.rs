@@ -19,20 +19,8 @@ impl Golden {
         let mut add = |tensor: &Tensor| hasher.update(bytemuck::cast_slice(tensor.data()));
         add(&problem.context.tokens);
         problem.steps.iter().for_each(|step| add(&step.input));
-        if problem.golden.is_some() {
-            problem
-                .steps
-                .iter()
-                .filter(|step| step.tapped_as.is_some())
-                .for_each(|step| add(&step.temb));
-        }
-        for target in self.targets.iter().flatten() {
-            target
-                .is_tapped
-                .then_some(&target.out)
-                .into_iter()
-                .chain(&target.official_bf16)
-                .for_each(&mut add);
+        for taps in [&problem.golden, &problem.golden_bf16].into_iter().flatten() {
+            hasher.update(taps.contents_read().as_bytes());
         }
         for keys in problem.stages.iter().filter_map(|&stage| problem.keys(stage)) {
             hasher.update(bytemuck::cast_slice(&keys.visible));

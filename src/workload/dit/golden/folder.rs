@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::sync::{Mutex, PoisonError};
 
 use anyhow::{Context, Result, bail, ensure};
 
@@ -11,19 +12,22 @@ use crate::workload::dit::model::MAX_TOKENS;
 
 const EXTENSIONS: [&str; 3] = ["pt", "pth", "safetensors"];
 
+#[derive(Default)]
 pub struct TapFolder {
     path: PathBuf,
     /// The file that holds each tap.
     files: BTreeMap<String, PathBuf>,
     /// Why files that are not named after a tap could not be searched.
     unreadable: Vec<String>,
+    /// A checksum of each tap that has been read.
+    checksums: Mutex<BTreeMap<String, u32>>,
 }
 
 impl TapFolder {
     /// Takes the folder, its parent if it is named `tensors`, or one file of many taps.
     pub fn open(path: &Path) -> Result<Self> {
         let cannot_read = || format!("cannot read the taps in {}", path.display());
-        let mut folder = Self { path: path.into(), files: BTreeMap::new(), unreadable: Vec::new() };
+        let mut folder = Self { path: path.into(), ..Self::default() };
         if path.metadata().with_context(cannot_read)?.is_file() {
             folder.add_contents(path)?;
             return Ok(folder);
@@ -116,7 +120,14 @@ impl TapFolder {
         );
         let tensor = file.read(&key)?;
         ensure_finite(&tensor, self.describe(name))?;
+        let checksum = crc32fast::hash(bytemuck::cast_slice(tensor.data()));
+        self.checksums.lock().unwrap_or_else(PoisonError::into_inner).insert(name.into(), checksum);
         tensor.reshape([found_rows, cols])
+    }
+
+    /// Describes every tap that has been read, so that a change in any of them shows.
+    pub(super) fn contents_read(&self) -> String {
+        format!("{:?}", self.checksums.lock().unwrap_or_else(PoisonError::into_inner))
     }
 
     pub fn read_if_present(&self, name: &str, rows: usize, cols: usize) -> Result<Option<Tensor>> {

@@ -9,7 +9,9 @@ use crate::tensor::{Tensor, round_to_bf16};
 pub(super) fn linear(key: &str, [outputs, inputs]: [usize; 2], seed: u64) -> Linear {
     let stream = |suffix: &str| {
         let name = crc32fast::hash(format!("{key}{suffix}").as_bytes());
-        Stream::starting_at(seed << 56 | u64::from(name) << 24)
+        // The counter has room for the seed's low byte. The rest of the seed is hashed into it.
+        let high_bytes = Stream::starting_at(0).word(seed >> 8);
+        Stream::starting_at((seed << 56 | u64::from(name) << 24) ^ high_bytes)
     };
     let (values, gains, biases) = (stream(""), stream(".gain"), stream(".bias"));
     // Powers of two that keep each layer's output near the size of its input.

@@ -94,8 +94,11 @@ impl<'a> Plan<'a> {
             row: chosen.row.clone(),
         };
         let is_rival = |trial: &Trial| !crate::names::same(&trial.variant.name, PLAN);
-        let trials: Vec<Trial> =
+        let mut trials: Vec<Trial> =
             [planned].into_iter().chain(best_uniform.clone().filter(is_rival)).collect();
+        for trial in &mut trials {
+            trial.variant = sweep.layout.pinned(&trial.variant, &problem.stages);
+        }
         let variants: Vec<Variant> = trials.iter().map(|trial| trial.variant.clone()).collect();
         let file = SweepFile {
             blocks: Some(problem.blocks.clone()),
