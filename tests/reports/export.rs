@@ -117,8 +117,8 @@ fn a_name_never_becomes_a_formula() {
 fn a_report_is_never_overwritten_by_its_own_export() {
     let report = committed("attention");
     let folder = folder_with(&[("r.json", &report)]);
-    folder.run("export r.json --format csv --out ./r.json").refuses(&["the report itself"]);
-    folder.run("report r.json --html r.json").refuses(&["the report itself"]);
+    folder.run("export r.json --format csv --out ./r.json").refuses(&["overwrite"]);
+    folder.run("report r.json --html r.json").refuses(&["overwrite"]);
     folder.run("export r.json --format xlsx").refuses(&["xlsx", "github-benchmark"]);
     assert_eq!(folder.json("r.json"), report);
 }
