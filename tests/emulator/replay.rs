@@ -68,6 +68,8 @@ fn results_are_written_by_id_and_by_file_when_ids_clash() {
     folder.emulate("replay v.safetensors w.safetensors --out out.safetensors").exits(0);
     assert_eq!(written().names(), ["output.v.a", "output.w.a"]);
     folder.emulate("replay v.safetensors --out v.safetensors").refuses(&["overwrite"]);
+    std::fs::copy(folder.path("v.safetensors"), folder.path("first")).unwrap();
+    folder.emulate("replay --out first v.safetensors").refuses(&["overwrite the vectors"]);
 }
 
 #[test]
