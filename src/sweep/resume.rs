@@ -32,7 +32,12 @@ pub(super) fn take_over(path: &Path, report: &mut Report, planned: &[Row]) -> Re
         return Ok(());
     }
     let earlier = output::unguarded(|| store::load(path))?;
-    for ((what, theirs), (_, ours)) in identity(&earlier).into_iter().zip(identity(report)) {
+    // A source build keeps its version when it is rebuilt. Not every report names a build.
+    let build = |report: &Report| {
+        Some(("ttnn build", report.device.facts.get("ttnn_build_id")?.as_str()?.to_owned()))
+    };
+    let facts = identity(&earlier).into_iter().zip(identity(report));
+    for ((what, theirs), (_, ours)) in facts.chain(build(&earlier).zip(build(report))) {
         if theirs != ours {
             bail!(
                 "cannot resume {}: it has another {what}: {theirs} there, {ours} here. Run `gr00t-bench {}` \
@@ -57,4 +62,30 @@ pub(super) fn take_over(path: &Path, report: &mut Report, planned: &[Row]) -> Re
     report.wall_s = earlier.wall_s;
     report.rows = earlier.rows;
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn another_build_of_ttnn_is_refused_only_where_both_are_known() {
+        let built = |id: Option<&str>| {
+            let json = include_str!("../../golden/reports/v1/tune.json");
+            let mut report = store::from_json(serde_json::from_str(json).unwrap()).unwrap();
+            report.device.facts.insert("ttnn_build_id".into(), id.into());
+            report
+        };
+        let folder = tempfile::tempdir().unwrap();
+        let (path, planned) = (folder.path().join("r.json"), built(None).rows);
+        let resume = |earlier, now| {
+            store::save(&path, &built(earlier)).unwrap();
+            take_over(&path, &mut built(now), &planned)
+        };
+        for (earlier, now) in [(Some("aa"), Some("aa")), (None, Some("aa")), (Some("aa"), None)] {
+            resume(earlier, now).unwrap();
+        }
+        let refusal = resume(Some("aa"), Some("bb")).unwrap_err().to_string();
+        assert!(refusal.contains("ttnn build: aa there, bb here"), "{refusal}");
+    }
 }
