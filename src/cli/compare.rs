@@ -1,5 +1,6 @@
 //! `gr00t-bench compare`.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
@@ -14,11 +15,13 @@ const LISTED: usize = 100;
 
 /// List what became slower, faster, less accurate, newly failing, missing or new
 ///
-/// Exits 1 only for a regression: a case that is slower, less accurate or newly failing.
+/// Exits 1 only for a regression: a case that is slower, less accurate or newly failing, a slower
+/// mean, or a new run that is unfinished or has lost its times, traces or accuracy check.
 /// Either report may come from mb1_prefill_matmul.py or mb2_bfp8_dit_block.py.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   gr00t-bench compare last-good.json tonight.json
+  gr00t-bench compare last-good.json tonight.json --pinned accepted.json
   gr00t-bench compare emulator.json card.json --accuracy-only
   gr00t-bench compare old.json new.json --threshold 3 --markdown >> \"$GITHUB_STEP_SUMMARY\"")]
 pub struct Args {
@@ -26,6 +29,9 @@ pub struct Args {
     old: PathBuf,
     /// The report to judge
     new: PathBuf,
+    /// A second baseline that stays put, so that small changes cannot add up unseen
+    #[arg(long, value_name = "REPORT")]
+    pinned: Option<PathBuf>,
     /// The smallest change in time that counts
     #[arg(long, visible_alias = "time-threshold", value_name = "PERCENT")]
     #[arg(default_value = "5", value_parser = share)]
@@ -42,6 +48,9 @@ pub struct Args {
     /// List every case, not the first 100 under each heading
     #[arg(long)]
     all: bool,
+    /// Print only the ids of the cases to measure again, one on each line
+    #[arg(long, conflicts_with = "markdown")]
+    suspects: bool,
 }
 
 fn share(text: &str) -> Result<f64, String> {
@@ -52,19 +61,37 @@ fn share(text: &str) -> Result<f64, String> {
 
 pub fn run(args: Args) -> Result<Outcome> {
     let (old, new) = (load_any(&args.old)?, load_any(&args.new)?);
+    let pinned = args.pinned.as_deref().map(load_any).transpose()?;
     let rule = Rule {
         time_threshold: args.threshold,
         error_threshold: args.error_threshold,
         accuracy_only: args.accuracy_only,
     };
-    let comparison = Comparison::of(&old, &new, rule).with_context(|| {
-        format!("cannot compare {} with {}", args.old.display(), args.new.display())
-    })?;
+    let against = |(baseline, path): (_, &PathBuf)| {
+        Comparison::of(baseline, &new, rule).with_context(|| {
+            format!("cannot compare {} with {}", path.display(), args.new.display())
+        })
+    };
+    let last = against((&old, &args.old))?;
+    let pinned = pinned.as_ref().zip(args.pinned.as_ref()).map(against).transpose()?;
+    let both = || std::iter::once(&last).chain(&pinned);
     let limit = if args.all { usize::MAX } else { LISTED };
-    console::print(if args.markdown {
-        comparison.markdown(limit)
+    let show = |one: &Comparison| if args.markdown { one.markdown(limit) } else { one.text(limit) };
+    if args.suspects {
+        let ids: BTreeSet<&str> = both().flat_map(Comparison::suspects).collect();
+        ids.into_iter().try_for_each(console::print)?;
     } else {
-        comparison.text(limit)
-    })?;
-    Ok(Outcome::passed_if(!comparison.has_regression()))
+        console::print(show(&last))?;
+        if let Some(pinned) = &pinned {
+            console::print(format_args!("\nAgainst the pinned baseline:\n\n{}", show(pinned)))?;
+            // The last line must not read as a pass when only the first comparison failed.
+            if last.has_regression() && !pinned.has_regression() {
+                console::print(format_args!(
+                    "\nAgainst the earlier report: {}",
+                    last.conclusion()
+                ))?;
+            }
+        }
+    }
+    Ok(Outcome::passed_if(!both().any(Comparison::has_regression)))
 }

@@ -12,6 +12,7 @@ use crate::{console, output};
 /// Join the reports of a sweep's shards into one
 ///
 /// Gaps and duplicates are named and give exit code 1; what there is, is still written.
+/// The exit code is also 1 wherever the unsplit run's would be.
 /// Parts from different sweeps, seeds, backends or grids are refused.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  gr00t-bench merge shard-*.json --out nightly.json")]

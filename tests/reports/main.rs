@@ -7,6 +7,8 @@ mod common;
 mod compare;
 mod export;
 mod merge;
+mod night_as_a_whole;
+mod nights;
 mod originals;
 mod versions;
 

@@ -111,3 +111,45 @@ fn other_boards_are_named_and_other_sweeps_refused() {
     }
     assert_eq!(folder.json("merged.json"), merged);
 }
+
+#[test]
+fn merge_fails_where_the_unsplit_run_would() {
+    let folder = Folder::new();
+    let checkpoint = crate::common::golden("dit/tiny/checkpoint");
+    let sweep = format!(
+        "dit-block --checkpoint '{checkpoint}' --blocks 0 --max-rel-l2 1e-6 \
+         --variants bfp8_HiFi2_fp32acc,bfp8_LoFi_fp32acc"
+    );
+    for index in 1..=2 {
+        folder.emulate(&format!("{sweep} --shard {index}/2 --out {index}.json")).exits(0);
+    }
+    assert_says(&folder.run("merge 1.json 2.json --out all.json").exits(1).stderr, &["no case of"]);
+
+    let mut hung = committed("prefill-matmul");
+    hung["rows"][0]["status"] = json!("hang");
+    let mut attention = committed("attention");
+    let baseline = cases(&mut attention).into_iter().find(|case| case["baseline"] == true);
+    baseline.unwrap()["status"] = json!("inaccurate");
+    for report in [hung, attention] {
+        folder.write("part.json", report.to_string());
+        assert_says(
+            &folder.run("merge part.json --out one.json").exits(1).stderr,
+            &["failed: case"],
+        );
+    }
+}
+
+#[test]
+fn other_builds_of_ttnn_are_named() {
+    let folder = three_shards();
+    edit(&folder, "2.json", "2.json", |report| {
+        report["device"]["ttnn_build_id"] = json!("bb");
+        report["device"]["ttnn_directory"] = json!("/src/ttnn");
+        report["device"]["tt_settings"] = json!({ "TT_MM_THROTTLE_PERF": "5" });
+    });
+    let stderr = folder.run("merge 1.json 2.json 3.json --out merged.json").exits(0).stderr;
+    assert_says(
+        &stderr,
+        &["ttnn_build_id is \"bb\" in 2.json", "/src/ttnn", "TT_MM_THROTTLE_PERF"],
+    );
+}

@@ -6,17 +6,28 @@ use anyhow::{Context, Result, ensure};
 use serde_json::{Map, Value, json};
 
 use super::command::without_flags;
-use crate::report::{Report, Row};
+use crate::report::{Kind, Report, Row, Status};
 
 /// How many ids or shards one message spells out.
 const NAMED: usize = 8;
+
+/// These keys of a report's `device` tell one card, or one build of ttnn, from another.
+pub(super) const DEVICE_FACTS: [&str; 7] = [
+    "board_id",
+    "arch",
+    "firmware_version",
+    "ttnn_version",
+    "ttnn_directory",
+    "ttnn_build_id",
+    "tt_settings",
+];
 
 /// A report and the name of its file.
 pub type Part = (String, Report);
 
 pub struct Merged {
     pub report: Report,
-    /// Gaps and duplicates: the parts were not exactly the sweep.
+    /// Gaps, duplicates, and whatever would have failed the unsplit run.
     pub problems: Vec<String>,
     /// Differences between the cards that ran the parts.
     pub mixed_cards: Vec<String>,
@@ -50,7 +61,22 @@ pub fn merge(mut parts: Vec<Part>) -> Result<Merged> {
     let run = &mut report.run;
     (run.shard, run.cases, run.complete) = (None, run.sweep_cases, gaps.is_empty());
     run.command = without_flags(&run.command, &["--shard"]);
-    Ok(Merged { report, problems: [gaps, duplicates].concat(), mixed_cards })
+    let problems = [gaps, duplicates, failures(&report)].concat();
+    Ok(Merged { report, problems, mixed_cards })
+}
+
+/// Why the unsplit run would exit 1, a line for each cause. `scripts/nightly.sh` reads these lines.
+fn failures(report: &Report) -> Vec<String> {
+    let has_failed = |row: &&Row| {
+        let must_pass = report.kind == Kind::Attention && row.is_baseline();
+        row.status.is_fault() || must_pass && row.status != Status::Ok
+    };
+    let cases = report.rows.iter().filter(has_failed).map(|row| format!("case {}", row.id));
+    // A missing part may hold a shape's only `ok` case.
+    let shapes = report.unmet_shapes().into_iter().filter(|_| report.run.complete);
+    let shapes = shapes.map(|shape| format!("no case of {shape} is ok"));
+    let taps = report.notes.iter().filter(|note| note.contains("does NOT match the golden taps"));
+    cases.chain(shapes).chain(taps.cloned()).map(|cause| format!("failed: {cause}")).collect()
 }
 
 fn ensure_same_sweep((first_name, first): &Part, (name, other): &Part) -> Result<()> {
@@ -86,10 +112,7 @@ fn mixed_cards(parts: &[Part]) -> Vec<String> {
         let values = values.collect::<Vec<_>>().join("; ");
         (files.len() > 1).then(|| format!("mixed cards: {key} is {values}"))
     };
-    ["board_id", "arch", "ttnn_version", "firmware_version"]
-        .into_iter()
-        .filter_map(difference)
-        .collect()
+    DEVICE_FACTS.into_iter().filter_map(difference).collect()
 }
 
 /// Each case once, in the sweep's order. Of two results, the first that is not a fault is kept.

@@ -1,17 +1,21 @@
 //! What changed between two reports. `docs/report.md` gives the rule.
 
+mod context;
+mod noise;
 mod print;
 mod remeasure;
 mod rule;
+mod times;
+mod winners;
 
 use std::collections::{HashMap, HashSet};
 
 use anyhow::{Result, ensure};
-use serde_json::Value;
 
+use self::rule::Difference;
 pub use self::rule::Rule;
 use crate::named_enum;
-use crate::report::provenance::{origin, shortfall};
+use crate::report::provenance::origin;
 use crate::report::{Report, Row};
 
 named_enum! {
@@ -37,106 +41,107 @@ impl Change {
 }
 
 struct Finding<'a> {
-    change: Change,
     row: &'a Row,
-    /// The figures, old then new.
-    detail: String,
+    difference: Difference,
 }
 
 pub struct Comparison<'a> {
     old: &'a Report,
     new: &'a Report,
     rule: Rule,
-    /// The cases in both, and those of them with a time, and an error, on both sides.
-    common: usize,
+    /// The cases in both, old then new.
+    common: Vec<(&'a Row, &'a Row)>,
+    /// How many of them have a time, and an error, on both sides.
     timed: usize,
     scored: usize,
+    mean: Option<times::Mean>,
+    /// The worst comes first.
     findings: Vec<Finding<'a>>,
+    /// Each old winner that slowed or gave way, and how.
+    winners: Vec<[String; 2]>,
+    /// What the new run failed to measure, which fails the comparison.
+    lacks: Vec<String>,
+    notes: Vec<String>,
 }
 
 impl<'a> Comparison<'a> {
     pub fn of(old: &'a Report, new: &'a Report, rule: Rule) -> Result<Self> {
         ensure_comparable(old, new, rule)?;
-        let mut comparison =
-            Self { old, new, rule, common: 0, timed: 0, scored: 0, findings: Vec::new() };
         let old_rows: HashMap<&str, &Row> = old.rows.iter().map(|row| (&*row.id, row)).collect();
-        for row in &new.rows {
-            match old_rows.get(&*row.id) {
-                Some(old_row) => comparison.judge(old_row, row),
-                None => comparison.add(Change::New, row, row.status.to_string()),
-            }
-        }
+        let with_old = |row: &'a Row| Some((*old_rows.get(&*row.id)?, row));
+        let common: Vec<_> = new.rows.iter().filter_map(with_old).collect();
         ensure!(
-            comparison.common > 0,
+            !common.is_empty() || !new.run.complete && old.kind == new.kind,
             "they have no cases in common: the old report has {} of {}, the new one {} of {}",
             old.rows.len(),
             old.kind,
             new.rows.len(),
             new.kind
         );
-        let new_ids: HashSet<&str> = new.rows.iter().map(|row| &*row.id).collect();
-        for row in old.rows.iter().filter(|row| !new_ids.contains(&*row.id)) {
-            comparison.add(Change::Missing, row, format!("was {}", row.status));
+        let (times, mean) = times::judge(&rule, &common, new.device.is_silicon());
+        let errors: Vec<_> =
+            common.iter().map(|(old, new)| rule.error_difference(old, new)).collect();
+        let (timed, scored) = (times.iter().flatten().count(), errors.iter().flatten().count());
+
+        let plain = |(change, detail)| Difference { change, detail, ratio: 1.0 };
+        let mut findings = Vec::new();
+        for ((&(old, row), time), error) in common.iter().zip(times).zip(errors) {
+            let mut time = time.flatten();
+            if let Some(slower) = time.as_mut().filter(|time| time.ratio > 1.0) {
+                slower.detail.extend(context::lower_clock(old, row));
+            }
+            let differences = [rule::judge_status(old, row).map(plain), time, error.flatten()];
+            findings.extend(
+                differences.into_iter().flatten().map(|difference| Finding { row, difference }),
+            );
         }
+        let new_ids: HashSet<&str> = new.rows.iter().map(|row| &*row.id).collect();
+        for row in new.rows.iter().filter(|row| !old_rows.contains_key(&*row.id)) {
+            findings
+                .push(Finding { row, difference: plain((Change::New, row.status.to_string())) });
+        }
+        for row in old.rows.iter().filter(|row| !new_ids.contains(&*row.id)) {
+            let difference = plain((Change::Missing, format!("was {}", row.status)));
+            findings.push(Finding { row, difference });
+        }
+        findings.sort_by(|a, b| b.difference.weight().total_cmp(&a.difference.weight()));
+
+        let (winners, lacks, notes) = Default::default();
+        let mut comparison =
+            Self { old, new, rule, common, timed, scored, mean, findings, winners, lacks, notes };
+        comparison.note_differences();
+        comparison.check_coverage();
+        comparison.find_winners();
         Ok(comparison)
     }
 
+    /// Whether a case or the mean time got worse, or the new run measured too little to tell.
     pub fn has_regression(&self) -> bool {
-        self.findings.iter().any(|finding| finding.change.is_regression())
+        self.findings.iter().any(|finding| finding.difference.change.is_regression())
+            || self.slower_mean().is_some()
+            || !self.lacks.is_empty()
     }
 
-    fn add(&mut self, change: Change, row: &'a Row, detail: String) {
-        self.findings.push(Finding { change, row, detail });
-    }
-
-    fn judge(&mut self, old: &Row, new: &'a Row) {
-        let times = self.rule.judge_times(old, new, self.new.device.is_silicon());
-        let errors = self.rule.judge_errors(old, new);
-        self.common += 1;
-        self.timed += usize::from(times.is_some());
-        self.scored += usize::from(errors.is_some());
-        let verdicts = [rule::judge_status(old, new), times.flatten(), errors.flatten()];
-        for (change, detail) in verdicts.into_iter().flatten() {
-            self.add(change, new, detail);
-        }
+    fn slower_mean(&self) -> Option<&times::Mean> {
+        self.mean.as_ref().filter(|mean| mean.is_slower)
     }
 
     fn with(&self, change: Change) -> Vec<&Finding<'a>> {
-        self.findings.iter().filter(|finding| finding.change == change).collect()
+        self.findings.iter().filter(|finding| finding.difference.change == change).collect()
     }
+}
 
-    /// What else differs between the runs, and may explain a change.
-    fn notes(&self) -> Vec<String> {
-        /// Flags that choose cases or files, and leave a case's result alone.
-        const HARMLESS: [&str; 7] =
-            ["out", "resume", "shard", "only", "save_outputs", "backend", "device_log"];
-        let facts = |report: &Report| {
-            let mut facts = crate::report::fields(&report.device);
-            facts.retain(|key, _| {
-                ["ttnn_version", "board_id", "firmware_version"].contains(&key.as_str())
-            });
-            facts.insert("made-up data".into(), report.made_up.clone().into());
-            if !report.device.is_silicon() && !report.run.card.is_empty() {
-                facts.insert("the timing model".into(), report.run.card.clone().into());
-            }
-            let args = report.args.iter().filter(|(key, _)| !HARMLESS.contains(&key.as_str()));
-            facts.extend(
-                args.map(|(key, value)| (format!("--{}", key.replace('_', "-")), value.clone())),
-            );
-            facts
-        };
-        let (old, new) = (facts(self.old), facts(self.new));
-        let changed = old.iter().filter_map(|(name, was)| {
-            let now: &Value = new.get(name).filter(|&now| now != was)?;
-            (was.as_f64().is_none() || was.as_f64() != now.as_f64())
-                .then(|| format!("{name} differs: {was} -> {now}"))
-        });
-        let mut notes: Vec<String> = changed.collect();
-        for (side, report) in [("Old", self.old), ("New", self.new)] {
-            notes.extend(shortfall(report).map(|note| format!("{side}: {note}")));
-        }
-        notes
+impl Difference {
+    /// The larger, the earlier it is listed: the worst loss, or among gains the greatest.
+    fn weight(&self) -> f64 {
+        let is_gain = matches!(self.change, Change::Faster | Change::MoreAccurate);
+        if is_gain { -self.ratio } else { self.ratio }
     }
+}
+
+/// A ratio as a signed percentage, such as `+6.0%`.
+fn percent(ratio: f64) -> String {
+    format!("{:+.1}%", 100.0 * (ratio - 1.0))
 }
 
 fn ensure_comparable(old: &Report, new: &Report, rule: Rule) -> Result<()> {

@@ -1,6 +1,6 @@
 //! A comparison as terminal text, and as Markdown for a job summary.
 
-use super::{Change, Comparison};
+use super::{Change, Comparison, percent};
 use crate::console::TABLE_WIDTH;
 use crate::report::provenance::origin;
 use crate::report::views::markdown;
@@ -71,35 +71,46 @@ impl Comparison<'_> {
             format!("new: {}; {}", origin(self.new), self.new.run.started),
             format!(
                 "{} cases in common: {times}, {} in error (threshold {error}%)",
-                self.common, self.scored
+                self.common.len(),
+                self.scored
             ),
         ];
         lines.iter_mut().for_each(|line| line.truncate(line.trim_end_matches("; ").len()));
-        lines.extend(self.notes().iter().map(|note| format!("note: {note}")));
+        lines.extend(self.mean.as_ref().map(ToString::to_string));
+        lines.extend(self.notes.iter().map(|note| format!("note: {note}")));
         lines
     }
 
     fn sections(&self, limit: usize) -> Vec<Section> {
-        let section = |&change: &Change| {
-            let findings = self.with(change);
-            let listed = findings.iter().take(limit);
-            let left_out = findings.len().saturating_sub(limit);
-            (!findings.is_empty()).then(|| Section {
-                title: format!("{change} ({})", findings.len()),
-                cases: listed.map(|found| [found.row.id.clone(), found.detail.clone()]).collect(),
-                left_out: (left_out > 0).then(|| format!("and {left_out} more; --all lists them")),
-                command: self.remeasure(change, limit),
+        let section = |name: &str, mut cases: Vec<[String; 2]>, command| {
+            let (count, left_out) = (cases.len(), cases.len().saturating_sub(limit));
+            cases.truncate(limit);
+            let left_out = (left_out > 0).then(|| format!("and {left_out} more; --all lists them"));
+            (count > 0).then(|| Section {
+                title: format!("{name} ({count})"),
+                cases,
+                left_out,
+                command,
             })
         };
-        Change::ALL.iter().filter_map(section).collect()
+        let of_change = |&change: &Change| {
+            let findings = self.with(change).into_iter();
+            let cases =
+                findings.map(|found| [found.row.id.clone(), found.difference.detail.clone()]);
+            section(change.name(), cases.collect(), self.remeasure(change, limit))
+        };
+        let winners = section("winners that changed or slowed", self.winners.clone(), None);
+        winners.into_iter().chain(Change::ALL.iter().filter_map(of_change)).collect()
     }
 
-    fn conclusion(&self) -> String {
+    pub(crate) fn conclusion(&self) -> String {
         let counts = Change::ALL.iter().map(|&change| (self.with(change).len(), change));
-        let counts: Vec<String> = counts
+        let counts = counts
             .filter(|&(count, _)| count > 0)
-            .map(|(count, change)| format!("{count} {change}"))
-            .collect();
+            .map(|(count, change)| format!("{count} {change}"));
+        let mean =
+            self.slower_mean().map(|mean| format!("mean time {}", percent(mean.change.exp())));
+        let counts: Vec<String> = self.lacks.iter().cloned().chain(counts).chain(mean).collect();
         match (self.has_regression(), counts.join(", ")) {
             (true, counts) => format!("REGRESSION: {counts}"),
             (false, counts) if counts.is_empty() => "no regression, nothing changed".into(),

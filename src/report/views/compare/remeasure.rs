@@ -1,4 +1,4 @@
-//! The command that settles the cases whose change lies within the noise.
+//! The cases that are worth measuring again, and the command that does so.
 
 use super::{Change, Comparison};
 use crate::report::Kind;
@@ -8,10 +8,22 @@ const MORE_REPS: u64 = 4;
 const DEFAULT_REPS: u64 = 5;
 
 impl Comparison<'_> {
+    /// The ids of the cases that did or may have got worse: every case, if their mean did.
+    pub(crate) fn suspects(&self) -> Vec<&str> {
+        if self.slower_mean().is_some() {
+            return self.common.iter().map(|(_, row)| &*row.id).collect();
+        }
+        let suspects = self.findings.iter().filter(|found| match found.difference.change {
+            Change::UnclearTime => found.difference.ratio > 1.0,
+            change => change.is_regression(),
+        });
+        suspects.map(|found| &*found.row.id).collect()
+    }
+
     /// The new run's command for at most `limit` of the cases with this `change`, with more samples.
     pub(super) fn remeasure(&self, change: Change, limit: usize) -> Option<String> {
         let (flag, value) = match change {
-            Change::UnclearTime => {
+            Change::Slower | Change::UnclearTime if self.new.device.is_silicon() => {
                 let reps = self.new.args.get("reps").and_then(|reps| reps.as_u64());
                 ("--reps", reps.unwrap_or(DEFAULT_REPS).saturating_mul(MORE_REPS).to_string())
             }
@@ -32,6 +44,8 @@ impl Comparison<'_> {
         let backend = self.new.backend.name();
         let added = ["--backend", backend, flag, &value, "--out", "remeasured.json"];
         command.extend(added.map(String::from));
+        // A plan is one search, so it can only be run again as a whole.
+        let limit = if command[0] == "dit-plan" { 0 } else { limit };
         for finding in self.with(change).into_iter().take(limit) {
             command.extend(["--only".into(), finding.row.id.clone()]);
         }

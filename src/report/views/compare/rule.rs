@@ -2,10 +2,10 @@
 
 use std::collections::HashMap;
 
-use super::Change;
-use crate::metrics::{Accuracy, Samples};
-use crate::report::views::row_parts::{blocks, pcc_error, taps};
-use crate::report::{Row, Status, Times};
+use super::{Change, percent, times};
+use crate::metrics::Accuracy;
+use crate::report::views::row_parts::{pcc_error, taps};
+use crate::report::{Row, Status};
 
 /// How many standard errors of sampling noise a change in error must exceed.
 const STANDARD_ERRORS: f64 = 3.0;
@@ -25,37 +25,41 @@ pub struct Rule {
 /// A change with its figures, or `None` for no change.
 pub type Verdict = Option<(Change, String)>;
 
+/// A change in one case.
+pub(super) struct Difference {
+    pub change: Change,
+    /// The figures, old then new.
+    pub detail: String,
+    /// The new figure over the old, or 1 where there are no figures.
+    pub ratio: f64,
+}
+
 /// One figure on both sides, where lower is better.
-struct Pair {
-    name: String,
-    old: f64,
-    new: f64,
+pub(super) struct Pair {
+    pub name: String,
+    pub old: f64,
+    pub new: f64,
     /// How far apart chance alone may put them.
-    noise: f64,
+    pub noise: f64,
 }
 
 impl Rule {
-    /// `None` if the two have no time of one kind.
+    /// Judges one case as if it were the whole report. `None` if the two have no time of one kind.
     pub fn judge_times(&self, old: &Row, new: &Row, measured: bool) -> Option<Verdict> {
-        if self.accuracy_only || !did_run(old) || !did_run(new) {
-            return None;
-        }
-        let pairs = in_common(
-            old,
-            new,
-            |row| &row.times,
-            blocks,
-            |part, old, new| Vec::from_iter(time_pair(part, old, new, measured)),
-        );
-        let changes = [Change::Slower, Change::UnclearTime, Change::Faster];
-        judge(&pairs, self.time_threshold, changes, 2)
+        let difference = times::judge(self, &[(old, new)], measured).0.pop()??;
+        Some(difference.map(|found| (found.change, found.detail)))
     }
 
     /// `None` if either was not scored.
     pub fn judge_errors(&self, old: &Row, new: &Row) -> Option<Verdict> {
+        Some(self.error_difference(old, new)?.map(|found| (found.change, found.detail)))
+    }
+
+    pub(super) fn error_difference(&self, old: &Row, new: &Row) -> Option<Option<Difference>> {
         let pairs = in_common(old, new, |row| &row.accuracy, taps, error_pairs);
         let changes = [Change::LessAccurate, Change::UnclearError, Change::MoreAccurate];
-        judge(&pairs, self.error_threshold, changes, 6)
+        let judge = |pair: &Pair| pair.judge(self.error_threshold, changes, 6);
+        (!pairs.is_empty()).then(|| gravest(pairs.iter().filter_map(judge)))
     }
 }
 
@@ -77,18 +81,18 @@ pub fn judge_status(old: &Row, new: &Row) -> Verdict {
     Some((change, format!("{} -> {}{reason}", old.status, new.status)))
 }
 
-fn did_run(row: &Row) -> bool {
+pub(super) fn did_run(row: &Row) -> bool {
     matches!(row.status, Status::Ok | Status::Inaccurate)
 }
 
 /// Pairs up the figures of two rows as wholes, and of the named parts that both have.
-fn in_common<T>(
+pub(super) fn in_common<T, P>(
     old: &Row,
     new: &Row,
     whole: fn(&Row) -> &T,
     parts: fn(&Row) -> Vec<(String, T)>,
-    pairs_of: impl Fn(&str, &T, &T) -> Vec<Pair>,
-) -> Vec<Pair> {
+    pairs_of: impl Fn(&str, &T, &T) -> Vec<P>,
+) -> Vec<P> {
     let (old_parts, new_parts) = (parts(old), HashMap::<_, _>::from_iter(parts(new)));
     // Runs of different DiT blocks share an id, but their totals mean different things.
     let is_alike = old.shape == new.shape || old_parts.is_empty();
@@ -99,21 +103,6 @@ fn in_common<T>(
         }
     }
     pairs
-}
-
-/// Like with like: traced if both sides have it, else eager.
-fn time_pair(part: &str, old: &Times, new: &Times, measured: bool) -> Option<Pair> {
-    let pair = |kind: &str, time: fn(&Times) -> (Option<f64>, Option<&Samples>)| {
-        let ((old, old_samples), (new, new_samples)) = (time(old), time(new));
-        let spreads = [old_samples, new_samples].into_iter().flatten();
-        let noise = spreads.map(|samples| samples.spread_us).fold(0.0, f64::max);
-        Some(Pair { name: format!("{part}{kind} µs"), old: old?, new: new?, noise })
-    };
-    if !measured {
-        return pair("predicted", |times| (times.predicted_us, None));
-    }
-    pair("trace", |times| (times.trace_us, times.trace_samples.as_ref()))
-        .or_else(|| pair("eager", |times| (times.eager_us, times.eager_samples.as_ref())))
 }
 
 fn error_pairs(part: &str, old: &Accuracy, new: &Accuracy) -> Vec<Pair> {
@@ -160,14 +149,19 @@ fn rounding_slack(side: &Accuracy) -> f64 {
     if side.rel_l2.is_none() && side.pcc.is_some_and(is_on_a_step) { PCC_STEP / 2.0 } else { 0.0 }
 }
 
-/// The gravest verdict on any pair, the first pair's among equals.
-fn judge(
-    pairs: &[Pair],
-    threshold: f64,
-    [worse, unclear, better]: [Change; 3],
-    decimals: usize,
-) -> Option<Verdict> {
-    let verdict = |&Pair { ref name, old, new, noise }: &Pair| {
+/// The gravest of a case's differences, and the first among equals.
+pub(super) fn gravest(differences: impl Iterator<Item = Difference>) -> Option<Difference> {
+    differences.min_by_key(|difference| difference.change)
+}
+
+impl Pair {
+    pub fn judge(
+        &self,
+        threshold: f64,
+        [worse, unclear, better]: [Change; 3],
+        decimals: usize,
+    ) -> Option<Difference> {
+        let &Self { ref name, old, new, noise } = self;
         let gap = (new - old).abs();
         let change = match () {
             // The margin keeps a change of exactly the threshold from counting by rounding.
@@ -178,12 +172,11 @@ fn judge(
         };
         let mut detail = format!("{name} {old:.decimals$} -> {new:.decimals$}");
         if old > 0.0 {
-            detail += &format!(" ({:+.1}%)", 100.0 * (new / old - 1.0));
+            detail += &format!(" ({})", percent(new / old));
         }
         if change == unclear {
             detail += &format!(", within the noise of {noise:.decimals$}");
         }
-        Some((change, detail))
-    };
-    (!pairs.is_empty()).then(|| pairs.iter().filter_map(verdict).min_by_key(|verdict| verdict.0))
+        Some(Difference { change, detail, ratio: new / old })
+    }
 }
