@@ -1,2 +1,2 @@
 self-hosted-runner:
-  labels: [p150a]
+  labels: [p150a, card-*]

@@ -1,5 +1,5 @@
-# Runs the sweeps on self-hosted p150a runners and compares them with the last good night.
-# docs/nightly.md says how to set the runners up.
+# Runs the sweeps on self-hosted p150a runners and compares each workload with its baselines.
+# scripts/nightly.sh holds the steps, and docs/nightly.md says how to set the runners up.
 name: nightly
 
 on:
@@ -8,7 +8,7 @@ on:
   workflow_dispatch:
     inputs:
       accept:
-        description: Accept any regression, and make this run the new baseline
+        description: Accept any regression or fault, and move both baselines to this run
         type: boolean
         default: false
 
@@ -22,24 +22,57 @@ defaults:
   run:
     shell: bash
 
+env:
+  GR00T_BENCH: ./gr00t-bench
+  ACCEPT: ${{ inputs.accept == true }}
+
 jobs:
   build:
-    # No newer than the runners' own system, so that the binary runs there.
-    runs-on: ubuntu-22.04
+    runs-on: ubuntu-24.04
+    # Its C library is older than Ubuntu 22.04's, so the binary runs on the cards' hosts.
+    container: rust:1.89-bullseye
     steps:
-      - uses: actions/checkout@v4
-      - run: cargo build --release --locked
-      - uses: actions/upload-artifact@v4
+      - uses: actions/checkout@v6
+      - run: |
+          git config --global --add safe.directory "$PWD"
+          cargo build --release --locked
+      - uses: actions/upload-artifact@v7
         with:
           name: binary
           path: target/release/gr00t-bench
           retention-days: 7
           overwrite: true
 
+  baselines:
+    runs-on: ubuntu-24.04
+    permissions:
+      actions: read
+      contents: read
+    steps:
+      - uses: actions/checkout@v6
+      - name: Fetch each workload's baselines
+        env:
+          GH_TOKEN: ${{ github.token }}
+          GH_REPO: ${{ github.repository }}
+          BRANCH: ${{ github.event.repository.default_branch || github.ref_name }}
+        run: |
+          for workload in prefill-matmul dit-block batched-gemm attention; do
+            scripts/nightly.sh fetch "$workload"
+          done
+          # The first night has no baseline, and an artifact cannot be empty.
+          date -u > baseline/fetched
+      - uses: actions/upload-artifact@v7
+        with:
+          name: baselines
+          path: baseline/
+          retention-days: 7
+          overwrite: true
+
   sweep:
-    needs: build
-    runs-on: [self-hosted, p150a]
-    timeout-minutes: 300
+    needs: [build, baselines]
+    # Each shard keeps to one card, since two cards differ by more than two nights do.
+    runs-on: [self-hosted, p150a, "card-${{ matrix.shard }}"]
+    timeout-minutes: 600
     strategy:
       fail-fast: false
       matrix:
@@ -47,33 +80,42 @@ jobs:
         shard: [1, 2]
     env:
       WORKLOAD: ${{ matrix.workload }}
-      SHARD: ${{ matrix.shard }}
-      SHARDS: 2
+      SHARD: ${{ matrix.shard }}/2
+      GR00T_BENCH_LOCK_WAIT: 30m
     steps:
-      # Also clears what an earlier job left in the workspace.
-      - uses: actions/checkout@v4
-      - uses: actions/download-artifact@v4
+      # This also clears what an earlier job left in the workspace.
+      - uses: actions/checkout@v6
+      - uses: actions/download-artifact@v8
         with:
           name: binary
-      - name: Run the shard
-        # With `--backend auto`, a card that had vanished would give way to the emulator.
+      - uses: actions/download-artifact@v8
+        with:
+          name: baselines
+          path: baseline
+      - name: Run the shard, and its suspects again
+        # A cancel signals only this step's shell, so the script takes its place.
         run: |
           chmod +x gr00t-bench
-          ./gr00t-bench "$WORKLOAD" --backend device --shard "$SHARD/$SHARDS" --out "parts/shard-$SHARD.json"
-      - uses: actions/upload-artifact@v4
+          exec scripts/nightly.sh measure "$WORKLOAD" "$SHARD"
+      - uses: actions/upload-artifact@v7
         if: always()
         with:
           name: part-${{ matrix.workload }}-${{ matrix.shard }}
           path: parts/
           retention-days: 7
           overwrite: true
+      - uses: actions/upload-artifact@v7
+        if: always()
+        with:
+          name: logs-${{ matrix.workload }}-${{ matrix.shard }}
+          path: logs/
+          retention-days: 30
+          overwrite: true
 
   judge:
-    needs: [build, sweep]
-    if: ${{ !cancelled() && needs.build.result == 'success' }}
-    runs-on: ubuntu-22.04
-    permissions:
-      actions: read
+    needs: [build, baselines, sweep]
+    if: ${{ !cancelled() && needs.build.result == 'success' && needs.baselines.result == 'success' }}
+    runs-on: ubuntu-24.04
     strategy:
       fail-fast: false
       matrix:
@@ -81,57 +123,33 @@ jobs:
     env:
       WORKLOAD: ${{ matrix.workload }}
     steps:
-      - uses: actions/download-artifact@v4
+      - uses: actions/checkout@v6
+      - uses: actions/download-artifact@v8
         with:
           name: binary
-      - uses: actions/download-artifact@v4
+      - uses: actions/download-artifact@v8
+        with:
+          name: baselines
+          path: baseline
+      - uses: actions/download-artifact@v8
         with:
           pattern: part-${{ matrix.workload }}-*
           merge-multiple: true
           path: parts
-      - name: Merge the shards
+      - name: Merge the shards and compare
         run: |
           chmod +x gr00t-bench
-          ./gr00t-bench merge parts/shard-*.json --out "out/$WORKLOAD.json" 2>&1 | tee -a "$GITHUB_STEP_SUMMARY"
-      - name: Fetch the good nights
-        if: ${{ !cancelled() }}
-        env:
-          GH_TOKEN: ${{ github.token }}
-          GH_REPO: ${{ github.repository }}
-          BRANCH: ${{ github.event.repository.default_branch || github.ref_name }}
-        run: |
-          mkdir -p history
-          runs=$(gh run list --workflow nightly.yml --branch "$BRANCH" --status success --limit 7 \
-            --json databaseId --jq '.[].databaseId')
-          for run in $runs; do
-            if gh run download "$run" --name "report-$WORKLOAD" --dir "fetched/$run"; then
-              cp "fetched/$run/$WORKLOAD.json" "history/run-$run.json"
-              [ -e last-good.json ] || cp "history/run-$run.json" last-good.json
-            fi
-          done
-          if [ -n "$runs" ] && [ ! -e last-good.json ] && [ "${{ inputs.accept }}" != true ]; then
-            echo "::error::No good night's report could be fetched. Run with 'accept' to start afresh."
-            exit 1
-          fi
-      - name: Compare with the last good night
-        if: ${{ !cancelled() }}
-        continue-on-error: ${{ inputs.accept == true }}
-        run: |
-          if [ -e last-good.json ]; then
-            ./gr00t-bench compare last-good.json "out/$WORKLOAD.json" --markdown 2>&1 | tee -a "$GITHUB_STEP_SUMMARY"
-          else
-            echo "There is no earlier good night to compare with." >> "$GITHUB_STEP_SUMMARY"
-          fi
-      - name: Write the summary and the page
-        if: ${{ !cancelled() }}
-        run: |
-          shopt -s nullglob
-          ./gr00t-bench export "out/$WORKLOAD.json" --format markdown --winners >> "$GITHUB_STEP_SUMMARY"
-          ./gr00t-bench export "out/$WORKLOAD.json" --format junit --out "out/$WORKLOAD.xml"
-          ./gr00t-bench report history/*.json "out/$WORKLOAD.json" --html "out/$WORKLOAD.html"
-      - uses: actions/upload-artifact@v4
+          scripts/nightly.sh judge "$WORKLOAD" | tee -a "$GITHUB_STEP_SUMMARY"
+      - uses: actions/upload-artifact@v7
         if: ${{ !cancelled() }}
         with:
           name: report-${{ matrix.workload }}
           path: out/
+          overwrite: true
+      # A failed night hands the baselines on unchanged, so that they never expire.
+      - uses: actions/upload-artifact@v7
+        if: ${{ !cancelled() }}
+        with:
+          name: baseline-${{ matrix.workload }}
+          path: baseline/${{ matrix.workload }}/
           overwrite: true
