@@ -189,6 +189,54 @@ fn ttnn_is_found_by_doctor_in_the_active_environment() {
     }
 }
 
+/// The folder of the installed ttnn, as a run records it.
+fn ttnn_directory(folder: &Folder) -> std::path::PathBuf {
+    run(folder, &format!("{SMALL_SWEEP} --families auto --fidelities LoFi")).exits(0);
+    assert!(folder.json("r.json")["device"]["ttnn_build_id"].is_string());
+    folder.json("r.json")["device"]["ttnn_directory"].as_str().unwrap().into()
+}
+
+#[test]
+#[ignore = "needs ttnn and its mock device: run .ci/device"]
+fn ttnn_as_a_source_build_has_its_compiler_found_by_doctor() {
+    let folder = Folder::new();
+    let installed = ttnn_directory(&folder);
+    std::fs::create_dir_all(folder.path("tt-metal/ttnn")).unwrap();
+    for part in ["runtime", "tt_metal"] {
+        std::os::unix::fs::symlink(installed.join(part), folder.path("tt-metal").join(part))
+            .unwrap();
+    }
+    std::fs::create_dir(folder.path("tt-metal/ttnn/ttnn")).unwrap();
+    let moved = folder.path("tt-metal/ttnn/ttnn/__init__.py");
+    let patch = format!("import sys, ttnn\nttnn.__file__ = '{}'\n", moved.display());
+    folder.write("sitecustomize.py", patch);
+    let mut doctor = folder.command("doctor --no-lock --device-log device.log");
+    let run = Finished::of(doctor.env("PYTHONPATH", ".").env("TT_METAL_HOME", &installed));
+    let table = run.exits(0).stdout;
+    assert!(table.contains("tt-metal/runtime/sfpi"), "{table}");
+}
+
+#[test]
+#[ignore = "needs ttnn and its mock device: run .ci/device"]
+fn ttnn_with_a_damaged_kernel_cache_names_it_and_never_hangs() {
+    let folder = Folder::new();
+    let line = "prefill-matmul --shape 64x64x64 --dtypes bf16 --fp32-acc false \
+        --families auto --fidelities LoFi,HiFi2 --timeout 30";
+    let sweep = || {
+        Finished::of(folder.command(&format!("{line} {DEVICE}")).env("TT_METAL_CACHE", "kernels"))
+    };
+    sweep().exits(0);
+    let pattern = folder.path("kernels/*/kernels/reader_bmm*/**/*.elf");
+    for kernel in glob::glob(pattern.to_str().unwrap()).unwrap() {
+        std::fs::write(kernel.unwrap(), "").unwrap();
+    }
+    sweep().exits(1);
+    assert_eq!(statuses(&folder), ["error", "error"]);
+    for row in folder.rows("r.json") {
+        assert!(row["error"].to_string().contains("remove kernels/tt-metal-cache*"), "{row}");
+    }
+}
+
 #[test]
 fn a_missing_interpreter_makes_the_device_unusable_and_says_how_to_fix_it() {
     let folder = Folder::new();

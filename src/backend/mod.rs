@@ -22,6 +22,11 @@ pub trait Backend {
     /// Times the graph's timed part. `None` where there is nothing to time: the emulator and the mock.
     fn time(&mut self, graph: &Graph, plan: TimingPlan) -> Result<Option<Timed>, BackendError>;
 
+    /// The lowest clock during the timings since the last call, where the card's driver offers it.
+    fn take_min_aiclk_mhz(&mut self) -> Option<f64> {
+        None
+    }
+
     /// Waits for the device and releases it.
     fn close(&mut self) -> Result<(), BackendError>;
 }

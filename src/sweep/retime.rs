@@ -13,6 +13,15 @@ const MOST_LEADERS: usize = 4;
 /// Where a row keeps the time from before the rotation.
 const FIRST_PASS: &str = "first_pass_us";
 
+/// Lowers the row's `min_aiclk_mhz` to the lowest clock of the timings that were just made.
+pub(super) fn record_clock(row: &mut Row, backend: &mut dyn Backend) {
+    const KEY: &str = "min_aiclk_mhz";
+    if backend.platform().is_silicon() {
+        let readings = backend.take_min_aiclk_mhz().into_iter().chain(row.number(KEY));
+        row.set(KEY, readings.reduce(f64::min));
+    }
+}
+
 fn time_us(row: &Row) -> f64 {
     row.times.measured_us().unwrap_or(f64::INFINITY)
 }
@@ -45,6 +54,7 @@ pub(super) fn leaders_retimed(
                 Some(graph) => backend.time(&graph, TimingPlan { reps: 1, ..timing }),
                 None => Ok(None),
             });
+            record_clock(row, backend);
             match timed {
                 Ok(Some(Timed { fault: Some(error), .. })) | Err(error) => {
                     super::runner::blame(row, error)?

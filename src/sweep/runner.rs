@@ -153,6 +153,7 @@ impl Runner {
             if runs && let Err(error) = workload.run(&mut row, backend, self.timing) {
                 blame(&mut row, error)?;
             }
+            retime::record_clock(&mut row, backend);
             workload.derive(&mut row);
             // A refusal known from the plan is no result yet, and must not replace an earlier report.
             let save = runs || run.journal.has_started();

@@ -21,6 +21,9 @@ crate::trials![
     a_reset_that_works_the_second_time_is_enough,
     a_card_that_an_earlier_run_wedged_is_reset_before_the_first_case,
     a_card_that_the_last_case_wedged_is_not_left_so,
+    a_reset_command_that_fails_after_mending_the_card_is_enough,
+    a_fault_of_the_setup_gets_its_remedy_and_no_reset,
+    a_rebuild_of_ttnn_ends_the_run_at_the_next_worker,
 ];
 
 /// Runs the sweep, and checks that only the victim has another status than `ok`.
@@ -147,4 +150,38 @@ fn a_card_that_the_last_case_wedged_is_not_left_so() {
     crate::common::Finished::of(&mut command).exits(1);
     assert_eq!(rig.board.count("reset"), 1);
     assert!(!rig.board.is_wedged());
+}
+
+fn a_reset_command_that_fails_after_mending_the_card_is_enough() {
+    let rig = Rig::new(Script::wedging(Fault::Segfault));
+    let run = rig.sweep("--reset-command 'rm board/wedged; echo card 3 is gone; false'").exits(1);
+    assert!(run.stderr.contains("card 3 is gone"), "{}", run.stderr);
+    assert_eq!(rig.statuses(), ["ok", "ok", "crash", "ok"]);
+    assert_eq!(rig.folder.json("out.json")["device"]["resets"], 1);
+}
+
+fn a_fault_of_the_setup_gets_its_remedy_and_no_reset() {
+    for (message, remedy, resets) in [
+        ("sfpi not found at /a/runtime/sfpi or /opt/tenstorrent/sfpi", "install SFPI", 0),
+        (
+            "Custom fabric mesh graph descriptor path must be specified",
+            "TT_MESH_GRAPH_DESC_PATH",
+            0,
+        ),
+        ("/a/brisc.elf: cannot map elf file into memory", "kernel cache", 0),
+        ("Worker L1 size 10485760 is larger than max size 1531776", "--worker-l1-size", 0),
+        ("Timeout waiting for physical cores to finish", "doctor", 1),
+    ] {
+        let rig = Rig::new(Script { open_error: Some(message.into()), ..Script::default() });
+        let stderr = rig.sweep(WORKING_RESET).exits(3).stderr;
+        assert!(stderr.contains(message) && stderr.contains(remedy), "{stderr}");
+        assert_eq!(rig.board.count("reset"), resets, "{message}");
+    }
+}
+
+fn a_rebuild_of_ttnn_ends_the_run_at_the_next_worker() {
+    let rig = Rig::new(Script::with(Fault::Segfault));
+    let stderr = rig.sweep("--reset-command 'echo new >board/build'").exits(3).stderr;
+    assert!(stderr.contains("rebuilt"), "{stderr}");
+    assert_eq!(rig.statuses(), ["ok", "ok", "crash"]);
 }

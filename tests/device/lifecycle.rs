@@ -4,11 +4,12 @@ use std::fs;
 
 use gr00t_bench::hardware::DeviceKind;
 use gr00t_bench::report::store;
-use nix::sys::signal::Signal;
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
 use serde_json::{Value, json};
 
 use crate::common::Finished;
-use crate::rig::{Background, Rig, wait_until};
+use crate::rig::{Background, Rig, SWEEP, wait_until};
 use crate::script::{Fault, Script};
 
 crate::trials![
@@ -19,6 +20,8 @@ crate::trials![
     a_killed_parent_takes_its_hung_worker_along_and_loses_nothing,
     ctrl_c_ends_a_hung_worker_and_keeps_the_results,
     ctrl_c_closes_a_working_device,
+    a_signal_that_reaches_the_worker_first_is_not_a_crash,
+    the_settings_that_ttnn_reads_are_recorded,
     a_held_lock_names_its_holder,
     a_run_can_wait_for_a_wrapper_scripts_lock,
     doctor_reports_the_grid_and_the_health_and_never_resets,
@@ -139,6 +142,27 @@ fn ctrl_c_closes_a_working_device() {
     assert_eq!(run.end_with(Signal::SIGINT), Some(130));
     assert_eq!(rig.board.events().last().unwrap(), "close");
     rig.assert_nothing_is_left();
+}
+
+fn a_signal_that_reaches_the_worker_first_is_not_a_crash() {
+    let (rig, mut run) = stuck();
+    let worker = rig.board.noted("process")[0].parse().unwrap();
+    kill(Pid::from_raw(worker), Signal::SIGTERM).unwrap();
+    wait_until("the worker's end is seen", || {
+        fs::read_to_string(rig.folder.path("device.log")).unwrap().contains("died of SIGTERM")
+    });
+    assert_eq!(run.end_with(Signal::SIGTERM), Some(130));
+    assert_eq!(rig.statuses(), ["ok", "ok"]);
+    rig.assert_nothing_is_left();
+}
+
+fn the_settings_that_ttnn_reads_are_recorded() {
+    let rig = Rig::new(Script::default());
+    let read = [("TT_METAL_TDP_LIMIT_WATTS", "150"), ("TT_MM_STAGGER_TYPE", "2")];
+    Finished::of(rig.command(SWEEP).envs(read).env("TT_CLOUD_TOKEN", "secret")).exits(0);
+    let settings = &rig.folder.json("out.json")["device"]["tt_settings"];
+    assert!(read.iter().all(|(name, value)| settings[name] == *value), "{settings}");
+    assert_eq!(settings.get("TT_CLOUD_TOKEN"), None);
 }
 
 fn a_held_lock_names_its_holder() {

@@ -10,6 +10,7 @@ mod lifecycle;
 mod rig;
 mod script;
 mod scripted;
+mod sharing;
 mod timing;
 
 use std::process::ExitCode;
@@ -41,7 +42,7 @@ fn main() -> ExitCode {
     if words[0] == "gr00t-bench" {
         return gr00t_bench::cli::main();
     }
-    let groups = [faults::trials(), lifecycle::trials(), timing::trials()];
+    let groups = [faults::trials(), lifecycle::trials(), sharing::trials(), timing::trials()];
     let trials: Vec<Trial> = groups.into_iter().flatten().collect();
     libtest_mimic::run(&Arguments::from_args(), trials).exit_code()
 }

@@ -15,7 +15,7 @@ use crate::common::{Finished, Folder};
 use crate::script::{Board, Script};
 
 /// Four cases on one shape, of which the third meets the script's fault.
-const SWEEP: &str = "prefill-matmul --shape 32x16x64 --dtypes bf16 --families auto \
+pub const SWEEP: &str = "prefill-matmul --shape 32x16x64 --dtypes bf16 --families auto \
     --fidelities LoFi,HiFi2,HiFi3,HiFi4 --fp32-acc off --iters 4 --backend device --out out.json";
 pub const VICTIM_ROW: usize = 2;
 pub const WORKING_RESET: &str = "--reset-command 'echo reset >>board/events; rm -f board/wedged'";
@@ -40,6 +40,9 @@ impl Rig {
             .arg0("gr00t-bench")
             .current_dir(self.folder.path(""))
             .args(shlex::split(line).unwrap());
+        for name in ["DEVICE_ID", "LOCK_FILE", "LOCK_WAIT", "NO_LOCK"] {
+            command.env_remove(format!("GR00T_BENCH_{name}"));
+        }
         command.args(["--python", "./board", "--device-log", "device.log"]);
         for (flag, default) in
             [("lock", "--lock-file=card.lock"), ("--reset-command", "--reset-command=")]

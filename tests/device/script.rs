@@ -36,6 +36,8 @@ pub struct Script {
     pub wedges: bool,
     /// How many buffers fit on the device.
     pub capacity: usize,
+    /// What ttnn raises on opening the device.
+    pub open_error: Option<String>,
 }
 
 impl Default for Script {
@@ -46,6 +48,7 @@ impl Default for Script {
             fault: None,
             wedges: false,
             capacity: 100,
+            open_error: None,
         }
     }
 }

@@ -190,12 +190,28 @@ impl Driver for Scripted {
             .args(["-c", "echo chatter; echo chatter >&2; mkdir generated"])
             .status()
             .unwrap();
+        if let Ok(pid) = std::fs::read_to_string(board.0.join("holder")) {
+            let say = |line: &str| Command::new("echo").arg(line).status().unwrap();
+            say(&format!(
+                "warning | UMD | Waiting for lock 'CHIP_IN_USE_0_PCIe' which is currently held by \
+                 thread TID: 1, PID: {pid} (robust_mutex.cpp:471)"
+            ));
+            while board.0.join("holder").exists() {
+                std::thread::sleep(Duration::from_millis(10));
+            }
+            say("info | UMD | Starting devices in cluster completed.");
+        }
+        if let Some(message) = script.open_error {
+            return Err(BackendError::Failed(message));
+        }
+        let build = std::fs::read_to_string(board.0.join("build")).ok();
+        let facts = [("dram_grid_size", json!([8, 1])), ("ttnn_build_id", json!(build))];
         let platform = Platform {
             kind: Some(script.kind),
             grid: script.grid,
             ttnn_version: Some("9.9.9".into()),
             board_id: None,
-            facts: [("dram_grid_size".to_owned(), json!([8, 1]))].into_iter().collect(),
+            facts: facts.into_iter().map(|(key, value)| (key.to_owned(), value)).collect(),
         };
         let device = Device {
             memory: (0..script.capacity).map(|_| Default::default()).collect(),

@@ -81,6 +81,8 @@ fn the_report_holds_medians_and_what_follows_from_them() {
     assert_eq!((row["trace_us"].as_f64(), row["eager_us"].as_f64()), (Some(85.0), Some(93.5)));
     assert_eq!(row["trace_samples"]["us"], serde_json::json!([83.0, 85.0, 183.0, 84.0, 86.0]));
     assert_eq!(row["trace_samples"]["spread_us"], 2.0);
+    // The scripted card has no driver to give its clock.
+    assert_eq!(row.get("min_aiclk_mhz"), Some(&serde_json::Value::Null));
     // Two tiles of 2048 bytes in 85 microseconds.
     assert!((row["weight_gbs_trace"].as_f64().unwrap() - 0.048).abs() < 0.005, "{row}");
 }

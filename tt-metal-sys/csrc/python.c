@@ -33,22 +33,35 @@ bool enter(const char *function, bool valid, const char *rule) {
     return false;
 }
 
-/* ttnn raises one type for everything, so only the text tells a check of the arguments from a broken
- * compiler or card. */
-static bool is_refusal(const char *message, const char *end) {
-    static const char *const faults[] = {
-        "jit_build", "build failed", "Failed to generate binaries", "Timeout", "TIMEOUT",
-        "timed out", "Watcher",      "watcher",                     "reset",
-    };
-    for (size_t index = 0; index < sizeof faults / sizeof *faults; index++) {
-        const char *found = strstr(message, faults[index]);
-        if (found && found < end) return false;
+/* Whether one of `phrases`, which end with NULL, starts in the text before `end`. */
+static bool says(const char *message, const char *end, const char *const *phrases) {
+    for (; *phrases; phrases++) {
+        const char *found = strstr(message, *phrases);
+        if (found && found < end) return true;
     }
-    return strstr(message, "TT_FATAL") || strstr(message, "TT_THROW");
+    return false;
+}
+
+/* ttnn raises one type for everything. Only the source file that the message names tells a check of
+ * the arguments, or a lack of room, from a broken compiler, cache or card. */
+static bool is_refusal(const char *message, const char *end) {
+    static const char *const raised[] = {"TT_FATAL", "TT_THROW", NULL};
+    static const char *const checks[] = {
+        "ttnn/api/",       "ttnn/core/",           "ttnn/cpp/",     "tt_metal/api/", "tt_metal/common/",
+        "impl/allocator/", "impl/buffers/",        "impl/program/", "impl/tensor/",  "impl/host_api/",
+        "impl/metal2_",    "impl/dataflow_buffer", "Out of Memory", "trace region",  NULL,
+    };
+    static const char *const faults[] = {
+        "jit_build", "build failed", "Failed to generate binaries", ".elf", "Timeout", "TIMEOUT",
+        "timed out", "Watcher",      "watcher",                     "reset", NULL,
+    };
+    return says(message, end, raised) && says(message, end, checks) && !says(message, end, faults);
 }
 
 static ttm_status report(ttm_status status, const char *type, const char *message) {
     const char *end = strstr(message, "backtrace:");
+    /* tt-umd starts its backtrace in another way. */
+    if (!end) end = strstr(message, "\nLocation: ");
     if (!end) end = message + strlen(message);
     if (status == TTM_REFUSED && !is_refusal(message, end)) status = TTM_FAILED;
 

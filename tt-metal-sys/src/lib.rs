@@ -1,5 +1,6 @@
 #![doc = include_str!("../README.md")]
 
+mod build_id;
 mod config;
 mod device;
 mod error;

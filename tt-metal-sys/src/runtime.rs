@@ -34,6 +34,17 @@ impl Runtime {
         Some(unsafe { copy_text(ffi::ttm_ttnn_version()) }).filter(|text| !text.is_empty())
     }
 
+    /// Tells one build of ttnn from another, which its version cannot.
+    ///
+    /// ```no_run
+    /// let runtime = tt_metal_sys::Runtime::load("python3".as_ref())?;
+    /// assert!(runtime.ttnn_build_id().is_some());
+    /// # Ok::<(), tt_metal_sys::Error>(())
+    /// ```
+    pub fn ttnn_build_id(&self) -> Option<String> {
+        crate::build_id::of_loaded_ttnn()
+    }
+
     pub fn ttnn_directory(&self) -> Option<PathBuf> {
         // SAFETY: the text is static, and no longer written to.
         let text = unsafe { copy_text(ffi::ttm_ttnn_directory()) };

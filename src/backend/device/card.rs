@@ -2,12 +2,16 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::sync::mpsc::{RecvTimeoutError, channel};
+use std::time::Duration;
 
 use serde_json::{Map, Value};
 
 use super::processes;
 
 const PCI_VENDOR: &str = "0x1e52";
+/// How often the clock is read during a timing.
+const CLOCK_POLL: Duration = Duration::from_millis(2);
 
 /// The tree that holds `dev`, `sys` and `proc`.
 pub struct Host(pub PathBuf);
@@ -64,6 +68,14 @@ impl Host {
         count.and_then(|count| count.parse().ok()).unwrap_or(0)
     }
 
+    /// Whether the huge pages are mounted in the one place where tt-umd looks.
+    pub fn has_huge_page_mount(&self) -> bool {
+        let mounts = read_line(self.0.join("proc/mounts")).unwrap_or_default();
+        mounts.lines().any(|line| {
+            line.contains(" /dev/hugepages-1G hugetlbfs ") && line.contains("pagesize=1024M")
+        })
+    }
+
     /// The cards that the driver offers, in ttnn's order: by PCI address.
     pub fn cards(&self) -> Vec<Card> {
         let nodes = entries(self.0.join("dev/tenstorrent"));
@@ -85,7 +97,8 @@ impl Host {
     }
 
     /// The card that ttnn calls `device_id` when `TT_VISIBLE_DEVICES` is `visible`: a list of
-    /// places in the order of all cards, or of parts of PCI addresses. `None` on a host with no card.
+    /// places in the order of all cards, or of parts of PCI addresses. An empty list hides every
+    /// card. `None` on a host with no card.
     pub fn select(&self, device_id: u32, visible: Option<&str>) -> Result<Option<Card>, String> {
         let cards = self.cards();
         if cards.is_empty() {
@@ -102,11 +115,12 @@ impl Host {
                 Ok(number) => number == *place,
                 Err(_) => card.pci_address.as_ref().is_some_and(|address| address.contains(word)),
             };
-            words.is_empty() || words.iter().any(names)
+            visible.is_none() || words.iter().any(names)
         };
         let offered: Vec<_> = cards.into_iter().enumerate().filter(is_visible).collect();
         let count = offered.len();
-        let limit = if words.is_empty() { "this machine has" } else { "TT_VISIBLE_DEVICES leaves" };
+        let limit =
+            if visible.is_none() { "this machine has" } else { "TT_VISIBLE_DEVICES leaves" };
         let chosen = offered.into_iter().nth(device_id as usize).map(|(_, card)| Some(card));
         chosen.ok_or(format!(
             "there is no card for --device-id {device_id}: {limit} {count}, counted from 0"
@@ -137,13 +151,35 @@ impl Card {
         self.attribute("device/iommu_group/type").is_some_and(|kind| kind.starts_with("DMA"))
     }
 
-    /// Widens the recorded ranges of clock and temperature by a fresh reading, so that throttling shows.
-    pub fn record_telemetry(&self, facts: &mut Map<String, Value>) {
+    fn clock_mhz(&self) -> Option<f64> {
+        self.attribute("tt_aiclk")?.parse().ok()
+    }
+
+    /// Runs `work`, and gives the lowest clock meanwhile. A throttled clock is back up once it is done.
+    pub fn watch_clock<T>(&self, work: impl FnOnce() -> T) -> (T, Option<f64>) {
+        let (working, ended) = channel::<()>();
+        let poll = move || {
+            let goes_on = || ended.recv_timeout(CLOCK_POLL) == Err(RecvTimeoutError::Timeout);
+            let ticks = std::iter::once(()).chain(std::iter::from_fn(|| goes_on().then_some(())));
+            ticks.filter_map(|()| self.clock_mhz()).reduce(f64::min)
+        };
+        std::thread::scope(move |scope| {
+            let watcher = scope.spawn(poll);
+            let result = work();
+            drop(working);
+            (result, watcher.join().ok().flatten())
+        })
+    }
+
+    /// Widens the recorded ranges of clock and temperature by a fresh reading, and by the lowest
+    /// clock that was watched, so that throttling shows.
+    pub fn record_telemetry(&self, facts: &mut Map<String, Value>, lowest_mhz: Option<f64>) {
         let number = |text: String| text.parse::<f64>().ok();
         let sensors = entries(self.attributes.join("device/hwmon"));
         let millidegrees = sensors.iter().find_map(|sensor| read_line(sensor.join("temp1_input")));
         for (key, reading) in [
-            ("aiclk_mhz", self.attribute("tt_aiclk").and_then(number)),
+            ("aiclk_mhz", self.clock_mhz()),
+            ("aiclk_mhz", lowest_mhz),
             ("temperature_c", millidegrees.and_then(number).map(|value| value / 1000.0)),
         ] {
             let Some(reading) = reading else { continue };
@@ -209,6 +245,7 @@ pub mod tests {
         assert_eq!(number(0, Some("c1:00, 41:00.0")), Ok(2));
         assert!(number(3, None).unwrap_err().contains("this machine has 3"));
         assert!(number(1, Some("0")).unwrap_err().contains("TT_VISIBLE_DEVICES leaves 1"));
+        assert!(number(0, Some("")).unwrap_err().contains("TT_VISIBLE_DEVICES leaves 0"));
     }
 
     #[test]
@@ -216,14 +253,30 @@ pub mod tests {
         let root = tempfile::tempdir().unwrap();
         let host = host_with(root.path(), &["0000:01:00.0"]);
         let mut facts = Map::new();
-        host.cards()[0].record_telemetry(&mut facts);
+        host.cards()[0].record_telemetry(&mut facts, None);
         write(&host, "sys/class/tenstorrent/tenstorrent!0/tt_aiclk", "1100\n");
         write(&host, "sys/bus/pci/devices/0000:01:00.0/hwmon/hwmon3/temp1_input", "90000\n");
-        host.cards()[0].record_telemetry(&mut facts);
+        host.cards()[0].record_telemetry(&mut facts, Some(900.0));
         let expected = json!({
-            "aiclk_mhz": 1350.0, "aiclk_mhz_range": [1100.0, 1350.0],
+            "aiclk_mhz": 1350.0, "aiclk_mhz_range": [900.0, 1350.0],
             "temperature_c": 48.5, "temperature_c_range": [48.5, 90.0],
         });
         assert_eq!(Value::Object(facts), expected);
+    }
+
+    #[test]
+    fn a_clock_that_drops_only_during_the_work_is_seen() {
+        let root = tempfile::tempdir().unwrap();
+        let host = host_with(root.path(), &["0000:01:00.0"]);
+        let clock = "sys/class/tenstorrent/tenstorrent!0/tt_aiclk";
+        let ((), lowest) = host.cards()[0].watch_clock(|| {
+            for mhz in ["1350", "1012", "1350"] {
+                write(&host, clock, mhz);
+                std::thread::sleep(CLOCK_POLL * 150);
+            }
+        });
+        assert_eq!(lowest, Some(1012.0));
+        fs::remove_file(host.0.join(clock)).unwrap();
+        assert_eq!(host.cards()[0].watch_clock(|| ()).1, None);
     }
 }

@@ -14,15 +14,19 @@ use std::time::{Duration, Instant};
 use nix::sys::signal::Signal;
 use tempfile::TempDir;
 
+use super::card::Card;
 use super::log::Log;
 use super::processes::{self, GRACE};
 use super::protocol::{self, Reply, Request};
 use super::{Session, environment};
 use crate::backend::BackendError;
+use crate::console;
 use crate::tensor::Tensor;
 
 /// How often a wait for the worker looks for Ctrl-C and the deadline.
 const POLL: Duration = Duration::from_millis(100);
+/// The stage in which tt-umd waits, without limit, for another job to give up the card.
+pub const OPENING: &str = "opening the device";
 
 pub struct WorkerProcess {
     child: Child,
@@ -33,6 +37,8 @@ pub struct WorkerProcess {
     pub patience: Duration,
     /// What it was last known to be doing.
     stage: String,
+    card: Option<Card>,
+    lock_wait: Duration,
     log: Rc<Log>,
     log_size_at_request: u64,
     interrupted: Arc<AtomicBool>,
@@ -60,6 +66,8 @@ impl WorkerProcess {
             scratch,
             patience: session.start_patience(),
             stage: String::new(),
+            card: session.card.clone(),
+            lock_wait: Duration::from_secs_f64(session.options.lock_wait),
             log: session.log.clone(),
             log_size_at_request: 0,
             interrupted: session.interrupted.clone(),
@@ -129,6 +137,12 @@ impl WorkerProcess {
             self.stop(GRACE);
             return BackendError::Interrupted;
         }
+        if cause.kind() == ErrorKind::ResourceBusy {
+            self.stop(Duration::ZERO);
+            return BackendError::Unusable(format!(
+                "{cause}; wait for it with --lock-wait SECONDS"
+            ));
+        }
         let last_words = self.log.last_line_since(self.log_size_at_request);
         let (stage, log) = (self.stage.clone(), self.log.path.display().to_string());
         if cause.kind() == ErrorKind::TimedOut {
@@ -138,10 +152,43 @@ impl WorkerProcess {
                 "no answer for {seconds} s while {stage}; raise --timeout if it was only slow (log: {log})"
             ));
         }
-        let ending = self.stop(GRACE).map_or("stopped making sense".into(), describe_ending);
+        let status = self.stop(GRACE);
+        if self.is_job_ending(status) {
+            return BackendError::Interrupted;
+        }
+        let ending = status.map_or("stopped making sense".into(), describe_ending);
         let last_words =
             last_words.map(|line| format!("; its last output: {line}")).unwrap_or_default();
         BackendError::Crash(format!("the worker {ending} while {stage}{last_words} (log: {log})"))
+    }
+
+    /// Whatever stops a whole job may signal the worker first, so its end is not yet the case's fault.
+    fn is_job_ending(&self, status: Option<ExitStatus>) -> bool {
+        use Signal::{SIGHUP, SIGINT, SIGKILL, SIGTERM};
+        let signal = status.and_then(|status| Signal::try_from(status.signal()?).ok());
+        let was_sent = matches!(signal, Some(SIGHUP | SIGINT | SIGKILL | SIGTERM));
+        let deadline = Instant::now() + GRACE;
+        while was_sent && !self.interrupted.load(Ordering::Relaxed) && Instant::now() < deadline {
+            std::thread::sleep(POLL);
+        }
+        self.interrupted.load(Ordering::Relaxed)
+    }
+
+    /// Says who keeps the worker from opening the card. tt-umd names them in a warning. That can be
+    /// silenced, so an opening that `is_overdue` is put down to whoever has the card open.
+    fn card_holder(&self, is_overdue: bool) -> Option<String> {
+        if self.stage != OPENING {
+            return None;
+        }
+        let warning = self.log.last_line_since(self.log_size_at_request).unwrap_or_default();
+        let named = warning.split_once("lock 'CHIP_IN_USE").and_then(|(_, rest)| {
+            rest.split_once("PID: ")?.1.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok()
+        });
+        let users = || self.card.iter().filter(|_| is_overdue).flat_map(Card::users).collect();
+        let mut holders: Vec<u32> = named.map_or_else(users, |pid| vec![pid]);
+        holders.retain(|&pid| pid != self.child.id());
+        (!holders.is_empty())
+            .then(|| format!("the card is held by {}", processes::describe(&holders)))
     }
 
     /// Retries `transfer` until it moves some bytes, or the worker has died or been silent too long.
@@ -149,7 +196,7 @@ impl WorkerProcess {
         &mut self,
         mut transfer: impl FnMut(&UnixStream) -> io::Result<usize>,
     ) -> io::Result<usize> {
-        let mut silence = Duration::ZERO;
+        let (mut silence, mut queued) = (Duration::ZERO, Duration::ZERO);
         while silence < self.patience {
             let socket = self.socket.as_ref().filter(|_| !self.interrupted.load(Ordering::Relaxed));
             let started = Instant::now();
@@ -165,7 +212,21 @@ impl WorkerProcess {
                 return Err(ErrorKind::UnexpectedEof.into());
             }
             // Time that the whole job spent suspended is not the worker's fault.
-            silence += started.elapsed().min(POLL * 5);
+            let waited = started.elapsed().min(POLL * 5);
+            match self.card_holder(silence + POLL * 5 >= self.patience) {
+                None if queued.is_zero() => silence += waited,
+                // The opening starts afresh once the card is free.
+                None => (silence, queued) = (waited, Duration::ZERO),
+                Some(held) if queued >= self.lock_wait => {
+                    return Err(io::Error::new(ErrorKind::ResourceBusy, held));
+                }
+                Some(held) => {
+                    if queued.is_zero() {
+                        console::note(format_args!("{held}; waiting"));
+                    }
+                    queued += waited;
+                }
+            }
         }
         Err(ErrorKind::TimedOut.into())
     }

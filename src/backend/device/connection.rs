@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::child::WorkerProcess;
+use super::child::{OPENING, WorkerProcess};
 use super::protocol::{Reply, Request};
 use super::{Memory, Session};
 use crate::backend::{BackendError, Graph, Timed, TimingPlan, WeakOperand};
@@ -24,7 +24,7 @@ impl Connection {
             options.device_id = 0;
         }
         let request = Request::Open(options.into());
-        let Reply::Opened(platform) = process.ask("opening the device", &request, &[])? else {
+        let Reply::Opened(platform) = process.ask(OPENING, &request, &[])? else {
             return Err(process.confused());
         };
         process.patience = session.patience(platform.kind);

@@ -3,7 +3,7 @@
 
 use std::fs;
 use std::os::unix::process::CommandExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::{Command, Stdio};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -14,7 +14,7 @@ use super::card::{Card, Host};
 use super::child::WorkerProcess;
 use super::connection::Connection;
 use super::reset::Reset;
-use super::{DeviceOptions, Session, environment, health, processes};
+use super::{DeviceOptions, Session, environment, health, processes, remedy};
 use crate::backend::BackendError;
 use crate::backend::emulator::TTNN_VERSION;
 use crate::hardware::Grid;
@@ -140,11 +140,30 @@ impl Findings {
                     Verdict::Warning(fix.into()),
                 );
             }
+            pages if !host.has_huge_page_mount() => {
+                let found =
+                    format!("{pages} huge pages of 1 GiB, not mounted at /dev/hugepages-1G");
+                let fix = "run `sudo systemctl start 'dev-hugepages\\x2d1G.mount'`; \
+                    give a container `-v /dev/hugepages-1G:/dev/hugepages-1G`";
+                self.add("host memory", found, Verdict::Warning(fix.into()));
+            }
             pages => self.add("host memory", format!("{pages} huge pages of 1 GiB"), Verdict::Ok),
         }
     }
 
+    /// tt-smi takes a card's `/dev` path from release 4.2 on.
+    fn tt_smi(&mut self, version: &str) {
+        let numbers = version.split(|c: char| !c.is_ascii_digit()).flat_map(str::parse::<u32>);
+        let fix = "`pip install 'tt-smi>=4.2'`, which can reset one card of several";
+        let verdict = if numbers.ge([4, 2]) { Verdict::Ok } else { Verdict::Warning(fix.into()) };
+        self.add("tt-smi", version, verdict);
+    }
+
     fn reset(&mut self, session: &Session) {
+        let tt_smi = environment::find_program("tt-smi", &session.python);
+        if let Some(tt_smi) = tt_smi.filter(|_| session.options.reset_command.is_none()) {
+            self.tt_smi(&version_of(&tt_smi, session).unwrap_or("an unknown release".into()));
+        }
         match Reset::decide(session) {
             Reset::Command(line) => self.add("reset", line, Verdict::Ok),
             Reset::NotWanted => self.add("reset", "turned off", Verdict::Skipped),
@@ -189,14 +208,8 @@ impl Findings {
 
     /// ttnn compiles its kernels with the first SFPI that it finds in these places.
     fn sfpi(&mut self, ttnn: Option<&Path>, session: &Session) {
-        let chosen = ["TT_METAL_RUNTIME_ROOT", "TT_METAL_HOME"].map(environment::variable);
-        let roots: Vec<PathBuf> = chosen
-            .into_iter()
-            .flatten()
-            .map(PathBuf::from)
-            .chain(ttnn.map(Path::to_owned))
-            .collect();
-        let wanted = roots.iter().find_map(|root| {
+        let root = environment::runtime_root(ttnn);
+        let wanted = root.as_ref().and_then(|root| {
             let text = fs::read_to_string(root.join("tt_metal/sfpi-version")).ok()?;
             let version = text.lines().find_map(|line| line.strip_prefix("sfpi_version="))?;
             Some(version.trim_matches(['\'', '"']).to_owned())
@@ -205,7 +218,7 @@ impl Findings {
             "install {} from github.com/tenstorrent/sfpi/releases in /opt/tenstorrent/sfpi",
             wanted.as_deref().unwrap_or("the release that ttnn names")
         );
-        let mut folders = roots
+        let mut folders = root
             .iter()
             .map(|root| root.join("runtime/sfpi"))
             .chain(["/opt/tenstorrent/sfpi".into()]);
@@ -229,8 +242,10 @@ impl Findings {
             "fix the above, or reset the card with `tt-smi -r`; see {}",
             session.log.path.display()
         );
-        let mut connection = match Connection::open(worker, session) {
+        let explain = |error| remedy::explain(error, BackendError::Unusable);
+        let mut connection = match Connection::open(worker, session).map_err(explain) {
             Ok(connection) => connection,
+            Err(error @ BackendError::Unusable(_)) => return self.failed("grid", &error),
             Err(error) => {
                 return self.missing("grid", format!("cannot open the device: {error}"), fix);
             }
@@ -245,8 +260,12 @@ impl Findings {
         } else {
             "a sum was accepted"
         };
-        match health::probe(&mut connection).and_then(|()| connection.process.close()) {
+        match health::probe(&mut connection)
+            .map_err(explain)
+            .and_then(|()| connection.process.close())
+        {
             Ok(()) => self.add("health", success, Verdict::Ok),
+            Err(error @ BackendError::Unusable(_)) => self.failed("health", &error),
             Err(error) => self.missing("health", error.to_string(), fix),
         }
     }
@@ -294,6 +313,22 @@ mod tests {
         host_with(root.path(), &["0000:01:00.0"]);
         assert!(matches!(fixes(&host)[..], [("host memory", _)]));
         write(&host, "sys/kernel/mm/hugepages/hugepages-1048576kB/nr_hugepages", "4\n");
+        assert!(matches!(&fixes(&host)[..], [("host memory", fix)] if fix.contains("mount")));
+        write(
+            &host,
+            "proc/mounts",
+            "hugetlbfs /dev/hugepages-1G hugetlbfs rw,pagesize=1024M 0 0\n",
+        );
         assert_eq!(fixes(&host), []);
+    }
+
+    #[test]
+    fn a_tt_smi_before_4_2_gets_a_warning() {
+        let mut findings = Findings::default();
+        for version in ["3.0.39", "4.1.2", "unknown", "4.2.0", "4.10.0", "6.8.0"] {
+            findings.tt_smi(version);
+        }
+        let passed = findings.0.iter().map(|finding| finding.verdict == Verdict::Ok);
+        assert!(passed.eq([false, false, false, true, true, true]));
     }
 }

@@ -57,7 +57,8 @@ pub fn prepare(worker: &mut Command) {
         }
     }
     let files = [MOCK, SIMULATOR, "TT_METAL_CACHE", "TT_METAL_HOME", "TT_METAL_RUNTIME_ROOT"];
-    for name in files.into_iter().chain(["TT_METAL_LOGS_PATH", "TTNN_CONFIG_PATH", "TMPDIR"]) {
+    let more = ["TT_MESH_GRAPH_DESC_PATH", "TT_METAL_LOGS_PATH", "TTNN_CONFIG_PATH", "TMPDIR"];
+    for name in files.into_iter().chain(more) {
         worker.envs(variable(name).map(|path| (name, here.join(path))));
     }
     for name in ["PATH", "PYTHONPATH", "LD_LIBRARY_PATH"] {
@@ -71,6 +72,32 @@ pub fn prepare(worker: &mut Command) {
     worker.env("OMPI_MCA_btl_sm_backing_directory", ".");
     // What was printed before a crash must reach the log.
     worker.env("PYTHONUNBUFFERED", "1");
+}
+
+/// Where ttnn looks for its kernels and compiler, by the rule of its `__init__.py`. `module` is that
+/// file's folder, which in a source build lies two levels down.
+pub fn runtime_root(module: Option<&Path>) -> Option<PathBuf> {
+    variable("TT_METAL_RUNTIME_ROOT").map(PathBuf::from).or_else(|| {
+        let module = module?.canonicalize().ok()?;
+        let is_installed = ["site-packages", "dist-packages"]
+            .iter()
+            .any(|folder| module.to_string_lossy().contains(folder));
+        module.ancestors().nth(if is_installed { 0 } else { 2 }).map(Path::to_owned)
+    })
+}
+
+/// The `TT_*` variables that ttnn reads. Others stay out of a report, since one may hold a secret.
+pub fn tt_settings() -> Map<String, Value> {
+    const FAMILIES: &str = "METAL_ MM_ MESH_ UMD_ BACKEND_CPUSET_ EXP_SDPA_ FABRIC_ H2H_ LIGHT_METAL_ \
+        LOGGER_ SIM_ SIMULATOR_ ASSERT_ABORT VISIBLE_DEVICES";
+    let is_read = |rest: &str| FAMILIES.split(' ').any(|family| rest.starts_with(family));
+    let setting = |(name, value): (OsString, OsString)| {
+        let name = name.into_string().ok()?;
+        is_read(name.strip_prefix("TT_")?).then(|| (name, value.to_string_lossy().into()))
+    };
+    let mut settings: Map<_, _> = env::vars_os().filter_map(setting).collect();
+    settings.sort_keys();
+    settings
 }
 
 /// The variables in force that slow ttnn down or change how it runs kernels.

@@ -7,13 +7,29 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+use super::DeviceOptions;
+use super::environment::variable;
 use super::processes::{self, TICK};
 use crate::backend::BackendError;
 use crate::console;
 
-/// Not under `TMPDIR`, which differs between jobs that must still exclude each other.
-pub fn default_path(device_name: &str) -> PathBuf {
-    format!("/tmp/gr00t-bench-{device_name}.lock").into()
+/// The file to lock, if any. Either flag overrides both variables, which clap would call a conflict.
+pub fn path(options: &DeviceOptions, device_name: &str) -> Result<Option<PathBuf>, BackendError> {
+    if options.no_lock || options.lock_file.is_some() {
+        return Ok(options.lock_file.clone().filter(|_| !options.no_lock));
+    }
+    // The default is not under `TMPDIR`, which differs between jobs that must exclude each other.
+    let default = format!("/tmp/gr00t-bench-{device_name}.lock");
+    let no_lock = variable("GR00T_BENCH_NO_LOCK").unwrap_or("0".into());
+    match &*no_lock.to_string_lossy().to_lowercase() {
+        "1" | "true" | "yes" | "on" => Ok(None),
+        "0" | "false" | "no" | "off" => {
+            Ok(Some(variable("GR00T_BENCH_LOCK_FILE").unwrap_or(default.into()).into()))
+        }
+        other => Err(BackendError::Unusable(format!(
+            "GR00T_BENCH_NO_LOCK is `{other}`; set it to 1 or 0"
+        ))),
+    }
 }
 
 /// Locks `path` until the returned file is dropped.

@@ -13,6 +13,7 @@ mod log;
 mod options;
 mod processes;
 mod protocol;
+mod remedy;
 mod reset;
 mod session;
 mod supervisor;

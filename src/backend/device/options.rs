@@ -27,6 +27,7 @@ pub struct DeviceOptions {
     pub python: Option<PathBuf>,
 
     /// The card to open, as ttnn numbers them
+    #[arg(env = unless_empty("GR00T_BENCH_DEVICE_ID"))]
     #[arg(long, value_name = "N", default_value_t = 0, value_parser = clap::value_parser!(u32).range(..4096))]
     pub device_id: u32,
 
@@ -60,16 +61,18 @@ pub struct DeviceOptions {
     #[arg(long, value_name = "COMMAND")]
     pub reset_command: Option<String>,
 
-    /// The file to lock while the card is in use [default: one for each card, in /tmp]
+    /// The file to lock while the card is in use [default: GR00T_BENCH_LOCK_FILE, or one for each
+    /// card, in /tmp]
     #[arg(long, value_name = "PATH", conflicts_with = "no_lock")]
     #[serde(serialize_with = "lossy")]
     pub lock_file: Option<PathBuf>,
 
-    /// How long to wait for another run to release the lock
+    /// How long to wait for another run to release the lock, or another ttnn job the card
+    #[arg(env = unless_empty("GR00T_BENCH_LOCK_WAIT"))]
     #[arg(long, value_name = "SECONDS", default_value_t = 0.0, value_parser = seconds)]
     pub lock_wait: f64,
 
-    /// Take no lock, because a wrapper script already holds one
+    /// Take no lock, because a wrapper script already holds one [also: GR00T_BENCH_NO_LOCK=1]
     #[arg(long)]
     pub no_lock: bool,
 
@@ -77,6 +80,11 @@ pub struct DeviceOptions {
     #[arg(long, value_name = "PATH")]
     #[serde(serialize_with = "lossy")]
     pub device_log: Option<PathBuf>,
+}
+
+/// A workflow passes a setting that it lacks as an empty variable, which counts as unset.
+fn unless_empty(name: &'static str) -> Option<&'static str> {
+    std::env::var_os(name).is_none_or(|value| !value.is_empty()).then_some(name)
 }
 
 /// Lets an empty variable through, to count as unset.

@@ -52,7 +52,8 @@ pub fn describe(pids: &[u32]) -> String {
     };
     let described: Vec<String> = pids.iter().filter_map(one).collect();
     if described.is_empty() {
-        "a process that cannot be seen from here".into()
+        let known = pids.iter().find(|&&pid| pid != 0).map(|pid| format!(" (PID {pid})"));
+        format!("a process that cannot be seen from here{}", known.unwrap_or_default())
     } else {
         described.join(", ")
     }

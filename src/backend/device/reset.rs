@@ -57,6 +57,10 @@ pub fn run(line: &str, session: &Session) -> Result<(), BackendError> {
     command.args(["-c", line]).stdin(Stdio::null()).process_group(0);
     command.env("GR00T_BENCH_DEVICE_ID", session.options.device_id.to_string());
     command.envs(session.card.as_ref().map(|card| ("GR00T_BENCH_CARD", &card.node)));
+    // After a reset tt-smi looks for every visible card, and a wedged neighbour would stall it. The
+    // user's own command may number the cards, so it keeps them all.
+    let only_card = session.only_card().filter(|_| session.options.reset_command.is_none());
+    command.envs(only_card.map(|address| (environment::VISIBLE_DEVICES, address)));
     let child = session.log.capture(&mut command).and_then(|()| command.spawn());
     let mut child = child.map_err(|error| failed(format!("did not start: {error}")))?;
 
@@ -76,6 +80,9 @@ pub fn run(line: &str, session: &Session) -> Result<(), BackendError> {
 mod tests {
     use std::fs::File;
 
+    use clap::{Args, FromArgMatches};
+
+    use super::super::DeviceOptions;
     use super::super::card::tests::{host_with, write};
     use super::*;
 
@@ -112,5 +119,23 @@ mod tests {
         // This is how the driver lists a process in another container.
         write(&host, "proc/driver/tenstorrent/0/pids", "0\n");
         assert!(matches!(choose(), Reset::Withheld(why) if why.contains("cannot be seen")));
+    }
+
+    #[test]
+    fn the_default_command_sees_only_the_card_in_use() {
+        let root = tempfile::tempdir().unwrap();
+        let log = root.path().join("log");
+        let flags = DeviceOptions::augment_args(clap::Command::new("test")).get_matches_from([
+            "test",
+            "--device-log",
+            log.to_str().unwrap(),
+        ]);
+        let options = DeviceOptions::from_arg_matches(&flags).unwrap();
+        let mut session = Session::new(&options, [[11, 10], [8, 1]], Default::default()).unwrap();
+        session.card = host_with(root.path(), &["0000:41:00.0", "0000:01:00.0"]).cards().pop();
+        let check = r#"test "$TT_VISIBLE_DEVICES" = 0000:41:00.0"#;
+        assert_eq!(run(check, &session), Ok(()));
+        session.options.reset_command = Some(check.into());
+        assert!(run(check, &session).is_err());
     }
 }

@@ -65,8 +65,7 @@ impl Session {
                 format!("{kind}-{}", self.options.device_id)
             }
         };
-        if !self.options.no_lock {
-            let path = self.options.lock_file.clone().unwrap_or_else(|| lock::default_path(&name));
+        if let Some(path) = lock::path(&self.options, &name)? {
             let patience = Duration::from_secs_f64(self.options.lock_wait);
             self.lock = Some(lock::acquire(&path, patience, || self.is_interrupted())?);
         }

@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::card::Host;
 use super::connection::Connection;
 use super::reset::{self, Reset};
-use super::{Session, environment, health};
+use super::{Session, environment, health, remedy};
 use crate::backend::{Backend, BackendError, Graph, Timed, TimingPlan};
 use crate::console;
 use crate::hardware::Platform;
@@ -16,10 +16,9 @@ const MAX_RECOVERIES: usize = 3;
 
 enum State {
     Ready(Connection),
-    /// A case failed, which may or may not have harmed the device.
-    Suspect(Connection),
-    /// A capture failed. ttnn goes on counting its bytes against the trace region, so later traces
-    /// need a new worker, though not a reset.
+    /// A case or a capture failed, so the worker is replaced, with a reset only if the new one's probe
+    /// fails. ttnn would wait for ever on a kernel that it once failed to load, and goes on counting
+    /// a failed capture against the trace region.
     Spent(Connection),
     /// The worker hung or died. Recovery waits for the next call, so that the case is saved first.
     Down,
@@ -34,6 +33,8 @@ pub struct Supervisor {
     platform: Platform,
     resets: usize,
     restarts: usize,
+    /// The lowest clock during the timings since it was last taken.
+    min_aiclk_mhz: Option<f64>,
 }
 
 impl Supervisor {
@@ -52,8 +53,9 @@ impl Supervisor {
         let connection = connection.map_err(|error| explain_failed_start(error, &session))?;
         let platform = describe(connection.platform.clone(), &session);
         console::note(format_args!("device log: {}", session.log.path.display()));
+        let state = State::Ready(connection);
         let mut supervisor =
-            Self { state: State::Ready(connection), session, platform, resets, restarts: 0 };
+            Self { state, session, platform, resets, restarts: 0, min_aiclk_mhz: None };
         supervisor.record_facts();
         Ok(supervisor)
     }
@@ -63,7 +65,7 @@ impl Supervisor {
         facts.insert("resets".into(), self.resets.into());
         facts.insert("worker_restarts".into(), self.restarts.into());
         if let Some(card) = &self.session.card {
-            card.record_telemetry(facts);
+            card.record_telemetry(facts, self.min_aiclk_mhz);
         }
     }
 
@@ -71,16 +73,8 @@ impl Supervisor {
     fn take_healthy(&mut self) -> Result<Connection, BackendError> {
         let recovered = match std::mem::replace(&mut self.state, State::Down) {
             State::Ready(connection) => Ok(connection),
-            State::Suspect(mut connection) => match health::probe(&mut connection) {
-                Ok(()) => Ok(connection),
-                Err(_) => {
-                    drop(connection);
-                    self.recover()
-                }
-            },
             State::Spent(mut connection) => {
-                self.restarts += 1;
-                match connection.process.close().and_then(|()| connect(&self.session, true)) {
+                match connection.process.close().and_then(|()| self.reconnect()) {
                     Err(error) if is_fault(&error) => self.recover(),
                     result => result,
                 }
@@ -91,24 +85,31 @@ impl Supervisor {
         recovered.inspect_err(|error| self.state = State::Ended(error.clone()))
     }
 
+    /// Starts another worker, which must find what the first one found.
+    fn reconnect(&mut self) -> Result<Connection, BackendError> {
+        self.restarts += 1;
+        let connection = connect(&self.session, true)?;
+        let (before, after) = (&self.platform, &connection.platform);
+        let change = if before.kind != after.kind {
+            format!("the device was {} and came back as {}", before.label(), after.label())
+        } else if before.facts.get("ttnn_build_id") != after.facts.get("ttnn_build_id") {
+            "ttnn was rebuilt during the run, whose results would then be of two builds".into()
+        } else {
+            return Ok(connection);
+        };
+        Err(BackendError::Unusable(change))
+    }
+
     fn recover(&mut self) -> Result<Connection, BackendError> {
         let mut attempt = 1;
         loop {
             if self.session.is_interrupted() {
                 return Err(BackendError::Interrupted);
             }
-            let result = reset_card(&self.session, &mut self.resets).and_then(|()| {
-                self.restarts += 1;
-                connect(&self.session, true)
-            });
+            let result =
+                reset_card(&self.session, &mut self.resets).and_then(|()| self.reconnect());
             self.record_facts();
             match result {
-                Ok(connection) if connection.platform.kind != self.platform.kind => {
-                    let (before, after) = (self.platform.label(), connection.platform.label());
-                    return Err(BackendError::Unusable(format!(
-                        "the device was {before} and came back as {after}"
-                    )));
-                }
                 Err(error) if is_fault(&error) && attempt == MAX_RECOVERIES => {
                     return Err(BackendError::Unusable(format!(
                         "the device did not recover in {MAX_RECOVERIES} attempts to reset it: {error}; \
@@ -131,15 +132,20 @@ impl Supervisor {
         timing: Option<TimingPlan>,
     ) -> Result<Timed, BackendError> {
         let mut connection = self.take_healthy()?;
-        let result = connection.execute(graph, timing);
+        let (result, lowest_mhz) = match self.session.card.as_ref().filter(|_| timing.is_some()) {
+            Some(card) => card.watch_clock(|| connection.execute(graph, timing)),
+            None => (connection.execute(graph, timing), None),
+        };
+        self.min_aiclk_mhz = self.min_aiclk_mhz.into_iter().chain(lowest_mhz).reduce(f64::min);
         self.state = match &result {
             Err(BackendError::Interrupted) => State::Ended(BackendError::Interrupted),
             _ if !connection.process.is_running() => State::Down,
-            Err(BackendError::Failed(_)) => State::Suspect(connection),
-            Ok(Timed { trace_error: Some(_), .. }) => State::Spent(connection),
+            Err(BackendError::Failed(_)) | Ok(Timed { trace_error: Some(_), .. }) => {
+                State::Spent(connection)
+            }
             _ => State::Ready(connection),
         };
-        result
+        result.map_err(|error| remedy::explain(error, BackendError::Failed))
     }
 }
 
@@ -163,6 +169,10 @@ impl Backend for Supervisor {
         }
         self.record_facts();
         Ok(Some(timed))
+    }
+
+    fn take_min_aiclk_mhz(&mut self) -> Option<f64> {
+        self.min_aiclk_mhz.take()
     }
 
     fn close(&mut self) -> Result<(), BackendError> {
@@ -190,11 +200,12 @@ fn is_fault(error: &BackendError) -> bool {
 }
 
 fn connect(session: &Session, after_fault: bool) -> Result<Connection, BackendError> {
-    let mut connection = Connection::open(session.load()?.0, session)?;
+    let explain = |error| remedy::explain(error, BackendError::Unusable);
+    let mut connection = Connection::open(session.load()?.0, session).map_err(explain)?;
     session.check_grids(&connection.platform)?;
     // Only a real card keeps any state from an earlier run.
     if after_fault || connection.platform.is_silicon() {
-        health::probe(&mut connection)?;
+        health::probe(&mut connection).map_err(explain)?;
     }
     Ok(connection)
 }
@@ -207,7 +218,11 @@ fn reset_card(session: &Session, count: &mut usize) -> Result<(), BackendError> 
         Reset::Command(line) => {
             console::note(format_args!("resetting the device: {line}"));
             *count += 1;
-            reset::run(&line, session)?;
+            match reset::run(&line, session) {
+                // The command may have failed on another card, so the probe has the last word.
+                Err(error) if is_fault(&error) => console::note(error),
+                result => result?,
+            }
         }
     }
     Ok(())
@@ -229,7 +244,7 @@ fn explain_failed_start(error: BackendError, session: &Session) -> BackendError 
 fn describe(mut platform: Platform, session: &Session) -> Platform {
     let card = session.card.as_ref();
     platform.board_id = card.and_then(|card| card.serial().or(card.pci_address.clone()));
-    let facts: [(&str, Value); 10] = [
+    let facts: [(&str, Value); 11] = [
         ("device_id", session.options.device_id.into()),
         ("memory", session.options.memory.name().into()),
         ("card_type", card.and_then(|card| card.model()).into()),
@@ -239,6 +254,7 @@ fn describe(mut platform: Platform, session: &Session) -> Platform {
         ("aiclk_mhz", Value::Null),
         ("temperature_c", Value::Null),
         ("ttnn_variables", environment::disturbing_variables().into()),
+        ("tt_settings", environment::tt_settings().into()),
         ("log", session.log.path.to_string_lossy().into()),
     ];
     platform.facts.extend(facts.map(|(key, value)| (key.to_owned(), value)));

@@ -149,6 +149,8 @@ impl Driver for Ttnn {
         let info = device.info()?;
         let mut facts = Map::new();
         facts.insert("arch".into(), info.arch.into());
+        facts.insert("ttnn_directory".into(), json!(runtime.ttnn_directory()));
+        facts.insert("ttnn_build_id".into(), runtime.ttnn_build_id().into());
         facts.insert("dram_grid_size".into(), json!(pair(info.dram_grid)));
         for noc in 0..2 {
             let cores: Vec<Grid> = device.dram_workers(noc)?.into_iter().map(pair).collect();
