@@ -13,7 +13,15 @@ from conftest import BINARY, ROOT
 
 SCRIPT = ROOT / "scripts/nightly.sh"
 SWEEPS = {
-    "prefill-matmul": "--shape 32x32x32 --shape 32x64x32 --families auto --quick".split(),
+    "prefill-matmul": [
+        "--shape",
+        "32x32x32",
+        "--shape",
+        "32x64x32",
+        "--families",
+        "auto",
+        "--quick",
+    ],
     "dit-block": [
         *("--checkpoint", str(ROOT / "golden/dit/tiny/checkpoint"), "--blocks", "0"),
         *("--variants", "bfp8_HiFi2_fp32acc,bfp8_LoFi_fp32acc"),
@@ -116,7 +124,8 @@ def test_a_runner_must_name_its_card(tmp_path: Path) -> None:
     nights = Nights(tmp_path)
     del nights.env["BACKEND"]
     done = nights.step("measure", "1/2")
-    assert done.returncode != 0 and "GR00T_BENCH_DEVICE_ID" in done.stderr
+    assert done.returncode != 0
+    assert "GR00T_BENCH_DEVICE_ID" in done.stderr
 
 
 def test_a_cancel_reaches_the_sweep(tmp_path: Path) -> None:
@@ -127,7 +136,8 @@ def test_a_cancel_reaches_the_sweep(tmp_path: Path) -> None:
         while not (tmp_path / "started").exists() and step.poll() is None:
             time.sleep(0.05)
         step.terminate()
-    assert step.returncode == 130 and (tmp_path / "saved").exists()
+    assert step.returncode == 130
+    assert (tmp_path / "saved").exists()
 
 
 def test_the_newest_baseline_of_our_own_branch_is_fetched(tmp_path: Path) -> None:

@@ -45,10 +45,11 @@ impl Comparison<'_> {
         let with_times = with_times && !has_no_times;
         // The Python DiT script, whose reports name no sweep, never traces.
         let with_traces = with_times && !(new.kind == Kind::DitBlock && new.run.sweep.is_empty());
-        let figures: [(&str, &dyn Fn(&Row) -> bool); 3] = [
-            ("accuracy not checked", &|row| row.accuracy.is_scored()),
-            ("no time", &|row| with_times && has_time(row)),
-            ("trace lost", &|row| with_traces && row.times.trace_us.is_some()),
+        let is_scored: &dyn Fn(&Row) -> bool = &|row| row.accuracy.is_scored();
+        let figures = [
+            ("accuracy not checked", is_scored),
+            ("no time", &|row: &Row| with_times && has_time(row)),
+            ("trace lost", &|row: &Row| with_traces && row.times.trace_us.is_some()),
         ];
         for (loss, has) in figures {
             let had = ran.iter().filter(|(old, _)| has(old)).count();
@@ -56,7 +57,7 @@ impl Comparison<'_> {
             let list = if 2 * lost >= had { &mut self.lacks } else { &mut self.notes };
             list.extend((lost > 0).then(|| format!("{loss} in {lost} of {had} cases")));
         }
-        if !ran.is_empty() && !ran.iter().any(|(a, b)| figures[0].1(a) || figures[0].1(b)) {
+        if !ran.is_empty() && !ran.iter().any(|(a, b)| is_scored(a) || is_scored(b)) {
             self.notes.push("neither run checked accuracy".into());
         }
     }
