@@ -6,6 +6,7 @@ pub mod cli;
 pub mod console;
 pub mod hardware;
 pub mod metrics;
+pub(crate) mod models;
 pub mod names;
 pub mod output;
 pub mod program;

@@ -65,3 +65,26 @@ fn decode_utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<String> {
         .collect::<Result<_, _>>()
         .context("it is not valid UTF-16 text")
 }
+
+/// Python's `json` writes `NaN` and `Infinity`, which JSON lacks; they become null.
+pub(crate) fn python_json(source: &str) -> serde_json::Result<serde_json::Value> {
+    serde_json::from_str(source).or_else(|_| serde_json::from_str(&without_python_floats(source)))
+}
+
+fn without_python_floats(source: &str) -> String {
+    let mut clean = String::with_capacity(source.len());
+    let (mut rest, mut in_string, mut is_escaped) = (source, false, false);
+    while let Some(character) = rest.chars().next() {
+        let mut floats = ["NaN", "Infinity", "-Infinity"].iter();
+        if !in_string && let Some(after) = floats.find_map(|float| rest.strip_prefix(float)) {
+            clean.push_str("null");
+            rest = after;
+            continue;
+        }
+        in_string ^= character == '"' && !is_escaped;
+        is_escaped = character == '\\' && !is_escaped;
+        clean.push(character);
+        rest = &rest[character.len_utf8()..];
+    }
+    clean
+}

@@ -246,6 +246,46 @@ fn a_model_is_read_from_its_file_or_folder() {
 }
 
 #[test]
+fn an_unknown_type_is_said_to_be_guessed_and_pythons_floats_are_read() {
+    let folder = Folder::new();
+    for (model_type, is_guessed) in [("gpt2", false), ("novel", true)] {
+        let sizes = r#""n_embd": 32, "n_head": 2, "n_layer": 3, "vocab_size": 64"#;
+        let config = format!(r#"{{"model_type": "{model_type}", {sizes}, "x": [Infinity, NaN]}}"#);
+        folder.write("config.json", config);
+        let run =
+            folder.emulate("tune --model config.json --rows 8 --presets hifi2_fp32acc").exits(0);
+        assert_eq!(run.stderr.contains("guessed"), is_guessed);
+        assert!(run.stdout.contains("count 3"), "{}", run.stdout);
+        assert_eq!(winners(&folder)[0]["count"], 3);
+    }
+}
+
+#[test]
+fn a_checkpoint_gives_its_own_shapes_and_a_damaged_one_yields_to_its_config() {
+    let folder = Folder::new();
+    let (table, weight) = (Tensor::zeros([96, 32]), Tensor::zeros([64, 32]));
+    let tensors =
+        [("wte.weight", &table), ("h.0.mix.weight", &weight), ("h.1.mix.weight", &weight)];
+    let tensors = tensors.map(|(name, tensor)| (name.to_owned(), tensor));
+    write_safetensors(&folder.path("model.safetensors"), &tensors, &[]).unwrap();
+    folder.write(
+        "config.json",
+        r#"{"architectures": ["NovelForCausalLM"], "dim": 32, "n_heads": 1}"#,
+    );
+    for source in [".", "model.safetensors"] {
+        let run =
+            folder.emulate(&format!("tune --model {source} --rows 8 --presets hifi2_fp32acc"));
+        assert!(!run.exits(0).stderr.contains("guessed"));
+        let found: Vec<_> =
+            winners(&folder).iter().map(|row| json!([row["shape"], row["count"]])).collect();
+        assert_eq!(found, [json!(["model/lm_head/8x32x96", 1]), json!(["model/mix/8x32x64", 2])]);
+    }
+    folder.write("model.safetensors", "version https://git-lfs.github.com/spec/v1");
+    let stderr = folder.emulate("tune --model . --rows 8 --presets hifi2_fp32acc").exits(0).stderr;
+    assert!(["from config.json", "Git LFS", "guessed"].iter().all(|words| stderr.contains(words)));
+}
+
+#[test]
 fn real_weights_decide_the_dtype() {
     // Signs are exact in bfp4; a hundredfold spread within 16 neighbours is not.
     let weights = |spread: f32| {

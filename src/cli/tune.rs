@@ -1,5 +1,6 @@
 //! `tune`: the fastest legal setting for each shape within an accuracy budget.
 
+use std::collections::HashMap;
 use std::path::PathBuf;
 use std::time::Instant;
 
@@ -13,6 +14,7 @@ use super::run::{Session, recorded_args};
 use crate::console;
 use crate::hardware::{DType, Family, Fidelity, MatmulCase};
 use crate::metrics::Gate;
+use crate::models::shapes::Shapes;
 use crate::names::List;
 use crate::report::tables::{self, tune::speedups};
 use crate::report::{Kind, Report};
@@ -20,7 +22,6 @@ use crate::sweep::axes::{Axes, ComputeFlags};
 use crate::sweep::check_case_count;
 use crate::sweep::file::{Axis, Size, distinct, parse_sizes};
 use crate::sweep::matmul::MatmulFile;
-use crate::tensor::files::model_config;
 use crate::tune::{self, Space, Tuning};
 use crate::workload::matmul::{
     Check, Distribution, Problem, Settings, WeightOptions, check_size, shape_key,
@@ -55,7 +56,7 @@ pub struct Args {
     #[arg(long, value_name = "LIST", conflicts_with_all = ["model", "weights"])]
     groups: Option<List<String>>,
 
-    /// Tune a transformer's projections: its config.json, its folder or its Hugging Face id
+    /// Tune a model's matrices: its checkpoint, its Hugging Face id or its config.json
     #[arg(long, value_name = "SOURCE", requires = "rows", conflicts_with = "weights")]
     model: Option<String>,
 
@@ -63,7 +64,7 @@ pub struct Args {
     #[arg(long, value_name = "LIST")]
     rows: Option<List<Size>>,
 
-    /// Give every shape a bias, as ttnn.linear has; --model takes that from the config
+    /// Give every shape a bias, as ttnn.linear has; --model takes that from the model
     #[arg(long)]
     bias: bool,
 
@@ -117,7 +118,7 @@ pub fn run(args: Args) -> Result<Outcome> {
     let session = Session::new(&args.run, "results/tune.json", &sweep.run)?;
     let gate = args.gate.over(sweep.gate.over(Gate::DEFAULT)?)?;
     let (space, backend) = (args.space(&session), session.backend_kind());
-    let problems = args.problems(sweep)?;
+    let (problems, counts) = args.problems(sweep)?;
     check_case_count(&[problems.len(), CASES_PER_SHAPE])?;
     for problem in &problems {
         MatmulCase::new(problem.dims, DType::Bf16, space.computes[0]).check_limits()?;
@@ -128,7 +129,12 @@ pub fn run(args: Args) -> Result<Outcome> {
     let mut screened = Vec::new();
     for (index, problem) in problems.into_iter().enumerate() {
         let shape = shape_key(&problem).replace(char::is_control, " ");
-        console::note(format_args!("searching {}/{count}: {shape}", index + 1));
+        let runs = counts.get(&shape_key(&problem)).map(|runs| format!(" (count {runs})"));
+        console::note(format_args!(
+            "searching {}/{count}: {shape}{}",
+            index + 1,
+            runs.unwrap_or_default()
+        ));
         screened.push(tune::screen(problem, &space, gate, session.seed, args.top.into())?);
     }
     let search_s = started.elapsed().as_secs_f64();
@@ -148,6 +154,9 @@ pub fn run(args: Args) -> Result<Outcome> {
     let amend = |report: &mut Report| {
         report.wall_s += search_s;
         record_speedups(report);
+        if args.model.is_some() {
+            report.rows.iter_mut().for_each(|row| row.set("count", counts.get(&row.shape)));
+        }
     };
     let Some(report) = session.execute_and_amend(&mut tuning, recorded, amend)? else {
         return Ok(Outcome::Passed);
@@ -161,8 +170,7 @@ fn record_speedups(report: &mut Report) {
     let of_shape = |shape: &Vec<_>| {
         report.winner(shape).map(|winner| (winner.index, speedups(report, shape, winner)))
     };
-    let winners: std::collections::HashMap<_, _> =
-        report.shapes().iter().filter_map(of_shape).collect();
+    let winners: HashMap<_, _> = report.shapes().iter().filter_map(of_shape).collect();
     for row in &mut report.rows {
         let [over_auto, over_original] = winners.get(&row.index).copied().unwrap_or_default();
         row.set("winner", winners.contains_key(&row.index));
@@ -189,14 +197,18 @@ impl Args {
         }
     }
 
-    fn problems(&self, mut sweep: MatmulFile) -> Result<Vec<Problem>> {
+    /// Also returns how often a model runs each shape, by its key.
+    fn problems(&self, mut sweep: MatmulFile) -> Result<(Vec<Problem>, HashMap<String, usize>)> {
+        let mut counts = Vec::new();
         let rows: Vec<usize> =
             self.rows.iter().flat_map(|list| &list.0).map(|size| size.0).collect();
         let mut problems = if let Some(problems) = self.tensors.problems(&rows)? {
             problems
         } else if let Some(source) = &self.model {
-            let config = model_config(source).context("--model")?;
-            tune::model::problems(&config, &rows).with_context(|| format!("--model {source}"))?
+            let shapes = Shapes::of(source).with_context(|| format!("--model {source}"))?;
+            shapes.notes.iter().for_each(|note| console::note(format_args!("note: {note}")));
+            counts = shapes.list.iter().map(|shape| shape.count).collect();
+            tune::model::at_rows(&shapes.list, &rows)?
         } else if !self.shape.is_empty() {
             let custom = |&dims| Problem::new("custom", "matmul", dims);
             distinct(&self.shape).into_iter().map(custom).collect()
@@ -213,6 +225,9 @@ impl Args {
             problem.bias |= self.bias;
             problem.inputs.distribution = self.distribution;
         }
-        Ok(problems)
+        let counted = problems.iter().zip(counts.iter().cycle());
+        let counts =
+            counted.filter_map(|(problem, &count)| Some((shape_key(problem), count?))).collect();
+        Ok((problems, counts))
     }
 }

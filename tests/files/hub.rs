@@ -150,6 +150,11 @@ impl State {
             ));
         }
         let range = head.iter().find_map(|line| line.strip_prefix("Range: bytes="));
+        if let Some((first, last)) = range.and_then(|range| range.split_once('-'))
+            && let (Ok(first), Ok(last)) = (first.parse::<usize>(), last.parse())
+        {
+            return Ok((206, String::new(), bytes[first..=last].to_vec()));
+        }
         let start = range.map_or(0, |range| range.trim_end_matches('-').parse().unwrap());
         let rest_of = if start > 0 { "the rest of " } else { "" };
         self.downloads.extend(head[0].starts_with("GET").then(|| format!("{rest_of}{file}")));
@@ -260,4 +265,22 @@ fn a_mistyped_path_is_not_sent_to_the_hub() {
     }
     assert_eq!(hub.state.lock().unwrap().requests, 0);
     hub.run("modles/gr00t:one", &[]).refuses(&["modles/gr00t is not a local file or folder"]);
+}
+
+#[test]
+fn a_models_shapes_come_from_its_headers_without_a_download_of_its_weights() {
+    let hub = Hub::start();
+    for (layer, file) in ["1.safetensors", "2.safetensors"].into_iter().enumerate() {
+        let (path, weight) = (hub.folder.path("scratch"), Tensor::zeros([64, 32]));
+        write_safetensors(&path, &[(format!("h.{layer}.mix.weight"), &weight)], &[]).unwrap();
+        let commits = &mut hub.state.lock().unwrap().commits;
+        commits.values_mut().next().unwrap().insert(file.into(), std::fs::read(path).unwrap());
+    }
+    let flags = "--rows 8 --presets hifi2_fp32acc --backend emulator --out r.json";
+    let mut command = hub.folder.command(&format!("tune --model {MODEL} {flags}"));
+    command.env_clear().env("HOME", hub.folder.path("home")).env("HF_ENDPOINT", &hub.address);
+    Finished::of(&mut command).exits(0);
+    let row = &hub.folder.rows("r.json")[0];
+    assert_eq!((&row["shape"], &row["count"]), (&json!("model/mix/8x32x64"), &json!(2)));
+    assert_eq!(hub.take_downloads(), ["model.safetensors.index.json"]);
 }

@@ -81,8 +81,10 @@ fn winners(report: &Report, shapes: &[Vec<&Row>]) -> Option<String> {
         any_extrapolated |= extrapolated;
         let [over_auto, over_original] = speedups(report, shape, winner)
             .map(|ratio| ratio.map_or("-".into(), |ratio| format!("{ratio:.2}x")));
+        let count = winner.detail.get("count").and_then(|count| count.as_u64());
+        let count = count.map(|count| format!(", count {count}")).unwrap_or_default();
         lines.push(vec![
-            format!("{}\n{}", winner.shape.replace('/', " "), winner.text("variant")),
+            format!("{}{count}\n{}", winner.shape.replace('/', " "), winner.text("variant")),
             format!(
                 "{} {}\n{}",
                 cells::dtypes(winner),

@@ -17,9 +17,8 @@ use crate::workload::matmul::{Problem, case_id, shape_key};
 /// Reads a report of ours or of either script.
 pub fn load_any(path: &Path) -> Result<Report> {
     let source = text::read(path, text::MAX_DATA_BYTES)?;
-    let json: Value = serde_json::from_str(&source)
-        .or_else(|_| serde_json::from_str(&without_python_floats(&source)))
-        .with_context(|| format!("{} is not JSON", path.display()))?;
+    let json =
+        text::python_json(&source).with_context(|| format!("{} is not JSON", path.display()))?;
     drop(source);
     let unreadable = || format!("{} is not a readable report", path.display());
     let report = match json.get("schema_version") {
@@ -29,25 +28,6 @@ pub fn load_any(path: &Path) -> Result<Report> {
     let is_grid = report.device.grid.iter().all(|side| (1..=MAX_GRID_SIDE).contains(side));
     ensure!(is_grid, "{}: each side of its grid must be from 1 to {MAX_GRID_SIDE}", unreadable());
     Ok(report)
-}
-
-/// Python's `json` writes `NaN` and `Infinity`, which JSON lacks; they become null.
-fn without_python_floats(source: &str) -> String {
-    let mut clean = String::with_capacity(source.len());
-    let (mut rest, mut in_string, mut is_escaped) = (source, false, false);
-    while let Some(character) = rest.chars().next() {
-        let mut floats = ["NaN", "Infinity", "-Infinity"].iter();
-        if !in_string && let Some(after) = floats.find_map(|float| rest.strip_prefix(float)) {
-            clean.push_str("null");
-            rest = after;
-            continue;
-        }
-        in_string ^= character == '"' && !is_escaped;
-        is_escaped = character == '\\' && !is_escaped;
-        clean.push(character);
-        rest = &rest[character.len_utf8()..];
-    }
-    clean
 }
 
 fn convert(json: &Value) -> Result<Report> {

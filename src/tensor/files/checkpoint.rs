@@ -14,9 +14,9 @@ use crate::names::stable_hash;
 use crate::tensor::Tensor;
 use crate::{output, text};
 
-const CONFIG: &str = "config.json";
+pub(super) const CONFIG: &str = "config.json";
 /// The names that transformers and diffusers give to weights, in order of preference.
-const STANDARD_NAMES: [&str; 6] = [
+pub(super) const STANDARD_NAMES: [&str; 6] = [
     "model.safetensors.index.json",
     "model.safetensors",
     "diffusion_pytorch_model.safetensors.index.json",
@@ -25,7 +25,8 @@ const STANDARD_NAMES: [&str; 6] = [
     "pytorch_model.bin",
 ];
 /// Failing those, the first of these endings that any file has.
-const ENDINGS: [&str; 5] = [".safetensors.index.json", ".safetensors", ".pt", ".pth", ".bin"];
+pub(super) const ENDINGS: [&str; 5] =
+    [".safetensors.index.json", ".safetensors", ".pt", ".pth", ".bin"];
 
 /// Shards are opened, and downloaded, only when one of their tensors is asked for.
 pub struct Checkpoint {
@@ -259,18 +260,18 @@ fn ensure_complete(source: &str, files: &[String]) -> Result<()> {
 }
 
 /// People also point at a model's folder in the Hub cache, whose files lie two levels down.
-fn snapshot_within(folder: &Path) -> PathBuf {
+pub(super) fn snapshot_within(folder: &Path) -> PathBuf {
     let commit = fs::read_to_string(folder.join("refs/main"));
     let snapshot = commit.map(|commit| folder.join("snapshots").join(commit.trim()));
     snapshot.ok().filter(|path| path.is_dir()).unwrap_or_else(|| folder.to_owned())
 }
 
-fn read_json(path: &Path) -> Result<Value> {
-    serde_json::from_str(&text::read(path, text::MAX_SETTINGS_BYTES)?)
+pub(super) fn read_json(path: &Path) -> Result<Value> {
+    text::python_json(&text::read(path, text::MAX_SETTINGS_BYTES)?)
         .with_context(|| format!("{} is not valid JSON", path.display()))
 }
 
-fn read_index(path: &Path) -> Result<Vec<(String, String)>> {
+pub(super) fn read_index(path: &Path) -> Result<Vec<(String, String)>> {
     let index = read_json(path)?;
     let map = index.get("weight_map").and_then(Value::as_object).with_context(|| {
         format!("{} is not a checkpoint index: it has no weight_map", path.display())

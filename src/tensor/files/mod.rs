@@ -3,6 +3,7 @@
 mod checkpoint;
 mod element;
 mod file;
+mod headers;
 mod hub;
 mod keys;
 mod safetensors;
@@ -14,6 +15,7 @@ use anyhow::{Result, bail};
 pub use self::safetensors::write_safetensors;
 pub use checkpoint::{Checkpoint, model_config};
 pub use file::TensorFile;
+pub(crate) use headers::Headers;
 
 use super::Tensor;
 

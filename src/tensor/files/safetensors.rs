@@ -9,9 +9,13 @@ use safetensors::Dtype;
 use safetensors::tensor::{Metadata, TensorView};
 
 use super::element::Element;
+use super::headers::NamedShapes;
 use super::stored::{Contents, MAX_HEADER_BYTES, Region, Stored};
 use crate::output;
 use crate::tensor::Tensor;
+
+/// Reads a number of bytes (the second argument) from an offset (the first).
+pub type ReadRange<'a> = dyn FnMut(u64, u64) -> Result<Vec<u8>> + 'a;
 
 pub fn list(file: &File) -> Result<Contents> {
     let length = file.metadata()?.len();
@@ -22,20 +26,12 @@ pub fn list(file: &File) -> Result<Contents> {
         );
         Ok(())
     };
-    let mut prefix = [0; 8];
-    file.read_exact_at(&mut prefix, 0)?;
-    let header_bytes = u64::from_le_bytes(prefix);
-    ensure!(
-        header_bytes <= MAX_HEADER_BYTES,
-        "its header claims {header_bytes} bytes, over the limit of {} MiB",
-        MAX_HEADER_BYTES >> 20
-    );
-    let data_start = 8 + header_bytes;
-    ensure_reaches(data_start)?;
-    let mut header = vec![0; header_bytes as usize];
-    file.read_exact_at(&mut header, 8)?;
-    let header: Metadata =
-        serde_json::from_slice(&header).context("its safetensors header is damaged")?;
+    let (header, data_start) = header(&mut |start, bytes| {
+        ensure_reaches(start + bytes)?;
+        let mut buffer = vec![0; bytes as usize];
+        file.read_exact_at(&mut buffer, start)?;
+        Ok(buffer)
+    })?;
     ensure_reaches(data_start.saturating_add(header.data_len() as u64))?;
 
     let tensors = header.tensors().into_iter().map(|(name, info)| {
@@ -47,6 +43,24 @@ pub fn list(file: &File) -> Result<Contents> {
     });
     let metadata = header.metadata().clone().into_iter().flatten().collect();
     Ok(Contents { tensors: tensors.collect(), metadata })
+}
+
+/// The name and shape of each tensor.
+pub fn shapes(read: &mut ReadRange) -> Result<NamedShapes> {
+    let (header, _) = header(read)?;
+    Ok(header.tensors().into_iter().map(|(name, info)| (name, info.shape.clone())).collect())
+}
+
+/// Returns the header, and where the values start.
+fn header(read: &mut ReadRange) -> Result<(Metadata, u64)> {
+    let header_bytes = u64::from_le_bytes(read(0, 8)?.as_slice().try_into()?);
+    ensure!(
+        header_bytes <= MAX_HEADER_BYTES,
+        "its header claims {header_bytes} bytes, over the limit of {} MiB",
+        MAX_HEADER_BYTES >> 20
+    );
+    let header = serde_json::from_slice(&read(8, header_bytes)?);
+    Ok((header.context("its safetensors header is damaged")?, 8 + header_bytes))
 }
 
 fn element(dtype: Dtype) -> Result<Element, String> {

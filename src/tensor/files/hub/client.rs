@@ -1,10 +1,10 @@
-//! The three requests that the Hub and its mirrors answer: list a revision, locate a file, fetch it.
+//! The requests that the Hub and its mirrors answer: list a revision, locate a file, and fetch it.
 //!
 //! They are made as Python's client makes them. The `hf-hub` crate is not used, because it is large
 //! and cannot resume a download.
 
 use std::fs::OpenOptions;
-use std::io;
+use std::io::{self, Read};
 use std::path::Path;
 use std::time::Duration;
 
@@ -138,6 +138,18 @@ impl Client {
             }));
         }
         bail!("{url} redirects too often")
+    }
+
+    /// Reads `bytes` bytes from `start`. A mirror that ignores the range is read only that far.
+    pub fn range(&self, remote: &Remote, start: u64, bytes: u64) -> Result<Vec<u8>> {
+        let range = format!("bytes={start}-{}", (start + bytes).saturating_sub(1));
+        let response =
+            call(&self.request(&self.following, "GET", &remote.url).set("Range", &range))?;
+        ensure!(response.status() < 400, "{} gave status {}", remote.url, response.status());
+        let skipped = if response.status() == 206 { 0 } else { start as usize };
+        let mut buffer = vec![0; skipped + bytes as usize];
+        response.into_reader().read_exact(&mut buffer)?;
+        Ok(buffer.split_off(skipped))
     }
 
     /// Completes the file at `partial`, which an interrupted download may have begun.

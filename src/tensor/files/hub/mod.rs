@@ -1,6 +1,7 @@
 //! Models on the Hugging Face Hub, kept in the cache that Python's `huggingface_hub` uses.
 
 mod client;
+mod header;
 mod settings;
 
 use std::fs::{self, File};
