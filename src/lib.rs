@@ -2,9 +2,11 @@
 //! Tenstorrent Blackhole card. `docs/architecture.md` maps the modules.
 
 pub mod backend;
+mod case_keys;
 pub mod cli;
 pub mod console;
 pub mod hardware;
+mod host_memory;
 pub mod metrics;
 pub(crate) mod models;
 pub mod names;

@@ -11,7 +11,7 @@ use crate::hardware::{DType, Fidelity};
 use crate::names::List;
 use crate::report::{Status, fields, tables};
 use crate::sweep::attention::{Axes, Chunk, Sweep};
-use crate::sweep::axes::Switch;
+use crate::sweep::axes::{Switch, switches};
 use crate::sweep::file::Axis;
 use crate::workload::attention::{Attention, GateLimits, Inputs, Options, Shape};
 use crate::{console, named_enum, output};
@@ -53,7 +53,7 @@ pub struct Args {
     fidelities: Option<List<Fidelity>>,
 
     /// Whether to accumulate in 32 bits: true, false or both [default: the sweep's]
-    #[arg(long, value_name = "LIST")]
+    #[arg(long, value_name = "LIST", value_parser = switches)]
     fp32_acc: Option<List<Switch>>,
 
     /// The formats of K and V, of bf16, bfp8 and bfp4 [default: the sweep's]
@@ -128,6 +128,7 @@ pub fn run(args: Args) -> Result<Outcome> {
     if let Some(folder) = args.save_outputs.as_ref().filter(|_| !args.run.list) {
         output::check_writable(&folder.join("output.safetensors")).context("--save-outputs")?;
     }
+    session.check_memory(cases.len(), Vec::new())?;
     let options = Options {
         gate,
         seed: session.seed,

@@ -6,9 +6,9 @@ use anyhow::Result;
 use serde::Serialize;
 use serde_json::json;
 
-use super::Outcome;
 use super::options::{CheckOptions, GateOptions, RunOptions};
 use super::run::{Session, recorded_args};
+use super::{Outcome, stated};
 use crate::console;
 use crate::hardware::DType;
 use crate::metrics::Gate;
@@ -18,6 +18,7 @@ use crate::sweep::axes::ComputeFlags;
 use crate::sweep::file::{Axis, Limit, Size, distinct, parse_sizes};
 use crate::sweep::gemm::{GemmAxes, GemmFile};
 use crate::workload::gemm::{BatchedGemm, Layout, Method, Settings};
+use crate::workload::matmul::Check;
 
 const DEFAULT_MAX_ERR: f64 = 0.05;
 
@@ -115,7 +116,13 @@ pub fn run(args: Args) -> Result<Outcome> {
         "max_err": settings.max_err,
     });
     let recorded = recorded_args(&args, settled, settings.gate);
-    let mut workload = BatchedGemm::new(cases, settings, session.backend_kind())?;
+    stated::check_gate(&args.gate, settings.check);
+    if args.max_err.is_some() && settings.check == Check::None {
+        stated::no_effect("--max-err", "when accuracy is not checked");
+    }
+    let (count, backend) = (cases.len(), session.backend_kind());
+    let mut workload = BatchedGemm::new(cases, settings, backend)?;
+    session.check_memory(count, workload.peak_bytes(backend))?;
     let Some(report) = session.execute(&mut workload, recorded)? else {
         return Ok(Outcome::Passed);
     };

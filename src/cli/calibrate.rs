@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 
 use super::Outcome;
 use super::report::keep_reports;
-use crate::hardware::{Card, Timing};
+use crate::hardware::{Card, Grid, Timing};
 use crate::program::calibrate::{self, Measurement, Score};
 use crate::tune::measurements;
 use crate::{console, output};
@@ -42,7 +42,11 @@ pub fn run(args: Args) -> Result<Outcome> {
     if args.fresh {
         start.timing = Timing::NOMINAL;
     }
-    let rows = read(&args)?;
+    let (rows, dram_grid) = read(&args)?;
+    // The card file must record the banks that were measured, or --dram-grid would scale it again.
+    if let Some(dram_grid) = dram_grid {
+        start = start.with_dram_grid(dram_grid);
+    }
     keep_reports(&args.out)?;
     output::keep_if(&args.out, "the measurements", |file| measurements::read(file).is_ok())?;
     output::claim(&args.out)?;
@@ -72,11 +76,18 @@ pub fn run(args: Args) -> Result<Outcome> {
     Ok(Outcome::Passed)
 }
 
-fn read(args: &Args) -> Result<Vec<Measurement>> {
-    let mut rows = Vec::new();
+fn read(args: &Args) -> Result<(Vec<Measurement>, Option<Grid>)> {
+    let (mut rows, mut dram_grid) = (Vec::new(), None);
     for path in &args.files {
         let mut refusals = Vec::new();
-        for (case, us) in measurements::read(path)? {
+        let (timed, banks) = measurements::read_with_dram_grid(path)?;
+        dram_grid = dram_grid.or(banks);
+        ensure!(
+            banks.is_none() || banks == dram_grid,
+            "{} is from a card with other DRAM banks than the reports before it",
+            path.display()
+        );
+        for (case, us) in timed {
             match Measurement::new(case, us) {
                 Ok(row) => rows.push(row),
                 Err(rule) => refusals.push(rule),
@@ -90,7 +101,7 @@ fn read(args: &Args) -> Result<Vec<Measurement>> {
         }
     }
     ensure!(!rows.is_empty(), "no legal case is left to fit");
-    Ok(rows)
+    Ok((rows, dram_grid))
 }
 
 fn constants(before: &Timing, after: &Timing) -> String {

@@ -15,11 +15,13 @@ mod prefill_matmul;
 mod replay;
 mod report;
 mod run;
+mod stated;
 mod tune;
 mod worker;
 
 use std::process::ExitCode;
 
+use clap::error::{ContextKind, ErrorKind};
 use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::backend::BackendError;
@@ -89,13 +91,27 @@ pub fn main() -> ExitCode {
     // Caught, a file size limit fails the write with a message instead of ending the process.
     let _ = signal_hook::flag::register(signal_hook::consts::SIGXFSZ, Default::default());
     let _guard = output::Guard::start();
-    ExitCode::from(match dispatch(Cli::parse().command) {
+    ExitCode::from(match dispatch(parse().command) {
         Ok(Outcome::Passed) => 0,
         Ok(Outcome::Failed) => 1,
         Err(error) => {
             console::note(format_args!("error: {error:#}"));
             exit_code(&error)
         }
+    })
+}
+
+/// clap would answer a `--no-check` that a command lacks by suggesting `--no-lock`, which is unsafe.
+fn parse() -> Cli {
+    Cli::try_parse().unwrap_or_else(|error| {
+        if error.get(ContextKind::InvalidArg).is_some_and(|flag| flag.to_string() == "--no-check")
+            && error.kind() == ErrorKind::UnknownArgument
+        {
+            let message = "only prefill-matmul and batched-gemm take --no-check; dit-block, dit-plan, \
+                           attention and tune always check accuracy\n";
+            clap::Error::raw(ErrorKind::UnknownArgument, message).exit();
+        }
+        error.exit()
     })
 }
 

@@ -6,9 +6,9 @@ use anyhow::Result;
 use serde_json::Value;
 
 use super::Outcome;
-use crate::hardware::{Card, MatmulCase};
+use crate::hardware::Card;
 use crate::report::fields;
-use crate::{console, program, text};
+use crate::{case_keys, console, program, text};
 
 /// Say whether ttnn accepts each matmul case, its L1 use and its predicted time
 ///
@@ -29,10 +29,11 @@ pub struct Args {
 pub fn run(args: Args) -> Result<Outcome> {
     let card = Card::load(args.card.as_deref())?;
     let lines = text::read(&args.file, text::MAX_DATA_BYTES)?;
-    for case in program::parse_lines(&lines, &args.file, MatmulCase::from_json)? {
+    for (case, labels) in program::parse_lines(&lines, &args.file, case_keys::read_matmul)? {
         let mut assessment = program::assess(&case, &card);
         assessment.predicted_us = assessment.predicted_us.map(|us| (us * 1e3).round() / 1e3);
-        let mut line = fields(case);
+        let mut line = labels;
+        line.extend(fields(case));
         line.extend(fields(assessment));
         console::print(Value::Object(line))?;
     }

@@ -6,12 +6,12 @@ use anyhow::{Result, ensure};
 use serde::Serialize;
 use serde_json::json;
 
-use super::Outcome;
 use super::options::{CheckOptions, GateOptions, RunOptions};
 use super::run::{Session, recorded_args};
-use crate::hardware::{DType, Family};
+use super::{Outcome, stated};
+use crate::hardware::{BackendKind, DType, Family};
 use crate::metrics::Gate;
-use crate::names::List;
+use crate::names::{self, List};
 use crate::report::Kind;
 use crate::sweep::axes::{self, Axes, ComputeFlags, Setting, flag_axis};
 use crate::sweep::file::{Limit, Size, distinct, parse_sizes};
@@ -109,7 +109,9 @@ pub fn run(args: Args) -> Result<Outcome> {
     let settings = args.settings(&sweep)?;
     args.override_rows(&mut sweep)?;
     let (llm_s, vit_m) = (rows_of(&sweep, LLM_GROUPS), rows_of(&sweep, VIT_GROUPS));
-    let trials = matmul::trials(&args.problems(&mut sweep)?, &settings, session.grid)?;
+    let problems = args.problems(&mut sweep)?;
+    args.name_unused_flags(&problems, &session);
+    let trials = matmul::trials(&problems, &settings, session.grid)?;
 
     let settled = json!({
         "sweep": args.sweep.as_ref().map(|path| path.to_string_lossy()),
@@ -130,7 +132,10 @@ pub fn run(args: Args) -> Result<Outcome> {
         validate: session.validate,
         aiclk_mhz,
     };
-    session.run(&mut MatmulSweep::new(trials, settings, session.backend_kind())?, recorded)
+    let (cases, backend) = (trials.len(), session.backend_kind());
+    let mut workload = MatmulSweep::new(trials, settings, backend)?;
+    session.check_memory(cases, workload.peak_bytes(backend))?;
+    session.run(&mut workload, recorded)
 }
 
 fn sizes(list: &Option<List<Size>>) -> Option<Vec<usize>> {
@@ -155,6 +160,12 @@ impl Args {
             ..self.compute.axes()
         };
         let mut settings = axes::expand(&flags, &sweep.settings, &sweep.axes)?;
+        let is_special = |setting: &Setting| setting.distribution != Distribution::Normal;
+        if self.tensors.activations.is_some() && settings.iter().any(is_special) {
+            stated::no_effect("the sweep's `distribution`", "with --activations");
+            let plain = |setting| Setting { distribution: Distribution::Normal, ..setting };
+            settings = distinct(settings.into_iter().map(plain));
+        }
         if self.quick {
             let computes = distinct(settings.iter().map(|setting| setting.compute));
             settings.retain(|setting| {
@@ -162,6 +173,27 @@ impl Args {
             });
         }
         Ok(settings)
+    }
+
+    fn name_unused_flags(&self, problems: &[Problem], session: &Session) {
+        stated::check_gate(&self.gate, self.check.check());
+        for (flag, groups, rows) in [
+            ("--rows", &[][..], &self.rows),
+            ("--llm-s", LLM_GROUPS, &self.llm_s),
+            ("--vit-m", VIT_GROUPS, &self.vit_m),
+        ] {
+            let is_meant = |problem: &&Problem| {
+                groups.is_empty() || groups.iter().any(|name| names::same(name, &problem.group))
+            };
+            let used = problems.iter().filter(is_meant).map(|problem| problem.dims[0]);
+            stated::check_rows(flag, &sizes(rows).unwrap_or_default(), used);
+        }
+        if self.aiclk_mhz.is_some() && session.backend_kind() == BackendKind::Emulator {
+            stated::no_effect(
+                "--aiclk-mhz",
+                "on predicted times, whose clock is in the --card file",
+            );
+        }
     }
 
     fn override_rows(&self, sweep: &mut MatmulFile) -> Result<()> {

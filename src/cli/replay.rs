@@ -7,7 +7,9 @@ use anyhow::{Result, bail, ensure};
 
 use super::Outcome;
 use super::options::{BackendOptions, catch_interrupts};
+use crate::backend::device::Memory;
 use crate::backend::{Backend, BackendError};
+use crate::hardware::BackendKind;
 use crate::sweep::file::{GridSize, RunTable};
 use crate::tensor::Tensor;
 use crate::tensor::files::write_safetensors;
@@ -50,6 +52,9 @@ pub fn run(args: Args) -> Result<Outcome> {
         args.backend.grid.is_some() || files.iter().all(|file| Some(GridSize(file.grid)) == grid),
         "the files were recorded on different grids; replay them apart"
     );
+    if args.backend.device.memory == Memory::L1 && args.backend.kind() == BackendKind::Emulator {
+        super::stated::no_effect("--memory", "on the emulator");
+    }
     let mut backend =
         args.backend.open(&RunTable { grid, ..RunTable::default() }, catch_interrupts()?)?;
 

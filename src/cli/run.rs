@@ -7,7 +7,7 @@ use serde::Serialize;
 use serde_json::{Map, Value, json};
 
 use super::options::{BackendChoice, RunOptions, catch_interrupts};
-use super::{Outcome, VERSION};
+use super::{Outcome, VERSION, stated};
 use crate::backend::{BackendError, TimingPlan};
 use crate::hardware::{BackendKind, Card, Grid};
 use crate::report::{Report, Row, fields, journal, tables};
@@ -16,9 +16,11 @@ use crate::sweep::runner::{Plan, Runner};
 use crate::tensix::matrix::Kernel;
 use crate::tensor::files::TensorFile;
 use crate::workload::Workload;
-use crate::{console, output};
+use crate::{console, host_memory, output};
 
 const WARMUP_CALLS: usize = 2;
+/// What a case takes as a planned row, as a result and in the saved report.
+const BYTES_PER_CASE: usize = 15_000;
 
 /// The flags and the sweep file's `[run]` table, settled.
 pub struct Session {
@@ -40,7 +42,8 @@ impl Session {
         sweep: &RunTable,
     ) -> Result<Self> {
         let out = options.out.clone().unwrap_or_else(|| default_out.as_ref().into());
-        let card = Card::load(options.card.as_deref())?;
+        let card = stated::card(options, sweep)?;
+        stated::check_backend(options)?;
         if !options.list {
             keep_tensors(&out)?;
             journal::claim(&out)?;
@@ -64,6 +67,15 @@ impl Session {
 
     pub fn backend_kind(&self) -> BackendKind {
         self.options.backend.kind()
+    }
+
+    /// Refuses a sweep whose rows, or whose largest shape beside them, the host cannot hold.
+    pub fn check_memory(&self, cases: usize, shapes: Vec<(String, usize)>) -> Result<()> {
+        let rows = cases * BYTES_PER_CASE;
+        host_memory::ensure_room(rows, format_args!("a sweep of {cases} cases"))?;
+        let largest = shapes.into_iter().max_by_key(|&(_, bytes)| bytes);
+        (largest.filter(|_| !self.options.list))
+            .map_or(Ok(()), |(shape, bytes)| host_memory::ensure_room(rows + bytes, shape))
     }
 
     /// Lists or runs the workload, and prints the result. `args` becomes the report's `args`.

@@ -8,9 +8,9 @@ use anyhow::{Context, Result, ensure};
 use serde::Serialize;
 use serde_json::json;
 
-use super::Outcome;
 use super::options::{GateOptions, RunOptions};
 use super::run::{Session, recorded_args};
+use super::{Outcome, stated};
 use crate::console;
 use crate::hardware::{DType, Family, Fidelity, MatmulCase};
 use crate::metrics::Gate;
@@ -24,7 +24,7 @@ use crate::sweep::file::{Axis, Size, distinct, parse_sizes};
 use crate::sweep::matmul::MatmulFile;
 use crate::tune::{self, Space, Tuning};
 use crate::workload::matmul::{
-    Check, Distribution, Problem, Settings, WeightOptions, check_size, shape_key,
+    Check, Distribution, Problem, Settings, WeightOptions, check_size, peak_bytes, shape_key,
 };
 
 /// About how many cases the emulator runs for one shape.
@@ -118,12 +118,23 @@ pub fn run(args: Args) -> Result<Outcome> {
     let session = Session::new(&args.run, "results/tune.json", &sweep.run)?;
     let gate = args.gate.over(sweep.gate.over(Gate::DEFAULT)?)?;
     let (space, backend) = (args.space(&session), session.backend_kind());
+    if args.sweep.is_some() && (sweep.axes != Axes::default() || !sweep.settings.is_empty()) {
+        let why = "on tune, whose search is narrowed by flags such as --dtypes and --fidelities";
+        stated::no_effect("a sweep's [axes] or [[settings]]", why);
+    }
+    if args.run.no_validate {
+        stated::no_effect("--no-validate", "on tune, which searches only legal configs");
+    }
     let (problems, counts) = args.problems(sweep)?;
     check_case_count(&[problems.len(), CASES_PER_SHAPE])?;
+    let sampled = args.check.samples_on(backend);
     for problem in &problems {
         MatmulCase::new(problem.dims, DType::Bf16, space.computes[0]).check_limits()?;
-        check_size(problem.dims, 1, args.check.samples_on(backend))?;
+        check_size(problem.dims, 1, sampled && problem.inputs.can_be_sampled())?;
     }
+    let dtypes = [space.a_dtypes.len(), space.w_dtypes.len()];
+    let peak = |problem| (shape_key(problem), peak_bytes(problem, dtypes, sampled));
+    session.check_memory(problems.len() * CASES_PER_SHAPE, problems.iter().map(peak).collect())?;
 
     let (started, count) = (Instant::now(), problems.len());
     let mut screened = Vec::new();
@@ -221,6 +232,7 @@ impl Args {
             }
             sweep.problems()?
         };
+        stated::check_rows("--rows", &rows, problems.iter().map(|problem| problem.dims[0]));
         for problem in &mut problems {
             problem.bias |= self.bias;
             problem.inputs.distribution = self.distribution;

@@ -1,6 +1,7 @@
 //! The vocabulary: dtypes, fidelity, compute and program configs, and the card.
 
 mod card;
+mod card_banks;
 mod card_timing;
 mod compute;
 mod matmul_case;

@@ -4,6 +4,7 @@ pub mod journal;
 mod provenance;
 mod row;
 mod schema;
+mod shared_entry;
 pub mod store;
 pub mod tables;
 pub mod ttnn_module;

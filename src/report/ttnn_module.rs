@@ -3,9 +3,10 @@
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
+use super::shared_entry::{self, Entry};
 use super::{Kind, Report, Row, grouped};
 use crate::hardware::{ComputeConfig, Grid, MatmulCase, Mcast, ProgramConfig};
-use crate::program;
+use crate::{console, program};
 
 const TEMPLATE: &str = include_str!("ttnn_module.py.in");
 
@@ -27,11 +28,24 @@ pub fn render(report: &Report) -> Result<String> {
     let winners: Vec<(&Row, MatmulCase)> =
         report.winners().into_iter().map(with_case).collect::<Result<_>>()?;
     ensure!(!winners.is_empty(), "the report has no `ok` case with a time, so no winner to export");
-    let entries: String = grouped(&winners, |&(_, case)| key(case))
-        .iter()
-        .filter_map(|rivals| entry(report, rivals))
-        .collect();
-    Ok(TEMPLATE.replace("@ORIGIN@", &origin(report)).replace("@ENTRIES@\n", &entries))
+    let (mut entries, mut warnings) = (String::new(), warnings(report));
+    for sharers in grouped(&winners, |&(_, case)| key(case)) {
+        // A JSON string is a Python string too, so a user's name stays text.
+        let names: Vec<String> =
+            sharers.iter().map(|(row, _)| Value::from(row.shape.as_str()).to_string()).collect();
+        match shared_entry::choose(report, &sharers)? {
+            Some(chosen) => entries += &entry(report, &chosen, &names.join(", ")),
+            None => warnings.push(format!(
+                "{} has no entry, because no case passed for all of {}. Tune them together.",
+                key(&sharers[0].1),
+                names.join(", ")
+            )),
+        }
+    }
+    warnings.iter().for_each(|warning| console::note(format_args!("warning: {warning}")));
+    ensure!(!entries.is_empty(), "no case suits all the layers that would share it");
+    let comments: String = warnings.iter().map(|line| format!("    # Warning: {line}\n")).collect();
+    Ok(TEMPLATE.replace("@ORIGIN@", origin(report)).replace("@ENTRIES@\n", &(comments + &entries)))
 }
 
 /// Python that builds one case's configs.
@@ -51,20 +65,37 @@ pub fn snippet(case: &MatmulCase) -> String {
     )
 }
 
-fn origin(report: &Report) -> String {
-    let times = if report.device.is_silicon() {
+fn origin(report: &Report) -> &'static str {
+    if report.device.is_silicon() {
         "Times were measured on a card."
     } else {
         "Times are predicted by a model, not measured."
-    };
-    let caveats = [
+    }
+}
+
+fn warnings(report: &Report) -> Vec<String> {
+    let winners = report.winners();
+    let memory = report.args.get("memory").and_then(Value::as_str);
+    let warnings = [
         (
             !report.device.computes(),
-            "\nThe mock device computes nothing, so no entry has an accuracy.",
+            "The mock device computes nothing, so no entry has an accuracy.",
         ),
-        (report.rows.len() < report.run.sweep_cases, "\nThe report held only part of its sweep."),
+        (
+            winners.iter().any(|row| !row.accuracy.is_scored()),
+            "Accuracy was not checked, so an entry may be inaccurate.",
+        ),
+        (
+            winners.iter().any(|row| row.detail.contains_key("zero_reference")),
+            "A layer's reference was all zero, so its accuracy is unknown.",
+        ),
+        (
+            memory == Some("L1"),
+            "The run asked for tensors in L1, but this module keeps them in DRAM.",
+        ),
+        (report.rows.len() < report.run.sweep_cases, "The report held only part of its sweep."),
     ];
-    caveats.iter().filter(|(applies, _)| *applies).fold(times.into(), |text, (_, line)| text + line)
+    warnings.iter().filter(|(applies, _)| *applies).map(|(_, line)| line.to_string()).collect()
 }
 
 fn key(case: &MatmulCase) -> String {
@@ -73,29 +104,23 @@ fn key(case: &MatmulCase) -> String {
     format!("({m}, {k}, {n}, ttnn.{a}, ttnn.{w}, ({columns}, {rows}))")
 }
 
-/// Layers that share a key share an entry, with the most careful of their winners' settings.
-fn entry(report: &Report, rivals: &[&(&Row, MatmulCase)]) -> Option<String> {
-    let care = |case: &MatmulCase| (case.bias, case.compute.fidelity, case.compute.fp32_acc);
-    let (row, case) = rivals.iter().rev().max_by_key(|(_, case)| care(case))?;
-    // A JSON string is a Python string too, so a user's name stays text.
-    let names: Vec<String> =
-        rivals.iter().map(|(row, _)| Value::from(row.shape.as_str()).to_string()).collect();
+fn entry(report: &Report, Entry { row, case, worst_rel_l2 }: &Entry, names: &str) -> String {
     let time = if report.device.is_silicon() { "measured_us" } else { "predicted_us" };
     let number = |value: Option<f64>| value.map_or("None".into(), |value| format!("{value:?}"));
     let indent = "        ";
     let fields = [
-        ("names", format!("[{}]", names.join(", "))),
+        ("names", format!("[{names}]")),
         ("family", format!("\"{}\"", program::resolve(case).family())),
         ("program_config", program_config(case, indent)),
         ("compute_kernel_config", compute_config(case.compute, indent)),
         ("dtype", format!("ttnn.{}", case.out_dtype.ttnn_name())),
         ("bias", boolean(case.bias)),
         (time, number(report.time_us(row))),
-        ("rel_l2", number(row.accuracy.rel_l2)),
+        ("rel_l2", number(*worst_rel_l2)),
     ];
     let lines: String =
         fields.iter().map(|(name, value)| format!("{indent}\"{name}\": {value},\n")).collect();
-    Some(format!("    {}: {{\n{lines}    }},\n", key(case)))
+    format!("    {}: {{\n{lines}    }},\n", key(case))
 }
 
 fn boolean(value: bool) -> String {

@@ -10,7 +10,7 @@ use crate::names::List;
 use crate::workload::matmul::Distribution;
 
 /// An `[axes]` table, or one of a file's `[[settings]]`. Its values are crossed.
-#[derive(Debug, Clone, Default, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Axes {
     pub w_dtype: Option<Axis<DType>>,
@@ -147,9 +147,14 @@ impl std::str::FromStr for Switch {
         match text.to_lowercase().as_str() {
             "true" | "on" | "yes" | "1" => Ok(Self(true)),
             "false" | "off" | "no" | "0" => Ok(Self(false)),
-            _ => Err(crate::names::unknown("value", text, [true, false])),
+            _ => Err(crate::names::unknown("value", text, ["true", "false", "both"])),
         }
     }
+}
+
+/// Parses a list of switches, in which `both` stands for `false,true`.
+pub(crate) fn switches(text: &str) -> Result<List<Switch>, String> {
+    text.to_lowercase().replace("both", "false,true").parse()
 }
 
 impl std::fmt::Display for Switch {
@@ -166,11 +171,11 @@ pub struct ComputeFlags {
     pub fidelities: Option<List<Fidelity>>,
 
     /// 32-bit accumulation: true, false or both
-    #[arg(long, value_name = "LIST")]
+    #[arg(long, value_name = "LIST", value_parser = switches)]
     pub fp32_acc: Option<List<Switch>>,
 
     /// Accumulation by the packer in L1: true, false or both
-    #[arg(long, value_name = "LIST")]
+    #[arg(long, value_name = "LIST", value_parser = switches)]
     pub packer_l1_acc: Option<List<Switch>>,
 
     /// Named compute configs: hifi2_fp32acc, hifi4_fp32acc, hifi4_fp32acc_noapprox, lofi_fp32acc,

@@ -6,26 +6,37 @@ use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
 use crate::backend::device::Memory;
-use crate::hardware::MatmulCase;
+use crate::hardware::{Grid, MatmulCase};
 use crate::report::{Kind, Report, Status, store, ttnn_module::case_of};
-use crate::{program, text};
+use crate::{case_keys, program, text};
 
 /// Each case in the file with its time in microseconds.
 pub fn read(path: &Path) -> Result<Vec<(MatmulCase, f64)>> {
+    Ok(read_with_dram_grid(path)?.0)
+}
+
+type Times = Vec<(MatmulCase, f64)>;
+
+/// A report also says which DRAM banks its card had.
+pub(crate) fn read_with_dram_grid(path: &Path) -> Result<(Times, Option<Grid>)> {
+    let mut dram_grid = None;
     let source = text::read(path, text::MAX_DATA_BYTES)?;
     let timed = match serde_json::from_str::<Value>(&source) {
         Ok(json) if json.get("rows").or(json.get("schema_version")).is_some() => {
-            from_report(&store::from_file_json(path, json)?)
+            let report = store::from_file_json(path, json)?;
+            let banks = report.device.facts.get("dram_grid_size");
+            dram_grid = banks.and_then(|grid| serde_json::from_value(grid.clone()).ok());
+            from_report(&report)
                 .with_context(|| format!("cannot calibrate from {}", path.display()))?
         }
         _ => program::parse_lines(&source, path, from_line)?,
     };
     ensure!(!timed.is_empty(), "{} holds no measured time", path.display());
-    Ok(timed)
+    Ok((timed, dram_grid))
 }
 
 fn from_line(json: &Value) -> Result<(MatmulCase, f64)> {
-    let case = MatmulCase::from_json(json)?;
+    let (case, _) = case_keys::read_matmul(json)?;
     let us = json.get("measured_us").and_then(Value::as_f64);
     Ok((case, plausible(us.context("it has no number in `measured_us`")?)?))
 }

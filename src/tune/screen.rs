@@ -10,12 +10,16 @@ use crate::backend::Backend;
 use crate::backend::emulator::Emulator;
 use crate::hardware::{ComputeConfig, Family, Fidelity, MatmulCase, ProgramConfig};
 use crate::metrics::Gate;
-use crate::workload::matmul::{Operands, Problem};
+use crate::program;
+use crate::report::tables::tune::Role;
+use crate::sweep::file::distinct;
+use crate::workload::matmul::{Operands, Problem, Settings, Trial};
 
 /// By how much noise must exceed the budget to condemn the less precise settings unseen.
 const SAFE_MARGIN: f64 = 1.05;
 
 /// What the emulator found for one shape.
+#[derive(Clone)]
 pub struct Screened {
     /// Every case that it ran, fastest first.
     pub(super) scored: Vec<Scored>,
@@ -24,6 +28,49 @@ pub struct Screened {
     /// If none is within the budget, the id of the nearest.
     pub(super) closest: Option<String>,
     pub(super) tiles_scored: usize,
+    pub(super) zero_reference: bool,
+}
+
+impl Screened {
+    /// The fastest case within the budget.
+    pub(super) fn leader(&self) -> Option<&Trial> {
+        let id = self.shortlist.first()?;
+        self.scored.iter().map(|run| &run.contender.trial).find(|trial| trial.id() == *id)
+    }
+
+    /// Also scores the leaders of the layers that share this one's entry in the exported module,
+    /// because that entry needs a case that was tried on them all.
+    pub(super) fn try_leaders(&mut self, leaders: &[Trial], settings: &Settings) -> Result<()> {
+        let Some(own) = self.leader().cloned() else { return Ok(()) };
+        let entry = |trial: &Trial| (trial.problem.dims, trial.case.a_dtype, trial.case.w_dtype);
+        let rivals = leaders.iter().filter(|leader| entry(leader) == entry(&own));
+        let cases = distinct(rivals.map(|rival| MatmulCase { bias: own.case.bias, ..rival.case }));
+        let contender = |case: MatmulCase| {
+            let assessment = program::assess(&case, &settings.card);
+            let predicted_us = assessment.predicted_us.filter(|_| assessment.error.is_none())?;
+            let role = if case.config == ProgramConfig::Auto { Role::Auto } else { Role::Search };
+            Some(Contender { trial: Trial::explicit(&own.problem, case), role, predicted_us })
+        };
+        let contenders: Vec<_> =
+            cases.into_iter().filter(|case| *case != own.case).filter_map(contender).collect();
+        if contenders.is_empty() {
+            return Ok(());
+        }
+        let mut judge = Judge {
+            operands: Operands::new(&own.problem, settings.seed, true)?,
+            emulator: Emulator::new(own.case.device_grid),
+            gate: settings.gate,
+            scored: std::mem::take(&mut self.scored),
+        };
+        for contender in &contenders {
+            if judge.passes(contender)? {
+                self.shortlist.push(contender.trial.id());
+            }
+        }
+        self.scored = judge.scored;
+        self.scored.sort_by(|a, b| a.contender.predicted_us.total_cmp(&b.contender.predicted_us));
+        Ok(())
+    }
 }
 
 pub fn screen(
@@ -83,7 +130,13 @@ pub fn screen(
     let closest = nearest
         .filter(|_| searched().all(|run| run.failure.is_some()))
         .map(|run| run.contender.trial.id());
-    Ok(Screened { scored, shortlist, closest, tiles_scored: operands.sample().tiles() })
+    Ok(Screened {
+        scored,
+        shortlist,
+        closest,
+        tiles_scored: operands.sample().tiles(),
+        zero_reference: operands.has_zero_reference(),
+    })
 }
 
 fn setting_of(case: &MatmulCase) -> MatmulCase {

@@ -23,6 +23,7 @@ pub struct Tuning {
 struct Entry {
     scored: Scored,
     tiles_scored: usize,
+    zero_reference: bool,
     is_closest: bool,
     /// Its family is not searched, so it is there for comparison only.
     is_baseline: bool,
@@ -41,7 +42,9 @@ impl Tuning {
         let is_searched =
             |run: &Scored| families.contains(&run.contender.trial.case.config.family());
         let (mut entries, mut frontiers) = (Vec::new(), Map::new());
-        for shape in shapes {
+        let leaders: Vec<_> = shapes.iter().filter_map(Screened::leader).cloned().collect();
+        for mut shape in shapes.iter().cloned() {
+            shape.try_leaders(&leaders, &settings)?;
             for scored in &shape.scored {
                 let id = scored.contender.trial.id();
                 let is_closest = shape.closest.as_ref() == Some(&id);
@@ -49,6 +52,7 @@ impl Tuning {
                     entries.push(Entry {
                         scored: scored.clone(),
                         tiles_scored: shape.tiles_scored,
+                        zero_reference: shape.zero_reference,
                         is_closest,
                         is_baseline: !is_searched(scored),
                     });
@@ -95,6 +99,9 @@ impl Workload for Tuning {
             row.set("emulated_rel_l2", entry.scored.accuracy.rel_l2);
             row.set("closest", entry.is_closest);
             row.set("baseline", entry.is_baseline);
+            if entry.zero_reference {
+                row.set("zero_reference", true);
+            }
         }
         rows
     }

@@ -20,15 +20,15 @@ fn a_lone_tensor_is_read_however_it_was_wrapped() {
 fn every_dtype_is_read_from_both_formats() {
     for file in ["dtypes.pt", "dtypes.safetensors"].map(open) {
         assert_eq!(file.names().len(), 14);
-        for name in file.names().iter().filter(|name| *name != "float8") {
+        for name in &file.names() {
             let expected = match name.as_bytes() {
                 b"bool" => [0, 0, 1, 1],
+                b"float8" => [-3, 0, 1, 96],
                 [b'u', ..] => [3, 0, 1, 100],
                 _ => [-3, 0, 1, 100],
             };
             assert_eq!(file.read(name).unwrap(), tensor(&[4], &expected), "{name}");
         }
-        assert_refused(file.read("float8"), &["dtypes.", "float8", "not supported"]);
     }
     assert_eq!(open("dtypes.safetensors").metadata("origin"), Some("torch"));
 }

@@ -2,11 +2,14 @@
 
 mod accuracy;
 mod batched_gemm;
+mod case_keys;
 #[path = "../common/mod.rs"]
 mod common;
 mod default_sweep;
 mod outputs;
+mod own_tensors;
 mod real_tensors;
 mod resume;
+mod stated;
 mod sweep_files;
 mod usage;

@@ -86,8 +86,9 @@ impl Checkpoint {
         Ok(shape)
     }
 
+    /// An fp8 weight is multiplied by its scales, and quantized integers are refused.
     pub fn read(&self, name: &str) -> Result<Tensor> {
-        let tensor = self.holder(name)?.read(name)?;
+        let tensor = self.dequantized(name, self.holder(name)?.read(name)?)?;
         if self.used().get(name).is_none_or(Option::is_none) {
             let hash = crc32fast::hash(bytemuck::cast_slice(tensor.data()));
             self.used().insert(name.into(), Some(hash));
@@ -152,7 +153,7 @@ impl Checkpoint {
         Ok(())
     }
 
-    fn holder(&self, name: &str) -> Result<Arc<TensorFile>> {
+    pub(super) fn holder(&self, name: &str) -> Result<Arc<TensorFile>> {
         let file = self.shard_of.get(name);
         let file = file.ok_or_else(|| anyhow!(keys::missing(&self.source, name, &self.names())))?;
         self.shard(file).with_context(|| format!("cannot load {name:?}"))

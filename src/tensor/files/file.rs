@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
+use super::element::Element;
 use super::stored::{Contents, Stored};
 use super::{keys, safetensors, torch};
 use crate::tensor::Tensor;
@@ -44,6 +45,12 @@ impl TensorFile {
     pub fn read(&self, name: &str) -> Result<Tensor> {
         let tensor = self.stored(name)?.read(&self.file);
         tensor.with_context(|| format!("cannot read {name:?} from {}", self.path.display()))
+    }
+
+    /// The type that a tensor is stored in, if it can be read.
+    pub(super) fn element(&self, name: &str) -> Result<Element> {
+        let element = self.stored(name)?.element.clone();
+        element.map_err(|dtype| anyhow!("the dtype {dtype} of {name:?} is not supported"))
     }
 
     /// A string from a safetensors header.

@@ -6,6 +6,7 @@ mod file;
 mod headers;
 mod hub;
 mod keys;
+mod quantized;
 mod safetensors;
 mod stored;
 mod torch;

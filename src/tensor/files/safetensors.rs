@@ -74,6 +74,8 @@ fn element(dtype: Dtype) -> Result<Element, String> {
         Dtype::I32 => Element::I32,
         Dtype::U64 => Element::U64,
         Dtype::I64 => Element::I64,
+        Dtype::F8_E4M3 => Element::F8E4M3,
+        Dtype::F8_E5M2 => Element::F8E5M2,
         Dtype::F16 => Element::F16,
         Dtype::BF16 => Element::Bf16,
         Dtype::F32 => Element::F32,

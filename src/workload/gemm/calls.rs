@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use super::{GemmCase, GemmShape, Layout, Method};
-use crate::backend::{Graph, Op, Operand};
+use crate::backend::{Graph, Op, Operand, Value};
 use crate::hardware::{Card, DType, Grid, MatmulCase, tiles};
 use crate::program;
 
@@ -84,14 +84,12 @@ impl Calls {
     }
 
     /// `x` is in the case's layout. `weights` is the whole batch's, or one for each entry.
-    pub fn graph(&self, case: &GemmCase, x: &Operand, weights: &[Operand]) -> Graph {
-        let mut graph = Graph::default();
+    pub fn append(&self, graph: &mut Graph, case: &GemmCase, x: Value, weights: &[Operand]) {
         let change_layout = |graph: &mut Graph, x| match case.shape.layout {
             Layout::Bmn => x,
             Layout::Mbn => graph.push(Op::Permute { x, order: SWAP_BATCH_AND_ROWS.into() }),
         };
-        let x = graph.input(x);
-        let x = change_layout(&mut graph, x);
+        let x = change_layout(graph, x);
         let products: Vec<_> = (weights.iter().enumerate())
             .map(|(entry, w)| {
                 let is_whole = weights.len() == 1;
@@ -108,8 +106,7 @@ impl Calls {
             [whole] => whole,
             _ => graph.push(Op::Concat { parts: products, axis: 1 }),
         };
-        let y = change_layout(&mut graph, y);
+        let y = change_layout(graph, y);
         graph.output(y);
-        graph
     }
 }

@@ -16,6 +16,7 @@ use crate::hardware::{BackendKind, Card, ComputeConfig, DType, Grid, tiles};
 use crate::metrics::Gate;
 use crate::named_enum;
 use crate::report::{Kind, Row, Status, fields};
+use crate::sweep::file::distinct;
 
 named_enum! {
     /// The order of the input's and the output's dimensions in memory.
@@ -42,6 +43,13 @@ pub struct GemmShape {
     pub m: usize,
     pub n: usize,
     pub k: usize,
+}
+
+impl GemmShape {
+    fn key(self) -> String {
+        let Self { layout, b, m, n, k } = self;
+        format!("{layout}/b{b}/m{m}_n{n}_k{k}")
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -95,6 +103,19 @@ impl BatchedGemm {
         Ok(Self { settings, cases, operands: None })
     }
 
+    /// Each shape that will run, with the bytes that it holds.
+    pub(crate) fn peak_bytes(&self, backend: BackendKind) -> Vec<(String, usize)> {
+        let Settings { check, validate, .. } = self.settings;
+        let runs = |(_, calls): &&(GemmCase, Calls)| {
+            (calls.refusal.is_none() || !validate) && !check.skips_run_on(backend, validate)
+        };
+        let shapes = distinct(self.cases.iter().filter(runs).map(|(case, _)| case.shape));
+        let peak = |shape: GemmShape| {
+            (shape.key(), operands::peak_bytes(shape, backend, check.samples_on(backend)))
+        };
+        shapes.into_iter().map(peak).collect()
+    }
+
     fn prepare(&mut self, index: usize, backend: &dyn Backend) -> Result<(Graph, &mut Operands)> {
         let (case, calls) = &self.cases[index];
         let sampled = self.settings.check.samples_on(backend.platform().backend());
@@ -102,8 +123,11 @@ impl BatchedGemm {
         let operands = self.operands.insert(
             kept.map_or_else(|| Operands::new(case.shape, self.settings.seed, sampled), Ok)?,
         );
-        let (x, w) = operands.inputs(case.dtype, case.method)?;
-        Ok((calls.graph(case, &x, &w), operands))
+        let weights = operands.weights(case.dtype, case.method)?;
+        let mut graph = Graph::default();
+        let x = operands.input(&mut graph);
+        calls.append(&mut graph, case, x, &weights);
+        Ok((graph, operands))
     }
 }
 
@@ -121,7 +145,7 @@ impl Workload for BatchedGemm {
     fn plan(&self) -> Vec<Row> {
         let planned = |(case, calls): &(GemmCase, Calls)| {
             let GemmShape { layout, b, m, n, k } = case.shape;
-            let shape = format!("{layout}/b{b}/m{m}_n{n}_k{k}");
+            let shape = case.shape.key();
             let id = format!("{shape}/{}/{}/{}", case.dtype, case.compute.label(), case.method);
             let keys = json!({
                 "layout": layout, "b": b, "m": m, "n": n, "k": k, "dtype": case.dtype, "method": case.method,

@@ -1,23 +1,26 @@
 //! One batched shape's integer operands and their reference.
 
-use std::collections::HashMap;
+use std::borrow::Cow;
 
 use anyhow::Result;
+use half::bf16;
 
 use super::calls::SWAP_BATCH_AND_ROWS;
 use super::{GemmShape, Layout, Method};
-use crate::backend::Operand;
-use crate::hardware::DType;
+use crate::backend::{Graph, Op, Operand, Value};
+use crate::hardware::{BackendKind, DType, TILE};
 use crate::metrics::Accuracy;
+use crate::tensor::Tensor;
 use crate::tensor::product::{product, view};
 use crate::tensor::random::Stream;
-use crate::tensor::{Tensor, round_to_bf16};
 use crate::workload::matmul::{Distribution, TileSample};
 use crate::workload::measure::only_output;
 
 /// An element is wrong if it is off by more than this, plus this share of the reference.
 const TOLERANCE: f64 = 1e-2;
 const SAMPLED_ENTRIES: usize = 2;
+/// An input of more values than this (256 MiB) is put together on the device.
+const MAX_UPLOADED_VALUES: usize = 1 << 26;
 
 pub(super) struct Operands {
     pub shape: GemmShape,
@@ -26,8 +29,27 @@ pub(super) struct Operands {
     sampled: bool,
     seed: u64,
     x: Operand,
-    weights: HashMap<(DType, Method), Vec<Operand>>,
-    reference: Option<Vec<f32>>,
+    /// Only the last case's weights are kept, because each form is another copy.
+    weights: Option<((DType, Method), Vec<Operand>)>,
+    reference: Option<Vec<bf16>>,
+}
+
+/// The entries of a large input are windows of one matrix, each a tile lower than the last, so that
+/// the host never holds them all. This gives that matrix's rows.
+fn shared_rows(GemmShape { b, m, k, .. }: GemmShape, sampled: bool) -> Option<usize> {
+    let rows = m + (b - 1) * TILE;
+    (!sampled && b * m * k > MAX_UPLOADED_VALUES && rows < b * m).then_some(rows)
+}
+
+/// About the most bytes that this process holds for a shape.
+pub(super) fn peak_bytes(shape: GemmShape, backend: BackendKind, sampled: bool) -> usize {
+    let sample = TileSample::new(shape.m, shape.n, sampled.then_some(0));
+    let b = if sampled { shape.b.min(SAMPLED_ENTRIES) } else { shape.b };
+    let (m, n, k) = (sample.rows.len(), sample.columns.len(), shape.k);
+    let held = 8 * k * (shared_rows(shape, sampled).unwrap_or(b * m) + b * n) + 14 * b * m * n;
+    // The emulator keeps the result of every step.
+    let steps = if backend == BackendKind::Emulator { 16 * b * m * (k + n) } else { 0 };
+    held + steps + 12 * m * (k + n)
 }
 
 fn joined(parts: &[Tensor]) -> Result<Tensor> {
@@ -35,8 +57,12 @@ fn joined(parts: &[Tensor]) -> Result<Tensor> {
 }
 
 /// Between `[1, b, m, *]` and the layout's order, in either direction.
-fn reordered(tensor: Tensor, layout: Layout) -> Result<Tensor> {
-    if layout == Layout::Mbn { tensor.permuted(&SWAP_BATCH_AND_ROWS) } else { Ok(tensor) }
+fn reordered(tensor: Cow<Tensor>, layout: Layout) -> Result<Cow<Tensor>> {
+    Ok(if layout == Layout::Mbn {
+        Cow::Owned(tensor.permuted(&SWAP_BATCH_AND_ROWS)?)
+    } else {
+        tensor
+    })
 }
 
 fn entry_seed(seed: u64, entry: usize) -> u64 {
@@ -51,18 +77,17 @@ impl Operands {
         let inputs = |&entry: &usize| {
             Distribution::Integers.activations(entry_seed(seed, entry), &sample.rows, shape.k)
         };
-        let x = joined(&entries.iter().map(inputs).collect::<Vec<_>>())?;
-        let x = Operand::new(reordered(x, shape.layout)?, DType::Bf16);
-        Ok(Self {
-            shape,
-            entries,
-            sample,
-            sampled,
-            seed,
-            x,
-            weights: HashMap::new(),
-            reference: None,
-        })
+        let x = match shared_rows(shape, sampled) {
+            Some(rows) => {
+                Distribution::Integers.activations(seed, &Vec::from_iter(0..rows), shape.k)
+            }
+            None => {
+                let x = joined(&entries.iter().map(inputs).collect::<Vec<_>>())?;
+                reordered(Cow::Owned(x), shape.layout)?.into_owned()
+            }
+        };
+        let x = Operand::new(x, DType::Bf16);
+        Ok(Self { shape, entries, sample, sampled, seed, x, weights: None, reference: None })
     }
 
     pub fn tiles(&self) -> usize {
@@ -78,45 +103,64 @@ impl Operands {
         )
     }
 
-    /// The input, and the weights as `method` takes them.
-    pub fn inputs(&mut self, dtype: DType, method: Method) -> Result<(Operand, Vec<Operand>)> {
-        if !self.weights.contains_key(&(dtype, method)) {
-            let apart: Vec<Tensor> = self.entries.iter().map(|&entry| self.weight(entry)).collect();
-            let tensors = if method == Method::Batched { vec![joined(&apart)?] } else { apart };
-            let operand = |w| {
-                Operand::sampled(w, dtype, self.sampled.then(|| self.sample.tile_columns.clone()))
-            };
-            let operands = tensors.into_iter().map(operand).collect();
-            self.weights.insert((dtype, method), operands);
+    /// Puts the input into `graph` in the shape's layout, before the timed part.
+    pub fn input(&self, graph: &mut Graph) -> Value {
+        let mut x = graph.input(&self.x);
+        if shared_rows(self.shape, self.sampled).is_some() {
+            let starts = self.entries.iter().map(|entry| entry * TILE);
+            let window = |start| Op::Slice { x, axis: 2, start, end: start + self.shape.m };
+            let parts = starts.map(|start| graph.push(window(start))).collect();
+            x = graph.push(Op::Concat { parts, axis: 1 });
+            if self.shape.layout == Layout::Mbn {
+                x = graph.push(Op::Permute { x, order: SWAP_BATCH_AND_ROWS.into() });
+            }
+            graph.start_timed_part();
         }
-        Ok((self.x.clone(), self.weights[&(dtype, method)].clone()))
+        x
+    }
+
+    /// The weights as `method` takes them.
+    pub fn weights(&mut self, dtype: DType, method: Method) -> Result<Vec<Operand>> {
+        self.weights.take_if(|(form, _)| *form != (dtype, method));
+        if let Some((_, kept)) = &self.weights {
+            return Ok(kept.clone());
+        }
+        let apart: Vec<Tensor> = self.entries.iter().map(|&entry| self.weight(entry)).collect();
+        let tensors = if method == Method::Batched { vec![joined(&apart)?] } else { apart };
+        let operand =
+            |w| Operand::sampled(w, dtype, self.sampled.then(|| self.sample.tile_columns.clone()));
+        let operands: Vec<_> = tensors.into_iter().map(operand).collect();
+        self.weights = Some(((dtype, method), operands.clone()));
+        Ok(operands)
     }
 
     /// The exact products, rounded once to the output's bf16.
-    fn compute_reference(&self) -> Vec<f32> {
+    fn compute_reference(&self) -> Vec<bf16> {
+        let GemmShape { m, k, .. } = self.shape;
         let entry_product = |&entry: &usize| {
-            let x = Distribution::Integers.activations(
-                entry_seed(self.seed, entry),
-                &self.sample.rows,
-                self.shape.k,
-            );
-            let w = self.weight(entry);
-            product(view(x.data(), x.cols()), view(w.data(), w.cols()))
+            let (seed, rows) = match shared_rows(self.shape, self.sampled) {
+                Some(_) => (self.seed, Vec::from_iter(entry * TILE..entry * TILE + m)),
+                None => (entry_seed(self.seed, entry), self.sample.rows.clone()),
+            };
+            let (x, w) = (Distribution::Integers.activations(seed, &rows, k), self.weight(entry));
+            product(view(x.data(), k), view(w.data(), w.cols()))
         };
-        self.entries.iter().flat_map(entry_product).map(|sum| round_to_bf16(sum as f32)).collect()
+        self.entries.iter().flat_map(entry_product).map(|sum| bf16::from_f32(sum as f32)).collect()
     }
 
     /// The accuracy, with `worst_at` in the `[b x m, n]` output, and the share out of tolerance.
     pub fn score(&mut self, outputs: &[Tensor]) -> Result<(Accuracy, f64)> {
         let reference = self.reference.take().unwrap_or_else(|| self.compute_reference());
         let reference = self.reference.insert(reference);
-        let output = reordered(only_output(outputs, reference.len())?.clone(), self.shape.layout)?;
+        let output =
+            reordered(Cow::Borrowed(only_output(outputs, reference.len())?), self.shape.layout)?;
         let (rows, columns) = (&self.sample.rows, &self.sample.columns);
         let mut accuracy = Accuracy::of(output.data(), reference, columns.len());
         let whole_row =
             |row: usize| self.entries[row / rows.len()] * self.shape.m + rows[row % rows.len()];
         accuracy.worst_at = accuracy.worst_at.map(|[row, col]| [whole_row(row), columns[col]]);
-        let is_close = |(&got, &want): (&f32, &f32)| {
+        let is_close = |(&got, &want): (&f32, &bf16)| {
+            let want = want.to_f32();
             f64::from(got - want).abs() <= TOLERANCE * (1.0 + f64::from(want.abs()))
         };
         let wrong = output.data().iter().zip(&*reference).filter(|&pair| !is_close(pair)).count();

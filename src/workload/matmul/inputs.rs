@@ -89,6 +89,12 @@ impl Inputs {
         self.activations.is_none()
     }
 
+    /// Made-up values are alike everywhere, so a sample stands for them. The user's may hold padding
+    /// or a few large channels, which a sample would miss.
+    pub(crate) fn can_be_sampled(&self) -> bool {
+        self.makes_up_weights() && self.makes_up_activations()
+    }
+
     /// Changes when the files' contents do.
     pub fn fingerprint(&self) -> String {
         [&self.weights, &self.activations].into_iter().flatten().map(Layer::fingerprint).collect()

@@ -6,10 +6,11 @@ use std::sync::Arc;
 use anyhow::{Context, Result, bail, ensure};
 use serde::Serialize;
 
-use super::{Inputs, Problem};
+use super::{Inputs, Problem, pairing};
+use crate::report::grouped;
 use crate::tensor::Tensor;
 use crate::tensor::files::{Checkpoint, ensure_finite};
-use crate::{console, named_enum};
+use crate::{console, host_memory, named_enum};
 
 /// The rows of made-up activations that real weights meet, unless the user says.
 const DEFAULT_ROWS: usize = 256;
@@ -33,7 +34,8 @@ pub struct WeightOptions {
     #[arg(long, value_name = "LAYOUT", default_value = "out-in")]
     pub weights_layout: WeightLayout,
 
-    /// Activations of [..., in] for those weights: one tensor for all layers, or one for each
+    /// Activations of [..., in] for those weights: one tensor for all layers, or several that are
+    /// named after their layers
     #[arg(long, value_name = "SOURCE:KEY", requires = "weights")]
     pub activations: Option<String>,
 }
@@ -57,6 +59,7 @@ impl Layer {
     }
 
     fn read(&self) -> Result<Tensor> {
+        host_memory::ensure_room(self.size[0].saturating_mul(4 * self.size[1]), &self.label)?;
         let tensor = self.checkpoint.read(&self.key)?;
         ensure_finite(&tensor, &self.label)?;
         Ok(tensor)
@@ -80,8 +83,11 @@ fn open(spec: &str) -> Result<Vec<(Layer, Vec<usize>)>> {
     let (source, pattern) =
         spec.rsplit_once(':').filter(|_| !Path::new(spec).exists()).unwrap_or((spec, ""));
     let checkpoint = Arc::new(Checkpoint::open(source)?);
-    let keys =
+    let mut keys =
         if pattern.is_empty() { checkpoint.names() } else { checkpoint.matching(pattern)? };
+    let weights = keys.iter().filter(|key| key.ends_with("weight"));
+    let scales: Vec<String> = weights.filter_map(|key| checkpoint.scale_of(key)).collect();
+    keys.retain(|key| !scales.contains(key));
     let shapes = keys.iter().map(|key| checkpoint.shape(key)).collect::<Result<Vec<_>>>()?;
     let source_fingerprint: Arc<str> = checkpoint.fingerprint().into();
     let layer = |(key, shape): (String, Vec<usize>)| {
@@ -104,26 +110,24 @@ impl WeightOptions {
     /// A problem for each matched layer at each of `rows`, or `None` without `--weights`.
     /// With no `rows`, real activations are used whole.
     pub fn problems(&self, rows: &[usize]) -> Result<Option<Vec<Problem>>> {
-        let Some(spec) = &self.weights else { return Ok(None) };
-        let weights = self.matrices(spec).context("--weights")?;
-        let activations: Vec<Layer> = match &self.activations {
-            Some(spec) => {
-                open(spec).context("--activations")?.into_iter().map(|(layer, _)| layer).collect()
+        let Some(spec) = &self.weights else {
+            if self.weights_layout != WeightLayout::OutIn {
+                console::note("warning: --weights-layout has no effect without --weights");
             }
+            return Ok(None);
+        };
+        let weights = self.matrices(spec).context("--weights")?;
+        let activations = match &self.activations {
+            Some(spec) => activations_for(&weights, spec)?,
             None => Vec::new(),
         };
-        ensure!(
-            self.activations.is_none() || [1, weights.len()].contains(&activations.len()),
-            "--activations matches {} tensors and --weights {}; give one for all layers, or one for each",
-            activations.len(),
-            weights.len()
-        );
         // Bad values are bad input: they must stop the run now, not fail its cases one by one.
-        weights.iter().chain(&activations).try_for_each(|layer| layer.read().map(drop))?;
+        let uses = grouped(weights.iter().chain(&activations), |layer| layer.label.clone());
+        uses.iter().try_for_each(|same| same[0].read().map(drop))?;
 
         let mut problems = Vec::new();
         for (index, weight) in weights.iter().enumerate() {
-            let activation = activations.get(index).or(activations.first());
+            let activation = activations.get(index);
             let whole = [activation.map_or(DEFAULT_ROWS, |layer| layer.size[0])];
             for &m in if rows.is_empty() { &whole } else { rows } {
                 activation.map_or(Ok(()), |activation| check_fit(activation, weight, m))?;
@@ -167,6 +171,14 @@ impl WeightOptions {
         };
         Ok(matrices.into_iter().map(as_in_out).collect())
     }
+}
+
+/// The activations that `spec` holds for each of `weights`.
+fn activations_for(weights: &[Layer], spec: &str) -> Result<Vec<Layer>> {
+    let found = open(spec).context("--activations")?;
+    let takes: Vec<_> = weights.iter().map(|layer| (&*layer.key, layer.size[0])).collect();
+    let gives: Vec<_> = found.iter().map(|(layer, _)| (&*layer.key, layer.size[1])).collect();
+    Ok(pairing::partners(&takes, &gives)?.into_iter().map(|place| found[place].0.clone()).collect())
 }
 
 fn check_fit(activation: &Layer, weight: &Layer, m: usize) -> Result<()> {

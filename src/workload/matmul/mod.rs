@@ -3,6 +3,7 @@
 mod inputs;
 mod layers;
 mod operands;
+mod pairing;
 mod sample;
 mod trial;
 
@@ -13,6 +14,7 @@ use serde_json::json;
 
 pub use inputs::{Distribution, Inputs, Problem};
 pub use layers::WeightOptions;
+pub(crate) use operands::peak_bytes;
 pub use operands::{Operands, check_size};
 pub use sample::{Check, TileSample};
 pub use trial::{Trial, case_id, config_label, shape_key};
@@ -22,7 +24,9 @@ use super::{Description, Workload};
 use crate::backend::{Backend, BackendError, Graph, TimingPlan};
 use crate::hardware::{BackendKind, Card};
 use crate::metrics::Gate;
-use crate::report::{Kind, Row};
+use crate::program::assess;
+use crate::report::{Kind, Row, grouped};
+use crate::sweep::file::distinct;
 
 pub struct MatmulSweep {
     settings: Settings,
@@ -49,9 +53,30 @@ impl MatmulSweep {
     pub fn new(trials: Vec<Trial>, settings: Settings, backend: BackendKind) -> Result<Self> {
         for trial in &trials {
             trial.case.check_limits()?;
-            check_size(trial.problem.dims, 1, settings.check.samples_on(backend))?;
+            let may_sample = trial.problem.inputs.can_be_sampled() || settings.check == Check::None;
+            check_size(trial.problem.dims, 1, may_sample && settings.check.samples_on(backend))?;
         }
         Ok(Self { settings, trials, operands: None })
+    }
+
+    /// Each shape that will run, with the bytes that it holds.
+    pub(crate) fn peak_bytes(&self, backend: BackendKind) -> Vec<(String, usize)> {
+        let Settings { check, validate, ref card, .. } = self.settings;
+        let mut shapes = grouped(&self.trials, |trial| Arc::as_ptr(&trial.problem));
+        shapes.retain(|trials| {
+            let runs = |trial: &&Trial| !validate || assess(&trial.case, card).error.is_none();
+            !check.skips_run_on(backend, validate) && trials.iter().any(runs)
+        });
+        let peak = |trials: Vec<&Trial>| {
+            let a_dtypes = distinct(trials.iter().map(|trial| trial.case.a_dtype)).len();
+            let w_dtypes = distinct(trials.iter().map(|trial| trial.case.w_dtype)).len();
+            let problem = &trials[0].problem;
+            (
+                shape_key(problem),
+                peak_bytes(problem, [a_dtypes, w_dtypes], check.samples_on(backend)),
+            )
+        };
+        shapes.into_iter().map(peak).collect()
     }
 
     fn operands(&mut self, index: usize, backend: &dyn Backend) -> Result<&mut Operands> {
@@ -117,6 +142,9 @@ impl Workload for MatmulSweep {
         })?;
         if row.accuracy.is_scored() {
             row.set("tiles_scored", operands.sample().tiles());
+        }
+        if operands.has_zero_reference() {
+            row.set("zero_reference", true);
         }
         Ok(())
     }

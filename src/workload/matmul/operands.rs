@@ -5,8 +5,9 @@ use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 
-use super::{Problem, TileSample};
+use super::{Problem, TileSample, shape_key};
 use crate::backend::{Graph, Op, Operand};
+use crate::console;
 use crate::hardware::{DType, MatmulCase};
 use crate::metrics::Accuracy;
 use crate::tensor::Tensor;
@@ -29,6 +30,21 @@ pub fn check_size([m, k, n]: [usize; 3], batch: usize, sampled: bool) -> Result<
     Ok(())
 }
 
+/// About the most bytes that scoring a shape holds, with `dtypes` formats of activations and weights.
+pub(crate) fn peak_bytes(problem: &Problem, dtypes: [usize; 2], sampled: bool) -> usize {
+    let [m, k, n] = problem.dims;
+    let is_made_up = problem.inputs.can_be_sampled();
+    let sample = TileSample::new(m, n, (sampled && is_made_up).then_some(0));
+    let (rows, columns) = (sample.rows.len(), sample.columns.len());
+    // Each format is another f32 copy, and reading a weight from a file takes two.
+    let weight_copies = 1 + dtypes[1].max(if is_made_up { 0 } else { 2 });
+    let operands = 4 * k * (rows * (1 + dtypes[0]) + columns * weight_copies);
+    // The reference widens the activations to f64, and a strip of the weights in each thread.
+    let widened = 8 * k * (rows + columns.min(128 * rayon::current_num_threads()));
+    // An output is held up to three times beside its f64 reference, and small ones are remembered.
+    operands + widened + 20 * rows * columns + (256 * rows * columns).min(320 << 20)
+}
+
 pub struct Operands {
     problem: Arc<Problem>,
     sample: TileSample,
@@ -44,9 +60,10 @@ pub struct Operands {
 }
 
 impl Operands {
-    /// Only the emulator can run `sampled` operands.
+    /// Only the emulator can run `sampled` operands. The user's own tensors are never sampled.
     pub fn new(problem: &Arc<Problem>, seed: u64, sampled: bool) -> Result<Self> {
         let [m, k, n] = problem.dims;
+        let sampled = sampled && problem.inputs.can_be_sampled();
         check_size(problem.dims, 1, sampled)?;
         let sample = TileSample::new(m, n, sampled.then_some(seed));
         let bias = problem.bias.then(|| problem.inputs.distribution.bias(seed, &sample.columns));
@@ -70,6 +87,11 @@ impl Operands {
 
     pub fn sample(&self) -> &TileSample {
         &self.sample
+    }
+
+    /// Whether the reference, once computed, is zero everywhere.
+    pub(crate) fn has_zero_reference(&self) -> bool {
+        self.reference.as_ref().is_some_and(|reference| is_zero(reference))
     }
 
     pub fn graph(&mut self, case: &MatmulCase) -> Graph {
@@ -106,6 +128,12 @@ impl Operands {
                 product(view(self.a.data(), self.a.cols()), view(self.w.data(), columns));
             let bias = self.bias.iter().flat_map(|bias| bias.tensor().data());
             reference.iter_mut().zip(bias.cycle()).for_each(|(sum, &bias)| *sum += f64::from(bias));
+            if is_zero(&reference) {
+                console::note(format_args!(
+                    "warning: the reference of {} is all zero, so its errors say nothing about precision",
+                    shape_key(&self.problem)
+                ));
+            }
             reference
         });
         let mut accuracy = Accuracy::of(output.data(), reference, columns);
@@ -116,4 +144,8 @@ impl Operands {
         }
         Ok(accuracy)
     }
+}
+
+fn is_zero(values: &[f64]) -> bool {
+    values.iter().all(|&value| value == 0.0)
 }

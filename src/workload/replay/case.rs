@@ -3,13 +3,14 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use crate::backend::{Graph, Op, Operand, Value};
 use crate::hardware::{ComputeConfig, DType, Grid, LayerNormConfig, MatmulCase, SdpaConfig, TILE};
-use crate::names;
+use crate::report::fields;
 use crate::tensor::files::TensorFile;
+use crate::{case_keys, names};
 
 #[derive(Deserialize)]
 pub(super) struct Case {
@@ -20,7 +21,7 @@ pub(super) struct Case {
     operation: Operation,
 }
 
-#[derive(Deserialize)]
+#[derive(Serialize, Deserialize)]
 #[serde(tag = "op", rename_all = "snake_case")]
 enum Operation {
     Upload {
@@ -50,7 +51,7 @@ enum Operation {
 }
 
 impl Case {
-    pub fn parse(json: &serde_json::Value, tensors: &TensorFile) -> Result<Self> {
+    pub fn parse(json: &serde_json::Value, tensors: &TensorFile, grid: Grid) -> Result<Self> {
         let case = Self::deserialize(json)?;
         let (_, required, optional) = case.signature();
         let roles = [required, optional].concat();
@@ -60,9 +61,13 @@ impl Case {
             ensure!(!shape.is_empty() && !shape.contains(&0), "its {role} has the shape {shape:?}");
         }
         required.iter().try_for_each(|role| case.name(role).map(drop))?;
-        if let Operation::Matmul(keys) = &case.operation {
-            case.matmul_case(keys, tensors, crate::hardware::P150_GRID)?;
-        }
+        let read = match &case.operation {
+            Operation::Matmul(keys) => {
+                case_keys::of_matmul(&case.matmul_case(keys, tensors, grid)?)
+            }
+            operation => fields(operation),
+        };
+        case_keys::labels(json, &read)?;
         Ok(case)
     }
 
@@ -109,7 +114,14 @@ impl Case {
             "M": m, "K": k, "N": n, "batch": batch, "bias": self.inputs.contains_key("bias"), "device_grid": grid,
         });
         let mut keys = keys.clone();
-        keys.extend(crate::report::fields(sizes));
+        for (key, found) in fields(sizes) {
+            if keys.insert(key.clone(), found.clone()).is_some_and(|stated| stated != found) {
+                let id = &self.id;
+                case_keys::warn_once(format!(
+                    "case {id:?} runs with `{key}` {found}, not as it states"
+                ));
+            }
+        }
         MatmulCase::from_json(&keys.into())
     }
 

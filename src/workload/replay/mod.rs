@@ -51,16 +51,6 @@ impl VectorFile {
             let listed = tensors.metadata("cases").context("its metadata has no `cases`")?;
             let listed: Vec<serde_json::Value> =
                 serde_json::from_str(listed).context("`cases` is not a JSON list")?;
-            let mut cases: Vec<Case> = Vec::new();
-            let mut ids = std::collections::HashSet::new();
-            for (index, json) in listed.iter().enumerate() {
-                let name = json
-                    .get("id")
-                    .map_or_else(|| format!("number {}", index + 1), ToString::to_string);
-                let case = Case::parse(json, &tensors).with_context(|| format!("case {name}"))?;
-                ensure!(ids.insert(case.id.clone()), "two cases have the id {name}");
-                cases.push(case);
-            }
             let grid = match tensors.metadata("grid") {
                 Some(text) => {
                     text.trim_matches(['[', ']'])
@@ -71,6 +61,17 @@ impl VectorFile {
                 }
                 None => P150_GRID,
             };
+            let mut cases: Vec<Case> = Vec::new();
+            let mut ids = std::collections::HashSet::new();
+            for (index, json) in listed.iter().enumerate() {
+                let name = json
+                    .get("id")
+                    .map_or_else(|| format!("number {}", index + 1), ToString::to_string);
+                let case =
+                    Case::parse(json, &tensors, grid).with_context(|| format!("case {name}"))?;
+                ensure!(ids.insert(case.id.clone()), "two cases have the id {name}");
+                cases.push(case);
+            }
             Ok((cases, grid))
         };
         let (cases, grid) =

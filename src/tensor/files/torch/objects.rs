@@ -81,8 +81,8 @@ const DTYPES: [(&str, &str, Option<Element>); 17] = [
     ("uint64", "uint64", Some(Element::U64)),
     ("complex64", "ComplexFloatStorage", None),
     ("complex128", "ComplexDoubleStorage", None),
-    ("float8_e4m3fn", "float8_e4m3fn", None),
-    ("float8_e5m2", "float8_e5m2", None),
+    ("float8_e4m3fn", "float8_e4m3fn", Some(Element::F8E4M3)),
+    ("float8_e5m2", "float8_e5m2", Some(Element::F8E5M2)),
 ];
 
 impl Global {

@@ -1,0 +1,85 @@
+//! Holding a run to what its flags state: each is honoured, refused, or named on stderr.
+
+use std::fmt::Display;
+
+use anyhow::{Result, ensure};
+use clap::{Args, FromArgMatches};
+
+use super::options::{GateOptions, RunOptions};
+use crate::backend::device::Memory;
+use crate::console;
+use crate::hardware::{BackendKind, Card, P150_DRAM_GRID};
+use crate::report::fields;
+use crate::sweep::file::{GridSize, RunTable};
+use crate::workload::matmul::Check;
+
+/// These options of a device change which cases fit, so they matter on every backend.
+const L1_SIZES: [&str; 2] = ["worker_l1_size", "l1_small_size"];
+
+pub(super) fn no_effect(what: impl Display, why: &str) {
+    console::note(format_args!("warning: {what} has no effect {why}"));
+}
+
+/// The card that predicts the run's times: the file's or a p150a, with the stated DRAM banks.
+pub(super) fn card(options: &RunOptions, sweep: &RunTable) -> Result<Card> {
+    let card = Card::load(options.card.as_deref())?;
+    let (grid, dram_grid) = options.backend.grids(sweep);
+    if !Card::is_modelled(grid, dram_grid) {
+        console::note(format_args!(
+            "warning: a card with {}x{} cores and {}x{} DRAM banks is not modelled; legality, \
+             emulated bits and predicted times are those of Blackhole",
+            grid[0], grid[1], dram_grid[0], dram_grid[1]
+        ));
+    }
+    // The built-in sweeps name a p150's banks, which must not undo those of a card file.
+    let in_sweep = sweep.dram_grid.filter(|&GridSize(grid)| grid != P150_DRAM_GRID);
+    let is_stated = options.backend.dram_grid.or(in_sweep).is_some();
+    Ok(if is_stated { card.with_dram_grid(dram_grid) } else { card })
+}
+
+/// Refuses or names the options that the backend or the timing model cannot follow.
+pub(super) fn check_backend(options: &RunOptions) -> Result<()> {
+    let emulates = options.backend.kind() == BackendKind::Emulator && !options.list;
+    ensure!(
+        !emulates || options.backend.device.memory == Memory::Dram,
+        "--memory L1 is not modelled: the emulator would give DRAM's times and verdicts for tensors \
+         that may not fit L1; run it with --backend device"
+    );
+    let device_keys = fields(&options.backend.device);
+    for key in changed_keys(options) {
+        let flag = format!("--{}", key.replace('_', "-"));
+        if key == "memory" || L1_SIZES.contains(&key.as_str()) {
+            console::note(format_args!(
+                "warning: {flag} is not modelled; predicted times and the check of legality assume \
+                 tensors in DRAM and the default L1"
+            ));
+        } else if emulates && (device_keys.contains_key(&key) || key == "iters" || key == "reps") {
+            no_effect(flag, "on the emulator");
+        }
+    }
+    Ok(())
+}
+
+/// The keys of the options that differ from what an empty command line gives.
+fn changed_keys(options: &RunOptions) -> Vec<String> {
+    let empty = RunOptions::augment_args(clap::Command::new("")).try_get_matches_from([""]);
+    let defaults = fields(empty.and_then(|empty| RunOptions::from_arg_matches(&empty)).ok());
+    let changed =
+        fields(options).into_iter().filter(|(key, value)| defaults.get(key) != Some(value));
+    changed.map(|(key, _)| key).collect()
+}
+
+pub(super) fn check_gate(gate: &GateOptions, check: Check) {
+    for (key, _) in
+        fields(gate).iter().filter(|(_, limit)| check == Check::None && !limit.is_null())
+    {
+        no_effect(format_args!("--{}", key.replace('_', "-")), "when accuracy is not checked");
+    }
+}
+
+/// Warns if a flag that gives rows has set those of none of the shapes that it is for.
+pub(super) fn check_rows(flag: &str, rows: &[usize], mut used: impl Iterator<Item = usize>) {
+    if !rows.is_empty() && !used.any(|m| rows.contains(&m)) {
+        no_effect(flag, "on the chosen shapes");
+    }
+}

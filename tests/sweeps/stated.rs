@@ -1,0 +1,98 @@
+//! What a flag or a sweep file states is honoured, refused, or named on stderr.
+
+use std::process::Command;
+
+use crate::common::{Finished, Folder, json_lines};
+
+const TINY: &str = "--shape 32x32x32 --dtypes bfp8 --presets lofi_fp32acc --families auto";
+
+#[test]
+fn the_emulator_refuses_tensors_in_l1() {
+    for command in ["prefill-matmul", "tune", "batched-gemm", "attention", "dit-block", "dit-plan"]
+    {
+        Folder::new().emulate(&format!("{command} --memory L1")).refuses(&["L1", "not modelled"]);
+    }
+}
+
+#[test]
+fn seven_banks_are_slower_and_another_chip_is_named() {
+    let list = |flags: &str| {
+        let shape = "--shape 32x8192x8192 --dtypes bf16 --presets lofi_fp32acc --families auto";
+        let run = Folder::new().emulate(&format!("prefill-matmul {shape} --list {flags}")).exits(0);
+        let us = json_lines(&run.stdout)[0]["predicted_us"].as_f64().unwrap();
+        (us, run.stderr.contains("not modelled"))
+    };
+    let [p150, p100, wormhole] = ["", "--dram-grid 7x1", "--dram-grid 12x1 --grid 8x8"].map(list);
+    assert_eq!([p150.1, p100.1, wormhole.1], [false, false, true]);
+    assert!(p100.0 > 1.02 * p150.0, "{p100:?} against {p150:?}");
+}
+
+#[test]
+fn what_has_no_effect_is_named() {
+    let folder = Folder::new();
+    folder.write("axes.toml", "[axes]\nfidelity = 'LoFi'");
+    folder.write("m.toml", "[[groups]]\nname = 'g'\nshapes = { name = 's', M = 8, K = 8, N = 8 }");
+    for (line, named) in [
+        ("prefill-matmul --list --groups siglip --llm-s 64".into(), "--llm-s"),
+        ("prefill-matmul --sweep m.toml --rows 64".into(), "--rows"),
+        (format!("prefill-matmul {TINY} --weights-layout in-out"), "--weights-layout"),
+        (format!("prefill-matmul {TINY} --no-check --min-pcc 0.9"), "--min-pcc"),
+        (format!("prefill-matmul {TINY} --aiclk-mhz 800"), "--aiclk-mhz"),
+        (format!("prefill-matmul {TINY} --worker-l1-size 1MiB"), "--worker-l1-size"),
+        (format!("prefill-matmul {TINY} --device-id 1"), "--device-id"),
+        (format!("prefill-matmul {TINY} --reps 9"), "--reps"),
+        (format!("tune {TINY} --sweep axes.toml"), "[axes]"),
+        (format!("tune {TINY} --no-validate"), "--no-validate"),
+        ("batched-gemm -b 1 -s 8,8,8 --no-check --max-err 0.1".into(), "--max-err"),
+    ] {
+        let stderr = folder.emulate(&line).exits(0).stderr;
+        let warnings: Vec<_> = stderr.lines().filter(|line| line.starts_with("warning")).collect();
+        assert!(warnings.len() == 1 && warnings[0].contains(named), "{line}: {stderr}");
+    }
+}
+
+#[test]
+fn a_switch_takes_both() {
+    let list = |line: &str| Folder::new().emulate(&format!("{line} --list")).exits(0).stdout;
+    for line in [
+        format!("prefill-matmul {TINY} --fp32-acc"),
+        format!("prefill-matmul {TINY} --packer-l1-acc"),
+        "attention --shape 1x32x32 --fp32-acc".into(),
+    ] {
+        assert_eq!(list(&format!("{line} Both")), list(&format!("{line} false,true")));
+    }
+}
+
+#[test]
+fn no_check_is_not_taken_for_no_lock() {
+    let stderr = Folder::new().run("dit-block --no-check").exits(2).stderr;
+    assert!(stderr.contains("always check accuracy") && !stderr.contains("--no-lock"), "{stderr}");
+}
+
+#[test]
+fn what_the_memory_cannot_hold_is_refused_at_once() {
+    let folder = Folder::new();
+    let rows: Vec<_> = (1..=20_000).map(|rows| rows.to_string()).collect();
+    let shapes = "shapes = { name = 's', K = 8, N = 8 }";
+    folder.write(
+        "many.toml",
+        format!("[[groups]]\nname = 'g'\nrows = [{}]\n{shapes}", rows.join(",")),
+    );
+    let limited = |line: &str| {
+        let script = format!("ulimit -v 2000000; exec \"$0\" {line} --backend emulator");
+        let mut shell = Command::new("sh");
+        shell.args(["-c", &script, env!("CARGO_BIN_EXE_gr00t-bench")]);
+        Finished::of(shell.current_dir(folder.path("")).env("RAYON_NUM_THREADS", "2"))
+    };
+    for line in [
+        "prefill-matmul --shape 32x262144x2048",
+        "tune --shape 32x262144x2048",
+        "prefill-matmul --shape 32768x32x32768 --check full",
+        "prefill-matmul --sweep many.toml --fidelities LoFi,HiFi2 --fp32-acc both --dtypes bf16,bfp8",
+        "batched-gemm -b 16 -s 8192,1024,4096 --check full",
+    ] {
+        limited(line).refuses(&["needs about", "GB", "ulimit -v"]);
+    }
+    limited(&format!("prefill-matmul {TINY}")).exits(0);
+    limited("prefill-matmul --shape 32x262144x2048 --list").exits(0);
+}
