@@ -8,7 +8,8 @@ fn main() {
         .define("_GNU_SOURCE", None)
         .include("include")
         .files(
-            ["python", "runtime", "device", "tensor", "ops"].map(|name| format!("csrc/{name}.c")),
+            ["python", "runtime", "device", "tensor", "config", "ops"]
+                .map(|name| format!("csrc/{name}.c")),
         )
         .compile("ttm");
     #[cfg(feature = "bindgen")]

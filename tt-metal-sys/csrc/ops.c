@@ -1,131 +1,174 @@
-/* Configs and operations: each is one call into ttnn. */
+/* Operations: each is one call into ttnn. Where two functions offer one operation, they share it. */
 #include "python.h"
 
-/* Calls a function of ttnn and hands out what it returns. */
-#define RETURN_CALL(...) HAND_OUT(result, call(py.ttnn, __VA_ARGS__), TTM_REFUSED)
-
-static PyObject *core_coord(ttm_xy xy) { return call(py.ttnn, "CoreCoord", "(II){}", xy.x, xy.y); }
-
-ttm_status ttm_config_compute(const ttm_compute *compute, ttm_config **result) {
-    static const char *const fidelities[] = {"LoFi", "HiFi2", "HiFi3", "HiFi4"};
-    ENTER(compute && (unsigned)compute->fidelity <= TTM_HIFI4 && result);
-    /* Blackhole shares Wormhole's class. */
-    RETURN_CALL("WormholeComputeKernelConfig", "(){sOsOsOsO}",
-                "math_fidelity", get(get(py.ttnn, "MathFidelity"), fidelities[compute->fidelity]),
-                "math_approx_mode", boolean(compute->math_approx_mode),
-                "fp32_dest_acc_en", boolean(compute->fp32_dest_acc_en),
-                "packer_l1_acc", boolean(compute->packer_l1_acc));
+static ttm_status linear(ttm_tensor *a, ttm_tensor *w, ttm_tensor *bias, ttm_config *program,
+                         ttm_config *compute, ttm_config *activation, ttm_config *core_grid,
+                         ttm_format format, void *memory, ttm_tensor **result) {
+    PyObject *keywords = build("{sOsOsOsOsOsO}",
+                               "program_config", or_none(program),
+                               "compute_kernel_config", compute,
+                               "activation", or_none(activation),
+                               "core_grid", or_none(core_grid),
+                               "dtype", format_of(format),
+                               "memory_config", or_none(memory));
+    if (bias) call(keywords, "update", "(){sO}", "bias", bias);
+    RETURN_CALL(bias ? "linear" : "matmul", "(OO)O", a, w, keywords);
 }
 
-static ttm_status mcast_config(const char *class, const ttm_mcast *blocks, const char *flag,
-                               bool flag_value, ttm_config **result) {
-    RETURN_CALL(class, "(){sOsIsIsIsIsIsIsIsOsO}",
-                "compute_with_storage_grid_size", core_coord(blocks->grid),
-                "in0_block_w", blocks->in0_block_w,
-                "out_subblock_h", blocks->out_subblock_h,
-                "out_subblock_w", blocks->out_subblock_w,
-                "out_block_h", blocks->out_block_h,
-                "out_block_w", blocks->out_block_w,
-                "per_core_M", blocks->per_core_m,
-                "per_core_N", blocks->per_core_n,
-                "fuse_batch", boolean(blocks->fuse_batch),
-                flag, boolean(flag_value));
+ttm_status ttm_linear(ttm_tensor *a, ttm_tensor *w, ttm_tensor *bias, ttm_config *program,
+                      ttm_config *compute, ttm_config *activation, ttm_config *core_grid,
+                      ttm_format format, ttm_config *memory, ttm_tensor **result) {
+    ENTER(a && w && compute && VALID_FORMAT(format) && result);
+    return linear(a, w, bias, program, compute, activation, core_grid, format, memory, result);
 }
-
-ttm_status ttm_config_mcast2d(const ttm_mcast *blocks, bool transpose_mcast, ttm_config **result) {
-    ENTER(blocks && result);
-    return mcast_config("MatmulMultiCoreReuseMultiCastProgramConfig", blocks, "transpose_mcast",
-                        transpose_mcast, result);
-}
-
-ttm_status ttm_config_mcast1d(const ttm_mcast *blocks, bool mcast_in0, ttm_config **result) {
-    ENTER(blocks && result);
-    return mcast_config("MatmulMultiCoreReuseMultiCast1DProgramConfig", blocks, "mcast_in0",
-                        mcast_in0, result);
-}
-
-ttm_status ttm_config_minimal(const ttm_minimal *blocks, ttm_config **result) {
-    ENTER(blocks && result);
-    RETURN_CALL("MinimalMatmulConfig", "(){sOsIsIsIsIsI}",
-                "compute_with_storage_grid_size", core_coord(blocks->grid),
-                "M_block_size", blocks->m_block,
-                "K_block_size", blocks->k_block,
-                "N_block_size", blocks->n_block,
-                "subblock_h", blocks->subblock_h,
-                "subblock_w", blocks->subblock_w);
-}
-
-ttm_status ttm_config_sdpa(const ttm_chunks *chunks, ttm_config **result) {
-    ENTER(chunks && result);
-    RETURN_CALL("SDPAProgramConfig", "(){sOsIsIsO}",
-                "compute_with_storage_grid_size", core_coord(chunks->grid),
-                "q_chunk_size", chunks->q_chunk,
-                "k_chunk_size", chunks->k_chunk,
-                "exp_approx_mode", boolean(chunks->exp_approx_mode));
-}
-
-void ttm_config_free(ttm_config *config) { release(config); }
 
 ttm_status ttm_matmul(ttm_tensor *a, ttm_tensor *w, ttm_tensor *bias, ttm_config *program,
                       ttm_config *compute, ttm_dtype dtype, ttm_memory memory, ttm_tensor **result) {
     ENTER(a && w && compute && VALID_DTYPE(dtype) && VALID_MEMORY(memory) && result);
-    PyObject *keywords = build("{sOsOsOsO}",
-                               "program_config", or_none(program),
-                               "compute_kernel_config", compute,
-                               "dtype", dtype_of(dtype),
-                               "memory_config", memory_of(memory));
-    if (bias) call(keywords, "update", "(){sO}", "bias", bias);
-    RETURN_CALL(bias ? "linear" : "matmul", "(OO)O", a, w, keywords);
+    return linear(a, w, bias, program, compute, NULL, NULL, (ttm_format)dtype, memory_of(memory), result);
+}
+
+static ttm_status minimal(ttm_tensor *a, ttm_tensor *w, ttm_tensor *bias, ttm_config *program,
+                          ttm_config *compute, ttm_config *activation, ttm_format format,
+                          void *memory, ttm_tensor **result) {
+    RETURN_CALL("experimental.minimal_matmul", "(OO){sOsOsOsOsOsO}", a, w,
+                "bias_tensor", or_none(bias),
+                "config", or_none(program),
+                "compute_kernel_config", compute,
+                "fused_activation", or_none(activation),
+                "dtype", format_of(format),
+                "memory_config", or_none(memory));
+}
+
+ttm_status ttm_minimal_linear(ttm_tensor *a, ttm_tensor *w, ttm_tensor *bias, ttm_config *program,
+                              ttm_config *compute, ttm_config *activation, ttm_format format,
+                              ttm_config *memory, ttm_tensor **result) {
+    ENTER(a && w && compute && VALID_FORMAT(format) && result);
+    return minimal(a, w, bias, program, compute, activation, format, memory, result);
 }
 
 ttm_status ttm_minimal_matmul(ttm_tensor *a, ttm_tensor *w, ttm_tensor *bias, ttm_config *program,
                               ttm_config *compute, ttm_dtype dtype, ttm_memory memory,
                               ttm_tensor **result) {
     ENTER(a && w && compute && VALID_DTYPE(dtype) && VALID_MEMORY(memory) && result);
-    RETURN_CALL("experimental.minimal_matmul", "(OO){sOsOsOsOsO}", a, w,
-                "bias_tensor", or_none(bias),
-                "config", or_none(program),
+    return minimal(a, w, bias, program, compute, NULL, (ttm_format)dtype, memory_of(memory), result);
+}
+
+static ttm_status attention(ttm_tensor *q, ttm_tensor *k, ttm_tensor *v, ttm_tensor *mask,
+                            bool is_causal, float scale, ttm_config *program, ttm_config *compute,
+                            void *memory, ttm_tensor **result) {
+    RETURN_CALL("transformer.scaled_dot_product_attention", "(OOO){sOsOsdsOsOsO}", q, k, v,
+                "attn_mask", or_none(mask),
+                "is_causal", boolean(is_causal),
+                "scale", (double)scale,
+                "program_config", program,
                 "compute_kernel_config", compute,
-                "dtype", dtype_of(dtype),
-                "memory_config", memory_of(memory));
+                "memory_config", or_none(memory));
+}
+
+ttm_status ttm_attention(ttm_tensor *q, ttm_tensor *k, ttm_tensor *v, ttm_tensor *mask, bool is_causal,
+                         float scale, ttm_config *program, ttm_config *compute, ttm_config *memory,
+                         ttm_tensor **result) {
+    ENTER(q && k && v && program && compute && result);
+    return attention(q, k, v, mask, is_causal, scale, program, compute, memory, result);
 }
 
 ttm_status ttm_sdpa(ttm_tensor *q, ttm_tensor *k, ttm_tensor *v, ttm_tensor *mask, float scale,
                     ttm_config *program, ttm_config *compute, ttm_memory memory,
                     ttm_tensor **result) {
     ENTER(q && k && v && program && compute && VALID_MEMORY(memory) && result);
-    RETURN_CALL("transformer.scaled_dot_product_attention", "(OOO){sOsOsdsOsOsO}", q, k, v,
-                "attn_mask", or_none(mask),
-                "is_causal", boolean(false),
-                "scale", (double)scale,
-                "program_config", program,
+    return attention(q, k, v, mask, false, scale, program, compute, memory_of(memory), result);
+}
+
+static ttm_status norm(const char *name, ttm_tensor *x, ttm_tensor *weight, ttm_tensor *bias,
+                       float epsilon, ttm_config *compute, ttm_config *memory, ttm_tensor **result) {
+    RETURN_CALL(name, "(O){sdsOsOsOsO}", x,
+                "epsilon", (double)epsilon,
+                "weight", or_none(weight),
+                "bias", or_none(bias),
                 "compute_kernel_config", compute,
-                "memory_config", memory_of(memory));
+                "memory_config", or_none(memory));
+}
+
+ttm_status ttm_rms_norm(ttm_tensor *x, ttm_tensor *weight, ttm_tensor *bias, float epsilon,
+                        ttm_config *compute, ttm_config *memory, ttm_tensor **result) {
+    ENTER(x && compute && result);
+    return norm("rms_norm", x, weight, bias, epsilon, compute, memory, result);
+}
+
+ttm_status ttm_layer_norm_into(ttm_tensor *x, ttm_tensor *weight, ttm_tensor *bias, float epsilon,
+                               ttm_config *compute, ttm_config *memory, ttm_tensor **result) {
+    ENTER(x && compute && result);
+    return norm("layer_norm", x, weight, bias, epsilon, compute, memory, result);
 }
 
 ttm_status ttm_layer_norm(ttm_tensor *x, ttm_tensor *weight, ttm_tensor *bias, float epsilon,
                           ttm_config *compute, ttm_tensor **result) {
-    ENTER(x && compute && result);
-    RETURN_CALL("layer_norm", "(O){sdsOsOsO}", x,
-                "epsilon", (double)epsilon,
-                "weight", or_none(weight),
-                "bias", or_none(bias),
-                "compute_kernel_config", compute);
+    return ttm_layer_norm_into(x, weight, bias, epsilon, compute, NULL, result);
+}
+
+ttm_status ttm_rotary_embedding(ttm_tensor *x, ttm_tensor *cosines, ttm_tensor *sines,
+                                ttm_config *compute, ttm_config *memory, ttm_tensor **result) {
+    ENTER(x && cosines && sines && compute && result);
+    RETURN_CALL("experimental.rotary_embedding", "(OOO){sOsO}", x, cosines, sines,
+                "compute_kernel_config", compute,
+                "memory_config", or_none(memory));
+}
+
+static ttm_status binary(const char *name, ttm_tensor *a, ttm_tensor *b, const ttm_format *format,
+                         ttm_config *memory, ttm_tensor **result) {
+    RETURN_CALL(name, "(OO){sOsO}", a, b,
+                "dtype", or_none(format ? format_of(*format) : NULL),
+                "memory_config", or_none(memory));
+}
+
+ttm_status ttm_mul(ttm_tensor *a, ttm_tensor *b, const ttm_format *format, ttm_config *memory,
+                   ttm_tensor **result) {
+    ENTER(a && b && (!format || VALID_FORMAT(*format)) && result);
+    return binary("mul", a, b, format, memory, result);
+}
+
+ttm_status ttm_add_into(ttm_tensor *a, ttm_tensor *b, const ttm_format *format, ttm_config *memory,
+                        ttm_tensor **result) {
+    ENTER(a && b && (!format || VALID_FORMAT(*format)) && result);
+    return binary("add", a, b, format, memory, result);
 }
 
 ttm_status ttm_add(ttm_tensor *a, ttm_tensor *b, ttm_tensor **result) {
-    ENTER(a && b && result);
-    RETURN_CALL("add", "(OO){}", a, b);
+    return ttm_add_into(a, b, NULL, NULL, result);
+}
+
+ttm_status ttm_activate(ttm_tensor *x, ttm_activation activation, ttm_config *memory,
+                        ttm_tensor **result) {
+    static const char *const gelus[] = {
+        [TTM_GELU] = "Accurate", [TTM_GELU_APPROX] = "FastLut", [TTM_GELU_TANH] = "Tanh"};
+    ENTER(x && VALID_ACTIVATION(activation) && result);
+    if (gelus[activation]) {
+        RETURN_CALL("gelu", "(O){sOsO}", x,
+                    "variant", get(get(py.ttnn, "GeluVariant"), gelus[activation]),
+                    "memory_config", or_none(memory));
+    }
+    RETURN_CALL(activation == TTM_RELU ? "relu" : "silu", "(O){sO}", x, "memory_config", or_none(memory));
 }
 
 ttm_status ttm_gelu_tanh(ttm_tensor *x, ttm_tensor **result) {
-    ENTER(x && result);
-    RETURN_CALL("gelu", "(O){sO}", x, "variant", get(py.ttnn, "GeluVariant.Tanh"));
+    return ttm_activate(x, TTM_GELU_TANH, NULL, result);
+}
+
+ttm_status ttm_typecast_into(ttm_tensor *x, ttm_format format, ttm_config *memory,
+                             ttm_tensor **result) {
+    ENTER(x && VALID_FORMAT(format) && result);
+    RETURN_CALL("typecast", "(OO){sO}", x, format_of(format), "memory_config", or_none(memory));
 }
 
 ttm_status ttm_typecast(ttm_tensor *x, ttm_dtype dtype, ttm_tensor **result) {
-    ENTER(x && VALID_DTYPE(dtype) && result);
-    RETURN_CALL("typecast", "(OO){}", x, dtype_of(dtype));
+    if (!VALID_DTYPE(dtype)) return fail(TTM_MISUSE, "ttm_typecast needs a ttm_dtype");
+    return ttm_typecast_into(x, (ttm_format)dtype, NULL, result);
+}
+
+ttm_status ttm_to_memory_config(ttm_tensor *x, ttm_config *memory, ttm_tensor **result) {
+    ENTER(x && memory && result);
+    RETURN_CALL("to_memory_config", "(OO){}", x, memory);
 }
 
 ttm_status ttm_reshape(ttm_tensor *x, const ttm_dims *shape, ttm_tensor **result) {
@@ -150,18 +193,28 @@ ttm_status ttm_concat(ttm_tensor *const *parts, size_t count, uint32_t axis, ttm
     RETURN_CALL("concat", "(O){sI}", list, "dim", axis);
 }
 
-ttm_status ttm_create_qkv_heads(ttm_tensor *x, uint32_t heads, ttm_tensor *results[3]) {
-    ENTER(x && heads && results);
-    PyObject *all = call(py.ttnn, "experimental.nlp_create_qkv_heads", "(O){sIsIsO}", x,
+ttm_status ttm_create_qkv_heads_into(ttm_tensor *x, uint32_t heads, uint32_t kv_heads,
+                                     ttm_config *memory, ttm_tensor *results[3]) {
+    ENTER(x && heads && kv_heads && results);
+    PyObject *all = call(py.ttnn, "experimental.nlp_create_qkv_heads", "(O){sIsIsOsO}", x,
                          "num_heads", heads,
-                         "num_kv_heads", heads,
-                         "transpose_k_heads", boolean(false));
+                         "num_kv_heads", kv_heads,
+                         "transpose_k_heads", boolean(false),
+                         "memory_config", or_none(memory));
     PyObject *parts[3] = {item(all, 0), item(all, 1), item(all, 2)};
     for (size_t index = 0; index < 3; index++) results[index] = owned(parts[index]);
     return leave(TTM_REFUSED);
 }
 
-ttm_status ttm_concat_heads(ttm_tensor *x, ttm_tensor **result) {
+ttm_status ttm_create_qkv_heads(ttm_tensor *x, uint32_t heads, ttm_tensor *results[3]) {
+    return ttm_create_qkv_heads_into(x, heads, heads, NULL, results);
+}
+
+ttm_status ttm_concat_heads_into(ttm_tensor *x, ttm_config *memory, ttm_tensor **result) {
     ENTER(x && result);
-    RETURN_CALL("experimental.nlp_concat_heads", "(O){}", x);
+    RETURN_CALL("experimental.nlp_concat_heads", "(O){sO}", x, "memory_config", or_none(memory));
+}
+
+ttm_status ttm_concat_heads(ttm_tensor *x, ttm_tensor **result) {
+    return ttm_concat_heads_into(x, NULL, result);
 }

@@ -177,9 +177,9 @@ PyObject *dims_list(const ttm_dims *dims) {
     return list;
 }
 
-PyObject *dtype_of(ttm_dtype dtype) {
-    static const char *const names[] = {"bfloat16", "bfloat8_b", "bfloat4_b"};
-    return get(py.ttnn, names[dtype]);
+PyObject *format_of(ttm_format format) {
+    static const char *const names[] = {"bfloat16", "bfloat8_b", "bfloat4_b", "float32"};
+    return get(py.ttnn, names[format]);
 }
 
 PyObject *memory_of(ttm_memory memory) {

@@ -66,7 +66,7 @@ struct ttm_python {
 #define or_none ttm_py_or_none
 #define boolean ttm_py_boolean
 #define dims_list ttm_py_dims_list
-#define dtype_of ttm_py_dtype_of
+#define format_of ttm_py_format_of
 #define memory_of ttm_py_memory_of
 #define owned ttm_py_owned
 #define release ttm_py_release
@@ -95,6 +95,8 @@ ttm_status leave(ttm_status on_error);
         if (handle) *(result) = handle;                                                            \
         return leave(on_error);                                                                    \
     } while (0)
+/* Calls a function of ttnn and hands out what it returns. */
+#define RETURN_CALL(...) HAND_OUT(result, call(py.ttnn, __VA_ARGS__), TTM_REFUSED)
 void *owned(PyObject *object);
 void release(void *handle);
 
@@ -117,9 +119,11 @@ PyObject *boolean(bool value);
 
 #define VALID_DIMS(dims) ((dims) && (dims)->rank <= TTM_MAX_RANK)
 #define VALID_DTYPE(dtype) ((unsigned)(dtype) <= TTM_BFLOAT4_B)
+#define VALID_FORMAT(format) ((unsigned)(format) <= TTM_FORMAT_FLOAT32)
+#define VALID_ACTIVATION(activation) ((unsigned)(activation) <= TTM_GELU_TANH)
 #define VALID_MEMORY(memory) ((unsigned)(memory) <= TTM_L1)
 PyObject *dims_list(const ttm_dims *dims);
-PyObject *dtype_of(ttm_dtype dtype);
+PyObject *format_of(ttm_format format);
 PyObject *memory_of(ttm_memory memory);
 
 #endif

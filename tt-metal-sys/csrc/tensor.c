@@ -30,14 +30,27 @@ static ttm_dims shape_of(ttm_tensor *tensor) {
     return dims;
 }
 
+static ttm_status upload(ttm_device *device, const float *values, size_t count, const ttm_dims *shape,
+                         ttm_format format, void *memory, ttm_tensor **result) {
+    PyObject *array = array_over(float_buffer(values, count), dims_list(shape));
+    PyObject *host = tiled_on_host(array, format_of(format));
+    HAND_OUT(result, call(host, "to", "(OO){}", device, memory), TTM_REFUSED);
+}
+
 ttm_status ttm_tensor_upload(ttm_device *device, const float *values, size_t count,
                              const ttm_dims *shape, ttm_dtype dtype, ttm_memory memory,
                              ttm_tensor **result) {
     ENTER(device && values && VALID_COUNT(count) && VALID_DIMS(shape) && VALID_DTYPE(dtype) &&
           VALID_MEMORY(memory) && result);
-    PyObject *array = array_over(float_buffer(values, count), dims_list(shape));
-    PyObject *host = tiled_on_host(array, dtype_of(dtype));
-    HAND_OUT(result, call(host, "to", "(OO){}", device, memory_of(memory)), TTM_REFUSED);
+    return upload(device, values, count, shape, (ttm_format)dtype, memory_of(memory), result);
+}
+
+ttm_status ttm_tensor_upload_into(ttm_device *device, const float *values, size_t count,
+                                  const ttm_dims *shape, ttm_format format, ttm_config *memory,
+                                  ttm_tensor **result) {
+    ENTER(device && values && VALID_COUNT(count) && VALID_DIMS(shape) && VALID_FORMAT(format) &&
+          memory && result);
+    return upload(device, values, count, shape, format, memory, result);
 }
 
 ttm_status ttm_tensor_fill(ttm_tensor *tensor, float value) {
@@ -67,6 +80,19 @@ ttm_status ttm_tensor_shape(ttm_tensor *tensor, ttm_dims *result) {
     ENTER(tensor && result);
     *result = shape_of(tensor);
     return leave(TTM_FAILED);
+}
+
+ttm_status ttm_tensor_format(ttm_tensor *tensor, ttm_format *result) {
+    ENTER(tensor && result);
+    PyObject *formats = build("[]");
+    for (ttm_format format = 0; VALID_FORMAT(format); format++) append(formats, format_of(format));
+    *result = (ttm_format)number(call(formats, "index", "(O){}", get((PyObject *)tensor, "dtype")));
+    return leave(TTM_FAILED);
+}
+
+ttm_status ttm_tensor_memory(ttm_tensor *tensor, ttm_config **result) {
+    ENTER(tensor && result);
+    HAND_OUT(result, call((PyObject *)tensor, "memory_config", "(){}"), TTM_FAILED);
 }
 
 ttm_status ttm_tensor_address(ttm_tensor *tensor, uint64_t *result) {

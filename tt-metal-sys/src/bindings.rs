@@ -31,6 +31,22 @@ pub const TTM_HIFI2: ttm_fidelity = 1;
 pub const TTM_HIFI3: ttm_fidelity = 2;
 pub const TTM_HIFI4: ttm_fidelity = 3;
 pub type ttm_fidelity = ::std::os::raw::c_uint;
+pub const TTM_FORMAT_BFLOAT16: ttm_format = 0;
+pub const TTM_FORMAT_BFLOAT8_B: ttm_format = 1;
+pub const TTM_FORMAT_BFLOAT4_B: ttm_format = 2;
+pub const TTM_FORMAT_FLOAT32: ttm_format = 3;
+/// Each ttm_dtype, under the same number, and more.
+pub type ttm_format = ::std::os::raw::c_uint;
+pub const TTM_WIDTH_SHARDED: ttm_sharding = 0;
+pub const TTM_HEIGHT_SHARDED: ttm_sharding = 1;
+pub const TTM_BLOCK_SHARDED: ttm_sharding = 2;
+pub type ttm_sharding = ::std::os::raw::c_uint;
+pub const TTM_RELU: ttm_activation = 0;
+pub const TTM_SILU: ttm_activation = 1;
+pub const TTM_GELU: ttm_activation = 2;
+pub const TTM_GELU_APPROX: ttm_activation = 3;
+pub const TTM_GELU_TANH: ttm_activation = 4;
+pub type ttm_activation = ::std::os::raw::c_uint;
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]
 pub struct ttm_device {
@@ -190,6 +206,18 @@ unsafe extern "C" {
     ) -> ttm_status;
 }
 unsafe extern "C" {
+    /// As ttm_tensor_upload, into a memory config. A sharded one must have its grid.
+    pub fn ttm_tensor_upload_into(
+        device: *mut ttm_device,
+        values: *const f32,
+        count: usize,
+        shape: *const ttm_dims,
+        format: ttm_format,
+        memory: *mut ttm_config,
+        result: *mut *mut ttm_tensor,
+    ) -> ttm_status;
+}
+unsafe extern "C" {
     /// Overwrites every element, in place and from the host.
     pub fn ttm_tensor_fill(tensor: *mut ttm_tensor, value: f32) -> ttm_status;
 }
@@ -205,6 +233,19 @@ unsafe extern "C" {
     pub fn ttm_tensor_shape(
         tensor: *mut ttm_tensor,
         result: *mut ttm_dims,
+    ) -> ttm_status;
+}
+unsafe extern "C" {
+    pub fn ttm_tensor_format(
+        tensor: *mut ttm_tensor,
+        result: *mut ttm_format,
+    ) -> ttm_status;
+}
+unsafe extern "C" {
+    /// The tensor's memory config, with any shards that ttnn chose. The caller frees it.
+    pub fn ttm_tensor_memory(
+        tensor: *mut ttm_tensor,
+        result: *mut *mut ttm_config,
     ) -> ttm_status;
 }
 unsafe extern "C" {
@@ -296,6 +337,83 @@ unsafe extern "C" {
     pub fn ttm_config_sdpa(
         chunks: *const ttm_chunks,
         result: *mut *mut ttm_config,
+    ) -> ttm_status;
+}
+unsafe extern "C" {
+    pub fn ttm_config_interleaved(
+        memory: ttm_memory,
+        result: *mut *mut ttm_config,
+    ) -> ttm_status;
+}
+unsafe extern "C" {
+    /** Shards of `height` by `width` elements, on a grid of cores or DRAM banks. With a NULL `grid` what
+follows it is ignored, and the operation that makes the tensor chooses the shards.*/
+    pub fn ttm_config_sharded(
+        memory: ttm_memory,
+        sharding: ttm_sharding,
+        grid: *const ttm_xy,
+        height: u32,
+        width: u32,
+        col_major: bool,
+        result: *mut *mut ttm_config,
+    ) -> ttm_status;
+}
+unsafe extern "C" {
+    /// An activation for a matmul to apply to its result.
+    pub fn ttm_config_activation(
+        activation: ttm_activation,
+        result: *mut *mut ttm_config,
+    ) -> ttm_status;
+}
+unsafe extern "C" {
+    /// The cores for which ttm_linear chooses a program.
+    pub fn ttm_config_core_grid(
+        grid: ttm_xy,
+        result: *mut *mut ttm_config,
+    ) -> ttm_status;
+}
+unsafe extern "C" {
+    pub fn ttm_config_mcast2d_fused(
+        blocks: *const ttm_mcast,
+        transpose_mcast: bool,
+        activation: *mut ttm_config,
+        result: *mut *mut ttm_config,
+    ) -> ttm_status;
+}
+unsafe extern "C" {
+    pub fn ttm_config_mcast1d_fused(
+        blocks: *const ttm_mcast,
+        mcast_in0: bool,
+        activation: *mut ttm_config,
+        result: *mut *mut ttm_config,
+    ) -> ttm_status;
+}
+unsafe extern "C" {
+    pub fn ttm_config_dram_sharded(
+        in0_block_w: u32,
+        per_core_m: u32,
+        per_core_n: u32,
+        activation: *mut ttm_config,
+        result: *mut *mut ttm_config,
+    ) -> ttm_status;
+}
+unsafe extern "C" {
+    pub fn ttm_config_reuse(
+        grid: ttm_xy,
+        in0_block_w: u32,
+        out_subblock_h: u32,
+        out_subblock_w: u32,
+        per_core_m: u32,
+        per_core_n: u32,
+        result: *mut *mut ttm_config,
+    ) -> ttm_status;
+}
+unsafe extern "C" {
+    /// The config as ttnn prints it, cut to `capacity` bytes with the zero that ends it.
+    pub fn ttm_config_describe(
+        config: *mut ttm_config,
+        result: *mut ::std::os::raw::c_char,
+        capacity: usize,
     ) -> ttm_status;
 }
 unsafe extern "C" {
@@ -412,6 +530,147 @@ unsafe extern "C" {
     /// `[batch, heads, seq, head_dim]` to `[batch, 1, seq, heads x head_dim]`.
     pub fn ttm_concat_heads(
         x: *mut ttm_tensor,
+        result: *mut *mut ttm_tensor,
+    ) -> ttm_status;
+}
+unsafe extern "C" {
+    /// Here `memory` is required. The result shares the buffer if that is already in place.
+    pub fn ttm_to_memory_config(
+        x: *mut ttm_tensor,
+        memory: *mut ttm_config,
+        result: *mut *mut ttm_tensor,
+    ) -> ttm_status;
+}
+unsafe extern "C" {
+    /** `bias`, `program`, `activation` and `core_grid` may be NULL. ttnn fuses `activation` only with a
+`core_grid`, and otherwise runs it afterwards; a program config fuses its own.*/
+    pub fn ttm_linear(
+        a: *mut ttm_tensor,
+        w: *mut ttm_tensor,
+        bias: *mut ttm_tensor,
+        program: *mut ttm_config,
+        compute: *mut ttm_config,
+        activation: *mut ttm_config,
+        core_grid: *mut ttm_config,
+        format: ttm_format,
+        memory: *mut ttm_config,
+        result: *mut *mut ttm_tensor,
+    ) -> ttm_status;
+}
+unsafe extern "C" {
+    /// ttnn's minimal_matmul. `bias`, `program` and `activation` may be NULL.
+    pub fn ttm_minimal_linear(
+        a: *mut ttm_tensor,
+        w: *mut ttm_tensor,
+        bias: *mut ttm_tensor,
+        program: *mut ttm_config,
+        compute: *mut ttm_config,
+        activation: *mut ttm_config,
+        format: ttm_format,
+        memory: *mut ttm_config,
+        result: *mut *mut ttm_tensor,
+    ) -> ttm_status;
+}
+unsafe extern "C" {
+    /// As ttm_sdpa. `k` and `v` may have fewer heads than `q`.
+    pub fn ttm_attention(
+        q: *mut ttm_tensor,
+        k: *mut ttm_tensor,
+        v: *mut ttm_tensor,
+        mask: *mut ttm_tensor,
+        is_causal: bool,
+        scale: f32,
+        program: *mut ttm_config,
+        compute: *mut ttm_config,
+        memory: *mut ttm_config,
+        result: *mut *mut ttm_tensor,
+    ) -> ttm_status;
+}
+unsafe extern "C" {
+    /// `weight` and `bias` may be NULL.
+    pub fn ttm_layer_norm_into(
+        x: *mut ttm_tensor,
+        weight: *mut ttm_tensor,
+        bias: *mut ttm_tensor,
+        epsilon: f32,
+        compute: *mut ttm_config,
+        memory: *mut ttm_config,
+        result: *mut *mut ttm_tensor,
+    ) -> ttm_status;
+}
+unsafe extern "C" {
+    /// `weight` and `bias` may be NULL.
+    pub fn ttm_rms_norm(
+        x: *mut ttm_tensor,
+        weight: *mut ttm_tensor,
+        bias: *mut ttm_tensor,
+        epsilon: f32,
+        compute: *mut ttm_config,
+        memory: *mut ttm_config,
+        result: *mut *mut ttm_tensor,
+    ) -> ttm_status;
+}
+unsafe extern "C" {
+    /// Rotates the halves of each head of `x` by `cosines` and `sines`, of `[1, 1, seq, head_dim]`.
+    pub fn ttm_rotary_embedding(
+        x: *mut ttm_tensor,
+        cosines: *mut ttm_tensor,
+        sines: *mut ttm_tensor,
+        compute: *mut ttm_config,
+        memory: *mut ttm_config,
+        result: *mut *mut ttm_tensor,
+    ) -> ttm_status;
+}
+unsafe extern "C" {
+    /// With a NULL `format`, ttnn chooses the result's.
+    pub fn ttm_add_into(
+        a: *mut ttm_tensor,
+        b: *mut ttm_tensor,
+        format: *const ttm_format,
+        memory: *mut ttm_config,
+        result: *mut *mut ttm_tensor,
+    ) -> ttm_status;
+}
+unsafe extern "C" {
+    /// With a NULL `format`, ttnn chooses the result's.
+    pub fn ttm_mul(
+        a: *mut ttm_tensor,
+        b: *mut ttm_tensor,
+        format: *const ttm_format,
+        memory: *mut ttm_config,
+        result: *mut *mut ttm_tensor,
+    ) -> ttm_status;
+}
+unsafe extern "C" {
+    pub fn ttm_activate(
+        x: *mut ttm_tensor,
+        activation: ttm_activation,
+        memory: *mut ttm_config,
+        result: *mut *mut ttm_tensor,
+    ) -> ttm_status;
+}
+unsafe extern "C" {
+    pub fn ttm_typecast_into(
+        x: *mut ttm_tensor,
+        format: ttm_format,
+        memory: *mut ttm_config,
+        result: *mut *mut ttm_tensor,
+    ) -> ttm_status;
+}
+unsafe extern "C" {
+    /// Splits `[batch, 1, seq, (heads + 2 x kv_heads) x head_dim]` into head-major q, k and v.
+    pub fn ttm_create_qkv_heads_into(
+        x: *mut ttm_tensor,
+        heads: u32,
+        kv_heads: u32,
+        memory: *mut ttm_config,
+        results: *mut *mut ttm_tensor,
+    ) -> ttm_status;
+}
+unsafe extern "C" {
+    pub fn ttm_concat_heads_into(
+        x: *mut ttm_tensor,
+        memory: *mut ttm_config,
         result: *mut *mut ttm_tensor,
     ) -> ttm_status;
 }

@@ -15,7 +15,7 @@ pub struct Device(Rc<Open>);
 struct Open {
     /// Null once closed.
     raw: *mut ffi::ttm_device,
-    _runtime: Runtime,
+    runtime: Runtime,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -29,11 +29,15 @@ impl Device {
     pub fn open(runtime: &Runtime, options: &DeviceOptions) -> Result<Self> {
         // SAFETY: both pointers are valid for the call.
         let raw = handle(|result| unsafe { ffi::ttm_device_open(options, result) })?;
-        Ok(Self(Rc::new(Open { raw, _runtime: runtime.clone() })))
+        Ok(Self(Rc::new(Open { raw, runtime: runtime.clone() })))
     }
 
     pub(crate) fn raw(&self) -> *mut ffi::ttm_device {
         self.0.raw
+    }
+
+    pub(crate) fn runtime(&self) -> &Runtime {
+        &self.0.runtime
     }
 
     pub fn enable_program_cache(&self) -> Result<()> {

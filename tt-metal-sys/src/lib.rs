@@ -4,18 +4,25 @@ mod build_id;
 mod config;
 mod device;
 mod error;
+mod memory;
 mod ops;
+mod product;
 mod runtime;
 mod tensor;
 
-pub use config::{ComputeConfig, DType, Fidelity, Memory, ProgramConfig};
+pub use config::{
+    Activation, ComputeConfig, CoreGrid, DType, Fidelity, Format, FusedActivation, Memory,
+    ProgramConfig,
+};
 pub use device::{Device, DeviceInfo, Trace};
 pub use error::{Error, ErrorKind, Result};
 pub use ffi::{
     ttm_chunks as Chunks, ttm_device_options as DeviceOptions, ttm_mcast as Mcast,
     ttm_minimal as Minimal, ttm_xy as Xy,
 };
-pub use ops::Matmul;
+pub use memory::{MemoryConfig, Shard, Sharding};
+pub use ops::Attention;
+pub use product::{Linear, Matmul};
 pub use runtime::{Runtime, die_on_fault_signals};
 pub use tensor::Tensor;
 

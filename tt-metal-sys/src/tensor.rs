@@ -1,9 +1,10 @@
 //! Tensors on the device.
 
+use crate::config::Config;
 use crate::error::{check, handle};
-use crate::{DType, Device, Error, Memory, Result, ffi};
+use crate::{DType, Device, Error, Format, Memory, MemoryConfig, Result, ffi};
 
-/// Tiled and interleaved. Its buffer is released with the last tensor that shares it.
+/// A tensor in tiles. Its buffer is released with the last tensor that shares it.
 #[derive(Debug)]
 pub struct Tensor {
     pub(crate) raw: *mut ffi::ttm_tensor,
@@ -29,12 +30,24 @@ impl Tensor {
         dtype: DType,
         memory: Memory,
     ) -> Result<Self> {
+        let memory = MemoryConfig::interleaved(device.runtime(), memory)?;
+        Self::upload_into(device, values, shape, dtype.into(), &memory)
+    }
+
+    /// As [`Tensor::upload`], into a memory config. A sharded one must have its [`crate::Shard`].
+    pub fn upload_into(
+        device: &Device,
+        values: &[f32],
+        shape: &[usize],
+        format: Format,
+        memory: &MemoryConfig,
+    ) -> Result<Self> {
         let shape = dims(shape)?;
-        let (start, count, dtype, memory) =
-            (values.as_ptr(), values.len(), dtype as _, memory as _);
+        let (start, count, format, memory) =
+            (values.as_ptr(), values.len(), format as _, memory.0.raw);
         // SAFETY: the device is open, and `count` values can be read from `start`.
         let raw = handle(|result| unsafe {
-            ffi::ttm_tensor_upload(device.raw(), start, count, &shape, dtype, memory, result)
+            ffi::ttm_tensor_upload_into(device.raw(), start, count, &shape, format, memory, result)
         })?;
         Ok(Self { raw, device: device.clone() })
     }
@@ -58,6 +71,21 @@ impl Tensor {
         // SAFETY: the tensor is live, and `dims` is valid for the call.
         check(unsafe { ffi::ttm_tensor_shape(self.raw, &mut dims) })?;
         Ok(dims.at.iter().take(dims.rank as usize).map(|&size| size as usize).collect())
+    }
+
+    pub fn format(&self) -> Result<Format> {
+        let mut format = 0;
+        // SAFETY: the tensor is live, and `format` is valid for the call.
+        check(unsafe { ffi::ttm_tensor_format(self.raw, &mut format) })?;
+        // The header numbers the formats from 0.
+        Ok([Format::Bfloat16, Format::Bfloat8B, Format::Bfloat4B, Format::Float32][format as usize])
+    }
+
+    /// Where the tensor lives, with any shards that ttnn chose.
+    pub fn memory_config(&self) -> Result<MemoryConfig> {
+        // SAFETY: the tensor is live, and `result` is valid for the call.
+        let create = |result| unsafe { ffi::ttm_tensor_memory(self.raw, result) };
+        Config::new(self.device.runtime(), create).map(MemoryConfig)
     }
 
     /// Where the buffer starts. An operation that moves nothing may share its input's buffer.
