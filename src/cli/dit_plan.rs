@@ -29,6 +29,7 @@ const DEFAULT_BUDGET: Gate = Gate { min_pcc: 0.0, max_gain_error: 1.0, ..Gate::D
     )),
     mut_arg("list", |arg| arg.hide(true)),
     mut_arg("only", |arg| arg.hide(true)),
+    mut_arg("skip", |arg| arg.hide(true)),
     mut_arg("resume", |arg| arg.hide(true)),
     mut_arg("shard", |arg| arg.hide(true)),
     after_help = "Examples:
@@ -57,10 +58,10 @@ pub struct Args {
 }
 
 pub fn run(mut args: Args) -> Result<Outcome> {
-    let RunOptions { list, only, resume, shard, .. } = &args.run;
+    let RunOptions { list, only, skip, resume, shard, .. } = &args.run;
     ensure!(
-        !list && only.is_empty() && !resume && shard.is_none(),
-        "dit-plan is one search, with no --list, --only, --resume or --shard"
+        !list && only.is_empty() && skip.is_empty() && !resume && shard.is_none(),
+        "dit-plan is one search, with no --list, --only, --skip, --resume or --shard"
     );
     let file = SweepFile::load(args.model.sweep.as_deref())?;
     let uniform = args.model.variants(&file)?;

@@ -124,6 +124,10 @@ pub struct RunOptions {
     #[arg(long, value_name = "ID")]
     pub only: Vec<String>,
 
+    /// Leave out the case with this id, such as one that is known to hang; may be repeated
+    #[arg(long, value_name = "ID")]
+    pub skip: Vec<String>,
+
     /// Calls in each timed sample
     #[arg(long, value_name = "N", default_value_t = 16, value_parser = clap::value_parser!(u32).range(1..=100_000))]
     pub iters: u32,

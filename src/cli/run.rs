@@ -101,7 +101,8 @@ impl Session {
         args: impl Serialize,
         amend: impl FnOnce(&mut Report),
     ) -> Result<Option<Report>> {
-        let plan = Plan::new(workload, self.options.shard, &self.options.only)?;
+        let RunOptions { shard, only, skip, .. } = &self.options;
+        let plan = Plan::skipping(workload, *shard, only, skip)?;
         if self.options.list {
             plan.rows.iter().try_for_each(|row| console::print(listed(row)))?;
             console::note(format_args!("{} cases", plan.rows.len()));

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Instant, SystemTime};
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use serde_json::{Map, Value, json};
 
 use super::progress::Progress;
@@ -46,6 +46,16 @@ pub struct Plan {
 impl Plan {
     /// Numbers the workload's cases and keeps those of `shard`. If `only` names any ids, the sweep is those.
     pub fn new(workload: &dyn Workload, shard: Option<Shard>, only: &[String]) -> Result<Self> {
+        Self::skipping(workload, shard, only, &[])
+    }
+
+    /// As [`Self::new`], without the cases that `skip` names.
+    pub(crate) fn skipping(
+        workload: &dyn Workload,
+        shard: Option<Shard>,
+        only: &[String],
+        skip: &[String],
+    ) -> Result<Self> {
         let description = workload.describe();
         let mut rows = workload.plan();
         super::check_case_count(&[rows.len()])?;
@@ -53,16 +63,21 @@ impl Plan {
         if let Some(twin) = rows.iter().find(|row| !seen.insert(&row.id)) {
             bail!("the sweep has two cases with the id {}; give them different names", twin.id);
         }
-        if let Some(stranger) = only.iter().find(|id| !seen.contains(id)) {
+        if let Some(stranger) = only.iter().chain(skip).find(|id| !seen.contains(id)) {
             bail!("the sweep has no case {stranger:?}; --list prints its ids");
         }
         rows.iter_mut().enumerate().for_each(|(index, row)| row.index = index);
         rows.retain(|row| only.is_empty() || only.contains(&row.id));
-        let ids = rows.iter().fold(0u64, |hash, row| stable_hash(&format!("{hash} {}", row.id)));
-        let sweep_cases = rows.len();
+        let is_kept = |row: &Row| !skip.contains(&row.id);
+        let kept = || rows.iter().filter(|row| is_kept(row));
+        let ids = kept().fold(0u64, |hash, row| stable_hash(&format!("{hash} {}", row.id)));
+        let sweep_cases = kept().count();
+        ensure!(sweep_cases > 0 || skip.is_empty(), "--skip leaves no case to run");
         if let Some(shard) = shard {
             rows = shard::select(rows, description.kind, shard);
         }
+        // Skipping comes last, so that it moves no shape to another card.
+        rows.retain(is_kept);
         Ok(Self { rows, description, sweep_cases, ids })
     }
 }

@@ -153,3 +153,25 @@ fn other_builds_of_ttnn_are_named() {
         &["ttnn_build_id is \"bb\" in 2.json", "/src/ttnn", "TT_MM_THROTTLE_PERF"],
     );
 }
+
+#[test]
+fn a_skipped_case_leaves_no_gap_and_moves_no_other() {
+    let folder = three_shards();
+    let ids = |name: &str| -> Vec<Value> {
+        folder.rows(name).iter().map(|row| row["id"].clone()).collect()
+    };
+    let skipped = ids("1.json").remove(0);
+    for index in 1..=3 {
+        let (all, fewer) = (format!("{index}.json"), format!("fewer-{index}.json"));
+        folder
+            .emulate(&format!("{SWEEP} --skip {skipped} --shard {index}/3 --out {fewer}"))
+            .exits(0);
+        assert_eq!(ids(&fewer), ids(&all)[usize::from(index == 1)..]);
+    }
+    folder.run("merge fewer-1.json fewer-2.json fewer-3.json --out merged.json").exits(0);
+    folder.run("merge fewer-1.json 2.json --out mixed.json").refuses(&["different sweeps"]);
+    folder.emulate(&format!("{SWEEP} --skip typo")).refuses(&["no case \"typo\""]);
+    folder
+        .emulate(&format!("{SWEEP} --only {skipped} --skip {skipped}"))
+        .refuses(&["no case to run"]);
+}
