@@ -2,6 +2,7 @@
 //! The mock checks shapes, formats and placements. On the simulator or a card, values are checked too.
 
 use std::path::Path;
+use std::process::Command;
 
 use tt_metal_sys::*;
 
@@ -14,6 +15,7 @@ fn ttnn_allocates_refuses_and_frees_through_the_wrapper()
     let python = std::env::var("GR00T_BENCH_PYTHON")?;
     let runtime = Runtime::load(Path::new(&python))?;
     assert_eq!(Runtime::load(Path::new(&python)).unwrap_err().kind, ErrorKind::Misuse);
+    assert_eq!(runtime.ttnn_build_id(), Some(ids_by_readelf(&runtime.ttnn_directory().unwrap())));
     let options = DeviceOptions { num_command_queues: 1, ..Default::default() };
     let device = Device::open(&runtime, &options)?;
     assert_eq!(device.info()?.compute_grid, Xy { x: 11, y: 10 });
@@ -51,6 +53,14 @@ fn ttnn_allocates_refuses_and_frees_through_the_wrapper()
     assert_eq!(device.clone().close().unwrap_err().kind, ErrorKind::Misuse);
     drop((a, w));
     Ok(device.close()?)
+}
+
+fn ids_by_readelf(ttnn: &Path) -> String {
+    let line = "readelf -n _ttnn.*.so build/lib/_ttnncpp.so build/lib/libtt_metal.so";
+    let notes = Command::new("sh").args(["-c", line]).current_dir(ttnn).output().unwrap().stdout;
+    let notes = String::from_utf8_lossy(&notes);
+    let ids = notes.lines().filter_map(|line| line.trim().strip_prefix("Build ID: "));
+    ids.collect::<Vec<_>>().join("+")
 }
 
 struct Bench<'a> {
