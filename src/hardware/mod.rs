@@ -8,6 +8,7 @@ mod matmul_case;
 mod op_config;
 mod platform;
 mod program_config;
+mod spec;
 
 pub use card::{Card, Fitted};
 pub use card_timing::Timing;
@@ -16,6 +17,7 @@ pub use matmul_case::{MAX_DIMENSION, MatmulCase};
 pub use op_config::{LayerNormConfig, SdpaConfig};
 pub use platform::{BackendKind, DeviceKind, Platform};
 pub use program_config::{Family, Mcast, Minimal, ProgramConfig};
+pub(crate) use spec::{Format, Memory, Placement, ShardSpec, Spec};
 
 /// The side of a tile, in elements.
 pub const TILE: usize = 32;

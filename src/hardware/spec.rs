@@ -1,0 +1,139 @@
+//! What is known of a tensor on the device without its values: its shape, format and placement.
+
+use serde::{Deserialize, Serialize};
+
+use super::{DType, Grid, tiles};
+use crate::named_enum;
+
+named_enum! {
+    /// Any format that a tensor can have on the device. [`DType`] holds those of a sweep's operands.
+    #[derive(Default)]
+    pub(crate) enum Format as "dtype" {
+        #[default]
+        Bf16 = "bf16" | "bfloat16" | "ttnn.bfloat16" | "DataType.BFLOAT16",
+        Bfp8 = "bfp8" | "bfp8_b" | "bfloat8_b" | "ttnn.bfloat8_b" | "DataType.BFLOAT8_B",
+        Bfp4 = "bfp4" | "bfp4_b" | "bfloat4_b" | "ttnn.bfloat4_b" | "DataType.BFLOAT4_B",
+        Fp32 = "fp32" | "float32" | "ttnn.float32" | "DataType.FLOAT32",
+    }
+}
+
+impl Format {
+    /// The same format as an operand's dtype. fp32 is not one.
+    pub fn dtype(self) -> Option<DType> {
+        DType::ALL.iter().copied().find(|&dtype| Self::from(dtype) == self)
+    }
+
+    /// The bytes of one tile, shared exponents included.
+    pub fn tile_bytes(self) -> usize {
+        self.dtype().map_or(4096, DType::tile_bytes)
+    }
+
+    /// The name in ttnn's Python module.
+    pub fn ttnn_name(self) -> &'static str {
+        self.dtype().map_or("float32", DType::ttnn_name)
+    }
+}
+
+impl From<DType> for Format {
+    fn from(dtype: DType) -> Self {
+        match dtype {
+            DType::Bf16 => Self::Bf16,
+            DType::Bfp8 => Self::Bfp8,
+            DType::Bfp4 => Self::Bfp4,
+        }
+    }
+}
+
+named_enum! {
+    /// Where a tensor's tiles lie. `dram` and `l1` are interleaved.
+    #[derive(Default)]
+    pub(crate) enum Placement as "memory" {
+        #[default]
+        Dram = "dram",
+        L1 = "l1",
+        L1WidthSharded = "l1_width_sharded",
+        L1HeightSharded = "l1_height_sharded",
+        L1BlockSharded = "l1_block_sharded",
+        DramWidthSharded = "dram_width_sharded",
+    }
+}
+
+impl Placement {
+    pub fn is_in_l1(self) -> bool {
+        !matches!(self, Self::Dram | Self::DramWidthSharded)
+    }
+
+    pub fn is_sharded(self) -> bool {
+        !matches!(self, Self::Dram | Self::L1)
+    }
+}
+
+/// How a sharded tensor is dealt out to cores or DRAM banks.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct ShardSpec {
+    pub grid: Grid,
+    /// One shard's height and width, in tiles.
+    pub shape: [usize; 2],
+    #[serde(default)]
+    pub col_major: bool,
+}
+
+/// ttnn's memory config.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(crate) struct Memory {
+    pub placement: Placement,
+    /// Only a sharded tensor has this.
+    pub shard: Option<ShardSpec>,
+}
+
+impl From<Placement> for Memory {
+    fn from(placement: Placement) -> Self {
+        Self { placement, shard: None }
+    }
+}
+
+/// The type of a value in a graph.
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(crate) struct Spec {
+    pub shape: Vec<usize>,
+    pub format: Format,
+    pub memory: Memory,
+}
+
+impl Spec {
+    /// A tensor interleaved in DRAM.
+    pub fn new(shape: impl Into<Vec<usize>>, format: impl Into<Format>) -> Self {
+        Self { shape: shape.into(), format: format.into(), memory: Memory::default() }
+    }
+
+    pub fn placed(self, memory: impl Into<Memory>) -> Self {
+        Self { memory: memory.into(), ..self }
+    }
+
+    /// A tensor of another shape, in the same format and place.
+    pub fn reshaped(&self, shape: impl Into<Vec<usize>>) -> Self {
+        Self { shape: shape.into(), ..*self }
+    }
+
+    /// How many matrices the tensor holds, and the rows and columns of each.
+    pub fn matrices(&self) -> [usize; 3] {
+        let mut sizes = self.shape.iter().rev().copied();
+        let [cols, rows] = [sizes.next(), sizes.next()].map(|size| size.unwrap_or(1));
+        [sizes.product(), rows, cols]
+    }
+
+    pub fn cols(&self) -> usize {
+        self.matrices()[2]
+    }
+
+    /// Each matrix is padded to whole tiles.
+    pub fn tiles(&self) -> usize {
+        let [batch, rows, cols] = self.matrices();
+        batch.saturating_mul(tiles(rows)).saturating_mul(tiles(cols))
+    }
+
+    pub fn bytes(&self) -> f64 {
+        self.tiles() as f64 * self.format.tile_bytes() as f64
+    }
+}
