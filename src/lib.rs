@@ -4,14 +4,15 @@
 pub mod backend;
 mod case_keys;
 pub mod cli;
+mod compat;
 pub mod console;
 pub mod hardware;
 mod host_memory;
 pub mod metrics;
 pub(crate) mod models;
 pub mod names;
+mod ops;
 pub mod output;
-pub mod program;
 pub mod report;
 pub mod sweep;
 pub mod tensix;
@@ -19,3 +20,5 @@ pub mod tensor;
 pub mod text;
 pub mod tune;
 pub mod workload;
+
+pub use compat::program;

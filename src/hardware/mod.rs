@@ -4,20 +4,24 @@ mod card;
 mod card_banks;
 mod card_timing;
 mod compute;
-mod matmul_case;
+mod matmul;
+mod matmul_config;
 mod op_config;
 mod platform;
-mod program_config;
 mod spec;
 
 pub use card::{Card, Fitted};
 pub use card_timing::Timing;
 pub use compute::{ComputeConfig, DType, Fidelity, Preset};
-pub use matmul_case::{MAX_DIMENSION, MatmulCase};
+pub use matmul::MAX_DIMENSION;
+pub(crate) use matmul::Matmul;
+pub(crate) use matmul_config::{MatmulConfig, MatmulFamily};
+pub use matmul_config::{Mcast, Minimal};
 pub use op_config::{LayerNormConfig, SdpaConfig};
 pub use platform::{BackendKind, DeviceKind, Platform};
-pub use program_config::{Family, Mcast, Minimal, ProgramConfig};
 pub(crate) use spec::{Format, Memory, Placement, ShardSpec, Spec};
+
+pub use crate::compat::hardware::{Family, MatmulCase, ProgramConfig};
 
 /// The side of a tile, in elements.
 pub const TILE: usize = 32;

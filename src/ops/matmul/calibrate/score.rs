@@ -3,9 +3,9 @@
 use std::collections::HashMap;
 
 use super::{Measurement, shape_counts};
-use crate::hardware::{MatmulCase, ProgramConfig};
+use crate::hardware::{Matmul, MatmulConfig};
 
-/// Of |predicted / measured - 1|.
+/// Quantiles of |predicted / measured - 1|.
 #[derive(Debug, Clone, Copy)]
 pub struct Errors {
     pub median: f64,
@@ -24,7 +24,7 @@ pub struct Regret {
 #[derive(Debug, Clone, Copy)]
 pub struct Score {
     pub by_row: Errors,
-    /// With each shape counting once, however many rows it has.
+    /// Each shape counts once here, however many rows it has.
     pub by_shape: Errors,
     pub regret: Option<Regret>,
 }
@@ -45,7 +45,7 @@ impl Score {
 }
 
 impl Errors {
-    /// From pairs of an error and its weight.
+    /// Each pair is an error and its weight.
     fn of(mut errors: Vec<(f64, f64)>) -> Self {
         errors.sort_by(|a, b| a.0.total_cmp(&b.0));
         let total: f64 = errors.iter().map(|(_, weight)| weight).sum();
@@ -63,9 +63,9 @@ impl Errors {
 
 impl Regret {
     fn of(measurements: &[Measurement], predicted: &[f64]) -> Option<Self> {
-        let mut rivals: HashMap<MatmulCase, Vec<(&Measurement, f64)>> = HashMap::new();
+        let mut rivals: HashMap<Matmul, Vec<(&Measurement, f64)>> = HashMap::new();
         for (row, &us) in measurements.iter().zip(predicted) {
-            let case = MatmulCase { config: ProgramConfig::Auto, ..row.case };
+            let case = Matmul { config: MatmulConfig::Auto, ..row.case };
             rivals.entry(case).or_default().push((row, us));
         }
         let regrets: Vec<f64> = (rivals.values())

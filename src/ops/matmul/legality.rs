@@ -2,9 +2,10 @@
 
 use super::blocking::{Blocking, Kernel, destination_tiles};
 use super::{l1, resolve};
-use crate::hardware::{Card, Grid, MatmulCase, Mcast, Minimal, ProgramConfig};
+use crate::hardware::{Card, Grid, Matmul, MatmulConfig, Mcast, Minimal};
 
-type Verdict = Result<(), String>;
+/// The error is the rule that is broken, with its figures.
+type RuleCheck = Result<(), String>;
 
 macro_rules! require {
     ($condition:expr, $($message:tt)+) => {
@@ -15,22 +16,22 @@ macro_rules! require {
 }
 
 /// Why ttnn refuses the case, with the figures.
-pub fn refusal(case: &MatmulCase) -> Option<String> {
+pub(crate) fn refusal(case: &Matmul) -> Option<String> {
     broken_rule(case).or_else(|| l1::overflow(l1::bytes(case, &Blocking::of(case))))
 }
 
 /// The first rule that the case breaks, memory aside.
-pub(super) fn broken_rule(case: &MatmulCase) -> Option<String> {
+pub(super) fn broken_rule(case: &Matmul) -> Option<String> {
     match resolve(case) {
-        ProgramConfig::Mcast2d { blocks, .. } | ProgramConfig::Mcast1d { blocks, .. } => {
+        MatmulConfig::Mcast2d { blocks, .. } | MatmulConfig::Mcast1d { blocks, .. } => {
             mcast(case, &blocks).err()
         }
-        ProgramConfig::Minimal(blocks) => minimal(case, &blocks).err(),
-        ProgramConfig::Auto => None,
+        MatmulConfig::Minimal(blocks) => minimal(case, &blocks).err(),
+        MatmulConfig::Auto => None,
     }
 }
 
-pub(super) fn dram_overflow(case: &MatmulCase, card: &Card) -> Option<String> {
+pub(super) fn dram_overflow(case: &Matmul, card: &Card) -> Option<String> {
     let [mt, kt, nt] = case.tiles().map(|tiles| tiles as f64);
     let activations = mt * kt * case.a_dtype.tile_bytes() as f64;
     let output = mt * nt * case.out_dtype.tile_bytes() as f64;
@@ -41,8 +42,8 @@ pub(super) fn dram_overflow(case: &MatmulCase, card: &Card) -> Option<String> {
 }
 
 /// ttnn refuses `per_core_M` above Mt in the other multicast kernels, but lets this one through.
-pub(super) fn hazard(case: &MatmulCase) -> Option<String> {
-    let ProgramConfig::Mcast1d { blocks, mcast_in0: true } = case.config else { return None };
+pub(super) fn hazard(case: &Matmul) -> Option<String> {
+    let MatmulConfig::Mcast1d { blocks, mcast_in0: true } = case.config else { return None };
     let [mt, ..] = case.tiles();
     (blocks.per_core_m > mt).then(|| {
         format!(
@@ -53,7 +54,7 @@ pub(super) fn hazard(case: &MatmulCase) -> Option<String> {
     })
 }
 
-fn divisible(name: &str, size: usize, part_name: &str, part: usize) -> Verdict {
+fn divisible(name: &str, size: usize, part_name: &str, part: usize) -> RuleCheck {
     require!(
         size.is_multiple_of(part),
         "{name} ({size}) must be divisible by {part_name} ({part})"
@@ -61,7 +62,7 @@ fn divisible(name: &str, size: usize, part_name: &str, part: usize) -> Verdict {
     Ok(())
 }
 
-fn fits_device(case: &MatmulCase, [columns, rows]: Grid) -> Verdict {
+fn fits_device(case: &Matmul, [columns, rows]: Grid) -> RuleCheck {
     let [max_columns, max_rows] = case.device_grid;
     require!(
         columns <= max_columns && rows <= max_rows,
@@ -70,7 +71,7 @@ fn fits_device(case: &MatmulCase, [columns, rows]: Grid) -> Verdict {
     Ok(())
 }
 
-fn fits_destination(case: &MatmulCase, [height, width]: [usize; 2]) -> Verdict {
+fn fits_destination(case: &Matmul, [height, width]: [usize; 2]) -> RuleCheck {
     let room = destination_tiles(case.compute);
     let mode = if case.compute.fp32_acc { " under fp32_acc" } else { "" };
     require!(
@@ -80,7 +81,7 @@ fn fits_destination(case: &MatmulCase, [height, width]: [usize; 2]) -> Verdict {
     Ok(())
 }
 
-fn mcast(case: &MatmulCase, blocks: &Mcast) -> Verdict {
+fn mcast(case: &Matmul, blocks: &Mcast) -> RuleCheck {
     let [_, kt, _] = case.tiles();
     let ([height, width], [sub_height, sub_width]) = (blocks.out_block(), blocks.out_subblock);
     fits_device(case, blocks.grid)?;
@@ -93,8 +94,8 @@ fn mcast(case: &MatmulCase, blocks: &Mcast) -> Verdict {
     distribution(case, &Blocking::of(case), blocks.grid)
 }
 
-/// Whether the per-core parts of the output can be dealt out to the grid.
-fn distribution(case: &MatmulCase, blocking: &Blocking, [columns, rows]: Grid) -> Verdict {
+/// Checks that the per-core parts of the output can be dealt out to the grid.
+fn distribution(case: &Matmul, blocking: &Blocking, [columns, rows]: Grid) -> RuleCheck {
     let [mt, _, nt] = case.tiles();
     let ([along_m, along_n], [per_core_m, per_core_n]) = (blocking.cores, blocking.per_core);
     let within_m = || {
@@ -132,7 +133,7 @@ fn distribution(case: &MatmulCase, blocking: &Blocking, [columns, rows]: Grid) -
     Ok(())
 }
 
-fn minimal(case: &MatmulCase, blocks: &Minimal) -> Verdict {
+fn minimal(case: &Matmul, blocks: &Minimal) -> RuleCheck {
     require!(case.batch == 1, "minimal takes one weight matrix, not a batch of {}", case.batch);
     divisible("M_block", blocks.m_block, "subblock_h", blocks.subblock[0])?;
     divisible("N_block", blocks.n_block, "subblock_w", blocks.subblock[1])?;

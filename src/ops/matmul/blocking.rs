@@ -1,12 +1,12 @@
 //! One description of every family's blocking, and the arithmetic of divisors that they share.
 
 use super::resolve;
-use crate::hardware::{ComputeConfig, MatmulCase, Mcast, ProgramConfig};
+use crate::hardware::{ComputeConfig, Matmul, MatmulConfig, Mcast};
 use crate::named_enum;
 
 named_enum! {
     /// How operands reach the cores.
-    pub enum Kernel as "kernel" {
+    pub(crate) enum Kernel as "kernel" {
         Mcast2d = "mcast2d",
         Mcast2dTransposed = "mcast2d_transposed",
         /// One core multicasts the activations; every core reads its own weights.
@@ -20,7 +20,7 @@ named_enum! {
 
 /// Sizes are in tiles; pairs are along M, then N.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Blocking {
+pub(crate) struct Blocking {
     pub kernel: Kernel,
     pub cores: [usize; 2],
     pub per_core: [usize; 2],
@@ -35,7 +35,7 @@ pub struct Blocking {
 }
 
 impl Blocking {
-    pub fn of(case: &MatmulCase) -> Self {
+    pub fn of(case: &Matmul) -> Self {
         let [mt, kt, nt] = case.tiles();
         let mcast = |kernel, blocks: Mcast| Self {
             kernel,
@@ -47,15 +47,15 @@ impl Blocking {
             steps: kt.div_ceil(blocks.in0_block_w),
         };
         match case.config {
-            ProgramConfig::Auto => Self::of(&MatmulCase { config: resolve(case), ..*case }),
-            ProgramConfig::Mcast2d { blocks, transpose_mcast } => mcast(
+            MatmulConfig::Auto => Self::of(&Matmul { config: resolve(case), ..*case }),
+            MatmulConfig::Mcast2d { blocks, transpose_mcast } => mcast(
                 if transpose_mcast { Kernel::Mcast2dTransposed } else { Kernel::Mcast2d },
                 blocks,
             ),
-            ProgramConfig::Mcast1d { blocks, mcast_in0 } => {
+            MatmulConfig::Mcast1d { blocks, mcast_in0 } => {
                 mcast(if mcast_in0 { Kernel::McastIn0 } else { Kernel::McastIn1 }, blocks)
             }
-            ProgramConfig::Minimal(minimal) => {
+            MatmulConfig::Minimal(minimal) => {
                 let cores = Self::minimal_axes(case, minimal.grid.unwrap_or(case.device_grid));
                 Self {
                     kernel: Kernel::Minimal,
@@ -72,18 +72,18 @@ impl Blocking {
 
     /// Turns a grid into `minimal`'s cores along M and N, or back: the longer side of the output
     /// goes along the grid's columns.
-    pub(super) fn minimal_axes(case: &MatmulCase, [first, second]: [usize; 2]) -> [usize; 2] {
+    pub(super) fn minimal_axes(case: &Matmul, [first, second]: [usize; 2]) -> [usize; 2] {
         if case.m > case.n { [first, second] } else { [second, first] }
     }
 
     /// Whether the packer adds each step's partial sums in L1, as opposed to the core reloading
     /// them. ttnn ignores the flag where there is only one step.
-    pub fn packer_accumulates(&self, case: &MatmulCase) -> bool {
+    pub fn packer_accumulates(&self, case: &Matmul) -> bool {
         self.kernel == Kernel::Minimal || (case.compute.packer_l1_acc && self.steps > 1)
     }
 
     /// The bytes of one tile of partial sums.
-    pub fn partial_tile_bytes(&self, case: &MatmulCase) -> usize {
+    pub fn partial_tile_bytes(&self, case: &Matmul) -> usize {
         match (case.compute.fp32_acc, self.packer_accumulates(case)) {
             (true, _) => FP32_TILE_BYTES,
             (false, true) => BF16_TILE_BYTES,
@@ -96,14 +96,14 @@ pub(super) const FP32_TILE_BYTES: usize = 4096;
 pub(super) const BF16_TILE_BYTES: usize = 2048;
 
 /// How many cores compute a part of the output.
-pub fn cores_used(case: &MatmulCase) -> usize {
+pub(crate) fn cores_used(case: &Matmul) -> usize {
     let [mt, _, nt] = case.tiles();
     let [height, width] = Blocking::of(case).per_core;
     mt.div_ceil(height) * nt.div_ceil(width)
 }
 
 /// With batched weights ttnn adds the bias in a second operation.
-pub(super) fn bias_is_fused(case: &MatmulCase) -> bool {
+pub(super) fn bias_is_fused(case: &Matmul) -> bool {
     case.bias && case.batch == 1
 }
 
@@ -112,7 +112,7 @@ pub(super) fn destination_tiles(compute: ComputeConfig) -> usize {
     if compute.fp32_acc { 4 } else { 8 }
 }
 
-/// In rising order.
+/// The divisors come in rising order.
 pub(super) fn divisors(number: usize) -> Vec<usize> {
     let small = (1..=number.isqrt()).filter(|divisor| number.is_multiple_of(*divisor));
     let mut all: Vec<usize> = small.flat_map(|divisor| [divisor, number / divisor]).collect();

@@ -4,14 +4,14 @@ use anyhow::{Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{ComputeConfig, DType, Grid, MAX_GRID_SIDE, P150_GRID, ProgramConfig, tiles};
+use super::{ComputeConfig, Format, Grid, MAX_GRID_SIDE, MatmulConfig, P150_GRID, tiles};
 
 /// The largest M, K, N or batch.
 pub const MAX_DIMENSION: usize = 1 << 22;
 
 /// `batch` products of `[M, K]` by `[K, N]`, each with its own weight.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct MatmulCase {
+pub(crate) struct Matmul {
     #[serde(rename = "M")]
     pub m: usize,
     #[serde(rename = "K")]
@@ -21,17 +21,17 @@ pub struct MatmulCase {
     #[serde(default = "one", skip_serializing_if = "is_one")]
     pub batch: usize,
     #[serde(default)]
-    pub a_dtype: DType,
-    pub w_dtype: DType,
+    pub a_dtype: Format,
+    pub w_dtype: Format,
     #[serde(default)]
-    pub out_dtype: DType,
+    pub out_dtype: Format,
     #[serde(flatten)]
     pub compute: ComputeConfig,
     #[serde(default)]
     pub bias: bool,
     #[serde(default = "p150_grid")]
     pub device_grid: Grid,
-    pub config: ProgramConfig,
+    pub config: MatmulConfig,
 }
 
 fn one() -> usize {
@@ -46,21 +46,21 @@ fn p150_grid() -> Grid {
     P150_GRID
 }
 
-impl MatmulCase {
+impl Matmul {
     /// A bf16 product on a p150a with ttnn's own config; change the rest by struct update.
-    pub fn new([m, k, n]: [usize; 3], w_dtype: DType, compute: ComputeConfig) -> Self {
+    pub fn new([m, k, n]: [usize; 3], w_dtype: impl Into<Format>, compute: ComputeConfig) -> Self {
         Self {
             m,
             k,
             n,
             batch: 1,
-            a_dtype: DType::Bf16,
-            w_dtype,
-            out_dtype: DType::Bf16,
+            a_dtype: Format::Bf16,
+            w_dtype: w_dtype.into(),
+            out_dtype: Format::Bf16,
             compute,
             bias: false,
             device_grid: P150_GRID,
-            config: ProgramConfig::Auto,
+            config: MatmulConfig::Auto,
         }
     }
 

@@ -7,7 +7,7 @@ pub(super) use costs::cycles_per_k_tile;
 pub use other_ops::{predict_sdpa_us, predict_stream_us};
 
 use super::blocking::{Blocking, Kernel, bias_is_fused};
-use crate::hardware::{Card, MatmulCase};
+use crate::hardware::{Card, Matmul};
 use crate::named_enum;
 use costs::{Costs, math_cycles};
 
@@ -30,7 +30,7 @@ fn overlap<const STAGES: usize>(times: [f64; STAGES]) -> f64 {
 }
 
 /// The blocking must break none of ttnn's rules, memory aside.
-pub(super) fn predict_us(case: &MatmulCase, blocking: &Blocking, card: &Card) -> f64 {
+pub(super) fn predict_us(case: &Matmul, blocking: &Blocking, card: &Card) -> f64 {
     let costs = Costs::of(case, blocking, card);
     let steps = blocking.steps as f64;
     let [send_a, send_w] = costs.send;
@@ -60,7 +60,7 @@ pub(super) fn predict_us(case: &MatmulCase, blocking: &Blocking, card: &Card) ->
     card.timing.launch_us + case.batch as f64 * all_blocks + separate_bias_us(case, card)
 }
 
-fn separate_bias_us(case: &MatmulCase, card: &Card) -> f64 {
+fn separate_bias_us(case: &Matmul, card: &Card) -> f64 {
     if !case.bias || bias_is_fused(case) {
         return 0.0;
     }
@@ -70,14 +70,14 @@ fn separate_bias_us(case: &MatmulCase, card: &Card) -> f64 {
 }
 
 /// A time that no blocking of `per_core` can beat, which lets the search skip them all.
-pub(super) fn floor_us(case: &MatmulCase, per_core: [usize; 2], card: &Card) -> f64 {
+pub(super) fn floor_us(case: &Matmul, per_core: [usize; 2], card: &Card) -> f64 {
     let [height, width] = per_core.map(|tiles| tiles as f64);
     let math = height * width * math_cycles(case.compute) / card.clock_mhz;
     let read = height.max(width) * card.timing.tile_read_us;
     card.timing.launch_us + (case.batch * case.tiles()[1]) as f64 * math.max(read)
 }
 
-pub(super) fn bound(case: &MatmulCase, blocking: &Blocking, card: &Card) -> Bound {
+pub(super) fn bound(case: &Matmul, blocking: &Blocking, card: &Card) -> Bound {
     let costs = Costs::of(case, blocking, card);
     let steps = blocking.steps as f64;
     let fixed_or = |bound, time: f64, fixed: f64| {

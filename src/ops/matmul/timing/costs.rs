@@ -1,8 +1,8 @@
 //! What each part of the machine spends on one K step and on one output block.
 
 use super::overlap;
-use crate::hardware::{Card, ComputeConfig, MatmulCase};
-use crate::program::blocking::{Blocking, FP32_TILE_BYTES, Kernel};
+use crate::hardware::{Card, ComputeConfig, Matmul};
+use crate::ops::matmul::blocking::{Blocking, FP32_TILE_BYTES, Kernel};
 
 /// In microseconds, for an average block of the busiest core. Pairs are activations, then weights.
 pub(super) struct Costs {
@@ -47,8 +47,8 @@ pub(super) fn transfer_us(bytes: f64, gbs: f64) -> f64 {
 
 /// A core's cycles for one tile of K across all of its output. Of the blocking, only `per_core`,
 /// `block` and `subblock` count.
-pub(in crate::program) fn cycles_per_k_tile(
-    case: &MatmulCase,
+pub(in crate::ops::matmul) fn cycles_per_k_tile(
+    case: &Matmul,
     blocking: &Blocking,
     card: &Card,
 ) -> f64 {
@@ -79,7 +79,7 @@ fn bank_conflict(run: usize, strides: [usize; 2], banks: usize) -> f64 {
 }
 
 impl Costs {
-    pub fn of(case: &MatmulCase, blocking: &Blocking, card: &Card) -> Self {
+    pub fn of(case: &Matmul, blocking: &Blocking, card: &Card) -> Self {
         let Blocking { kernel, cores, per_core, block, subblock, .. } = *blocking;
         let (timing, minimal) = (&card.timing, kernel == Kernel::Minimal);
         let (depth, steps) = (blocking.depth as f64, blocking.steps as f64);
@@ -139,7 +139,7 @@ impl Costs {
 }
 
 /// DRAM's time for one pass over the activations, the weights and the output.
-fn dram_us(case: &MatmulCase, blocking: &Blocking, card: &Card) -> [f64; 3] {
+fn dram_us(case: &Matmul, blocking: &Blocking, card: &Card) -> [f64; 3] {
     let timing = &card.timing;
     let [mt, kt, nt] = case.tiles();
     let core_stride = if blocking.cores[1] > 1 { blocking.per_core[1] } else { 0 };

@@ -6,7 +6,7 @@ use super::Grid;
 use crate::named_enum;
 
 named_enum! {
-    pub enum Family as "family" {
+    pub(crate) enum MatmulFamily as "family" {
         Auto = "auto",
         Mcast2d = "mcast2d",
         Mcast1d = "mcast1d",
@@ -16,7 +16,7 @@ named_enum! {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(try_from = "Fields", into = "Fields")]
-pub enum ProgramConfig {
+pub(crate) enum MatmulConfig {
     /// ttnn chooses.
     Auto,
     Mcast2d {
@@ -59,13 +59,13 @@ pub struct Minimal {
     pub grid: Option<Grid>,
 }
 
-impl ProgramConfig {
-    pub fn family(&self) -> Family {
+impl MatmulConfig {
+    pub fn family(&self) -> MatmulFamily {
         match self {
-            Self::Auto => Family::Auto,
-            Self::Mcast2d { .. } => Family::Mcast2d,
-            Self::Mcast1d { .. } => Family::Mcast1d,
-            Self::Minimal(_) => Family::Minimal,
+            Self::Auto => MatmulFamily::Auto,
+            Self::Mcast2d { .. } => MatmulFamily::Mcast2d,
+            Self::Mcast1d { .. } => MatmulFamily::Mcast1d,
+            Self::Minimal(_) => MatmulFamily::Minimal,
         }
     }
 }
@@ -74,7 +74,7 @@ impl ProgramConfig {
 #[derive(Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Fields {
-    family: Option<Family>,
+    family: Option<MatmulFamily>,
     #[serde(skip_serializing_if = "Option::is_none")]
     grid: Option<Grid>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -110,15 +110,15 @@ struct Fields {
 const MAX_CONFIG_SIZE: usize = 1 << 20;
 
 impl Fields {
-    fn check(&self, family: Family) -> Result<(), String> {
+    fn check(&self, family: MatmulFamily) -> Result<(), String> {
         let one = |size: Option<usize>| size.map(|size| [size; 2]);
         let flag = |flag: Option<bool>| flag.map(|_| [1; 2]);
-        let mcast = matches!(family, Family::Mcast2d | Family::Mcast1d);
-        let minimal = family == Family::Minimal;
+        let mcast = matches!(family, MatmulFamily::Mcast2d | MatmulFamily::Mcast1d);
+        let minimal = family == MatmulFamily::Minimal;
         for (key, sizes, applies) in [
             ("grid", self.grid, mcast || minimal),
-            ("transpose_mcast", flag(self.transpose_mcast), family == Family::Mcast2d),
-            ("mcast_in0", flag(self.mcast_in0), family == Family::Mcast1d),
+            ("transpose_mcast", flag(self.transpose_mcast), family == MatmulFamily::Mcast2d),
+            ("mcast_in0", flag(self.mcast_in0), family == MatmulFamily::Mcast1d),
             ("in0_block_w", one(self.in0_block_w), mcast),
             ("per_core_M", one(self.per_core_m), mcast),
             ("per_core_N", one(self.per_core_n), mcast),
@@ -168,23 +168,23 @@ fn required<T>(value: Option<T>, key: &str) -> Result<T, String> {
     value.ok_or_else(|| format!("the config has no `{key}`"))
 }
 
-impl TryFrom<Fields> for ProgramConfig {
+impl TryFrom<Fields> for MatmulConfig {
     type Error = String;
 
     fn try_from(fields: Fields) -> Result<Self, String> {
         let family = required(fields.family, "family")?;
         fields.check(family)?;
         Ok(match family {
-            Family::Auto => Self::Auto,
-            Family::Mcast2d => Self::Mcast2d {
+            MatmulFamily::Auto => Self::Auto,
+            MatmulFamily::Mcast2d => Self::Mcast2d {
                 blocks: fields.mcast()?,
                 transpose_mcast: fields.transpose_mcast.unwrap_or(false),
             },
-            Family::Mcast1d => Self::Mcast1d {
+            MatmulFamily::Mcast1d => Self::Mcast1d {
                 blocks: fields.mcast()?,
                 mcast_in0: required(fields.mcast_in0, "mcast_in0")?,
             },
-            Family::Minimal => Self::Minimal(Minimal {
+            MatmulFamily::Minimal => Self::Minimal(Minimal {
                 m_block: required(fields.m_block, "M_block")?,
                 k_block: required(fields.k_block, "K_block")?,
                 n_block: required(fields.n_block, "N_block")?,
@@ -195,17 +195,17 @@ impl TryFrom<Fields> for ProgramConfig {
     }
 }
 
-impl From<ProgramConfig> for Fields {
-    fn from(config: ProgramConfig) -> Self {
+impl From<MatmulConfig> for Fields {
+    fn from(config: MatmulConfig) -> Self {
         let fields = match config {
-            ProgramConfig::Auto => Self::default(),
-            ProgramConfig::Mcast2d { blocks, transpose_mcast } => {
+            MatmulConfig::Auto => Self::default(),
+            MatmulConfig::Mcast2d { blocks, transpose_mcast } => {
                 Self { transpose_mcast: Some(transpose_mcast), ..Self::from_mcast(blocks) }
             }
-            ProgramConfig::Mcast1d { blocks, mcast_in0 } => {
+            MatmulConfig::Mcast1d { blocks, mcast_in0 } => {
                 Self { mcast_in0: Some(mcast_in0), ..Self::from_mcast(blocks) }
             }
-            ProgramConfig::Minimal(minimal) => Self {
+            MatmulConfig::Minimal(minimal) => Self {
                 m_block: Some(minimal.m_block),
                 k_block: Some(minimal.k_block),
                 n_block: Some(minimal.n_block),

@@ -15,13 +15,14 @@ const ITERATIONS: usize = 30;
 const RETRIES: usize = 8;
 const DERIVATIVE_STEP: f64 = 1e-4;
 
-struct Problem<'a> {
+/// The loss that the fit lowers: each row's weighted error, and the distance from the start.
+struct Objective<'a> {
     start: &'a Card,
     measurements: &'a [Measurement],
     weights: Array1<f64>,
 }
 
-impl Problem<'_> {
+impl Objective<'_> {
     fn timing(&self, changes: &Array1<f64>) -> Timing {
         self.start.timing.map(|place, value| value * changes[place].exp())
     }
@@ -54,27 +55,27 @@ pub(super) fn fit(start: &Card, measurements: &[Measurement]) -> Timing {
     // A long sweep of one shape tells more than one row, but must not drown the other shapes.
     let counts = shape_counts(measurements);
     let weights = measurements.iter().map(|row| (counts[&row.shape()] as f64).powf(-0.5)).collect();
-    let problem = Problem { start, measurements, weights };
+    let objective = Objective { start, measurements, weights };
 
     let mut changes = Array1::zeros(Timing::MEANINGS.len());
-    let mut errors = problem.log_errors(&changes);
+    let mut errors = objective.log_errors(&changes);
     let mut damping = 1.0;
     for _ in 0..ITERATIONS {
-        let (gradient, curvature) = problem.slopes(&changes, &errors);
-        let loss = problem.loss(&changes, &errors);
+        let (gradient, curvature) = objective.slopes(&changes, &errors);
+        let loss = objective.loss(&changes, &errors);
         let better = (0..RETRIES).find_map(|_| {
             let damped = &curvature + &(Array2::<f64>::eye(changes.len()) * (damping + PRIOR));
             let step = solve(damped, gradient.clone());
             let next = (&changes - &step).mapv(|change| change.clamp(-MAX_CHANGE, MAX_CHANGE));
-            let next_errors = problem.log_errors(&next);
-            let improves = problem.loss(&next, &next_errors) < loss;
+            let next_errors = objective.log_errors(&next);
+            let improves = objective.loss(&next, &next_errors) < loss;
             damping *= if improves { 0.25 } else { 5.0 };
             improves.then_some((next, next_errors))
         });
         let Some(better) = better else { break };
         (changes, errors) = better;
     }
-    problem.timing(&changes)
+    objective.timing(&changes)
 }
 
 /// Gauss-Jordan elimination. The matrix is positive definite, so it needs no pivoting.

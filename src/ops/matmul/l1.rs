@@ -1,7 +1,7 @@
 //! A core's L1 use, to the byte.
 
 use super::blocking::{BF16_TILE_BYTES, Blocking, Kernel, bias_is_fused};
-use crate::hardware::MatmulCase;
+use crate::hardware::Matmul;
 
 /// The L1 of one Blackhole core.
 pub const L1_BYTES: u64 = 1_572_864;
@@ -9,7 +9,7 @@ pub const L1_BYTES: u64 = 1_572_864;
 pub(super) const RESERVED_BYTES: u64 = 111_744;
 
 /// The address at which the last buffer ends.
-pub(super) fn bytes(case: &MatmulCase, blocking: &Blocking) -> u64 {
+pub(super) fn bytes(case: &Matmul, blocking: &Blocking) -> u64 {
     let [height, width] = blocking.block;
     let minimal = blocking.kernel == Kernel::Minimal;
     let (out_tile, partial_tile) = (case.out_dtype.tile_bytes(), blocking.partial_tile_bytes(case));

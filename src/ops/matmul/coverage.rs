@@ -3,13 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::Blocking;
-use crate::hardware::{Fitted, MatmulCase};
+use crate::hardware::{Fitted, Matmul};
 
-fn sizes(case: &MatmulCase) -> [(&'static str, usize); 4] {
+fn sizes(case: &Matmul) -> [(&'static str, usize); 4] {
     [("M", case.m), ("K", case.k), ("N", case.n), ("batch", case.batch)]
 }
 
-fn settings(case: &MatmulCase) -> [String; 3] {
+fn settings(case: &Matmul) -> [String; 3] {
     let bits = if case.compute.fp32_acc { 32 } else { 16 };
     [
         format!("{} x {}", case.a_dtype, case.w_dtype),
@@ -18,7 +18,7 @@ fn settings(case: &MatmulCase) -> [String; 3] {
     ]
 }
 
-pub(super) fn of<'a>(cases: impl Iterator<Item = &'a MatmulCase>) -> Fitted {
+pub(super) fn of<'a>(cases: impl Iterator<Item = &'a Matmul>) -> Fitted {
     let mut fitted = Fitted::default();
     let mut shapes = BTreeSet::new();
     let mut kernels: BTreeMap<String, BTreeSet<String>> = BTreeMap::new();
@@ -37,7 +37,7 @@ pub(super) fn of<'a>(cases: impl Iterator<Item = &'a MatmulCase>) -> Fitted {
     fitted
 }
 
-pub(super) fn gap(case: &MatmulCase, blocking: &Blocking, fitted: &Fitted) -> Option<String> {
+pub(super) fn gap(case: &Matmul, blocking: &Blocking, fitted: &Fitted) -> Option<String> {
     let mut gaps = Vec::new();
     for (name, size) in sizes(case) {
         let Some(&[least, most]) = fitted.sizes.get(name) else { continue };

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::blocking::{Blocking, Kernel, destination_tiles, divisors};
 use super::{l1, timing};
-use crate::hardware::{Card, Family, Grid, MatmulCase, Mcast, Minimal, ProgramConfig};
+use crate::hardware::{Card, Grid, Matmul, MatmulConfig, MatmulFamily, Mcast, Minimal};
 
 /// A core may take this many tiles more than an even share: enough to reach any subblock's side.
 const MAX_PADDING: usize = 7;
@@ -12,39 +12,43 @@ const MAX_PADDING: usize = 7;
 const MAX_MINIMAL_BLOCK: usize = 64;
 
 /// The legal config with the lowest predicted time.
-pub fn fastest_config(case: &MatmulCase, card: &Card) -> ProgramConfig {
-    fastest_in(Family::ALL, case, card).unwrap_or(ProgramConfig::Auto)
+pub(crate) fn fastest_config(case: &Matmul, card: &Card) -> MatmulConfig {
+    fastest_in(MatmulFamily::ALL, case, card).unwrap_or(MatmulConfig::Auto)
 }
 
-/// The same among some families. `auto` has no configs of its own.
-pub fn fastest_in(families: &[Family], case: &MatmulCase, card: &Card) -> Option<ProgramConfig> {
+/// The fastest legal config of some families. `auto` has no configs of its own.
+pub(crate) fn fastest_in(
+    families: &[MatmulFamily],
+    case: &Matmul,
+    card: &Card,
+) -> Option<MatmulConfig> {
     Search::run(families, case, card, false).pop()
 }
 
 /// The fastest config for each K block, on which the result's bits can depend.
-pub fn fastest_at_each_depth(
-    families: &[Family],
-    case: &MatmulCase,
+pub(crate) fn fastest_at_each_depth(
+    families: &[MatmulFamily],
+    case: &Matmul,
     card: &Card,
-) -> Vec<ProgramConfig> {
+) -> Vec<MatmulConfig> {
     Search::run(families, case, card, true)
 }
 
 struct Search<'a> {
-    case: &'a MatmulCase,
+    case: &'a Matmul,
     card: &'a Card,
     each_depth: bool,
-    /// By depth, or all under 0.
+    /// The key is the depth, or 0 where one config is wanted.
     best: BTreeMap<usize, (f64, Blocking)>,
 }
 
 impl<'a> Search<'a> {
     fn run(
-        families: &[Family],
-        case: &'a MatmulCase,
+        families: &[MatmulFamily],
+        case: &'a Matmul,
         card: &'a Card,
         each_depth: bool,
-    ) -> Vec<ProgramConfig> {
+    ) -> Vec<MatmulConfig> {
         let floor = |layout: &Blocking| timing::floor_us(case, layout.per_core, card);
         let mut layouts: Vec<(f64, Blocking)> = (families.iter())
             .flat_map(|&family| layouts(family, case))
@@ -85,7 +89,7 @@ impl<'a> Search<'a> {
             Kernel::Minimal => (1..=tiles.min(MAX_MINIMAL_BLOCK)).collect(),
             _ => divisors(tiles),
         });
-        // Largest first, so that of two equal times the plainer config stays.
+        // The largest comes first, so that of two equal times the plainer config stays.
         let blocks = heights.iter().rev().flat_map(|&h| widths.iter().rev().map(move |&w| [h, w]));
         for block in blocks {
             let mut subblock = None;
@@ -119,7 +123,7 @@ impl<'a> Search<'a> {
 }
 
 /// Every way for the family to deal the output out to the cores, with the blocks still to choose.
-fn layouts(family: Family, case: &MatmulCase) -> Vec<Blocking> {
+fn layouts(family: MatmulFamily, case: &Matmul) -> Vec<Blocking> {
     let [mt, _, nt] = case.tiles();
     let [columns, rows] = case.device_grid;
     let cross = |kernel, along_m: Vec<Share>, along_n: Vec<Share>| -> Vec<Blocking> {
@@ -140,19 +144,19 @@ fn layouts(family: Family, case: &MatmulCase) -> Vec<Blocking> {
         cross(kernel, padded_shares(mt, along_m), padded_shares(nt, along_n))
     };
     match family {
-        Family::Auto => Vec::new(),
-        Family::Mcast2d => {
+        MatmulFamily::Auto => Vec::new(),
+        MatmulFamily::Mcast2d => {
             // The model times both orientations alike, so transpose only to fit the grid.
             let mut all = mcast(Kernel::Mcast2dTransposed, [columns, rows]);
             all.retain(|layout| layout.cores[0] > rows || layout.cores[1] > columns);
             [mcast(Kernel::Mcast2d, [rows, columns]), all].concat()
         }
-        Family::Mcast1d => {
+        MatmulFamily::Mcast1d => {
             let cores = columns * rows;
             [mcast(Kernel::McastIn0, [1, cores]), mcast(Kernel::McastIn1, [cores, 1])].concat()
         }
-        Family::Minimal if case.batch > 1 => Vec::new(),
-        Family::Minimal => {
+        MatmulFamily::Minimal if case.batch > 1 => Vec::new(),
+        MatmulFamily::Minimal => {
             let [along_m, along_n] = Blocking::minimal_axes(case, case.device_grid);
             cross(Kernel::Minimal, even_shares(mt, 2, along_m), even_shares(nt, 2, along_n))
         }
@@ -184,7 +188,7 @@ fn padded_shares(tiles: usize, most: usize) -> Vec<Share> {
     sizes.into_iter().map(|size| Share { cores: tiles.div_ceil(size), tiles: size }).collect()
 }
 
-fn config(case: &MatmulCase, blocking: &Blocking) -> ProgramConfig {
+fn config(case: &Matmul, blocking: &Blocking) -> MatmulConfig {
     let [along_m, along_n] = blocking.cores;
     let blocks = |grid: Grid| Mcast {
         grid,
@@ -196,16 +200,16 @@ fn config(case: &MatmulCase, blocking: &Blocking) -> ProgramConfig {
     };
     match blocking.kernel {
         Kernel::Mcast2d => {
-            ProgramConfig::Mcast2d { blocks: blocks([along_n, along_m]), transpose_mcast: false }
+            MatmulConfig::Mcast2d { blocks: blocks([along_n, along_m]), transpose_mcast: false }
         }
         Kernel::Mcast2dTransposed => {
-            ProgramConfig::Mcast2d { blocks: blocks([along_m, along_n]), transpose_mcast: true }
+            MatmulConfig::Mcast2d { blocks: blocks([along_m, along_n]), transpose_mcast: true }
         }
-        Kernel::McastIn0 | Kernel::McastIn1 => ProgramConfig::Mcast1d {
+        Kernel::McastIn0 | Kernel::McastIn1 => MatmulConfig::Mcast1d {
             blocks: blocks(case.device_grid),
             mcast_in0: blocking.kernel == Kernel::McastIn0,
         },
-        Kernel::Minimal => ProgramConfig::Minimal(Minimal {
+        Kernel::Minimal => MatmulConfig::Minimal(Minimal {
             m_block: blocking.block[0],
             k_block: blocking.depth,
             n_block: blocking.block[1],

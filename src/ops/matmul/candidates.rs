@@ -3,13 +3,13 @@
 use super::auto::subblock;
 use super::blocking::{cores_used, destination_tiles, divisors, largest_divisor};
 use super::refusal;
-use crate::hardware::{Family, Grid, MatmulCase, Mcast, Minimal, ProgramConfig, TILE};
+use crate::hardware::{Grid, Matmul, MatmulConfig, MatmulFamily, Mcast, Minimal, TILE};
 
 #[derive(Debug, Clone, PartialEq)]
-pub struct Candidate {
+pub(crate) struct Candidate {
     /// The name in reports, such as `mcast2d:full:ibw8`.
     pub variant: String,
-    pub config: ProgramConfig,
+    pub config: MatmulConfig,
     pub layout: Option<String>,
     pub cores_used: Option<usize>,
 }
@@ -21,29 +21,29 @@ const SHALLOW: usize = 4;
 const MAX_MINIMAL_BLOCK: usize = 16;
 
 /// The family's candidates for the case's shape, grid and accumulation. They need not fit L1.
-pub fn candidates(family: Family, case: &MatmulCase) -> Vec<Candidate> {
+pub(crate) fn candidates(family: MatmulFamily, case: &Matmul) -> Vec<Candidate> {
     let only = |config| {
         vec![Candidate { variant: family.to_string(), config, layout: None, cores_used: None }]
     };
     match family {
-        Family::Auto => only(ProgramConfig::Auto),
-        Family::Mcast2d => mcast2d(case),
-        Family::Mcast1d => mcast1d(case),
-        Family::Minimal => only(ProgramConfig::Minimal(minimal(case))),
+        MatmulFamily::Auto => only(MatmulConfig::Auto),
+        MatmulFamily::Mcast2d => mcast2d(case),
+        MatmulFamily::Mcast1d => mcast1d(case),
+        MatmulFamily::Minimal => only(MatmulConfig::Minimal(minimal(case))),
     }
 }
 
-fn named(case: &MatmulCase, layout: &str, depth: usize, config: ProgramConfig) -> Candidate {
+fn named(case: &Matmul, layout: &str, depth: usize, config: MatmulConfig) -> Candidate {
     Candidate {
         variant: format!("{}:{layout}:ibw{depth}", config.family()),
         config,
         layout: Some(layout.into()),
-        cores_used: Some(cores_used(&MatmulCase { config, ..*case })),
+        cores_used: Some(cores_used(&Matmul { config, ..*case })),
     }
 }
 
 /// The whole grid both ways round, and where M is short, one row of tiles for each line of cores.
-fn mcast2d(case: &MatmulCase) -> Vec<Candidate> {
+fn mcast2d(case: &Matmul) -> Vec<Candidate> {
     let [mt, kt, nt] = case.tiles();
     let [columns, rows] = case.device_grid;
     let deep = largest_divisor(kt, DEEP);
@@ -58,7 +58,7 @@ fn mcast2d(case: &MatmulCase) -> Vec<Candidate> {
             out_subblock: wide_subblock([per_core_m, per_core_n], destination_tiles(case.compute)),
             out_block: None,
         };
-        named(case, layout, depth, ProgramConfig::Mcast2d { blocks, transpose_mcast })
+        named(case, layout, depth, MatmulConfig::Mcast2d { blocks, transpose_mcast })
     };
     let all = [
         Some(candidate("full", case.device_grid, false, deep)),
@@ -80,7 +80,7 @@ fn wide_subblock([height, width]: [usize; 2], max_tiles: usize) -> [usize; 2] {
 }
 
 /// Each operand multicast in turn, at two depths, with the largest output block that fits L1.
-fn mcast1d(case: &MatmulCase) -> Vec<Candidate> {
+fn mcast1d(case: &Matmul) -> Vec<Candidate> {
     let [mt, kt, nt] = case.tiles();
     let cores = case.device_grid[0] * case.device_grid[1];
     let mut depths = vec![largest_divisor(kt, DEEP), largest_divisor(kt, SHALLOW)];
@@ -97,13 +97,13 @@ fn mcast1d(case: &MatmulCase) -> Vec<Candidate> {
                 out_subblock: subblock(block, destination_tiles(case.compute)),
                 out_block: (block != [height, width]).then_some(block),
             };
-            ProgramConfig::Mcast1d { blocks, mcast_in0 }
+            MatmulConfig::Mcast1d { blocks, mcast_in0 }
         };
         let widths = divisors(width);
         let block = divisors(height)
             .into_iter()
             .flat_map(|h| widths.iter().map(move |&w| [h, w]))
-            .filter(|&block| refusal(&MatmulCase { config: config(block), ..*case }).is_none())
+            .filter(|&block| refusal(&Matmul { config: config(block), ..*case }).is_none())
             .max_by_key(|&[h, w]| (h * w, h.min(w)));
         named(case, if mcast_in0 { "in0" } else { "in1" }, depth, config(block.unwrap_or([1, 1])))
     };
@@ -113,7 +113,7 @@ fn mcast1d(case: &MatmulCase) -> Vec<Candidate> {
 }
 
 /// tt_dit's heuristic, which counts whole tiles only.
-fn minimal(case: &MatmulCase) -> Minimal {
+fn minimal(case: &Matmul) -> Minimal {
     let [mt, kt, nt] = [case.m, case.k, case.n].map(|elements| (elements / TILE).max(1));
     let [columns, rows] = case.device_grid;
     let [height, width] = match nt {

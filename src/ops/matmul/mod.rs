@@ -1,4 +1,4 @@
-//! Program configs: ttnn's automatic choice, candidates, legality and L1 use, and the timing model.
+//! The matmul: ttnn's automatic choice, candidates, legality and L1 use, and the timing model.
 
 mod auto;
 mod blocking;
@@ -13,37 +13,37 @@ mod timing;
 
 use serde::Serialize;
 
-pub use auto::resolve;
-pub use blocking::{Blocking, Kernel, cores_used};
-pub use candidates::{Candidate, candidates};
+pub(crate) use auto::resolve;
+pub(crate) use blocking::{Blocking, Kernel, cores_used};
+pub(crate) use candidates::{Candidate, candidates};
 pub use l1::L1_BYTES;
-pub use legality::refusal;
+pub(crate) use legality::refusal;
 pub use lines::parse_lines;
-pub use space::{fastest_at_each_depth, fastest_config, fastest_in};
+pub(crate) use space::{fastest_at_each_depth, fastest_config, fastest_in};
 pub use timing::{Bound, predict_sdpa_us, predict_stream_us};
 
-use crate::hardware::{Card, MatmulCase, ProgramConfig};
+use crate::hardware::{Card, Matmul, MatmulConfig};
 
 /// What can be said of a case without running it.
 #[derive(Debug, Clone, PartialEq, Serialize)]
-pub struct Assessment {
+pub(crate) struct Assessment {
     /// The case's config, with `auto` made explicit.
-    pub config: ProgramConfig,
+    pub config: MatmulConfig,
     /// The figure that ttnn compares with the L1 size; `None` if it refuses before it gets there.
     pub l1_bytes: Option<u64>,
     /// Why ttnn 0.81.1 refuses the case.
     pub error: Option<String>,
     /// A hazard in a config that ttnn accepts.
     pub warning: Option<String>,
-    /// Present unless the blocking makes no sense; a case that only lacks memory has one.
+    /// A case that breaks a rule has no time; one that only lacks memory has.
     pub predicted_us: Option<f64>,
     pub bound: Option<Bound>,
     /// How the case lies outside the measurements that the model was fitted to.
     pub extrapolated: Option<String>,
 }
 
-pub fn assess(case: &MatmulCase, card: &Card) -> Assessment {
-    let case = &MatmulCase { config: resolve(case), ..*case };
+pub(crate) fn assess(case: &Matmul, card: &Card) -> Assessment {
+    let case = &Matmul { config: resolve(case), ..*case };
     let mut assessment = Assessment {
         config: case.config,
         l1_bytes: None,

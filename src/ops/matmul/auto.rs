@@ -6,14 +6,14 @@ use super::blocking::{
     BF16_TILE_BYTES, FP32_TILE_BYTES, bias_is_fused, destination_tiles, divisors,
 };
 use super::l1::{L1_BYTES, RESERVED_BYTES};
-use crate::hardware::{MatmulCase, Mcast, ProgramConfig};
+use crate::hardware::{Matmul, MatmulConfig, Mcast};
 
 /// An output whose sides differ by more than this factor goes to the 1D kernel.
 const NARROW_RATIO: usize = 8;
 
 /// The case's config, with `auto` made explicit.
-pub fn resolve(case: &MatmulCase) -> ProgramConfig {
-    if case.config != ProgramConfig::Auto {
+pub(crate) fn resolve(case: &Matmul) -> MatmulConfig {
+    if case.config != MatmulConfig::Auto {
         return case.config;
     }
     let [mt, kt, nt] = case.tiles();
@@ -23,15 +23,15 @@ pub fn resolve(case: &MatmulCase) -> ProgramConfig {
         let (mcast_in0, cores) = (nt > mt, columns * rows);
         let per_core = if mcast_in0 { [mt, nt.div_ceil(cores)] } else { [mt.div_ceil(cores), nt] };
         let depth = if kt % 2 == 0 { 2 } else { 1 };
-        return ProgramConfig::Mcast1d { blocks: fit(case, per_core, &[depth]), mcast_in0 };
+        return MatmulConfig::Mcast1d { blocks: fit(case, per_core, &[depth]), mcast_in0 };
     }
     let depths = divisors(if kt % columns == 0 { kt / columns } else { 1 });
     let blocks = fit(case, [mt.div_ceil(rows), nt.div_ceil(columns)], &depths);
-    ProgramConfig::Mcast2d { blocks, transpose_mcast: false }
+    MatmulConfig::Mcast2d { blocks, transpose_mcast: false }
 }
 
 /// The largest block that ttnn expects to fit L1, then the deepest of the rising `depths`.
-fn fit(case: &MatmulCase, per_core: [usize; 2], depths: &[usize]) -> Mcast {
+fn fit(case: &Matmul, per_core: [usize; 2], depths: &[usize]) -> Mcast {
     let room = L1_BYTES - RESERVED_BYTES;
     let fitting = blocks_by_area(per_core).into_iter().find_map(|block| {
         let depth = depths.iter().rfind(|&&depth| estimated_bytes(case, block, depth) < room)?;
@@ -61,7 +61,7 @@ fn blocks_by_area([height, width]: [usize; 2]) -> Vec<[usize; 2]> {
 
 /// ttnn's own estimate. It sizes the output by the activations' dtype, so what it picks can still
 /// overflow.
-fn estimated_bytes(case: &MatmulCase, [height, width]: [usize; 2], depth: usize) -> u64 {
+fn estimated_bytes(case: &Matmul, [height, width]: [usize; 2], depth: usize) -> u64 {
     let (a_tile, w_tile) = (case.a_dtype.tile_bytes(), case.w_dtype.tile_bytes());
     let partial_tile = if case.compute.fp32_acc { FP32_TILE_BYTES } else { BF16_TILE_BYTES };
     let inputs = 2 * depth * (height * a_tile + width * w_tile);

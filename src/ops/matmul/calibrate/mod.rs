@@ -10,19 +10,19 @@ use rayon::prelude::*;
 pub use score::{Errors, Regret, Score};
 
 use super::{Blocking, coverage, legality, timing};
-use crate::hardware::{Card, MatmulCase};
+use crate::hardware::{Card, Matmul};
 
 /// A time from a real card.
 #[derive(Debug, Clone, Copy)]
 pub struct Measurement {
-    case: MatmulCase,
+    case: Matmul,
     blocking: Blocking,
     us: f64,
 }
 
 impl Measurement {
     /// Fails with the broken rule if the model has no time for the case.
-    pub fn new(case: MatmulCase, us: f64) -> Result<Self, String> {
+    pub(crate) fn of(case: Matmul, us: f64) -> Result<Self, String> {
         match legality::broken_rule(&case) {
             Some(rule) => Err(rule),
             None => Ok(Self { case, blocking: Blocking::of(&case), us }),
@@ -62,7 +62,7 @@ pub fn score(card: &Card, measurements: &[Measurement]) -> Score {
     Score::of(measurements, &predicted)
 }
 
-/// The same with each shape predicted by a fit that never saw it. `None` with only one shape.
+/// Scores each shape by a fit that never saw it. A single shape gives `None`.
 pub fn cross_validate(start: &Card, measurements: &[Measurement], folds: usize) -> Option<Score> {
     let shapes: Vec<[usize; 4]> = shape_counts(measurements).into_keys().collect();
     let folds = folds.min(shapes.len());
