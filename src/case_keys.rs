@@ -6,7 +6,7 @@ use std::sync::Mutex;
 use anyhow::{Result, bail};
 use serde_json::{Map, Value};
 
-use crate::hardware::MatmulCase;
+use crate::hardware::Matmul;
 use crate::{console, names};
 
 enum Unread {
@@ -51,13 +51,13 @@ const KEYS: &[(&[&str], Unread)] = &[
 ];
 
 /// Reads a matmul case, and returns it with the keys that only label it.
-pub(crate) fn read_matmul(json: &Value) -> Result<(MatmulCase, Map<String, Value>)> {
-    let case = MatmulCase::from_json(json)?;
+pub(crate) fn read_matmul(json: &Value) -> Result<(Matmul, Map<String, Value>)> {
+    let case = Matmul::from_json(json)?;
     Ok((case, labels(json, &of_matmul(&case))?))
 }
 
 /// Every key that a matmul case reads, with its value.
-pub(crate) fn of_matmul(case: &MatmulCase) -> Map<String, Value> {
+pub(crate) fn of_matmul(case: &Matmul) -> Map<String, Value> {
     let mut keys = crate::report::fields(case);
     keys.insert("batch".into(), case.batch.into());
     keys.insert("family".into(), case.config.family().name().into());

@@ -1,26 +1,32 @@
-//! Where operations run. A workload describes its work as a [`Graph`] and never knows which
+//! Where operations run. A workload describes its work as a graph and never knows which
 //! backend runs it.
 
 pub mod device;
 pub mod emulator;
-mod graph;
 
 use serde::{Deserialize, Serialize};
 
-pub use graph::{Graph, Op, Operand, Program, Value, WeakOperand};
+pub use crate::compat::backend::{Backend, Graph, Op, Program};
+pub use crate::graph::{Operand, Value, WeakOperand};
 
+use crate::graph;
 use crate::hardware::Platform;
 use crate::tensor::Tensor;
 
-pub trait Backend {
+/// A backend: the emulator, or a device.
+pub(crate) trait Executor {
     fn platform(&self) -> &Platform;
 
     /// Runs the graph once and returns its outputs.
     /// On the mock their values mean nothing: see [`Platform::computes`].
-    fn run(&mut self, graph: &Graph) -> Result<Vec<Tensor>, BackendError>;
+    fn run(&mut self, graph: &graph::Graph) -> Result<Vec<Tensor>, BackendError>;
 
     /// Times the graph's timed part. `None` where there is nothing to time: the emulator and the mock.
-    fn time(&mut self, graph: &Graph, plan: TimingPlan) -> Result<Option<Timed>, BackendError>;
+    fn time(
+        &mut self,
+        graph: &graph::Graph,
+        plan: TimingPlan,
+    ) -> Result<Option<Timed>, BackendError>;
 
     /// The lowest clock during the timings since the last call, where the card's driver offers it.
     fn take_min_aiclk_mhz(&mut self) -> Option<f64> {

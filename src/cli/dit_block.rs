@@ -9,12 +9,12 @@ use super::Outcome;
 use super::options::{GateOptions, RunOptions};
 use super::run::{Session, recorded_args};
 use crate::console;
+use crate::graph::Blocks;
 use crate::metrics::Gate;
 use crate::names::List;
+use crate::precision::{Variant, VariantFile};
 use crate::report::tables;
-use crate::workload::dit::{
-    Blocks, DitSweep, Golden, Problem, Scope, Settings, Sources, SweepFile, Variant,
-};
+use crate::workload::dit::{DEFAULT_VARIANTS, DitSweep, Golden, Problem, Scope, Settings, Sources};
 use crate::workload::measure::rounded;
 
 const DEFAULT_OUT: &str = "results/mb2_bfp8_dit_block.json";
@@ -96,7 +96,7 @@ fn if_given(path: &Option<PathBuf>) -> Option<PathBuf> {
 }
 
 impl ModelOptions {
-    pub fn variants(&self, file: &SweepFile) -> Result<Vec<Variant>> {
+    pub fn variants(&self, file: &VariantFile) -> Result<Vec<Variant>> {
         let mut variants = file.select(&self.variants.0)?;
         variants.iter_mut().for_each(|variant| variant.tuned |= self.tuned);
         Ok(variants)
@@ -112,7 +112,7 @@ impl ModelOptions {
     }
 
     /// The flags over the sweep file's own choices.
-    pub fn scope(&self, file: &SweepFile, chain: bool) -> Scope {
+    pub fn scope(&self, file: &VariantFile, chain: bool) -> Scope {
         Scope {
             blocks: self.blocks.clone().or_else(|| file.blocks.clone()),
             chain: chain || file.chain,
@@ -159,7 +159,7 @@ pub(super) fn compute_golden(problem: &Problem) -> Result<Golden> {
 }
 
 pub fn run(mut args: Args) -> Result<Outcome> {
-    let file = SweepFile::load(args.model.sweep.as_deref())?;
+    let file = VariantFile::load(args.model.sweep.as_deref(), DEFAULT_VARIANTS)?;
     let mut variants = args.model.variants(&file)?;
     let gate = args.gate.over(file.gate.over(Gate::DEFAULT)?)?;
     if args.cpu_only {
@@ -176,7 +176,7 @@ pub fn run(mut args: Args) -> Result<Outcome> {
     let problem = Problem::open(&sources, &args.model.scope(&file, args.chain))?;
     let mut settled = args.model.settled(&problem, &sources, &settings);
     settled.insert("cpu_only".into(), args.cpu_only.into());
-    let mut sweep = DitSweep::new(&problem, variants, settings)?;
+    let mut sweep = DitSweep::of(&problem, variants, settings)?;
     if args.run.list {
         return session.run(&mut sweep, settled);
     }

@@ -9,10 +9,11 @@ use super::report::keep_reports;
 use super::run::{Session, keep_tensors};
 use crate::backend::emulator::Emulator;
 use crate::metrics::Gate;
+use crate::precision::VariantFile;
 use crate::report::{Status, tables};
 use crate::sweep::file::Limit;
 use crate::workload::dit::plan::Plan;
-use crate::workload::dit::{Problem, SweepFile};
+use crate::workload::dit::{DEFAULT_VARIANTS, Problem};
 use crate::{console, output};
 
 const DEFAULT_OUT: &str = "results/dit_plan.json";
@@ -63,7 +64,7 @@ pub fn run(mut args: Args) -> Result<Outcome> {
         !list && only.is_empty() && skip.is_empty() && !resume && shard.is_none(),
         "dit-plan is one search, with no --list, --only, --skip, --resume or --shard"
     );
-    let file = SweepFile::load(args.model.sweep.as_deref())?;
+    let file = VariantFile::load(args.model.sweep.as_deref(), DEFAULT_VARIANTS)?;
     let uniform = args.model.variants(&file)?;
     let limits = GateOptions {
         min_pcc: args.min_pcc,
@@ -83,7 +84,7 @@ pub fn run(mut args: Args) -> Result<Outcome> {
     let golden = compute_golden(&problem)?;
     ensure!(golden.matches_taps(), "a plan would be fitted to taps that these weights do not give");
     let emulator = &mut Emulator::new(session.grid);
-    let mut plan = Plan::search(&problem, &golden, uniform, settings, session.seed, emulator)?;
+    let mut plan = Plan::find(&problem, &golden, uniform, settings, session.seed, emulator)?;
     // A plan that misses its budget must not replace one that met an earlier budget.
     if plan.meets_budget() {
         output::write_atomically(&sweep_path, plan.sweep_file()?.as_bytes())?;

@@ -8,7 +8,7 @@ use anyhow::Result;
 use serde::Serialize;
 use signal_hook::consts::{SIGINT, SIGTERM};
 
-use crate::backend::Backend;
+use crate::backend::Executor;
 use crate::backend::device::{self, DeviceOptions};
 use crate::backend::emulator::Emulator;
 use crate::hardware::{BackendKind, Grid, P150_DRAM_GRID, P150_GRID};
@@ -67,7 +67,11 @@ impl BackendOptions {
     }
 
     /// Opens the backend and says which it is.
-    pub fn open(&self, sweep: &RunTable, interrupted: Arc<AtomicBool>) -> Result<Box<dyn Backend>> {
+    pub fn open(
+        &self,
+        sweep: &RunTable,
+        interrupted: Arc<AtomicBool>,
+    ) -> Result<Box<dyn Executor>> {
         let (grid, dram_grid) = self.grids(sweep);
         if self.kind() == BackendKind::Emulator {
             let why = if self.backend == BackendChoice::Auto { " (no card found)" } else { "" };
@@ -77,7 +81,7 @@ impl BackendOptions {
             return Ok(Box::new(Emulator::new(grid).interrupted_by(interrupted)));
         }
         self.device.device_log.as_deref().map(output::check_unused).transpose()?;
-        let backend = device::open(&self.device, grid, dram_grid, interrupted)?;
+        let backend = device::start(&self.device, [grid, dram_grid], interrupted)?;
         let platform = backend.platform();
         let caveat = if platform.is_silicon() { "" } else { "; nothing is timed on it" };
         console::note(format_args!("backend: device ({}){caveat}", platform.label()));

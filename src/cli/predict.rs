@@ -7,8 +7,9 @@ use serde_json::Value;
 
 use super::Outcome;
 use crate::hardware::Card;
+use crate::ops::matmul;
 use crate::report::fields;
-use crate::{case_keys, console, program, text};
+use crate::{case_keys, console, text};
 
 /// Say whether ttnn accepts each matmul case, its L1 use and its predicted time
 ///
@@ -29,8 +30,8 @@ pub struct Args {
 pub fn run(args: Args) -> Result<Outcome> {
     let card = Card::load(args.card.as_deref())?;
     let lines = text::read(&args.file, text::MAX_DATA_BYTES)?;
-    for (case, labels) in program::parse_lines(&lines, &args.file, case_keys::read_matmul)? {
-        let mut assessment = program::assess(&case, &card);
+    for (case, labels) in matmul::parse_lines(&lines, &args.file, case_keys::read_matmul)? {
+        let mut assessment = matmul::assess(&case, &card);
         assessment.predicted_us = assessment.predicted_us.map(|us| (us * 1e3).round() / 1e3);
         let mut line = labels;
         line.extend(fields(case));

@@ -15,7 +15,7 @@ use crate::sweep::file::RunTable;
 use crate::sweep::runner::{Plan, Runner};
 use crate::tensix::matrix::Kernel;
 use crate::tensor::files::TensorFile;
-use crate::workload::Workload;
+use crate::workload::Job;
 use crate::{console, host_memory, output};
 
 const WARMUP_CALLS: usize = 2;
@@ -79,30 +79,26 @@ impl Session {
     }
 
     /// Lists or runs the workload, and prints the result. `args` becomes the report's `args`.
-    pub fn run(&self, workload: &mut dyn Workload, args: impl Serialize) -> Result<Outcome> {
+    pub fn run(&self, workload: &mut dyn Job, args: impl Serialize) -> Result<Outcome> {
         let Some(report) = self.execute(workload, args)? else { return Ok(Outcome::Passed) };
         console::print(tables::render(&report))?;
         Ok(Outcome::passed_if(report.passed()))
     }
 
     /// As [`Self::run`], but hands over the saved report instead of printing. `None` after `--list`.
-    pub fn execute(
-        &self,
-        workload: &mut dyn Workload,
-        args: impl Serialize,
-    ) -> Result<Option<Report>> {
+    pub fn execute(&self, workload: &mut dyn Job, args: impl Serialize) -> Result<Option<Report>> {
         self.execute_and_amend(workload, args, |_| {})
     }
 
     /// As [`Self::execute`]. `amend` changes the complete report before it is saved.
     pub fn execute_and_amend(
         &self,
-        workload: &mut dyn Workload,
+        workload: &mut dyn Job,
         args: impl Serialize,
         amend: impl FnOnce(&mut Report),
     ) -> Result<Option<Report>> {
         let RunOptions { shard, only, skip, .. } = &self.options;
-        let plan = Plan::skipping(workload, *shard, only, skip)?;
+        let plan = Plan::of(workload.describe(), workload.plan(), *shard, only, skip)?;
         if self.options.list {
             plan.rows.iter().try_for_each(|row| console::print(listed(row)))?;
             console::note(format_args!("{} cases", plan.rows.len()));

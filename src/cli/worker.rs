@@ -1,13 +1,13 @@
 //! `worker`: the child process of the device backend.
 
 use super::Outcome;
-use crate::backend::device::worker::{Ttnn, serve};
+use crate::backend::device::worker::{Ttnn, serve_with};
 
 /// Hold the device on behalf of another gr00t-bench process
 #[derive(clap::Args)]
 pub struct Args {}
 
 pub fn run(_args: Args) -> anyhow::Result<Outcome> {
-    serve::<Ttnn>()?;
+    serve_with::<Ttnn>()?;
     Ok(Outcome::Passed)
 }

@@ -4,6 +4,7 @@ mod card;
 mod card_banks;
 mod card_timing;
 mod compute;
+pub(crate) mod l1;
 mod matmul;
 mod matmul_config;
 mod op_config;
@@ -19,7 +20,7 @@ pub(crate) use matmul_config::{MatmulConfig, MatmulFamily};
 pub use matmul_config::{Mcast, Minimal};
 pub use op_config::{LayerNormConfig, SdpaConfig};
 pub use platform::{BackendKind, DeviceKind, Platform};
-pub(crate) use spec::{Format, Memory, Placement, ShardSpec, Spec};
+pub(crate) use spec::{Format, Spec};
 
 pub use crate::compat::hardware::{Family, MatmulCase, ProgramConfig};
 

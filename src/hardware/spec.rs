@@ -27,11 +27,6 @@ impl Format {
     pub fn tile_bytes(self) -> usize {
         self.dtype().map_or(4096, DType::tile_bytes)
     }
-
-    /// The name in ttnn's Python module.
-    pub fn ttnn_name(self) -> &'static str {
-        self.dtype().map_or("float32", DType::ttnn_name)
-    }
 }
 
 impl From<DType> for Format {
@@ -61,10 +56,6 @@ named_enum! {
 impl Placement {
     pub fn is_in_l1(self) -> bool {
         !matches!(self, Self::Dram | Self::DramWidthSharded)
-    }
-
-    pub fn is_sharded(self) -> bool {
-        !matches!(self, Self::Dram | Self::L1)
     }
 }
 
@@ -107,10 +98,6 @@ impl Spec {
         Self { shape: shape.into(), format: format.into(), memory: Memory::default() }
     }
 
-    pub fn placed(self, memory: impl Into<Memory>) -> Self {
-        Self { memory: memory.into(), ..self }
-    }
-
     /// A tensor of another shape, in the same format and place.
     pub fn reshaped(&self, shape: impl Into<Vec<usize>>) -> Self {
         Self { shape: shape.into(), ..*self }
@@ -121,6 +108,12 @@ impl Spec {
         let mut sizes = self.shape.iter().rev().copied();
         let [cols, rows] = [sizes.next(), sizes.next()].map(|size| size.unwrap_or(1));
         [sizes.product(), rows, cols]
+    }
+
+    /// The size of all its matrices, one above the other.
+    pub fn stacked(&self) -> (usize, usize) {
+        let [batch, rows, cols] = self.matrices();
+        (batch * rows, cols)
     }
 
     pub fn cols(&self) -> usize {
@@ -135,5 +128,15 @@ impl Spec {
 
     pub fn bytes(&self) -> f64 {
         self.tiles() as f64 * self.format.tile_bytes() as f64
+    }
+
+    /// What the tensor takes of each core's L1.
+    pub fn l1_bytes(&self, [columns, rows]: Grid) -> u64 {
+        let tiles = match self.memory.shard {
+            _ if !self.memory.placement.is_in_l1() => 0,
+            Some(ShardSpec { shape: [height, width], .. }) => height * width,
+            None => self.tiles().div_ceil(columns * rows),
+        };
+        (tiles as u64).saturating_mul(self.format.tile_bytes() as u64)
     }
 }

@@ -11,4 +11,6 @@ pub mod ttnn_module;
 pub mod views;
 
 pub use row::{Row, Status, Times, fields};
-pub use schema::{Kind, Report, Run, SCHEMA_VERSION, Shard, grouped};
+pub use schema::{Kind, Report, Run, SCHEMA_VERSION, Shard};
+
+pub use crate::groups::grouped;

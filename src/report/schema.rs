@@ -1,11 +1,10 @@
 //! The report as a whole. `docs/report.schema.json` publishes its JSON form.
 
-use std::collections::HashMap;
-
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::{Row, Status};
+use crate::groups::grouped;
 use crate::hardware::{BackendKind, Platform};
 use crate::named_enum;
 
@@ -159,21 +158,4 @@ impl Report {
     pub fn winners(&self) -> Vec<&Row> {
         self.shapes().iter().filter_map(|shape| self.winner(shape)).collect()
     }
-}
-
-/// The items that share each key, in order of first appearance.
-pub fn grouped<T, K: Eq + std::hash::Hash>(
-    items: impl IntoIterator<Item = T>,
-    key: impl Fn(&T) -> K,
-) -> Vec<Vec<T>> {
-    let mut places = HashMap::new();
-    let mut groups: Vec<Vec<T>> = Vec::new();
-    for item in items {
-        let place = *places.entry(key(&item)).or_insert_with(|| {
-            groups.push(Vec::new());
-            groups.len() - 1
-        });
-        groups[place].push(item);
-    }
-    groups
 }

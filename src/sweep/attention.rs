@@ -79,6 +79,15 @@ pub struct Setting {
 }
 
 impl Setting {
+    /// What the GR00T port uses.
+    pub(crate) const GR00T: Self = Self {
+        kv_dtype: DType::Bf16,
+        fidelity: Fidelity::HiFi2,
+        fp32_acc: false,
+        q_chunk: 64,
+        k_chunk: 64,
+    };
+
     pub fn config(&self, shape: &Shape) -> SdpaConfig {
         let compute = ComputeConfig::new(self.fidelity, self.fp32_acc);
         let (q_chunk, k_chunk) = (self.q_chunk, self.k_chunk);

@@ -1,9 +1,9 @@
 //! Timing a shape's leading cases again, in rotation, so that drift in clock or temperature falls on
 //! all of them alike.
 
-use crate::backend::{Backend, BackendError, Timed, TimingPlan};
+use crate::backend::{BackendError, Executor, Timed, TimingPlan};
 use crate::report::{Row, Status};
-use crate::workload::Workload;
+use crate::workload::Job;
 use crate::workload::measure::set_times;
 
 /// A leader is at most this much slower than the fastest.
@@ -14,7 +14,7 @@ const MOST_LEADERS: usize = 4;
 const FIRST_PASS: &str = "first_pass_us";
 
 /// Lowers the row's `min_aiclk_mhz` to the lowest clock of the timings that were just made.
-pub(super) fn record_clock(row: &mut Row, backend: &mut dyn Backend) {
+pub(super) fn record_clock(row: &mut Row, backend: &mut dyn Executor) {
     const KEY: &str = "min_aiclk_mhz";
     if backend.platform().is_silicon() {
         let readings = backend.take_min_aiclk_mhz().into_iter().chain(row.number(KEY));
@@ -30,8 +30,8 @@ fn time_us(row: &Row) -> f64 {
 /// Empty if one case is clearly ahead, or if this was done already.
 pub(super) fn leaders_retimed(
     shape: &[&Row],
-    workload: &mut dyn Workload,
-    backend: &mut dyn Backend,
+    workload: &mut dyn Job,
+    backend: &mut dyn Executor,
     timing: TimingPlan,
 ) -> Result<Vec<Row>, BackendError> {
     let is_contender =
@@ -50,10 +50,11 @@ pub(super) fn leaders_retimed(
         for (row, collected) in
             leaders.iter_mut().zip(&mut collected).filter(|(row, _)| row.status == Status::Ok)
         {
-            let timed = workload.graph(row.index, backend).and_then(|graph| match graph {
-                Some(graph) => backend.time(&graph, TimingPlan { reps: 1, ..timing }),
-                None => Ok(None),
-            });
+            let timed =
+                workload.graph(row.index, backend.platform()).and_then(|graph| match graph {
+                    Some(graph) => backend.time(&graph, TimingPlan { reps: 1, ..timing }),
+                    None => Ok(None),
+                });
             record_clock(row, backend);
             match timed {
                 Ok(Some(Timed { fault: Some(error), .. })) | Err(error) => {

@@ -11,12 +11,12 @@ use serde_json::{Map, Value, json};
 
 use super::progress::Progress;
 use super::{resume, retime, shard};
-use crate::backend::{Backend, BackendError, TimingPlan};
-use crate::hardware::Card;
+use crate::backend::{BackendError, Executor, TimingPlan};
+use crate::hardware::{Card, Platform};
 use crate::names::stable_hash;
 use crate::report::journal::Journal;
 use crate::report::{Report, Row, Run, SCHEMA_VERSION, Shard, Status};
-use crate::workload::{Description, Workload};
+use crate::workload::{Description, Job};
 
 /// How to run a sweep, and what its report should say about the run.
 pub struct Runner {
@@ -45,19 +45,14 @@ pub struct Plan {
 
 impl Plan {
     /// Numbers the workload's cases and keeps those of `shard`. If `only` names any ids, the sweep is those.
-    pub fn new(workload: &dyn Workload, shard: Option<Shard>, only: &[String]) -> Result<Self> {
-        Self::skipping(workload, shard, only, &[])
-    }
-
-    /// As [`Self::new`], without the cases that `skip` names.
-    pub(crate) fn skipping(
-        workload: &dyn Workload,
+    /// The cases that `skip` names are left out.
+    pub(crate) fn of(
+        description: Description,
+        mut rows: Vec<Row>,
         shard: Option<Shard>,
         only: &[String],
         skip: &[String],
     ) -> Result<Self> {
-        let description = workload.describe();
-        let mut rows = workload.plan();
         super::check_case_count(&[rows.len()])?;
         let mut seen = HashSet::new();
         if let Some(twin) = rows.iter().find(|row| !seen.insert(&row.id)) {
@@ -85,21 +80,11 @@ impl Plan {
 impl Runner {
     /// Runs the plan, saves the report and closes the backend. After an error the report at `out`
     /// still holds every finished case.
-    pub fn run(
-        &self,
-        plan: Plan,
-        workload: &mut dyn Workload,
-        backend: &mut dyn Backend,
-    ) -> Result<Report> {
-        self.run_and_amend(plan, workload, backend, |_| {})
-    }
-
-    /// As [`Self::run`]. `amend` adds what only a complete report shows, before its last save.
     pub(crate) fn run_and_amend(
         &self,
         plan: Plan,
-        workload: &mut dyn Workload,
-        backend: &mut dyn Backend,
+        workload: &mut dyn Job,
+        backend: &mut dyn Executor,
         amend: impl FnOnce(&mut Report),
     ) -> Result<Report> {
         let report = self.run_and_save(plan, workload, backend, amend);
@@ -112,11 +97,11 @@ impl Runner {
     fn run_and_save(
         &self,
         plan: Plan,
-        workload: &mut dyn Workload,
-        backend: &mut dyn Backend,
+        workload: &mut dyn Job,
+        backend: &mut dyn Executor,
         amend: impl FnOnce(&mut Report),
     ) -> Result<Report> {
-        let mut report = self.empty_report(&plan, backend);
+        let mut report = self.empty_report(&plan, backend.platform());
         report.results = workload.results();
         if self.resume {
             resume::take_over(&self.out, &mut report, &plan.rows)?;
@@ -152,8 +137,8 @@ impl Runner {
         &self,
         rows: Vec<Row>,
         run: &mut Running,
-        workload: &mut dyn Workload,
-        backend: &mut dyn Backend,
+        workload: &mut dyn Job,
+        backend: &mut dyn Executor,
     ) -> Result<()> {
         let indices: Vec<usize> = rows.iter().map(|row| row.index).collect();
         for mut row in rows {
@@ -185,15 +170,15 @@ impl Runner {
         Ok(())
     }
 
-    fn empty_report(&self, plan: &Plan, backend: &dyn Backend) -> Report {
+    fn empty_report(&self, plan: &Plan, platform: &Platform) -> Report {
         let hash = |value: Value| format!("{:016x}", stable_hash(&value.to_string()));
         let description = &plan.description;
         Report {
             schema_version: SCHEMA_VERSION,
             kind: description.kind,
-            backend: backend.platform().backend(),
+            backend: platform.backend(),
             env: self.env.clone(),
-            device: backend.platform().clone(),
+            device: platform.clone(),
             args: self.args.clone(),
             run: Run {
                 sweep: hash(json!([plan.ids, description.identity, self.identity, self.timing])),

@@ -9,7 +9,7 @@ use super::formats::{add_in_l1, add_in_l1_bf16, pack_bf16};
 use super::matrix::{
     ActivationTile, Kernel, Tile, WeightTile, ZERO_TILE, prefetch, scalar, tile_of, vectorised,
 };
-use crate::hardware::{Fidelity, MatmulCase, ProgramConfig, TILE, tiles};
+use crate::hardware::{Fidelity, Matmul, MatmulConfig, TILE, tiles};
 use crate::tensor::Tensor;
 
 /// Tile rows that share each loaded weight tile.
@@ -38,10 +38,10 @@ pub enum Order {
 
 impl Arithmetic {
     /// `config` is the case's config with `auto` resolved.
-    pub fn of(case: &MatmulCase, config: &ProgramConfig) -> Self {
+    pub(crate) fn of_case(case: &Matmul, config: &MatmulConfig) -> Self {
         let [_, k_tiles, n_tiles] = case.tiles();
         let order = match *config {
-            ProgramConfig::Mcast2d { blocks, .. } | ProgramConfig::Mcast1d { blocks, .. }
+            MatmulConfig::Mcast2d { blocks, .. } | MatmulConfig::Mcast1d { blocks, .. }
                 if case.compute.packer_l1_acc =>
             {
                 let k_block = blocks.in0_block_w;
@@ -51,7 +51,7 @@ impl Arithmetic {
                     _ => Order::Straight,
                 }
             }
-            ProgramConfig::Minimal(minimal) if minimal.k_block < k_tiles => {
+            MatmulConfig::Minimal(minimal) if minimal.k_block < k_tiles => {
                 let [columns, rows] = minimal.grid.unwrap_or(case.device_grid);
                 let n_per_core = n_tiles.div_ceil(if case.m > case.n { rows } else { columns });
                 let (k_block, n_block) = (minimal.k_block, minimal.n_block);

@@ -37,6 +37,7 @@ pub(crate) fn read_with_dram_grid(path: &Path) -> Result<(Times, Option<Grid>)> 
 
 fn from_line(json: &Value) -> Result<(MatmulCase, f64)> {
     let (case, _) = case_keys::read_matmul(json)?;
+    let case = case.try_into().map_err(anyhow::Error::msg)?;
     let us = json.get("measured_us").and_then(Value::as_f64);
     Ok((case, plausible(us.context("it has no number in `measured_us`")?)?))
 }

@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use super::space::fastest_first;
 use super::{Contender, Scored, Space};
-use crate::backend::Backend;
+use crate::backend::Executor;
 use crate::backend::emulator::Emulator;
 use crate::hardware::{ComputeConfig, Family, Fidelity, MatmulCase, ProgramConfig};
 use crate::metrics::Gate;
@@ -191,7 +191,7 @@ impl Judge {
         if let Some(known) = self.scored.iter().find(is_same) {
             return Ok(known.failure.is_none());
         }
-        let outputs = self.emulator.run(&self.operands.graph(&trial.case))?;
+        let outputs = self.emulator.run(&self.operands.product(&trial.case.into())?)?;
         let accuracy = self.operands.score(&outputs)?;
         let failure = self.gate.failure(&accuracy);
         let passes = failure.is_none();

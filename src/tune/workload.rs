@@ -4,12 +4,14 @@ use anyhow::Result;
 use serde_json::{Map, Value, json};
 
 use super::{Scored, Screened};
-use crate::backend::{Backend, BackendError, Graph, TimingPlan};
+use crate::backend::{BackendError, Executor, TimingPlan};
+use crate::graph::Graph;
+use crate::hardware::Platform;
 use crate::hardware::{BackendKind, Family};
 use crate::report::tables::tune::FrontierPoint;
 use crate::report::{Row, Status};
 use crate::workload::matmul::{Check, MatmulSweep, Settings, shape_key};
-use crate::workload::{Description, Workload};
+use crate::workload::{Description, Job};
 
 pub struct Tuning {
     sweep: MatmulSweep,
@@ -87,7 +89,7 @@ fn frontier<'a>(runs: impl Iterator<Item = &'a Scored>) -> Vec<FrontierPoint> {
     points
 }
 
-impl Workload for Tuning {
+impl Job for Tuning {
     fn describe(&self) -> Description {
         self.sweep.describe()
     }
@@ -109,7 +111,7 @@ impl Workload for Tuning {
     fn run(
         &mut self,
         row: &mut Row,
-        backend: &mut dyn Backend,
+        backend: &mut dyn Executor,
         timing: TimingPlan,
     ) -> Result<(), BackendError> {
         let Entry { scored, tiles_scored, .. } = &self.entries[row.index];
@@ -129,12 +131,8 @@ impl Workload for Tuning {
         Ok(())
     }
 
-    fn graph(
-        &mut self,
-        index: usize,
-        backend: &dyn Backend,
-    ) -> Result<Option<Graph>, BackendError> {
-        self.sweep.graph(index, backend)
+    fn graph(&mut self, index: usize, platform: &Platform) -> Result<Option<Graph>, BackendError> {
+        self.sweep.graph(index, platform)
     }
 
     fn derive(&self, row: &mut Row) {

@@ -2,7 +2,9 @@
 
 use anyhow::Result;
 
-use crate::backend::{Backend, BackendError, Graph, Timed, TimingPlan};
+use crate::backend::{BackendError, Executor, Timed, TimingPlan};
+pub use crate::compat::workload::measure;
+use crate::graph::Graph;
 use crate::metrics::{Accuracy, Gate, Samples};
 use crate::report::{Row, Status, Times};
 use crate::tensor::Tensor;
@@ -25,9 +27,9 @@ impl Verdict {
 ///
 /// `score` is not called on the mock. It is called a second time only if the timed calls gave other
 /// bits than the first; the row's `same_after_timing` says which.
-pub fn measure(
+pub(crate) fn run_and_time(
     row: &mut Row,
-    backend: &mut dyn Backend,
+    backend: &mut dyn Executor,
     graph: &Graph,
     timing: TimingPlan,
     mut score: impl FnMut(&[Tensor]) -> Result<Verdict>,

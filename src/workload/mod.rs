@@ -1,4 +1,4 @@
-//! The things that are benchmarked, each written once against [`Backend`] with its f64 reference.
+//! The things that are benchmarked, each written once against a graph with its f64 reference.
 
 pub mod attention;
 pub mod dit;
@@ -9,12 +9,16 @@ pub mod replay;
 
 use serde_json::{Map, Value};
 
-use crate::backend::{Backend, BackendError, Graph, TimingPlan};
+pub use crate::compat::workload::Workload;
+
+use crate::backend::{BackendError, Executor, TimingPlan};
+use crate::graph::Graph;
+use crate::hardware::Platform;
 use crate::report::{Kind, Row};
 
 /// What the runner needs from a sweep. It runs the cases shape by shape, so a workload keeps only
 /// the current shape's operands and reference.
-pub trait Workload {
+pub(crate) trait Job {
     fn describe(&self) -> Description;
 
     /// Every case as a row with its keys and `predicted_us`. A row that is already `illegal` is not run.
@@ -24,7 +28,7 @@ pub trait Workload {
     fn run(
         &mut self,
         row: &mut Row,
-        backend: &mut dyn Backend,
+        backend: &mut dyn Executor,
         timing: TimingPlan,
     ) -> Result<(), BackendError>;
 
@@ -32,7 +36,7 @@ pub trait Workload {
     fn graph(
         &mut self,
         _index: usize,
-        _backend: &dyn Backend,
+        _platform: &Platform,
     ) -> Result<Option<Graph>, BackendError> {
         Ok(None)
     }

@@ -89,3 +89,18 @@ fn a_bad_case_is_refused_by_name() {
         folder.emulate("replay v.safetensors").refuses(&["v.safetensors", "case \"a\"", cause]);
     }
 }
+
+#[test]
+fn a_recording_is_a_vector_file_that_replays() {
+    let folder = Folder::new();
+    write_vectors(&folder, "cases.safetensors", doubling(), None);
+    folder.emulate("replay cases.safetensors --record new.safetensors").exits(0);
+    let recorded = TensorFile::open(&folder.path("new.safetensors")).unwrap();
+    assert_eq!(recorded.read("expected.a").unwrap(), filled(4.0));
+    assert_eq!(recorded.metadata("grid"), Some("11x10"));
+    // Bits from the emulator are no evidence, and the file must not pass for a device's.
+    assert!(recorded.metadata("recorded_with").unwrap().ends_with("emulator"));
+    assert!(folder.emulate("replay new.safetensors").exits(0).stdout.contains("1 identical"));
+    folder.emulate("replay cases.safetensors --record cases.safetensors").refuses(&["overwrite"]);
+    folder.emulate("replay cases.safetensors new.safetensors --record x").refuses(&["one file"]);
+}

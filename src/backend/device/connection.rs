@@ -5,7 +5,8 @@ use std::collections::HashMap;
 use super::child::{OPENING, WorkerProcess};
 use super::protocol::{Reply, Request};
 use super::{Memory, Session};
-use crate::backend::{BackendError, Graph, Timed, TimingPlan, WeakOperand};
+use crate::backend::{BackendError, Timed, TimingPlan};
+use crate::graph::{Graph, WeakOperand};
 use crate::hardware::Platform;
 use crate::tensor::Tensor;
 
@@ -51,7 +52,7 @@ impl Connection {
 
     /// Frees the operands that were dropped, or all that `graph` does not use. True if there were any.
     fn free(&mut self, graph: &Graph, all_others: bool) -> Result<bool, BackendError> {
-        let is_used = |id: u64| graph.inputs.iter().any(|input| input.id() == id);
+        let is_used = |id: u64| graph.operands.iter().any(|input| input.id() == id);
         let spare = self
             .resident
             .extract_if(|&id, operand| !operand.is_live() || all_others && !is_used(id));
@@ -67,15 +68,15 @@ impl Connection {
         graph: &Graph,
         timing: Option<TimingPlan>,
     ) -> Result<Timed, BackendError> {
-        for operand in &graph.inputs {
-            let (id, tensor, dtype) = (operand.id(), operand.tensor(), operand.dtype());
+        for operand in &graph.operands {
+            let id = operand.id();
             if !self.resident.contains_key(&id) {
-                let request = Request::Upload { id, shape: tensor.shape().to_vec(), dtype };
-                self.process.ask("uploading an operand", &request, tensor.data())?;
+                let request = Request::Upload { id, spec: operand.spec() };
+                self.process.ask("uploading an operand", &request, operand.tensor().data())?;
                 self.resident.insert(id, operand.downgrade());
             }
         }
-        let inputs = graph.inputs.iter().map(|operand| operand.id()).collect();
+        let inputs = graph.operands.iter().map(|operand| operand.id()).collect();
         let request = Request::Run { program: graph.program.clone(), inputs, timing };
         let eager_us = match self.process.ask("starting a case", &request, &[])? {
             Reply::TimedEagerly(eager_us) => eager_us,

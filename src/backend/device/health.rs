@@ -1,8 +1,10 @@
 //! The probe that tells whether a device can be trusted with the next case.
 
 use super::connection::Connection;
-use crate::backend::{BackendError, Graph, Op, Operand};
+use crate::backend::BackendError;
+use crate::graph::{Graph, Operand};
 use crate::hardware::{DType, TILE};
+use crate::ops::Add;
 use crate::tensor::Tensor;
 
 /// Adds small whole numbers, which is exact, with a tile for every core to work on.
@@ -16,7 +18,7 @@ pub fn probe(connection: &mut Connection) -> Result<(), BackendError> {
     let expected = x.map(|value| 2.0 * value);
     let mut graph = Graph::default();
     let x = graph.input(&Operand::new(x, DType::Bf16));
-    let sum = graph.push(Op::Add { a: x, b: x });
+    let sum = graph.apply(Add {}, [x, x])?;
     graph.output(sum);
 
     let outputs = connection.execute(&graph, None)?.outputs;

@@ -24,7 +24,9 @@ use std::sync::atomic::AtomicBool;
 
 pub use options::{DeviceOptions, Memory};
 
-use super::{Backend, BackendError};
+pub use crate::compat::backend::open;
+
+use super::{BackendError, Executor};
 use crate::hardware::Grid;
 use card::Host;
 use session::Session;
@@ -36,14 +38,13 @@ pub fn card_present(_options: &DeviceOptions) -> bool {
     !host.cards().is_empty() || !host.pci_addresses().is_empty()
 }
 
-/// Locks the card, starts a worker on it, and checks its grids.
-pub fn open(
+/// Locks the card, starts a worker on it, and checks its compute grid and DRAM grid.
+pub(crate) fn start(
     options: &DeviceOptions,
-    expected_grid: Grid,
-    expected_dram_grid: Grid,
+    expected_grids: [Grid; 2],
     interrupted: Arc<AtomicBool>,
-) -> Result<Box<dyn Backend>, BackendError> {
-    let mut session = Session::new(options, [expected_grid, expected_dram_grid], interrupted)?;
+) -> Result<Box<dyn Executor>, BackendError> {
+    let mut session = Session::new(options, expected_grids, interrupted)?;
     session.lock()?;
     Ok(Box::new(Supervisor::start(session)?))
 }

@@ -10,14 +10,15 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::DeviceOptions;
-use crate::backend::{BackendError, Program, TimingPlan};
-use crate::hardware::{DType, Platform};
+use crate::backend::{BackendError, TimingPlan};
+use crate::graph::Program;
+use crate::hardware::{Platform, Spec};
 use crate::tensor::Tensor;
 
 const MAX_MESSAGE_BYTES: usize = 1 << 28;
 
 #[derive(Debug, Serialize, Deserialize)]
-pub enum Request {
+pub(crate) enum Request {
     /// `scratch` is the worker's folder, which it removes if the process `supervisor` is killed.
     Load {
         python: OsString,
@@ -28,8 +29,7 @@ pub enum Request {
     /// The values follow.
     Upload {
         id: u64,
-        shape: Vec<usize>,
-        dtype: DType,
+        spec: Spec,
     },
     Free(Vec<u64>),
     /// Runs the program once from poisoned buffers, or times it.

@@ -1,4 +1,4 @@
-//! The device as a [`Backend`]: it outlives its workers, and brings the card back after a fault.
+//! The device as a backend: it outlives its workers, and brings the card back after a fault.
 
 use serde_json::Value;
 
@@ -6,8 +6,9 @@ use super::card::Host;
 use super::connection::Connection;
 use super::reset::{self, Reset};
 use super::{Session, environment, health, remedy};
-use crate::backend::{Backend, BackendError, Graph, Timed, TimingPlan};
+use crate::backend::{BackendError, Executor, Timed, TimingPlan};
 use crate::console;
+use crate::graph::Graph;
 use crate::hardware::Platform;
 use crate::tensor::Tensor;
 
@@ -19,7 +20,7 @@ enum State {
     /// A case or a capture failed, so the worker is replaced, with a reset only if the new one's probe
     /// fails. ttnn would wait for ever on a kernel that it once failed to load, and goes on counting
     /// a failed capture against the trace region.
-    Spent(Connection),
+    TraceFailed(Connection),
     /// The worker hung or died. Recovery waits for the next call, so that the case is saved first.
     Down,
     /// Closed or given up on, with the answer to any further call.
@@ -73,7 +74,7 @@ impl Supervisor {
     fn take_healthy(&mut self) -> Result<Connection, BackendError> {
         let recovered = match std::mem::replace(&mut self.state, State::Down) {
             State::Ready(connection) => Ok(connection),
-            State::Spent(mut connection) => {
+            State::TraceFailed(mut connection) => {
                 match connection.process.close().and_then(|()| self.reconnect()) {
                     Err(error) if is_fault(&error) => self.recover(),
                     result => result,
@@ -141,7 +142,7 @@ impl Supervisor {
             Err(BackendError::Interrupted) => State::Ended(BackendError::Interrupted),
             _ if !connection.process.is_running() => State::Down,
             Err(BackendError::Failed(_)) | Ok(Timed { trace_error: Some(_), .. }) => {
-                State::Spent(connection)
+                State::TraceFailed(connection)
             }
             _ => State::Ready(connection),
         };
@@ -149,7 +150,7 @@ impl Supervisor {
     }
 }
 
-impl Backend for Supervisor {
+impl Executor for Supervisor {
     fn platform(&self) -> &Platform {
         &self.platform
     }

@@ -1,4 +1,4 @@
-//! What the emulator keeps while operands live: their device form, and the products of them.
+//! What the emulator keeps while operands live: their device form, and the results made from them.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -6,66 +6,68 @@ use std::sync::Arc;
 use anyhow::Result;
 use rayon::prelude::*;
 
-use crate::backend::{Operand, WeakOperand};
+use crate::graph::{Operand, WeakOperand};
 use crate::hardware::DType;
+use crate::ops::Held;
 use crate::tensix::formats;
-use crate::tensix::matmul::Arithmetic;
-use crate::tensor::{Tensor, round_to_bf16};
+use crate::tensor::round_to_bf16;
 
-/// Products are kept up to this many values in all (256 MiB).
-const MAX_PRODUCT_VALUES: usize = 64 << 20;
+/// Results are kept up to this many values in all (256 MiB).
+const MAX_KEPT_VALUES: usize = 64 << 20;
 
-/// The ids of `a`, `w` and the bias, and how they are multiplied.
-pub(super) type ProductKey = (Vec<u64>, Arithmetic);
+/// The ids of a step's operands, and its operation's arithmetic key.
+pub(super) type ResultKey = (Vec<u64>, u64);
 
 #[derive(Default)]
 pub(super) struct Cache {
-    uploads: HashMap<u64, (WeakOperand, Arc<Tensor>)>,
-    products: HashMap<ProductKey, Arc<Tensor>>,
+    uploads: HashMap<u64, (WeakOperand, Held)>,
+    results: HashMap<ResultKey, Vec<Held>>,
 }
 
 impl Cache {
     pub fn forget_dropped(&mut self) {
         self.uploads.retain(|_, (operand, _)| operand.is_live());
-        self.products.retain(|(ids, _), _| ids.iter().all(|id| self.uploads.contains_key(id)));
+        self.results.retain(|(ids, _), _| ids.iter().all(|id| self.uploads.contains_key(id)));
     }
 
-    pub fn upload(&mut self, operand: &Operand) -> Arc<Tensor> {
+    pub fn upload(&mut self, operand: &Operand) -> Held {
         let convert = || {
             let host = operand.tensor();
             // Checkpoints are mostly bf16 already, and then need no second copy.
             let changed_bits = |values: &[f32]| {
-                values.iter().fold(0, |bits, value| {
-                    bits | (round_to_bf16(*value).to_bits() ^ value.to_bits())
-                })
+                let changed = |value: &f32| round_to_bf16(*value).to_bits() ^ value.to_bits();
+                values.iter().fold(0, |bits, value| bits | changed(value))
             };
-            if operand.dtype() == DType::Bf16
-                && host.data().par_chunks(1 << 14).all(|values| changed_bits(values) == 0)
-            {
-                return Arc::clone(host);
-            }
-            Arc::new(formats::upload(host, operand.dtype()))
+            let is_ready = operand.dtype() == DType::Bf16
+                && host.data().par_chunks(1 << 14).all(|values| changed_bits(values) == 0);
+            let tensor = if is_ready {
+                Arc::clone(host)
+            } else {
+                formats::upload(host, operand.dtype()).into()
+            };
+            Held { tensor, tile_columns: operand.tile_columns().map(Vec::from) }
         };
-        Arc::clone(
-            &self.uploads.entry(operand.id()).or_insert_with(|| (operand.downgrade(), convert())).1,
-        )
+        self.uploads
+            .entry(operand.id())
+            .or_insert_with(|| (operand.downgrade(), convert()))
+            .1
+            .clone()
     }
 
-    /// Many configs are numerically one case; it is computed once.
-    pub fn product(
+    /// Many configs are numerically one case, which is computed once.
+    pub fn results(
         &mut self,
-        key: ProductKey,
-        compute: impl FnOnce() -> Result<Tensor>,
-    ) -> Result<Arc<Tensor>> {
-        if let Some(known) = self.products.get(&key) {
-            return Ok(Arc::clone(known));
+        key: Option<ResultKey>,
+        compute: impl FnOnce() -> Result<Vec<Held>>,
+    ) -> Result<Vec<Held>> {
+        let Some(key) = key else { return compute() };
+        if let Some(known) = self.results.get(&key) {
+            return Ok(known.clone());
         }
-        let product = Arc::new(compute()?);
-        if self.products.values().map(|kept| kept.data().len()).sum::<usize>() > MAX_PRODUCT_VALUES
-        {
-            self.products.clear();
+        let kept: usize = self.results.values().flatten().map(|kept| kept.data().len()).sum();
+        if kept > MAX_KEPT_VALUES {
+            self.results.clear();
         }
-        self.products.insert(key, Arc::clone(&product));
-        Ok(product)
+        Ok(self.results.entry(key).or_insert(compute()?).clone())
     }
 }

@@ -1,15 +1,18 @@
 //! Runs graphs on the CPU with Tensix arithmetic. It has no clock: times come from the timing model.
 
 mod cache;
-mod steps;
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use anyhow::Context;
 use serde_json::json;
 
-use super::{Backend, BackendError, Graph, Timed, TimingPlan};
+use super::{BackendError, Executor, Timed, TimingPlan};
+use crate::graph::{Graph, Value};
 use crate::hardware::{Grid, Platform};
+use crate::ops::Held;
 use crate::tensor::Tensor;
 
 /// The release whose kernels the emulator reproduces.
@@ -24,17 +27,17 @@ pub struct Emulator {
 impl Emulator {
     pub fn new(grid: Grid) -> Self {
         let facts = [("arch".to_string(), json!("blackhole"))].into_iter().collect();
-        Self {
-            platform: Platform {
-                kind: None,
-                grid,
-                ttnn_version: Some(TTNN_VERSION.into()),
-                board_id: None,
-                facts,
-            },
-            cache: cache::Cache::default(),
-            interrupted: Arc::default(),
-        }
+        Self::standing_for(Platform {
+            kind: None,
+            grid,
+            ttnn_version: Some(TTNN_VERSION.into()),
+            board_id: None,
+            facts,
+        })
+    }
+
+    pub(crate) fn standing_for(platform: Platform) -> Self {
+        Self { platform, cache: cache::Cache::default(), interrupted: Arc::default() }
     }
 
     /// Stops between operations once `flag` is set.
@@ -43,26 +46,42 @@ impl Emulator {
     }
 }
 
-impl Backend for Emulator {
+impl Executor for Emulator {
     fn platform(&self) -> &Platform {
         &self.platform
     }
 
     fn run(&mut self, graph: &Graph) -> Result<Vec<Tensor>, BackendError> {
         self.cache.forget_dropped();
-        let mut steps = steps::Steps::new(graph, &mut self.cache, self.platform.grid);
-        for op in &graph.program.steps {
+        if let Some(refusal) = graph.program.refusal(self.platform.grid) {
+            return Err(BackendError::Illegal(refusal.reason));
+        }
+        let operands = graph.operands.iter().map(|operand| self.cache.upload(operand));
+        let mut values: HashMap<Value, Held> = (0..).map(Value::Input).zip(operands).collect();
+        let missing = "the graph lacks one of its tensors";
+        let steps = graph.program.steps.iter().zip(graph.program.freed_after());
+        for (place, (step, freed)) in steps.enumerate() {
             if self.interrupted.load(Ordering::Relaxed) {
                 return Err(BackendError::Interrupted);
             }
-            steps.run(op)?;
+            let inputs =
+                step.inputs.try_map(|value| values.get(value).cloned().context(missing))?;
+            let operand_id = |value: &Value| match *value {
+                Value::Input(index) => Some(graph.operands[index].id()),
+                Value::Result { .. } => None,
+            };
+            let ids: Option<_> = step.inputs.present().map(operand_id).collect();
+            let results = self.cache.results(ids.zip(step.op.arithmetic_key()), || {
+                let results = step.op.emulate(&step.types, &inputs)?.into_iter();
+                Ok(results
+                    .map(|tensor| Held { tensor: tensor.into(), tile_columns: None })
+                    .collect())
+            })?;
+            values.extend((0..).map(|part| Value::Result { step: place, part }).zip(results));
+            freed.iter().for_each(|value| drop(values.remove(value)));
         }
-        graph
-            .program
-            .outputs
-            .iter()
-            .map(|&output| Ok(Tensor::clone(&steps.get(output)?.tensor)))
-            .collect()
+        let output = |value| Ok(Tensor::clone(values.get(value).context(missing)?));
+        graph.program.outputs.iter().map(output).collect()
     }
 
     fn time(&mut self, _graph: &Graph, _plan: TimingPlan) -> Result<Option<Timed>, BackendError> {

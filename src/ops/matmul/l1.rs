@@ -2,11 +2,7 @@
 
 use super::blocking::{BF16_TILE_BYTES, Blocking, Kernel, bias_is_fused};
 use crate::hardware::Matmul;
-
-/// The L1 of one Blackhole core.
-pub const L1_BYTES: u64 = 1_572_864;
-/// What firmware and kernels take below the first buffer in ttnn 0.81.1.
-pub(super) const RESERVED_BYTES: u64 = 111_744;
+pub(super) use crate::hardware::l1::{L1_BYTES, RESERVED_BYTES};
 
 /// The address at which the last buffer ends.
 pub(super) fn bytes(case: &Matmul, blocking: &Blocking) -> u64 {

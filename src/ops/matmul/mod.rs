@@ -8,21 +8,22 @@ mod coverage;
 mod l1;
 mod legality;
 mod lines;
+mod op;
 mod space;
 mod timing;
 
 use serde::Serialize;
 
 pub(crate) use auto::resolve;
-pub(crate) use blocking::{Blocking, Kernel, cores_used};
+pub(crate) use blocking::{Blocking, cores_used};
 pub(crate) use candidates::{Candidate, candidates};
-pub use l1::L1_BYTES;
 pub(crate) use legality::refusal;
 pub use lines::parse_lines;
 pub(crate) use space::{fastest_at_each_depth, fastest_config, fastest_in};
 pub use timing::{Bound, predict_sdpa_us, predict_stream_us};
 
-use crate::hardware::{Card, Matmul, MatmulConfig};
+pub(crate) use crate::hardware::Matmul;
+use crate::hardware::{Card, MatmulConfig};
 
 /// What can be said of a case without running it.
 #[derive(Debug, Clone, PartialEq, Serialize)]

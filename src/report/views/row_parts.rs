@@ -3,12 +3,13 @@
 use serde::Deserialize;
 use serde_json::Value;
 
+use crate::graph::{Projection, Stage};
 use crate::hardware::{ComputeConfig, DType, MatmulCase, TILE};
 use crate::metrics::Accuracy;
+use crate::precision::{Setting, Variant};
 use crate::report::ttnn_module::case_of;
 use crate::report::{Kind, Report, Row, Times};
 use crate::workload::attention::Shape;
-use crate::workload::dit::{Projection, Setting, Stage, Variant};
 use crate::workload::gemm::Method;
 
 const TAP_ENDING: &str = "_vs_fp32_golden";

@@ -1,31 +1,15 @@
-//! Attention on the host. Both versions work on a band of queries at a time, so neither holds a
-//! seq x seq matrix, and both return `[seq, heads x head_dim]`.
+//! The baseline: attention on the host, a band of queries at a time.
 
 use ndarray::{Array1, Array2, ArrayView2, Axis};
 use rayon::prelude::*;
 
 use super::inputs::Inputs;
-use crate::tensor::product::{product, view};
+use crate::tensor::product::view;
 
 const QUERY_BAND: usize = 32;
 const KEY_BLOCK: usize = 128;
 
-/// The plain softmax in f64.
-pub fn reference(inputs: &Inputs) -> Vec<f64> {
-    let scale = inputs.shape.scale();
-    by_bands(inputs, |[q, k, v]| {
-        let mut weights = product(q, k.t());
-        for row in weights.chunks_mut(k.nrows()) {
-            let largest = row.iter().copied().fold(f64::NEG_INFINITY, f64::max);
-            row.iter_mut().for_each(|score| *score = ((*score - largest) * scale).exp());
-            let sum: f64 = row.iter().sum();
-            row.iter_mut().for_each(|weight| *weight /= sum);
-        }
-        product(view(&weights, k.nrows()), v)
-    })
-}
-
-/// The online softmax in f32, one block of keys at a time.
+/// The online softmax in f32, one block of keys at a time. It returns `[seq, heads x head_dim]`.
 pub fn flash(inputs: &Inputs) -> Vec<f32> {
     let scale = inputs.shape.scale() as f32;
     by_bands(inputs, |[q, k, v]| {
@@ -50,13 +34,10 @@ pub fn flash(inputs: &Inputs) -> Vec<f32> {
 }
 
 /// Calls `attend` with a band of one head's queries and all its keys and values.
-fn by_bands<T: Copy + Default + Send>(
-    inputs: &Inputs,
-    attend: impl Fn([ArrayView2<f32>; 3]) -> Vec<T> + Sync,
-) -> Vec<T> {
+fn by_bands(inputs: &Inputs, attend: impl Fn([ArrayView2<f32>; 3]) -> Vec<f32> + Sync) -> Vec<f32> {
     let (heads, head_dim) = (inputs.shape.heads, inputs.shape.head_dim);
     let width = heads * head_dim;
-    let mut result = vec![T::default(); inputs.shape.seq * width];
+    let mut result = vec![0.0; inputs.shape.seq * width];
     result.par_chunks_mut(QUERY_BAND * width).enumerate().for_each(|(band, rows)| {
         for head in 0..heads {
             let q = &inputs.q.matrix(head)[band * QUERY_BAND * head_dim..][..rows.len() / heads];
@@ -76,6 +57,10 @@ mod tests {
     use super::*;
     use crate::tensor::Tensor;
 
+    fn reference(inputs: Inputs) -> Vec<f64> {
+        super::super::Operands::new(inputs.into()).unwrap().reference
+    }
+
     #[test]
     fn both_match_a_softmax_worked_by_hand() {
         // With head_dim 16 the scale is 1/4, so the scores are ln 3 and 0, or the reverse.
@@ -86,7 +71,7 @@ mod tests {
         let inputs = Inputs { shape, q, k, v };
         let expected = [[5.0; 16], [7.0; 16]].concat();
         let flashed = flash(&inputs).into_iter().map(f64::from).collect();
-        for output in [reference(&inputs), flashed] {
+        for output in [reference(inputs), flashed] {
             assert_eq!(output.len(), expected.len());
             assert!(output.iter().zip(&expected).all(|(got, want)| (got - want).abs() < 1e-5));
         }
@@ -96,7 +81,7 @@ mod tests {
     fn flash_follows_the_reference_across_blocks_and_large_scores() {
         let mut inputs = Inputs::made_up(Shape::new(3, 70, 24, 300).unwrap(), 1);
         inputs.q = inputs.q.map(|value| 200.0 * value);
-        let pairs = flash(&inputs).into_iter().zip(reference(&inputs));
+        let pairs = flash(&inputs).into_iter().zip(reference(inputs));
         assert!(pairs.into_iter().all(|(got, want)| (f64::from(got) - want).abs() < 1e-4));
     }
 }

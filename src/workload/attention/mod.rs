@@ -2,7 +2,7 @@
 
 mod host;
 mod inputs;
-mod problem;
+mod operands;
 mod score;
 mod shape;
 
@@ -16,16 +16,15 @@ pub use inputs::Inputs;
 pub use score::GateLimits;
 pub use shape::Shape;
 
-use self::problem::Problem;
-use super::measure::{measure, rounded, same_bits};
-use super::{Description, Workload};
-use crate::backend::{Backend, BackendError, Graph, TimingPlan};
-use crate::hardware::{BackendKind, Card, DType, Grid, tiles};
+use self::operands::{Operands, graph};
+use super::measure::{rounded, run_and_time, same_bits};
+use super::{Description, Job};
+use crate::backend::{BackendError, Executor, TimingPlan};
+use crate::graph::Graph;
+use crate::hardware::{BackendKind, Card, Grid, Platform};
 use crate::metrics::Accuracy;
-use crate::program::{predict_sdpa_us, predict_stream_us};
 use crate::report::{Kind, Row, Status, fields};
 use crate::sweep::attention::{Case, Setting};
-use crate::tensix::ops::unverified_sdpa;
 use crate::tensor::Tensor;
 use crate::tensor::files::write_safetensors;
 
@@ -50,7 +49,7 @@ pub struct Options {
 pub struct Attention {
     cases: Vec<Case>,
     options: Options,
-    current: Option<Problem>,
+    current: Option<Operands>,
 }
 
 impl Attention {
@@ -71,31 +70,24 @@ impl Attention {
         let Some(setting) = setting else { return row };
         row.detail.extend(fields(setting));
 
-        let (on_device, config) = (shape.on_device(), setting.config(shape));
         let Options { grid, card, validate, .. } = &self.options;
-        let refusal = on_device.refusal(setting.kv_dtype, &config, Some(*grid));
-        match refusal.or_else(|| on_device.concat_refusal()) {
-            Some(reason) if *validate => row.fail(Status::Illegal, reason),
-            Some(_) => {}
-            None => {
-                let (heads, head_dim) = (shape.heads, on_device.head_dim);
-                let (seq, kv_seq, kv_dtype) = (shape.seq, shape.kv_seq, setting.kv_dtype);
-                let bytes =
-                    (heads * tiles(seq) * tiles(head_dim) * DType::Bf16.tile_bytes()) as f64;
-                let us =
-                    predict_sdpa_us(heads, seq, kv_seq, head_dim, kv_dtype, &config, *grid, card)
-                        + predict_stream_us(bytes, bytes, card);
-                row.times.predicted_us = Some(rounded(us, 2));
-            }
+        let assessment =
+            graph(*shape, setting, None).map(|graph| graph.program.assess(*grid, card));
+        match assessment.map(|found| (found.refusal, found.predicted_us)) {
+            Ok((None, us)) => row.times.predicted_us = us.map(|us| rounded(us, 2)),
+            Ok((Some(refusal), _)) if *validate => row.fail(Status::Illegal, refusal.reason),
+            Ok(_) => {}
+            Err(error) => row.fail(Status::Illegal, format!("{error:#}")),
         }
         row
     }
 
     /// The part of a case that is computed: whole query chunks of whole heads, against every key.
     /// Those outputs have the same bits as in a full run.
-    fn scored_part(&self, index: usize, backend: &dyn Backend) -> Shape {
+    fn scored_part(&self, index: usize, platform: &Platform) -> Shape {
         let Case { shape, setting, .. } = self.cases[index];
-        if !(is_emulator(backend) && self.options.sample && shape.scores() > MAX_UNSAMPLED_SCORES) {
+        if !(is_emulator(platform) && self.options.sample && shape.scores() > MAX_UNSAMPLED_SCORES)
+        {
             return shape;
         }
         let queries =
@@ -103,19 +95,20 @@ impl Attention {
         Shape { heads: shape.heads.min(SAMPLED_HEADS), seq: shape.seq.min(queries), ..shape }
     }
 
-    fn problem(&mut self, index: usize, backend: &dyn Backend) -> &mut Problem {
+    fn operands(&mut self, index: usize, platform: &Platform) -> Result<&mut Operands> {
         let shape = self.options.inputs.as_ref().map(|inputs| inputs.shape);
-        let shape = shape.unwrap_or_else(|| self.scored_part(index, backend));
-        self.current.take_if(|problem| problem.inputs.shape != shape);
-        self.current.get_or_insert_with(|| {
-            let made_up = || Arc::new(Inputs::made_up(shape, self.options.seed));
-            Problem::new(self.options.inputs.clone().unwrap_or_else(made_up))
-        })
+        let shape = shape.unwrap_or_else(|| self.scored_part(index, platform));
+        let made_up = || Arc::new(Inputs::made_up(shape, self.options.seed));
+        let operands = match self.current.take().filter(|kept| kept.inputs.shape == shape) {
+            Some(kept) => kept,
+            None => Operands::new(self.options.inputs.clone().unwrap_or_else(made_up))?,
+        };
+        Ok(self.current.insert(operands))
     }
 
     /// The files that `save_outputs` asks for.
     pub(crate) fn output_paths(&self) -> impl Iterator<Item = PathBuf> {
-        let rows = if self.options.save_outputs.is_some() { self.plan() } else { Vec::new() };
+        let rows = if self.options.save_outputs.is_some() { Job::plan(self) } else { Vec::new() };
         rows.into_iter().filter_map(|row| self.output_path(&row))
     }
 
@@ -132,7 +125,7 @@ impl Attention {
     }
 }
 
-impl Workload for Attention {
+impl Job for Attention {
     fn describe(&self) -> Description {
         let Options { gate, sample, inputs, .. } = &self.options;
         let fingerprint = inputs.as_deref().map(Inputs::fingerprint);
@@ -151,33 +144,31 @@ impl Workload for Attention {
     fn run(
         &mut self,
         row: &mut Row,
-        backend: &mut dyn Backend,
+        backend: &mut dyn Executor,
         timing: TimingPlan,
     ) -> Result<(), BackendError> {
         let (Case { shape, setting, .. }, gate) = (&self.cases[row.index], self.options.gate);
         let setting = *setting;
-        if let Some(setting) = setting.filter(|_| is_emulator(backend)) {
-            let unverified = unverified_sdpa(&shape.on_device(), &setting.config(shape));
+        if let Some(setting) = setting.filter(|_| is_emulator(backend.platform())) {
+            let unverified = graph(*shape, &setting, None)?.program.unverified().next();
             row.set("verified", unverified.is_none());
             row.set("unverified", unverified);
         }
-        let problem = self.problem(row.index, backend);
+        let operands = self.operands(row.index, backend.platform())?;
         let output = match setting {
-            None => Some(run_baseline(row, problem)?),
-            Some(setting) => run_setting(row, problem, &setting, &gate, backend, timing)?,
+            None => Some(run_baseline(row, operands)?),
+            Some(setting) => run_setting(row, operands, &setting, &gate, backend, timing)?,
         };
         let Some(output) = output else { return Ok(()) };
-        row.set("checked_heads", problem.inputs.shape.heads);
-        row.set("checked_seq", problem.inputs.shape.seq);
+        row.set("checked_heads", operands.inputs.shape.heads);
+        row.set("checked_seq", operands.inputs.shape.seq);
         self.save(row, &output)
     }
 
-    fn graph(
-        &mut self,
-        index: usize,
-        backend: &dyn Backend,
-    ) -> Result<Option<Graph>, BackendError> {
-        Ok(self.cases[index].setting.map(|setting| self.problem(index, backend).graph(&setting)))
+    fn graph(&mut self, index: usize, platform: &Platform) -> Result<Option<Graph>, BackendError> {
+        let Some(setting) = self.cases[index].setting else { return Ok(None) };
+        let operands = self.operands(index, platform)?;
+        Ok(Some(graph(operands.inputs.shape, &setting, Some(operands))?))
     }
 
     fn derive(&self, row: &mut Row) {
@@ -188,18 +179,18 @@ impl Workload for Attention {
     }
 }
 
-fn is_emulator(backend: &dyn Backend) -> bool {
-    backend.platform().backend() == BackendKind::Emulator
+fn is_emulator(platform: &Platform) -> bool {
+    platform.backend() == BackendKind::Emulator
 }
 
-fn run_baseline(row: &mut Row, problem: &Problem) -> Result<Tensor> {
-    let Shape { heads, seq, head_dim, .. } = problem.inputs.shape;
-    let run = || Tensor::new([seq, heads * head_dim], host::flash(&problem.inputs));
+fn run_baseline(row: &mut Row, operands: &Operands) -> Result<Tensor> {
+    let Shape { heads, seq, head_dim, .. } = operands.inputs.shape;
+    let run = || Tensor::new([seq, heads * head_dim], host::flash(&operands.inputs));
     let first = [run()?];
     row.set("repeatable", same_bits(&first, &[run()?]));
     let [output] = first;
-    row.set("cosine", score::cosine(output.data(), problem.reference()));
-    row.accuracy = Accuracy::of(output.data(), problem.reference(), output.cols());
+    row.set("cosine", score::cosine(output.data(), &operands.reference));
+    row.accuracy = Accuracy::of(output.data(), &operands.reference, output.cols());
     if let Some(reason) = score::baseline_failure(&row.accuracy) {
         row.fail(Status::Inaccurate, reason);
     }
@@ -209,16 +200,16 @@ fn run_baseline(row: &mut Row, problem: &Problem) -> Result<Tensor> {
 /// Returns the output, unless the backend computes none.
 fn run_setting(
     row: &mut Row,
-    problem: &mut Problem,
+    operands: &mut Operands,
     setting: &Setting,
     gate: &GateLimits,
-    backend: &mut dyn Backend,
+    backend: &mut dyn Executor,
     timing: TimingPlan,
 ) -> Result<Option<Tensor>, BackendError> {
-    let graph = problem.graph(setting);
+    let graph = graph(operands.inputs.shape, setting, Some(operands))?;
     let mut reported = None;
-    let outputs = measure(row, backend, &graph, timing, |outputs| {
-        let (output, reference) = (problem.unpadded(outputs)?, problem.reference());
+    let outputs = run_and_time(row, backend, &graph, timing, |outputs| {
+        let (output, reference) = (operands.unpadded(outputs)?, &operands.reference);
         let cosine = score::cosine(output.data(), reference);
         let verdict = gate.judge(Accuracy::of(output.data(), reference, output.cols()), cosine);
         // The row keeps the first score, unless the one after timing fails.
@@ -234,5 +225,5 @@ fn run_setting(
     if !repeatable && row.status == Status::Ok {
         row.fail(Status::Inaccurate, "a second run on the same buffers gave other bits");
     }
-    Ok(Some(problem.unpadded(&outputs)?))
+    Ok(Some(operands.unpadded(&outputs)?))
 }

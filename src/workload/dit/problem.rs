@@ -6,9 +6,11 @@ use anyhow::{Result, bail, ensure};
 use serde_json::{Value, json};
 
 use super::golden::{Context, Step, Tap, TapFolder};
-use super::model::Layer;
-use super::reference::Keys;
-use super::{Architecture, Blocks, Model, Stage};
+use crate::graph::{Blocks, Graph, Stage};
+use crate::hardware::{Card, P150_GRID};
+use crate::models::dit::{Architecture, Call, Dit, Keys, Layer, Model, Modulation, Weights};
+use crate::precision::{Chooser, Variant};
+use crate::tensor::Tensor;
 
 /// Each timestep keeps its own references for every block.
 const MAX_TIMESTEPS: usize = 16;
@@ -108,6 +110,21 @@ impl Problem {
         let Stage::Block(block) = stage else { return None };
         let visible = self.context.visible(self.architecture().attends(block))?;
         Some(Keys { tokens: &self.context.tokens, visible })
+    }
+
+    pub(super) fn call<'a>(
+        &'a self,
+        stage: Stage,
+        x: &'a Tensor,
+        modulation: Option<&'a Modulation>,
+    ) -> Call<'a> {
+        Call { stage, x, rows: self.rows(), modulation, keys: self.keys(stage) }
+    }
+
+    /// A stage's graph for the reference, to which no setting or card makes a difference.
+    pub(super) fn exact(&self, weights: &Weights, call: Call) -> Result<Graph> {
+        let (variant, chooser) = (&Variant::default(), &Chooser::new(P150_GRID, Card::default()));
+        Dit { model: &self.model, variant, chooser, weights: Some(weights) }.graph(&[call])
     }
 
     /// The chosen stages, and the blocks that the reference must run to reach one whose input has no tap.
@@ -229,4 +246,35 @@ fn choose_timesteps(scope: &Scope, model: &Model) -> Result<Vec<Option<u32>>> {
         ensure!(!timesteps[..place].contains(timestep), "timestep {timestep} is given twice");
     }
     Ok(timesteps.iter().copied().map(Some).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::graph::Trace;
+    use crate::ops::{Matrix, widen};
+    use crate::tensor::random::Stream;
+
+    #[test]
+    fn gradients_agree_with_finite_differences_in_every_kind_of_stage() {
+        let checkpoint = concat!(env!("CARGO_MANIFEST_DIR"), "/golden/dit/tiny/checkpoint");
+        let sources = Sources { checkpoint: Some(checkpoint.into()), ..Sources::default() };
+        let problem = Problem::open(&sources, &Scope { chain: true, ..Scope::default() }).unwrap();
+        let random = |like: &Matrix, name: &str| {
+            let value = |(row, col)| Stream::new(0, name).normal((row * like.ncols() + col) as u64);
+            ndarray::Array2::from_shape_fn(like.raw_dim(), value).mapv(f64::from)
+        };
+        let Step { input, temb, .. } = &problem.steps[0];
+        for &stage in &problem.stages {
+            let modulation = problem.model.modulator(stage).unwrap()(temb);
+            let call = problem.call(stage, input, Some(&modulation));
+            let graph = problem.exact(&Weights::exact(), call).unwrap();
+            let (x, trace) = (widen(input), |x| Trace::of(&graph, Some(x)).unwrap());
+            let output = |x| trace(x).into_output().unwrap();
+            let (probe, nudge) = (random(&output(x.clone()), "probe"), random(&x, "nudge") * 1e-6);
+            let expected = ((output(&x + &nudge) - output(&x - &nudge)) * &probe).sum() / 2.0;
+            let got = (&trace(x).backward(probe).unwrap()[&graph.entry.unwrap()] * nudge).sum();
+            assert!((got / expected - 1.0).abs() < 1e-5, "{stage}: {got} against {expected}");
+        }
+    }
 }

@@ -1,23 +1,28 @@
 //! Variants of the DiT as a workload: one row for each, with every stage's figures inside it.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
+use serde::Serialize;
 use serde_json::{Map, Value, json};
 
-use super::device::{Builder, Forecast, Layout, Weights, activation};
 use super::record::{Finished, record_stages, summarise};
 use super::score::{StageScore, unpadded};
-use super::{Golden, Problem, Stage, Variant};
-use crate::backend::{Backend, BackendError, Graph, Operand, TimingPlan};
-use crate::hardware::{BackendKind, Card, Grid};
+use super::{Golden, Problem};
+use crate::backend::{BackendError, Executor, TimingPlan};
+use crate::graph::{Graph, Program, Projection, Remark, Stage};
+use crate::hardware::{BackendKind, Card, Grid, MatmulConfig, Platform};
 use crate::metrics::Gate;
+use crate::models::dit::{Dit, Weights};
+use crate::precision::{Chooser, Variant};
 use crate::report::{Kind, Row, Status};
-use crate::tensor::Tensor;
 use crate::tensor::files::write_safetensors;
-use crate::workload::measure::{measure, rounded};
-use crate::workload::{Description, Workload};
+use crate::tensor::{Tensor, round_to_bf16};
+use crate::workload::measure::{rounded, run_and_time};
+use crate::workload::{Description, Job};
+
+pub(crate) const DEFAULT_VARIANTS: &str = include_str!("../../../sweeps/dit-block.toml");
 
 /// Up to this many weights (four of GR00T's blocks) stay loaded from one variant to the next.
 /// A longer run streams them, stage by stage.
@@ -33,25 +38,42 @@ pub struct Settings {
     pub save_outputs: Option<PathBuf>,
 }
 
+/// What a stage's row says before it runs.
+#[derive(Serialize)]
+struct Forecast {
+    /// The operations that run at every denoising step.
+    predicted_us: Option<f64>,
+    /// The context's keys and values, which are computed once for all steps.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    hoisted_predicted_us: Option<f64>,
+    /// The program configs that are not ttnn's own choice.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    configs: BTreeMap<Projection, MatmulConfig>,
+}
+
 pub struct DitSweep<'a> {
-    problem: &'a Problem,
+    pub(super) problem: &'a Problem,
     golden: Option<&'a Golden>,
     settings: Settings,
-    pub(super) layout: Layout<'a>,
-    variants: Vec<Variant>,
+    pub(super) chooser: Chooser,
+    pub(super) variants: Vec<Variant>,
     weights: Weights,
     /// Added to the report's `results`.
     pub findings: Map<String, Value>,
 }
 
 impl<'a> DitSweep<'a> {
-    pub fn new(problem: &'a Problem, variants: Vec<Variant>, settings: Settings) -> Result<Self> {
+    pub(crate) fn of(
+        problem: &'a Problem,
+        variants: Vec<Variant>,
+        settings: Settings,
+    ) -> Result<Self> {
         let depth = problem.architecture().blocks;
         variants.iter().try_for_each(|variant| variant.check_overrides(depth))?;
         Ok(Self {
             problem,
             golden: None,
-            layout: Layout::new(problem, settings.grid, settings.card.clone()),
+            chooser: Chooser::new(settings.grid, settings.card.clone()),
             settings,
             variants,
             weights: Weights::default(),
@@ -69,9 +91,17 @@ impl<'a> DitSweep<'a> {
         paths.try_for_each(|path| crate::output::check_writable(&path))
     }
 
-    fn golden(&self) -> Result<&'a Golden, BackendError> {
-        self.golden
-            .ok_or_else(|| BackendError::Failed("the reference has not been computed".into()))
+    pub(super) fn golden(&self) -> Result<&'a Golden> {
+        self.golden.context("the reference has not been computed")
+    }
+
+    fn dit<'s>(&'s self, variant: &'s Variant, weights: Option<&'s Weights>) -> Dit<'s> {
+        Dit { model: &self.problem.model, variant, chooser: &self.chooser, weights }
+    }
+
+    pub(super) fn outline(&self, stage: Stage, variant: &Variant) -> Result<Program> {
+        let call = self.problem.call(stage, &self.problem.steps[0].input, None);
+        Ok(self.dit(variant, None).graph(&[call])?.program)
     }
 
     fn outputs_path(&self, variant: &Variant) -> Option<PathBuf> {
@@ -94,26 +124,41 @@ impl<'a> DitSweep<'a> {
 
     /// A variant's row before it runs.
     pub(super) fn planned(&self, variant: &Variant) -> Row {
-        let (problem, layout) = (self.problem, &self.layout);
         let id = format!("variant_{}", variant.name);
-        let mut row = Row::planned(id, problem.label(), json!({ "variant": variant }));
-        let forecast = |&stage| layout.forecast(stage, variant);
-        let forecasts: Vec<Forecast> = problem.stages.iter().map(forecast).collect();
-        row.times.predicted_us = forecasts.iter().map(|forecast| forecast.predicted_us).sum();
-        let weight_bytes: f64 = forecasts.iter().map(|forecast| forecast.weight_bytes).sum();
-        row.set("weight_MB", rounded(weight_bytes / 1e6, 2));
-        row.set(
-            "extrapolated",
-            forecasts.iter().find_map(|forecast| forecast.extrapolated.as_ref()),
-        );
-        for (&stage, forecast) in problem.stages.iter().zip(&forecasts) {
-            row.set(&problem.architecture().key(stage), forecast);
+        let mut row = Row::planned(id, self.problem.label(), json!({ "variant": variant }));
+        if let Err(error) = self.forecast(variant, &mut row) {
+            row.fail(Status::Illegal, format!("{error:#}"));
         }
-        let refusal = forecasts.into_iter().find_map(|forecast| forecast.refusal);
+        row
+    }
+
+    fn forecast(&self, variant: &Variant, row: &mut Row) -> Result<()> {
+        let (mut stages, mut weight_bytes, mut refusal, mut extrapolated) =
+            (vec![], 0.0, None, None);
+        for &stage in &self.problem.stages {
+            let program = self.outline(stage, variant)?;
+            let assessment = program.assess(self.chooser.grid, &self.chooser.card);
+            let placed = |Remark { step, reason }| format!("{stage} {step}: {reason}");
+            refusal = refusal.or(assessment.refusal.map(placed));
+            extrapolated = extrapolated.or(assessment.extrapolated.map(placed));
+            weight_bytes += program.sites().map(|(.., case)| case.weight_bytes()).sum::<f64>();
+            let configs = program.sites().map(|(_, site, case)| (site, case.config));
+            stages.push(Forecast {
+                predicted_us: assessment.predicted_us,
+                hoisted_predicted_us: assessment.hoisted_predicted_us,
+                configs: configs.filter(|&(_, config)| config != MatmulConfig::Auto).collect(),
+            });
+        }
+        row.times.predicted_us = stages.iter().map(|forecast| forecast.predicted_us).sum();
+        row.set("weight_MB", rounded(weight_bytes / 1e6, 2));
+        row.set("extrapolated", extrapolated);
+        for (&stage, forecast) in self.problem.stages.iter().zip(&stages) {
+            row.set(&self.problem.architecture().key(stage), forecast);
+        }
         if let Some(reason) = refusal.filter(|_| self.settings.validate) {
             row.fail(Status::Illegal, reason);
         }
-        row
+        Ok(())
     }
 
     /// Runs a variant through every stage, and fills in its planned row.
@@ -121,14 +166,15 @@ impl<'a> DitSweep<'a> {
         &mut self,
         variant: &Variant,
         row: &mut Row,
-        backend: &mut dyn Backend,
+        backend: &mut dyn Executor,
         timing: TimingPlan,
     ) -> Result<(), BackendError> {
         if backend.platform().backend() == BackendKind::Emulator {
-            let layout = &self.layout;
-            let reasons =
-                self.problem.stages.iter().flat_map(|&stage| layout.unverified(stage, variant));
-            let reasons: Vec<String> = reasons.collect::<BTreeSet<_>>().into_iter().collect();
+            let mut reasons = BTreeSet::new();
+            for &stage in &self.problem.stages {
+                reasons.extend(self.outline(stage, variant)?.unverified());
+            }
+            let reasons = Vec::from_iter(reasons);
             row.set("verified", reasons.is_empty());
             row.set("unverified", (!reasons.is_empty()).then(|| reasons.join("; ")));
         }
@@ -152,39 +198,36 @@ impl<'a> DitSweep<'a> {
     fn run_stages(
         &mut self,
         variant: &Variant,
-        backend: &mut dyn Backend,
+        backend: &mut dyn Executor,
         timing: TimingPlan,
         finished: &mut Vec<Finished>,
     ) -> Result<(), BackendError> {
-        let (problem, layout, golden) = (self.problem, &self.layout, self.golden()?);
+        let (problem, golden) = (self.problem, self.golden()?);
         let computes = backend.platform().computes();
-        let mut carried: Vec<Option<Operand>> = vec![None; problem.steps.len()];
+        let mut carried: Vec<Option<Tensor>> = vec![None; problem.steps.len()];
         for (&stage, targets) in problem.stages.iter().zip(&golden.targets) {
             if !self.keeps_weights() {
                 self.weights.release();
             }
             for (step, target) in targets.iter().enumerate() {
-                let input =
-                    carried[step].take().unwrap_or_else(|| activation(&target.input, layout.rows));
-                let mut builder = Builder { problem, layout, variant, weights: &mut self.weights };
-                let graph = builder.build(&[(stage, &input, &target.modulation)])?;
-
+                let input = carried[step].take().unwrap_or_else(|| target.input.map(round_to_bf16));
+                let call = problem.call(stage, &input, Some(&target.modulation));
+                let graph = self.dit(variant, Some(&self.weights)).graph(&[call])?;
                 let mut row = Row::planned(String::new(), String::new(), ());
                 let mut first_score = None;
-                let outputs = measure(&mut row, backend, &graph, timing, |outputs| {
-                    let score = StageScore::of(outputs, input.tensor(), target)?;
+                let outputs = run_and_time(&mut row, backend, &graph, timing, |outputs| {
+                    let score = StageScore::of(outputs, &input, target)?;
                     // Outputs that changed under timing meet the gate wherever they stand.
                     let is_gated = problem.is_judged(stage) || first_score.is_some();
                     let verdict = score.verdict(is_gated.then_some(&self.settings.gate));
                     first_score.get_or_insert(score);
                     Ok(verdict)
                 })
-                .map_err(|error| blamed_on(stage, error))?;
+                .map_err(|error| in_stage(stage, error))?;
 
                 let padded = outputs.into_iter().next().filter(|_| computes);
                 let out = padded.as_ref().map(|out| unpadded(out, &target.out)).transpose()?;
-                carried[step] =
-                    padded.filter(|_| problem.chain).map(|out| Operand::new(out, input.dtype()));
+                carried[step] = padded.filter(|_| problem.chain);
                 let score = first_score.unwrap_or_else(|| StageScore::unscored(target));
                 finished.push(Finished {
                     stage,
@@ -199,7 +242,7 @@ impl<'a> DitSweep<'a> {
     }
 }
 
-fn blamed_on(stage: Stage, mut error: BackendError) -> BackendError {
+fn in_stage(stage: Stage, mut error: BackendError) -> BackendError {
     use BackendError::{Crash, Failed, Hang, Illegal};
     if let Illegal(reason) | Failed(reason) | Hang(reason) | Crash(reason) = &mut error {
         *reason = format!("{stage}: {reason}");
@@ -207,7 +250,7 @@ fn blamed_on(stage: Stage, mut error: BackendError) -> BackendError {
     error
 }
 
-impl Workload for DitSweep<'_> {
+impl Job for DitSweep<'_> {
     fn describe(&self) -> Description {
         let problem = self.problem;
         Description {
@@ -231,31 +274,23 @@ impl Workload for DitSweep<'_> {
     fn run(
         &mut self,
         row: &mut Row,
-        backend: &mut dyn Backend,
+        backend: &mut dyn Executor,
         timing: TimingPlan,
     ) -> Result<(), BackendError> {
         self.evaluate(&self.variants[row.index].clone(), row, backend, timing)
     }
 
     /// A run that streams its weights has no one graph, and keeps its first times.
-    fn graph(
-        &mut self,
-        index: usize,
-        _backend: &dyn Backend,
-    ) -> Result<Option<Graph>, BackendError> {
+    fn graph(&mut self, index: usize, _platform: &Platform) -> Result<Option<Graph>, BackendError> {
         if !self.keeps_weights() {
             return Ok(None);
         }
-        let (problem, layout) = (self.problem, &self.layout);
-        let targets = self.golden()?.targets.iter().map(|targets| &targets[0]);
-        let inputs: Vec<Operand> =
-            targets.clone().map(|target| activation(&target.input, layout.rows)).collect();
-        let calls = problem.stages.iter().zip(&inputs).zip(targets);
-        let calls: Vec<_> =
-            calls.map(|((&stage, input), target)| (stage, input, &target.modulation)).collect();
-        let mut builder =
-            Builder { problem, layout, variant: &self.variants[index], weights: &mut self.weights };
-        Ok(Some(builder.build(&calls)?))
+        let stages = self.problem.stages.iter().zip(&self.golden()?.targets);
+        let calls = stages.map(|(&stage, targets)| {
+            self.problem.call(stage, &targets[0].input, Some(&targets[0].modulation))
+        });
+        let dit = self.dit(&self.variants[index], Some(&self.weights));
+        Ok(Some(dit.graph(&calls.collect::<Vec<_>>())?))
     }
 
     fn results(&self) -> Map<String, Value> {

@@ -1,112 +1,84 @@
-//! The ttnn calls of one batched GEMM: what they are, whether they fit, and their predicted time.
+//! The ttnn calls of one batched GEMM.
 
 use std::collections::HashMap;
 
-use super::{GemmCase, GemmShape, Layout, Method};
-use crate::backend::{Graph, Op, Operand, Value};
-use crate::hardware::{Card, DType, Grid, MatmulCase, tiles};
-use crate::program;
+use anyhow::Result;
 
-/// Swaps the batch and row dimensions of `[1, b, m, *]`, in either direction.
+use super::{GemmCase, GemmShape, Layout, Method};
+use crate::graph::{Graph, Value};
+use crate::hardware::{Card, DType, Grid, Matmul, Spec};
+use crate::ops::matmul::fastest_config;
+use crate::ops::{Concat, Permute, Slice};
+
+/// This swaps the batch and row dimensions of `[1, b, m, *]`, in either direction.
 pub(super) const SWAP_BATCH_AND_ROWS: [usize; 4] = [0, 2, 1, 3];
 
 pub(super) struct Calls {
     /// The one batched call, or each entry's.
-    pub matmul: MatmulCase,
+    pub matmul: Matmul,
     pub refusal: Option<String>,
     pub predicted_us: Option<f64>,
 }
 
 /// Plans every case. An entry's best config is searched for once, whatever the batch and layout.
-pub(super) fn plan_all(cases: Vec<GemmCase>, grid: Grid, card: &Card) -> Vec<(GemmCase, Calls)> {
+pub(super) fn plan_all(
+    cases: Vec<GemmCase>,
+    grid: Grid,
+    card: &Card,
+) -> Result<Vec<(GemmCase, Calls)>> {
     let mut tuned = HashMap::new();
     let plan = |case: GemmCase| {
-        let GemmShape { b, m, n, k, .. } = case.shape;
-        let entry = MatmulCase {
-            device_grid: grid,
-            ..MatmulCase::new([m, k, n], case.dtype, case.compute)
-        };
+        let GemmShape { layout, b, m, n, k } = case.shape;
+        let entry =
+            Matmul { device_grid: grid, ..Matmul::new([m, k, n], case.dtype, case.compute) };
         let matmul = match case.method {
-            Method::Batched => MatmulCase { batch: b, ..entry },
+            Method::Batched => Matmul { batch: b, ..entry },
             Method::PerEntry => {
-                let config =
-                    *tuned.entry(entry).or_insert_with(|| program::fastest_config(&entry, card));
-                MatmulCase { config, ..entry }
+                let config = *tuned.entry(entry).or_insert_with(|| fastest_config(&entry, card));
+                Matmul { config, ..entry }
             }
         };
-        (case, Calls::new(&case, matmul, card))
+        let mut graph = Graph::outline();
+        let shape = if layout == Layout::Mbn { [1, m, b, k] } else { [1, b, m, k] };
+        let x = graph.declare(Spec::new(shape, DType::Bf16));
+        let weight = Spec::new([1, matmul.batch, k, n], case.dtype);
+        let weights = (0..b / matmul.batch.max(1)).map(|_| graph.declare(weight.clone())).collect();
+        append(&mut graph, layout, matmul, x, weights)?;
+        let assessment = graph.program.assess(grid, card);
+        let refusal = assessment.refusal.map(|refusal| refusal.reason);
+        Ok((case, Calls { matmul, refusal, predicted_us: assessment.predicted_us }))
     };
     cases.into_iter().map(plan).collect()
 }
 
-/// The bytes of `count` tiled bf16 matrices.
-fn stored(count: usize, rows: usize, cols: usize) -> f64 {
-    count as f64 * (tiles(rows) * tiles(cols) * DType::Bf16.tile_bytes()) as f64
+/// Goes between `[1, b, m, *]` and the layout's order, in either direction.
+pub(super) fn change_layout(graph: &mut Graph, layout: Layout, x: Value) -> Result<Value> {
+    match layout {
+        Layout::Bmn => Ok(x),
+        Layout::Mbn => graph.apply(Permute { order: SWAP_BATCH_AND_ROWS.into() }, [x]),
+    }
 }
 
-impl Calls {
-    fn new(case: &GemmCase, matmul: MatmulCase, card: &Card) -> Self {
-        let GemmShape { layout, b, m, n, k } = case.shape;
-        let (x, y) = (stored(b, m, k), stored(b, m, n));
-        // Each copy, as bytes read and written, and how many there are of it.
-        let mut copies = Vec::new();
-        let mut resident = x + y + MatmulCase { batch: b, ..matmul }.weight_bytes();
-        if layout == Layout::Mbn {
-            // Tiles pad the batch to 32 when it is the second-to-last dimension.
-            let (x_mbn, y_mbn) = (stored(m, b, k), stored(m, b, n));
-            copies.extend([(x_mbn, x, 1), (y, y_mbn, 1)]);
-            resident += x_mbn + y_mbn;
-        }
-        if case.method == Method::PerEntry && b > 1 {
-            copies.extend([(stored(1, m, k), stored(1, m, k), b), (y, y, 1)]);
-            resident += stored(1, m, k) + y;
-        }
-        let copy_us: f64 = copies
-            .into_iter()
-            .map(|(read, written, count)| {
-                count as f64 * program::predict_stream_us(read, written, card)
-            })
-            .sum();
-        let too_large = (resident > card.dram_bytes as f64).then(|| {
-            format!(
-                "its tensors take {resident:.0} B, and the card's DRAM has {} B",
-                card.dram_bytes
-            )
-        });
-        let assessment = program::assess(&matmul, card);
-        Self {
-            matmul,
-            refusal: too_large.or(assessment.error),
-            predicted_us: assessment
-                .predicted_us
-                .map(|us| us * (b / matmul.batch) as f64 + copy_us),
-        }
-    }
-
-    /// `x` is in the case's layout. `weights` is the whole batch's, or one for each entry.
-    pub fn append(&self, graph: &mut Graph, case: &GemmCase, x: Value, weights: &[Operand]) {
-        let change_layout = |graph: &mut Graph, x| match case.shape.layout {
-            Layout::Bmn => x,
-            Layout::Mbn => graph.push(Op::Permute { x, order: SWAP_BATCH_AND_ROWS.into() }),
+/// `x` is in `layout`. `weights` holds the whole batch's, or one for each entry.
+pub(super) fn append(
+    graph: &mut Graph,
+    layout: Layout,
+    matmul: Matmul,
+    x: Value,
+    weights: Vec<Value>,
+) -> Result<()> {
+    let x = change_layout(graph, layout, x)?;
+    let y = if let [w] = weights[..] {
+        graph.apply(matmul, [x, w])?
+    } else {
+        let product = |(start, w)| {
+            let entry = graph.apply(Slice { axis: 1, start, end: start + 1 }, [x])?;
+            graph.apply(matmul, [entry, w])
         };
-        let x = change_layout(graph, x);
-        let products: Vec<_> = (weights.iter().enumerate())
-            .map(|(entry, w)| {
-                let is_whole = weights.len() == 1;
-                let a = if is_whole {
-                    x
-                } else {
-                    graph.push(Op::Slice { x, axis: 1, start: entry, end: entry + 1 })
-                };
-                let w = graph.input(w);
-                graph.push(Op::Matmul { a, w, bias: None, case: self.matmul })
-            })
-            .collect();
-        let y = match products[..] {
-            [whole] => whole,
-            _ => graph.push(Op::Concat { parts: products, axis: 1 }),
-        };
-        let y = change_layout(graph, y);
-        graph.output(y);
-    }
+        let products = weights.into_iter().enumerate().map(product).collect::<Result<Vec<_>>>()?;
+        graph.apply(Concat { axis: 1 }, products)?
+    };
+    let y = change_layout(graph, layout, y)?;
+    graph.output(y);
+    Ok(())
 }

@@ -9,9 +9,11 @@ use serde_json::json;
 use self::calls::Calls;
 use self::operands::Operands;
 use super::matmul::{Check, check_size};
-use super::measure::{Verdict, measure, rounded};
-use super::{Description, Workload};
-use crate::backend::{Backend, BackendError, Graph, TimingPlan};
+use super::measure::{Verdict, rounded, run_and_time};
+use super::{Description, Job};
+use crate::backend::{BackendError, Executor, TimingPlan};
+use crate::graph::Graph;
+use crate::hardware::Platform;
 use crate::hardware::{BackendKind, Card, ComputeConfig, DType, Grid, tiles};
 use crate::metrics::Gate;
 use crate::named_enum;
@@ -94,7 +96,7 @@ pub struct BatchedGemm {
 
 impl BatchedGemm {
     pub fn new(cases: Vec<GemmCase>, settings: Settings, backend: BackendKind) -> Result<Self> {
-        let cases = calls::plan_all(cases, settings.grid, &settings.card);
+        let cases = calls::plan_all(cases, settings.grid, &settings.card)?;
         for (GemmCase { shape, .. }, _) in
             cases.iter().filter(|(_, calls)| calls.refusal.is_none() || !settings.validate)
         {
@@ -116,22 +118,23 @@ impl BatchedGemm {
         shapes.into_iter().map(peak).collect()
     }
 
-    fn prepare(&mut self, index: usize, backend: &dyn Backend) -> Result<(Graph, &mut Operands)> {
+    fn prepare(&mut self, index: usize, platform: &Platform) -> Result<(Graph, &mut Operands)> {
         let (case, calls) = &self.cases[index];
-        let sampled = self.settings.check.samples_on(backend.platform().backend());
+        let sampled = self.settings.check.samples_on(platform.backend());
         let kept = self.operands.take().filter(|operands| operands.shape == case.shape);
         let operands = self.operands.insert(
             kept.map_or_else(|| Operands::new(case.shape, self.settings.seed, sampled), Ok)?,
         );
         let weights = operands.weights(case.dtype, case.method)?;
         let mut graph = Graph::default();
-        let x = operands.input(&mut graph);
-        calls.append(&mut graph, case, x, &weights);
+        let x = operands.input(&mut graph)?;
+        let weights = weights.iter().map(|w| graph.input(w)).collect();
+        calls::append(&mut graph, case.shape.layout, calls.matmul, x, weights)?;
         Ok((graph, operands))
     }
 }
 
-impl Workload for BatchedGemm {
+impl Job for BatchedGemm {
     fn describe(&self) -> Description {
         let Settings { gate, max_err, check, .. } = self.settings;
         Description {
@@ -166,16 +169,16 @@ impl Workload for BatchedGemm {
     fn run(
         &mut self,
         row: &mut Row,
-        backend: &mut dyn Backend,
+        backend: &mut dyn Executor,
         timing: TimingPlan,
     ) -> Result<(), BackendError> {
         let Settings { gate, max_err, check, validate, .. } = self.settings;
         if check.skips_run_on(backend.platform().backend(), validate) {
             return Ok(());
         }
-        let (graph, operands) = self.prepare(row.index, backend)?;
+        let (graph, operands) = self.prepare(row.index, backend.platform())?;
         let mut worst_err = None;
-        measure(row, backend, &graph, timing, |outputs| {
+        run_and_time(row, backend, &graph, timing, |outputs| {
             if check == Check::None {
                 return Ok(Verdict::default());
             }
@@ -190,12 +193,8 @@ impl Workload for BatchedGemm {
         Ok(())
     }
 
-    fn graph(
-        &mut self,
-        index: usize,
-        backend: &dyn Backend,
-    ) -> Result<Option<Graph>, BackendError> {
-        Ok(Some(self.prepare(index, backend)?.0))
+    fn graph(&mut self, index: usize, platform: &Platform) -> Result<Option<Graph>, BackendError> {
+        Ok(Some(self.prepare(index, platform)?.0))
     }
 
     fn derive(&self, row: &mut Row) {

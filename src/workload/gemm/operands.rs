@@ -5,11 +5,12 @@ use std::borrow::Cow;
 use anyhow::Result;
 use half::bf16;
 
-use super::calls::SWAP_BATCH_AND_ROWS;
+use super::calls::{SWAP_BATCH_AND_ROWS, change_layout};
 use super::{GemmShape, Layout, Method};
-use crate::backend::{Graph, Op, Operand, Value};
+use crate::graph::{Graph, Operand, Value};
 use crate::hardware::{BackendKind, DType, TILE};
 use crate::metrics::Accuracy;
+use crate::ops::{Concat, Slice};
 use crate::tensor::Tensor;
 use crate::tensor::product::{product, view};
 use crate::tensor::random::Stream;
@@ -104,19 +105,18 @@ impl Operands {
     }
 
     /// Puts the input into `graph` in the shape's layout, before the timed part.
-    pub fn input(&self, graph: &mut Graph) -> Value {
+    pub fn input(&self, graph: &mut Graph) -> Result<Value> {
         let mut x = graph.input(&self.x);
         if shared_rows(self.shape, self.sampled).is_some() {
             let starts = self.entries.iter().map(|entry| entry * TILE);
-            let window = |start| Op::Slice { x, axis: 2, start, end: start + self.shape.m };
-            let parts = starts.map(|start| graph.push(window(start))).collect();
-            x = graph.push(Op::Concat { parts, axis: 1 });
-            if self.shape.layout == Layout::Mbn {
-                x = graph.push(Op::Permute { x, order: SWAP_BATCH_AND_ROWS.into() });
-            }
+            let window =
+                |start| graph.apply(Slice { axis: 2, start, end: start + self.shape.m }, [x]);
+            let windows = starts.map(window).collect::<Result<Vec<_>>>()?;
+            x = graph.apply(Concat { axis: 1 }, windows)?;
+            x = change_layout(graph, self.shape.layout, x)?;
             graph.start_timed_part();
         }
-        x
+        Ok(x)
     }
 
     /// The weights as `method` takes them.

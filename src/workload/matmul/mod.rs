@@ -19,9 +19,11 @@ pub use operands::{Operands, check_size};
 pub use sample::{Check, TileSample};
 pub use trial::{Trial, case_id, config_label, shape_key};
 
-use super::measure::{Verdict, measure, rounded};
-use super::{Description, Workload};
-use crate::backend::{Backend, BackendError, Graph, TimingPlan};
+use super::measure::{Verdict, rounded, run_and_time};
+use super::{Description, Job};
+use crate::backend::{BackendError, Executor, TimingPlan};
+use crate::graph::Graph;
+use crate::hardware::Platform;
 use crate::hardware::{BackendKind, Card};
 use crate::metrics::Gate;
 use crate::program::assess;
@@ -79,9 +81,9 @@ impl MatmulSweep {
         shapes.into_iter().map(peak).collect()
     }
 
-    fn operands(&mut self, index: usize, backend: &dyn Backend) -> Result<&mut Operands> {
+    fn operands(&mut self, index: usize, platform: &Platform) -> Result<&mut Operands> {
         let problem = &self.trials[index].problem;
-        let sampled = self.settings.check.samples_on(backend.platform().backend());
+        let sampled = self.settings.check.samples_on(platform.backend());
         // The last shape's memory goes before the next shape's comes.
         let kept = self.operands.take().filter(|operands| Arc::ptr_eq(operands.problem(), problem));
         let operands =
@@ -90,7 +92,7 @@ impl MatmulSweep {
     }
 }
 
-impl Workload for MatmulSweep {
+impl Job for MatmulSweep {
     fn describe(&self) -> Description {
         let inputs = || self.trials.iter().map(|trial| &trial.problem.inputs);
         let made_up = [
@@ -126,7 +128,7 @@ impl Workload for MatmulSweep {
     fn run(
         &mut self,
         row: &mut Row,
-        backend: &mut dyn Backend,
+        backend: &mut dyn Executor,
         timing: TimingPlan,
     ) -> Result<(), BackendError> {
         let Settings { gate, check, .. } = self.settings;
@@ -134,9 +136,9 @@ impl Workload for MatmulSweep {
             return Ok(());
         }
         let case = self.trials[row.index].case;
-        let operands = self.operands(row.index, backend)?;
-        let graph = operands.graph(&case);
-        measure(row, backend, &graph, timing, |outputs| match check {
+        let operands = self.operands(row.index, backend.platform())?;
+        let graph = operands.product(&case.into())?;
+        run_and_time(row, backend, &graph, timing, |outputs| match check {
             Check::None => Ok(Verdict::default()),
             Check::Sample | Check::Full => Ok(Verdict::new(operands.score(outputs)?, &gate)),
         })?;
@@ -149,13 +151,9 @@ impl Workload for MatmulSweep {
         Ok(())
     }
 
-    fn graph(
-        &mut self,
-        index: usize,
-        backend: &dyn Backend,
-    ) -> Result<Option<Graph>, BackendError> {
+    fn graph(&mut self, index: usize, platform: &Platform) -> Result<Option<Graph>, BackendError> {
         let case = self.trials[index].case;
-        Ok(Some(self.operands(index, backend)?.graph(&case)))
+        Ok(Some(self.operands(index, platform)?.product(&case.into())?))
     }
 
     fn derive(&self, row: &mut Row) {

@@ -3,15 +3,14 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 
 use super::{Problem, TileSample, shape_key};
-use crate::backend::{Graph, Op, Operand};
 use crate::console;
-use crate::hardware::{DType, MatmulCase};
+use crate::graph::{Graph, Operand};
+use crate::hardware::{DType, Format, Matmul, Preset};
 use crate::metrics::Accuracy;
 use crate::tensor::Tensor;
-use crate::tensor::product::{product, view};
 use crate::workload::measure::only_output;
 
 /// The longest K that is run. Even a sample holds all of K.
@@ -52,8 +51,8 @@ pub struct Operands {
     a: Arc<Tensor>,
     w: Arc<Tensor>,
     bias: Option<Operand>,
-    a_by_dtype: HashMap<DType, Operand>,
-    w_by_dtype: HashMap<DType, Operand>,
+    /// The activations (0) and the weights (1) in each format, so that each is uploaded once.
+    uploaded: HashMap<(usize, Format), Operand>,
     reference: Option<Vec<f64>>,
     /// Outputs that have been scored. Many configs give the same bits, and comparing is the cheaper.
     scored: Vec<(Tensor, Accuracy)>,
@@ -72,8 +71,7 @@ impl Operands {
             a: Arc::new(problem.inputs.activations(seed, &sample.rows, k)?),
             w: Arc::new(problem.inputs.weights(seed, k, &sample.columns)?),
             bias: bias.map(|bias| Operand::new(bias, DType::Bf16)),
-            a_by_dtype: HashMap::new(),
-            w_by_dtype: HashMap::new(),
+            uploaded: HashMap::new(),
             reference: None,
             scored: Vec::new(),
             sample,
@@ -94,27 +92,37 @@ impl Operands {
         self.reference.as_ref().is_some_and(|reference| is_zero(reference))
     }
 
-    pub fn graph(&mut self, case: &MatmulCase) -> Graph {
+    pub(crate) fn product(&mut self, case: &Matmul) -> Result<Graph> {
         let mut graph = Graph::default();
-        let a = self
-            .a_by_dtype
-            .entry(case.a_dtype)
-            .or_insert_with(|| Operand::new(Arc::clone(&self.a), case.a_dtype));
-        let w = self.w_by_dtype.entry(case.w_dtype).or_insert_with(|| {
-            Operand::sampled(
-                Arc::clone(&self.w),
-                case.w_dtype,
-                self.sampled.then(|| self.sample.tile_columns.clone()),
-            )
-        });
-        let (a, w) = (graph.input(a), graph.input(w));
-        let bias = self.bias.as_ref().map(|bias| graph.input(bias));
-        let output = graph.push(Op::Matmul { a, w, bias, case: *case });
+        let mut inputs = Vec::new();
+        for (role, (tensor, format)) in
+            [(&self.a, case.a_dtype), (&self.w, case.w_dtype)].into_iter().enumerate()
+        {
+            let dtype = format.dtype().context("fp32 operands cannot be run")?;
+            let tile_columns =
+                (self.sampled && role == 1).then(|| self.sample.tile_columns.clone());
+            let make = || Operand::sampled(Arc::clone(tensor), dtype, tile_columns);
+            inputs.push(graph.input(self.uploaded.entry((role, format)).or_insert_with(make)));
+        }
+        inputs.extend(self.bias.as_ref().map(|bias| graph.input(bias)));
+        let output = graph.apply(Matmul { bias: self.bias.is_some(), ..*case }, inputs)?;
         graph.output(output);
-        graph
+        Ok(graph)
     }
 
-    /// Scores the output of [`Self::graph`]. `worst_at` is a place in the whole output.
+    fn compute_reference(&mut self) -> Result<Vec<f64>> {
+        let any_setting = Matmul::new(self.problem.dims, DType::Bf16, Preset::Hifi4Fp32.compute());
+        let (reference, _) = self.product(&any_setting)?.reference()?.into_raw_vec_and_offset();
+        if is_zero(&reference) {
+            console::note(format_args!(
+                "warning: the reference of {} is all zero, so its errors say nothing about precision",
+                shape_key(&self.problem)
+            ));
+        }
+        Ok(reference)
+    }
+
+    /// Scores the output of their product. `worst_at` is a place in the whole output.
     pub fn score(&mut self, outputs: &[Tensor]) -> Result<Accuracy> {
         /// Outputs are remembered up to this many values in all.
         const REMEMBERED_VALUES: usize = 16 << 20;
@@ -123,19 +131,8 @@ impl Operands {
         if let Some((_, accuracy)) = self.scored.iter().find(|(earlier, _)| earlier == output) {
             return Ok(accuracy.clone());
         }
-        let reference = self.reference.get_or_insert_with(|| {
-            let mut reference =
-                product(view(self.a.data(), self.a.cols()), view(self.w.data(), columns));
-            let bias = self.bias.iter().flat_map(|bias| bias.tensor().data());
-            reference.iter_mut().zip(bias.cycle()).for_each(|(sum, &bias)| *sum += f64::from(bias));
-            if is_zero(&reference) {
-                console::note(format_args!(
-                    "warning: the reference of {} is all zero, so its errors say nothing about precision",
-                    shape_key(&self.problem)
-                ));
-            }
-            reference
-        });
+        let reference = self.reference.take().map_or_else(|| self.compute_reference(), Ok)?;
+        let reference = self.reference.insert(reference);
         let mut accuracy = Accuracy::of(output.data(), reference, columns);
         accuracy.worst_at =
             accuracy.worst_at.map(|[row, col]| [self.sample.rows[row], self.sample.columns[col]]);

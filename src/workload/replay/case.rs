@@ -2,105 +2,89 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Context, Result, anyhow, ensure};
-use serde::{Deserialize, Serialize};
-use serde_json::json;
+use anyhow::{Context, Result, ensure};
+use serde::Deserialize;
+use serde_json::{Map, Value, json};
 
-use crate::backend::{Graph, Op, Operand, Value};
-use crate::hardware::{ComputeConfig, DType, Grid, LayerNormConfig, MatmulCase, SdpaConfig, TILE};
+use crate::graph::{Graph, Operand};
+use crate::hardware::{DType, Grid, Matmul, TILE};
+use crate::ops::{Op, Roles};
 use crate::report::fields;
+use crate::tensor::Tensor;
 use crate::tensor::files::TensorFile;
 use crate::{case_keys, names};
+
+/// The one `op` that is no operation: a tensor goes to the device and comes back.
+pub(super) const UPLOAD: &str = "upload";
 
 #[derive(Deserialize)]
 pub(super) struct Case {
     pub id: String,
-    /// Role to tensor name.
-    inputs: BTreeMap<String, String>,
+    /// The name of each role's tensor.
+    pub inputs: BTreeMap<String, String>,
     #[serde(flatten)]
-    operation: Operation,
+    keys: Map<String, Value>,
 }
 
-#[derive(Serialize, Deserialize)]
-#[serde(tag = "op", rename_all = "snake_case")]
-enum Operation {
-    Upload {
-        dtype: DType,
-    },
-    Typecast {
-        dtype: DType,
-    },
-    /// The keys of a matmul case, less the sizes, which the tensors give.
-    Matmul(serde_json::Map<String, serde_json::Value>),
-    Add,
-    GeluTanh,
-    LayerNorm {
-        eps: f32,
-        #[serde(flatten)]
-        compute: ComputeConfig,
-    },
-    Sdpa {
-        scale: f32,
-        q_chunk: usize,
-        k_chunk: usize,
-        #[serde(default)]
-        kv_dtype: DType,
-        #[serde(flatten)]
-        compute: ComputeConfig,
-    },
+fn roles(op: Option<&Op>) -> Roles {
+    op.map_or(Roles::ONLY_X, |op| op.roles())
 }
 
 impl Case {
-    pub fn parse(json: &serde_json::Value, tensors: &TensorFile, grid: Grid) -> Result<Self> {
+    pub fn parse(json: &Value, tensors: &TensorFile, grid: Grid) -> Result<Self> {
         let case = Self::deserialize(json)?;
-        let (_, required, optional) = case.signature();
-        let roles = [required, optional].concat();
         for (role, name) in &case.inputs {
-            ensure!(roles.contains(&role.as_str()), names::unknown("role", role, &roles));
             let shape = tensors.shape(name)?;
             ensure!(!shape.is_empty() && !shape.contains(&0), "its {role} has the shape {shape:?}");
         }
-        required.iter().try_for_each(|role| case.name(role).map(drop))?;
-        let read = match &case.operation {
-            Operation::Matmul(keys) => {
-                case_keys::of_matmul(&case.matmul_case(keys, tensors, grid)?)
-            }
-            operation => fields(operation),
+        let op = case.operation(tensors, grid)?;
+        let Roles { required, optional } = roles(op.as_ref());
+        let roles = [required, optional].concat();
+        let mut read = match &op {
+            Some(Op::Matmul(matmul)) => case_keys::of_matmul(matmul),
+            op => fields(op),
         };
+        for role in case.inputs.keys() {
+            ensure!(roles.contains(&role.as_str()), names::unknown("role", role, &roles));
+            let (key, dtype) = case.dtype(op.as_ref(), role)?;
+            read.extend(key.map(|key| (key.into(), json!(dtype))));
+        }
+        required.iter().try_for_each(|role| case.name(role).map(drop))?;
         case_keys::labels(json, &read)?;
         Ok(case)
-    }
-
-    /// The operation's name, and its required and optional roles.
-    fn signature(&self) -> (&'static str, &'static [&'static str], &'static [&'static str]) {
-        match self.operation {
-            Operation::Upload { .. } => ("upload", &["x"], &[]),
-            Operation::Typecast { .. } => ("typecast", &["x"], &[]),
-            Operation::Matmul(_) => ("matmul", &["a", "w"], &["bias"]),
-            Operation::Add => ("add", &["a", "b"], &[]),
-            Operation::GeluTanh => ("gelu_tanh", &["x"], &[]),
-            Operation::LayerNorm { .. } => ("layer_norm", &["x"], &["weight", "bias"]),
-            Operation::Sdpa { .. } => ("sdpa", &["q", "k", "v"], &["mask"]),
-        }
-    }
-
-    pub fn op_name(&self) -> &'static str {
-        self.signature().0
     }
 
     fn name(&self, role: &str) -> Result<&str> {
         self.inputs
             .get(role)
             .map(String::as_str)
-            .ok_or_else(|| anyhow!("its `inputs` has no `{role}`"))
+            .with_context(|| format!("its `inputs` has no `{role}`"))
     }
 
-    fn matmul_case(
-        &self,
-        keys: &serde_json::Map<String, serde_json::Value>,
-        tensors: &TensorFile,
-        grid: Grid,
-    ) -> Result<MatmulCase> {
+    /// An upload has no operation.
+    pub fn operation(&self, tensors: &TensorFile, grid: Grid) -> Result<Option<Op>> {
+        match self.keys.get("op").and_then(Value::as_str) {
+            Some(UPLOAD) => self.keys.get("dtype").context("it has no `dtype`").map(|_| None),
+            Some("matmul") => Ok(Some(self.matmul(tensors, grid)?.into())),
+            _ => Ok(Some(Op::deserialize(&self.keys)?)),
+        }
+    }
+
+    /// The key that may state a role's dtype, and that dtype.
+    fn dtype(&self, op: Option<&Op>, role: &str) -> Result<(Option<&'static str>, DType)> {
+        let key = match (op, role) {
+            (None, _) => Some("dtype"),
+            (Some(Op::Matmul(_)), "a") => Some("a_dtype"),
+            (_, "w") => Some("w_dtype"),
+            (_, "k" | "v") => Some("kv_dtype"),
+            _ => None,
+        };
+        let stated = key.and_then(|key| self.keys.get(key)).map(DType::deserialize);
+        Ok((key, stated.transpose()?.unwrap_or_default()))
+    }
+
+    /// The tensors give a matmul its sizes.
+    fn matmul(&self, tensors: &TensorFile, grid: Grid) -> Result<Matmul> {
         let (a, w) = (tensors.shape(self.name("a")?)?, tensors.shape(self.name("w")?)?);
         let mismatch = || format!("cannot multiply {a:?} by {w:?}");
         let ((a_leading, &[rows, k]), (w_leading, &[w_rows, n])) =
@@ -113,7 +97,7 @@ impl Case {
         let sizes = json!({
             "M": m, "K": k, "N": n, "batch": batch, "bias": self.inputs.contains_key("bias"), "device_grid": grid,
         });
-        let mut keys = keys.clone();
+        let mut keys = self.keys.clone();
         for (key, found) in fields(sizes) {
             if keys.insert(key.clone(), found.clone()).is_some_and(|stated| stated != found) {
                 let id = &self.id;
@@ -122,52 +106,29 @@ impl Case {
                 ));
             }
         }
-        MatmulCase::from_json(&keys.into())
+        Matmul::from_json(&keys.into())
     }
 
-    pub fn graph(&self, tensors: &TensorFile, grid: Grid) -> Result<Graph> {
-        let mut graph = Graph::default();
-        let mut input = |role: &str, dtype| -> Result<Value> {
-            Ok(graph.input(&Operand::new(tensors.read(self.name(role)?)?, dtype)))
+    /// Reads the operands, in the order of the operation's roles.
+    pub fn operands(&self, op: Option<&Op>, tensors: &TensorFile) -> Result<Vec<Option<Operand>>> {
+        let Roles { required, optional } = roles(op);
+        let read = |role: &&str| {
+            let (_, dtype) = self.dtype(op, role)?;
+            let tensor: Option<Tensor> =
+                self.inputs.get(*role).map(|name| tensors.read(name)).transpose()?;
+            Ok(tensor.map(|tensor| Operand::new(tensor, dtype)))
         };
-        let mut optional = |role: &str| {
-            self.inputs.contains_key(role).then(|| input(role, DType::Bf16)).transpose()
-        };
-        let (weight, bias, mask) = (optional("weight")?, optional("bias")?, optional("mask")?);
-        let op = match self.operation {
-            Operation::Upload { dtype } => {
-                let uploaded = input("x", dtype)?;
-                graph.output(uploaded);
-                return Ok(graph);
-            }
-            Operation::Typecast { dtype } => Op::Typecast { x: input("x", DType::Bf16)?, dtype },
-            Operation::Matmul(ref keys) => {
-                let case = self.matmul_case(keys, tensors, grid)?;
-                Op::Matmul {
-                    a: input("a", case.a_dtype)?,
-                    w: input("w", case.w_dtype)?,
-                    bias,
-                    case,
-                }
-            }
-            Operation::Add => Op::Add { a: input("a", DType::Bf16)?, b: input("b", DType::Bf16)? },
-            Operation::GeluTanh => Op::GeluTanh { x: input("x", DType::Bf16)? },
-            Operation::LayerNorm { eps, compute } => Op::LayerNorm {
-                x: input("x", DType::Bf16)?,
-                weight,
-                bias,
-                config: LayerNormConfig { eps, compute },
-            },
-            Operation::Sdpa { scale, q_chunk, k_chunk, kv_dtype, compute } => Op::Sdpa {
-                q: input("q", DType::Bf16)?,
-                k: input("k", kv_dtype)?,
-                v: input("v", kv_dtype)?,
-                mask,
-                config: SdpaConfig { scale, q_chunk, k_chunk, compute },
-            },
-        };
-        let result = graph.push(op);
-        graph.output(result);
-        Ok(graph)
+        required.iter().chain(optional).map(read).collect()
     }
+}
+
+pub(super) fn graph(op: Option<Op>, operands: Vec<Option<Operand>>) -> Result<Graph> {
+    let mut graph = Graph::default();
+    let inputs: Vec<_> =
+        operands.iter().map(|operand| Some(graph.input(operand.as_ref()?))).collect();
+    let result = op.map_or(Ok(crate::graph::Value::Input(0)), |op| graph.apply(op, inputs))?;
+    let results = graph.program.steps.first().map_or(1, |step| step.types.outputs.len());
+    ensure!(results == 1, "it has {results} results, and a vector file holds one for each case");
+    graph.output(result);
+    Ok(graph)
 }

@@ -2,16 +2,19 @@
 
 mod case;
 
+use std::collections::BTreeSet;
+use std::ops::DerefMut;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 
-use self::case::Case;
-use crate::backend::{Backend, BackendError};
-use crate::hardware::{Grid, P150_GRID};
+use self::case::{Case, UPLOAD};
+use crate::backend::{BackendError, Executor};
+use crate::hardware::{Grid, P150_GRID, Platform};
+use crate::ops::Op;
 use crate::sweep::file::GridSize;
 use crate::tensor::Tensor;
-use crate::tensor::files::TensorFile;
+use crate::tensor::files::{TensorFile, write_safetensors};
 
 const FORMAT: &str = "gr00t-bench-vectors/1";
 
@@ -84,15 +87,17 @@ impl VectorFile {
     }
 
     /// Runs the cases one by one as the iterator is read.
-    pub fn replay<'a>(
+    pub(crate) fn replay_on<'a>(
         &'a self,
-        backend: &'a mut dyn Backend,
+        mut backend: impl DerefMut<Target: Executor> + 'a,
     ) -> impl Iterator<Item = Result<Replayed>> + 'a {
-        self.cases.iter().map(|case| {
-            let graph = case.graph(&self.tensors, backend.platform().grid)?;
-            let output = backend
-                .run(&graph)
-                .and_then(|mut outputs| Ok(outputs.pop().context("no output came back")?));
+        self.cases.iter().map(move |case| {
+            let op = case.operation(&self.tensors, backend.platform().grid)?;
+            let (tag, operands) =
+                (op.as_ref().map_or(UPLOAD, Op::tag), case.operands(op.as_ref(), &self.tensors)?);
+            let output = case::graph(op, operands)
+                .and_then(|graph| backend.run(&graph)?.pop().context("no output came back"))
+                .map_err(BackendError::from);
             let expected = format!("expected.{}", case.id);
             let comparison = match &output {
                 Ok(output) if backend.platform().computes() && self.tensors.contains(&expected) => {
@@ -100,8 +105,37 @@ impl VectorFile {
                 }
                 _ => Comparison::NotCompared,
             };
-            Ok(Replayed { id: case.id.clone(), op: case.op_name(), output, comparison })
+            Ok(Replayed { id: case.id.clone(), op: tag, output, comparison })
         })
+    }
+
+    /// Writes these cases and their inputs as a new vector file, with `results` as the expected bits.
+    pub(crate) fn record(
+        &self,
+        path: &Path,
+        results: &[(String, Tensor)],
+        platform: &Platform,
+    ) -> Result<()> {
+        let names: BTreeSet<&String> =
+            self.cases.iter().flat_map(|case| case.inputs.values()).collect();
+        let read = |name: &String| Ok((name.clone(), self.tensors.read(name)?));
+        let inputs = names.into_iter().map(read).collect::<Result<Vec<_>>>()?;
+        let expected = results.iter().map(|(id, result)| (format!("expected.{id}"), result));
+        let tensors: Vec<_> =
+            inputs.iter().map(|(name, input)| (name.clone(), input)).chain(expected).collect();
+        let (version, [columns, rows]) =
+            (platform.ttnn_version.as_deref().unwrap_or("unknown"), platform.grid);
+        let metadata = [
+            ("format", FORMAT),
+            (
+                "arch",
+                platform.facts.get("arch").and_then(|arch| arch.as_str()).unwrap_or("unknown"),
+            ),
+            ("grid", &format!("{columns}x{rows}")),
+            ("recorded_with", &format!("ttnn {version}, {}", platform.label())),
+            ("cases", self.tensors.metadata("cases").unwrap_or_default()),
+        ];
+        write_safetensors(path, &tensors, &metadata)
     }
 }
 

@@ -4,9 +4,10 @@ use std::path::Path;
 use std::time::Instant;
 
 use super::{Installation, Values};
+use crate::backend::BackendError;
 use crate::backend::device::DeviceOptions;
-use crate::backend::{BackendError, Op};
-use crate::hardware::{DType, Platform};
+use crate::graph::Step;
+use crate::hardware::{Platform, Spec};
 use crate::tensor::Tensor;
 
 pub type Result<T> = std::result::Result<T, BackendError>;
@@ -15,7 +16,7 @@ pub type Result<T> = std::result::Result<T, BackendError>;
 pub type Call<Buffer> = Box<dyn Fn(&Values<Buffer>) -> Result<Vec<Buffer>>>;
 
 /// An open device. Work is queued until `synchronize` or `download`.
-pub trait Driver: Sized {
+pub(crate) trait DeviceDriver: Sized {
     /// The loaded software, before it has a device.
     type Runtime;
     /// A tensor on the device, freed when dropped.
@@ -27,13 +28,13 @@ pub trait Driver: Sized {
     fn open(runtime: Self::Runtime, options: &DeviceOptions) -> Result<(Self, Platform)>;
     fn close(self) -> Result<()>;
 
-    fn upload(&self, tensor: &Tensor, dtype: DType) -> Result<Self::Buffer>;
+    fn upload(&self, tensor: &Tensor, spec: &Spec) -> Result<Self::Buffer>;
     fn download(&self, buffer: &Self::Buffer) -> Result<Tensor>;
     fn fill(&self, buffer: &Self::Buffer, value: f32) -> Result<()>;
     fn shape(&self, buffer: &Self::Buffer) -> Result<Vec<usize>>;
     fn address(&self, buffer: &Self::Buffer) -> Result<u64>;
 
-    fn prepare(&self, op: &Op) -> Result<Call<Self::Buffer>>;
+    fn prepare(&self, step: &Step) -> Result<Call<Self::Buffer>>;
     fn synchronize(&self) -> Result<()>;
     /// Records the calls that `record` makes, in place of running them.
     fn capture(&self, record: impl FnOnce() -> Result<()>) -> Result<Self::Trace>;

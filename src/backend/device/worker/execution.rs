@@ -1,11 +1,11 @@
 //! Running a program's steps on a driver, with each result poisoned first where it will be checked.
 
-use std::collections::HashMap;
 use std::ops::Range;
 
-use super::steps::{inputs, name};
-use super::{Call, Driver, Progress, Result};
-use crate::backend::{BackendError, Op, Program, Value};
+use super::{Call, DeviceDriver, Progress, Result};
+use crate::backend::BackendError;
+use crate::graph::{Program, Step, Value};
+use crate::ops::Op;
 use crate::tensor::Tensor;
 
 /// What a buffer holds until an operation writes it, so that a skipped element cannot pass for right.
@@ -35,43 +35,27 @@ impl<Buffer> Values<'_, Buffer> {
     }
 }
 
-pub struct Execution<'a, D: Driver> {
+pub(super) struct Execution<'a, D: DeviceDriver> {
     pub driver: &'a D,
     pub program: &'a Program,
     pub values: Values<'a, D::Buffer>,
     calls: Vec<Call<D::Buffer>>,
-    /// For each step, the results (step and part) that nothing needs after it.
-    spent: Vec<Vec<(usize, usize)>>,
+    freed_after: Vec<Vec<Value>>,
 }
 
-impl<'a, D: Driver> Execution<'a, D> {
+impl<'a, D: DeviceDriver> Execution<'a, D> {
     pub fn prepare(
         driver: &'a D,
         program: &'a Program,
         operands: Vec<&'a D::Buffer>,
     ) -> Result<Self> {
-        let calls = program.steps.iter().map(|op| driver.prepare(op)).collect::<Result<_>>()?;
-        let uses = program.steps.iter().enumerate();
-        let last_uses: HashMap<Value, usize> = uses
-            .flat_map(|(user, op)| inputs(op).into_iter().map(move |value| (value, user)))
-            .collect();
-        let mut spent = vec![Vec::new(); program.steps.len()];
-        for (value, user) in last_uses {
-            let Value::Result { step, part } = value else { continue };
-            // The timed part runs many times on what the steps before it made.
-            let is_hoisted = step < program.timed_from && user >= program.timed_from;
-            if !is_hoisted && !program.outputs.contains(&value) {
-                spent[user].push((step, part));
-            }
-        }
-        // The order of freeing decides later addresses, so it must not vary.
-        spent.iter_mut().for_each(|results| results.sort_unstable());
+        let calls = program.steps.iter().map(|step| driver.prepare(step)).collect::<Result<_>>()?;
         Ok(Self {
             driver,
             program,
             values: Values { inputs: operands, results: Vec::new() },
             calls,
-            spent,
+            freed_after: program.freed_after(),
         })
     }
 
@@ -84,7 +68,7 @@ impl<'a, D: Driver> Execution<'a, D> {
     ) -> Result<()> {
         self.values.results.truncate(steps.start);
         for step in steps {
-            let name = name(&self.program.steps[step]);
+            let name = self.program.steps[step].op.name();
             progress.report(&format!(
                 "running {name} (step {} of {})",
                 step + 1,
@@ -116,7 +100,8 @@ impl<'a, D: Driver> Execution<'a, D> {
 
     fn store(&mut self, step: usize, results: Vec<D::Buffer>) {
         self.values.results.push(results.into_iter().map(Some).collect());
-        for &(maker, part) in &self.spent[step] {
+        for &value in &self.freed_after[step] {
+            let Value::Result { step: maker, part } = value else { continue };
             if let Some(result) =
                 self.values.results.get_mut(maker).and_then(|parts| parts.get_mut(part))
             {
@@ -134,10 +119,10 @@ impl<'a, D: Driver> Execution<'a, D> {
     /// ttnn allocates a result itself, but in the same place when asked again. So the step runs, its
     /// results are poisoned and freed, and it runs again; the addresses prove that this worked.
     fn call_on_poison(&self, step: usize) -> Result<Vec<D::Buffer>> {
-        let op = &self.program.steps[step];
-        let arguments = inputs(op).into_iter().map(|value| self.values.get(value));
+        let Step { op, inputs, .. } = &self.program.steps[step];
+        let arguments = inputs.present().map(|&value| self.values.get(value));
         let sources = self.addresses(arguments.collect::<Result<Vec<_>>>()?)?;
-        let mut poisoned = Vec::from_iter(self.poison_likely_place(op)?);
+        let mut poisoned = Vec::from_iter(self.poison_likely_place(&self.program.steps[step])?);
         for _ in 0..MAX_POISONINGS {
             let results = self.call_and_wait(step)?;
             let places = self.addresses(&results)?;
@@ -149,21 +134,20 @@ impl<'a, D: Driver> Execution<'a, D> {
         }
         Err(BackendError::Failed(format!(
             "the result of {} kept moving, so it cannot be poisoned",
-            name(op)
+            op.name()
         )))
     }
 
-    /// A product's size is known, which saves running the costliest step twice.
-    fn poison_likely_place(&self, op: &Op) -> Result<Option<u64>> {
-        let Op::Matmul { a, case, .. } = op else { return Ok(None) };
-        let mut shape = self.driver.shape(self.values.get(*a)?)?;
-        shape.pop();
-        shape.push(case.n);
-        let poison = Tensor::from_rows(shape, |_, row| row.fill(POISON));
-        self.driver.address(&self.driver.upload(&poison, case.out_dtype)?).map(Some)
+    /// Poisoning a product's place beforehand saves running the costliest step twice.
+    fn poison_likely_place(&self, step: &Step) -> Result<Option<u64>> {
+        let (Op::Matmul(_), [output]) = (&step.op, &step.types.outputs[..]) else {
+            return Ok(None);
+        };
+        let poison = Tensor::from_rows(output.shape.clone(), |_, row| row.fill(POISON));
+        self.driver.address(&self.driver.upload(&poison, output)?).map(Some)
     }
 
-    /// Spares a result that is only a view of one of `sources`.
+    /// A result that is only a view of one of `sources` is spared.
     fn poison<'b>(
         &self,
         results: impl IntoIterator<Item = &'b D::Buffer>,

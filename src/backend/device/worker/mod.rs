@@ -2,7 +2,7 @@
 
 mod driver;
 mod execution;
-mod steps;
+mod lowering;
 mod timing;
 mod ttnn;
 mod watchdog;
@@ -15,19 +15,22 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail};
-pub use driver::{Call, Driver, Result};
+pub(crate) use driver::DeviceDriver;
+pub use driver::{Call, Result};
 pub use execution::Values;
 pub use ttnn::Ttnn;
 
 pub use super::protocol::Installation;
 use super::protocol::{self, Reply, Request, Traced};
-use crate::backend::{BackendError, Program, TimingPlan};
+use crate::backend::{BackendError, TimingPlan};
+pub use crate::compat::driver::{Driver, serve};
+use crate::graph::Program;
 use crate::hardware::Platform;
 use crate::tensor::Tensor;
 use execution::Execution;
 
 /// Answers the supervisor, whose socket is standard input, until it says to close or hangs up.
-pub fn serve<D: Driver>() -> anyhow::Result<()> {
+pub(crate) fn serve_with<D: DeviceDriver>() -> anyhow::Result<()> {
     tt_metal_sys::die_on_fault_signals();
     let mut socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
     socket.local_addr().ok().context("`worker` is started by the device backend, not by hand")?;
@@ -59,20 +62,20 @@ pub fn serve<D: Driver>() -> anyhow::Result<()> {
     Ok(())
 }
 
-struct Server<D: Driver> {
+struct Server<D: DeviceDriver> {
     driver: D,
     platform: Platform,
     resident: HashMap<u64, D::Buffer>,
 }
 
-impl<D: Driver> Server<D> {
+impl<D: DeviceDriver> Server<D> {
     fn answer(&mut self, socket: &mut UnixStream) -> io::Result<()> {
         protocol::send(socket, &Reply::Opened(self.platform.clone()))?;
         loop {
             let answer = match protocol::receive(socket)? {
-                Request::Upload { id, shape, dtype } => {
-                    let tensor = protocol::receive_values(socket, shape)?;
-                    self.driver.upload(&tensor, dtype).map(|buffer| {
+                Request::Upload { id, spec } => {
+                    let tensor = protocol::receive_values(socket, spec.shape.clone())?;
+                    self.driver.upload(&tensor, &spec).map(|buffer| {
                         self.resident.insert(id, buffer);
                         (Reply::Done, Vec::new())
                     })

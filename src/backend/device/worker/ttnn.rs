@@ -3,22 +3,22 @@
 use std::path::Path;
 
 use serde_json::{Map, json};
-use tt_metal_sys::{self as tt, ErrorKind, ProgramConfig as Config, Runtime};
+use tt_metal_sys::{self as tt, ErrorKind, Runtime};
 
-use super::{Call, Driver, Installation, Result, Values};
+use super::lowering::format;
+use super::{Call, DeviceDriver, Installation, Result};
+use crate::backend::BackendError;
 use crate::backend::device::card::Host;
 use crate::backend::device::{DeviceOptions, Memory, environment};
-use crate::backend::{BackendError, Op};
-use crate::hardware::{
-    ComputeConfig, DType, DeviceKind, Fidelity, Grid, MatmulCase, Mcast, Platform, ProgramConfig,
-};
+use crate::graph::Step;
+use crate::hardware::{DeviceKind, Grid, Platform, Spec};
 use crate::tensor::Tensor;
 
 pub struct Ttnn {
-    runtime: Runtime,
+    pub(super) runtime: Runtime,
     device: tt::Device,
-    grid: tt::Xy,
-    memory: tt::Memory,
+    pub(super) grid: tt::Xy,
+    pub(super) memory: tt::Memory,
 }
 
 impl From<tt::Error> for BackendError {
@@ -30,88 +30,11 @@ impl From<tt::Error> for BackendError {
     }
 }
 
-/// A size beyond 32 bits stays too large, and so is refused by ttnn.
-fn narrow(size: usize) -> u32 {
-    size.try_into().unwrap_or(u32::MAX)
-}
-
-fn xy([x, y]: Grid) -> tt::Xy {
-    tt::Xy { x: narrow(x), y: narrow(y) }
-}
-
 fn pair(xy: tt::Xy) -> Grid {
     [xy.x as usize, xy.y as usize]
 }
 
-fn format(dtype: DType) -> tt::DType {
-    match dtype {
-        DType::Bf16 => tt::DType::Bfloat16,
-        DType::Bfp8 => tt::DType::Bfloat8B,
-        DType::Bfp4 => tt::DType::Bfloat4B,
-    }
-}
-
-/// A call that has one result.
-fn single(call: impl Fn(&Values<tt::Tensor>) -> Result<tt::Tensor> + 'static) -> Call<tt::Tensor> {
-    Box::new(move |values| Ok(vec![call(values)?]))
-}
-
-impl Ttnn {
-    fn compute(&self, config: ComputeConfig) -> tt::Result<tt::ComputeConfig> {
-        let fidelity = match config.fidelity {
-            Fidelity::LoFi => tt::Fidelity::LoFi,
-            Fidelity::HiFi2 => tt::Fidelity::HiFi2,
-            Fidelity::HiFi3 => tt::Fidelity::HiFi3,
-            Fidelity::HiFi4 => tt::Fidelity::HiFi4,
-        };
-        tt::ComputeConfig::new(
-            &self.runtime,
-            fidelity,
-            false,
-            config.fp32_acc,
-            config.packer_l1_acc,
-        )
-    }
-
-    fn matmul(&self, case: &MatmulCase) -> tt::Result<tt::Matmul> {
-        let mcast = |blocks: Mcast| tt::Mcast {
-            grid: xy(blocks.grid),
-            in0_block_w: narrow(blocks.in0_block_w),
-            out_subblock_h: narrow(blocks.out_subblock[0]),
-            out_subblock_w: narrow(blocks.out_subblock[1]),
-            out_block_h: narrow(blocks.out_block()[0]),
-            out_block_w: narrow(blocks.out_block()[1]),
-            per_core_m: narrow(blocks.per_core_m),
-            per_core_n: narrow(blocks.per_core_n),
-            // A batch can be folded into M only if it shares one weight.
-            fuse_batch: case.batch == 1,
-        };
-        let program = match case.config {
-            ProgramConfig::Auto => None,
-            ProgramConfig::Mcast2d { blocks, transpose_mcast } => {
-                Some(Config::mcast2d(&self.runtime, &mcast(blocks), transpose_mcast)?)
-            }
-            ProgramConfig::Mcast1d { blocks, mcast_in0 } => {
-                Some(Config::mcast1d(&self.runtime, &mcast(blocks), mcast_in0)?)
-            }
-            ProgramConfig::Minimal(blocks) => {
-                let blocks = tt::Minimal {
-                    grid: blocks.grid.map_or(self.grid, xy),
-                    m_block: narrow(blocks.m_block),
-                    k_block: narrow(blocks.k_block),
-                    n_block: narrow(blocks.n_block),
-                    subblock_h: narrow(blocks.subblock[0]),
-                    subblock_w: narrow(blocks.subblock[1]),
-                };
-                Some(Config::minimal(&self.runtime, &blocks)?)
-            }
-        };
-        let (compute, dtype) = (self.compute(case.compute)?, format(case.out_dtype));
-        Ok(tt::Matmul { program, compute, dtype, memory: self.memory })
-    }
-}
-
-impl Driver for Ttnn {
+impl DeviceDriver for Ttnn {
     type Runtime = Runtime;
     type Buffer = tt::Tensor;
     type Trace = tt::Trace;
@@ -176,12 +99,12 @@ impl Driver for Ttnn {
         Ok(self.device.close()?)
     }
 
-    fn upload(&self, tensor: &Tensor, dtype: DType) -> Result<tt::Tensor> {
+    fn upload(&self, tensor: &Tensor, spec: &Spec) -> Result<tt::Tensor> {
         Ok(tt::Tensor::upload(
             &self.device,
             tensor.data(),
             tensor.shape(),
-            format(dtype),
+            format(spec.format)?,
             self.memory,
         )?)
     }
@@ -202,64 +125,8 @@ impl Driver for Ttnn {
         Ok(buffer.address()?)
     }
 
-    fn prepare(&self, op: &Op) -> Result<Call<tt::Tensor>> {
-        Ok(match op.clone() {
-            Op::Matmul { a, w, bias, case } => {
-                let settings = self.matmul(&case)?;
-                let is_minimal = matches!(case.config, ProgramConfig::Minimal(_));
-                let multiply =
-                    if is_minimal { tt::Tensor::minimal_matmul } else { tt::Tensor::matmul };
-                single(move |all| {
-                    Ok(multiply(all.get(a)?, all.get(w)?, all.optional(bias)?, &settings)?)
-                })
-            }
-            Op::Add { a, b } => single(move |all| Ok(all.get(a)?.add(all.get(b)?)?)),
-            Op::GeluTanh { x } => single(move |all| Ok(all.get(x)?.gelu_tanh()?)),
-            Op::LayerNorm { x, weight, bias, config } => {
-                let compute = self.compute(config.compute)?;
-                single(move |all| {
-                    let (weight, bias) = (all.optional(weight)?, all.optional(bias)?);
-                    Ok(all.get(x)?.layer_norm(weight, bias, config.eps, &compute)?)
-                })
-            }
-            Op::Sdpa { q, k, v, mask, config } => {
-                let (q_chunk, k_chunk) = (narrow(config.q_chunk), narrow(config.k_chunk));
-                let chunks =
-                    tt::Chunks { grid: self.grid, q_chunk, k_chunk, exp_approx_mode: false };
-                let program = Config::sdpa(&self.runtime, &chunks)?;
-                let (compute, memory) = (self.compute(config.compute)?, self.memory);
-                single(move |all| {
-                    let (keys_values, mask) = ([all.get(k)?, all.get(v)?], all.optional(mask)?);
-                    Ok(all.get(q)?.sdpa(
-                        keys_values,
-                        mask,
-                        config.scale,
-                        &program,
-                        &compute,
-                        memory,
-                    )?)
-                })
-            }
-            Op::Typecast { x, dtype } => {
-                single(move |all| Ok(all.get(x)?.typecast(format(dtype))?))
-            }
-            Op::Reshape { x, shape } => single(move |all| Ok(all.get(x)?.reshape(&shape)?)),
-            Op::Permute { x, order } => single(move |all| Ok(all.get(x)?.permute(&order)?)),
-            Op::Slice { x, axis, start, end } => single(move |all| {
-                let shape = all.get(x)?.shape()?;
-                let bounds = |(index, &size)| if index == axis { (start, end) } else { (0, size) };
-                let (starts, ends): (Vec<_>, Vec<_>) = shape.iter().enumerate().map(bounds).unzip();
-                Ok(all.get(x)?.slice(&starts, &ends)?)
-            }),
-            Op::Concat { parts, axis } => single(move |all| {
-                let parts = parts.iter().map(|&part| all.get(part)).collect::<Result<Vec<_>>>()?;
-                Ok(tt::Tensor::concat(&parts, narrow(axis))?)
-            }),
-            Op::QkvHeads { x, heads } => {
-                Box::new(move |all| Ok(all.get(x)?.create_qkv_heads(narrow(heads))?.into()))
-            }
-            Op::ConcatHeads { x } => single(move |all| Ok(all.get(x)?.concat_heads()?)),
-        })
+    fn prepare(&self, step: &Step) -> Result<Call<tt::Tensor>> {
+        self.lower(step)
     }
 
     fn synchronize(&self) -> Result<()> {

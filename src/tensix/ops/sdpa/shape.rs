@@ -3,12 +3,8 @@
 use anyhow::{Result, bail, ensure};
 
 use super::blocking::{Blocking, row_group};
-use crate::hardware::{DType, Fidelity, Grid, SdpaConfig, TILE, tiles};
+use crate::hardware::{DType, Fidelity, Grid, SdpaConfig, TILE, l1, tiles};
 use crate::tensor::Tensor;
-
-/// Where a core's circular buffers start, and where its L1 ends.
-const L1_RESERVED: usize = 111_744;
-const L1_BYTES: usize = 1_572_864;
 
 /// A chunk of this many rows is far beyond L1, and safe to multiply.
 const MAX_CHUNK: usize = 1 << 16;
@@ -25,27 +21,27 @@ pub struct SdpaShape {
 
 impl SdpaShape {
     pub fn of(q: &Tensor, k: &Tensor, v: &Tensor, mask: Option<&Tensor>) -> Result<Self> {
-        let (&[batch, heads, queries, head_dim], &[k_batch, k_heads, keys, k_dim]) =
-            (q.shape(), k.shape())
-        else {
-            bail!(
-                "attention takes [batch, heads, seq, head_dim], but q is {:?} and k is {:?}",
-                q.shape(),
-                k.shape()
-            );
+        Self::of_shapes(q.shape(), k.shape(), v.shape(), mask.map(Tensor::shape))
+    }
+
+    pub(crate) fn of_shapes(
+        q: &[usize],
+        k: &[usize],
+        v: &[usize],
+        mask: Option<&[usize]>,
+    ) -> Result<Self> {
+        let (&[batch, heads, queries, head_dim], &[k_batch, k_heads, keys, k_dim]) = (q, k) else {
+            bail!("attention takes [batch, heads, seq, head_dim], but q is {q:?} and k is {k:?}");
         };
         ensure!(
-            !q.data().is_empty()
-                && !k.data().is_empty()
+            !q.contains(&0)
+                && !k.contains(&0)
                 && (k_batch, k_dim) == (batch, head_dim)
                 && heads.is_multiple_of(k_heads)
-                && v.shape() == k.shape(),
-            "q of {:?} cannot attend to k of {:?} and v of {:?}",
-            q.shape(),
-            k.shape(),
-            v.shape()
+                && v == k,
+            "q of {q:?} cannot attend to k of {k:?} and v of {v:?}"
         );
-        if let Some(mask) = mask.map(Tensor::shape) {
+        if let Some(mask) = mask {
             ensure!(
                 matches!(*mask, [b, h, rows, cols] if [1, batch].contains(&b)
                     && [1, heads].contains(&h) && [rows, cols] == [queries, keys]),
@@ -63,42 +59,39 @@ impl SdpaShape {
         config: &SdpaConfig,
         grid: Option<Grid>,
     ) -> Option<String> {
+        self.check(kv_dtype, config, grid).err()
+    }
+
+    /// The address at which a core's circular buffers end, unless ttnn refuses the settings.
+    pub(crate) fn check(
+        &self,
+        kv_dtype: DType,
+        config: &SdpaConfig,
+        grid: Option<Grid>,
+    ) -> Result<u64, String> {
         for (name, size) in
             [("head_dim", self.head_dim), ("q_chunk", config.q_chunk), ("k_chunk", config.k_chunk)]
         {
             if !(size.is_multiple_of(TILE) && (TILE..=MAX_CHUNK).contains(&size)) {
-                return Some(format!(
+                return Err(format!(
                     "{name} is {size}; it must be a multiple of {TILE} from {TILE} to {MAX_CHUNK}"
                 ));
             }
         }
-        let end = self.l1_bytes(kv_dtype, config, grid);
-        if end > L1_BYTES {
-            return Some(format!(
-                "circular buffers grow to {end} B, beyond the L1 size of {L1_BYTES} B"
-            ));
-        }
+        let end = l1::buffers_end(self.buffer_bytes(kv_dtype, config, grid))?;
         // At LoFi the recorded instructions name the operand to keep, and ttnn reuses them unchanged.
         let is_lofi_16 = config.compute.fidelity == Fidelity::LoFi && !config.compute.fp32_acc;
-        (is_lofi_16 && Blocking::new(self, config).swaps_kept_operand()).then(|| {
-            format!(
+        if is_lofi_16 && Blocking::new(self, config).swaps_kept_operand() {
+            return Err(format!(
                 "at LoFi without fp32_acc, ttnn 0.81.1's attention kernel hangs or faults on the \
                  simulator with chunks of {}/{} at this shape; use a q_chunk of 32, HiFi2 or fp32_acc",
                 config.q_chunk, config.k_chunk
-            )
-        })
+            ));
+        }
+        Ok(end)
     }
 
-    /// Why ttnn would refuse to join a batch of one's heads: it holds two tile rows of all of them.
-    pub fn concat_refusal(&self) -> Option<String> {
-        let end = L1_RESERVED + 2 * self.heads * tiles(self.head_dim) * DType::Bf16.tile_bytes();
-        (end > L1_BYTES).then(|| {
-            format!("nlp_concat_heads' buffers grow to {end} B, beyond the L1 size of {L1_BYTES} B")
-        })
-    }
-
-    /// The address at which a core's circular buffers end.
-    fn l1_bytes(&self, kv_dtype: DType, config: &SdpaConfig, grid: Option<Grid>) -> usize {
+    fn buffer_bytes(&self, kv_dtype: DType, config: &SdpaConfig, grid: Option<Grid>) -> usize {
         let [q, k, head] = [config.q_chunk, config.k_chunk, self.head_dim].map(tiles);
         let bf16 = DType::Bf16.tile_bytes();
         let fp32_acc = config.compute.fp32_acc;
@@ -117,6 +110,6 @@ impl SdpaShape {
         // Queries, two running outputs, two maxima, the rescaling factors and two constants.
         let bf16_tiles = (q_buffers + 2) * q * head + 3 * q + 2 + output;
         let keys_and_values = 4 * k * head * kv_dtype.tile_bytes();
-        L1_RESERVED + mask + scores_and_sums + bf16_tiles * bf16 + keys_and_values
+        mask + scores_and_sums + bf16_tiles * bf16 + keys_and_values
     }
 }

@@ -6,9 +6,9 @@ use std::sync::{Mutex, PoisonError};
 
 use anyhow::{Context, Result, bail, ensure};
 
+use crate::models::dit::MAX_TOKENS;
 use crate::tensor::Tensor;
 use crate::tensor::files::{TensorFile, ensure_finite};
-use crate::workload::dit::model::MAX_TOKENS;
 
 const EXTENSIONS: [&str; 3] = ["pt", "pth", "safetensors"];
 

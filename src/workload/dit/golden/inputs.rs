@@ -4,10 +4,9 @@ use anyhow::Result;
 
 use super::{Tap, TapFolder};
 use crate::metrics::Accuracy;
+use crate::models::dit::{Architecture, Attends, Model};
 use crate::tensor::Tensor;
 use crate::tensor::random::Stream;
-use crate::workload::dit::model::Attends;
-use crate::workload::dit::{Architecture, Model, reference};
 
 /// One camera's 81 tokens amid 35 of text, as N1.6's backbone gives them.
 const MADE_UP_TOKENS: usize = 116;
@@ -74,7 +73,7 @@ impl Step {
     pub fn made_up(model: &Model, timestep: Option<u32>, seed: u64) -> Result<Self> {
         let (rows, width) = (model.architecture.usual_rows, model.architecture.width());
         let temb = if timestep.is_some() || model.has_time_encoder {
-            reference::time_embedding(model, timestep.unwrap_or(0))?
+            model.time_embedding(timestep.unwrap_or(0))?
         } else {
             normal([1, width], seed, "dit timestep embedding")
         };
@@ -90,7 +89,7 @@ impl Step {
         let (temb, tapped_as, temb_check) = match timestep {
             None => (tapped_temb(0)?, Some(0), None),
             Some(timestep) => {
-                let encoded = reference::time_embedding(model, timestep)?;
+                let encoded = model.time_embedding(timestep)?;
                 let mut nearest = (encoded.clone(), None, None);
                 let mut distance = SAME_TIMESTEP_REL_L2;
                 for step in (0..).take_while(|&step| taps.contains(&Tap::Temb.name(step))) {

@@ -13,10 +13,11 @@ pub use folder::TapFolder;
 pub use inputs::{Context, Step};
 pub use tap_map::Tap;
 
-use super::model::Attends;
-use super::reference::{Keys, Matrix, Modulation, Reference, Trace, narrow, widen};
 use super::{Problem, Projection, Stage};
+use crate::graph::Trace;
 use crate::metrics::Accuracy;
+use crate::models::dit::{Attends, Call, Keys, Modulation, Weights};
+use crate::ops::{Exact, Matrix, narrow, widen};
 use crate::tensor::{Tensor, round_to_bf16};
 use tap_map::TAP_MAP;
 
@@ -57,13 +58,20 @@ pub fn accuracy(output: &Tensor, golden: &Tensor) -> Accuracy {
 /// A stage of the reference at one step.
 struct Visit<'a> {
     problem: &'a Problem,
-    reference: &'a Reference<'a>,
+    stage: Stage,
+    weights: &'a Weights,
     step: &'a Step,
     /// Starts the report keys of every timestep but the first.
     prefix: String,
 }
 
 impl Visit<'_> {
+    fn forward(&self, x: &Matrix, modulation: &Modulation, keys: Option<Keys>) -> Result<Trace> {
+        let input = narrow(x);
+        let call = Call { keys, ..self.problem.call(self.stage, &input, Some(modulation)) };
+        Trace::of(&self.problem.exact(self.weights, call)?, Some(x.clone()))
+    }
+
     /// A tap of this step, from `stage`.
     fn read(&self, folder: &Option<TapFolder>, tap: Tap, stage: Stage) -> Result<Option<Tensor>> {
         let (Some(folder), Some(step)) = (folder, self.step.tapped_as) else { return Ok(None) };
@@ -79,7 +87,7 @@ impl Visit<'_> {
 
     /// The golden output of the block before, unless that block's is the reference's own in a chain.
     fn tapped_input(&self) -> Result<Option<Tensor>> {
-        let stage = self.reference.stage;
+        let stage = self.stage;
         let continues_chain = self.problem.chain && stage > self.problem.stages[0];
         match stage {
             Stage::Block(block @ 1..) if !continues_chain => {
@@ -96,20 +104,19 @@ impl Golden {
         let mut golden = Self::default();
         let mut states: Vec<Matrix> = problem.steps.iter().map(|step| widen(&step.input)).collect();
         for stage in problem.referenced_stages() {
-            let reference = Reference::load(&problem.model, stage)?;
+            let (weights, modulator) = (&Weights::exact(), problem.model.modulator(stage)?);
             let mut targets = Vec::new();
             for (place, (step, state)) in problem.steps.iter().zip(&mut states).enumerate() {
-                let visit =
-                    Visit { problem, reference: &reference, step, prefix: problem.prefix(place) };
+                let visit = Visit { problem, stage, weights, step, prefix: problem.prefix(place) };
                 if let Some(input) = visit.tapped_input()? {
                     *state = widen(&input);
                 }
-                let modulation = reference.modulation(&step.temb);
-                let trace = reference.forward(state, &modulation, problem.keys(stage).as_ref());
+                let modulation = modulator(&step.temb);
+                let trace = visit.forward(state, &modulation, problem.keys(stage))?;
                 if problem.stages.contains(&stage) {
                     targets.push(golden.check(&visit, narrow(state), modulation, &trace)?);
                 }
-                *state = trace.out;
+                *state = trace.into_output()?;
             }
             if !targets.is_empty() {
                 golden.targets.push(targets);
@@ -132,26 +139,27 @@ impl Golden {
         modulation: Modulation,
         trace: &Trace,
     ) -> Result<Target> {
-        let (problem, stage, prefix) = (visit.problem, visit.reference.stage, &visit.prefix);
+        let (problem, stage, prefix) = (visit.problem, visit.stage, &visit.prefix);
         if let Some(keys) = problem.keys(stage).filter(|_| prefix.is_empty()) {
             let count = keys.visible.iter().filter(|&&visible| visible).count();
             self.checks.insert(format!("{stage}_num_valid_keys"), count.into());
         }
         let mut branches = Vec::new();
         if stage != Stage::Head {
-            self.compare(visit, Tap::Adanorm1, trace.input_of(Projection::Q))?;
-            branches.push(self.compare(visit, Tap::Attention, trace.output_of(Projection::Out))?.0);
-            self.compare(visit, Tap::Norm3, trace.input_of(Projection::Ff1))?;
-            branches.push(self.compare(visit, Tap::Ff, trace.output_of(Projection::Ff2))?.0);
+            self.compare(visit, Tap::Adanorm1, trace.around(Projection::Q)?[0])?;
+            branches
+                .push(self.compare(visit, Tap::Attention, trace.around(Projection::Out)?[1])?.0);
+            self.compare(visit, Tap::Norm3, trace.around(Projection::Ff1)?[0])?;
+            branches.push(self.compare(visit, Tap::Ff, trace.around(Projection::Ff2)?[1])?.0);
         }
-        let (out, is_tapped) = self.compare(visit, Tap::result_of(stage), &trace.out)?;
+        let (out, is_tapped) = self.compare(visit, Tap::result_of(stage), trace.output()?)?;
         if let Some(step) = visit.step.tapped_as.filter(|_| !is_tapped) {
             self.untapped.push(Tap::result_of(stage).name_in(step, stage, problem.architecture()));
         }
         let official_bf16 = visit.read(&problem.golden_bf16, Tap::result_of(stage), stage)?;
         let target = Target { input, modulation, out, branches, is_tapped, official_bf16 };
         if STUDIED.contains(&stage) && prefix.is_empty() {
-            self.study(visit, &target, &narrow(&trace.out));
+            self.study(visit, &target, &trace.output()?.tensor())?;
         }
         if let Some(official) = &target.official_bf16 {
             let short = stage.to_string().replace("block", "b");
@@ -162,8 +170,8 @@ impl Golden {
     }
 
     /// Holds a value of the reference to its tap. Returns the golden, and whether that is the tap.
-    fn compare(&mut self, visit: &Visit, tap: Tap, value: &Matrix) -> Result<(Tensor, bool)> {
-        let (stage, value) = (visit.reference.stage, narrow(value));
+    fn compare(&mut self, visit: &Visit, tap: Tap, value: &Exact) -> Result<(Tensor, bool)> {
+        let (stage, value) = (visit.stage, value.tensor());
         let name =
             format!("{}{stage}_{}", visit.prefix, tap.label(stage, visit.problem.architecture()));
         let tapped = visit.read(&visit.problem.golden, tap, stage)?;
@@ -185,19 +193,19 @@ impl Golden {
     }
 
     /// Reruns a block on bf16 inputs and, as negative controls, with the wrong keys.
-    fn study(&mut self, visit: &Visit, target: &Target, own_out: &Tensor) {
-        let (problem, stage) = (visit.problem, visit.reference.stage);
+    fn study(&mut self, visit: &Visit, target: &Target, own_out: &Tensor) -> Result<()> {
+        let (problem, stage) = (visit.problem, visit.stage);
         let pcc_of = |input: &Tensor, keys: Option<Keys>| {
-            let trace = visit.reference.forward(&widen(input), &target.modulation, keys.as_ref());
-            accuracy(&narrow(&trace.out), &target.out).pcc
+            let trace = visit.forward(&widen(input), &target.modulation, keys)?;
+            anyhow::Ok(accuracy(&trace.output()?.tensor(), &target.out).pcc)
         };
         let tokens = &problem.context.tokens;
         let rounded_tokens = tokens.map(round_to_bf16);
         let rounded_keys = problem.keys(stage).map(|keys| Keys { tokens: &rounded_tokens, ..keys });
-        let pcc = pcc_of(&target.input.map(round_to_bf16), rounded_keys);
+        let pcc = pcc_of(&target.input.map(round_to_bf16), rounded_keys)?;
         self.rounding.insert(format!("{stage}_pcc"), json!(pcc));
         if stage != STUDIED[0] {
-            return;
+            return Ok(());
         }
         let right_keys = problem.keys(stage).map(|keys| keys.visible);
         for (key, attends) in [
@@ -207,12 +215,14 @@ impl Golden {
             let is_a_control =
                 |keys: &Vec<bool>| keys.contains(&true) && right_keys.as_ref() != Some(keys);
             let wrong_keys = problem.context.visible(attends).filter(is_a_control);
-            let pcc = wrong_keys
-                .and_then(|visible| pcc_of(&target.input, Some(Keys { tokens, visible })));
+            let pcc = wrong_keys.map_or(Ok(None), |visible| {
+                pcc_of(&target.input, Some(Keys { tokens, visible }))
+            })?;
             if pcc.is_some() && pcc >= accuracy(own_out, &target.out).pcc {
                 self.weak_controls.push(key);
             }
             self.checks.insert(key.into(), json!(pcc));
         }
+        Ok(())
     }
 }

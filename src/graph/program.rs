@@ -1,0 +1,83 @@
+//! A graph without its operands. It is plain data, so a worker process can run and time it with no
+//! messages in between.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::Projection;
+use crate::hardware::{Matmul, Spec};
+use crate::ops::{Inputs, Op, Signature};
+
+/// A tensor within a graph.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum Value {
+    Input(usize),
+    Result { step: usize, part: usize },
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Step {
+    pub op: Op,
+    pub inputs: Inputs<Value>,
+    pub types: Signature,
+    /// Which of a stage's matmuls this is.
+    pub site: Option<Projection>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Program {
+    pub inputs: Vec<Spec>,
+    pub steps: Vec<Step>,
+    /// Steps before this one run once and are not timed.
+    pub timed_from: usize,
+    pub outputs: Vec<Value>,
+}
+
+impl Program {
+    pub fn spec(&self, value: Value) -> Option<&Spec> {
+        match value {
+            Value::Input(index) => self.inputs.get(index),
+            Value::Result { step, part } => self.steps.get(step)?.types.outputs.get(part),
+        }
+    }
+
+    /// The labelled matmuls, each with its place among the steps.
+    pub fn sites(&self) -> impl Iterator<Item = (usize, Projection, &Matmul)> {
+        self.steps.iter().enumerate().filter_map(|(place, step)| match &step.op {
+            Op::Matmul(case) => Some((place, step.site?, case)),
+            _ => None,
+        })
+    }
+
+    /// For each step, the results that nothing needs after it. The order of freeing decides later
+    /// addresses on a device, so it never varies.
+    pub fn freed_after(&self) -> Vec<Vec<Value>> {
+        let mut last_users = BTreeMap::new();
+        for (user, step) in self.steps.iter().enumerate() {
+            last_users.extend(step.inputs.present().map(|&value| (value, user)));
+        }
+        let mut freed = vec![Vec::new(); self.steps.len()];
+        for (value, user) in last_users {
+            let Value::Result { step, .. } = value else { continue };
+            // The timed part runs many times on what the steps before it made.
+            let is_hoisted = step < self.timed_from && user >= self.timed_from;
+            if !is_hoisted && !self.outputs.contains(&value) {
+                freed[user].push(value);
+            }
+        }
+        freed
+    }
+
+    /// For each step, the total `size` of the tensors that exist while it runs.
+    pub fn resident(&self, size: impl Fn(&Spec) -> f64) -> Vec<f64> {
+        let mut total: f64 = self.inputs.iter().map(&size).sum();
+        let during = |(step, freed): (&Step, Vec<Value>)| {
+            let peak = total + step.types.outputs.iter().map(&size).sum::<f64>();
+            total =
+                peak - freed.iter().filter_map(|&value| self.spec(value)).map(&size).sum::<f64>();
+            peak
+        };
+        self.steps.iter().zip(self.freed_after()).map(during).collect()
+    }
+}

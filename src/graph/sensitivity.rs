@@ -1,0 +1,89 @@
+//! How much error one setting of one matmul puts into a model's final output.
+//!
+//! Running the model once for each of some 8,000 choices would take a day. Instead each matmul runs
+//! alone, on the reference's activations, and its errors are weighted by the gradient of a random
+//! projection of the final output. The square of that sum is, on average and to first order, the
+//! squared error that reaches the output (Hutchinson's estimator).
+
+use std::collections::HashMap;
+
+use anyhow::{Context, Result};
+use ndarray::Axis;
+
+use super::{Trace, Value};
+use crate::hardware::{Format, Matmul, TILE, tiles};
+use crate::ops::{Exact, Held, Inputs, Matrix, Operation, Signature, narrow};
+use crate::tensix::formats::upload;
+use crate::tensor::random::Stream;
+use crate::tensor::{Tensor, round_to_bf16};
+
+/// Columns err independently, so the 128 of four tiles give the error to about 15%.
+const SAMPLED_TILES: usize = 4;
+
+/// Some columns of one matmul, with their exact values and their gradients.
+pub(crate) struct Probe {
+    types: Signature,
+    /// The activations, the weights and any bias, rounded to bf16.
+    operands: Vec<Tensor>,
+    tile_columns: Vec<usize>,
+    exact: Matrix,
+    gradient: Matrix,
+    /// A column's error grows with its size, so the sample stands for the whole in that proportion.
+    scale: f64,
+    uploads: HashMap<(usize, Format), Held>,
+    /// Many settings give the same bits.
+    errors: HashMap<(Format, Format, Option<u64>), f64>,
+}
+
+impl Probe {
+    /// Samples the matmul at `step`, whose output has the gradient `at_output`.
+    pub fn new(trace: &Trace, step: usize, at_output: &Matrix, stream: Stream) -> Result<Self> {
+        let output = trace.get(Value::Result { step, part: 0 })?.matrix();
+        // One tile comes from each of several equal stretches, so that Q, K and V all count.
+        let (count, step) = (tiles(output.ncols()), &trace.program.steps[step]);
+        let stretch = count.div_ceil(SAMPLED_TILES);
+        let pick = |start: usize| start + stream.below(start as u64, stretch.min(count - start));
+        let tile_columns: Vec<usize> = (0..count).step_by(stretch).map(pick).collect();
+        let in_tile = |tile: &usize| tile * TILE..output.ncols().min((tile + 1) * TILE);
+        let columns: Vec<usize> = tile_columns.iter().flat_map(in_tile).collect();
+
+        let sample = |(role, input): (usize, &Exact)| match role {
+            0 => input.tensor().map(round_to_bf16),
+            _ => narrow(&input.columns(&columns)).map(round_to_bf16),
+        };
+        let energy = |matrix: ndarray::ArrayView2<f64>| matrix.map_axis(Axis(0), |v| v.dot(&v));
+        let exposure = energy(at_output.view()) * energy(output.view());
+        Ok(Self {
+            types: step.types.clone(),
+            operands: trace.inputs(step)?.present().enumerate().map(sample).collect(),
+            tile_columns,
+            exact: output.select(Axis(1), &columns),
+            gradient: at_output.select(Axis(1), &columns),
+            scale: exposure.sum() / exposure.select(Axis(0), &columns).sum().max(f64::MIN_POSITIVE),
+            uploads: HashMap::new(),
+            errors: HashMap::new(),
+        })
+    }
+
+    /// What running the matmul as `case` adds to the squared error of the final output.
+    pub fn squared_error(&mut self, case: &Matmul) -> Result<f64> {
+        let key = (case.a_dtype, case.w_dtype, case.arithmetic_key());
+        if let Some(&known) = self.errors.get(&key) {
+            return Ok(known);
+        }
+        let mut inputs = Inputs(Vec::new());
+        let formats = [case.a_dtype, case.w_dtype, Format::Bf16];
+        for (role, (operand, format)) in self.operands.iter().zip(formats).enumerate() {
+            let dtype = format.dtype().context("fp32 operands are not emulated")?;
+            let held = self.uploads.entry((role, format)).or_insert_with(|| Held {
+                tensor: upload(operand, dtype).into(),
+                tile_columns: Some(self.tile_columns.clone()),
+            });
+            inputs.0.push(Some(held.clone()));
+        }
+        let output = Exact::Given(case.emulate(&self.types, &inputs)?.remove(0).into());
+        // A weight's rounding errs alike in every row, so rows are summed before squaring.
+        let reaching = ((&output.matrix() - &self.exact) * &self.gradient).sum_axis(Axis(0));
+        Ok(*self.errors.entry(key).or_insert(self.scale * reaching.dot(&reaching)))
+    }
+}

@@ -1,0 +1,37 @@
+//! `ttnn.concat`: any number of tensors that differ only along one axis, joined.
+
+use anyhow::{Result, ensure};
+use serde::{Deserialize, Serialize};
+
+use super::Inputs;
+use super::movement::Movement;
+use crate::hardware::Spec;
+use crate::tensor::Tensor;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Concat {
+    pub axis: usize,
+}
+
+impl Movement for Concat {
+    const NAME: &str = "concat";
+
+    fn shapes(&self, inputs: &Inputs<Spec>) -> Result<Vec<Vec<usize>>> {
+        let axis = self.axis;
+        let others =
+            |spec: &Spec| Some([spec.shape.get(..axis)?, spec.shape.get(axis + 1..)?].concat());
+        ensure!(
+            inputs
+                .present()
+                .all(|part| others(part).is_some() && others(part) == others(&inputs[0])),
+            "the tensors cannot be joined along dimension {axis}"
+        );
+        let mut shape = inputs[0].shape.clone();
+        shape[axis] = inputs.present().map(|part| part.shape[axis]).sum();
+        Ok(vec![shape])
+    }
+
+    fn rearrange(&self, inputs: &[&Tensor]) -> Result<Vec<Tensor>> {
+        Ok(vec![Tensor::concat(inputs, self.axis)?])
+    }
+}

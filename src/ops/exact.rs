@@ -1,0 +1,71 @@
+//! The values of the f64 reference.
+
+use std::sync::Arc;
+
+use ndarray::{Array2, ArrayView2, CowArray, Ix2};
+
+use crate::tensor::Tensor;
+use crate::tensor::product::{product, view};
+
+/// A tensor in f64, with the rows of all its matrices stacked.
+pub(crate) type Matrix = Array2<f64>;
+
+/// An operand stays in f32, so that a large weight is never held in f64.
+#[derive(Clone)]
+pub(crate) enum Exact {
+    Given(Arc<Tensor>),
+    Computed(Arc<Matrix>),
+}
+
+impl Exact {
+    pub fn matrix(&self) -> CowArray<'_, f64, Ix2> {
+        match self {
+            Self::Given(tensor) => widen(tensor).into(),
+            Self::Computed(matrix) => matrix.view().into(),
+        }
+    }
+
+    pub fn tensor(&self) -> Tensor {
+        narrow(&self.matrix().into_owned())
+    }
+
+    pub fn columns(&self, columns: &[usize]) -> Matrix {
+        match self {
+            Self::Given(tensor) => {
+                let size = (tensor.batch() * tensor.rows(), columns.len());
+                Matrix::from_shape_fn(size, |(row, col)| tensor.row(row)[columns[col]].into())
+            }
+            Self::Computed(matrix) => matrix.select(ndarray::Axis(1), columns),
+        }
+    }
+
+    /// `count` rows, from row `first`.
+    pub fn rows(&self, first: usize, count: usize) -> CowArray<'_, f64, Ix2> {
+        let rows = ndarray::s![first..first + count, ..];
+        match self {
+            Self::Given(tensor) => {
+                view(tensor.data(), tensor.cols()).slice(rows).mapv(f64::from).into()
+            }
+            Self::Computed(matrix) => matrix.slice(rows).into(),
+        }
+    }
+}
+
+/// `left` times `right`, on all cores.
+pub(crate) fn times<R: Copy + Into<f64> + Sync>(
+    left: ArrayView2<f64>,
+    right: ArrayView2<R>,
+) -> Matrix {
+    Matrix::from_shape_vec((left.nrows(), right.ncols()), product(left, right))
+        .expect("a product has this shape")
+}
+
+pub(crate) fn widen(tensor: &Tensor) -> Matrix {
+    view(tensor.data(), tensor.cols()).mapv(f64::from)
+}
+
+pub(crate) fn narrow(matrix: &Matrix) -> Tensor {
+    Tensor::from_rows([matrix.nrows(), matrix.ncols()], |row, values| {
+        values.iter_mut().zip(matrix.row(row)).for_each(|(value, &wide)| *value = wide as f32);
+    })
+}

@@ -1,0 +1,31 @@
+//! `ttnn.permute`: dimension `i` of the result is `order[i]` of the input.
+
+use anyhow::{Result, ensure};
+use serde::{Deserialize, Serialize};
+
+use super::Inputs;
+use super::movement::Movement;
+use crate::hardware::Spec;
+use crate::tensor::Tensor;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Permute {
+    pub order: Vec<usize>,
+}
+
+impl Movement for Permute {
+    const NAME: &str = "permute";
+
+    fn shapes(&self, inputs: &Inputs<Spec>) -> Result<Vec<Vec<usize>>> {
+        let (shape, order) = (&inputs[0].shape, &self.order);
+        ensure!(
+            order.len() == shape.len() && (0..shape.len()).all(|axis| order.contains(&axis)),
+            "{order:?} is not an order of the dimensions of {shape:?}"
+        );
+        Ok(vec![order.iter().map(|&axis| shape[axis]).collect()])
+    }
+
+    fn rearrange(&self, inputs: &[&Tensor]) -> Result<Vec<Tensor>> {
+        Ok(vec![inputs[0].permuted(&self.order)?])
+    }
+}

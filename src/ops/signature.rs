@@ -1,0 +1,61 @@
+//! An operation's inputs, and the types of one call.
+
+use serde::{Deserialize, Serialize};
+
+use super::matmul::predict_stream_us;
+use crate::hardware::{Card, Spec, l1};
+
+pub(crate) struct Roles {
+    pub required: &'static [&'static str],
+    pub optional: &'static [&'static str],
+}
+
+impl Roles {
+    pub const ONLY_X: Self = Self { required: &["x"], optional: &[] };
+}
+
+/// Something for each input, in the order of the operation's roles.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Inputs<T>(pub Vec<Option<T>>);
+
+impl<T> Inputs<T> {
+    pub fn optional(&self, role: usize) -> Option<&T> {
+        self.0.get(role)?.as_ref()
+    }
+
+    pub fn present(&self) -> impl Iterator<Item = &T> {
+        self.0.iter().flatten()
+    }
+
+    pub fn try_map<U, E>(&self, mut get: impl FnMut(&T) -> Result<U, E>) -> Result<Inputs<U>, E> {
+        let each = self.0.iter().map(|input| input.as_ref().map(&mut get).transpose());
+        each.collect::<Result<_, _>>().map(Inputs)
+    }
+}
+
+impl<T> std::ops::Index<usize> for Inputs<T> {
+    type Output = T;
+
+    fn index(&self, role: usize) -> &T {
+        self.optional(role).expect("a graph takes no step without its required inputs")
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Signature {
+    pub inputs: Inputs<Spec>,
+    pub outputs: Vec<Spec>,
+}
+
+impl Signature {
+    /// The time of a call that does little more than read `bytes` and write its outputs.
+    pub fn streaming_us(&self, bytes: f64, card: &Card) -> f64 {
+        predict_stream_us(bytes, self.outputs.iter().map(Spec::bytes).sum(), card)
+    }
+
+    /// Such a call holds two tiles of each tensor at a time.
+    pub fn streaming_buffers_end(&self) -> Result<u64, String> {
+        let tensors = self.inputs.present().take(2).chain(&self.outputs);
+        l1::buffers_end(tensors.map(|spec| 2 * spec.format.tile_bytes()).sum())
+    }
+}

@@ -1,0 +1,34 @@
+//! `ttnn.slice`: the part from `start` to `end` along one axis.
+
+use anyhow::{Result, ensure};
+use serde::{Deserialize, Serialize};
+
+use super::Inputs;
+use super::movement::Movement;
+use crate::hardware::Spec;
+use crate::tensor::Tensor;
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Slice {
+    pub axis: usize,
+    pub start: usize,
+    pub end: usize,
+}
+
+impl Movement for Slice {
+    const NAME: &str = "slice";
+
+    fn shapes(&self, inputs: &Inputs<Spec>) -> Result<Vec<Vec<usize>>> {
+        let (Self { axis, start, end }, mut shape) = (*self, inputs[0].shape.clone());
+        ensure!(
+            start < end && shape.get(axis).is_some_and(|&size| end <= size),
+            "{start}..{end} is outside dimension {axis} of {shape:?}"
+        );
+        shape[axis] = end - start;
+        Ok(vec![shape])
+    }
+
+    fn rearrange(&self, inputs: &[&Tensor]) -> Result<Vec<Tensor>> {
+        Ok(vec![inputs[0].sliced(self.axis, self.start, self.end)?])
+    }
+}

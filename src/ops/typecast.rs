@@ -1,0 +1,36 @@
+//! `ttnn.typecast`: the packer's conversion, which rounds otherwise than the host's.
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+
+use super::{Exact, Held, Inputs, Matrix, Operation, Signature};
+use crate::hardware::{DType, Spec};
+use crate::tensix::formats;
+use crate::tensor::Tensor;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Typecast {
+    pub dtype: DType,
+}
+
+impl Operation for Typecast {
+    fn name(&self) -> &'static str {
+        "typecast"
+    }
+
+    fn outputs(&self, inputs: &Inputs<Spec>) -> Result<Vec<Spec>> {
+        Ok(vec![Spec { format: self.dtype.into(), ..inputs[0].clone() }])
+    }
+
+    fn emulate(&self, _: &Signature, inputs: &Inputs<Held>) -> Result<Vec<Tensor>> {
+        Ok(vec![formats::typecast(&inputs[0], self.dtype)])
+    }
+
+    fn reference(&self, _: &Signature, inputs: &Inputs<Exact>) -> Result<Vec<Matrix>> {
+        Ok(vec![inputs[0].matrix().into_owned()])
+    }
+
+    fn backward(&self, _: &Signature, _: &Inputs<Exact>, at: &[Matrix]) -> Result<Vec<Matrix>> {
+        Ok(at.to_vec())
+    }
+}

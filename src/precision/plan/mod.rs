@@ -1,0 +1,138 @@
+//! A precision for every matmul of a model: the cheapest mix within a budget for the final
+//! output's error.
+
+mod findings;
+mod mix;
+mod search;
+mod sensitivity;
+
+use anyhow::Result;
+
+pub(crate) use self::findings::{Estimate, Findings, PlannedSite, RankedSaving, Trial};
+use self::mix::Ranking;
+use self::search::Search;
+use self::sensitivity::Sensitivity;
+use super::{Chooser, Override, Variant};
+use crate::graph::{Graph, Program, Stage};
+use crate::metrics::Gate;
+use crate::names;
+
+/// The name of the planned variant.
+const PLAN: &str = "plan";
+/// A uniform variant whose estimated error is this many budgets or more is not worth a run.
+const HOPELESS_BUDGETS: f64 = 1.5;
+
+/// A chain of stages, each a graph whose matmuls are labelled.
+pub(crate) trait Plannable {
+    fn stages(&self) -> Vec<Stage>;
+
+    fn chooser(&self) -> &Chooser;
+
+    /// A stage as `variant` runs it, without its tensors.
+    fn outline(&self, stage: Stage, variant: &Variant) -> Result<Program>;
+
+    /// A stage with unrounded weights, on the input that the reference gives it.
+    fn exact(&self, stage: Stage) -> Result<Graph>;
+
+    /// Runs the whole chain on the emulator.
+    fn run(&mut self, variant: &Variant) -> Result<Trial>;
+}
+
+pub(crate) struct Plan {
+    /// The plan, and then any best uniform variant. Each has its place among the model's runs.
+    pub variants: Vec<(Variant, usize)>,
+    pub findings: Findings,
+}
+
+/// The plan is never slower than the best of `uniform`. Its program configs are tuned if theirs are.
+pub(crate) fn search(
+    model: &mut dyn Plannable,
+    uniform: &[Variant],
+    budget: Gate,
+    seed: u64,
+) -> Result<Plan> {
+    let tuned = uniform.iter().any(|variant| variant.tuned);
+    let matmuls = &sensitivity::measure(model, tuned, seed)?;
+    let ranking = &Ranking::new(matmuls);
+    let mut search = Search { model, budget, matmuls, ranking, variants: vec![], trials: vec![] };
+
+    let floor = search.most_accurate_mix(tuned)?;
+    let unexplained =
+        search.trials[floor].error().powi(2) - estimate(&search.variants[floor], matmuls);
+    let estimated = |variant| (variant, (unexplained + estimate(variant, matmuls)).max(0.0).sqrt());
+    let estimates = uniform.iter().map(estimated);
+    let (mix, mixed) = search.cheapest_mix(floor)?;
+    let hopeful =
+        estimates.clone().filter(|&(_, error)| error < HOPELESS_BUDGETS * budget.max_rel_l2);
+    let best_uniform = search.fastest_passing(hopeful)?;
+
+    let Search { model, variants, trials, .. } = search;
+    let mix_failed = !trials[mixed].within_budget;
+    let closest =
+        (0..trials.len()).min_by(|&a, &b| trials[a].error().total_cmp(&trials[b].error()));
+    let chosen = best_uniform
+        .filter(|&uniform| mix_failed || trials[uniform].us() < trials[mixed].us())
+        .or(closest.filter(|_| mix_failed))
+        .unwrap_or(mixed);
+
+    let mut kept =
+        vec![(Variant { name: PLAN.into(), ..pinned(model, &variants[chosen])? }, chosen)];
+    if let Some(rival) = best_uniform.filter(|&rival| !names::same(&variants[rival].name, PLAN)) {
+        kept.push((pinned(model, &variants[rival])?, rival));
+    }
+    let ranked = ranking.savings.iter().zip(mix.taken).map(|(saving, taken)| RankedSaving {
+        stage: matmuls[saving.matmul].stage.to_string(),
+        projection: matmuls[saving.matmul].projection,
+        from: saving.from.setting.label(),
+        to: saving.to.setting.label(),
+        saved_us: saving.saved_us(),
+        added_squared_error: saving.added_squared_error(),
+        squared_error_per_us: saving.squared_error_per_us(),
+        taken: taken && chosen == mixed,
+    });
+    let sites = matmuls.iter().map(|&Sensitivity { stage, projection, ref choices }| PlannedSite {
+        stage: stage.to_string(),
+        projection,
+        planned: variants[chosen].setting(stage, projection).label(),
+        settings: choices.clone(),
+    });
+    let named = |(variant, error): (&Variant, f64)| Estimate {
+        name: variant.name.clone(),
+        estimated_rel_l2: Some(error),
+    };
+    let findings = Findings {
+        budget,
+        met: trials[chosen].within_budget,
+        chosen_trial: trials[chosen].name.clone(),
+        best_uniform: best_uniform.map(|place| trials[place].name.clone()),
+        uniform_estimates: estimates.map(named).collect(),
+        ranking: ranked.collect(),
+        sensitivity: sites.collect(),
+        trials,
+    };
+    Ok(Plan { variants: kept, findings })
+}
+
+/// The squared error of a variant's matmuls. What was not measured counts as nothing, so that it
+/// never rules a variant out.
+fn estimate(variant: &Variant, matmuls: &[Sensitivity]) -> f64 {
+    let of_matmul = |matmul: &Sensitivity| {
+        let label = variant.setting(matmul.stage, matmul.projection).label();
+        Some(matmul.choices.iter().find(|choice| choice.setting.label() == label)?.squared_error)
+    };
+    matmuls.iter().filter_map(of_matmul).sum()
+}
+
+/// The variant with its tuned configs written out, so that another card description cannot change
+/// its bits.
+fn pinned(model: &dyn Plannable, variant: &Variant) -> Result<Variant> {
+    let mut configs = Vec::new();
+    for stage in model.stages().into_iter().filter(|_| variant.tuned) {
+        let program = model.outline(stage, variant)?;
+        configs.extend(program.sites().map(|(_, site, case)| (stage, site, case.config)));
+    }
+    let mut pinned = Variant { tuned: false, ..variant.clone() };
+    pinned
+        .override_sites(configs, |config| Override { config: Some(config), ..Override::default() });
+    Ok(pinned)
+}

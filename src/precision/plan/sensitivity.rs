@@ -1,0 +1,114 @@
+//! The time and the error of each setting of each matmul.
+
+use anyhow::{Context, Result, ensure};
+use serde::{Deserialize, Serialize};
+
+use super::Plannable;
+use crate::graph::{Probe, Projection, Stage, Trace, Value};
+use crate::hardware::{ComputeConfig, DType, Fidelity};
+use crate::ops::{Matrix, matmul};
+use crate::precision::{Setting, Variant};
+use crate::tensor::random::Stream;
+
+/// One way to run a matmul.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Choice {
+    #[serde(flatten)]
+    pub setting: Setting,
+    /// Its share of the timed part, which is zero for a hoisted matmul.
+    pub predicted_us: f64,
+    /// What it adds to the square of the final output's `rel_l2`.
+    pub squared_error: f64,
+}
+
+/// One site of one stage.
+#[derive(Debug, Clone)]
+pub(super) struct Sensitivity {
+    pub stage: Stage,
+    pub projection: Projection,
+    pub choices: Vec<Choice>,
+}
+
+fn settings(tuned: bool) -> Vec<Setting> {
+    let mut settings = Vec::new();
+    for &w_dtype in DType::ALL {
+        for &fidelity in Fidelity::ALL {
+            for [fp32_acc, packer_l1_acc] in
+                [[true, false], [true, true], [false, false], [false, true]]
+            {
+                let compute = ComputeConfig { fidelity, fp32_acc, packer_l1_acc };
+                settings.push(Setting { w_dtype, compute, config: None, tuned });
+            }
+        }
+    }
+    settings
+}
+
+/// Random signs, scaled so that squared errors come out relative to the output.
+fn random_projection(output: &Matrix, seed: u64) -> Matrix {
+    let stream = Stream::new(seed, "dit-plan projection");
+    let size = (output * output).sum().sqrt().max(f64::MIN_POSITIVE).recip();
+    Matrix::from_shape_fn(output.raw_dim(), |(row, col)| {
+        if stream.below((row * output.ncols() + col) as u64, 2) == 0 { size } else { -size }
+    })
+}
+
+/// Measures every site, from the last stage back to the first.
+pub(super) fn measure(model: &dyn Plannable, tuned: bool, seed: u64) -> Result<Vec<Sensitivity>> {
+    let mut sensitivities = Vec::new();
+    let mut at_output = None;
+    for stage in model.stages().into_iter().rev() {
+        let graph = model.exact(stage)?;
+        let trace = Trace::of(&graph, None)?;
+        let mut gradients = trace.backward(match at_output.take() {
+            Some(gradient) => gradient,
+            None => random_projection(&trace.output()?.matrix().into_owned(), seed),
+        })?;
+        let mut sites = Vec::new();
+        for (step, projection, _) in graph.program.sites() {
+            let gradient = gradients.get(&Value::Result { step, part: 0 });
+            let gradient = gradient.context("a matmul does not reach its stage's output")?;
+            let stream = Stream::new(seed, &format!("dit-plan {stage} {projection}"));
+            sites.push((projection, Probe::new(&trace, step, gradient, stream)?));
+        }
+        sensitivities.splice(..0, of_stage(model, stage, tuned, &mut sites)?);
+        at_output = graph.entry.and_then(|entry| gradients.remove(&entry));
+    }
+    Ok(sensitivities)
+}
+
+/// `probes` holds one for each labelled matmul of the stage. Those that share a site add up.
+fn of_stage(
+    model: &dyn Plannable,
+    stage: Stage,
+    tuned: bool,
+    probes: &mut [(Projection, Probe)],
+) -> Result<Vec<Sensitivity>> {
+    let mut projections: Vec<Projection> = probes.iter().map(|&(site, _)| site).collect();
+    projections.sort();
+    projections.dedup();
+    let unmeasured = |projection| Sensitivity { stage, projection, choices: Vec::new() };
+    let mut sites: Vec<Sensitivity> = projections.into_iter().map(unmeasured).collect();
+    for setting in settings(tuned) {
+        let program =
+            model.outline(stage, &Variant { tuned, ..Variant::default() }.stating(setting))?;
+        'sites: for site in &mut sites {
+            let mut choice = Choice { setting, predicted_us: 0.0, squared_error: 0.0 };
+            let cases = program.sites().filter(|&(_, own, _)| own == site.projection);
+            let probes = probes.iter_mut().filter(|(own, _)| *own == site.projection);
+            for ((step, _, case), (_, probe)) in cases.zip(probes) {
+                let assessment = matmul::assess(case, &model.chooser().card);
+                let (Some(us), None) = (assessment.predicted_us, assessment.error) else {
+                    continue 'sites;
+                };
+                choice.predicted_us += if step < program.timed_from { 0.0 } else { us };
+                choice.squared_error += probe.squared_error(case)?;
+            }
+            site.choices.extend(choice.squared_error.is_finite().then_some(choice));
+        }
+    }
+    for Sensitivity { projection, choices, .. } in &sites {
+        ensure!(!choices.is_empty(), "no setting of {stage} {projection} is legal and finite");
+    }
+    Ok(sites)
+}
