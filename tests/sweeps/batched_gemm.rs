@@ -67,3 +67,13 @@ fn a_sweep_file_replaces_only_the_axes_that_it_names() {
     );
     folder.run("batched-gemm -l nbm").refuses(&["bmn, mbn"]);
 }
+
+#[test]
+fn an_input_that_is_joined_on_the_device_matches_its_reference() {
+    let folder = Folder::new();
+    let shape = "-b 32 -s 2080,1,1024 -l mbn --methods batched";
+    folder.emulate(&format!("batched-gemm {shape} --check full --out r.json")).exits(0);
+    let row = &folder.rows("r.json")[0];
+    assert_eq!(row["tiles_scored"], 32 * 65);
+    assert!(row["rel_l2"].as_f64().unwrap() < 0.005, "{row}");
+}
