@@ -6,7 +6,7 @@ use crate::common::{Folder, golden, json_lines};
 use crate::{as_if_measured, assert_says, cases, committed, compare, folder_with};
 
 /// Our report cut down to what `mb1_prefill_matmul.py` writes.
-fn as_mb1(ours: &Value) -> Value {
+pub fn as_mb1(ours: &Value) -> Value {
     const KEYS: &str =
         "group name M K N w_dtype family variant fidelity fp32_acc config trace_us eager_us";
     let convert = |row: &Value| {
