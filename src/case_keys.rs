@@ -58,7 +58,7 @@ pub(crate) fn read_matmul(json: &Value) -> Result<(Matmul, Map<String, Value>)> 
 
 /// Every key that a matmul case reads, with its value.
 pub(crate) fn of_matmul(case: &Matmul) -> Map<String, Value> {
-    let mut keys = crate::report::fields(case);
+    let mut keys = crate::record::fields(case);
     keys.insert("batch".into(), case.batch.into());
     keys.insert("family".into(), case.config.family().name().into());
     keys

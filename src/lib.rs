@@ -16,12 +16,14 @@ pub mod names;
 mod ops;
 pub mod output;
 mod precision;
-pub mod report;
+mod record;
+mod runner;
 pub mod sweep;
 pub mod tensix;
 pub mod tensor;
 pub mod text;
 pub mod tune;
+mod views;
 pub mod workload;
 
-pub use compat::program;
+pub use compat::{program, report};

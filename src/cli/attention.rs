@@ -9,10 +9,11 @@ use super::options::RunOptions;
 use super::run::Session;
 use crate::hardware::{DType, Fidelity};
 use crate::names::List;
-use crate::report::{Status, fields, tables};
+use crate::record::{Keys, Status, fields};
 use crate::sweep::attention::{Axes, Chunk, Sweep};
 use crate::sweep::axes::{Switch, switches};
 use crate::sweep::file::Axis;
+use crate::views::tables;
 use crate::workload::attention::{Attention, GateLimits, Inputs, Options, Shape};
 use crate::{console, named_enum, output};
 
@@ -146,6 +147,6 @@ pub fn run(args: Args) -> Result<Outcome> {
     };
     console::print(tables::render(&report))?;
     let baselines_hold =
-        report.rows.iter().all(|row| !row.is_baseline() || row.status == Status::Ok);
+        report.rows.iter().all(|row| !row.keys.is_baseline() || row.status == Status::Ok);
     Ok(Outcome::passed_if(report.passed() && baselines_hold))
 }

@@ -13,10 +13,10 @@ use crate::console;
 use crate::hardware::DType;
 use crate::metrics::Gate;
 use crate::names::List;
-use crate::report::tables;
 use crate::sweep::axes::ComputeFlags;
 use crate::sweep::file::{Axis, Limit, Size, distinct, parse_sizes};
 use crate::sweep::gemm::{GemmAxes, GemmFile};
+use crate::views::tables;
 use crate::workload::gemm::{BatchedGemm, Layout, Method, Settings};
 use crate::workload::matmul::Check;
 

@@ -7,8 +7,8 @@ use anyhow::{Context, Result};
 
 use super::Outcome;
 use crate::console;
-use crate::report::views::compare::{Comparison, Rule};
-use crate::report::views::original::load_any;
+use crate::record::store;
+use crate::views::compare::{Comparison, Rule};
 
 /// The cases listed under each heading without --all.
 const LISTED: usize = 100;
@@ -60,8 +60,8 @@ fn share(text: &str) -> Result<f64, String> {
 }
 
 pub fn run(args: Args) -> Result<Outcome> {
-    let (old, new) = (load_any(&args.old)?, load_any(&args.new)?);
-    let pinned = args.pinned.as_deref().map(load_any).transpose()?;
+    let (old, new) = (store::load(&args.old)?, store::load(&args.new)?);
+    let pinned = args.pinned.as_deref().map(store::load).transpose()?;
     let rule = Rule {
         time_threshold: args.threshold,
         error_threshold: args.error_threshold,

@@ -13,9 +13,9 @@ use crate::graph::Blocks;
 use crate::metrics::Gate;
 use crate::names::List;
 use crate::precision::{Variant, VariantFile};
-use crate::report::tables;
+use crate::views::tables;
 use crate::workload::dit::{DEFAULT_VARIANTS, DitSweep, Golden, Problem, Scope, Settings, Sources};
-use crate::workload::measure::rounded;
+use crate::workload::measurement::rounded;
 
 const DEFAULT_OUT: &str = "results/mb2_bfp8_dit_block.json";
 
@@ -183,7 +183,7 @@ pub fn run(mut args: Args) -> Result<Outcome> {
     sweep.check_outputs_writable()?;
     let golden = compute_golden(&problem)?;
     let mut sweep = sweep.scored_against(&golden);
-    sweep.findings.insert("load_s".into(), rounded(started.elapsed().as_secs_f64(), 2).into());
+    sweep.load_s = Some(rounded(started.elapsed().as_secs_f64(), 2));
     let Some(report) = session.execute(&mut sweep, settled)? else { return Ok(Outcome::Passed) };
     console::print(tables::render(&report))?;
     Ok(Outcome::passed_if(report.passed() && golden.matches_taps()))

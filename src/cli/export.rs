@@ -7,8 +7,8 @@ use anyhow::{Context, Result};
 use super::Outcome;
 use super::report::write_view;
 use crate::console;
-use crate::report::views::export::{Format, export};
-use crate::report::views::original::load_any;
+use crate::record::store;
+use crate::views::export::{Format, export};
 
 /// Print a report in another tool's format
 #[derive(clap::Args)]
@@ -31,7 +31,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<Outcome> {
-    let report = load_any(&args.report)?;
+    let report = store::load(&args.report)?;
     let text = export(&report, args.format, args.winners)
         .with_context(|| format!("cannot export {} as {}", args.report.display(), args.format))?;
     if !report.device.is_silicon() {

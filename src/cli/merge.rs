@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use anyhow::Result;
 
 use super::Outcome;
-use crate::report::store;
-use crate::report::views::merge::merge;
+use crate::record::store;
+use crate::views::merge::{load_part, merge};
 use crate::{console, output};
 
 /// Join the reports of a sweep's shards into one
@@ -26,15 +26,14 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<Outcome> {
-    let load = |path: &PathBuf| Ok((path.display().to_string(), store::load(path)?));
-    let merged = merge(args.reports.iter().map(load).collect::<Result<_>>()?)?;
+    let merged = merge(args.reports.iter().map(|path| load_part(path)).collect::<Result<_>>()?)?;
     output::keep_if(&args.out, "the shard", |file| {
         store::load(file).is_ok_and(|report| report.run.shard.is_some())
     })?;
     output::claim(&args.out)?;
     store::save(&args.out, &merged.report)?;
-    merged.mixed_cards.iter().chain(&merged.problems).for_each(console::note);
+    merged.mixed_cards.iter().chain(&merged.failures).for_each(console::note);
     let (held, total) = (merged.report.rows.len(), merged.report.run.cases);
     console::note(format_args!("wrote {held} of {total} cases to {}", args.out.display()));
-    Ok(Outcome::passed_if(merged.problems.is_empty()))
+    Ok(Outcome::passed_if(merged.failures.is_empty()))
 }

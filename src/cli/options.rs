@@ -12,7 +12,7 @@ use crate::backend::Executor;
 use crate::backend::device::{self, DeviceOptions};
 use crate::backend::emulator::Emulator;
 use crate::hardware::{BackendKind, Grid, P150_DRAM_GRID, P150_GRID};
-use crate::report::Shard;
+use crate::record::Shard;
 pub use crate::sweep::file::GateOptions;
 use crate::sweep::file::{GridSize, RunTable};
 use crate::workload::matmul::Check;

@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::Outcome;
 use crate::hardware::Card;
 use crate::ops::matmul;
-use crate::report::fields;
+use crate::record::fields;
 use crate::{case_keys, console, text};
 
 /// Say whether ttnn accepts each matmul case, its L1 use and its predicted time

@@ -12,11 +12,11 @@ use super::{Outcome, stated};
 use crate::hardware::{BackendKind, DType, Family};
 use crate::metrics::Gate;
 use crate::names::{self, List};
-use crate::report::Kind;
+use crate::record::Kind;
 use crate::sweep::axes::{self, Axes, ComputeFlags, Setting, flag_axis};
 use crate::sweep::file::{Limit, Size, distinct, parse_sizes};
 use crate::sweep::matmul::{self, MatmulFile};
-use crate::workload::matmul::{Distribution, MatmulSweep, Problem, Settings, WeightOptions};
+use crate::workload::matmul::{Distribution, MatmulSettings, MatmulSweep, Problem, WeightOptions};
 
 const LLM_GROUPS: &[&str] = &["llm"];
 const VIT_GROUPS: &[&str] = &["siglip", "qwenvit"];
@@ -123,7 +123,7 @@ pub fn run(args: Args) -> Result<Outcome> {
         "aiclk_mhz": aiclk_mhz,
     });
     let recorded = recorded_args(&args, settled, gate);
-    let settings = Settings {
+    let settings = MatmulSettings {
         kind: Kind::PrefillMatmul,
         seed: session.seed,
         gate,
@@ -133,7 +133,7 @@ pub fn run(args: Args) -> Result<Outcome> {
         aiclk_mhz,
     };
     let (cases, backend) = (trials.len(), session.backend_kind());
-    let mut workload = MatmulSweep::new(trials, settings, backend)?;
+    let mut workload = MatmulSweep::of(trials, settings, backend)?;
     session.check_memory(cases, workload.peak_bytes(backend))?;
     session.run(&mut workload, recorded)
 }

@@ -5,8 +5,9 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 
 use super::Outcome;
-use crate::report::tables;
-use crate::report::views::{html, original::load_any};
+use crate::record::store;
+use crate::views::html;
+use crate::views::tables;
 use crate::{console, output};
 
 /// Print a report's tables again, or write it as a web page
@@ -24,7 +25,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<Outcome> {
-    let load = |path: &PathBuf| Ok((path.display().to_string(), load_any(path)?));
+    let load = |path: &PathBuf| Ok((path.display().to_string(), store::load(path)?));
     let reports: Vec<_> = args.reports.iter().map(load).collect::<Result<_>>()?;
     if let Some(path) = &args.html {
         write_view(path, &html::page(&reports)?)?;
@@ -41,7 +42,7 @@ pub fn run(args: Args) -> Result<Outcome> {
 
 /// Only a report may replace a report.
 pub(super) fn keep_reports(out: &Path) -> Result<()> {
-    output::keep_if(out, "the report", |file| load_any(file).is_ok())
+    output::keep_if(out, "the report", |file| store::load(file).is_ok())
 }
 
 /// Writes something made from reports.

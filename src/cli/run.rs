@@ -10,11 +10,12 @@ use super::options::{BackendChoice, RunOptions, catch_interrupts};
 use super::{Outcome, VERSION, stated};
 use crate::backend::{BackendError, TimingPlan};
 use crate::hardware::{BackendKind, Card, Grid};
-use crate::report::{Report, Row, fields, journal, tables};
+use crate::record::{Report, fields, journal};
+use crate::runner::{Plan, Runner};
 use crate::sweep::file::RunTable;
-use crate::sweep::runner::{Plan, Runner};
 use crate::tensix::matrix::Kernel;
 use crate::tensor::files::TensorFile;
+use crate::views::tables;
 use crate::workload::Job;
 use crate::{console, host_memory, output};
 
@@ -79,26 +80,16 @@ impl Session {
     }
 
     /// Lists or runs the workload, and prints the result. `args` becomes the report's `args`.
-    pub fn run(&self, workload: &mut dyn Job, args: impl Serialize) -> Result<Outcome> {
+    pub fn run(&self, workload: &mut impl Job, args: impl Serialize) -> Result<Outcome> {
         let Some(report) = self.execute(workload, args)? else { return Ok(Outcome::Passed) };
         console::print(tables::render(&report))?;
         Ok(Outcome::passed_if(report.passed()))
     }
 
     /// As [`Self::run`], but hands over the saved report instead of printing. `None` after `--list`.
-    pub fn execute(&self, workload: &mut dyn Job, args: impl Serialize) -> Result<Option<Report>> {
-        self.execute_and_amend(workload, args, |_| {})
-    }
-
-    /// As [`Self::execute`]. `amend` changes the complete report before it is saved.
-    pub fn execute_and_amend(
-        &self,
-        workload: &mut dyn Job,
-        args: impl Serialize,
-        amend: impl FnOnce(&mut Report),
-    ) -> Result<Option<Report>> {
+    pub fn execute(&self, workload: &mut impl Job, args: impl Serialize) -> Result<Option<Report>> {
         let RunOptions { shard, only, skip, .. } = &self.options;
-        let plan = Plan::of(workload.describe(), workload.plan(), *shard, only, skip)?;
+        let plan = Plan::new(workload.describe(), workload.plan(), *shard, only, skip)?;
         if self.options.list {
             plan.rows.iter().try_for_each(|row| console::print(listed(row)))?;
             console::note(format_args!("{} cases", plan.rows.len()));
@@ -107,7 +98,7 @@ impl Session {
         let runner = self.runner(args)?;
         let mut backend = self.options.backend.open(&self.sweep, runner.interrupted.clone())?;
         let can_resume = || self.out.is_file() && !output::is_stream(&self.out);
-        let report = match runner.run_and_amend(plan, workload, backend.as_mut(), amend) {
+        let report = match runner.execute(plan, workload, backend.as_mut()) {
             Err(error) if error.is::<BackendError>() && can_resume() => {
                 Err(error).with_context(|| {
                     format!(
@@ -167,7 +158,7 @@ pub(super) fn recorded_args(
 }
 
 /// A planned case, without the keys that only running it fills.
-fn listed(row: &Row) -> Value {
+fn listed(row: impl Serialize) -> Value {
     let mut keys = fields(row);
     keys.retain(|key, value| key == "error" || key != "status" && !value.is_null());
     keys.into()

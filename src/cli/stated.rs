@@ -9,7 +9,7 @@ use super::options::{GateOptions, RunOptions};
 use crate::backend::device::Memory;
 use crate::console;
 use crate::hardware::{BackendKind, Card, P150_DRAM_GRID};
-use crate::report::fields;
+use crate::record::fields;
 use crate::sweep::file::{GridSize, RunTable};
 use crate::workload::matmul::Check;
 

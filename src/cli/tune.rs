@@ -16,15 +16,14 @@ use crate::hardware::{DType, Family, Fidelity, MatmulCase};
 use crate::metrics::Gate;
 use crate::models::shapes::Shapes;
 use crate::names::List;
-use crate::report::tables::{self, tune::speedups};
-use crate::report::{Kind, Report};
+use crate::record::Kind;
 use crate::sweep::axes::{Axes, ComputeFlags};
 use crate::sweep::check_case_count;
 use crate::sweep::file::{Axis, Size, distinct, parse_sizes};
 use crate::sweep::matmul::MatmulFile;
 use crate::tune::{self, Space, Tuning};
 use crate::workload::matmul::{
-    Check, Distribution, Problem, Settings, WeightOptions, check_size, peak_bytes, shape_key,
+    Check, Distribution, MatmulSettings, Problem, WeightOptions, check_size, peak_bytes, shape_key,
 };
 
 /// About how many cases the emulator runs for one shape.
@@ -150,7 +149,7 @@ pub fn run(args: Args) -> Result<Outcome> {
     }
     let search_s = started.elapsed().as_secs_f64();
 
-    let settings = Settings {
+    let settings = MatmulSettings {
         kind: Kind::Tune,
         seed: session.seed,
         gate,
@@ -159,35 +158,11 @@ pub fn run(args: Args) -> Result<Outcome> {
         validate: session.validate,
         aiclk_mhz: session.card.clock_mhz,
     };
-    let mut tuning = Tuning::new(&screened, &space.families, settings, backend)?;
+    let mut tuning = Tuning::of(&screened, &space.families, settings, backend)?;
     let sweep_file = json!({ "sweep": args.sweep.as_ref().map(|path| path.to_string_lossy()) });
     let recorded = recorded_args(&args, sweep_file, gate);
-    let amend = |report: &mut Report| {
-        report.wall_s += search_s;
-        record_speedups(report);
-        if args.model.is_some() {
-            report.rows.iter_mut().for_each(|row| row.set("count", counts.get(&row.shape)));
-        }
-    };
-    let Some(report) = session.execute_and_amend(&mut tuning, recorded, amend)? else {
-        return Ok(Outcome::Passed);
-    };
-    console::print(tables::render(&report))?;
-    Ok(Outcome::passed_if(report.passed()))
-}
-
-/// Puts them in each winner's row. They are known only once its whole shape has been timed.
-fn record_speedups(report: &mut Report) {
-    let of_shape = |shape: &Vec<_>| {
-        report.winner(shape).map(|winner| (winner.index, speedups(report, shape, winner)))
-    };
-    let winners: HashMap<_, _> = report.shapes().iter().filter_map(of_shape).collect();
-    for row in &mut report.rows {
-        let [over_auto, over_original] = winners.get(&row.index).copied().unwrap_or_default();
-        row.set("winner", winners.contains_key(&row.index));
-        row.set("speedup_over_auto", over_auto);
-        row.set("speedup_over_original", over_original);
-    }
+    (tuning.search_s, tuning.counts) = (search_s, args.model.is_some().then_some(counts));
+    session.run(&mut tuning, recorded)
 }
 
 impl Args {

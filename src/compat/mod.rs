@@ -1,10 +1,12 @@
 //! Released signatures, as thin adapters over the types that succeeded them.
+#![allow(deprecated)]
 
 pub(crate) mod backend;
 pub(crate) mod dit;
 pub(crate) mod driver;
 pub(crate) mod hardware;
 pub mod program;
+pub mod report;
 mod tensix;
 pub(crate) mod workload;
 

@@ -1,22 +1,22 @@
-//! The released trait for what is benchmarked.
+//! The released trait for what is benchmarked, and the runner and measuring that go with it.
 
 use anyhow::Result;
 use serde_json::{Map, Value};
 
 use super::backend::{Adapted, Backend, Graph};
-use super::hardware::MatmulCase;
+use super::hardware::{Family, MatmulCase};
+use super::report::{Kind, Report, Row, fields};
 use crate::backend::emulator::Emulator;
 use crate::backend::{BackendError, Executor, TimingPlan};
-use crate::graph;
-use crate::hardware::Platform;
-use crate::report::{Report, Row, Shard};
-use crate::sweep::runner::{Plan, Runner};
+use crate::hardware::{BackendKind, Card, Platform};
+use crate::metrics::Gate;
+use crate::record::{AfterTiming, Lossless, Results, Shard, UnreadKeys};
 use crate::tensor::Tensor;
-use crate::workload::measure::{Verdict, run_and_time};
 use crate::workload::replay::{Replayed, VectorFile};
-use crate::workload::{Description, Job, attention, dit, gemm, matmul};
+use crate::workload::{GatedAccuracy, Job, Overview, dit, matmul};
+use crate::{graph, record, runner, tune, workload};
 
-/// What the runner needs from a sweep.
+#[deprecated = "run the subcommands instead"]
 pub trait Workload {
     fn describe(&self) -> Description;
     fn plan(&self) -> Vec<Row>;
@@ -42,48 +42,93 @@ pub trait Workload {
     }
 }
 
-macro_rules! workloads {
-    ($($type:ty),+) => {$(
-        impl Workload for $type {
-            fn describe(&self) -> Description { Job::describe(self) }
-            fn plan(&self) -> Vec<Row> { Job::plan(self) }
-            fn run(&mut self, row: &mut Row, backend: &mut dyn Backend, timing: TimingPlan) -> Result<(), BackendError> {
-                Job::run(self, row, &mut Adapted(backend), timing)
-            }
-            fn graph(&mut self, index: usize, backend: &dyn Backend) -> Result<Option<Graph>, BackendError> {
-                Ok(Job::graph(self, index, backend.platform())?.as_ref().map(Graph::of).transpose()?)
-            }
-            fn derive(&self, row: &mut Row) { Job::derive(self, row) }
-            fn results(&self) -> Map<String, Value> { Job::results(self) }
-        }
-    )+};
+pub struct Description {
+    pub kind: Kind,
+    pub identity: Value,
+    pub made_up: Vec<String>,
+    pub notes: Vec<String>,
 }
 
-workloads!(
-    attention::Attention,
-    dit::DitSweep<'_>,
-    dit::plan::Plan<'_>,
-    gemm::BatchedGemm,
-    matmul::MatmulSweep,
-    crate::tune::Tuning
-);
+impl Row {
+    /// Lets `change` work on the row as one with the keys `K`.
+    fn change<K, T>(&mut self, change: impl FnOnce(&mut record::Row<K>) -> T) -> Result<T>
+    where
+        K: serde::Serialize + serde::de::DeserializeOwned,
+    {
+        let mut typed = self.with_keys(|_| ()).parsed()?;
+        let outcome = change(&mut typed);
+        *self = Self::of(typed);
+        Ok(outcome)
+    }
 
-impl Job for Adapted<&mut dyn Workload> {
+    fn unread(&self) -> record::Row<UnreadKeys> {
+        self.with_keys(|keys| UnreadKeys::of(keys, String::new()))
+    }
+}
+
+impl<J: Job> Workload for J {
     fn describe(&self) -> Description {
-        self.0.describe()
+        let Overview { kind, identity, made_up, notes } = Job::describe(self);
+        let kind = kind.name().parse().expect("a public job has a released kind");
+        Description { kind, identity, made_up, notes }
     }
 
     fn plan(&self) -> Vec<Row> {
-        self.0.plan()
+        Job::plan(self).into_iter().map(Row::of).collect()
     }
 
     fn run(
         &mut self,
         row: &mut Row,
-        backend: &mut dyn Executor,
+        backend: &mut dyn Backend,
         timing: TimingPlan,
     ) -> Result<(), BackendError> {
-        self.0.run(row, &mut Adapted(backend), timing)
+        row.change(|row| Job::run(self, row, &mut Adapted(backend), timing))?
+    }
+
+    fn graph(
+        &mut self,
+        index: usize,
+        backend: &dyn Backend,
+    ) -> Result<Option<Graph>, BackendError> {
+        Ok(Job::graph(self, index, backend.platform())?.as_ref().map(Graph::of).transpose()?)
+    }
+
+    fn derive(&self, row: &mut Row) {
+        _ = row.change(|row| self.derive_rates(row));
+    }
+
+    fn results(&self) -> Map<String, Value> {
+        fields(Job::results(self))
+    }
+}
+
+fn overview(workload: &dyn Workload) -> Overview {
+    let Description { kind, identity, made_up, notes } = workload.describe();
+    Overview { kind: kind.into(), identity, made_up, notes }
+}
+
+impl Job for Adapted<&mut dyn Workload> {
+    type Keys = UnreadKeys;
+
+    fn describe(&self) -> Overview {
+        overview(self.0)
+    }
+
+    fn plan(&self) -> Vec<record::Row<UnreadKeys>> {
+        self.0.plan().iter().map(Row::unread).collect()
+    }
+
+    fn run(
+        &mut self,
+        row: &mut record::Row<UnreadKeys>,
+        executor: &mut dyn Executor,
+        timing: TimingPlan,
+    ) -> Result<(), BackendError> {
+        let mut released = Row::of(row.clone());
+        let outcome = self.0.run(&mut released, &mut Adapted(executor), timing);
+        *row = released.unread();
+        outcome
     }
 
     fn graph(
@@ -91,49 +136,138 @@ impl Job for Adapted<&mut dyn Workload> {
         index: usize,
         platform: &Platform,
     ) -> Result<Option<graph::Graph>, BackendError> {
-        Ok(self
-            .0
-            .graph(index, &Emulator::standing_for(platform.clone()))?
-            .as_ref()
-            .map(Graph::typed)
-            .transpose()?)
+        let graph = self.0.graph(index, &Emulator::standing_for(platform.clone()))?;
+        Ok(graph.as_ref().map(Graph::typed).transpose()?)
     }
 
-    fn derive(&self, row: &mut Row) {
-        self.0.derive(row);
+    fn derive_rates(&self, row: &mut record::Row<UnreadKeys>) {
+        let mut released = Row::of(row.clone());
+        self.0.derive(&mut released);
+        *row = released.unread();
     }
 
-    fn results(&self) -> Map<String, Value> {
-        self.0.results()
+    fn results(&self) -> Lossless<Results> {
+        Lossless::read(self.0.results(), |_| Results::None)
     }
 }
 
-impl Plan {
-    pub fn new(workload: &dyn Workload, shard: Option<Shard>, only: &[String]) -> Result<Self> {
-        Self::of(workload.describe(), workload.plan(), shard, only, &[])
+#[deprecated = "run the subcommands instead"]
+pub mod runner_api {
+    use super::*;
+    pub use crate::runner::Runner;
+
+    pub struct Plan {
+        pub rows: Vec<Row>,
+        plan: runner::Plan<UnreadKeys>,
+    }
+
+    impl Plan {
+        pub fn new(workload: &dyn Workload, shard: Option<Shard>, only: &[String]) -> Result<Self> {
+            let rows = workload.plan().iter().map(Row::unread).collect();
+            let mut plan = runner::Plan::new(overview(workload), rows, shard, only, &[])?;
+            Ok(Self { rows: plan.rows.drain(..).map(Row::of).collect(), plan })
+        }
+    }
+
+    impl Runner {
+        pub fn run(
+            &self,
+            plan: Plan,
+            workload: &mut dyn Workload,
+            backend: &mut dyn Backend,
+        ) -> Result<Report> {
+            let Plan { rows, mut plan } = plan;
+            plan.rows = rows.iter().map(Row::unread).collect();
+            Report::of(self.execute(plan, &mut Adapted(workload), &mut Adapted(backend))?)
+        }
     }
 }
 
-impl Runner {
-    pub fn run(
-        &self,
-        plan: Plan,
-        workload: &mut dyn Workload,
+#[deprecated = "use --shard"]
+pub mod shard {
+    use super::*;
+
+    pub fn select(rows: Vec<Row>, kind: Kind, shard: Shard) -> Vec<Row> {
+        let rows =
+            runner::shard::select(rows.iter().map(Row::unread).collect(), kind.into(), shard);
+        rows.into_iter().map(Row::of).collect()
+    }
+}
+
+#[deprecated = "run the subcommands instead"]
+pub mod measure {
+    use super::*;
+    pub use crate::workload::measurement::{
+        GatedAccuracy as Verdict, only_output, rounded, same_bits, set_times,
+    };
+
+    /// Fills in the row's accuracy, status and measured times, and returns the first run's outputs.
+    pub fn measure(
+        row: &mut Row,
         backend: &mut dyn Backend,
-    ) -> Result<Report> {
-        self.run_and_amend(plan, &mut Adapted(workload), &mut Adapted(backend), |_| {})
+        graph: &Graph,
+        timing: TimingPlan,
+        score: impl FnMut(&[Tensor]) -> Result<GatedAccuracy>,
+    ) -> Result<Vec<Tensor>, BackendError> {
+        let (graph, executor) = (graph.typed()?, &mut Adapted(backend));
+        row.change::<AfterTiming, _>(|row| {
+            workload::run_and_time(row, executor, &graph, timing, score)
+        })?
     }
 }
 
-/// Fills in the row's accuracy, status and measured times, and returns the first run's outputs.
-pub fn measure(
-    row: &mut Row,
-    backend: &mut dyn Backend,
-    graph: &Graph,
-    timing: TimingPlan,
-    score: impl FnMut(&[Tensor]) -> Result<Verdict>,
-) -> Result<Vec<Tensor>, BackendError> {
-    run_and_time(row, &mut Adapted(backend), &graph.typed()?, timing, score)
+impl dit::Golden {
+    pub fn results(&self, problem: &dit::Problem) -> Map<String, Value> {
+        fields(self.findings(problem))
+    }
+}
+
+impl dit::Problem {
+    pub fn summary(&self) -> Value {
+        fields(self.model_summary()).into()
+    }
+}
+
+#[derive(Debug, Clone)]
+pub struct Settings {
+    pub kind: Kind,
+    pub seed: u64,
+    pub gate: Gate,
+    pub check: matmul::Check,
+    pub card: Card,
+    pub validate: bool,
+    pub aiclk_mhz: f64,
+}
+
+impl From<Settings> for matmul::MatmulSettings {
+    fn from(Settings { kind, seed, gate, check, card, validate, aiclk_mhz }: Settings) -> Self {
+        Self { kind: kind.into(), seed, gate, check, card, validate, aiclk_mhz }
+    }
+}
+
+impl matmul::MatmulSweep {
+    pub fn new(
+        trials: Vec<matmul::Trial>,
+        settings: Settings,
+        backend: BackendKind,
+    ) -> Result<Self> {
+        Self::of(trials, settings.into(), backend)
+    }
+}
+
+impl tune::Tuning {
+    pub fn new(
+        shapes: &[tune::Screened],
+        families: &[Family],
+        settings: Settings,
+        backend: BackendKind,
+    ) -> Result<Self> {
+        Self::of(shapes, families, settings.into(), backend)
+    }
+}
+
+pub fn case_id(shape_key: &str, case: &MatmulCase, variant: &str) -> String {
+    record::case_id(shape_key, &case.into(), variant)
 }
 
 impl matmul::Operands {

@@ -60,6 +60,7 @@ impl Fidelity {
 
 /// ttnn's compute kernel config. `math_approx_mode` is always off.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct ComputeConfig {
     pub fidelity: Fidelity,
     pub fp32_acc: bool,

@@ -11,6 +11,7 @@ pub const MAX_DIMENSION: usize = 1 << 22;
 
 /// `batch` products of `[M, K]` by `[K, N]`, each with its own weight.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub(crate) struct Matmul {
     #[serde(rename = "M")]
     pub m: usize,

@@ -15,6 +15,7 @@ named_enum! {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(try_from = "Fields", into = "Fields")]
 pub(crate) enum MatmulConfig {
     /// ttnn chooses.
@@ -72,6 +73,7 @@ impl MatmulConfig {
 
 /// The form in files.
 #[derive(Default, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 struct Fields {
     family: Option<MatmulFamily>,

@@ -27,6 +27,11 @@ impl Format {
     pub fn tile_bytes(self) -> usize {
         self.dtype().map_or(4096, DType::tile_bytes)
     }
+
+    /// Returns the name in ttnn's Python module.
+    pub fn ttnn_name(self) -> &'static str {
+        self.dtype().map_or("float32", DType::ttnn_name)
+    }
 }
 
 impl From<DType> for Format {

@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 /// Each figure is `None` where it is undefined or was not obtained.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default)]
 pub struct Accuracy {
     /// Pearson correlation; `None` if either side is constant.

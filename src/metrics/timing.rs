@@ -11,6 +11,7 @@ pub fn median(values: &[f64]) -> Option<f64> {
 
 /// Raw samples in microseconds a call, with their spread.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Samples {
     pub us: Vec<f64>,
     /// The interquartile range, which one disturbed sample does not widen.

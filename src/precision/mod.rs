@@ -8,4 +8,5 @@ mod variant;
 
 pub(crate) use chooser::Chooser;
 pub(crate) use file::VariantFile;
+pub(crate) use plan::Findings;
 pub(crate) use variant::{Override, Setting, Variant};

@@ -10,8 +10,8 @@ use serde::Deserialize;
 use super::axes::{Axes, Configs, Setting};
 use super::check_case_count;
 use super::file::{self, Axis, GateOptions, RunTable, Size, Version, distinct};
+use crate::groups::grouped;
 use crate::hardware::{Grid, MatmulCase};
-use crate::report::grouped;
 use crate::workload::matmul::{Inputs, Problem, Trial};
 use crate::{names, program};
 

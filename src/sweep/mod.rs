@@ -5,11 +5,9 @@ pub mod axes;
 pub mod file;
 pub mod gemm;
 pub mod matmul;
-mod progress;
-mod resume;
-mod retime;
-pub mod runner;
-pub mod shard;
+
+#[allow(deprecated)]
+pub use crate::compat::workload::{runner_api as runner, shard};
 
 /// The most cases in one sweep: several hundred times the default's.
 pub const MAX_CASES: usize = 500_000;

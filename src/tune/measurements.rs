@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use crate::backend::device::Memory;
 use crate::hardware::{Grid, MatmulCase};
-use crate::report::{Kind, Report, Status, store, ttnn_module::case_of};
+use crate::record::{Kind, Report, store};
 use crate::{case_keys, program, text};
 
 /// Each case in the file with its time in microseconds.
@@ -59,13 +59,14 @@ fn from_report(report: &Report) -> Result<Vec<(MatmulCase, f64)>> {
         "it is a {} report; use one from prefill-matmul or tune",
         report.kind
     );
-    let memory = report.args.get("memory").and_then(Value::as_str).map(str::parse);
-    ensure!(memory != Some(Ok(Memory::L1)), "its tensors were in L1, and the model is of DRAM");
+    let memory = report.flag("memory");
+    ensure!(memory != Some(Memory::L1), "its tensors were in L1, and the model is of DRAM");
     (report.rows.iter())
-        .filter(|row| matches!(row.status, Status::Ok | Status::Inaccurate))
+        .filter(|row| row.has_run())
         .filter_map(|row| Some((row, row.times.trace_us?)))
         .map(|(row, us)| {
-            Ok((case_of(report, row)?, plausible(us).with_context(|| format!("case {}", row.id))?))
+            let case = report.matmul(row)?.try_into().map_err(anyhow::Error::msg)?;
+            Ok((case, plausible(us).with_context(|| format!("case {}", row.id))?))
         })
         .collect()
 }

@@ -12,7 +12,7 @@ pub use space::Space;
 pub use workload::Tuning;
 
 use crate::metrics::Accuracy;
-use crate::report::tables::tune::Role;
+use crate::record::Role;
 use crate::workload::matmul::Trial;
 
 /// A legal case that might win.

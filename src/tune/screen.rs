@@ -11,9 +11,9 @@ use crate::backend::emulator::Emulator;
 use crate::hardware::{ComputeConfig, Family, Fidelity, MatmulCase, ProgramConfig};
 use crate::metrics::Gate;
 use crate::program;
-use crate::report::tables::tune::Role;
+use crate::record::Role;
 use crate::sweep::file::distinct;
-use crate::workload::matmul::{Operands, Problem, Settings, Trial};
+use crate::workload::matmul::{MatmulSettings, Operands, Problem, Trial};
 
 /// By how much noise must exceed the budget to condemn the less precise settings unseen.
 const SAFE_MARGIN: f64 = 1.05;
@@ -40,7 +40,11 @@ impl Screened {
 
     /// Also scores the leaders of the layers that share this one's entry in the exported module,
     /// because that entry needs a case that was tried on them all.
-    pub(super) fn try_leaders(&mut self, leaders: &[Trial], settings: &Settings) -> Result<()> {
+    pub(super) fn try_leaders(
+        &mut self,
+        leaders: &[Trial],
+        settings: &MatmulSettings,
+    ) -> Result<()> {
         let Some(own) = self.leader().cloned() else { return Ok(()) };
         let entry = |trial: &Trial| (trial.problem.dims, trial.case.a_dtype, trial.case.w_dtype);
         let rivals = leaders.iter().filter(|leader| entry(leader) == entry(&own));

@@ -1,4 +1,5 @@
 //! Opening, locking, interrupting and closing.
+#![allow(deprecated)]
 
 use std::fs;
 

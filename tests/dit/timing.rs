@@ -1,4 +1,5 @@
 //! The device's keys, with a scripted card that computes as the emulator does.
+#![allow(deprecated)]
 
 use gr00t_bench::backend::emulator::Emulator;
 use gr00t_bench::backend::{Backend, BackendError, Graph, Op, Timed, TimingPlan};

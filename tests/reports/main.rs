@@ -10,6 +10,7 @@ mod merge;
 mod night_as_a_whole;
 mod nights;
 mod originals;
+mod released;
 mod snapshots;
 mod versions;
 

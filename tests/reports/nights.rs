@@ -1,4 +1,5 @@
 //! How often `compare` fails seeded, simulated nights. `docs/report.md` quotes the printed rates.
+#![allow(deprecated)]
 
 use gr00t_bench::metrics::Samples;
 use gr00t_bench::report::views::compare::{Comparison, Rule};

@@ -59,6 +59,12 @@ fn the_scripts_grid_is_read_in_any_spelling() {
 }
 
 #[test]
+fn a_scripts_report_is_no_part_of_a_sweep() {
+    let folder = folder_with(&[("old.json", &as_mb1(&committed("prefill-matmul")))]);
+    folder.run("merge old.json --out merged.json").refuses(&["old.json", "Python script"]);
+}
+
+#[test]
 fn pythons_nan_is_a_failed_case() {
     let old = as_mb1(&as_if_measured(committed("prefill-matmul")));
     let mut new = old.clone();

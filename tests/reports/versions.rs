@@ -32,6 +32,42 @@ fn every_command_reads_version_1_of_every_kind() {
 }
 
 #[test]
+fn keys_of_a_later_release_are_kept_and_change_no_table() {
+    for kind in KINDS.into_iter().chain(["dit-plan"]) {
+        let table = |report: &Value| {
+            folder_with(&[("r.json", report)]).run("report r.json").exits(0).stdout
+        };
+        let mut later = committed(kind);
+        later["results"]["watts"] = json!([75]);
+        for case in cases(&mut later) {
+            let objects = case.as_object_mut().unwrap().values_mut();
+            objects
+                .filter(|inner| inner["predicted_us"].is_number())
+                .for_each(|stage| stage["watts"] = json!(7));
+            case["watts"] = json!(75);
+        }
+        assert_eq!(table(&later), table(&committed(kind)), "{kind}");
+
+        let folder = folder_with(&[("r.json", &later)]);
+        folder.run("merge r.json --out merged.json").exits(0);
+        let merged = folder.json("merged.json");
+        assert_eq!(merged["results"], later["results"], "{kind}");
+        assert_eq!(merged["rows"].to_string(), later["rows"].to_string(), "{kind}");
+    }
+}
+
+#[test]
+fn a_row_with_an_unknown_dtype_still_shows_its_figures() {
+    let mut report = committed("prefill-matmul");
+    report["rows"][0]["w_dtype"] = json!("bfp2");
+    let folder = folder_with(&[("r.json", &report)]);
+    let id = report["rows"][0]["id"].as_str().unwrap();
+    assert_says(&folder.run("report r.json").exits(0).stdout, &[id, "bfp2", "22 cases"]);
+    assert_says(&folder.run("export r.json --format csv").exits(0).stdout, &[",bfp2,"]);
+    assert_says(&folder.run("compare r.json r.json").exits(0).stdout, &["22 cases in common"]);
+}
+
+#[test]
 fn report_prints_what_the_run_printed() {
     let folder = Folder::new();
     let printed = folder.emulate("prefill-matmul --shape 32x32x32 --out r.json").exits(0).stdout;

@@ -1,4 +1,5 @@
 //! Killed runs, full disks and shards: no finished case is lost or repeated.
+#![allow(deprecated)]
 
 use std::collections::HashSet;
 use std::process::{Child, Command, Stdio};

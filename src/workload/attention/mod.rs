@@ -4,7 +4,6 @@ mod host;
 mod inputs;
 mod operands;
 mod score;
-mod shape;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -12,18 +11,18 @@ use std::sync::Arc;
 use anyhow::Result;
 use serde_json::json;
 
+pub use crate::record::AttentionShape as Shape;
 pub use inputs::Inputs;
 pub use score::GateLimits;
-pub use shape::Shape;
 
 use self::operands::{Operands, graph};
-use super::measure::{rounded, run_and_time, same_bits};
-use super::{Description, Job};
+use super::measurement::{rounded, run_and_time, same_bits};
+use super::{Job, Overview};
 use crate::backend::{BackendError, Executor, TimingPlan};
 use crate::graph::Graph;
 use crate::hardware::{BackendKind, Card, Grid, Platform};
 use crate::metrics::Accuracy;
-use crate::report::{Kind, Row, Status, fields};
+use crate::record::{AttentionKeys, CheckedPart, Kind, Row, Status, Verification};
 use crate::sweep::attention::{Case, Setting};
 use crate::tensor::Tensor;
 use crate::tensor::files::write_safetensors;
@@ -57,18 +56,30 @@ impl Attention {
         Self { cases, options, current: None }
     }
 
-    fn planned(&self, Case { group, shape, setting }: &Case) -> Row {
+    fn planned(&self, Case { group, shape, setting }: &Case) -> Row<AttentionKeys> {
         let name = setting.map_or("host_flash".into(), |setting| {
             let Setting { kv_dtype, q_chunk, k_chunk, .. } = setting;
             format!("{kv_dtype}_{}_q{q_chunk}_k{k_chunk}", setting.config(shape).compute.label())
         });
-        let mut row = Row::planned(format!("{shape}/{name}"), shape.to_string(), shape);
-        row.detail.extend(fields(json!({
-            "group": group, "baseline": setting.is_none(), "kv_dtype": null, "fidelity": null,
-            "fp32_acc": null, "q_chunk": null, "k_chunk": null, "cosine": null, "repeatable": null,
-        })));
+        let keys = AttentionKeys {
+            shape: *shape,
+            group: group.clone(),
+            baseline: setting.is_none(),
+            kv_dtype: setting.map(|setting| setting.kv_dtype.into()),
+            fidelity: setting.map(|setting| setting.fidelity),
+            fp32_acc: setting.map(|setting| setting.fp32_acc),
+            q_chunk: setting.map(|setting| setting.q_chunk),
+            k_chunk: setting.map(|setting| setting.k_chunk),
+            cosine: None,
+            repeatable: None,
+            verification: None,
+            after_timing: Default::default(),
+            checked: None,
+            tflops: None,
+            predicted_tflops: None,
+        };
+        let mut row = Row::planned(format!("{shape}/{name}"), shape.to_string(), keys);
         let Some(setting) = setting else { return row };
-        row.detail.extend(fields(setting));
 
         let Options { grid, card, validate, .. } = &self.options;
         let assessment =
@@ -82,7 +93,7 @@ impl Attention {
         row
     }
 
-    /// The part of a case that is computed: whole query chunks of whole heads, against every key.
+    /// Returns the part of a case that is computed: whole query chunks of whole heads, against every key.
     /// Those outputs have the same bits as in a full run.
     fn scored_part(&self, index: usize, platform: &Platform) -> Shape {
         let Case { shape, setting, .. } = self.cases[index];
@@ -106,19 +117,19 @@ impl Attention {
         Ok(self.current.insert(operands))
     }
 
-    /// The files that `save_outputs` asks for.
+    /// Lists the files that `save_outputs` asks for.
     pub(crate) fn output_paths(&self) -> impl Iterator<Item = PathBuf> {
         let rows = if self.options.save_outputs.is_some() { Job::plan(self) } else { Vec::new() };
         rows.into_iter().filter_map(|row| self.output_path(&row))
     }
 
-    fn output_path(&self, row: &Row) -> Option<PathBuf> {
+    fn output_path(&self, row: &Row<AttentionKeys>) -> Option<PathBuf> {
         let folder = self.options.save_outputs.as_ref()?;
         Some(folder.join(format!("{}.safetensors", row.id.replace('/', "_"))))
     }
 
     /// A failure ends the run, because a disk that is full for this case is full for the next.
-    fn save(&self, row: &Row, output: &Tensor) -> Result<(), BackendError> {
+    fn save(&self, row: &Row<AttentionKeys>, output: &Tensor) -> Result<(), BackendError> {
         let Some(path) = self.output_path(row) else { return Ok(()) };
         write_safetensors(&path, &[("out".into(), output)], &[("id", &row.id)])
             .map_err(|error| BackendError::Unusable(format!("{error:#}")))
@@ -126,10 +137,12 @@ impl Attention {
 }
 
 impl Job for Attention {
-    fn describe(&self) -> Description {
+    type Keys = AttentionKeys;
+
+    fn describe(&self) -> Overview {
         let Options { gate, sample, inputs, .. } = &self.options;
         let fingerprint = inputs.as_deref().map(Inputs::fingerprint);
-        Description {
+        Overview {
             kind: Kind::Attention,
             identity: json!({ "gate": gate, "sample": sample, "inputs": fingerprint }),
             made_up: if inputs.is_some() { vec![] } else { vec!["inputs".into()] },
@@ -137,31 +150,30 @@ impl Job for Attention {
         }
     }
 
-    fn plan(&self) -> Vec<Row> {
+    fn plan(&self) -> Vec<Row<AttentionKeys>> {
         self.cases.iter().map(|case| self.planned(case)).collect()
     }
 
     fn run(
         &mut self,
-        row: &mut Row,
-        backend: &mut dyn Executor,
+        row: &mut Row<AttentionKeys>,
+        executor: &mut dyn Executor,
         timing: TimingPlan,
     ) -> Result<(), BackendError> {
         let (Case { shape, setting, .. }, gate) = (&self.cases[row.index], self.options.gate);
         let setting = *setting;
-        if let Some(setting) = setting.filter(|_| is_emulator(backend.platform())) {
+        if let Some(setting) = setting.filter(|_| is_emulator(executor.platform())) {
             let unverified = graph(*shape, &setting, None)?.program.unverified().next();
-            row.set("verified", unverified.is_none());
-            row.set("unverified", unverified);
+            row.keys.verification = Some(Verification::new(unverified));
         }
-        let operands = self.operands(row.index, backend.platform())?;
+        let operands = self.operands(row.index, executor.platform())?;
         let output = match setting {
             None => Some(run_baseline(row, operands)?),
-            Some(setting) => run_setting(row, operands, &setting, &gate, backend, timing)?,
+            Some(setting) => run_setting(row, operands, &setting, &gate, executor, timing)?,
         };
         let Some(output) = output else { return Ok(()) };
-        row.set("checked_heads", operands.inputs.shape.heads);
-        row.set("checked_seq", operands.inputs.shape.seq);
+        let Shape { heads, seq, .. } = operands.inputs.shape;
+        row.keys.checked = Some(CheckedPart { checked_heads: heads, checked_seq: seq });
         self.save(row, &output)
     }
 
@@ -171,11 +183,11 @@ impl Job for Attention {
         Ok(Some(graph(operands.inputs.shape, &setting, Some(operands))?))
     }
 
-    fn derive(&self, row: &mut Row) {
+    fn derive_rates(&self, row: &mut Row<AttentionKeys>) {
         let flop = self.cases[row.index].shape.flop();
         let tflops = |us: Option<f64>| us.map(|us| rounded(flop / us / 1e6, 4));
-        row.set("tflops", tflops(row.times.measured_us()));
-        row.set("predicted_tflops", tflops(row.times.predicted_us));
+        row.keys.tflops = tflops(row.times.measured_us());
+        row.keys.predicted_tflops = tflops(row.times.predicted_us);
     }
 }
 
@@ -183,13 +195,13 @@ fn is_emulator(platform: &Platform) -> bool {
     platform.backend() == BackendKind::Emulator
 }
 
-fn run_baseline(row: &mut Row, operands: &Operands) -> Result<Tensor> {
+fn run_baseline(row: &mut Row<AttentionKeys>, operands: &Operands) -> Result<Tensor> {
     let Shape { heads, seq, head_dim, .. } = operands.inputs.shape;
     let run = || Tensor::new([seq, heads * head_dim], host::flash(&operands.inputs));
     let first = [run()?];
-    row.set("repeatable", same_bits(&first, &[run()?]));
+    row.keys.repeatable = Some(same_bits(&first, &[run()?]));
     let [output] = first;
-    row.set("cosine", score::cosine(output.data(), &operands.reference));
+    row.keys.cosine = score::cosine(output.data(), &operands.reference);
     row.accuracy = Accuracy::of(output.data(), &operands.reference, output.cols());
     if let Some(reason) = score::baseline_failure(&row.accuracy) {
         row.fail(Status::Inaccurate, reason);
@@ -199,29 +211,29 @@ fn run_baseline(row: &mut Row, operands: &Operands) -> Result<Tensor> {
 
 /// Returns the output, unless the backend computes none.
 fn run_setting(
-    row: &mut Row,
+    row: &mut Row<AttentionKeys>,
     operands: &mut Operands,
     setting: &Setting,
     gate: &GateLimits,
-    backend: &mut dyn Executor,
+    executor: &mut dyn Executor,
     timing: TimingPlan,
 ) -> Result<Option<Tensor>, BackendError> {
     let graph = graph(operands.inputs.shape, setting, Some(operands))?;
     let mut reported = None;
-    let outputs = run_and_time(row, backend, &graph, timing, |outputs| {
+    let outputs = run_and_time(row, executor, &graph, timing, |outputs| {
         let (output, reference) = (operands.unpadded(outputs)?, &operands.reference);
         let cosine = score::cosine(output.data(), reference);
-        let verdict = gate.judge(Accuracy::of(output.data(), reference, output.cols()), cosine);
+        let gated = gate.judge(Accuracy::of(output.data(), reference, output.cols()), cosine);
         // The row keeps the first score, unless the one after timing fails.
-        if reported.is_none() || verdict.failure.is_some() {
+        if reported.is_none() || gated.failure.is_some() {
             reported = Some(cosine);
         }
-        Ok(verdict)
+        Ok(gated)
     })?;
     let Some(cosine) = reported else { return Ok(None) };
-    row.set("cosine", cosine);
-    let repeatable = same_bits(&outputs, &backend.run(&graph)?);
-    row.set("repeatable", repeatable);
+    row.keys.cosine = cosine;
+    let repeatable = same_bits(&outputs, &executor.run(&graph)?);
+    row.keys.repeatable = Some(repeatable);
     if !repeatable && row.status == Status::Ok {
         row.fail(Status::Inaccurate, "a second run on the same buffers gave other bits");
     }

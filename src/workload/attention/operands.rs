@@ -12,7 +12,7 @@ use crate::hardware::{DType, Spec};
 use crate::ops::{ConcatHeads, Sdpa};
 use crate::sweep::attention::Setting;
 use crate::tensor::Tensor;
-use crate::workload::measure::only_output;
+use crate::workload::measurement::only_output;
 
 /// The attention, and the change to token-major order. Without operands it is an outline.
 pub(super) fn graph(

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::metrics::{Accuracy, Gate};
 use crate::sweep::file::Limit;
-use crate::workload::measure::Verdict;
+use crate::workload::measurement::GatedAccuracy;
 
 const DEFAULT_MIN_COSINE: f64 = 0.999;
 
@@ -43,7 +43,7 @@ impl GateLimits {
         })
     }
 
-    pub fn judge(&self, accuracy: Accuracy, cosine: Option<f64>) -> Verdict {
+    pub fn judge(&self, accuracy: Accuracy, cosine: Option<f64>) -> GatedAccuracy {
         let or_none = |limit: Option<Limit>| limit.map_or(f64::INFINITY, |Limit(limit)| limit);
         let gate = Gate {
             min_pcc: -1.0,
@@ -57,7 +57,7 @@ impl GateLimits {
             _ => None,
         };
         let reasons: Vec<String> = too_low.into_iter().chain(gate.failure(&accuracy)).collect();
-        Verdict { accuracy, failure: (!reasons.is_empty()).then(|| reasons.join("; ")) }
+        GatedAccuracy { accuracy, failure: (!reasons.is_empty()).then(|| reasons.join("; ")) }
     }
 }
 

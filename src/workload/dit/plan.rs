@@ -1,7 +1,6 @@
 //! The DiT as the planner sees it, and its plan as a workload.
 
 use anyhow::{Context, Result};
-use serde_json::{Map, Value, json};
 
 use super::{DitSweep, Golden, Problem, Settings};
 use crate::backend::{BackendError, Executor, TimingPlan};
@@ -11,15 +10,15 @@ use crate::hardware::{BackendKind, Platform};
 use crate::models::dit::Weights;
 use crate::precision::plan::{self, Plannable, Trial};
 use crate::precision::{Chooser, Variant, VariantFile};
-use crate::report::{Row, Status};
+use crate::record::{DitKeys, Lossless, Results, Row, Status};
 use crate::sweep::file::{GateOptions, GridSize, Limit, RunTable};
-use crate::workload::{Description, Job};
+use crate::workload::{Job, Overview};
 
 /// The outcome of the search. As a workload it runs the plan and the best uniform variant once more
 /// on a device; on the emulator it hands back the runs that it has made already.
 pub struct Plan<'a> {
     sweep: DitSweep<'a>,
-    rows: Vec<Row>,
+    rows: Vec<Row<DitKeys>>,
     file: VariantFile,
 }
 
@@ -27,7 +26,7 @@ struct Chain<'a, 'b> {
     sweep: DitSweep<'a>,
     emulator: &'b mut dyn Executor,
     /// The row of each run so far.
-    rows: Vec<Row>,
+    rows: Vec<Row<DitKeys>>,
 }
 
 impl Plannable for Chain<'_, '_> {
@@ -90,7 +89,7 @@ impl<'a> Plan<'a> {
         let Chain { mut sweep, rows: runs, .. } = chain;
         let rows = plan.variants.iter().map(|&(_, run)| runs[run].clone()).collect();
         sweep.variants = plan.variants.into_iter().map(|(variant, _)| variant).collect();
-        sweep.findings.insert("plan".into(), json!(plan.findings));
+        sweep.plan_findings = Some(plan.findings);
         let file = VariantFile {
             blocks: Some(problem.blocks.clone()),
             chain: true,
@@ -122,25 +121,27 @@ impl<'a> Plan<'a> {
 }
 
 impl Job for Plan<'_> {
-    fn describe(&self) -> Description {
+    type Keys = DitKeys;
+
+    fn describe(&self) -> Overview {
         self.sweep.describe()
     }
 
-    fn plan(&self) -> Vec<Row> {
+    fn plan(&self) -> Vec<Row<DitKeys>> {
         self.sweep.plan()
     }
 
     fn run(
         &mut self,
-        row: &mut Row,
-        backend: &mut dyn Executor,
+        row: &mut Row<DitKeys>,
+        executor: &mut dyn Executor,
         timing: TimingPlan,
     ) -> Result<(), BackendError> {
-        if backend.platform().backend() == BackendKind::Device {
-            return self.sweep.run(row, backend, timing);
+        if executor.platform().backend() == BackendKind::Device {
+            return self.sweep.run(row, executor, timing);
         }
         *row = Row { id: row.id.clone(), index: row.index, ..self.rows[row.index].clone() };
-        row.set("variant", &self.sweep.variants[row.index]);
+        row.keys.variant = Some(self.sweep.variants[row.index].clone()).into();
         Ok(())
     }
 
@@ -148,7 +149,7 @@ impl Job for Plan<'_> {
         self.sweep.graph(index, platform)
     }
 
-    fn results(&self) -> Map<String, Value> {
+    fn results(&self) -> Lossless<Results> {
         self.sweep.results()
     }
 }

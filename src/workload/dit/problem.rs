@@ -3,13 +3,13 @@
 use std::path::PathBuf;
 
 use anyhow::{Result, bail, ensure};
-use serde_json::{Value, json};
 
 use super::golden::{Context, Step, Tap, TapFolder};
 use crate::graph::{Blocks, Graph, Stage};
 use crate::hardware::{Card, P150_GRID};
 use crate::models::dit::{Architecture, Call, Dit, Keys, Layer, Model, Modulation, Weights};
 use crate::precision::{Chooser, Variant};
+use crate::record::{ModelSummary, fields};
 use crate::tensor::Tensor;
 
 /// Each timestep keeps its own references for every block.
@@ -204,16 +204,16 @@ impl Problem {
     }
 
     /// The run as reports describe it.
-    pub fn summary(&self) -> Value {
-        json!({
-            "architecture": self.architecture(),
-            "rows": self.rows(),
-            "context_tokens": self.context.tokens.rows(),
-            "blocks": self.blocks,
-            "chain": self.chain,
-            "timesteps": self.timesteps(),
-            "stages": self.stages.iter().map(|&stage| self.architecture().key(stage)).collect::<Vec<_>>(),
-        })
+    pub(crate) fn model_summary(&self) -> ModelSummary {
+        ModelSummary {
+            architecture: fields(self.architecture()),
+            rows: self.rows(),
+            context_tokens: self.context.tokens.rows(),
+            blocks: self.blocks.to_string(),
+            chain: self.chain,
+            timesteps: self.timesteps(),
+            stages: self.stages.iter().map(|&stage| self.architecture().key(stage)).collect(),
+        }
     }
 }
 

@@ -1,32 +1,14 @@
 //! A stage's figures in a report, and their sum over a variant's stages.
 
 use anyhow::{Result, ensure};
-use serde::Serialize;
 
 use super::golden::{Target, accuracy};
 use crate::metrics::{Accuracy, Gate, Samples};
-use crate::report::Times;
+use crate::record::{StageScore, Times};
 use crate::tensor::Tensor;
-use crate::workload::measure::Verdict;
+use crate::workload::measurement::GatedAccuracy;
 
-/// How a stage's outputs compare with the golden, on the rows that are not padding.
-/// The default is a stage that was not scored, as on the mock.
-#[derive(Debug, Clone, Default, Serialize)]
-pub struct StageScore {
-    pub out_vs_fp32_golden: Accuracy,
-    /// What the block added to its input, which the input's own size does not flatter.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub out_minus_in_vs_fp32_golden: Option<Accuracy>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub attn_out_vs_fp32_golden: Option<Accuracy>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub ff_out_vs_fp32_golden: Option<Accuracy>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub out_vs_official_bf16_run_pcc: Option<Option<f64>>,
-    pub pad_rows_finite: Option<bool>,
-}
-
-/// The real rows of a padded `[1, 1, rows, cols]` tensor, in the shape of `like`.
+/// Returns the real rows of a padded `[1, 1, rows, cols]` tensor, in the shape of `like`.
 pub fn unpadded(tensor: &Tensor, like: &Tensor) -> Result<Tensor> {
     ensure!(
         tensor.batch() == 1 && tensor.cols() == like.cols() && tensor.rows() >= like.rows(),
@@ -44,7 +26,7 @@ fn minus(left: &Tensor, right: &Tensor) -> Tensor {
 }
 
 impl StageScore {
-    /// Every key that [`Self::of`] gives, with null figures.
+    /// An unscored stage has every key that [`Self::of`] gives, with null figures.
     pub fn unscored(target: &Target) -> Self {
         let in_blocks = (!target.branches.is_empty()).then(Accuracy::default);
         Self {
@@ -86,38 +68,17 @@ impl StageScore {
     }
 
     /// Without a gate, only values that are not finite fail.
-    pub fn verdict(&self, gate: Option<&Gate>) -> Verdict {
+    pub fn judged(&self, gate: Option<&Gate>) -> GatedAccuracy {
         let open = Gate { min_pcc: -1.0, max_rel_l2: f64::INFINITY, max_gain_error: f64::INFINITY };
-        let mut verdict = Verdict::new(self.out_vs_fp32_golden.clone(), gate.unwrap_or(&open));
+        let mut gated = GatedAccuracy::new(self.out_vs_fp32_golden.clone(), gate.unwrap_or(&open));
         if self.pad_rows_finite == Some(false) {
-            verdict.failure.get_or_insert_with(|| "the padding rows are not finite".into());
+            gated.failure.get_or_insert_with(|| "the padding rows are not finite".into());
         }
-        verdict
+        gated
     }
 }
 
-/// A stage's measured times. The `_block_` figures are the fastest sample, the others the median.
-#[derive(Serialize)]
-pub struct StageTimes {
-    eager_block_us: Option<f64>,
-    trace_block_us: Option<f64>,
-    #[serde(flatten)]
-    times: Times,
-}
-
-impl From<Times> for StageTimes {
-    fn from(times: Times) -> Self {
-        let fastest =
-            |samples: &Option<Samples>| samples.as_ref()?.us.iter().copied().reduce(f64::min);
-        Self {
-            eager_block_us: fastest(&times.eager_samples),
-            trace_block_us: fastest(&times.trace_samples),
-            times,
-        }
-    }
-}
-
-/// The sum of the stages' times. A figure that any stage lacks is absent.
+/// Adds up the stages' times. A figure that any stage lacks is absent.
 pub fn total_times(stages: &[Times]) -> Times {
     let samples = |of: fn(&Times) -> &Option<Samples>| {
         let all: Vec<&Samples> =

@@ -1,26 +1,28 @@
 //! Variants of the DiT as a workload: one row for each, with every stage's figures inside it.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use serde::Serialize;
 use serde_json::{Map, Value, json};
 
 use super::record::{Finished, record_stages, summarise};
-use super::score::{StageScore, unpadded};
+use super::score::unpadded;
 use super::{Golden, Problem};
 use crate::backend::{BackendError, Executor, TimingPlan};
-use crate::graph::{Graph, Program, Projection, Remark, Stage};
+use crate::graph::{Graph, Program, Remark, Stage};
 use crate::hardware::{BackendKind, Card, Grid, MatmulConfig, Platform};
 use crate::metrics::Gate;
 use crate::models::dit::{Dit, Weights};
-use crate::precision::{Chooser, Variant};
-use crate::report::{Kind, Row, Status};
+use crate::precision::{Chooser, Findings, Variant};
+use crate::record::{
+    AfterTiming, DitKeys, DitResults, Kind, Lossless, Results, Row, StageKeys, StageScore, Status,
+    Verification,
+};
 use crate::tensor::files::write_safetensors;
 use crate::tensor::{Tensor, round_to_bf16};
-use crate::workload::measure::{rounded, run_and_time};
-use crate::workload::{Description, Job};
+use crate::workload::measurement::{rounded, run_and_time};
+use crate::workload::{Job, Overview};
 
 pub(crate) const DEFAULT_VARIANTS: &str = include_str!("../../../sweeps/dit-block.toml");
 
@@ -38,19 +40,6 @@ pub struct Settings {
     pub save_outputs: Option<PathBuf>,
 }
 
-/// What a stage's row says before it runs.
-#[derive(Serialize)]
-struct Forecast {
-    /// The operations that run at every denoising step.
-    predicted_us: Option<f64>,
-    /// The context's keys and values, which are computed once for all steps.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    hoisted_predicted_us: Option<f64>,
-    /// The program configs that are not ttnn's own choice.
-    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    configs: BTreeMap<Projection, MatmulConfig>,
-}
-
 pub struct DitSweep<'a> {
     pub(super) problem: &'a Problem,
     golden: Option<&'a Golden>,
@@ -58,7 +47,9 @@ pub struct DitSweep<'a> {
     pub(super) chooser: Chooser,
     pub(super) variants: Vec<Variant>,
     weights: Weights,
-    /// Added to the report's `results`.
+    pub(crate) load_s: Option<f64>,
+    pub(super) plan_findings: Option<Findings>,
+    /// A library's caller may add keys of its own to the report's `results`.
     pub findings: Map<String, Value>,
 }
 
@@ -77,6 +68,8 @@ impl<'a> DitSweep<'a> {
             settings,
             variants,
             weights: Weights::default(),
+            load_s: None,
+            plan_findings: None,
             findings: Map::new(),
         })
     }
@@ -122,39 +115,37 @@ impl<'a> DitSweep<'a> {
         self.problem.stages.iter().map(count).sum::<usize>() <= RESIDENT_WEIGHTS
     }
 
-    /// A variant's row before it runs.
-    pub(super) fn planned(&self, variant: &Variant) -> Row {
+    /// Returns a variant's row before it runs.
+    pub(super) fn planned(&self, variant: &Variant) -> Row<DitKeys> {
         let id = format!("variant_{}", variant.name);
-        let mut row = Row::planned(id, self.problem.label(), json!({ "variant": variant }));
+        let keys = DitKeys { variant: Some(variant.clone()).into(), ..DitKeys::default() };
+        let mut row = Row::planned(id, self.problem.label(), keys);
         if let Err(error) = self.forecast(variant, &mut row) {
             row.fail(Status::Illegal, format!("{error:#}"));
         }
         row
     }
 
-    fn forecast(&self, variant: &Variant, row: &mut Row) -> Result<()> {
-        let (mut stages, mut weight_bytes, mut refusal, mut extrapolated) =
-            (vec![], 0.0, None, None);
+    fn forecast(&self, variant: &Variant, row: &mut Row<DitKeys>) -> Result<()> {
+        let (keys, mut weight_bytes, mut refusal) = (&mut *row.keys, 0.0, None);
         for &stage in &self.problem.stages {
             let program = self.outline(stage, variant)?;
             let assessment = program.assess(self.chooser.grid, &self.chooser.card);
             let placed = |Remark { step, reason }| format!("{stage} {step}: {reason}");
             refusal = refusal.or(assessment.refusal.map(placed));
-            extrapolated = extrapolated.or(assessment.extrapolated.map(placed));
+            keys.extrapolated = keys.extrapolated.take().or(assessment.extrapolated.map(placed));
             weight_bytes += program.sites().map(|(.., case)| case.weight_bytes()).sum::<f64>();
             let configs = program.sites().map(|(_, site, case)| (site, case.config));
-            stages.push(Forecast {
+            let planned = StageKeys {
                 predicted_us: assessment.predicted_us,
                 hoisted_predicted_us: assessment.hoisted_predicted_us,
                 configs: configs.filter(|&(_, config)| config != MatmulConfig::Auto).collect(),
-            });
+                outcome: None,
+            };
+            keys.stages.insert(self.problem.architecture().key(stage), planned);
         }
-        row.times.predicted_us = stages.iter().map(|forecast| forecast.predicted_us).sum();
-        row.set("weight_MB", rounded(weight_bytes / 1e6, 2));
-        row.set("extrapolated", extrapolated);
-        for (&stage, forecast) in self.problem.stages.iter().zip(&stages) {
-            row.set(&self.problem.architecture().key(stage), forecast);
-        }
+        keys.weight_mb = Some(rounded(weight_bytes / 1e6, 2));
+        row.times.predicted_us = keys.stages.values().map(|stage| stage.predicted_us).sum();
         if let Some(reason) = refusal.filter(|_| self.settings.validate) {
             row.fail(Status::Illegal, reason);
         }
@@ -165,26 +156,26 @@ impl<'a> DitSweep<'a> {
     pub(super) fn evaluate(
         &mut self,
         variant: &Variant,
-        row: &mut Row,
-        backend: &mut dyn Executor,
+        row: &mut Row<DitKeys>,
+        executor: &mut dyn Executor,
         timing: TimingPlan,
     ) -> Result<(), BackendError> {
-        if backend.platform().backend() == BackendKind::Emulator {
+        if executor.platform().backend() == BackendKind::Emulator {
             let mut reasons = BTreeSet::new();
             for &stage in &self.problem.stages {
                 reasons.extend(self.outline(stage, variant)?.unverified());
             }
             let reasons = Vec::from_iter(reasons);
-            row.set("verified", reasons.is_empty());
-            row.set("unverified", (!reasons.is_empty()).then(|| reasons.join("; ")));
+            let unverified = (!reasons.is_empty()).then(|| reasons.join("; "));
+            row.keys.verification = Some(Verification::new(unverified));
         }
         let mut finished = Vec::new();
-        let outcome = self.run_stages(variant, backend, timing, &mut finished);
+        let outcome = self.run_stages(variant, executor, timing, &mut finished);
         // The stages before a fault keep their figures.
         record_stages(self.problem, row, &finished);
         outcome?;
         summarise(self.problem, row, &finished);
-        if let Some(path) = self.outputs_path(variant).filter(|_| backend.platform().computes()) {
+        if let Some(path) = self.outputs_path(variant).filter(|_| executor.platform().computes()) {
             let name =
                 |done: &Finished| format!("{}{}.out", self.problem.prefix(done.step), done.stage);
             let outputs: Vec<_> = finished.iter().map(|done| (name(done), &done.out)).collect();
@@ -198,12 +189,12 @@ impl<'a> DitSweep<'a> {
     fn run_stages(
         &mut self,
         variant: &Variant,
-        backend: &mut dyn Executor,
+        executor: &mut dyn Executor,
         timing: TimingPlan,
         finished: &mut Vec<Finished>,
     ) -> Result<(), BackendError> {
         let (problem, golden) = (self.problem, self.golden()?);
-        let computes = backend.platform().computes();
+        let computes = executor.platform().computes();
         let mut carried: Vec<Option<Tensor>> = vec![None; problem.steps.len()];
         for (&stage, targets) in problem.stages.iter().zip(&golden.targets) {
             if !self.keeps_weights() {
@@ -213,15 +204,15 @@ impl<'a> DitSweep<'a> {
                 let input = carried[step].take().unwrap_or_else(|| target.input.map(round_to_bf16));
                 let call = problem.call(stage, &input, Some(&target.modulation));
                 let graph = self.dit(variant, Some(&self.weights)).graph(&[call])?;
-                let mut row = Row::planned(String::new(), String::new(), ());
+                let mut row = Row::planned(String::new(), String::new(), AfterTiming::default());
                 let mut first_score = None;
-                let outputs = run_and_time(&mut row, backend, &graph, timing, |outputs| {
+                let outputs = run_and_time(&mut row, executor, &graph, timing, |outputs| {
                     let score = StageScore::of(outputs, &input, target)?;
                     // Outputs that changed under timing meet the gate wherever they stand.
                     let is_gated = problem.is_judged(stage) || first_score.is_some();
-                    let verdict = score.verdict(is_gated.then_some(&self.settings.gate));
+                    let gated = score.judged(is_gated.then_some(&self.settings.gate));
                     first_score.get_or_insert(score);
-                    Ok(verdict)
+                    Ok(gated)
                 })
                 .map_err(|error| in_stage(stage, error))?;
 
@@ -251,13 +242,15 @@ fn in_stage(stage: Stage, mut error: BackendError) -> BackendError {
 }
 
 impl Job for DitSweep<'_> {
-    fn describe(&self) -> Description {
+    type Keys = DitKeys;
+
+    fn describe(&self) -> Overview {
         let problem = self.problem;
-        Description {
+        Overview {
             kind: Kind::DitBlock,
             identity: json!([
                 problem.model.identity(),
-                problem.summary(),
+                problem.model_summary(),
                 self.golden.map(|golden| golden.fingerprint(problem)),
                 self.variants,
                 self.settings.gate,
@@ -267,17 +260,17 @@ impl Job for DitSweep<'_> {
         }
     }
 
-    fn plan(&self) -> Vec<Row> {
+    fn plan(&self) -> Vec<Row<DitKeys>> {
         self.variants.iter().map(|variant| self.planned(variant)).collect()
     }
 
     fn run(
         &mut self,
-        row: &mut Row,
-        backend: &mut dyn Executor,
+        row: &mut Row<DitKeys>,
+        executor: &mut dyn Executor,
         timing: TimingPlan,
     ) -> Result<(), BackendError> {
-        self.evaluate(&self.variants[row.index].clone(), row, backend, timing)
+        self.evaluate(&self.variants[row.index].clone(), row, executor, timing)
     }
 
     /// A run that streams its weights has no one graph, and keeps its first times.
@@ -293,11 +286,13 @@ impl Job for DitSweep<'_> {
         Ok(Some(dit.graph(&calls.collect::<Vec<_>>())?))
     }
 
-    fn results(&self) -> Map<String, Value> {
-        let mut results =
-            self.golden.map(|golden| golden.results(self.problem)).unwrap_or_default();
-        results.insert("model".into(), self.problem.summary());
-        results.extend(self.findings.clone());
-        results
+    fn results(&self) -> Lossless<Results> {
+        let results = Results::Dit(Box::new(DitResults {
+            reference: self.golden.map(|golden| golden.findings(self.problem)),
+            model: Some(self.problem.model_summary()),
+            load_s: self.load_s,
+            plan: self.plan_findings.clone(),
+        }));
+        Lossless::from(results).with_keys(&self.findings)
     }
 }

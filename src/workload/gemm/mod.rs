@@ -9,34 +9,16 @@ use serde_json::json;
 use self::calls::Calls;
 use self::operands::Operands;
 use super::matmul::{Check, check_size};
-use super::measure::{Verdict, rounded, run_and_time};
-use super::{Description, Job};
+use super::measurement::{GatedAccuracy, rounded, run_and_time};
+use super::{Job, Overview};
 use crate::backend::{BackendError, Executor, TimingPlan};
 use crate::graph::Graph;
 use crate::hardware::Platform;
 use crate::hardware::{BackendKind, Card, ComputeConfig, DType, Grid, tiles};
 use crate::metrics::Gate;
-use crate::named_enum;
-use crate::report::{Kind, Row, Status, fields};
+use crate::record::{GemmKeys, GemmRates, Kind, Row, Status};
+pub use crate::record::{Layout, Method};
 use crate::sweep::file::distinct;
-
-named_enum! {
-    /// The order of the input's and the output's dimensions in memory.
-    pub enum Layout as "layout" {
-        Bmn = "bmn",
-        Mbn = "mbn",
-    }
-}
-
-named_enum! {
-    /// A way to run the products in ttnn.
-    pub enum Method as "method" {
-        /// One `matmul` over the whole batch, with ttnn's own config.
-        Batched = "batched",
-        /// A slice and a tuned matmul for each entry, then one concatenation.
-        PerEntry = "per_entry" | "per-entry",
-    }
-}
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct GemmShape {
@@ -69,7 +51,7 @@ impl GemmCase {
         2.0 * b as f64 * (m * n) as f64 * k as f64
     }
 
-    /// Each input, weight and output element once, without padding.
+    /// Counts each input, weight and output element once, without padding.
     fn bytes(&self) -> f64 {
         let GemmShape { b, m, n, k, .. } = self.shape;
         let weight_size = self.dtype.tile_bytes() as f64 / 1024.0;
@@ -80,7 +62,7 @@ impl GemmCase {
 pub struct Settings {
     pub seed: u64,
     pub gate: Gate,
-    /// The largest share of elements that may be out of tolerance.
+    /// At most this share of elements may be out of tolerance.
     pub max_err: f64,
     pub check: Check,
     pub card: Card,
@@ -105,7 +87,7 @@ impl BatchedGemm {
         Ok(Self { settings, cases, operands: None })
     }
 
-    /// Each shape that will run, with the bytes that it holds.
+    /// Lists each shape that will run, with the bytes that it holds.
     pub(crate) fn peak_bytes(&self, backend: BackendKind) -> Vec<(String, usize)> {
         let Settings { check, validate, .. } = self.settings;
         let runs = |(_, calls): &&(GemmCase, Calls)| {
@@ -135,9 +117,11 @@ impl BatchedGemm {
 }
 
 impl Job for BatchedGemm {
-    fn describe(&self) -> Description {
+    type Keys = GemmKeys;
+
+    fn describe(&self) -> Overview {
         let Settings { gate, max_err, check, .. } = self.settings;
-        Description {
+        Overview {
             kind: Kind::BatchedGemm,
             identity: json!([gate, max_err, check]),
             made_up: vec!["weights".into(), "inputs".into()],
@@ -145,18 +129,29 @@ impl Job for BatchedGemm {
         }
     }
 
-    fn plan(&self) -> Vec<Row> {
+    fn plan(&self) -> Vec<Row<GemmKeys>> {
         let planned = |(case, calls): &(GemmCase, Calls)| {
             let GemmShape { layout, b, m, n, k } = case.shape;
             let shape = case.shape.key();
             let id = format!("{shape}/{}/{}/{}", case.dtype, case.compute.label(), case.method);
-            let keys = json!({
-                "layout": layout, "b": b, "m": m, "n": n, "k": k, "dtype": case.dtype, "method": case.method,
-                "config": calls.matmul.config, "gflop": rounded(case.flop() / 1e9, 2), "err": null,
-                "tiles_scored": null, "tiles_total": b * tiles(m) * tiles(n),
-            });
+            let keys = GemmKeys {
+                layout,
+                b,
+                m,
+                n,
+                k,
+                dtype: case.dtype.into(),
+                method: case.method,
+                config: calls.matmul.config,
+                gflop: Some(rounded(case.flop() / 1e9, 2)),
+                err: None,
+                tiles_scored: None,
+                tiles_total: Some(b * tiles(m) * tiles(n)),
+                compute: case.compute,
+                after_timing: Default::default(),
+                rates: GemmRates::default(),
+            };
             let mut row = Row::planned(id, shape, keys);
-            row.detail.extend(fields(case.compute));
             row.times.predicted_us = calls.predicted_us;
             if let Some(reason) = calls.refusal.as_ref().filter(|_| self.settings.validate) {
                 row.fail(Status::Illegal, reason);
@@ -168,7 +163,7 @@ impl Job for BatchedGemm {
 
     fn run(
         &mut self,
-        row: &mut Row,
+        row: &mut Row<GemmKeys>,
         backend: &mut dyn Executor,
         timing: TimingPlan,
     ) -> Result<(), BackendError> {
@@ -180,16 +175,16 @@ impl Job for BatchedGemm {
         let mut worst_err = None;
         run_and_time(row, backend, &graph, timing, |outputs| {
             if check == Check::None {
-                return Ok(Verdict::default());
+                return Ok(GatedAccuracy::default());
             }
             let (accuracy, err) = operands.score(outputs)?;
             worst_err = Some(err.max(worst_err.unwrap_or(0.0)));
-            let verdict = Verdict::new(accuracy, &gate);
+            let gated = GatedAccuracy::new(accuracy, &gate);
             let too_many = (err > max_err).then(|| format!("err {err:.4} is above {max_err}"));
-            Ok(Verdict { failure: verdict.failure.or(too_many), ..verdict })
+            Ok(GatedAccuracy { failure: gated.failure.or(too_many), ..gated })
         })?;
-        row.set("err", worst_err);
-        row.set("tiles_scored", worst_err.map(|_| operands.tiles()));
+        row.keys.err = worst_err;
+        row.keys.tiles_scored = worst_err.map(|_| operands.tiles());
         Ok(())
     }
 
@@ -197,15 +192,19 @@ impl Job for BatchedGemm {
         Ok(Some(self.prepare(index, platform)?.0))
     }
 
-    fn derive(&self, row: &mut Row) {
+    fn derive_rates(&self, row: &mut Row<GemmKeys>) {
         let (case, _) = &self.cases[row.index];
-        for (tflops, tbs, us) in [
-            ("tflops_trace", "tbs_trace", row.times.trace_us),
-            ("tflops_eager", "tbs_eager", row.times.eager_us),
-            ("predicted_tflops", "predicted_tbs", row.times.predicted_us),
-        ] {
-            row.set(tflops, us.map(|us| case.flop() / us / 1e6));
-            row.set(tbs, us.map(|us| case.bytes() / us / 1e6));
-        }
+        let times = [row.times.trace_us, row.times.eager_us, row.times.predicted_us];
+        let rates = |amount: f64| times.map(|us| us.map(|us| amount / us / 1e6));
+        let [tflops_trace, tflops_eager, predicted_tflops] = rates(case.flop());
+        let [tbs_trace, tbs_eager, predicted_tbs] = rates(case.bytes());
+        row.keys.rates = GemmRates {
+            tflops_trace,
+            tbs_trace,
+            tflops_eager,
+            tbs_eager,
+            predicted_tflops,
+            predicted_tbs,
+        };
     }
 }

@@ -15,7 +15,7 @@ use crate::tensor::Tensor;
 use crate::tensor::product::{product, view};
 use crate::tensor::random::Stream;
 use crate::workload::matmul::{Distribution, TileSample};
-use crate::workload::measure::only_output;
+use crate::workload::measurement::only_output;
 
 /// An element is wrong if it is off by more than this, plus this share of the reference.
 const TOLERANCE: f64 = 1e-2;

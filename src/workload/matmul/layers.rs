@@ -7,7 +7,7 @@ use anyhow::{Context, Result, bail, ensure};
 use serde::Serialize;
 
 use super::{Inputs, Problem, pairing};
-use crate::report::grouped;
+use crate::groups::grouped;
 use crate::tensor::Tensor;
 use crate::tensor::files::{Checkpoint, ensure_finite};
 use crate::{console, host_memory, named_enum};

@@ -12,47 +12,55 @@ use std::sync::Arc;
 use anyhow::Result;
 use serde_json::json;
 
-pub use inputs::{Distribution, Inputs, Problem};
+pub use inputs::{Inputs, Problem};
 pub use layers::WeightOptions;
 pub(crate) use operands::peak_bytes;
 pub use operands::{Operands, check_size};
 pub use sample::{Check, TileSample};
-pub use trial::{Trial, case_id, config_label, shape_key};
+pub use trial::{Trial, config_label, shape_key};
 
-use super::measure::{Verdict, rounded, run_and_time};
-use super::{Description, Job};
+pub use crate::compat::workload::{Settings, case_id};
+pub use crate::tensor::distribution::Distribution;
+
+use super::measurement::{GatedAccuracy, rounded, run_and_time};
+use super::{Job, Overview};
 use crate::backend::{BackendError, Executor, TimingPlan};
 use crate::graph::Graph;
+use crate::groups::grouped;
 use crate::hardware::Platform;
 use crate::hardware::{BackendKind, Card};
 use crate::metrics::Gate;
 use crate::program::assess;
-use crate::report::{Kind, Row, grouped};
+use crate::record::{Kind, MatmulKeys, MatmulRates, Row};
 use crate::sweep::file::distinct;
 
 pub struct MatmulSweep {
-    settings: Settings,
+    settings: MatmulSettings,
     trials: Vec<Trial>,
-    /// Those of the shape that is running.
+    /// These belong to the shape that is running.
     operands: Option<Operands>,
 }
 
 #[derive(Debug, Clone)]
-pub struct Settings {
+pub(crate) struct MatmulSettings {
     pub kind: Kind,
     pub seed: u64,
     pub gate: Gate,
     pub check: Check,
     pub card: Card,
-    /// Whether to refuse illegal cases here, before the backend sees them.
+    /// This says whether to refuse illegal cases here, before the backend sees them.
     pub validate: bool,
-    /// The clock that the share of peak assumes.
+    /// The share of peak assumes this clock.
     pub aiclk_mhz: f64,
 }
 
 impl MatmulSweep {
     /// Refuses a shape too large to hold in memory on `backend`, before any is run.
-    pub fn new(trials: Vec<Trial>, settings: Settings, backend: BackendKind) -> Result<Self> {
+    pub(crate) fn of(
+        trials: Vec<Trial>,
+        settings: MatmulSettings,
+        backend: BackendKind,
+    ) -> Result<Self> {
         for trial in &trials {
             trial.case.check_limits()?;
             let may_sample = trial.problem.inputs.can_be_sampled() || settings.check == Check::None;
@@ -61,9 +69,9 @@ impl MatmulSweep {
         Ok(Self { settings, trials, operands: None })
     }
 
-    /// Each shape that will run, with the bytes that it holds.
+    /// Lists each shape that will run, with the bytes that it holds.
     pub(crate) fn peak_bytes(&self, backend: BackendKind) -> Vec<(String, usize)> {
-        let Settings { check, validate, ref card, .. } = self.settings;
+        let MatmulSettings { check, validate, ref card, .. } = self.settings;
         let mut shapes = grouped(&self.trials, |trial| Arc::as_ptr(&trial.problem));
         shapes.retain(|trials| {
             let runs = |trial: &&Trial| !validate || assess(&trial.case, card).error.is_none();
@@ -93,7 +101,9 @@ impl MatmulSweep {
 }
 
 impl Job for MatmulSweep {
-    fn describe(&self) -> Description {
+    type Keys = MatmulKeys;
+
+    fn describe(&self) -> Overview {
         let inputs = || self.trials.iter().map(|trial| &trial.problem.inputs);
         let made_up = [
             ("weights", inputs().any(Inputs::makes_up_weights)),
@@ -105,8 +115,8 @@ impl Job for MatmulSweep {
         let configs = self.trials.iter().fold(0, |hash, trial| {
             crate::names::stable_hash(&json!([hash, trial.case.config]).to_string())
         });
-        let Settings { gate, check, aiclk_mhz, .. } = self.settings;
-        Description {
+        let MatmulSettings { gate, check, aiclk_mhz, .. } = self.settings;
+        Overview {
             kind: self.settings.kind,
             identity: json!([gate, check, aiclk_mhz, sources, configs]),
             made_up: made_up
@@ -118,7 +128,7 @@ impl Job for MatmulSweep {
         }
     }
 
-    fn plan(&self) -> Vec<Row> {
+    fn plan(&self) -> Vec<Row<MatmulKeys>> {
         self.trials
             .iter()
             .map(|trial| trial.planned(&self.settings.card, self.settings.validate))
@@ -127,11 +137,11 @@ impl Job for MatmulSweep {
 
     fn run(
         &mut self,
-        row: &mut Row,
+        row: &mut Row<MatmulKeys>,
         backend: &mut dyn Executor,
         timing: TimingPlan,
     ) -> Result<(), BackendError> {
-        let Settings { gate, check, .. } = self.settings;
+        let MatmulSettings { gate, check, .. } = self.settings;
         if check.skips_run_on(backend.platform().backend(), self.settings.validate) {
             return Ok(());
         }
@@ -139,15 +149,13 @@ impl Job for MatmulSweep {
         let operands = self.operands(row.index, backend.platform())?;
         let graph = operands.product(&case.into())?;
         run_and_time(row, backend, &graph, timing, |outputs| match check {
-            Check::None => Ok(Verdict::default()),
-            Check::Sample | Check::Full => Ok(Verdict::new(operands.score(outputs)?, &gate)),
+            Check::None => Ok(GatedAccuracy::default()),
+            Check::Sample | Check::Full => Ok(GatedAccuracy::new(operands.score(outputs)?, &gate)),
         })?;
         if row.accuracy.is_scored() {
-            row.set("tiles_scored", operands.sample().tiles());
+            row.keys.tiles_scored = Some(operands.sample().tiles());
         }
-        if operands.has_zero_reference() {
-            row.set("zero_reference", true);
-        }
+        row.keys.zero_reference |= operands.has_zero_reference();
         Ok(())
     }
 
@@ -156,14 +164,16 @@ impl Job for MatmulSweep {
         Ok(Some(self.operands(index, platform)?.product(&case.into())?))
     }
 
-    fn derive(&self, row: &mut Row) {
+    fn derive_rates(&self, row: &mut Row<MatmulKeys>) {
         let case = &self.trials[row.index].case;
         let peak = case.compute.fidelity.peak_tflops(case.device_grid, self.settings.aiclk_mhz);
         let tflops = |us: f64| case.flop() / us / 1e6;
         let (trace_us, eager_us) = (row.times.trace_us, row.times.eager_us);
-        row.set("tflops_trace", trace_us.map(|us| rounded(tflops(us), 2)));
-        row.set("pct_peak_trace", trace_us.map(|us| rounded(100.0 * tflops(us) / peak, 1)));
-        row.set("tflops_eager", eager_us.map(|us| rounded(tflops(us), 2)));
-        row.set("weight_gbs_trace", trace_us.map(|us| rounded(case.weight_bytes() / us / 1e3, 2)));
+        row.keys.rates = MatmulRates {
+            tflops_trace: trace_us.map(|us| rounded(tflops(us), 2)),
+            pct_peak_trace: trace_us.map(|us| rounded(100.0 * tflops(us) / peak, 1)),
+            tflops_eager: eager_us.map(|us| rounded(tflops(us), 2)),
+            weight_gbs_trace: trace_us.map(|us| rounded(case.weight_bytes() / us / 1e3, 2)),
+        };
     }
 }

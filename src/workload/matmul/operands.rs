@@ -11,7 +11,7 @@ use crate::graph::{Graph, Operand};
 use crate::hardware::{DType, Format, Matmul, Preset};
 use crate::metrics::Accuracy;
 use crate::tensor::Tensor;
-use crate::workload::measure::only_output;
+use crate::workload::measurement::only_output;
 
 /// The longest K that is run. Even a sample holds all of K.
 const MAX_K: usize = 1 << 18;

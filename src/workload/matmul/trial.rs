@@ -2,28 +2,27 @@
 
 use std::sync::Arc;
 
-use serde_json::json;
-
 use super::{Distribution, Problem};
-use crate::hardware::{Card, DType, MatmulCase, Mcast, ProgramConfig, tiles};
-use crate::program::{self, Candidate};
-use crate::report::{Row, Status, fields};
-use crate::workload::measure::rounded;
+use crate::hardware::{Card, Matmul, MatmulCase, MatmulConfig, Mcast, ProgramConfig, tiles};
+use crate::ops::matmul;
+use crate::program::Candidate;
+use crate::record::{ListedCase, MatmulKeys, Row, Status, case_id};
+use crate::workload::measurement::rounded;
 
 #[derive(Clone)]
 pub struct Trial {
     /// Trials that share this allocation share operands and a reference.
     pub problem: Arc<Problem>,
     pub case: MatmulCase,
-    /// The config's name, such as `mcast2d:full:ibw8`.
+    /// This names the config, as in `mcast2d:full:ibw8`.
     pub variant: String,
-    /// The name of a candidate's arrangement of cores.
+    /// This names a candidate's arrangement of cores.
     pub layout: Option<String>,
     pub cores_used: Option<usize>,
 }
 
 impl Trial {
-    /// `case` with the candidate's config.
+    /// Gives `case` the candidate's config.
     pub fn of_candidate(problem: &Arc<Problem>, case: MatmulCase, candidate: Candidate) -> Self {
         let Candidate { variant, config, layout, cores_used } = candidate;
         Self {
@@ -35,47 +34,44 @@ impl Trial {
         }
     }
 
-    /// `case` as it is, named after its config.
+    /// Takes `case` as it is, and names it after its config.
     pub fn explicit(problem: &Arc<Problem>, case: MatmulCase) -> Self {
         let variant = config_label(&case.config);
         Self { problem: Arc::clone(problem), case, variant, layout: None, cores_used: None }
     }
 
     pub fn id(&self) -> String {
-        case_id(&shape_key(&self.problem), &self.case, &self.variant)
+        case_id(&shape_key(&self.problem), &self.case.into(), &self.variant)
     }
 
-    pub(super) fn planned(&self, card: &Card, validate: bool) -> Row {
-        let (problem, case) = (&self.problem, &self.case);
-        let mut row = Row::planned(
-            self.id(),
-            shape_key(problem),
-            json!({ "group": problem.group, "name": problem.name }),
-        );
-        row.detail.extend(fields(case));
-
-        // In a row, `family` stands beside the config.
-        let mut config = fields(json!({ "layout": self.layout }));
-        config.extend(fields(case.config));
-        config.insert("cores_used".into(), json!(self.cores_used));
-        config.retain(|key, value| key != "family" && !value.is_null());
-
-        let assessment = program::assess(case, card);
-        row.detail.extend(fields(json!({
-            "config": config,
-            "family": case.config.family(),
-            "variant": self.variant,
-            "resolved_config": (case.config == ProgramConfig::Auto).then_some(assessment.config),
-            "distribution": (problem.inputs.makes_up_activations()).then_some(problem.inputs.distribution),
-            "gflop": rounded(case.flop() / 1e9, 2),
-            "weight_MB": rounded(case.weight_bytes() / 1e6, 2),
-            "l1_bytes": assessment.l1_bytes,
-            "bound": assessment.bound,
-            "extrapolated": assessment.extrapolated,
-            "warning": assessment.warning,
-            "tiles_scored": null,
-            "tiles_total": tiles(case.m) * tiles(case.n),
-        })));
+    pub(super) fn planned(&self, card: &Card, validate: bool) -> Row<MatmulKeys> {
+        let (problem, matmul) = (&self.problem, Matmul::from(self.case));
+        let assessment = matmul::assess(&matmul, card);
+        let (layout, cores_used) = (self.layout.clone(), self.cores_used);
+        let keys = MatmulKeys {
+            group: problem.group.clone(),
+            name: problem.name.clone(),
+            case: ListedCase { matmul, layout, cores_used, config_error: None },
+            variant: self.variant.clone(),
+            resolved_config: (matmul.config == MatmulConfig::Auto).then_some(assessment.config),
+            distribution: (problem.inputs.makes_up_activations())
+                .then_some(problem.inputs.distribution),
+            gflop: Some(rounded(matmul.flop() / 1e9, 2)),
+            weight_mb: Some(rounded(matmul.weight_bytes() / 1e6, 2)),
+            l1_bytes: assessment.l1_bytes,
+            bound: assessment.bound,
+            extrapolated: assessment.extrapolated,
+            warning: assessment.warning,
+            tiles_scored: None,
+            tiles_total: Some(tiles(matmul.m) * tiles(matmul.n)),
+            tune: None,
+            zero_reference: false,
+            after_timing: Default::default(),
+            rates: Default::default(),
+            speedups: None,
+            count: None,
+        };
+        let mut row = Row::planned(self.id(), shape_key(problem), keys);
         row.times.predicted_us = assessment.predicted_us;
         if let Some(reason) = assessment.error.filter(|_| validate) {
             row.fail(Status::Illegal, reason);
@@ -84,8 +80,8 @@ impl Trial {
     }
 }
 
-/// Such as `llm/qkv/128x2048x4096`. What is at its default is left out, here and in ids, so that a
-/// new axis changes no old id.
+/// Returns a key such as `llm/qkv/128x2048x4096`. What is at its default is left out, so that a new
+/// axis changes no old id.
 pub fn shape_key(problem: &Problem) -> String {
     let [m, k, n] = problem.dims;
     let mut key = format!("{}/{}/{m}x{k}x{n}", problem.group, problem.name);
@@ -98,14 +94,7 @@ pub fn shape_key(problem: &Problem) -> String {
     key
 }
 
-/// Such as `llm/qkv/128x2048x4096/bfp8/HiFi2_fp32acc/mcast2d:full:ibw8`.
-pub fn case_id(shape_key: &str, case: &MatmulCase, variant: &str) -> String {
-    let activations =
-        if case.a_dtype == DType::Bf16 { String::new() } else { format!("_a-{}", case.a_dtype) };
-    format!("{shape_key}/{}{activations}/{}/{variant}", case.w_dtype, case.compute.label())
-}
-
-/// A name that spells out a whole config, such as `mcast2d:11x10:ibw8:core1x12:sub1x4`.
+/// Spells out a whole config, as in `mcast2d:11x10:ibw8:core1x12:sub1x4`.
 pub fn config_label(config: &ProgramConfig) -> String {
     let pair = |[first, second]: [usize; 2]| format!("{first}x{second}");
     let mcast = |blocks: &Mcast, direction: &str| {

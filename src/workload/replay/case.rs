@@ -9,7 +9,7 @@ use serde_json::{Map, Value, json};
 use crate::graph::{Graph, Operand};
 use crate::hardware::{DType, Grid, Matmul, TILE};
 use crate::ops::{Op, Roles};
-use crate::report::fields;
+use crate::record::fields;
 use crate::tensor::Tensor;
 use crate::tensor::files::TensorFile;
 use crate::{case_keys, names};

@@ -1,8 +1,7 @@
 //! What the check of the reference puts in the report.
 
-use serde_json::{Map, Value, json};
-
 use super::{Golden, TAP_MAP, accuracy};
+use crate::record::ReferenceFindings;
 use crate::tensor::{Tensor, round_to_bf16};
 use crate::workload::dit::Problem;
 
@@ -28,15 +27,14 @@ impl Golden {
         hasher.finalize()
     }
 
-    /// The report's findings about the reference.
-    pub fn results(&self, problem: &Problem) -> Map<String, Value> {
+    pub(crate) fn findings(&self, problem: &Problem) -> ReferenceFindings {
         let rounding_pcc = |tensor: &Tensor| accuracy(&tensor.map(round_to_bf16), tensor).pcc;
-        crate::report::fields(json!({
-            "cpu_reference_vs_golden": self.checks,
-            "input_bf16_rounding_pcc_x0": rounding_pcc(&problem.steps[0].input),
-            "input_bf16_rounding_pcc_enc": rounding_pcc(&problem.context.tokens),
-            "fp32_ref_on_bf16_inputs_vs_golden": self.rounding,
-        }))
+        ReferenceFindings {
+            cpu_reference_vs_golden: self.checks.clone(),
+            input_bf16_rounding_pcc_x0: rounding_pcc(&problem.steps[0].input),
+            input_bf16_rounding_pcc_enc: rounding_pcc(&problem.context.tokens),
+            fp32_ref_on_bf16_inputs_vs_golden: self.rounding.clone(),
+        }
     }
 
     /// What the user should know before trusting the scores.

@@ -7,7 +7,7 @@ mod inputs;
 mod tap_map;
 
 use anyhow::Result;
-use serde_json::{Map, Value, json};
+use indexmap::IndexMap;
 
 pub use folder::TapFolder;
 pub use inputs::{Context, Step};
@@ -18,6 +18,7 @@ use crate::graph::Trace;
 use crate::metrics::Accuracy;
 use crate::models::dit::{Attends, Call, Keys, Modulation, Weights};
 use crate::ops::{Exact, Matrix, narrow, widen};
+use crate::record::ReferenceCheck;
 use crate::tensor::{Tensor, round_to_bf16};
 use tap_map::TAP_MAP;
 
@@ -41,9 +42,9 @@ pub struct Golden {
     /// By the problem's stages, then by its steps.
     pub targets: Vec<Vec<Target>>,
     /// The report's `cpu_reference_vs_golden`.
-    checks: Map<String, Value>,
+    checks: IndexMap<String, ReferenceCheck>,
     /// The PCC that rounding each studied block's inputs to bf16 leaves.
-    rounding: Map<String, Value>,
+    rounding: IndexMap<String, Option<f64>>,
     /// Taps that the reference fails to match.
     mismatches: Vec<String>,
     /// Outputs that the folder of taps lacks.
@@ -124,9 +125,10 @@ impl Golden {
         }
         for (place, step) in problem.steps.iter().enumerate() {
             if let Some(check) = &step.temb_check {
-                golden
-                    .checks
-                    .insert(format!("{}temb_vs_golden", problem.prefix(place)), json!(check));
+                golden.checks.insert(
+                    format!("{}temb_vs_golden", problem.prefix(place)),
+                    ReferenceCheck::Tap(check.clone()),
+                );
             }
         }
         Ok(golden)
@@ -142,7 +144,8 @@ impl Golden {
         let (problem, stage, prefix) = (visit.problem, visit.stage, &visit.prefix);
         if let Some(keys) = problem.keys(stage).filter(|_| prefix.is_empty()) {
             let count = keys.visible.iter().filter(|&&visible| visible).count();
-            self.checks.insert(format!("{stage}_num_valid_keys"), count.into());
+            self.checks
+                .insert(format!("{stage}_num_valid_keys"), ReferenceCheck::VisibleKeys(count));
         }
         let mut branches = Vec::new();
         if stage != Stage::Head {
@@ -164,7 +167,7 @@ impl Golden {
         if let Some(official) = &target.official_bf16 {
             let short = stage.to_string().replace("block", "b");
             let key = format!("{prefix}{short}_out_official_bf16_vs_fp32_golden");
-            self.checks.insert(key, json!(accuracy(official, &target.out)));
+            self.checks.insert(key, ReferenceCheck::Tap(accuracy(official, &target.out)));
         }
         Ok(target)
     }
@@ -187,7 +190,10 @@ impl Golden {
         let is_expected =
             stage == STUDIED[0] || stage == STUDIED[1] && matches!(tap, Tap::Attention | Tap::Out);
         if score.is_some() || is_expected && visit.prefix.is_empty() {
-            self.checks.insert(format!("{name}_vs_golden"), json!(score.unwrap_or_default()));
+            self.checks.insert(
+                format!("{name}_vs_golden"),
+                ReferenceCheck::Tap(score.unwrap_or_default()),
+            );
         }
         Ok(tapped.map_or((value, false), |tapped| (tapped, true)))
     }
@@ -203,7 +209,7 @@ impl Golden {
         let rounded_tokens = tokens.map(round_to_bf16);
         let rounded_keys = problem.keys(stage).map(|keys| Keys { tokens: &rounded_tokens, ..keys });
         let pcc = pcc_of(&target.input.map(round_to_bf16), rounded_keys)?;
-        self.rounding.insert(format!("{stage}_pcc"), json!(pcc));
+        self.rounding.insert(format!("{stage}_pcc"), pcc);
         if stage != STUDIED[0] {
             return Ok(());
         }
@@ -221,7 +227,7 @@ impl Golden {
             if pcc.is_some() && pcc >= accuracy(own_out, &target.out).pcc {
                 self.weak_controls.push(key);
             }
-            self.checks.insert(key.into(), json!(pcc));
+            self.checks.insert(key.into(), ReferenceCheck::Control(pcc));
         }
         Ok(())
     }

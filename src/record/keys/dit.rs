@@ -1,0 +1,230 @@
+//! The keys and results of `dit-block` and `dit-plan`.
+
+use std::collections::BTreeMap;
+
+use indexmap::IndexMap;
+use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::{Map, Value};
+
+use super::{Verification, entries};
+use crate::graph::{Projection, Stage};
+use crate::hardware::{ComputeConfig, Format, MatmulConfig};
+use crate::metrics::{Accuracy, Samples};
+use crate::precision::{Findings, Variant};
+use crate::record::lossless::present;
+use crate::record::{AfterTiming, Keys, Lossless, Times};
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+pub(crate) struct DitKeys {
+    /// The variant is written as in a sweep file.
+    #[serde(default, deserialize_with = "variant")]
+    #[cfg_attr(test, schemars(with = "Map<String, Value>"))]
+    pub variant: Lossless<Option<Variant>>,
+    #[serde(rename = "weight_MB")]
+    pub weight_mb: Option<f64>,
+    /// This names a matmul that lies outside the data that the timing model was fitted to.
+    pub extrapolated: Option<String>,
+    /// The stages have names such as `block0_cross` and `head`, and are those of the first timestep.
+    #[serde(flatten, deserialize_with = "stages")]
+    #[cfg_attr(test, schemars(skip))]
+    pub stages: IndexMap<String, StageKeys>,
+    #[serde(flatten)]
+    pub verification: Option<Verification>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub timesteps: Option<Vec<TimestepKeys>>,
+}
+
+/// A variant with settings that this release lacks still leaves the rest of its row readable.
+fn variant<'de, D: Deserializer<'de>>(keys: D) -> Result<Lossless<Option<Variant>>, D::Error> {
+    Ok(Lossless::read(Map::deserialize(keys)?, |keys| Variant::deserialize(keys).ok()))
+}
+
+fn stages<'de, D: Deserializer<'de>>(keys: D) -> Result<IndexMap<String, StageKeys>, D::Error> {
+    Ok(entries(&Map::deserialize(keys)?, |name| name.starts_with("block") || name == "head"))
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+pub(crate) struct StageKeys {
+    /// This covers the operations that run at every denoising step.
+    pub predicted_us: Option<f64>,
+    /// This covers the context's keys and values, which are computed once for all steps.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub hoisted_predicted_us: Option<f64>,
+    /// These are the program configs that are not ttnn's own choice.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub configs: BTreeMap<Projection, MatmulConfig>,
+    #[serde(flatten)]
+    pub outcome: Option<StageOutcome>,
+}
+
+/// A stage has these once it has run.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+pub(crate) struct StageOutcome {
+    #[serde(flatten)]
+    pub score: StageScore,
+    /// The two `_block_` times are the fastest samples, and the other two are the medians.
+    pub eager_block_us: Option<f64>,
+    pub trace_block_us: Option<f64>,
+    pub trace_us: Option<f64>,
+    pub eager_us: Option<f64>,
+    pub trace_samples: Option<Samples>,
+    pub eager_samples: Option<Samples>,
+    #[serde(flatten)]
+    pub after_timing: AfterTiming,
+}
+
+impl StageOutcome {
+    pub fn new(score: StageScore, times: Times, after_timing: AfterTiming) -> Self {
+        let Times { trace_us, eager_us, trace_samples, eager_samples, .. } = times;
+        let fastest =
+            |samples: &Option<Samples>| samples.as_ref()?.us.iter().copied().reduce(f64::min);
+        Self {
+            score,
+            eager_block_us: fastest(&eager_samples),
+            trace_block_us: fastest(&trace_samples),
+            trace_us,
+            eager_us,
+            trace_samples,
+            eager_samples,
+            after_timing,
+        }
+    }
+}
+
+/// A stage's outputs are compared with the golden on the rows that are not padding.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+pub(crate) struct StageScore {
+    pub out_vs_fp32_golden: Accuracy,
+    /// This scores what the block added to its input, which the input's own size does not flatter.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub out_minus_in_vs_fp32_golden: Option<Accuracy>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub attn_out_vs_fp32_golden: Option<Accuracy>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ff_out_vs_fp32_golden: Option<Accuracy>,
+    #[serde(default, skip_serializing_if = "Option::is_none", deserialize_with = "present")]
+    pub out_vs_official_bf16_run_pcc: Option<Option<f64>>,
+    pub pad_rows_finite: Option<bool>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+pub(crate) struct TimestepKeys {
+    pub timestep: u32,
+    /// This is the accuracy of the worst stage among those that the gate judges.
+    pub accuracy: Accuracy,
+    pub stages: IndexMap<String, StageScore>,
+}
+
+impl DitKeys {
+    pub fn unverified(&self) -> Option<&str> {
+        self.verification.as_ref()?.unverified.as_deref()
+    }
+
+    /// Returns the stages that have run.
+    pub fn outcomes(&self) -> impl Iterator<Item = (&String, &StageOutcome)> {
+        self.stages.iter().filter_map(|(name, stage)| Some((name, stage.outcome.as_ref()?)))
+    }
+}
+
+impl Keys for DitKeys {
+    fn precision(&self) -> Option<(Format, ComputeConfig)> {
+        let variant = self.variant.as_ref()?;
+        let setting = variant.setting(Stage::Block(0), Projection::Ff1);
+        let is_uniform = variant.overrides.is_empty() && variant.ff_dtype.is_none();
+        is_uniform.then_some((setting.w_dtype.into(), setting.compute))
+    }
+
+    fn settings(&self) -> Value {
+        crate::record::fields(&self.variant).into()
+    }
+
+    fn is_extrapolated(&self) -> bool {
+        self.extrapolated.is_some()
+    }
+
+    fn caution(&self) -> Option<String> {
+        Some(format!("not verified: {}", self.unverified()?))
+    }
+
+    fn taps(&self) -> Vec<(String, Accuracy)> {
+        let taps = self.outcomes().flat_map(|(stage, StageOutcome { score, .. })| {
+            [
+                ("attn_out", score.attn_out_vs_fp32_golden.as_ref()),
+                ("ff_out", score.ff_out_vs_fp32_golden.as_ref()),
+                ("out_minus_in", score.out_minus_in_vs_fp32_golden.as_ref()),
+                ("out", Some(&score.out_vs_fp32_golden)),
+            ]
+            .map(|(tap, accuracy)| Some((format!("{stage}.{tap}"), accuracy?.clone())))
+        });
+        taps.flatten().collect()
+    }
+
+    /// These are the fastest samples, since the Python script keeps no other figure.
+    fn stage_times(&self) -> Vec<(String, Times)> {
+        let times = |(name, outcome): (&String, &StageOutcome)| {
+            let times = Times {
+                predicted_us: self.stages[name].predicted_us,
+                trace_us: outcome.trace_block_us,
+                eager_us: outcome.eager_block_us,
+                trace_samples: outcome.trace_samples.clone(),
+                eager_samples: outcome.eager_samples.clone(),
+            };
+            (name.clone(), times)
+        };
+        self.outcomes().map(times).collect()
+    }
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+pub(crate) struct DitResults {
+    #[serde(flatten)]
+    pub reference: Option<ReferenceFindings>,
+    pub model: Option<ModelSummary>,
+    /// Loading the model and computing its reference took this many seconds.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub load_s: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[cfg_attr(test, schemars(with = "Option<Map<String, Value>>"))]
+    pub plan: Option<Findings>,
+}
+
+/// The f64 reference is itself checked, against the user's taps.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+pub(crate) struct ReferenceFindings {
+    pub cpu_reference_vs_golden: IndexMap<String, ReferenceCheck>,
+    pub input_bf16_rounding_pcc_x0: Option<f64>,
+    pub input_bf16_rounding_pcc_enc: Option<f64>,
+    /// Rounding a block's inputs to bf16 leaves this PCC at its output.
+    #[serde(default)]
+    pub fp32_ref_on_bf16_inputs_vs_golden: IndexMap<String, Option<f64>>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(untagged)]
+pub(crate) enum ReferenceCheck {
+    /// A mask leaves this many keys visible.
+    VisibleKeys(usize),
+    /// A run with a deliberately wrong mask reaches this PCC.
+    Control(Option<f64>),
+    Tap(Accuracy),
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+pub(crate) struct ModelSummary {
+    pub architecture: Map<String, Value>,
+    pub rows: usize,
+    pub context_tokens: usize,
+    pub blocks: String,
+    pub chain: bool,
+    pub timesteps: Option<Vec<u32>>,
+    pub stages: Vec<String>,
+}

@@ -1,0 +1,85 @@
+//! The keys of `batched-gemm`.
+
+use serde::{Deserialize, Serialize};
+
+use crate::hardware::{ComputeConfig, Format, Grid, Matmul, MatmulConfig};
+use crate::named_enum;
+use crate::record::{AfterTiming, Keys, Operation};
+
+named_enum! {
+    /// The layout is the order of the input's and the output's dimensions in memory.
+    pub enum Layout as "layout" {
+        Bmn = "bmn",
+        Mbn = "mbn",
+    }
+}
+
+named_enum! {
+    /// A method is a way to run the products in ttnn.
+    pub enum Method as "method" {
+        /// One `matmul` covers the whole batch, with ttnn's own config.
+        Batched = "batched",
+        /// Each entry gets a slice and a tuned matmul, and one concatenation joins them.
+        PerEntry = "per_entry" | "per-entry",
+    }
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+pub(crate) struct GemmKeys {
+    pub layout: Layout,
+    pub b: usize,
+    pub m: usize,
+    pub n: usize,
+    pub k: usize,
+    /// This is the weights' dtype. Inputs and outputs are bf16.
+    pub dtype: Format,
+    pub method: Method,
+    pub config: MatmulConfig,
+    pub gflop: Option<f64>,
+    /// This is the share of elements outside rtol = atol = 1e-2.
+    pub err: Option<f64>,
+    pub tiles_scored: Option<usize>,
+    pub tiles_total: Option<usize>,
+    #[serde(flatten)]
+    pub compute: ComputeConfig,
+    #[serde(flatten)]
+    pub after_timing: AfterTiming,
+    #[serde(flatten)]
+    pub rates: GemmRates,
+}
+
+/// Each time gives a rate in TFLOPS and one in TB/s.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+pub(crate) struct GemmRates {
+    pub tflops_trace: Option<f64>,
+    pub tbs_trace: Option<f64>,
+    pub tflops_eager: Option<f64>,
+    pub tbs_eager: Option<f64>,
+    pub predicted_tflops: Option<f64>,
+    pub predicted_tbs: Option<f64>,
+}
+
+impl Keys for GemmKeys {
+    fn precision(&self) -> Option<(Format, ComputeConfig)> {
+        Some((self.dtype, self.compute))
+    }
+
+    fn operation(&self, device_grid: Grid) -> Option<Operation> {
+        let one = Matmul::new([self.m, self.k, self.n], self.dtype, self.compute);
+        let one = Matmul { device_grid, config: self.config, ..one };
+        let whole = Matmul { batch: self.b, ..one };
+        whole.check_limits().ok()?;
+        Some(match self.method {
+            Method::Batched => Operation::Matmul(whole, 1),
+            Method::PerEntry => Operation::Matmul(one, self.b),
+        })
+    }
+}
+
+impl AsMut<AfterTiming> for GemmKeys {
+    fn as_mut(&mut self) -> &mut AfterTiming {
+        &mut self.after_timing
+    }
+}

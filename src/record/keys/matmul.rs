@@ -1,0 +1,165 @@
+//! The keys of `prefill-matmul` and `tune`.
+
+use anyhow::{Result, anyhow, bail};
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
+
+use super::{Speedups, TuneKeys};
+use crate::hardware::{ComputeConfig, Format, Grid, Matmul, MatmulConfig};
+use crate::ops::matmul::Bound;
+use crate::record::{AfterTiming, AnyKeys, Keys, Operation, Report, Row, fields};
+use crate::tensor::distribution::Distribution;
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+pub(crate) struct MatmulKeys {
+    pub group: String,
+    pub name: String,
+    #[serde(flatten)]
+    #[cfg_attr(test, schemars(with = "Matmul"))]
+    pub case: ListedCase,
+    /// This names the config, as in `mcast2d:full:ibw8`.
+    pub variant: String,
+    /// This is the config that ttnn chooses for `auto`.
+    pub resolved_config: Option<MatmulConfig>,
+    /// This is null if the activations came from a file.
+    pub distribution: Option<Distribution>,
+    pub gflop: Option<f64>,
+    #[serde(rename = "weight_MB")]
+    pub weight_mb: Option<f64>,
+    pub l1_bytes: Option<u64>,
+    pub bound: Option<Bound>,
+    /// This says how the case lies outside the data that the timing model was fitted to.
+    pub extrapolated: Option<String>,
+    /// This names a hazard in a config that ttnn accepts.
+    pub warning: Option<String>,
+    pub tiles_scored: Option<usize>,
+    pub tiles_total: Option<usize>,
+    #[serde(flatten)]
+    pub tune: Option<TuneKeys>,
+    /// The reference was all zero, so the accuracy says nothing.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub zero_reference: bool,
+    #[serde(flatten)]
+    pub after_timing: AfterTiming,
+    #[serde(flatten)]
+    pub rates: MatmulRates,
+    #[serde(flatten)]
+    pub speedups: Option<Speedups>,
+    /// The model that `tune` read runs the shape this often.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub count: Option<Option<usize>>,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+pub(crate) struct MatmulRates {
+    pub tflops_trace: Option<f64>,
+    /// The peak is that of the whole grid at the case's fidelity.
+    pub pct_peak_trace: Option<f64>,
+    pub tflops_eager: Option<f64>,
+    pub weight_gbs_trace: Option<f64>,
+}
+
+/// A row lists its matmul as the Python script did: `family` stands beside `config`, which also
+/// describes the cores.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(into = "Map<String, Value>", try_from = "Map<String, Value>")]
+pub(crate) struct ListedCase {
+    pub matmul: Matmul,
+    pub layout: Option<String>,
+    pub cores_used: Option<usize>,
+    /// The script gives no config for a case that failed early. `auto` then stands in for it.
+    pub config_error: Option<String>,
+}
+
+impl From<ListedCase> for Map<String, Value> {
+    fn from(ListedCase { matmul, layout, cores_used, .. }: ListedCase) -> Self {
+        let mut config = fields(json!({ "layout": layout }));
+        config.extend(fields(matmul.config));
+        config.insert("cores_used".into(), json!(cores_used));
+        config.retain(|key, value| key != "family" && !value.is_null());
+        let mut keys = fields(matmul);
+        keys.extend(fields(json!({ "config": config, "family": matmul.config.family() })));
+        keys
+    }
+}
+
+impl TryFrom<Map<String, Value>> for ListedCase {
+    type Error = anyhow::Error;
+
+    fn try_from(keys: Map<String, Value>) -> Result<Self> {
+        let mut json = Value::Object(keys);
+        let layout = json["config"]["layout"].as_str().map(String::from);
+        let cores_used = usize::deserialize(&json["config"]["cores_used"]).ok();
+        let mut config_error = None;
+        let matmul = Matmul::from_json(&json).or_else(|error| {
+            config_error = Some(format!("{error:#}"));
+            (json["family"], json["config"]) = (json!("auto"), json!({}));
+            Matmul::from_json(&json)
+        })?;
+        Ok(Self { matmul, layout, cores_used, config_error })
+    }
+}
+
+impl MatmulKeys {
+    /// Returns the matmul as it ran on a card with this grid.
+    pub fn matmul(&self, device_grid: Grid) -> Result<Matmul> {
+        match &self.case.config_error {
+            Some(error) => Err(anyhow!("{error}")),
+            None => Ok(Matmul { device_grid, ..self.case.matmul }),
+        }
+    }
+}
+
+impl Report {
+    /// Returns the matmul that one of this report's rows ran.
+    pub fn matmul(&self, row: &Row) -> Result<Matmul> {
+        match &*row.keys {
+            AnyKeys::Matmul(keys) => keys.matmul(self.device.grid),
+            AnyKeys::Unread(keys) => Err(anyhow!("{}", keys.reason)),
+            _ => bail!("a {} report holds no single matmuls", self.kind),
+        }
+        .map_err(|error| error.context(format!("case {}", row.id)))
+    }
+}
+
+impl Keys for MatmulKeys {
+    fn is_baseline(&self) -> bool {
+        self.tune.as_ref().is_some_and(|tune| tune.baseline)
+    }
+
+    fn precision(&self) -> Option<(Format, ComputeConfig)> {
+        Some((self.case.matmul.w_dtype, self.case.matmul.compute))
+    }
+
+    fn operation(&self, grid: Grid) -> Option<Operation> {
+        Some(Operation::Matmul(self.matmul(grid).ok()?, 1))
+    }
+
+    fn settings(&self) -> Value {
+        json!(self.variant)
+    }
+
+    fn is_extrapolated(&self) -> bool {
+        self.extrapolated.is_some()
+    }
+
+    fn caution(&self) -> Option<String> {
+        Some(format!("warning: {}", self.warning.as_ref()?))
+    }
+}
+
+impl AsMut<AfterTiming> for MatmulKeys {
+    fn as_mut(&mut self) -> &mut AfterTiming {
+        &mut self.after_timing
+    }
+}
+
+/// Returns an id such as `llm/qkv/128x2048x4096/bfp8/HiFi2_fp32acc/mcast2d:full:ibw8`. What is at
+/// its default is left out, so that a new axis changes no old id.
+pub(crate) fn case_id(shape: &str, case: &Matmul, variant: &str) -> String {
+    let activations =
+        if case.a_dtype == Format::Bf16 { String::new() } else { format!("_a-{}", case.a_dtype) };
+    format!("{shape}/{}{activations}/{}/{variant}", case.w_dtype, case.compute.label())
+}

@@ -1,0 +1,47 @@
+//! The keys that each kind of report adds to its rows. Fields stand in the order of the file.
+
+mod attention;
+mod attention_shape;
+mod dit;
+mod gemm;
+mod matmul;
+mod tune;
+
+use indexmap::IndexMap;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+pub(crate) use attention::*;
+pub use attention_shape::AttentionShape;
+pub(crate) use dit::*;
+pub(crate) use gemm::*;
+pub use gemm::{Layout, Method};
+pub(crate) use matmul::*;
+pub use tune::Role;
+pub(crate) use tune::*;
+
+/// The emulator adds these to a case that holds more than matmuls.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+pub(crate) struct Verification {
+    /// This says whether cases like this one have matched the simulator bit for bit.
+    pub verified: bool,
+    /// This says what has not been checked against it.
+    pub unverified: Option<String>,
+}
+
+impl Verification {
+    pub fn new(unverified: Option<String>) -> Self {
+        Self { verified: unverified.is_none(), unverified }
+    }
+}
+
+/// Reads the entries whose names are data, such as shapes. Unknown keys among them are passed over.
+pub(super) fn entries<T: DeserializeOwned>(
+    stored: &Map<String, Value>,
+    is_entry: impl Fn(&str) -> bool,
+) -> IndexMap<String, T> {
+    let named = stored.iter().filter(|(name, _)| is_entry(name));
+    named.filter_map(|(name, value)| Some((name.clone(), T::deserialize(value).ok()?))).collect()
+}

@@ -1,0 +1,138 @@
+//! The kinds of report, and the types that each one holds. A new kind is added here.
+
+use enum_dispatch::enum_dispatch;
+use indexmap::IndexMap;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use super::{
+    AttentionKeys, DitKeys, DitResults, Frontier, GemmKeys, Lossless, MatmulKeys, Operation, Times,
+};
+use crate::hardware::{ComputeConfig, Format, Grid};
+use crate::metrics::Accuracy;
+use crate::named_enum;
+
+named_enum! {
+    /// The kind names the subcommand that wrote a report.
+    pub(crate) enum Kind as "report kind" {
+        PrefillMatmul = "prefill-matmul",
+        DitBlock = "dit-block",
+        BatchedGemm = "batched-gemm",
+        Attention = "attention",
+        Tune = "tune",
+    }
+}
+
+impl Kind {
+    /// A DiT's variants are all one shape, so only splitting that shape can share them out.
+    pub fn shards_by_case(self) -> bool {
+        self == Self::DitBlock
+    }
+
+    pub fn read_keys(self, stored: &Map<String, Value>) -> AnyKeys {
+        let keys = match self {
+            Self::PrefillMatmul | Self::Tune => MatmulKeys::deserialize(stored).map(AnyKeys::from),
+            Self::DitBlock => DitKeys::deserialize(stored).map(AnyKeys::from),
+            Self::BatchedGemm => GemmKeys::deserialize(stored).map(AnyKeys::from),
+            Self::Attention => AttentionKeys::deserialize(stored).map(AnyKeys::from),
+        };
+        keys.unwrap_or_else(|error| UnreadKeys::of(stored, error.to_string()).into())
+    }
+
+    pub fn read_results(self, stored: Map<String, Value>) -> Lossless<Results> {
+        Lossless::read(stored, |stored| match self {
+            Self::DitBlock => Box::deserialize(stored).map(Results::Dit).unwrap_or_default(),
+            Self::Tune => Results::Tune(super::keys::entries(stored, |_| true)),
+            _ => Results::None,
+        })
+    }
+}
+
+/// The views that serve every kind of report ask a row's keys these questions.
+#[enum_dispatch]
+pub(crate) trait Keys {
+    /// A baseline is there only for comparison, and cannot win.
+    fn is_baseline(&self) -> bool {
+        false
+    }
+
+    /// Returns the dtype that the sweep varies and the compute config, if the case has one of each.
+    fn precision(&self) -> Option<(Format, ComputeConfig)> {
+        None
+    }
+
+    /// Returns the operation that was timed on a card with this grid, if it was only one.
+    fn operation(&self, _grid: Grid) -> Option<Operation> {
+        None
+    }
+
+    /// Returns the settings that a user would copy to run the case again.
+    fn settings(&self) -> Value {
+        Map::new().into()
+    }
+
+    /// Says whether the predicted time lies outside the data that the model was fitted to.
+    fn is_extrapolated(&self) -> bool {
+        false
+    }
+
+    /// Returns a reason to doubt the case, beginning with a label such as `warning:`.
+    fn caution(&self) -> Option<String> {
+        None
+    }
+
+    /// Returns the accuracy at each point inside the case, under names such as `block0_cross.out`.
+    fn taps(&self) -> Vec<(String, Accuracy)> {
+        Vec::new()
+    }
+
+    /// Returns the times of each stage of the case.
+    fn stage_times(&self) -> Vec<(String, Times)> {
+        Vec::new()
+    }
+}
+
+#[enum_dispatch(Keys)]
+#[derive(Debug, Clone, Serialize)]
+#[serde(untagged)]
+#[expect(clippy::large_enum_variant, reason = "the largest is by far the most common")]
+pub(crate) enum AnyKeys {
+    Matmul(MatmulKeys),
+    Dit(DitKeys),
+    Gemm(GemmKeys),
+    Attention(AttentionKeys),
+    Unread(UnreadKeys),
+}
+
+/// A row has these when its keys are not those of its kind, as when a later release wrote a dtype
+/// that this one lacks. Its common figures can still be shown, compared and exported.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub(crate) struct UnreadKeys {
+    #[serde(skip)]
+    pub reason: String,
+    #[serde(default, skip_serializing)]
+    baseline: bool,
+}
+
+impl UnreadKeys {
+    pub fn of(stored: &Map<String, Value>, reason: String) -> Self {
+        Self { reason, ..Self::deserialize(stored).unwrap_or_default() }
+    }
+}
+
+impl Keys for UnreadKeys {
+    fn is_baseline(&self) -> bool {
+        self.baseline
+    }
+}
+
+/// Results are the findings that belong to no one case.
+#[derive(Debug, Clone, Default, Serialize)]
+#[serde(untagged)]
+pub(crate) enum Results {
+    #[default]
+    None,
+    /// Each shape has a frontier.
+    Tune(IndexMap<String, Frontier>),
+    Dit(Box<DitResults>),
+}

@@ -1,0 +1,45 @@
+//! The one operation that a row times, for the views that show its rate or its tensors.
+
+use super::AttentionShape;
+use crate::hardware::{Format, Matmul, TILE};
+
+pub(crate) enum Operation {
+    /// The number says how often it is called: a batched GEMM may take one call for each entry.
+    Matmul(Matmul, usize),
+    /// The dtype is that of the keys and values.
+    Attention(AttentionShape, Format),
+}
+
+impl Operation {
+    pub fn flop(&self) -> f64 {
+        match self {
+            Self::Matmul(case, calls) => case.flop() * *calls as f64,
+            Self::Attention(shape, _) => shape.flop(),
+        }
+    }
+
+    /// Returns the inputs, then the output, each as its dtype and its batch, rows and columns.
+    pub fn tensors(&self) -> Vec<(Format, [usize; 3])> {
+        match *self {
+            Self::Matmul(case @ Matmul { batch, m, k, n, .. }, calls) => vec![
+                (case.a_dtype, [batch * calls, m, k]),
+                (case.w_dtype, [batch * calls, k, n]),
+                (case.out_dtype, [batch * calls, m, n]),
+            ],
+            Self::Attention(AttentionShape { heads, seq, head_dim, kv_seq }, kv_dtype) => {
+                let queries = (Format::Bf16, [heads, seq, head_dim]);
+                let keys = (kv_dtype, [heads, kv_seq, head_dim]);
+                vec![queries, keys, keys, queries]
+            }
+        }
+    }
+
+    /// Returns the least DRAM traffic, which moves each tensor once.
+    pub fn bytes(&self) -> f64 {
+        let bytes = |(dtype, [batch, rows, cols]): (Format, [usize; 3])| {
+            let factors = [batch, rows.div_ceil(TILE), cols.div_ceil(TILE), dtype.tile_bytes()];
+            factors.iter().map(|&factor| factor as f64).product::<f64>()
+        };
+        self.tensors().into_iter().map(bytes).sum()
+    }
+}

@@ -1,0 +1,112 @@
+//! The report as a whole, and which of its cases win.
+
+use std::collections::HashSet;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use super::{AnyKeys, Keys, Kind, Lossless, Results, Row, Run};
+use crate::groups::grouped;
+use crate::hardware::{BackendKind, Platform};
+
+pub const SCHEMA_VERSION: u32 = 1;
+
+/// Keys may be added within a version. A figure that was not obtained is null, never 0.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(bound = "")]
+pub(crate) struct Report<K = AnyKeys> {
+    pub schema_version: u32,
+    pub kind: Kind,
+    pub backend: BackendKind,
+    /// These describe the host and the release that wrote the report.
+    pub env: Map<String, Value>,
+    pub device: Platform,
+    /// These are the flags, with their defaults filled in.
+    pub args: Map<String, Value>,
+    pub run: Run,
+    /// This lists what was generated rather than read from the user's files: `weights`, `inputs`.
+    pub made_up: Vec<String>,
+    pub notes: Vec<String>,
+    pub wall_s: f64,
+    /// The store reads and writes these two, because their form and place depend on the kind.
+    #[serde(skip)]
+    pub results: Lossless<Results>,
+    #[serde(skip)]
+    pub rows: Vec<Row<K>>,
+}
+
+impl<K> Report<K> {
+    /// Converts between the rows of one kind and those of [`AnyKeys`], in either direction.
+    pub fn converted<L>(self) -> Result<Report<L>, K::Error>
+    where
+        K: TryInto<L>,
+    {
+        Ok(Report {
+            rows: self.rows.into_iter().map(Row::converted).collect::<Result<_, _>>()?,
+            schema_version: self.schema_version,
+            kind: self.kind,
+            backend: self.backend,
+            env: self.env,
+            device: self.device,
+            args: self.args,
+            run: self.run,
+            made_up: self.made_up,
+            notes: self.notes,
+            wall_s: self.wall_s,
+            results: self.results,
+        })
+    }
+
+    /// Returns the value that a flag had, if the run recorded it as a `T`.
+    pub fn flag<'a, T: Deserialize<'a>>(&'a self, name: &str) -> Option<T> {
+        T::deserialize(self.args.get(name)?).ok()
+    }
+
+    /// Returns the rows of each shape, in order of first appearance.
+    pub fn shapes(&self) -> Vec<Vec<&Row<K>>> {
+        grouped(&self.rows, |row| &row.shape)
+    }
+
+    /// Returns the time that ranks `row`, which is measured on silicon and predicted elsewhere.
+    pub fn time_us(&self, row: &Row<K>) -> Option<f64> {
+        row.times.ranking_us(self.device.is_silicon())
+    }
+
+    /// Returns the fastest of the `rows` that have a time. Between equals, the more accurate wins.
+    pub fn fastest<'a>(&self, rows: impl IntoIterator<Item = &'a Row<K>>) -> Option<&'a Row<K>> {
+        let ranked = |row: &'a Row<K>| Some((self.time_us(row)?, row.rel_l2_or_infinity(), row));
+        let ranked = rows.into_iter().filter_map(ranked);
+        ranked.min_by(|a, b| a.0.total_cmp(&b.0).then(a.1.total_cmp(&b.1))).map(|(.., row)| row)
+    }
+}
+
+impl<K: Keys> Report<K> {
+    /// Returns the fastest `ok` case among one shape's rows.
+    pub fn winner<'a>(&self, shape: &[&'a Row<K>]) -> Option<&'a Row<K>> {
+        self.fastest(shape.iter().copied().filter(|row| row.may_win()))
+    }
+
+    /// Returns the winner of each shape that has one.
+    pub fn winners(&self) -> Vec<&Row<K>> {
+        self.shapes().iter().filter_map(|shape| self.winner(shape)).collect()
+    }
+
+    pub fn winner_ids(&self) -> HashSet<&str> {
+        self.winners().into_iter().map(|row| &*row.id).collect()
+    }
+
+    /// Returns the shapes that have no `ok` case at any setting. A shard that holds only part of a
+    /// shape cannot tell, and names none.
+    pub fn unmet_shapes(&self) -> Vec<&str> {
+        let holds_whole_shapes = self.run.shard.is_none() || !self.kind.shards_by_case();
+        let mut shapes = self.shapes();
+        shapes.retain(|shape| holds_whole_shapes && !shape.iter().any(|row| row.may_win()));
+        shapes.iter().map(|shape| shape[0].shape.as_str()).collect()
+    }
+
+    /// Says whether no case broke and every shape has an `ok` case at some setting.
+    pub fn passed(&self) -> bool {
+        !self.rows.iter().any(|row| row.status.is_fault()) && self.unmet_shapes().is_empty()
+    }
+}

@@ -1,0 +1,187 @@
+//! The result of one case.
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::lossless::present;
+use super::{AnyKeys, Keys, Kind, Lossless, fields};
+use crate::metrics::{Accuracy, Samples};
+use crate::named_enum;
+
+named_enum! {
+    pub enum Status as "status" {
+        Ok = "ok",
+        Illegal = "illegal",
+        Inaccurate = "inaccurate",
+        Error = "error",
+        Hang = "hang",
+        Crash = "crash",
+    }
+}
+
+impl Status {
+    /// Says whether the case broke, as opposed to giving a finding.
+    pub fn is_fault(self) -> bool {
+        matches!(self, Self::Error | Self::Hang | Self::Crash)
+    }
+}
+
+/// Each time is in microseconds for one call.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(default)]
+pub struct Times {
+    /// This comes from the timing model, never from a clock.
+    pub predicted_us: Option<f64>,
+    /// This is the median sample of a replayed trace. Only silicon has measured times.
+    pub trace_us: Option<f64>,
+    /// This is the median sample of eager calls.
+    pub eager_us: Option<f64>,
+    pub trace_samples: Option<Samples>,
+    pub eager_samples: Option<Samples>,
+}
+
+impl Times {
+    /// Returns the traced time, or the eager one if the trace failed.
+    pub fn measured_us(&self) -> Option<f64> {
+        self.trace_us.or(self.eager_us)
+    }
+
+    /// Returns the samples behind [`Self::measured_us`].
+    pub fn measured_samples(&self) -> Option<&Samples> {
+        self.trace_samples.as_ref().or(self.eager_samples.as_ref())
+    }
+
+    /// Returns the time that ranks a case. Measured and predicted times are never ranked together.
+    pub fn ranking_us(&self, on_silicon: bool) -> Option<f64> {
+        if on_silicon { self.measured_us() } else { self.predicted_us }
+    }
+}
+
+/// A device reports these after it has timed a case.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+pub(crate) struct AfterTiming {
+    /// This says whether the timed calls gave the same bits as the first call.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub same_after_timing: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub trace_error: Option<String>,
+}
+
+impl AsMut<Self> for AfterTiming {
+    fn as_mut(&mut self) -> &mut Self {
+        self
+    }
+}
+
+/// A row holds what every case has, and `K` holds the keys of its kind of report.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema), schemars(rename = "{K}Row"))]
+#[serde(bound(deserialize = "Lossless<K>: Deserialize<'de>"))]
+pub(crate) struct Row<K = AnyKeys> {
+    /// The id is the same in every run that holds this case.
+    pub id: String,
+    /// This is the case's place in the whole sweep, from 0.
+    pub index: usize,
+    /// Cases with the same shape share operands and a shard, and compete for one winner.
+    pub shape: String,
+    pub status: Status,
+    pub error: Option<String>,
+    #[serde(flatten)]
+    pub times: Times,
+    #[serde(flatten)]
+    pub accuracy: Accuracy,
+    #[serde(flatten)]
+    pub keys: Lossless<K>,
+    #[serde(flatten)]
+    pub on_card: OnCard,
+}
+
+/// The runner adds these on silicon, to a row of any kind.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(default)]
+pub(crate) struct OnCard {
+    /// This is the lowest clock seen during timing. It is null if the driver does not offer it.
+    #[serde(skip_serializing_if = "Option::is_none", deserialize_with = "present")]
+    pub min_aiclk_mhz: Option<Option<f64>>,
+    /// A leader of its shape is timed again, and keeps its first time here.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub first_pass_us: Option<f64>,
+    /// These are the ids of the leaders whose times cannot be told from this one.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub tied_with: Vec<String>,
+}
+
+impl<K> Row<K> {
+    /// Makes the row of a case that has not run yet. The runner numbers it.
+    pub fn planned(id: String, shape: String, keys: impl Into<Lossless<K>>) -> Self {
+        Self {
+            id,
+            index: 0,
+            shape,
+            status: Status::Ok,
+            error: None,
+            times: Times::default(),
+            accuracy: Accuracy::default(),
+            keys: keys.into(),
+            on_card: OnCard::default(),
+        }
+    }
+
+    pub fn fail(&mut self, status: Status, reason: impl Into<String>) {
+        self.status = status;
+        self.error = Some(reason.into());
+    }
+
+    /// Says whether the case gave an output, however inaccurate.
+    pub fn has_run(&self) -> bool {
+        matches!(self.status, Status::Ok | Status::Inaccurate)
+    }
+
+    /// Returns `rel_l2` for ranking, where a case that was not scored comes last.
+    pub fn rel_l2_or_infinity(&self) -> f64 {
+        self.accuracy.rel_l2.unwrap_or(f64::INFINITY)
+    }
+
+    fn try_map<L, E>(
+        self,
+        convert: impl FnOnce(Lossless<K>) -> Result<Lossless<L>, E>,
+    ) -> Result<Row<L>, E> {
+        let Self { id, index, shape, status, error, times, accuracy, keys, on_card } = self;
+        Ok(Row { id, index, shape, status, error, times, accuracy, keys: convert(keys)?, on_card })
+    }
+
+    /// Converts between the keys of one kind and [`AnyKeys`], in either direction.
+    pub fn converted<L>(self) -> Result<Row<L>, K::Error>
+    where
+        K: TryInto<L>,
+    {
+        self.try_map(|keys| keys.try_map(K::try_into))
+    }
+}
+
+impl<K: Serialize> Row<K> {
+    /// Reads the row's keys as an `L`, and keeps any others.
+    pub fn parsed<L: DeserializeOwned>(self) -> serde_json::Result<Row<L>> {
+        self.try_map(|keys| {
+            Lossless::read(fields(keys), |keys| L::deserialize(keys)).try_map(|keys| keys)
+        })
+    }
+}
+
+impl<K: Keys> Row<K> {
+    pub fn may_win(&self) -> bool {
+        self.status == Status::Ok && !self.keys.is_baseline()
+    }
+}
+
+impl Row {
+    /// Reads a row of a report of this `kind`.
+    pub fn read(kind: Kind, json: Value) -> serde_json::Result<Self> {
+        let untyped: Row<()> = serde_json::from_value(json)?;
+        untyped.try_map(|keys| Ok(keys.reread(|keys| kind.read_keys(keys))))
+    }
+}

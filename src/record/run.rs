@@ -1,0 +1,57 @@
+//! Which sweep a report belongs to, and how far its run got.
+
+use serde::{Deserialize, Serialize};
+
+const MAX_SHARDS: usize = 4096;
+
+/// A shard is part `index` (from 1) of `count`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+pub struct Shard {
+    pub index: usize,
+    pub count: usize,
+}
+
+impl std::str::FromStr for Shard {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let number = |text: &str| text.trim().parse().ok();
+        let parts =
+            text.split_once('/').and_then(|(index, count)| number(index).zip(number(count)));
+        match parts {
+            Some((index, count @ ..=MAX_SHARDS)) if (1..=count).contains(&index) => {
+                Ok(Self { index, count })
+            }
+            _ => Err(format!(
+                "expected I/N with I from 1 to N and N at most {MAX_SHARDS}, such as 2/4"
+            )),
+        }
+    }
+}
+
+impl std::fmt::Display for Shard {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(formatter, "{}/{}", self.index, self.count)
+    }
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+pub struct Run {
+    /// This hashes the whole sweep's cases, inputs and gate. Its shards and resumptions share it.
+    pub sweep: String,
+    pub seed: u64,
+    /// This hashes the card description behind `predicted_us`.
+    pub card: String,
+    pub shard: Option<Shard>,
+    /// The whole sweep has this many cases.
+    pub sweep_cases: usize,
+    /// This report holds this many cases once it is complete.
+    pub cases: usize,
+    pub complete: bool,
+    /// The time is in UTC, as RFC 3339 writes it.
+    pub started: String,
+    /// These are the words of the command line after the program's name.
+    pub command: Vec<String>,
+}

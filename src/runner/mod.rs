@@ -1,0 +1,201 @@
+//! Runs any job's cases on an executor, shape by shape, and saves each result as it comes.
+
+mod plan;
+mod progress;
+mod resume;
+mod retime;
+pub(crate) mod shard;
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Instant, SystemTime};
+
+use anyhow::{Result, bail};
+use serde_json::{Map, Value, json};
+
+pub(crate) use self::plan::Plan;
+use self::progress::Progress;
+use crate::backend::{BackendError, Executor, TimingPlan};
+use crate::groups::grouped;
+use crate::hardware::{Card, Platform};
+use crate::names::stable_hash;
+use crate::record::journal::Journal;
+use crate::record::{Report, Row, Run, SCHEMA_VERSION, Shard, Status};
+use crate::workload::Job;
+
+/// These settings say how to run a sweep, and what its report should say about the run.
+pub struct Runner {
+    pub out: PathBuf,
+    pub seed: u64,
+    pub card: Card,
+    pub timing: TimingPlan,
+    pub shard: Option<Shard>,
+    pub resume: bool,
+    /// These settings of the run change its results, beside the job's own.
+    pub identity: Value,
+    pub env: Map<String, Value>,
+    pub args: Map<String, Value>,
+    pub command: Vec<String>,
+    pub interrupted: Arc<AtomicBool>,
+}
+
+impl Runner {
+    /// Runs the plan, saves the report and closes the executor. After an error the report at `out`
+    /// still holds every finished case.
+    pub(crate) fn execute<J: Job>(
+        &self,
+        plan: Plan<J::Keys>,
+        job: &mut J,
+        executor: &mut dyn Executor,
+    ) -> Result<Report> {
+        let report = self.run_and_save(plan, job, executor);
+        let closed = executor.close();
+        let Ok(report) = report?.converted();
+        closed?;
+        Ok(report)
+    }
+
+    fn run_and_save<J: Job>(
+        &self,
+        plan: Plan<J::Keys>,
+        job: &mut J,
+        executor: &mut dyn Executor,
+    ) -> Result<Report<J::Keys>> {
+        let mut report = self.empty_report(&plan, executor.platform());
+        report.results = job.results();
+        if self.resume {
+            resume::take_over(&self.out, &mut report, &plan.rows)?;
+        }
+        let mut run = Running {
+            runner: self,
+            job,
+            executor,
+            places: report.rows.iter().enumerate().map(|(place, row)| (row.index, place)).collect(),
+            progress: Progress::new(report.rows.len(), plan.rows.len()),
+            journal: Journal::new(&self.out),
+            earlier_wall_s: report.wall_s,
+            started: Instant::now(),
+            report,
+        };
+        let shapes = grouped(plan.rows, |row| row.shape.clone());
+        let outcome = shapes.into_iter().try_for_each(|rows| run.run_shape(rows));
+
+        let Running { mut report, journal, .. } = run;
+        report.rows.sort_by_key(|row| row.index);
+        report.run.complete = outcome.is_ok();
+        report.results = job.results();
+        report.device = executor.platform().clone();
+        if report.run.complete {
+            job.conclude(&mut report);
+        }
+        let saved =
+            if outcome.is_ok() || journal.has_started() { journal.finish(&report) } else { Ok(()) };
+        outcome.and(saved).map(|()| report)
+    }
+
+    fn empty_report<K>(&self, plan: &Plan<K>, platform: &Platform) -> Report<K> {
+        let hash = |value: Value| format!("{:016x}", stable_hash(&value.to_string()));
+        let overview = &plan.overview;
+        Report {
+            schema_version: SCHEMA_VERSION,
+            kind: overview.kind,
+            backend: platform.backend(),
+            env: self.env.clone(),
+            device: platform.clone(),
+            args: self.args.clone(),
+            run: Run {
+                sweep: hash(json!([plan.ids_hash, overview.identity, self.identity, self.timing])),
+                seed: self.seed,
+                card: hash(json!(self.card)),
+                shard: self.shard,
+                sweep_cases: plan.sweep_cases,
+                cases: plan.rows.len(),
+                complete: false,
+                started: humantime::format_rfc3339_micros(SystemTime::now()).to_string(),
+                command: self.command.clone(),
+            },
+            made_up: overview.made_up.clone(),
+            notes: overview.notes.clone(),
+            wall_s: 0.0,
+            results: Default::default(),
+            rows: Vec::new(),
+        }
+    }
+}
+
+/// This is the state of a run in progress.
+struct Running<'a, J: Job> {
+    runner: &'a Runner,
+    job: &'a mut J,
+    executor: &'a mut dyn Executor,
+    report: Report<J::Keys>,
+    /// This maps a case's index to its row's place in the report.
+    places: HashMap<usize, usize>,
+    journal: Journal,
+    progress: Progress,
+    earlier_wall_s: f64,
+    started: Instant,
+}
+
+impl<J: Job> Running<'_, J> {
+    fn run_shape(&mut self, rows: Vec<Row<J::Keys>>) -> Result<()> {
+        let timing = self.runner.timing;
+        let indices: Vec<usize> = rows.iter().map(|row| row.index).collect();
+        for mut row in rows {
+            if self.places.contains_key(&row.index) {
+                continue;
+            }
+            if self.runner.interrupted.load(Ordering::Relaxed) {
+                bail!(BackendError::Interrupted);
+            }
+            self.progress.starting(&row);
+            let runs = row.status != Status::Illegal;
+            if runs && let Err(error) = self.job.run(&mut row, self.executor, timing) {
+                record_error(&mut row, error)?;
+            }
+            retime::record_clock(&mut row, self.executor);
+            self.job.derive_rates(&mut row);
+            // A refusal known from the plan is no result yet, and must not replace an earlier report.
+            let place = self.keep(row, runs || self.journal.has_started())?;
+            self.progress.finished(&self.report.rows[place]);
+        }
+        if self.executor.platform().is_silicon() {
+            let finished = indices.iter().map(|index| &self.report.rows[self.places[index]]);
+            let leaders = retime::leaders(finished.collect());
+            for row in retime::in_rotation(leaders, self.job, self.executor, timing)? {
+                self.keep(row, true)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Puts the row in the report, in place of any earlier result of its case, and returns its place.
+    fn keep(&mut self, row: Row<J::Keys>, save: bool) -> Result<usize> {
+        let report = &mut self.report;
+        let place = *self.places.entry(row.index).or_insert(report.rows.len());
+        match report.rows.get_mut(place) {
+            Some(earlier) => *earlier = row,
+            None => report.rows.push(row),
+        }
+        let wall_s = self.earlier_wall_s + self.started.elapsed().as_secs_f64();
+        report.wall_s = (wall_s * 10.0).round() / 10.0;
+        if save {
+            self.journal.record::<J::Keys, _>(&report.rows[place], || &*report)?;
+        }
+        Ok(place)
+    }
+}
+
+/// Turns an error into the case's status, unless it ends the run.
+fn record_error<K>(row: &mut Row<K>, error: BackendError) -> Result<(), BackendError> {
+    match error {
+        BackendError::Illegal(reason) => row.fail(Status::Illegal, reason),
+        BackendError::Failed(reason) => row.fail(Status::Error, reason),
+        BackendError::Hang(reason) => row.fail(Status::Hang, reason),
+        BackendError::Crash(reason) => row.fail(Status::Crash, reason),
+        BackendError::Unusable(_) | BackendError::Interrupted => return Err(error),
+    }
+    Ok(())
+}

@@ -1,0 +1,124 @@
+//! A comparison as terminal text, and as Markdown for a job summary.
+
+use super::{Change, Comparison, percent};
+use crate::console::TABLE_WIDTH;
+use crate::views::markdown;
+
+/// A section holds the cases under one heading.
+struct Section {
+    title: String,
+    cases: Vec<[String; 2]>,
+    left_out: Option<String>,
+    command: Option<String>,
+}
+
+impl Comparison<'_> {
+    /// Lists at most `limit` cases under each heading.
+    pub fn text(&self, limit: usize) -> String {
+        let mut lines: Vec<String> = self.preamble().iter().map(|line| printable(line)).collect();
+        for section in self.sections(limit) {
+            lines.push(format!("\n{}", section.title));
+            for [id, detail] in
+                section.cases.iter().map(|case| case.each_ref().map(|text| printable(text)))
+            {
+                // A table would wrap the ids that people copy and search for.
+                let fits = id.chars().count() + detail.chars().count() + 4 <= TABLE_WIDTH.into();
+                lines.push(format!("  {id}{}{detail}", if fits { "  " } else { "\n      " }));
+            }
+            lines.extend(section.left_out.map(|note| format!("  {note}")));
+            lines.extend(
+                section
+                    .command
+                    .map(|command| format!("  Re-measure with:\n  {}", printable(&command))),
+            );
+        }
+        lines.push(format!("\n{}", self.conclusion()));
+        lines.join("\n")
+    }
+
+    pub fn markdown(&self, limit: usize) -> String {
+        let bullet = |line: &String| format!("- {}", markdown::escape(line));
+        let mut blocks = vec![
+            format!("## {}: {}", self.new.kind, self.conclusion()),
+            self.preamble().iter().map(bullet).collect::<Vec<_>>().join("\n"),
+        ];
+        for section in self.sections(limit) {
+            blocks.push(format!("### {}", section.title));
+            blocks.push(markdown::table(
+                &["case", "change"],
+                section.cases.into_iter().map(Vec::from),
+            ));
+            blocks.extend(section.left_out);
+            blocks.extend(
+                section.command.map(|command| {
+                    format!("Re-measure with:\n\n{}", markdown::code_block(&command))
+                }),
+            );
+        }
+        blocks.join("\n\n")
+    }
+
+    fn preamble(&self) -> Vec<String> {
+        let percent = |share: f64| (share * 1e6).round() / 1e4;
+        let (time, error) = (percent(self.rule.time_threshold), percent(self.rule.error_threshold));
+        let times = match self.rule.accuracy_only {
+            true => "times left out".into(),
+            false => format!("{} compared in time (threshold {time}%)", self.timed),
+        };
+        let mut lines = vec![
+            format!("old: {}; {}", self.old.origin(), self.old.run.started),
+            format!("new: {}; {}", self.new.origin(), self.new.run.started),
+            format!(
+                "{} cases in common: {times}, {} in error (threshold {error}%)",
+                self.common.len(),
+                self.scored
+            ),
+        ];
+        lines.iter_mut().for_each(|line| line.truncate(line.trim_end_matches("; ").len()));
+        lines.extend(self.mean.as_ref().map(ToString::to_string));
+        lines.extend(self.notes.iter().map(|note| format!("note: {note}")));
+        lines
+    }
+
+    fn sections(&self, limit: usize) -> Vec<Section> {
+        let section = |name: &str, mut cases: Vec<[String; 2]>, command| {
+            let (count, left_out) = (cases.len(), cases.len().saturating_sub(limit));
+            cases.truncate(limit);
+            let left_out = (left_out > 0).then(|| format!("and {left_out} more; --all lists them"));
+            (count > 0).then(|| Section {
+                title: format!("{name} ({count})"),
+                cases,
+                left_out,
+                command,
+            })
+        };
+        let of_change = |&change: &Change| {
+            let findings = self.with(change).into_iter();
+            let cases =
+                findings.map(|found| [found.row.id.clone(), found.difference.detail.clone()]);
+            section(change.name(), cases.collect(), self.remeasure(change, limit))
+        };
+        let winners = section("winners that changed or slowed", self.winners.clone(), None);
+        winners.into_iter().chain(Change::ALL.iter().filter_map(of_change)).collect()
+    }
+
+    pub(crate) fn conclusion(&self) -> String {
+        let counts = Change::ALL.iter().map(|&change| (self.with(change).len(), change));
+        let counts = counts
+            .filter(|&(count, _)| count > 0)
+            .map(|(count, change)| format!("{count} {change}"));
+        let mean =
+            self.slower_mean().map(|mean| format!("mean time {}", percent(mean.change.exp())));
+        let counts: Vec<String> = self.lacks.iter().cloned().chain(counts).chain(mean).collect();
+        match (self.has_regression(), counts.join(", ")) {
+            (true, counts) => format!("REGRESSION: {counts}"),
+            (false, counts) if counts.is_empty() => "no regression, nothing changed".into(),
+            (false, counts) => format!("no regression; {counts}"),
+        }
+    }
+}
+
+/// A name from a user's file must not drive the terminal.
+fn printable(text: &str) -> String {
+    text.replace(char::is_control, " ")
+}

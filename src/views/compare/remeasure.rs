@@ -1,0 +1,54 @@
+//! The cases that are worth measuring again, and the command that does so.
+
+use super::{Change, Comparison};
+use crate::record::Kind;
+use crate::views::command::{typed, without_flags};
+
+const MORE_REPS: u64 = 4;
+const DEFAULT_REPS: u64 = 5;
+
+impl Comparison<'_> {
+    /// Returns the ids of the cases that did or may have got worse. If their mean did, all may have.
+    pub(crate) fn suspects(&self) -> Vec<&str> {
+        if self.slower_mean().is_some() {
+            return self.common.iter().map(|(_, row)| &*row.id).collect();
+        }
+        let suspects = self.findings.iter().filter(|found| match found.difference.change {
+            Change::UnclearTime => found.difference.ratio > 1.0,
+            change => change.is_regression(),
+        });
+        suspects.map(|found| &*found.row.id).collect()
+    }
+
+    /// Returns the new run's command for at most `limit` cases with this `change`, with more samples.
+    pub(super) fn remeasure(&self, change: Change, limit: usize) -> Option<String> {
+        let (flag, value) = match change {
+            Change::Slower | Change::UnclearTime if self.new.device.is_silicon() => {
+                let reps = self.new.flag("reps");
+                ("--reps", reps.unwrap_or(DEFAULT_REPS).saturating_mul(MORE_REPS).to_string())
+            }
+            Change::UnclearError if self.new.kind == Kind::DitBlock => {
+                // It scores every element already; only other inputs say more.
+                ("--seed", self.new.run.seed.wrapping_add(1).to_string())
+            }
+            Change::UnclearError => ("--check", "full".into()),
+            _ => return None,
+        };
+        // The Python scripts record no command.
+        let recorded = [self.new, self.old].map(|report| &report.run.command);
+        let recorded = recorded.into_iter().find(|command| !command.is_empty());
+        let bare = [self.new.kind.to_string()];
+        let replaced = ["--out", "--shard", "--only", "--backend", "--save-outputs", flag];
+        let mut command = without_flags(recorded.map_or(&bare, |words| words), &replaced);
+        command.retain(|word| word != "--resume");
+        let backend = self.new.backend.name();
+        let added = ["--backend", backend, flag, &value, "--out", "remeasured.json"];
+        command.extend(added.map(String::from));
+        // A plan is one search, so it can only be run again as a whole.
+        let limit = if command[0] == "dit-plan" { 0 } else { limit };
+        for finding in self.with(change).into_iter().take(limit) {
+            command.extend(["--only".into(), finding.row.id.clone()]);
+        }
+        Some(typed(&command))
+    }
+}

@@ -1,0 +1,30 @@
+//! The `customSmallerIsBetter` list of github-action-benchmark.
+
+use anyhow::Result;
+use serde_json::json;
+
+use crate::record::{Report, Row};
+use crate::views::pcc_error;
+
+/// The action matches series by name, so the name holds the kind of time: a prediction can never
+/// continue a measured series. Its alerts are ratios, which suit errors and not PCC.
+pub(crate) fn render(report: &Report, rows: &[&Row]) -> Result<String> {
+    let mut entries = Vec::new();
+    let origin = report.origin();
+    let time_unit = if report.device.is_silicon() { "us" } else { "us (predicted)" };
+    for row in rows {
+        let entry = |key: &str, unit: &str, value: f64| json!({ "name": format!("{} {key}", row.id), "unit": unit, "value": value, "extra": origin });
+        if let Some(us) = report.time_if_run(row) {
+            let mut time = entry(report.time_key(row), time_unit, us);
+            if let Some(samples) = row.times.measured_samples() {
+                time["range"] = format!("± {:.2}", samples.spread_us / 2.0).into();
+            }
+            entries.push(time);
+        }
+        entries.extend(match (row.accuracy.rel_l2, row.accuracy.pcc) {
+            (Some(error), _) => Some(entry("rel_l2", "relative error", error)),
+            (None, pcc) => pcc.map(|pcc| entry("pcc_error", "relative error", pcc_error(pcc))),
+        });
+    }
+    Ok(serde_json::to_string_pretty(&entries)?)
+}

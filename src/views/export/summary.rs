@@ -1,0 +1,44 @@
+//! Markdown: where the numbers came from, the winners, what broke, and every case.
+
+use crate::record::{Report, Row};
+use crate::views::markdown::{escape, table};
+use crate::views::tables::cells;
+
+/// This limit keeps a night when everything broke within the size of a job summary.
+const MOST_FAULTS: usize = 50;
+
+pub(crate) fn render(report: &Report, winners_only: bool) -> String {
+    let remarks =
+        [vec![report.tally()], report.caveats(), report.notes.clone(), cells::ties(report)]
+            .concat();
+    let mut blocks = vec![
+        format!("## {} ({})", report.kind, report.origin()),
+        bullets(remarks),
+        "### Winners".into(),
+        cases(report, report.winners()),
+    ];
+    let unwon = report.shapes().into_iter().filter(|shape| report.winner(shape).is_none());
+    blocks.push(bullets(unwon.map(|shape| format!("No winner for {}.", shape[0].shape))));
+
+    let faults: Vec<&Row> = report.rows.iter().filter(|row| row.status.is_fault()).collect();
+    if !faults.is_empty() {
+        let line = |row: &&Row| {
+            vec![row.id.clone(), row.status.to_string(), row.error.clone().unwrap_or_default()]
+        };
+        blocks.push(format!("### Faults ({})", faults.len()));
+        blocks.push(table(&["case", "status", "error"], faults.iter().take(MOST_FAULTS).map(line)));
+    }
+    if !winners_only {
+        blocks.extend(["### All cases".into(), cases(report, report.rows.iter().collect())]);
+    }
+    blocks.retain(|block| !block.is_empty());
+    blocks.join("\n\n")
+}
+
+fn bullets(lines: impl IntoIterator<Item = String>) -> String {
+    lines.into_iter().map(|line| format!("- {}", escape(&line))).collect::<Vec<_>>().join("\n")
+}
+
+fn cases(report: &Report, rows: Vec<&Row>) -> String {
+    table(&cells::common_header(report), rows.into_iter().map(|row| cells::common(report, row)))
+}

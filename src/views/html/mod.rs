@@ -1,0 +1,168 @@
+//! One self-contained page for any number of reports. The script draws it from embedded JSON.
+
+use anyhow::Result;
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::export::ttnn;
+use super::{pcc_error, tables, xml};
+use crate::hardware::{Card, Fidelity, Format};
+use crate::metrics::Accuracy;
+use crate::record::{Keys, Operation, Report, Row, Status};
+
+const TEMPLATE: &str = include_str!("page.html");
+const STYLE: &str = include_str!("page.css");
+const SCRIPT: &str = concat!(
+    "\"use strict\";\n",
+    include_str!("dom.js"),
+    include_str!("plot.js"),
+    include_str!("charts.js"),
+    include_str!("tables.js"),
+    include_str!("page.js"),
+);
+/// This is the rated speed of a p150a's GDDR6.
+const DRAM_PEAK_GBS: f64 = 512.0;
+
+/// Takes each report with its file's name. The page opens on the newest.
+pub(crate) fn page(reports: &[(String, Report)]) -> Result<String> {
+    let mut reports: Vec<_> = reports.iter().collect();
+    reports.sort_by_key(|(_, report)| &report.run.started);
+    let views: Vec<_> = reports.iter().map(|(file, report)| ReportView::of(file, report)).collect();
+    // Inside a script element, `<` could start `</script>` or a comment.
+    let data = serde_json::to_string(&views)?.replace('<', "\\u003c");
+    let plain = reports.last().map(|(_, report)| tables::render(report)).unwrap_or_default();
+    let plain = plain.lines().map(xml::escape).collect::<Vec<_>>().join("\n");
+
+    // The slots are filled in one pass, so that a name such as `{{data}}` is left alone.
+    let mut page = String::new();
+    let mut rest = TEMPLATE;
+    for (slot, text) in
+        [("{{style}}", STYLE), ("{{plain}}", &plain), ("{{data}}", &data), ("{{script}}", SCRIPT)]
+    {
+        let (before, after) = rest.split_once(slot).unwrap_or((rest, ""));
+        page.extend([before, text]);
+        rest = after;
+    }
+    Ok(page + rest)
+}
+
+#[derive(Serialize)]
+struct ReportView<'a> {
+    #[serde(flatten)]
+    about: Value,
+    cases: Vec<CaseView<'a>>,
+}
+
+impl<'a> ReportView<'a> {
+    fn of(file: &str, report: &'a Report) -> Self {
+        // The Python scripts' reports have only PCC.
+        let has_rel_l2 = report.rows.iter().any(|row| row.accuracy.rel_l2.is_some());
+        let clock = report.flag("aiclk_mhz").filter(|&mhz: &f64| mhz > 0.0);
+        let clock = clock.unwrap_or_else(|| Card::default().clock_mhz);
+        let peak =
+            |&fidelity: &Fidelity| (fidelity, fidelity.peak_tflops(report.device.grid, clock));
+        let facts = [
+            Some(report.origin()),
+            Some(format!("{} cases", report.rows.len())),
+            report.run.started.get(..19).map(|time| time.replace('T', " ")),
+            report.device.ttnn_version.as_ref().map(|version| format!("ttnn {version}")),
+            report.device.board_id.as_ref().map(|board| format!("board {board}")),
+        ];
+        let about = json!({
+            "file": file,
+            "kind": report.kind,
+            "started": report.run.started,
+            "source": report.device.label(),
+            "basis": report.time_basis(),
+            // Only reports that `compare` would accept together share a trend.
+            "series": format!("{} {}", report.kind, report.origin()),
+            "made_up": report.made_up,
+            "caveats": ([report.caveats(), report.notes.clone()].concat()),
+            "facts": facts.iter().flatten().collect::<Vec<_>>(),
+            "error_name": if has_rel_l2 { "rel_l2" } else { "error from pcc" },
+            "dram_gbs": DRAM_PEAK_GBS,
+            "peaks": Fidelity::ALL.iter().map(peak).collect::<Vec<_>>(),
+        });
+        let error = |accuracy: &Accuracy| {
+            if has_rel_l2 { accuracy.rel_l2 } else { accuracy.pcc.map(pcc_error) }
+        };
+        let winners = report.winner_ids();
+        let case = |row: &'a Row| CaseView::of(report, row, winners.contains(&*row.id), error);
+        Self { about, cases: report.rows.iter().map(case).collect() }
+    }
+}
+
+#[derive(Serialize)]
+struct CaseView<'a> {
+    id: &'a str,
+    shape: &'a str,
+    status: Status,
+    remark: Option<String>,
+    winner: bool,
+    baseline: bool,
+    dtype: Option<Format>,
+    fidelity: Option<Fidelity>,
+    accumulation: Option<&'static str>,
+    time: Option<f64>,
+    is_eager: bool,
+    tflops: Option<f64>,
+    intensity: Option<f64>,
+    error: Option<f64>,
+    pcc: Option<f64>,
+    gain: Option<f64>,
+    taps: Vec<(String, f64)>,
+    /// The page offers these two for copying.
+    config: Value,
+    python: Option<String>,
+}
+
+impl<'a> CaseView<'a> {
+    fn of(
+        report: &Report,
+        row: &'a Row,
+        winner: bool,
+        error: impl Fn(&Accuracy) -> Option<f64>,
+    ) -> Self {
+        let operation = row.keys.operation(report.device.grid);
+        let (time, precision) = (report.time_if_run(row), row.keys.precision());
+        let (config, python) = match &operation {
+            Some(Operation::Matmul(case, _)) => (json!(case), Some(ttnn::snippet(case))),
+            _ => (row.keys.settings(), None),
+        };
+        let tap = |(name, accuracy): (String, Accuracy)| Some((name, error(&accuracy)?));
+        Self {
+            id: &row.id,
+            shape: &row.shape,
+            status: row.status,
+            remark: remark(row),
+            winner,
+            baseline: row.keys.is_baseline(),
+            dtype: precision.map(|(dtype, _)| dtype),
+            fidelity: precision.map(|(_, compute)| compute.fidelity),
+            accumulation: precision
+                .map(|(_, compute)| if compute.fp32_acc { "fp32" } else { "bf16" }),
+            time,
+            is_eager: report.time_key(row) == "eager_us",
+            tflops: operation.as_ref().zip(time).map(|(operation, us)| operation.flop() / us / 1e6),
+            intensity: operation.as_ref().map(|operation| operation.flop() / operation.bytes()),
+            error: error(&row.accuracy),
+            pcc: row.accuracy.pcc,
+            gain: row.accuracy.gain,
+            taps: row.keys.taps().into_iter().filter_map(tap).collect(),
+            config,
+            python,
+        }
+    }
+}
+
+/// Lists whatever should make a reader doubt the row.
+fn remark(row: &Row) -> Option<String> {
+    let ties = row.on_card.tied_with.len();
+    let remarks = [
+        row.error.clone(),
+        row.keys.caution(),
+        (ties > 0).then(|| format!("tied in time with {ties} more")),
+        row.keys.is_baseline().then(|| "computed on the host, for comparison".into()),
+    ];
+    remarks.into_iter().flatten().reduce(|all, next| format!("{all}; {next}"))
+}

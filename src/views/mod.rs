@@ -1,0 +1,16 @@
+//! What is made from finished reports: tables, merges, comparisons, exports and the HTML page.
+
+pub(crate) mod compare;
+pub(crate) mod export;
+pub(crate) mod html;
+pub(crate) mod merge;
+pub(crate) mod tables;
+
+mod command;
+mod markdown;
+mod xml;
+
+/// Returns the `rel_l2` that a PCC stands for when the gain is 1.
+fn pcc_error(pcc: f64) -> f64 {
+    (2.0 * (1.0 - pcc)).max(0.0).sqrt()
+}

@@ -1,0 +1,110 @@
+//! The tables of `attention`: the best chunk sizes at each setting, then each shape's winner.
+
+use super::cells::{self, fixed, or_dash};
+use crate::console;
+use crate::groups::grouped;
+use crate::metrics::Gate;
+use crate::record::{self, AttentionKeys, CheckedPart, Keys, Status};
+
+type Report = record::Report<AttentionKeys>;
+type Row = record::Row<AttentionKeys>;
+
+pub(crate) fn render(report: &Report) -> String {
+    let (shapes, winners) = (report.shapes(), report.winners());
+    let remarks = (shapes.iter().filter_map(|shape| no_winner(report, shape)))
+        .chain(off_scale(&winners))
+        .chain(shapes.iter().filter_map(|shape| shape.iter().find_map(|row| sampled(row))))
+        .chain(report.rows.iter().find_map(unverified))
+        .chain(cells::ties(report));
+    let remarks = cells::paragraph(remarks);
+    let gate = if report.device.computes() {
+        "case that passes the accuracy gate"
+    } else {
+        "legal case; accuracy was not checked"
+    };
+    format!(
+        "Best chunk sizes at each setting (shapes are heads x seq x head_dim, then kv_seq if it differs)\n\
+         {}\n\nWinner for each shape: the fastest {gate}\n{}\n\n{remarks}",
+        table(report, best_chunks(report)),
+        table(report, winners),
+    )
+}
+
+/// Takes each setting's fastest `ok` case, or else the fastest that ran, or else the first.
+fn best_chunks(report: &Report) -> Vec<&Row> {
+    let settings = grouped(&report.rows, |row| (&row.shape, row.keys.precision()));
+    let best = settings.iter().filter_map(|rows| {
+        let inaccurate = rows.iter().copied().filter(|row| row.status == Status::Inaccurate);
+        report.winner(rows).or(report.fastest(inaccurate)).or(rows.first().copied())
+    });
+    best.collect()
+}
+
+fn table(report: &Report, rows: Vec<&Row>) -> String {
+    let time = cells::time_header(report);
+    let header = [
+        "shape", "kv", "fid", "acc", "chunks", time, "cosine", "max_abs", "gain", "repeats",
+        "status",
+    ];
+    let lines = rows.into_iter().map(|row| {
+        let keys = &row.keys;
+        let [dtype, accumulation, chunks] = match keys.precision() {
+            None => ["f32", "f32", "host"].map(String::from),
+            Some((dtype, compute)) => {
+                let chunks = format!("{}/{}", or_dash(keys.q_chunk), or_dash(keys.k_chunk));
+                [dtype.to_string(), cells::accumulation(compute), chunks]
+            }
+        };
+        vec![
+            row.shape.clone(),
+            dtype,
+            or_dash(keys.fidelity),
+            accumulation,
+            chunks,
+            cells::time(report, row),
+            fixed(keys.cosine, 6),
+            or_dash(row.accuracy.max_abs.map(|error| format!("{error:.1e}"))),
+            fixed(row.accuracy.gain, 3),
+            or_dash(keys.repeatable.map(|same| if same { "yes" } else { "no" })),
+            row.status.to_string(),
+        ]
+    });
+    console::table(&header, lines)
+}
+
+fn no_winner(report: &Report, shape: &[&Row]) -> Option<String> {
+    let cosine = |row: &Row| row.keys.cosine.unwrap_or(f64::NEG_INFINITY);
+    let cases = shape.iter().filter(|row| !row.keys.baseline);
+    let closest = cases.max_by(|a, b| cosine(a).total_cmp(&cosine(b)))?;
+    report.winner(shape).is_none().then(|| cells::no_winner(closest))
+}
+
+/// A cosine is blind to scale, so a winner can pass it with every output too small.
+fn off_scale(winners: &[&Row]) -> Option<String> {
+    let limit = Gate::DEFAULT.max_gain_error;
+    let is_off = |row: &&&Row| row.accuracy.gain.is_some_and(|gain| (gain - 1.0).abs() > limit);
+    let shapes: Vec<&str> = winners.iter().filter(is_off).map(|row| row.shape.as_str()).collect();
+    (!shapes.is_empty()).then(|| {
+        format!(
+            "Warning: the winner's gain is more than {limit} from 1 for {}. A cosine does not see \
+             scale; --max-gain-error {limit} picks winners that keep it.",
+            shapes.join(", ")
+        )
+    })
+}
+
+fn sampled(row: &Row) -> Option<String> {
+    let CheckedPart { checked_heads, checked_seq } = row.keys.checked?;
+    (checked_heads < row.keys.shape.heads || checked_seq < row.keys.shape.seq).then(|| {
+        format!(
+            "{} was scored on a sample, from {checked_seq} queries of {checked_heads} head(s); \
+             --check full scores all.",
+            row.shape
+        )
+    })
+}
+
+fn unverified(row: &Row) -> Option<String> {
+    let reason = row.keys.unverified().filter(|_| row.accuracy.is_scored())?;
+    Some(format!("Not verified, in {} and any like it: {reason}.", row.id))
+}

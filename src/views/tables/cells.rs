@@ -1,0 +1,91 @@
+//! Cells and sentences that several tables share.
+
+use std::fmt::Display;
+
+use crate::console::wrapped;
+use crate::hardware::{ComputeConfig, Format, Matmul};
+use crate::record::{Keys, Report, Row};
+
+/// Returns the value as text, or `-` where there is none.
+pub(crate) fn or_dash(value: Option<impl Display>) -> String {
+    value.map_or_else(|| "-".into(), |value| value.to_string())
+}
+
+/// Returns a figure to some decimal places, or `-` where there is none.
+pub fn fixed(value: Option<f64>, places: usize) -> String {
+    or_dash(value.map(|value| format!("{value:.places$}")))
+}
+
+/// Returns the name of the time that ranks this report's cases, which says whether it was measured.
+pub(crate) fn time_header<K>(report: &Report<K>) -> &'static str {
+    if report.device.is_silicon() { "trace_us" } else { "predicted_us" }
+}
+
+/// Returns that time, marked `e` if the trace failed and it is the eager one.
+pub(crate) fn time<K: Keys>(report: &Report<K>, row: &Row<K>) -> String {
+    let is_eager = report.time_key(row) == "eager_us" && row.times.eager_us.is_some();
+    format!("{}{}", fixed(report.time_us(row), 1), if is_eager { "e" } else { "" })
+}
+
+/// Returns `fp32` or `bf16`, with `+l1` if the packer helps to accumulate.
+pub(crate) fn accumulation(compute: ComputeConfig) -> String {
+    let packer = if compute.packer_l1_acc { "+l1" } else { "" };
+    format!("{}{packer}", if compute.fp32_acc { "fp32" } else { "bf16" })
+}
+
+/// Returns the weights' dtype, and after it the activations' unless that is bf16.
+pub(crate) fn dtypes(weights: impl Display, activations: Format) -> String {
+    if activations == Format::Bf16 {
+        weights.to_string()
+    } else {
+        format!("{weights}/{activations}")
+    }
+}
+
+/// Returns the dtypes, the fidelity and the accumulation.
+pub(crate) fn matmul_setting(&Matmul { w_dtype, a_dtype, compute, .. }: &Matmul) -> [String; 3] {
+    [dtypes(w_dtype, a_dtype), compute.fidelity.to_string(), accumulation(compute)]
+}
+
+pub(crate) fn common_header(report: &Report) -> [&'static str; 6] {
+    ["case", "status", time_header(report), "pcc", "rel_l2", "gain"]
+}
+
+/// Returns the figures that a case of any kind has.
+pub(crate) fn common(report: &Report, row: &Row) -> Vec<String> {
+    let accuracy = &row.accuracy;
+    let scores = [fixed(accuracy.pcc, 6), fixed(accuracy.rel_l2, 5), fixed(accuracy.gain, 4)];
+    [[row.id.clone(), row.status.to_string(), time(report, row)], scores].concat()
+}
+
+/// Wraps each sentence, and puts them one below the other.
+pub(crate) fn paragraph(sentences: impl IntoIterator<Item = String>) -> String {
+    sentences.into_iter().map(|line| wrapped(&line)).collect::<Vec<_>>().join("\n")
+}
+
+/// Puts an empty line between the sections that are not empty.
+pub(crate) fn sections(sections: impl IntoIterator<Item = String>) -> String {
+    sections.into_iter().filter(|text| !text.is_empty()).collect::<Vec<_>>().join("\n\n")
+}
+
+/// Returns a sentence for each winner that ties with other cases.
+pub(crate) fn ties<K: Keys>(report: &Report<K>) -> Vec<String> {
+    let tie = |winner: &Row<K>| {
+        let others: Vec<&str> = (winner.on_card.tied_with.iter())
+            .map(|id| id.strip_prefix(&winner.shape).unwrap_or(id).trim_start_matches('/'))
+            .collect();
+        let sentence = format!("Tie: {} is no faster than {}", winner.id, others.join(" or "));
+        (!others.is_empty()).then(|| wrapped(&sentence))
+    };
+    report.winners().into_iter().filter_map(tie).collect()
+}
+
+pub(crate) fn most_accurate<'a, K>(rows: &[&'a Row<K>]) -> Option<&'a Row<K>> {
+    rows.iter().copied().min_by(|a, b| a.rel_l2_or_infinity().total_cmp(&b.rel_l2_or_infinity()))
+}
+
+/// Says how the `closest` case of a shape failed.
+pub(crate) fn no_winner<K>(closest: &Row<K>) -> String {
+    let reason = closest.error.as_deref().unwrap_or("it has no time");
+    format!("No winner: the closest case, {}, is {}: {reason}", closest.id, closest.status)
+}

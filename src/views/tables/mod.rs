@@ -1,0 +1,50 @@
+//! The tables that a run prints, and that `report` prints again. Each kind of report has a file.
+
+mod attention;
+pub(crate) mod cells;
+mod dit;
+pub(crate) mod gemm;
+mod matmul;
+mod plan;
+mod tune;
+
+use crate::console::{table, wrapped};
+use crate::record::{AnyKeys, Keys, Kind, Report};
+
+pub(crate) fn render(report: &Report) -> String {
+    format!("{}\n\n{}", body(report).trim_end(), footer(report))
+}
+
+/// Returns the tables without the footer.
+pub(crate) fn body(report: &Report) -> String {
+    let own = report.clone();
+    let tables = match report.kind {
+        Kind::PrefillMatmul => own.converted().map(|report| matmul::render(&report)),
+        Kind::DitBlock => own.converted().map(|report| dit::render(&report)),
+        Kind::BatchedGemm => own.converted().map(|report| gemm::render(&report)),
+        Kind::Attention => own.converted().map(|report| attention::render(&report)),
+        Kind::Tune => own.converted().map(|report| tune::render(&report)),
+    };
+    tables.unwrap_or_else(|_| common_figures(report))
+}
+
+/// Lists what every case has, for a report with rows that are not of its kind.
+fn common_figures(report: &Report) -> String {
+    let reason = report.rows.iter().find_map(|row| match &*row.keys {
+        AnyKeys::Unread(keys) => {
+            Some(format!("{} cannot be read in full: {}", row.id, keys.reason))
+        }
+        _ => None,
+    });
+    let lines = report.rows.iter().map(|row| cells::common(report, row));
+    let table = table(&cells::common_header(report), lines);
+    format!("{table}\n{}", wrapped(&reason.unwrap_or_default()))
+}
+
+/// Says how the cases ended, and where the numbers came from.
+pub(crate) fn footer<K: Keys>(report: &Report<K>) -> String {
+    let summary = format!("{} Source: {}.", report.tally(), report.origin());
+    let notes = report.notes.iter().map(|note| format!("Note: {note}"));
+    let summary = (!report.rows.is_empty()).then_some(summary);
+    cells::paragraph(summary.into_iter().chain(report.caveats()).chain(notes))
+}
