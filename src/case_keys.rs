@@ -50,6 +50,18 @@ const KEYS: &[(&[&str], Unread)] = &[
     (&["fidelity", "fp32_acc", "packer_l1_acc", "config", "bias", "eps"], NoEffect),
 ];
 
+/// A matmul case reads these keys, but does not write them while they have their defaults.
+const OMITTED_AT_DEFAULT: [&str; 8] = [
+    "broadcast",
+    "math_approx_mode",
+    "fused_activation",
+    "memory",
+    "a_shard",
+    "w_shard",
+    "l1_taken",
+    "dram_banks",
+];
+
 /// Reads a matmul case, and returns it with the keys that only label it.
 pub(crate) fn read_matmul(json: &Value) -> Result<(Matmul, Map<String, Value>)> {
     let case = Matmul::from_json(json)?;
@@ -59,6 +71,9 @@ pub(crate) fn read_matmul(json: &Value) -> Result<(Matmul, Map<String, Value>)> 
 /// Every key that a matmul case reads, with its value.
 pub(crate) fn of_matmul(case: &Matmul) -> Map<String, Value> {
     let mut keys = crate::record::fields(case);
+    for key in OMITTED_AT_DEFAULT {
+        keys.entry(key).or_insert(Value::Null);
+    }
     keys.insert("batch".into(), case.batch.into());
     keys.insert("family".into(), case.config.family().name().into());
     keys

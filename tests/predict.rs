@@ -142,7 +142,7 @@ fn the_bound_names_what_limits_the_case() {
 
 #[test]
 fn a_prediction_outside_the_fitted_data_says_so() {
-    let minimal = json!({"fidelity": "LoFi", "config":
+    let minimal = json!({"w_dtype": "bfp4", "config":
         {"family": "minimal", "M_block": 2, "K_block": 4, "N_block": 2, "subblock": [2, 2]}});
     let transposed = with_config_keys(mcast2d(8, [3, 4], [1, 4]), json!({"transpose_mcast": true}));
     let [inside, long, minimal, transposed] = predict([
@@ -153,7 +153,7 @@ fn a_prediction_outside_the_fitted_data_says_so() {
     ]);
     assert!(inside["extrapolated"].is_null());
     assert_says(&long["extrapolated"], &["K = 65536"]);
-    assert_says(&minimal["extrapolated"], &["minimal", "LoFi"]);
+    assert_says(&minimal["extrapolated"], &["minimal", "bfp4"]);
     assert_says(&transposed["extrapolated"], &["transposed"]);
 }
 

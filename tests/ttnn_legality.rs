@@ -1,128 +1,83 @@
 //! `predict` and the exported configs against ttnn: its recorded verdicts, and the mock device.
 
 mod common;
+#[path = "mock/dice.rs"]
+mod dice;
 
 use std::process::Command;
 
 use common::{Finished, Folder, golden, json_lines};
-use gr00t_bench::tensor::random::Stream;
-use serde_json::{Value, json};
+use dice::{Dice, FAMILIES};
+use serde_json::Value;
 
 /// Where ttnn 0.81.1 puts a core's first buffer: any overflow's figure less the buffers' sizes.
 const FIRST_BUFFER: u64 = 111_744;
+/// Where the tensors in L1 end: below a small region of 32,768 bytes.
+const TENSORS_END: u64 = 1_540_096;
 
 fn numbers(text: &str) -> Vec<u64> {
     let words = text.split(|c: char| !c.is_alphanumeric() && c != '_');
     words.filter_map(|word| word.parse().ok()).collect()
 }
 
-/// Holds `predict` to the `error` of each line, and to its `buffers` where it has them.
+fn predict(path: &str) -> Vec<Value> {
+    json_lines(&Folder::new().run(&format!("predict '{path}'")).exits(0).stdout)
+}
+
+/// Holds `predict` to the `error` of each line, and to whatever else of ttnn's the line records.
 fn assert_agrees(path: &str) {
-    let verdicts = json_lines(&std::fs::read_to_string(path).unwrap());
-    let predicted = json_lines(&Folder::new().run(&format!("predict '{path}'")).exits(0).stdout);
+    let (verdicts, predicted) =
+        (json_lines(&std::fs::read_to_string(path).unwrap()), predict(path));
     assert_eq!(predicted.len(), verdicts.len());
     for (ours, theirs) in predicted.iter().zip(&verdicts) {
         let both = format!("\n{ours}\n{theirs}");
         assert_eq!(ours["error"].is_null(), theirs["error"].is_null(), "{both}");
-        if let Some((_, figures)) = theirs["error"].as_str().and_then(|e| e.split_once("grow to")) {
-            assert_eq!(numbers(ours["error"].as_str().unwrap()), numbers(figures), "{both}");
-            assert_eq!(ours["l1_bytes"], numbers(figures)[0], "{both}");
+        let error = theirs["error"].as_str().unwrap_or_default();
+        let overflow = error.split_once("grow to");
+        // A clash of "circular" buffers belongs to an operation that follows the matmul.
+        let clash = error.split_once("allocated at").filter(|_| error.contains("dataflow"));
+        if let Some((_, figures)) = overflow.or(clash) {
+            let mut ours_figures = numbers(ours["error"].as_str().unwrap());
+            ours_figures.truncate(2);
+            assert_eq!(ours_figures, numbers(figures), "{both}");
+            assert_eq!(ours["l1_bytes"], ours_figures[usize::from(clash.is_some())], "{both}");
             assert!(ours["predicted_us"].as_f64().unwrap() > 0.0, "{both}");
+        }
+        if let Some((_, figures)) = clash {
+            assert_eq!(ours["l1_tensor_bytes"], TENSORS_END - numbers(figures)[0], "{both}");
+        }
+        if let Some(operations) = theirs["operations"].as_u64() {
+            let separate = ours["separate"].as_array().map_or(0, Vec::len);
+            assert_eq!(1 + separate as u64, operations, "{both}");
+            assert_eq!(ours["out_shard"]["shape"], theirs["out_shard_shape"], "{both}");
         }
         let Some(buffers) = theirs["buffers"].as_array().filter(|sizes| !sizes.is_empty()) else {
             continue;
         };
         let sizes: Vec<u64> = buffers.iter().map(|size| size.as_u64().unwrap()).collect();
         assert_eq!(ours["l1_bytes"], FIRST_BUFFER + sizes.iter().sum::<u64>(), "{both}");
-        if theirs["config"]["family"] == "auto" {
+        let block = ours["config"]["out_block"].as_array();
+        let interleaved = !ours["memory"].to_string().contains("sharded");
+        if let Some(block) = block.filter(|_| theirs["config"]["family"] == "auto" && interleaved) {
             // The third buffer is the output block, which with the total fixes the K block.
-            let side = |side: usize| ours["config"]["out_block"][side].as_u64().unwrap();
+            let tiles: u64 = block.iter().map(|side| side.as_u64().unwrap()).product();
             let tile = match theirs["out_dtype"].as_str() {
                 Some("bfp8") => 1088,
                 Some("bfp4") => 576,
+                Some("fp32") => 4096,
                 _ => 2048,
             };
-            assert_eq!(side(0) * side(1) * tile, sizes[2], "{both}");
+            assert_eq!(tiles * tile, sizes[2], "{both}");
         }
     }
 }
 
 #[test]
 fn recorded_verdicts_and_bytes_are_reproduced() {
-    for file in ["random-configs", "default-sweep", "mock-verdicts"] {
+    for file in
+        ["random-configs", "default-sweep", "mock-verdicts", "port-verdicts", "placement-verdicts"]
+    {
         assert_agrees(&golden(&format!("matmul/{file}.jsonl")));
-    }
-}
-
-struct Dice(Stream, u64);
-
-impl Dice {
-    /// From 1 to `most`.
-    fn roll(&mut self, most: usize) -> usize {
-        self.1 += 1;
-        1 + self.0.below(self.1, most)
-    }
-
-    fn one_in(&mut self, count: usize) -> bool {
-        self.roll(count) == 1
-    }
-
-    fn pick<T: Copy>(&mut self, choices: &[T]) -> T {
-        choices[self.roll(choices.len()) - 1]
-    }
-
-    /// Nearly always a divisor of `whole`.
-    fn part(&mut self, whole: usize, most: usize) -> usize {
-        let divisors: Vec<usize> = (1..=most).filter(|part| whole.is_multiple_of(*part)).collect();
-        if self.one_in(20) { self.roll(most) } else { self.pick(&divisors) }
-    }
-
-    /// Mostly an even share.
-    fn share(&mut self, tiles: usize, cores: usize) -> usize {
-        let even = tiles.div_ceil(cores);
-        if self.one_in(5) { self.roll(2 * even + 2) } else { even }
-    }
-
-    fn config(&mut self, family: &str, [mt, kt, nt]: [usize; 3]) -> Value {
-        let grid = if self.one_in(2) { [11, 10] } else { [self.roll(12), self.roll(11)] };
-        let flag = self.one_in(2);
-        let (direction, [along_m, along_n]) = match (family, flag) {
-            ("auto", _) => return json!({ "family": family }),
-            ("minimal", _) => {
-                let [m, k, n] = [16; 3].map(|most| self.roll(most));
-                return json!({
-                    "family": family, "grid": grid, "M_block": m, "K_block": k, "N_block": n,
-                    "subblock": [self.part(m, 4), self.part(n, 4)],
-                });
-            }
-            ("mcast2d", true) => ("transpose_mcast", grid),
-            ("mcast2d", false) => ("transpose_mcast", [grid[1], grid[0]]),
-            (_, true) => ("mcast_in0", [1, grid[0] * grid[1]]),
-            (_, false) => ("mcast_in0", [grid[0] * grid[1], 1]),
-        };
-        let per_core = [self.share(mt, along_m), self.share(nt, along_n)];
-        let block =
-            if self.one_in(2) { per_core } else { per_core.map(|side| self.part(side, 32)) };
-        json!({
-            "family": family, "grid": grid, direction: flag, "in0_block_w": self.part(kt, 32),
-            "per_core_M": per_core[0], "per_core_N": per_core[1], "out_block": block,
-            "out_subblock": [self.part(block[0], 4), self.part(block[1], 4)],
-        })
-    }
-
-    fn case(&mut self, family: &str) -> Value {
-        let tiles =
-            [(); 3].map(|()| self.pick(&[1, 2, 3, 4, 8, 11, 22, 33, 48, 64, 135, 176, 384]));
-        let [m, k, n] = tiles.map(|count| 32 * count - self.pick(&[0, 0, 0, 5, 16]));
-        let [a, w, out] = [(); 3].map(|()| self.pick(&["bf16", "bf16", "bfp8", "bfp4"]));
-        // A batch's bias is a second operation, whose buffers would be listed with the matmul's.
-        let (batch, bias) = if self.one_in(10) { (2, false) } else { (1, self.one_in(2)) };
-        json!({
-            "M": m, "K": k, "N": n, "batch": batch, "bias": bias, "a_dtype": a, "w_dtype": w,
-            "out_dtype": out, "fidelity": self.pick(&["LoFi", "HiFi2", "HiFi4"]),
-            "fp32_acc": self.one_in(2), "packer_l1_acc": self.one_in(2),
-            "config": self.config(family, tiles),
-        })
     }
 }
 
@@ -136,15 +91,27 @@ fn run_python(folder: &Folder, script: &str, arguments: [&str; 2]) {
 #[test]
 #[ignore = "needs ttnn and its mock device"]
 fn ttnn_agrees_on_fresh_random_configs() {
-    let (folder, mut dice) = (Folder::new(), Dice(Stream::new(4, "legality"), 0));
-    let families = ["auto", "mcast2d", "mcast1d", "minimal"];
-    let cases = families.iter().cycle().take(400).map(|family| dice.case(family).to_string());
-    folder.write("cases.jsonl", cases.collect::<Vec<_>>().join("\n"));
+    let (folder, mut dice) = (Folder::new(), Dice::new(4));
+    let mut cases: Vec<Value> =
+        FAMILIES.iter().cycle().take(900).map(|family| dice.case(family)).collect();
+    let write = |cases: &[Value]| {
+        folder
+            .write("cases.jsonl", cases.iter().map(|case| format!("{case}\n")).collect::<String>());
+    };
+    // Every fifth case takes the shards that `predict` derives for it.
+    cases.iter_mut().step_by(5).for_each(|case| case["a_shard"] = Value::Null);
+    write(&cases);
+    let answers = predict(folder.path("cases.jsonl").to_str().unwrap());
+    cases
+        .iter_mut()
+        .zip(answers)
+        .for_each(|(case, answer)| case["a_shard"] = answer["a_shard"].clone());
+    write(&cases);
     run_python(&folder, "verdicts.py", ["cases.jsonl", "verdicts.jsonl"]);
 
     let path = folder.path("verdicts.jsonl");
     let verdicts = json_lines(&std::fs::read_to_string(&path).unwrap());
-    for family in families {
+    for family in FAMILIES {
         for bias in [false, true] {
             let is_kind =
                 |case: &&Value| case["config"]["family"] == family && case["bias"] == bias;

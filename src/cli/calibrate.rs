@@ -6,8 +6,8 @@ use anyhow::{Result, ensure};
 
 use super::Outcome;
 use super::report::keep_reports;
-use crate::hardware::{Card, Grid, Timing};
-use crate::program::calibrate::{self, Measurement, Score};
+use crate::hardware::{Card, Grid};
+use crate::ops::matmul::calibrate::{self, Measurement, Score};
 use crate::tune::measurements;
 use crate::{console, output};
 
@@ -40,7 +40,7 @@ pub struct Args {
 pub fn run(args: Args) -> Result<Outcome> {
     let mut start = Card::load(args.card.as_deref())?;
     if args.fresh {
-        start.timing = Timing::NOMINAL;
+        start = start.nominal();
     }
     let (rows, dram_grid) = read(&args)?;
     // The card file must record the banks that were measured, or --dram-grid would scale it again.
@@ -48,7 +48,9 @@ pub fn run(args: Args) -> Result<Outcome> {
         start = start.with_dram_grid(dram_grid);
     }
     keep_reports(&args.out)?;
-    output::keep_if(&args.out, "the measurements", |file| measurements::read(file).is_ok())?;
+    output::keep_if(&args.out, "the measurements", |file| {
+        measurements::read_with_dram_grid(file).is_ok()
+    })?;
     output::claim(&args.out)?;
 
     let card = calibrate::calibrate(&start, &rows);
@@ -57,10 +59,10 @@ pub fn run(args: Args) -> Result<Outcome> {
 
     console::print(format_args!(
         "Fitted {} constants to {} rows of {} shapes.\n\n{}\n",
-        Timing::MEANINGS.len(),
+        card.constants().len(),
         card.fitted.rows,
         card.fitted.shapes,
-        constants(&start.timing, &card.timing)
+        constants(&start, &card)
     ))?;
     let held_out = calibrate::cross_validate(&start, &rows, args.folds.into());
     let scores = [
@@ -88,7 +90,7 @@ fn read(args: &Args) -> Result<(Vec<Measurement>, Option<Grid>)> {
             path.display()
         );
         for (case, us) in timed {
-            match Measurement::new(case, us) {
+            match Measurement::of(case, us) {
                 Ok(row) => rows.push(row),
                 Err(rule) => refusals.push(rule),
             }
@@ -104,12 +106,11 @@ fn read(args: &Args) -> Result<(Vec<Measurement>, Option<Grid>)> {
     Ok((rows, dram_grid))
 }
 
-fn constants(before: &Timing, after: &Timing) -> String {
-    let values = before.values().into_iter().zip(after.values());
-    let rows = Timing::MEANINGS.iter().zip(values);
+fn constants(before: &Card, after: &Card) -> String {
+    let rows = before.constants().into_iter().zip(after.constants());
     console::table(
         &["constant", "before", "after"],
-        rows.map(|((name, _), (before, after))| {
+        rows.map(|((name, before), (_, after))| {
             vec![name.to_string(), before.to_string(), after.to_string()]
         }),
     )

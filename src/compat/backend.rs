@@ -12,7 +12,7 @@ use crate::backend::device::{self, DeviceOptions};
 use crate::backend::emulator::Emulator;
 use crate::backend::{BackendError, Executor, Timed, TimingPlan};
 use crate::graph::{self, Operand, Step, Value};
-use crate::hardware::{DType, Grid, LayerNormConfig, Matmul, Platform, SdpaConfig};
+use crate::hardware::{Activation, DType, Grid, LayerNormConfig, Matmul, Platform, SdpaConfig};
 use crate::ops::{self, Inputs};
 use crate::tensor::Tensor;
 
@@ -45,10 +45,12 @@ impl Op {
         }
         match self.clone() {
             Self::Matmul { a, w, bias, case } => step(Matmul::from(case), &[a, w], &[bias]),
-            Self::Add { a, b } => step(ops::Add {}, &[a, b], &[]),
-            Self::GeluTanh { x } => step(ops::GeluTanh {}, &[x], &[]),
+            Self::Add { a, b } => step(ops::Add::default(), &[a, b], &[]),
+            Self::GeluTanh { x } => {
+                step(ops::Activate { function: Activation::GeluTanh }, &[x], &[])
+            }
             Self::LayerNorm { x, weight, bias, config: LayerNormConfig { eps, compute } } => {
-                step(ops::LayerNorm { eps: eps.into(), compute }, &[x], &[weight, bias])
+                step(ops::LayerNorm::new(eps.into(), compute), &[x], &[weight, bias])
             }
             Self::Sdpa { q, k, v, mask, config } => {
                 step(ops::Sdpa::from(config), &[q, k, v], &[mask])
@@ -58,12 +60,11 @@ impl Op {
             Self::Permute { x, order } => step(ops::Permute { order }, &[x], &[]),
             Self::Slice { x, axis, start, end } => step(ops::Slice { axis, start, end }, &[x], &[]),
             Self::Concat { parts, axis } => step(ops::Concat { axis }, &parts, &[]),
-            Self::QkvHeads { x, heads } => step(ops::QkvHeads { heads }, &[x], &[]),
+            Self::QkvHeads { x, heads } => step(ops::QkvHeads { heads, kv_heads: None }, &[x], &[]),
             Self::ConcatHeads { x } => step(ops::ConcatHeads {}, &[x], &[]),
         }
     }
 
-    #[allow(unreachable_patterns)]
     pub(super) fn of(Step { op, inputs, .. }: &Step) -> Result<Self> {
         let (x, [second, third, mask]) =
             (inputs[0], [1, 2, 3].map(|role| inputs.optional(role).copied()));
@@ -72,12 +73,12 @@ impl Op {
                 let case = case.try_into().map_err(|reason: String| anyhow!(reason))?;
                 Self::Matmul { a: x, w: inputs[1], bias: third, case }
             }
-            ops::Op::Add(_) => Self::Add { a: x, b: inputs[1] },
-            ops::Op::GeluTanh(_) => Self::GeluTanh { x },
-            ops::Op::LayerNorm(op) => {
+            ops::Op::Add(op) if op.out_dtype.is_none() => Self::Add { a: x, b: inputs[1] },
+            ops::Op::Activate(op) if op.function == Activation::GeluTanh => Self::GeluTanh { x },
+            ops::Op::LayerNorm(op) if !op.math_approx_mode => {
                 Self::LayerNorm { x, weight: second, bias: third, config: op.config() }
             }
-            ops::Op::Sdpa(op) => {
+            ops::Op::Sdpa(op) if !(op.is_causal || op.math_approx_mode || op.exp_approx_mode) => {
                 Self::Sdpa { q: x, k: inputs[1], v: inputs[2], mask, config: op.config() }
             }
             ops::Op::Typecast(op) => Self::Typecast { x, dtype: op.dtype },
@@ -87,7 +88,7 @@ impl Op {
             ops::Op::Concat(op) => {
                 Self::Concat { parts: inputs.present().copied().collect(), axis: op.axis }
             }
-            ops::Op::QkvHeads(op) => Self::QkvHeads { x, heads: op.heads },
+            ops::Op::QkvHeads(op) if op.kv_heads.is_none() => Self::QkvHeads { x, heads: op.heads },
             ops::Op::ConcatHeads(_) => Self::ConcatHeads { x },
             _ => bail!("a backend of version 0.1 cannot run {}", op.name()),
         })
@@ -145,6 +146,12 @@ impl Graph {
         }
         typed.program.timed_from = self.program.timed_from.min(self.program.steps.len());
         typed.program.outputs.clone_from(&self.program.outputs);
+        Ok(typed)
+    }
+
+    fn typed_in_l1(&self) -> Result<graph::Graph> {
+        let mut typed = self.typed()?;
+        typed.program.move_to_l1();
         Ok(typed)
     }
 
@@ -206,5 +213,16 @@ pub fn open(
     expected_dram_grid: Grid,
     interrupted: Arc<AtomicBool>,
 ) -> Result<Box<dyn Backend>, BackendError> {
-    Ok(Box::new(Adapted(device::start(options, [expected_grid, expected_dram_grid], interrupted)?)))
+    let device = device::start(options, [expected_grid, expected_dram_grid], interrupted)?;
+    Ok(if options.memory == device::Memory::L1 {
+        Box::new(InL1(device))
+    } else {
+        Box::new(Adapted(device))
+    })
+}
+
+struct InL1(Box<dyn Executor>);
+
+impl Backend for InL1 {
+    forward!(Executor, Graph, Graph::typed_in_l1, 0);
 }

@@ -83,7 +83,7 @@ impl Variant {
     }
 
     pub fn sdpa_compute(&self) -> ComputeConfig {
-        self.successor().sdpa_compute()
+        self.successor().layer(Stage::Head).attention(1, 1, Preset::SdpaHifi2.compute()).compute
     }
 
     pub fn file_stem(&self) -> String {

@@ -1,7 +1,7 @@
 //! The released forms of a matmul and its config.
 
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::hardware::{
     ComputeConfig, DType, Format, Grid, Matmul, MatmulConfig, MatmulFamily, Mcast, Minimal,
@@ -51,8 +51,8 @@ impl From<ProgramConfig> for MatmulConfig {
         use ProgramConfig::*;
         match config {
             Auto => Self::Auto,
-            Mcast2d { blocks, transpose_mcast } => Self::Mcast2d { blocks, transpose_mcast },
-            Mcast1d { blocks, mcast_in0 } => Self::Mcast1d { blocks, mcast_in0 },
+            Mcast2d { blocks, transpose_mcast } => Self::mcast2d(blocks, transpose_mcast),
+            Mcast1d { blocks, mcast_in0 } => Self::mcast1d(blocks, mcast_in0),
             Minimal(blocks) => Self::Minimal(blocks),
         }
     }
@@ -65,9 +65,12 @@ impl TryFrom<MatmulConfig> for ProgramConfig {
         use MatmulConfig::*;
         Ok(match config {
             Auto => Self::Auto,
-            Mcast2d { blocks, transpose_mcast } => Self::Mcast2d { blocks, transpose_mcast },
-            Mcast1d { blocks, mcast_in0 } => Self::Mcast1d { blocks, mcast_in0 },
+            Mcast2d { blocks, transpose_mcast, fuse_batch: None } => {
+                Self::Mcast2d { blocks, transpose_mcast }
+            }
+            Mcast1d { blocks, mcast_in0, fuse_batch: None } => Self::Mcast1d { blocks, mcast_in0 },
             Minimal(blocks) => Self::Minimal(blocks),
+            _ => return Err(format!("`ProgramConfig` cannot hold {}", json!(config))),
         })
     }
 }
@@ -146,6 +149,21 @@ impl TryFrom<Matmul> for MatmulCase {
         };
         let (a_dtype, w_dtype) = (dtype("a_dtype", case.a_dtype)?, dtype("w_dtype", case.w_dtype)?);
         let (out_dtype, config) = (dtype("out_dtype", case.out_dtype)?, case.config.try_into()?);
-        Ok(Self { m, k, n, batch, a_dtype, w_dtype, out_dtype, compute, bias, device_grid, config })
+        let released = Self {
+            m,
+            k,
+            n,
+            batch,
+            a_dtype,
+            w_dtype,
+            out_dtype,
+            compute,
+            bias,
+            device_grid,
+            config,
+        };
+        // Only an activation depends on `math_approx_mode`.
+        let whole = Matmul::from(released) == Matmul { math_approx_mode: false, ..case };
+        whole.then_some(released).ok_or_else(|| format!("`MatmulCase` cannot hold {}", json!(case)))
     }
 }

@@ -47,7 +47,7 @@ pub fn refusal(case: &MatmulCase) -> Option<String> {
 
 /// The legal config with the lowest predicted time.
 pub fn fastest_config(case: &MatmulCase, card: &Card) -> ProgramConfig {
-    released(matmul::fastest_config(&case.into(), card))
+    fastest_in(Family::ALL, case, card).unwrap_or(ProgramConfig::Auto)
 }
 
 /// The fastest legal config of some families.
@@ -149,6 +149,6 @@ impl Blocking {
     fn successor(self) -> matmul::Blocking {
         let Self { kernel, cores, per_core, block, subblock, depth, steps } = self;
         let kernel = kernel.name().parse().expect("every released kernel has a successor");
-        matmul::Blocking { kernel, cores, per_core, block, subblock, depth, steps }
+        matmul::Blocking { kernel, cores, per_core, block, subblock, depth, steps, passes: 1 }
     }
 }

@@ -1,14 +1,15 @@
 //! Released methods of the arithmetic's types.
 
 use super::hardware::{MatmulCase, ProgramConfig};
-use crate::hardware::{DType, l1, tiles};
+use crate::hardware::{DType, Matmul, l1, tiles};
 use crate::tensix::matmul::Arithmetic;
 use crate::tensix::ops::SdpaShape;
 
 impl Arithmetic {
     /// `config` is the case's config with `auto` resolved.
     pub fn of(case: &MatmulCase, config: &ProgramConfig) -> Self {
-        Self::of_case(&case.into(), &(*config).into())
+        let case = Matmul { config: (*config).into(), ..case.into() };
+        Matmul { batch: 1, ..case }.recipe().sums
     }
 }
 

@@ -1,7 +1,7 @@
 //! What can be said of a program without running it.
 
 use super::{Program, Step};
-use crate::hardware::l1::L1_BYTES;
+use crate::hardware::l1::buffer_limit;
 use crate::hardware::{Card, Grid, Spec};
 
 /// Something that is true of one step.
@@ -48,11 +48,12 @@ impl Program {
     pub fn refusal(&self, grid: Grid) -> Option<Remark> {
         let in_l1 = self.resident(|spec| spec.l1_bytes(grid) as f64);
         self.steps.iter().zip(in_l1).find_map(|(step, tensors)| {
+            let limit = buffer_limit(tensors as u64);
             let reason = match step.op.check(&step.types, grid) {
-                Ok(end) if end as f64 + tensors <= L1_BYTES as f64 => return None,
+                Ok(end) if end <= limit => return None,
                 Ok(end) => format!(
-                    "circular buffers that end at {end} B clash with the {tensors} B of tensors in \
-                     each core's L1 of {L1_BYTES} B"
+                    "a core's buffers clash with the tensors in its L1: these take {tensors} B and \
+                     start at {limit} B, and the buffers end at {end} B"
                 ),
                 Err(reason) => reason,
             };

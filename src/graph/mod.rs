@@ -18,8 +18,8 @@ pub(crate) use reference::Trace;
 pub(crate) use sensitivity::Probe;
 pub use site::{Blocks, MAX_BLOCKS, Projection, Stage};
 
-use crate::hardware::Spec;
-use crate::ops::{Inputs, Op, Signature};
+use crate::hardware::{DType, Memory, Spec};
+use crate::ops::{Inputs, Op, Signature, ToMemory, Typecast};
 
 /// A program and its operands.
 #[derive(Debug, Clone, Default)]
@@ -38,19 +38,25 @@ impl Graph {
         Self { is_outline: true, ..Self::default() }
     }
 
+    /// An input interleaved in DRAM.
     pub fn input(&mut self, operand: &Operand) -> Value {
+        self.input_in(operand, Memory::default())
+    }
+
+    pub fn input_in(&mut self, operand: &Operand, memory: impl Into<Memory>) -> Value {
         self.operands.extend((!self.is_outline).then(|| operand.clone()));
-        self.declare(operand.spec())
+        self.declare(operand.spec().placed(memory))
     }
 
     /// An input whose operand is made only if the graph is to run.
     pub fn load(&mut self, spec: Spec, make: impl FnOnce() -> Result<Operand>) -> Result<Value> {
-        if self.is_outline {
-            return Ok(self.declare(spec));
+        if !self.is_outline {
+            let operand = make()?;
+            let made = operand.spec().placed(spec.memory);
+            ensure!(made == spec, "an operand is {made:?}, not {spec:?}");
+            self.operands.push(operand);
         }
-        let operand = make()?;
-        ensure!(operand.spec() == spec, "an operand is {:?}, not {spec:?}", operand.spec());
-        Ok(self.input(&operand))
+        Ok(self.declare(spec))
     }
 
     /// An input of an outline.
@@ -83,7 +89,9 @@ impl Graph {
         for (place, role) in op.roles().required.iter().enumerate() {
             ensure!(specs.optional(place).is_some(), "{} has no `{role}`", op.name());
         }
-        for Spec { shape, .. } in specs.present() {
+        for Spec { shape, memory, .. } in specs.present() {
+            let is_modelled = op.takes_shards() || !memory.placement.is_sharded();
+            ensure!(is_modelled, "{} of a sharded tensor is not modelled", op.name());
             let is_empty = shape.is_empty() || shape.contains(&0);
             ensure!(!is_empty, "{} cannot take a tensor of shape {shape:?}", op.name());
         }
@@ -91,6 +99,21 @@ impl Graph {
         let step = self.program.steps.len();
         self.program.steps.push(Step { op, inputs, types, site: None });
         Ok(std::array::from_fn(|part| Value::Result { step, part }))
+    }
+
+    /// `x` in `memory`, which takes a step unless it is there already.
+    pub fn moved(&mut self, x: Value, memory: impl Into<Memory>) -> Result<Value> {
+        let to = memory.into();
+        if self.spec(x)?.memory == to { Ok(x) } else { self.apply(ToMemory { to }, [x]) }
+    }
+
+    /// `x` in `dtype`, likewise.
+    pub fn cast(&mut self, x: Value, dtype: DType) -> Result<Value> {
+        if self.spec(x)?.format == dtype.into() {
+            Ok(x)
+        } else {
+            self.apply(Typecast { dtype }, [x])
+        }
     }
 
     /// Names the step that was appended last, so that a precision can be planned for it.

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::Projection;
-use crate::hardware::{Matmul, Spec};
+use crate::hardware::{Grid, Matmul, Placement, Spec};
 use crate::ops::{Inputs, Op, Signature};
 
 /// A tensor within a graph.
@@ -67,6 +67,40 @@ impl Program {
             }
         }
         freed
+    }
+
+    /// Tells each matmul what other tensors hold of L1 while it runs, since ttnn sizes its own
+    /// configs to the room that is left.
+    pub fn settle_l1(&mut self, grid: Grid) {
+        let resident = self.resident(|spec| spec.l1_bytes(grid) as f64);
+        for (Step { op, types, .. }, all) in self.steps.iter_mut().zip(resident) {
+            let own = types
+                .inputs
+                .present()
+                .take(2)
+                .chain(&types.outputs)
+                .map(|spec| spec.l1_bytes(grid));
+            if let Op::Matmul(case) = op {
+                case.l1_taken = (all as u64).saturating_sub(own.sum());
+            }
+        }
+    }
+
+    /// Moves every tensor that is interleaved in DRAM to L1, as `--memory L1` asks.
+    pub fn move_to_l1(&mut self) {
+        let mut placements =
+            Vec::from_iter(self.inputs.iter_mut().map(|spec| &mut spec.memory.placement));
+        for Step { op, types, .. } in &mut self.steps {
+            let specs = types.inputs.0.iter_mut().flatten().chain(&mut types.outputs);
+            placements.extend(specs.map(|spec| &mut spec.memory.placement));
+            if let Op::Matmul(Matmul { memory, .. }) = op {
+                placements.extend([&mut memory.a, &mut memory.w, &mut memory.out]);
+            }
+        }
+        placements
+            .into_iter()
+            .filter(|own| **own == Placement::Dram)
+            .for_each(|own| *own = Placement::L1);
     }
 
     /// For each step, the total `size` of the tensors that exist while it runs.

@@ -81,7 +81,8 @@ impl Probe {
             });
             inputs.0.push(Some(held.clone()));
         }
-        let output = Exact::Given(case.emulate(&self.types, &inputs)?.remove(0).into());
+        let output =
+            Exact::Given(case.emulate(&self.types, &inputs, case.device_grid)?.remove(0).into());
         // A weight's rounding errs alike in every row, so rows are summed before squaring.
         let reaching = ((&output.matrix() - &self.exact) * &self.gradient).sum_axis(Axis(0));
         Ok(*self.errors.entry(key).or_insert(self.scale * reaching.dot(&reaching)))

@@ -6,7 +6,7 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::Timing;
+use super::{ExtraTiming, Timing};
 use crate::text;
 
 const VERSION: i64 = 1;
@@ -22,6 +22,8 @@ pub struct Card {
     pub dram_banks: usize,
     pub assumed: Assumed,
     pub timing: Timing,
+    #[serde(default)]
+    pub(crate) extra_timing: ExtraTiming,
     pub fitted: Fitted,
 }
 
@@ -52,7 +54,39 @@ impl Default for Card {
     }
 }
 
+impl Default for ExtraTiming {
+    fn default() -> Self {
+        // Reading the built-in file as a `Card` would call this function again.
+        let file: toml::Table = P150A.parse().expect("the built-in card file is valid");
+        let value = |name| file.get("extra_timing")?.get(name)?.as_float();
+        Self::NOMINAL.map(|place, nominal| value(Self::MEANINGS[place].0).unwrap_or(nominal))
+    }
+}
+
+/// Each fitted constant's name and meaning, in the order of [`Card::constants`].
+fn meanings() -> impl Iterator<Item = (&'static str, &'static str)> {
+    Timing::MEANINGS.iter().chain(ExtraTiming::MEANINGS).copied()
+}
+
 impl Card {
+    /// The name and value of each constant that `calibrate` fits.
+    pub(crate) fn constants(&self) -> Vec<(&'static str, f64)> {
+        let values = [self.timing.values(), self.extra_timing.values()].concat();
+        meanings().map(|(name, _)| name).zip(values).collect()
+    }
+
+    /// Replaces each of those constants with `change(its place, its value)`.
+    pub(crate) fn map_constants(&self, change: impl Fn(usize, f64) -> f64) -> Self {
+        let extra = |place, value| change(Timing::MEANINGS.len() + place, value);
+        let (timing, extra_timing) = (self.timing.map(&change), self.extra_timing.map(extra));
+        Self { timing, extra_timing, ..self.clone() }
+    }
+
+    /// The card with constants that owe nothing to a fit.
+    pub(crate) fn nominal(self) -> Self {
+        Self { timing: Timing::NOMINAL, extra_timing: ExtraTiming::NOMINAL, ..self }
+    }
+
     /// The card file at `path`, or the built-in p150a.
     pub fn load(path: Option<&Path>) -> Result<Self> {
         let Some(path) = path else { return Ok(Self::default()) };
@@ -80,8 +114,7 @@ impl Card {
             ("unpack_bytes_per_cycle", self.assumed.unpack_bytes_per_cycle),
             ("softmax_tile_cycles", self.assumed.softmax_tile_cycles),
         ];
-        let names = Timing::MEANINGS.iter().map(|(name, _)| *name);
-        for (name, value) in names.zip(self.timing.values()).chain(facts) {
+        for (name, value) in self.constants().into_iter().chain(facts) {
             let most = if name.ends_with("exponent") { 10.0 } else { 1e9 };
             ensure!(
                 (1e-9..=most).contains(&value),
@@ -96,8 +129,7 @@ impl Card {
         let mut file = String::from("# A card description, from `gr00t-bench calibrate`.\n");
         for line in toml::to_string(self)?.lines() {
             let key = line.split(" = ").next();
-            if let Some((_, meaning)) = Timing::MEANINGS.iter().find(|(name, _)| Some(*name) == key)
-            {
+            if let Some((_, meaning)) = meanings().find(|(name, _)| Some(*name) == key) {
                 file += &format!("# {meaning}\n");
             }
             file += line;

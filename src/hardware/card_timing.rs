@@ -3,15 +3,15 @@
 use serde::{Deserialize, Serialize};
 
 macro_rules! constants {
-    ($($name:ident = $nominal:literal, $meaning:literal;)+) => {
-        /// `docs/tuning.md` shows how they combine. Rates are in GB/s, which is bytes per ns.
+    ($(#[$meta:meta])* $vis:vis struct $type:ident; $($name:ident = $nominal:literal, $meaning:literal;)+) => {
         #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+        $(#[$meta])*
         #[serde(deny_unknown_fields)]
-        pub struct Timing {
+        $vis struct $type {
             $(#[doc = $meaning] pub $name: f64,)+
         }
 
-        impl Timing {
+        impl $type {
             pub const NOMINAL: Self = Self { $($name: $nominal,)+ };
             /// Each constant's name and meaning, in the order of [`Self::values`].
             pub const MEANINGS: &[(&str, &str)] = &[$((stringify!($name), $meaning),)+];
@@ -30,6 +30,9 @@ macro_rules! constants {
 }
 
 constants! {
+    /// `docs/tuning.md` shows how the constants combine. Rates are in GB/s, which is bytes per ns,
+    /// and DRAM's are those of eight banks.
+    pub struct Timing;
     launch_us = 2.0, "Starting a program and seeing it end";
     step_us = 0.5, "A sender's wait for DRAM and for its receivers, in each K step";
     receiver_us = 0.01, "What each receiver of a multicast adds to that wait";
@@ -45,8 +48,32 @@ constants! {
     n_conflict_exponent = 0.2, "The same for weights and output in narrow blocks along N";
     core_write_gbs = 20.0, "One core writing its output";
     write_flush_us = 0.3, "Waiting for a group of writes to leave the core";
-    subblock_cycles = 5.0, "Setting up a subblock for one tile of K";
+    subblock_cycles = 15.0, "Setting up a subblock for one tile of K";
     pack_cycles = 60.0, "The packer adding one fp32 tile of partial sums in L1, beside the math";
     reload_cycles = 170.0, "Storing and reloading one such tile instead, while the math waits";
     finish_cycles = 80.0, "One tile's last pass: adding the bias, or minimal's copy to the output";
+}
+
+constants! {
+    /// The constants that the released [`Timing`] has no room for. A card file that leaves one out
+    /// takes the built-in value.
+    #[serde(default)]
+    pub(crate) struct ExtraTiming;
+    l1_step_us = 0.25, "A sender's wait in each K step, where its operand is interleaved in L1";
+    shard_step_us = 0.5, "The same where it holds a shard, and takes over from the sender before it";
+    l1_read_gbs = 400.0, "All of a matmul's reads of an operand that is interleaved in L1";
+    l1_write_gbs = 1000.0, "All writes of an output that is interleaved in L1";
+    l1_flush_us = 0.2, "Waiting for a group of those writes to leave the core";
+    bank_read_gbs = 60.0, "One DRAM bank serving the core beside it, in dram_sharded";
+    subblock_step_cycles = 30.0, "Handing a subblock to the packer, in each K step";
+    step_cycles = 200.0, "Starting a K step on a core";
+    queue_share = 0.8, "The share of all senders' time at memory that each waits before it multicasts";
+    write_delay_share = 0.6, "The share of a block's last K step that passes before its writes are under way";
+    unhidden_write_share = 0.3, "The share of a block's write that minimal fails to hide, if K takes one step";
+    silu_cycles = 1600.0, "SiLU on one tile";
+    gelu_cycles = 2500.0, "GELU on one tile, in its exact or its tanh form";
+    gelu_approx_cycles = 250.0, "GELU on one tile, from the lookup table";
+    fp32_activation_factor = 1.7, "How many times longer those take under 32-bit accumulation";
+    sustained_slowdown = 0.2, "The share by which a long product's math slows, as the card lowers its clock";
+    sustained_us = 20000.0, "The time of math at which half of that slowdown is reached";
 }

@@ -4,6 +4,16 @@
 pub const L1_BYTES: u64 = 1_572_864;
 /// What firmware and kernels take below the first buffer in ttnn 0.81.1.
 pub(crate) const RESERVED_BYTES: u64 = 111_744;
+/// Tensors start below the small L1 region, to which the device backend gives this size.
+pub(crate) const SMALL_REGION_BYTES: u64 = 32_768;
+
+/// The address that the buffers may reach. Without tensors they may cover the small region too.
+pub(crate) fn buffer_limit(tensor_bytes: u64) -> u64 {
+    match tensor_bytes {
+        0 => L1_BYTES,
+        bytes => (L1_BYTES - SMALL_REGION_BYTES).saturating_sub(bytes),
+    }
+}
 
 /// The address at which `bytes` of circular buffers end, or the refusal if that is beyond L1.
 pub(crate) fn buffers_end(bytes: usize) -> Result<u64, String> {

@@ -2,14 +2,52 @@
 
 use anyhow::{Result, bail, ensure};
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Map, Value};
 
-use super::{ComputeConfig, Format, Grid, MAX_GRID_SIDE, MatmulConfig, P150_GRID, tiles};
+use super::{
+    ComputeConfig, Format, Grid, MAX_GRID_SIDE, MatmulConfig, P150_DRAM_GRID, P150_GRID, Placement,
+    ShardSpec, tiles,
+};
+use crate::{named_enum, names};
 
 /// The largest M, K, N or batch.
 pub const MAX_DIMENSION: usize = 1 << 22;
 
-/// `batch` products of `[M, K]` by `[K, N]`, each with its own weight.
+named_enum! {
+    /// A function that ttnn applies to a matmul's output.
+    pub(crate) enum Activation as "activation" {
+        Relu = "relu",
+        Silu = "silu",
+        Gelu = "gelu",
+        GeluApprox = "gelu_approx",
+        GeluTanh = "gelu_tanh",
+    }
+}
+
+named_enum! {
+    pub(crate) enum Operand as "operand" {
+        Activations = "a",
+        Weights = "w",
+    }
+}
+
+/// Where a matmul's activations, weights and output lie.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+pub(crate) struct Placements {
+    pub a: Placement,
+    pub w: Placement,
+    pub out: Placement,
+}
+
+impl Placements {
+    pub fn all(self) -> [Placement; 3] {
+        [self.a, self.w, self.out]
+    }
+}
+
+/// `batch` products of `[M, K]` by `[K, N]`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub(crate) struct Matmul {
@@ -21,6 +59,9 @@ pub(crate) struct Matmul {
     pub n: usize,
     #[serde(default = "one", skip_serializing_if = "is_one")]
     pub batch: usize,
+    /// The whole batch shares one matrix of this operand. Otherwise each product has its own two.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub broadcast: Option<Operand>,
     #[serde(default)]
     pub a_dtype: Format,
     pub w_dtype: Format,
@@ -28,10 +69,28 @@ pub(crate) struct Matmul {
     pub out_dtype: Format,
     #[serde(flatten)]
     pub compute: ComputeConfig,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub math_approx_mode: bool,
     #[serde(default)]
     pub bias: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub fused_activation: Option<Activation>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub memory: Placements,
+    /// Sharded activations without this take the shards that suit the config.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub a_shard: Option<ShardSpec>,
+    /// Sharded weights without this are cut along N into one shard for each DRAM bank.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub w_shard: Option<ShardSpec>,
+    /// Other tensors hold this many bytes of each core's L1.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub l1_taken: u64,
     #[serde(default = "p150_grid")]
     pub device_grid: Grid,
+    /// The card's own count holds where this is absent.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub dram_banks: Option<usize>,
     pub config: MatmulConfig,
 }
 
@@ -43,44 +102,56 @@ fn is_one(count: &usize) -> bool {
     *count == 1
 }
 
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
 fn p150_grid() -> Grid {
     P150_GRID
 }
 
 impl Matmul {
-    /// A bf16 product on a p150a with ttnn's own config; change the rest by struct update.
+    /// A bf16 product in a p150a's DRAM with ttnn's own config; change the rest by struct update.
     pub fn new([m, k, n]: [usize; 3], w_dtype: impl Into<Format>, compute: ComputeConfig) -> Self {
         Self {
             m,
             k,
             n,
             batch: 1,
+            broadcast: None,
             a_dtype: Format::Bf16,
             w_dtype: w_dtype.into(),
             out_dtype: Format::Bf16,
             compute,
+            math_approx_mode: false,
             bias: false,
+            fused_activation: None,
+            memory: Placements::default(),
+            a_shard: None,
+            w_shard: None,
+            l1_taken: 0,
             device_grid: P150_GRID,
+            dram_banks: None,
             config: MatmulConfig::Auto,
         }
     }
 
-    /// Reads a case or a report row, with `family` inside `config` or beside it.
+    /// Reads a case or a report row. `family` and `fused_activation` may stand inside `config` or
+    /// beside it.
     pub fn from_json(json: &Value) -> Result<Self> {
         let Some(mut fields) = json.as_object().cloned() else {
             bail!("a case must be a JSON object")
         };
         if let Some(family) = fields.remove("family") {
-            let config =
-                fields.entry("config").or_insert_with(|| Value::Object(Default::default()));
+            let config = fields.entry("config").or_insert_with(|| Map::new().into());
             if let Some(config) = config.as_object_mut() {
-                let inner = config.entry("family").or_insert_with(|| family.clone());
-                let agree = inner
-                    .as_str()
-                    .zip(family.as_str())
-                    .is_none_or(|(a, b)| crate::names::same(a, b));
-                ensure!(agree, "`family` is {family} beside `config` but {inner} inside it");
+                merge(config, "family", family)?;
             }
+        }
+        let config = fields.get_mut("config").and_then(Value::as_object_mut);
+        let activation = config.and_then(|config| config.remove("fused_activation"));
+        if let Some(activation) = activation.filter(|name| !name.is_null()) {
+            merge(&mut fields, "fused_activation", activation)?;
         }
         let case: Self = serde_path_to_error::deserialize(Value::Object(fields))?;
         case.check_limits()?;
@@ -94,11 +165,22 @@ impl Matmul {
                 "{name} is {size}; it must be from 1 to {MAX_DIMENSION}"
             );
         }
-        let [columns, rows] = self.device_grid;
+        check_sides("the device grid", self.device_grid, MAX_GRID_SIDE)?;
         ensure!(
-            self.device_grid.iter().all(|side| (1..=MAX_GRID_SIDE).contains(side)),
-            "the device grid is {columns}x{rows}; each side must be from 1 to {MAX_GRID_SIDE}"
+            (1..=MAX_GRID_SIDE).contains(&self.banks()),
+            "dram_banks is {}; it must be from 1 to {MAX_GRID_SIDE}",
+            self.banks()
         );
+        let shards = [("a", self.memory.a, self.a_shard), ("w", self.memory.w, self.w_shard)];
+        for (role, placement, shard) in shards {
+            let Some(shard) = shard else { continue };
+            ensure!(
+                placement.is_sharded(),
+                "`{role}_shard` is given, but `memory.{role}` is {placement}, which has no shards"
+            );
+            check_sides(&format!("the grid of {role}_shard"), shard.grid, MAX_GRID_SIDE)?;
+            check_sides(&format!("the shape of {role}_shard"), shard.shape, MAX_DIMENSION)?;
+        }
         Ok(())
     }
 
@@ -107,12 +189,51 @@ impl Matmul {
         [self.m, self.k, self.n].map(tiles)
     }
 
+    /// How many weight matrices there are.
+    pub fn w_batch(&self) -> usize {
+        if self.broadcast == Some(Operand::Weights) { 1 } else { self.batch }
+    }
+
+    /// How many matrices of activations there are.
+    pub fn a_batch(&self) -> usize {
+        if self.broadcast == Some(Operand::Activations) { 1 } else { self.batch }
+    }
+
+    /// How many DRAM banks the device has.
+    pub fn banks(&self) -> usize {
+        self.dram_banks.unwrap_or(P150_DRAM_GRID[0])
+    }
+
     pub fn flop(&self) -> f64 {
         2.0 * self.batch as f64 * self.m as f64 * self.k as f64 * self.n as f64
     }
 
     /// The weights' bytes on the device, padding and shared exponents included.
     pub fn weight_bytes(&self) -> f64 {
-        self.batch as f64 * (tiles(self.k) * tiles(self.n) * self.w_dtype.tile_bytes()) as f64
+        self.w_batch() as f64 * (tiles(self.k) * tiles(self.n) * self.w_dtype.tile_bytes()) as f64
     }
+}
+
+/// Puts `value` under `key`, where another name must not stand already.
+fn merge(fields: &mut Map<String, Value>, key: &str, value: Value) -> Result<()> {
+    let present = fields.entry(key).or_insert(Value::Null);
+    if present.is_null() {
+        *present = value;
+    } else if let Some((present, value)) = present.as_str().zip(value.as_str()) {
+        ensure!(
+            names::same(present, value),
+            "`{key}` is given beside `config` and inside it, as both {value:?} and {present:?}"
+        );
+    }
+    Ok(())
+}
+
+fn check_sides(what: &str, sides: [usize; 2], most: usize) -> Result<()> {
+    ensure!(
+        sides.iter().all(|side| (1..=most).contains(side)),
+        "{what} is {}x{}; each side must be from 1 to {most}",
+        sides[0],
+        sides[1]
+    );
+    Ok(())
 }

@@ -7,20 +7,22 @@ mod compute;
 pub(crate) mod l1;
 mod matmul;
 mod matmul_config;
+mod matmul_config_file;
 mod op_config;
 mod platform;
 mod spec;
 
 pub use card::{Card, Fitted};
+pub(crate) use card_timing::ExtraTiming;
 pub use card_timing::Timing;
 pub use compute::{ComputeConfig, DType, Fidelity, Preset};
 pub use matmul::MAX_DIMENSION;
-pub(crate) use matmul::Matmul;
+pub(crate) use matmul::{Activation, Matmul, Operand, Placements};
 pub(crate) use matmul_config::{MatmulConfig, MatmulFamily};
 pub use matmul_config::{Mcast, Minimal};
 pub use op_config::{LayerNormConfig, SdpaConfig};
 pub use platform::{BackendKind, DeviceKind, Platform};
-pub(crate) use spec::{Format, Spec};
+pub(crate) use spec::{Format, Memory, Placement, ShardSpec, Spec};
 
 pub use crate::compat::hardware::{Family, MatmulCase, ProgramConfig};
 

@@ -1,5 +1,6 @@
 //! What is known of a tensor on the device without its values: its shape, format and placement.
 
+use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
 use super::{DType, Grid, tiles};
@@ -62,11 +63,16 @@ impl Placement {
     pub fn is_in_l1(self) -> bool {
         !matches!(self, Self::Dram | Self::DramWidthSharded)
     }
+
+    pub fn is_sharded(self) -> bool {
+        !matches!(self, Self::Dram | Self::L1)
+    }
 }
 
 /// How a sharded tensor is dealt out to cores or DRAM banks.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub(crate) struct ShardSpec {
     pub grid: Grid,
     /// One shard's height and width, in tiles.
@@ -103,6 +109,15 @@ impl Spec {
         Self { shape: shape.into(), format: format.into(), memory: Memory::default() }
     }
 
+    pub fn placed(self, memory: impl Into<Memory>) -> Self {
+        Self { memory: memory.into(), ..self }
+    }
+
+    /// Its format, for an operation that takes no fp32.
+    pub fn dtype(&self) -> Result<DType> {
+        self.format.dtype().context("fp32 inputs to it are not modelled")
+    }
+
     /// A tensor of another shape, in the same format and place.
     pub fn reshaped(&self, shape: impl Into<Vec<usize>>) -> Self {
         Self { shape: shape.into(), ..*self }
@@ -135,11 +150,12 @@ impl Spec {
         self.tiles() as f64 * self.format.tile_bytes() as f64
     }
 
-    /// What the tensor takes of each core's L1.
+    /// What the tensor takes from every core's L1. ttnn reserves the same addresses on all cores, even
+    /// on those that hold no part of it.
     pub fn l1_bytes(&self, [columns, rows]: Grid) -> u64 {
         let tiles = match self.memory.shard {
             _ if !self.memory.placement.is_in_l1() => 0,
-            Some(ShardSpec { shape: [height, width], .. }) => height * width,
+            Some(ShardSpec { shape: [height, width], .. }) => height.saturating_mul(width),
             None => self.tiles().div_ceil(columns * rows),
         };
         (tiles as u64).saturating_mul(self.format.tile_bytes() as u64)

@@ -1,15 +1,19 @@
-//! `ttnn.add` of two tensors of one shape.
+//! `ttnn.add`. The second tensor has the shape of the first, or is one row that meets every row.
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use super::{Exact, Held, Inputs, Matrix, Operation, Roles, Signature};
-use crate::hardware::Spec;
-use crate::tensix;
+use crate::hardware::{Format, Grid, Spec};
+use crate::tensix::ops::sum;
 use crate::tensor::Tensor;
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Add {}
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Add {
+    /// Without this, the result has the format of `a`.
+    #[serde(default)]
+    pub out_dtype: Option<Format>,
+}
 
 impl Operation for Add {
     fn name(&self) -> &'static str {
@@ -17,24 +21,24 @@ impl Operation for Add {
     }
 
     fn roles(&self) -> Roles {
-        Roles { required: &["a", "b"], optional: &[] }
+        Roles::A_AND_B
     }
 
     fn outputs(&self, inputs: &Inputs<Spec>) -> Result<Vec<Spec>> {
-        let (a, b) = (&inputs[0], &inputs[1]);
-        ensure!(a.matrices() == b.matrices(), "the shapes {:?} and {:?} differ", a.shape, b.shape);
-        Ok(vec![a.clone()])
+        inputs.of_binary_operation(self.out_dtype)
     }
 
-    fn emulate(&self, _: &Signature, inputs: &Inputs<Held>) -> Result<Vec<Tensor>> {
-        Ok(vec![tensix::ops::add(&inputs[0], &inputs[1])?])
+    fn emulate(&self, types: &Signature, inputs: &Inputs<Held>, _: Grid) -> Result<Vec<Tensor>> {
+        let formats = [0, 1].map(|role| types.inputs[role].format);
+        Ok(vec![sum(&inputs[0], &inputs[1], formats, types.outputs[0].format)?])
     }
 
     fn reference(&self, _: &Signature, inputs: &Inputs<Exact>) -> Result<Vec<Matrix>> {
         Ok(vec![&inputs[0].matrix() + &inputs[1].matrix()])
     }
 
-    fn backward(&self, _: &Signature, _: &Inputs<Exact>, at: &[Matrix]) -> Result<Vec<Matrix>> {
-        Ok(vec![at[0].clone(); 2])
+    fn backward(&self, types: &Signature, _: &Inputs<Exact>, at: &[Matrix]) -> Result<Vec<Matrix>> {
+        let operands = if types.inputs.is_elementwise() { 2 } else { 1 };
+        Ok(vec![at[0].clone(); operands])
     }
 }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use ndarray::{Array2, ArrayView2, CowArray, Ix2};
+use rayon::prelude::*;
 
 use crate::tensor::Tensor;
 use crate::tensor::product::{product, view};
@@ -58,6 +59,15 @@ pub(crate) fn times<R: Copy + Into<f64> + Sync>(
 ) -> Matrix {
     Matrix::from_shape_vec((left.nrows(), right.ncols()), product(left, right))
         .expect("a product has this shape")
+}
+
+/// Applies `function` to every value, on all cores.
+pub(crate) fn mapped(matrix: Matrix, function: impl Fn(f64) -> f64 + Sync) -> Matrix {
+    let mut matrix =
+        if matrix.is_standard_layout() { matrix } else { matrix.as_standard_layout().into_owned() };
+    let values = matrix.as_slice_mut().expect("the layout is standard");
+    values.par_iter_mut().with_min_len(1 << 12).for_each(|value| *value = function(*value));
+    matrix
 }
 
 pub(crate) fn widen(tensor: &Tensor) -> Matrix {

@@ -1,27 +1,32 @@
 //! ttnn's operations. Each has one file that says all there is to know of it without a device.
 
+mod activation;
 mod add;
 mod concat;
 mod concat_heads;
 mod exact;
-mod gelu_tanh;
-mod layer_norm;
 pub(crate) mod matmul;
 mod movement;
+mod mul;
+mod norm;
 mod permute;
 mod qkv_heads;
 mod reshape;
+mod rotary;
 mod sdpa;
 mod signature;
 mod slice;
+mod to_memory;
 mod typecast;
 
 use std::sync::Arc;
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
 
-pub(crate) use self::exact::{Exact, Matrix, narrow, times, widen};
+pub(crate) use self::exact::{Exact, Matrix, mapped, narrow, times, widen};
+pub(crate) use self::norm::Norm;
 pub(crate) use self::signature::{Inputs, Roles, Signature};
 use crate::hardware::{Card, Grid, Spec};
 use crate::tensor::Tensor;
@@ -52,6 +57,11 @@ pub(crate) trait Operation {
         Roles::ONLY_X
     }
 
+    /// Whether its work on sharded inputs is modelled.
+    fn takes_shards(&self) -> bool {
+        false
+    }
+
     /// What it returns for these inputs, or how they do not fit together.
     fn outputs(&self, inputs: &Inputs<Spec>) -> Result<Vec<Spec>>;
 
@@ -76,7 +86,7 @@ pub(crate) trait Operation {
     }
 
     /// The bits that the device returns.
-    fn emulate(&self, types: &Signature, inputs: &Inputs<Held>) -> Result<Vec<Tensor>>;
+    fn emulate(&self, types: &Signature, inputs: &Inputs<Held>, grid: Grid) -> Result<Vec<Tensor>>;
 
     /// A hash of the settings that decide its bits, if many settings share the same bits.
     fn arithmetic_key(&self) -> Option<u64> {
@@ -96,21 +106,23 @@ pub(crate) trait Operation {
 }
 
 macro_rules! operations {
-    ($($type:ident in $module:ident),+ $(,)?) => {
+    ($($tag:literal => $module:ident::$type:ident),+ $(,)?) => {
         $(pub(crate) use self::$module::$type;)+
 
         /// Any operation, in the form that vector files and the worker's messages share.
         #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-        #[serde(tag = "op", rename_all = "snake_case")]
+        #[serde(tag = "op")]
         pub(crate) enum Op {
-            $($type($type),)+
+            $(#[serde(rename = $tag)] $type($type),)+
         }
 
         impl Op {
             /// Its `op` in a vector file.
+            #[allow(unreachable_patterns)]
             pub fn tag(&self) -> &'static str {
                 match self {
-                    $(Self::$type(_) => stringify!($module),)+
+                    Self::Activate(activate) => activate.function.name(),
+                    $(Self::$type(_) => $tag,)+
                 }
             }
         }
@@ -134,16 +146,30 @@ macro_rules! operations {
 }
 
 operations! {
-    Add in add,
-    Concat in concat,
-    ConcatHeads in concat_heads,
-    GeluTanh in gelu_tanh,
-    LayerNorm in layer_norm,
-    Matmul in matmul,
-    Permute in permute,
-    QkvHeads in qkv_heads,
-    Reshape in reshape,
-    Sdpa in sdpa,
-    Slice in slice,
-    Typecast in typecast,
+    "activation" => activation::Activate,
+    "add" => add::Add,
+    "concat" => concat::Concat,
+    "concat_heads" => concat_heads::ConcatHeads,
+    "layer_norm" => norm::LayerNorm,
+    "matmul" => matmul::Matmul,
+    "mul" => mul::Mul,
+    "permute" => permute::Permute,
+    "qkv_heads" => qkv_heads::QkvHeads,
+    "reshape" => reshape::Reshape,
+    "rms_norm" => norm::RmsNorm,
+    "rotary" => rotary::Rotary,
+    "sdpa" => sdpa::Sdpa,
+    "slice" => slice::Slice,
+    "to_memory" => to_memory::ToMemory,
+    "typecast" => typecast::Typecast,
+}
+
+impl Op {
+    /// Reads the operation that a case names in `op`. An activation goes by its function's name.
+    pub fn from_keys(keys: &Map<String, Value>) -> Result<Self> {
+        Ok(match keys.get("op").and_then(Value::as_str).map(str::parse) {
+            Some(Ok(function)) => Activate { function }.into(),
+            _ => Self::deserialize(keys)?,
+        })
+    }
 }

@@ -53,7 +53,12 @@ impl<M: Movement> Operation for M {
         Some(types.streaming_us(kept * types.inputs.present().map(Spec::bytes).sum::<f64>(), card))
     }
 
-    fn emulate(&self, _types: &Signature, inputs: &Inputs<Held>) -> Result<Vec<Tensor>> {
+    fn emulate(
+        &self,
+        _types: &Signature,
+        inputs: &Inputs<Held>,
+        _grid: Grid,
+    ) -> Result<Vec<Tensor>> {
         self.rearrange(&inputs.present().map(|held| &**held).collect::<Vec<_>>())
     }
 

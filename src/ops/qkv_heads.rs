@@ -1,4 +1,5 @@
-//! `nlp_create_qkv_heads`: a fused `[batch, 1, seq, 3 x heads x head_dim]` as head-major q, k and v.
+//! `nlp_create_qkv_heads`: the heads of q, k and v, side by side in `[batch, 1, seq, *]`, as three
+//! head-major tensors.
 
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
@@ -11,29 +12,41 @@ use crate::tensor::Tensor;
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct QkvHeads {
     pub heads: usize,
+    /// Without this, there are as many heads of keys and of values as of queries.
+    #[serde(default)]
+    pub kv_heads: Option<usize>,
+}
+
+impl QkvHeads {
+    pub fn counts(&self) -> [usize; 3] {
+        let kv_heads = self.kv_heads.unwrap_or(self.heads);
+        [self.heads, kv_heads, kv_heads]
+    }
 }
 
 impl Movement for QkvHeads {
     const NAME: &str = "nlp_create_qkv_heads";
 
     fn shapes(&self, inputs: &Inputs<Spec>) -> Result<Vec<Vec<usize>>> {
-        let ([batch, seq, cols], heads) = (inputs[0].matrices(), self.heads);
+        let ([batch, seq, cols], counts) = (inputs[0].matrices(), self.counts());
         ensure!(
-            (1..=cols).contains(&heads) && cols.is_multiple_of(3 * heads),
-            "{cols} columns are not 3 x {heads} heads"
+            counts.iter().all(|count| (1..=cols).contains(count))
+                && cols.is_multiple_of(counts.iter().sum()),
+            "{cols} columns are not {counts:?} heads of one size"
         );
-        Ok(vec![vec![batch, heads, seq, cols / (3 * heads)]; 3])
+        Ok(counts.map(|heads| vec![batch, heads, seq, cols / counts.iter().sum::<usize>()]).into())
     }
 
     fn rearrange(&self, inputs: &[&Tensor]) -> Result<Vec<Tensor>> {
-        let (fused, heads) = (inputs[0], self.heads);
-        let (seq, size) = (fused.rows(), fused.cols() / (3 * heads));
-        let part = |first_head: usize| {
+        let (fused, counts) = (inputs[0], self.counts());
+        let (seq, size) = (fused.rows(), fused.cols() / counts.iter().sum::<usize>());
+        let part = |part: usize| {
+            let (heads, first_head) = (counts[part], counts[..part].iter().sum::<usize>());
             Tensor::from_rows([fused.batch(), heads, seq, size], |index, row| {
                 let (batch, head) = (index / seq / heads, first_head + index / seq % heads);
                 row.copy_from_slice(&fused.row(batch * seq + index % seq)[head * size..][..size]);
             })
         };
-        Ok([0, heads, 2 * heads].map(part).into())
+        Ok([0, 1, 2].map(part).into())
     }
 }

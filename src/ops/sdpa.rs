@@ -1,14 +1,15 @@
-//! `scaled_dot_product_attention` over `[batch, heads, seq, head_dim]`, with an additive mask.
+//! `scaled_dot_product_attention` over `[batch, heads, seq, head_dim]`. It may be causal or take an
+//! additive mask, and neighbouring heads may share their keys and values.
 
-use anyhow::{Context, Result};
+use anyhow::{Result, ensure};
 use ndarray::{ArrayView2, Axis, s};
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use super::matmul::predict_sdpa_us;
 use super::{Exact, Held, Inputs, Matrix, Operation, Roles, Signature};
-use crate::hardware::{Card, ComputeConfig, DType, Grid, SdpaConfig, Spec};
-use crate::tensix::ops::{SdpaShape, sdpa, unverified_sdpa};
+use crate::hardware::{Card, ComputeConfig, Grid, SdpaConfig, Spec};
+use crate::tensix::ops::{Attention, SdpaShape};
 use crate::tensor::Tensor;
 
 /// The reference takes this many queries at a time, so that it never holds all of a head's scores.
@@ -22,13 +23,12 @@ pub(crate) struct Sdpa {
     pub k_chunk: usize,
     #[serde(flatten)]
     pub compute: ComputeConfig,
-}
-
-/// The sizes of a call, and the dtype of its keys and values.
-fn sizes(inputs: &Inputs<Spec>) -> Result<(SdpaShape, DType)> {
-    let [q, k, v] = [0, 1, 2].map(|role| inputs[role].shape.as_slice());
-    let shape = SdpaShape::of_shapes(q, k, v, inputs.optional(3).map(|mask| &mask.shape[..]))?;
-    Ok((shape, inputs[1].format.dtype().context("keys and values cannot be fp32")?))
+    #[serde(default)]
+    pub is_causal: bool,
+    #[serde(default)]
+    pub math_approx_mode: bool,
+    #[serde(default)]
+    pub exp_approx_mode: bool,
 }
 
 /// One head's place in the stacked rows of each input.
@@ -47,14 +47,17 @@ impl Head<'_> {
     }
 
     /// The softmax weights of the queries `q`, which start at the head's row `first`.
-    fn weights(&self, scale: f64, q: ArrayView2<f64>, k: ArrayView2<f64>, first: usize) -> Matrix {
-        let mut scores = q.dot(&k.t()) * scale;
+    fn weights(&self, op: &Sdpa, q: ArrayView2<f64>, k: ArrayView2<f64>, first: usize) -> Matrix {
+        let mut scores = q.dot(&k.t()) * op.scale;
         if let Some((mask, spec)) = self.inputs.optional(3).zip(self.types.inputs.optional(3)) {
             let (heads, shape) = (self.types.inputs[0].shape[1], &spec.shape);
             let matrix = self.index / heads % shape[0] * shape[1] + self.index % shape[1];
-            scores += &mask.rows(matrix * shape[2] + first, q.nrows());
+            scores += &mask.rows(matrix * shape[2] + first, q.nrows()).slice(s![.., ..k.nrows()]);
         }
-        for mut row in scores.rows_mut() {
+        for (query, mut row) in (first..).zip(scores.rows_mut()) {
+            if op.is_causal {
+                row.slice_mut(s![(query + 1).min(k.nrows())..]).fill(f64::NEG_INFINITY);
+            }
             let largest = row.fold(f64::NEG_INFINITY, |largest, &score| largest.max(score));
             row.mapv_inplace(|score| (score - largest).exp());
             row /= row.sum();
@@ -64,15 +67,38 @@ impl Head<'_> {
 }
 
 impl Sdpa {
+    fn kernel(&self, inputs: &Inputs<Spec>) -> Result<(Attention, SdpaShape)> {
+        let [q, k, v] = [0, 1, 2].map(|role| &inputs[role]);
+        let mask = inputs.optional(3).map(|mask| &mask.shape[..]);
+        ensure!(k.format == v.format, "the keys are {} and the values {}", k.format, v.format);
+        let kernel = Attention {
+            config: self.config(),
+            causal: self.is_causal,
+            math_approx: self.math_approx_mode,
+            exp_approx: self.exp_approx_mode,
+            q_dtype: q.dtype()?,
+            kv_dtype: k.dtype()?,
+        };
+        Ok((kernel, SdpaShape::of_shapes(&q.shape, &k.shape, &v.shape, mask)?))
+    }
+
     pub fn config(&self) -> SdpaConfig {
-        let Self { scale, q_chunk, k_chunk, compute } = *self;
+        let Self { scale, q_chunk, k_chunk, compute, .. } = *self;
         SdpaConfig { scale: scale as f32, q_chunk, k_chunk, compute }
     }
 }
 
 impl From<SdpaConfig> for Sdpa {
     fn from(SdpaConfig { scale, q_chunk, k_chunk, compute }: SdpaConfig) -> Self {
-        Self { scale: scale.into(), q_chunk, k_chunk, compute }
+        Self {
+            scale: scale.into(),
+            q_chunk,
+            k_chunk,
+            compute,
+            is_causal: false,
+            math_approx_mode: false,
+            exp_approx_mode: false,
+        }
     }
 }
 
@@ -86,26 +112,38 @@ impl Operation for Sdpa {
     }
 
     fn outputs(&self, inputs: &Inputs<Spec>) -> Result<Vec<Spec>> {
-        sizes(inputs).map(|_| vec![inputs[0].clone()])
+        self.kernel(inputs).map(|_| vec![inputs[0].clone()])
     }
 
     fn check(&self, types: &Signature, grid: Grid) -> Result<u64, String> {
-        let (shape, kv_dtype) = sizes(&types.inputs).map_err(|error| error.to_string())?;
-        shape.check(kv_dtype, &self.config(), Some(grid))
+        let (kernel, shape) = self.kernel(&types.inputs).map_err(|error| error.to_string())?;
+        kernel.check(&shape, Some(grid))
     }
 
     fn predict_us(&self, types: &Signature, grid: Grid, card: &Card) -> Option<f64> {
-        let (SdpaShape { heads, queries, keys, head_dim, .. }, kv) = sizes(&types.inputs).ok()?;
-        Some(predict_sdpa_us(heads, queries, keys, head_dim, kv, &self.config(), grid, card))
+        let (kernel, SdpaShape { heads, queries, keys, head_dim, .. }) =
+            self.kernel(&types.inputs).ok()?;
+        Some(predict_sdpa_us(
+            heads,
+            queries,
+            keys,
+            head_dim,
+            kernel.kv_dtype,
+            &kernel.config,
+            grid,
+            card,
+        ))
     }
 
     fn unverified(&self, types: &Signature) -> Option<String> {
-        unverified_sdpa(&sizes(&types.inputs).ok()?.0, &self.config())
+        let (kernel, shape) = self.kernel(&types.inputs).ok()?;
+        kernel.unverified(&shape)
     }
 
-    fn emulate(&self, types: &Signature, inputs: &Inputs<Held>) -> Result<Vec<Tensor>> {
-        let (mask, (_, kv_dtype)) = (inputs.optional(3).map(|mask| &**mask), sizes(&types.inputs)?);
-        Ok(vec![sdpa(&inputs[0], &inputs[1], &inputs[2], mask, kv_dtype, &self.config())?])
+    fn emulate(&self, types: &Signature, inputs: &Inputs<Held>, _: Grid) -> Result<Vec<Tensor>> {
+        let (mask, (kernel, _)) =
+            (inputs.optional(3).map(|mask| &**mask), self.kernel(&types.inputs)?);
+        Ok(vec![kernel.compute(&inputs[0], &inputs[1], &inputs[2], mask)?])
     }
 
     fn reference(&self, types: &Signature, inputs: &Inputs<Exact>) -> Result<Vec<Matrix>> {
@@ -119,7 +157,11 @@ impl Operation for Sdpa {
             let bands = rows.axis_chunks_iter_mut(Axis(0), QUERY_BAND);
             for (first, mut band) in (0..).step_by(QUERY_BAND).zip(bands) {
                 let q = inputs[0].rows(index * queries + first, band.nrows());
-                band.assign(&head.weights(self.scale, q.view(), k.view(), first).dot(&v));
+                let seen =
+                    s![..if self.is_causal { keys.min(first + band.nrows()) } else { keys }, ..];
+                band.assign(
+                    &head.weights(self, q.view(), k.slice(seen), first).dot(&v.slice(seen)),
+                );
             }
         });
         Ok(vec![result])
@@ -138,7 +180,7 @@ impl Operation for Sdpa {
             let [k, v] = [1, 2].map(|role| inputs[role].rows(first_key, keys));
             let (q, at_head) =
                 (inputs[0].rows(first, queries), at[0].slice(s![first..first + queries, ..]));
-            let weights = head.weights(self.scale, q.view(), k.view(), 0);
+            let weights = head.weights(self, q.view(), k.view(), 0);
             let at_weights = at_head.dot(&v.t());
             let common = (&at_weights * &weights).sum_axis(Axis(1)).insert_axis(Axis(1));
             let at_scores = (at_weights - common) * &weights * self.scale;

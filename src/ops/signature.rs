@@ -1,9 +1,10 @@
 //! An operation's inputs, and the types of one call.
 
+use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::matmul::predict_stream_us;
-use crate::hardware::{Card, Spec, l1};
+use crate::hardware::{Card, Format, Spec, l1};
 
 pub(crate) struct Roles {
     pub required: &'static [&'static str],
@@ -12,6 +13,7 @@ pub(crate) struct Roles {
 
 impl Roles {
     pub const ONLY_X: Self = Self { required: &["x"], optional: &[] };
+    pub const A_AND_B: Self = Self { required: &["a", "b"], optional: &[] };
 }
 
 /// Something for each input, in the order of the operation's roles.
@@ -30,6 +32,24 @@ impl<T> Inputs<T> {
     pub fn try_map<U, E>(&self, mut get: impl FnMut(&T) -> Result<U, E>) -> Result<Inputs<U>, E> {
         let each = self.0.iter().map(|input| input.as_ref().map(&mut get).transpose());
         each.collect::<Result<_, _>>().map(Inputs)
+    }
+}
+
+impl Inputs<Spec> {
+    pub(super) fn is_elementwise(&self) -> bool {
+        self[0].matrices() == self[1].matrices()
+    }
+
+    pub(super) fn of_binary_operation(&self, format: Option<Format>) -> Result<Vec<Spec>> {
+        let (a, b) = (&self[0], &self[1]);
+        let is_row = b.matrices() == [1, 1, a.cols()];
+        ensure!(
+            self.is_elementwise() || is_row,
+            "the shapes {:?} and {:?} differ",
+            a.shape,
+            b.shape
+        );
+        Ok(vec![Spec { format: format.unwrap_or(a.format), ..a.clone() }])
     }
 }
 

@@ -4,7 +4,7 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use super::{Exact, Held, Inputs, Matrix, Operation, Signature};
-use crate::hardware::{DType, Spec};
+use crate::hardware::{DType, Grid, Spec};
 use crate::tensix::formats;
 use crate::tensor::Tensor;
 
@@ -22,7 +22,7 @@ impl Operation for Typecast {
         Ok(vec![Spec { format: self.dtype.into(), ..inputs[0].clone() }])
     }
 
-    fn emulate(&self, _: &Signature, inputs: &Inputs<Held>) -> Result<Vec<Tensor>> {
+    fn emulate(&self, _: &Signature, inputs: &Inputs<Held>, _: Grid) -> Result<Vec<Tensor>> {
         Ok(vec![formats::typecast(&inputs[0], self.dtype)])
     }
 

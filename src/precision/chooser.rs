@@ -1,37 +1,111 @@
-//! Turning a site's setting into a matmul with its program config.
+//! Turning a site's setting into steps of a graph.
 
 use std::cell::RefCell;
 use std::collections::HashMap;
 
+use anyhow::Result;
+
 use super::Setting;
-use crate::hardware::{Card, Grid, Matmul, MatmulConfig, Spec};
-use crate::ops::matmul::fastest_config;
+use crate::graph::{Graph, Operand, Program, Projection, Value};
+use crate::hardware::{
+    Activation, Card, DType, Format, Grid, Matmul, MatmulConfig, Placement, Placements, Spec,
+};
+use crate::ops::matmul::{a_spec, fastest_config, w_spec};
+use crate::ops::{Activate, Op};
+
+/// One linear layer of a model.
+pub(crate) struct Layer<'a> {
+    pub site: Projection,
+    pub setting: Setting,
+    pub outputs: usize,
+    pub has_bias: bool,
+    /// The model's own activation after it.
+    pub activation: Option<Activation>,
+    /// Loads the weight as `[1, 1, in, out]` in the setting's dtype, and the bias. An outline never does.
+    pub operands: &'a dyn Fn() -> Result<[Operand; 2]>,
+}
 
 pub(crate) struct Chooser {
     pub grid: Grid,
     pub card: Card,
+    /// Where operands lie unless a variant or the model says.
+    pub home: Placement,
     /// A model repeats its shapes, and each search for a config takes a while.
     tuned: RefCell<HashMap<Matmul, MatmulConfig>>,
 }
 
 impl Chooser {
     pub fn new(grid: Grid, card: Card) -> Self {
-        Self { grid, card, tuned: RefCell::default() }
+        Self { grid, card, home: Placement::Dram, tuned: RefCell::default() }
     }
 
-    /// The product of `a` and a weight of `n` columns.
-    pub fn case(&self, a: &Spec, n: usize, bias: bool, setting: Setting) -> Matmul {
-        let (m, k) = a.stacked();
-        let plain = Matmul::new([m, k, n], setting.w_dtype, setting.compute);
-        let case = Matmul { a_dtype: a.format, bias, device_grid: self.grid, ..plain };
-        let config = match setting.config.filter(|&config| config != MatmulConfig::Auto) {
-            Some(config) => config,
-            None if setting.tuned => {
-                let search = || fastest_config(&case, &self.card);
-                *self.tuned.borrow_mut().entry(case).or_insert_with(search)
-            }
-            None => MatmulConfig::Auto,
+    /// Appends the layer's labelled matmul, with the conversions that its setting asks for. The result
+    /// lies where `x` does unless the setting says, and is never sharded, since only matmuls take shards.
+    pub fn linear(&self, graph: &mut Graph, x: Value, layer: Layer) -> Result<Value> {
+        let Setting { w_dtype, compute, config, tuned, keys } = layer.setting;
+        let given = graph.spec(x)?.clone();
+        let a_dtype = keys.a_dtype.or(given.format.dtype()).unwrap_or_default();
+        let ([batch, m, k], place) = (given.matrices(), given.memory.placement);
+        let mut case = Matmul {
+            batch,
+            broadcast: (batch > 1).then_some(crate::hardware::Operand::Weights),
+            a_dtype: a_dtype.into(),
+            out_dtype: keys.out_dtype.unwrap_or(Format::Bf16),
+            math_approx_mode: keys.math_approx_mode.unwrap_or(false),
+            bias: layer.has_bias,
+            fused_activation: layer.activation.and(keys.fused_activation),
+            memory: Placements {
+                a: keys.a_memory.unwrap_or(place),
+                w: keys.w_memory.unwrap_or(self.home),
+                out: keys.out_memory.unwrap_or(place),
+            },
+            a_shard: keys.a_shard,
+            device_grid: self.grid,
+            config: config.unwrap_or(MatmulConfig::Auto),
+            ..Matmul::new([m, k, layer.outputs], w_dtype, compute)
         };
-        Matmul { config, ..case }
+        case.check_limits()?;
+        // The shards follow from the config, so it cannot wait for `finish`.
+        if tuned && is_sharded(&case) {
+            self.tune(&mut case);
+        }
+
+        let a = graph.cast(x, a_dtype)?;
+        let a = graph.moved(a, a_spec(&case).memory)?;
+        let operand = |part: usize| Ok((layer.operands)()?[part].clone());
+        let w = graph.load(w_spec(&case), || operand(0))?;
+        let bias_spec = Spec::new([1, 1, 1, case.n], DType::Bf16);
+        let bias = layer.has_bias.then(|| graph.load(bias_spec, || operand(1))).transpose()?;
+        let mut y = graph.apply(case, [Some(a), Some(w), bias])?;
+        graph.label(layer.site);
+        if case.memory.out.is_sharded() {
+            y = graph.moved(y, place)?;
+        }
+        match layer.activation.filter(|_| case.fused_activation.is_none()) {
+            Some(function) => graph.apply(Activate { function }, [y]),
+            None => Ok(y),
+        }
     }
+
+    /// Completes a program's matmuls once it is known what else is in L1 while each runs.
+    pub fn finish(&self, program: &mut Program, tuned: bool) {
+        program.settle_l1(self.grid);
+        for step in program.steps.iter_mut().filter(|_| tuned) {
+            match &mut step.op {
+                Op::Matmul(case) if !is_sharded(case) => self.tune(case),
+                _ => {}
+            }
+        }
+    }
+
+    fn tune(&self, case: &mut Matmul) {
+        if case.config == MatmulConfig::Auto {
+            let search = || fastest_config(case, &self.card);
+            case.config = *self.tuned.borrow_mut().entry(*case).or_insert_with(search);
+        }
+    }
+}
+
+fn is_sharded(case: &Matmul) -> bool {
+    case.memory.all().into_iter().any(Placement::is_sharded)
 }

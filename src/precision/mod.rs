@@ -6,7 +6,7 @@ mod file;
 pub(crate) mod plan;
 mod variant;
 
-pub(crate) use chooser::Chooser;
+pub(crate) use chooser::{Chooser, Layer};
 pub(crate) use file::VariantFile;
 pub(crate) use plan::Findings;
 pub(crate) use variant::{Override, Setting, Variant};

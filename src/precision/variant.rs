@@ -5,7 +5,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::graph::{Blocks, Projection, Stage};
 use crate::groups::grouped;
-use crate::hardware::{ComputeConfig, DType, Fidelity, MatmulConfig, Preset};
+use crate::hardware::{
+    Activation, ComputeConfig, DType, Fidelity, Format, MatmulConfig, Placement, Preset, ShardSpec,
+};
+use crate::ops::{Norm, Sdpa};
 
 /// How one matmul runs.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -18,6 +21,8 @@ pub(crate) struct Setting {
     /// Whether the timing model's fastest config takes the place of ttnn's own choice.
     #[serde(skip)]
     pub tuned: bool,
+    #[serde(skip)]
+    pub keys: MatmulKeys,
 }
 
 impl Setting {
@@ -27,100 +32,161 @@ impl Setting {
     }
 }
 
-/// Defines a table with the keys that set a matmul, between keys of its own. `serde(flatten)` would
-/// let unknown keys through, and lose the line numbers in errors.
-macro_rules! with_matmul_keys {
-    ($(#[$meta:meta])* struct $name:ident { $($before:tt)* } { $($after:tt)* }) => {
-        $(#[$meta])*
+/// Defines a variant and an override, which share most of their keys. `serde(flatten)` would let
+/// unknown keys through, and lose the line numbers in errors.
+macro_rules! tables {
+    (compute { $($compute:ident: $compute_type:ty,)+ }
+     layer { $($(#[$layer_doc:meta])* $layer:ident: $layer_type:ty,)+ }
+     matmul { $($(#[$matmul_doc:meta])* $matmul:ident: $matmul_type:ty,)+ }) => {
+        /// What is unset follows `preset`, or else is bf16 weights at HiFi2 with fp32 accumulation.
         #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
         #[serde(deny_unknown_fields)]
-        pub(crate) struct $name {
-            $($before)*
+        pub(crate) struct Variant {
+            pub name: String,
+            #[serde(default)]
+            pub w_dtype: DType,
             #[serde(skip_serializing_if = "Option::is_none")]
-            pub fidelity: Option<Fidelity>,
+            pub preset: Option<Preset>,
+            $(#[serde(skip_serializing_if = "Option::is_none")] pub $compute: Option<$compute_type>,)+
             #[serde(skip_serializing_if = "Option::is_none")]
-            pub fp32_acc: Option<bool>,
-            #[serde(skip_serializing_if = "Option::is_none")]
-            pub packer_l1_acc: Option<bool>,
-            $($after)*
+            pub ff_dtype: Option<DType>,
+            $(#[serde(skip_serializing_if = "Option::is_none")] pub $layer: Option<$layer_type>,)+
+            $(#[serde(skip_serializing_if = "Option::is_none")] pub $matmul: Option<$matmul_type>,)+
+            /// Whether matmuls get the program config that the timing model finds fastest.
+            #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+            pub tuned: bool,
+            /// They apply in order, so the last that matches wins.
+            #[serde(rename = "override", default, skip_serializing_if = "Vec::is_empty")]
+            pub overrides: Vec<Override>,
         }
 
+        /// An override changes some settings for some matmuls, or for some blocks.
+        #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+        #[serde(deny_unknown_fields)]
+        pub(crate) struct Override {
+            /// Without this, it covers every block and the head.
+            #[serde(skip_serializing_if = "Option::is_none")]
+            pub blocks: Option<Blocks>,
+            #[serde(skip_serializing_if = "Option::is_none")]
+            pub projections: Option<Vec<Projection>>,
+            #[serde(skip_serializing_if = "Option::is_none")]
+            pub w_dtype: Option<DType>,
+            $(#[serde(skip_serializing_if = "Option::is_none")] pub $compute: Option<$compute_type>,)+
+            #[serde(skip_serializing_if = "Option::is_none")]
+            pub config: Option<MatmulConfig>,
+            $(#[serde(skip_serializing_if = "Option::is_none")] pub $layer: Option<$layer_type>,)+
+            $(#[serde(skip_serializing_if = "Option::is_none")] pub $matmul: Option<$matmul_type>,)+
+        }
+
+        /// What is stated for the norms and the attention of one stage.
+        #[derive(Debug, Clone, Copy, Default, PartialEq)]
+        pub(crate) struct LayerKeys {
+            $($(#[$layer_doc])* pub $layer: Option<$layer_type>,)+
+        }
+
+        /// What is stated for one matmul, besides its precision and its config.
+        #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
+        pub(crate) struct MatmulKeys {
+            $($(#[$matmul_doc])* pub $matmul: Option<$matmul_type>,)+
+        }
+
+        tables!(@methods Variant, [$($compute)+] [$($layer)+] [$($matmul)+]);
+        tables!(@methods Override, [$($compute)+] [$($layer)+] [$($matmul)+]);
+    };
+    (@methods $name:ident, [$($compute:ident)+] [$($layer:ident)+] [$($matmul:ident)+]) => {
         impl $name {
-            fn with_matmul_keys(&self, mut setting: Setting) -> Setting {
-                let compute = &mut setting.compute;
-                compute.fidelity = self.fidelity.unwrap_or(compute.fidelity);
-                compute.fp32_acc = self.fp32_acc.unwrap_or(compute.fp32_acc);
-                compute.packer_l1_acc = self.packer_l1_acc.unwrap_or(compute.packer_l1_acc);
-                setting
+            fn over_matmul(&self, base: Setting) -> Setting {
+                let Setting { compute, keys, .. } = base;
+                let compute = ComputeConfig { $($compute: self.$compute.unwrap_or(compute.$compute),)+ };
+                Setting { compute, keys: MatmulKeys { $($matmul: self.$matmul.or(keys.$matmul),)+ }, ..base }
+            }
+
+            fn over_layer(&self, base: LayerKeys) -> LayerKeys {
+                LayerKeys { $($layer: self.$layer.or(base.$layer),)+ }
             }
 
             /// The same table, stating the dtype and compute config of `setting`.
             pub fn stating(self, Setting { w_dtype, compute, .. }: Setting) -> Self {
-                Self {
-                    w_dtype: w_dtype.into(),
-                    fidelity: Some(compute.fidelity),
-                    fp32_acc: Some(compute.fp32_acc),
-                    packer_l1_acc: Some(compute.packer_l1_acc),
-                    ..self
-                }
+                Self { w_dtype: w_dtype.into(), $($compute: Some(compute.$compute),)+ ..self }
             }
         }
     };
 }
 
-with_matmul_keys! {
-    /// What is unset follows `preset`, or else is bf16 weights at HiFi2 with fp32 accumulation.
-    struct Variant {
-        pub name: String,
-        #[serde(default)]
-        pub w_dtype: DType,
-        #[serde(skip_serializing_if = "Option::is_none")]
-        pub preset: Option<Preset>,
-    } {
-        #[serde(skip_serializing_if = "Option::is_none")]
-        pub ff_dtype: Option<DType>,
-        /// The format of a cross-attention block's hoisted keys and values.
-        #[serde(skip_serializing_if = "Option::is_none")]
-        pub kv_dtype: Option<DType>,
-        #[serde(skip_serializing_if = "Option::is_none")]
-        pub sdpa_fidelity: Option<Fidelity>,
-        #[serde(skip_serializing_if = "Option::is_none")]
-        pub sdpa_fp32_acc: Option<bool>,
-        /// Whether matmuls get the program config that the timing model finds fastest.
-        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-        pub tuned: bool,
-        /// They apply in order, so the last that matches wins.
-        #[serde(rename = "override", default, skip_serializing_if = "Vec::is_empty")]
-        pub overrides: Vec<Override>,
+tables! {
+    compute {
+        fidelity: Fidelity,
+        fp32_acc: bool,
+        packer_l1_acc: bool,
+    }
+    layer {
+        /// The format to which keys and values are cast. In the DiT, only the hoisted ones are.
+        kv_dtype: DType,
+        sdpa_fidelity: Fidelity,
+        sdpa_fp32_acc: bool,
+        q_chunk: usize,
+        k_chunk: usize,
+        exp_approx_mode: bool,
+        sdpa_math_approx_mode: bool,
+        norm_fidelity: Fidelity,
+        norm_fp32_acc: bool,
+        norm_math_approx_mode: bool,
+    }
+    matmul {
+        /// The activations are cast to this format first.
+        a_dtype: DType,
+        out_dtype: Format,
+        /// The activations are moved there first.
+        a_memory: Placement,
+        a_shard: ShardSpec,
+        w_memory: Placement,
+        out_memory: Placement,
+        /// This takes the place of the activation that follows the matmul, if one does.
+        fused_activation: Activation,
+        math_approx_mode: bool,
     }
 }
 
-with_matmul_keys! {
-    /// An override changes some settings for some matmuls.
-    struct Override {
-        /// Without this, it covers every block and the head.
-        #[serde(skip_serializing_if = "Option::is_none")]
-        pub blocks: Option<Blocks>,
-        #[serde(skip_serializing_if = "Option::is_none")]
-        pub projections: Option<Vec<Projection>>,
-        #[serde(skip_serializing_if = "Option::is_none")]
-        pub w_dtype: Option<DType>,
-    } {
-        #[serde(skip_serializing_if = "Option::is_none")]
-        pub config: Option<MatmulConfig>,
+impl LayerKeys {
+    pub fn norm<const RMS: bool>(&self, eps: f64) -> Norm<RMS> {
+        let fidelity = self.norm_fidelity.unwrap_or(Fidelity::HiFi4);
+        let compute = ComputeConfig::new(fidelity, self.norm_fp32_acc.unwrap_or(true));
+        Norm { eps, compute, math_approx_mode: self.norm_math_approx_mode.unwrap_or(false) }
+    }
+
+    /// Non-causal attention over heads of `head_dim` before padding. `chunk` and `compute` are the
+    /// model's defaults.
+    pub fn attention(&self, head_dim: usize, chunk: usize, compute: ComputeConfig) -> Sdpa {
+        Sdpa {
+            scale: (head_dim as f64).powf(-0.5),
+            q_chunk: self.q_chunk.unwrap_or(chunk),
+            k_chunk: self.k_chunk.unwrap_or(chunk),
+            compute: ComputeConfig::new(
+                self.sdpa_fidelity.unwrap_or(compute.fidelity),
+                self.sdpa_fp32_acc.unwrap_or(compute.fp32_acc),
+            ),
+            is_causal: false,
+            math_approx_mode: self.sdpa_math_approx_mode.unwrap_or(false),
+            exp_approx_mode: self.exp_approx_mode.unwrap_or(false),
+        }
     }
 }
 
 impl Override {
+    fn covers_stage(&self, stage: Stage) -> bool {
+        self.blocks
+            .as_ref()
+            .is_none_or(|blocks| stage.block().is_some_and(|own| blocks.0.contains(&own)))
+    }
+
     fn covers(&self, stage: Stage, part: Projection) -> bool {
-        let in_blocks = |blocks: &Blocks| matches!(stage, Stage::Block(b) if blocks.0.contains(&b));
         let in_list = |list: &Vec<Projection>| list.iter().any(|item| item.parts().contains(&part));
-        self.blocks.as_ref().is_none_or(in_blocks) && self.projections.as_ref().is_none_or(in_list)
+        self.covers_stage(stage) && self.projections.as_ref().is_none_or(in_list)
     }
 
     fn applied_to(&self, base: Setting) -> Setting {
         let (w_dtype, config) = (self.w_dtype.unwrap_or(base.w_dtype), self.config.or(base.config));
-        self.with_matmul_keys(Setting { w_dtype, config, ..base })
+        self.over_matmul(Setting { w_dtype, config, ..base })
     }
 }
 
@@ -129,11 +195,12 @@ impl Variant {
     pub fn setting(&self, stage: Stage, projection: Projection) -> Setting {
         let part = projection.parts()[0];
         let is_feed_forward = matches!(part, Projection::Ff1 | Projection::Ff2);
-        let own = self.with_matmul_keys(Setting {
+        let own = self.over_matmul(Setting {
             w_dtype: self.ff_dtype.filter(|_| is_feed_forward).unwrap_or(self.w_dtype),
             compute: self.preset.unwrap_or(Preset::Hifi2Fp32).compute(),
             config: None,
             tuned: self.tuned,
+            keys: MatmulKeys::default(),
         });
         let matching = self.overrides.iter().filter(|change| change.covers(stage, part));
         matching.fold(own, |setting, change| change.applied_to(setting))
@@ -159,9 +226,9 @@ impl Variant {
         Projection::Qkv.parts().into_iter().all(|part| self.setting(stage, part) == fused)
     }
 
-    pub fn sdpa_compute(&self) -> ComputeConfig {
-        let fidelity = self.sdpa_fidelity.unwrap_or(Fidelity::HiFi2);
-        ComputeConfig::new(fidelity, self.sdpa_fp32_acc.unwrap_or(false))
+    pub fn layer(&self, stage: Stage) -> LayerKeys {
+        let matching = self.overrides.iter().filter(|change| change.covers_stage(stage));
+        matching.fold(self.over_layer(LayerKeys::default()), |keys, change| change.over_layer(keys))
     }
 
     /// The name with whatever could leave a folder percent-encoded.
@@ -183,6 +250,15 @@ impl Variant {
             }
             let listed = change.projections.as_deref();
             ensure!(listed != Some(&[]), "{place} has an empty list of projections");
+            ensure!(
+                listed.is_none() || change.over_layer(LayerKeys::default()) == LayerKeys::default(),
+                "{place} sets a norm or the attention, which belongs to no projection; split it in two"
+            );
+            ensure!(
+                change.fused_activation.is_none()
+                    || listed.is_none_or(|list| list == [Projection::Ff1]),
+                "{place} fuses an activation, and only ff1 is followed by one"
+            );
             ensure!(
                 last.is_none() || !listed.unwrap_or_default().contains(&Projection::Head),
                 "{place} names both blocks and the head, which is in no block; split it in two"

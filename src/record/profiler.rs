@@ -74,7 +74,14 @@ fn tensor_cells(
 /// Writes the config as the profiler prints it, with semicolons for commas.
 fn attributes(config: &MatmulConfig) -> String {
     let (class, depth, [height, width]) = match config {
-        MatmulConfig::Auto => return "{}".into(),
+        MatmulConfig::Auto | MatmulConfig::AutoOnGrid(_) => return "{}".into(),
+        MatmulConfig::DramSharded { in0_block_w, .. } => {
+            let class = "MatmulMultiCoreReuseMultiCastDRAMShardedProgramConfig";
+            return format!("{{'program_config': '{class}(in0_block_w={in0_block_w};)'}}");
+        }
+        MatmulConfig::Reuse(blocks) => {
+            ("MatmulMultiCoreReuseProgramConfig", blocks.in0_block_w, blocks.out_subblock)
+        }
         MatmulConfig::Mcast2d { blocks, .. } => {
             ("MatmulMultiCoreReuseMultiCastProgramConfig", blocks.in0_block_w, blocks.out_subblock)
         }

@@ -1,7 +1,9 @@
 //! Conversions between f32 and the device's formats. Results are f32 values that the format holds.
 
+use rayon::prelude::*;
+
 use super::matrix::vectorised;
-use crate::hardware::DType;
+use crate::hardware::{DType, Format, TILE};
 use crate::tensor::{Tensor, round_to_bf16};
 
 /// How many neighbours in a row share one exponent in a block format.
@@ -22,9 +24,43 @@ pub fn upload(tensor: &Tensor, dtype: DType) -> Tensor {
 pub fn typecast(tensor: &Tensor, dtype: DType) -> Tensor {
     match dtype {
         DType::Bf16 => tensor.map(pack_bf16),
-        DType::Bfp8 => map_blocks(tensor, pack_block::<7>),
-        DType::Bfp4 => map_blocks(tensor, pack_block::<3>),
+        DType::Bfp8 => map_blocks(tensor, typecast_block::<7>),
+        DType::Bfp4 => map_blocks(tensor, typecast_block::<3>),
     }
+}
+
+/// What an operation's packer writes of some registers, which start and end with a block. Unlike
+/// [`typecast`], it rounds each value at its own exponent before it rounds to bfp8's shared one.
+pub(crate) fn pack(registers: &mut [f32], format: Format) {
+    vectorised(
+        #[inline(always)]
+        || match format {
+            Format::Fp32 => {}
+            Format::Bf16 => registers.iter_mut().for_each(|value| *value = pack_bf16(*value)),
+            Format::Bfp8 => pack_blocks::<7>(registers),
+            Format::Bfp4 => pack_blocks::<3>(registers),
+        },
+    );
+}
+
+/// A tensor whose rows `fill` computes in registers. Each row starts as zeros and is padded to whole
+/// tiles, since what an operation leaves in the padding shares an exponent with the last columns.
+pub(crate) fn packed_rows(
+    shape: &[usize],
+    format: Format,
+    fill: impl Fn(usize, &mut [f32]) + Sync,
+) -> Tensor {
+    let mut tensor = Tensor::zeros(shape);
+    let cols = tensor.cols().max(1);
+    let rows = tensor.data_mut().par_chunks_mut(cols).enumerate();
+    rows.for_each_init(Vec::new, |registers, (index, row)| {
+        registers.clear();
+        registers.resize(cols.next_multiple_of(TILE), 0.0);
+        fill(index, registers);
+        pack(registers, format);
+        row.copy_from_slice(&registers[..cols]);
+    });
+    tensor
 }
 
 /// The packer's bf16: ties away from zero, NaN to infinity, and anything below normal to +0.
@@ -110,12 +146,32 @@ fn upload_block<const BITS: u32>(block: &mut [f32; BLOCK]) {
 }
 
 #[inline(always)]
-fn pack_block<const BITS: u32>(block: &mut [f32; BLOCK]) {
+fn typecast_block<const BITS: u32>(block: &mut [f32; BLOCK]) {
     for value in block.iter_mut() {
-        // On the way to bfp4, each value is first rounded to bfp8's width at its own exponent.
-        let spare_bit = if BITS < 7 { 1 << 16 } else { 0 };
-        *value = f32::from_bits((pack_bf16(*value).to_bits() + spare_bit) & !spare_bit);
+        *value = if BITS < 7 { round_to_7_bits(pack_bf16(*value)) } else { pack_bf16(*value) };
     }
+    pack_block::<BITS>(block);
+}
+
+#[inline(always)]
+fn pack_blocks<const BITS: u32>(registers: &mut [f32]) {
+    for value in registers.iter_mut() {
+        *value = round_to_7_bits(*value);
+    }
+    for block in registers.as_chunks_mut().0 {
+        pack_block::<BITS>(std::hint::black_box(block));
+    }
+}
+
+/// bfp8's width at the value's own exponent, with ties away from zero and NaN to infinity.
+#[inline(always)]
+fn round_to_7_bits(value: f32) -> f32 {
+    let magnitude = ((value.to_bits() & !SIGN).min(EXPONENT) + (1 << 16)) & !0 << 17;
+    f32::from_bits(magnitude | value.to_bits() & SIGN)
+}
+
+#[inline(always)]
+fn pack_block<const BITS: u32>(block: &mut [f32; BLOCK]) {
     share_exponent::<BITS>(block, |magnitude| {
         ((magnitude + (1 << 16)) >> 17).min(127) >> (7 - BITS)
     });

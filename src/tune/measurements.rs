@@ -6,16 +6,18 @@ use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
 use crate::backend::device::Memory;
-use crate::hardware::{Grid, MatmulCase};
+use crate::hardware::{Grid, Matmul};
 use crate::record::{Kind, Report, store};
 use crate::{case_keys, program, text};
 
 /// Each case in the file with its time in microseconds.
-pub fn read(path: &Path) -> Result<Vec<(MatmulCase, f64)>> {
-    Ok(read_with_dram_grid(path)?.0)
+pub fn read(path: &Path) -> Result<Vec<(crate::hardware::MatmulCase, f64)>> {
+    let released =
+        |(case, us): (Matmul, f64)| Ok((case.try_into().map_err(anyhow::Error::msg)?, us));
+    read_with_dram_grid(path)?.0.into_iter().map(released).collect()
 }
 
-type Times = Vec<(MatmulCase, f64)>;
+type Times = Vec<(Matmul, f64)>;
 
 /// A report also says which DRAM banks its card had.
 pub(crate) fn read_with_dram_grid(path: &Path) -> Result<(Times, Option<Grid>)> {
@@ -35,9 +37,8 @@ pub(crate) fn read_with_dram_grid(path: &Path) -> Result<(Times, Option<Grid>)> 
     Ok((timed, dram_grid))
 }
 
-fn from_line(json: &Value) -> Result<(MatmulCase, f64)> {
+fn from_line(json: &Value) -> Result<(Matmul, f64)> {
     let (case, _) = case_keys::read_matmul(json)?;
-    let case = case.try_into().map_err(anyhow::Error::msg)?;
     let us = json.get("measured_us").and_then(Value::as_f64);
     Ok((case, plausible(us.context("it has no number in `measured_us`")?)?))
 }
@@ -48,7 +49,7 @@ fn plausible(us: f64) -> Result<f64> {
 }
 
 /// Eager times are left out, since the host's dispatch often decides them.
-fn from_report(report: &Report) -> Result<Vec<(MatmulCase, f64)>> {
+fn from_report(report: &Report) -> Result<Vec<(Matmul, f64)>> {
     ensure!(
         report.device.is_silicon(),
         "it comes from the {}, and only a real card's times are measured",
@@ -65,8 +66,7 @@ fn from_report(report: &Report) -> Result<Vec<(MatmulCase, f64)>> {
         .filter(|row| row.has_run())
         .filter_map(|row| Some((row, row.times.trace_us?)))
         .map(|(row, us)| {
-            let case = report.matmul(row)?.try_into().map_err(anyhow::Error::msg)?;
-            Ok((case, plausible(us).with_context(|| format!("case {}", row.id))?))
+            Ok((report.matmul(row)?, plausible(us).with_context(|| format!("case {}", row.id))?))
         })
         .collect()
 }

@@ -56,8 +56,14 @@ ttm_status ttm_tensor_upload_into(ttm_device *device, const float *values, size_
 ttm_status ttm_tensor_fill(ttm_tensor *tensor, float value) {
     ENTER(tensor);
     ttm_dims shape = shape_of(tensor);
-    PyObject *array = call(py.numpy, "full", "(Ods){}", dims_list(&shape), (double)value, "float32");
-    PyObject *host = tiled_on_host(array, get((PyObject *)tensor, "dtype"));
+    PyObject *dtype = get((PyObject *)tensor, "dtype"), *host;
+    if (dtype == format_of(TTM_FORMAT_BFLOAT16)) {
+        /* This takes a fifth of the memory that the way through an f32 array does. */
+        host = call(py.ttnn, "full", "(OdOO){}", dims_list(&shape), (double)value, dtype,
+                    get(py.ttnn, "TILE_LAYOUT"));
+    } else {
+        host = tiled_on_host(call(py.numpy, "full", "(Ods){}", dims_list(&shape), (double)value, "float32"), dtype);
+    }
     call(py.ttnn, "copy_host_to_device_tensor", "(OO){}", host, tensor);
     return leave(TTM_FAILED);
 }

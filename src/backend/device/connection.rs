@@ -1,20 +1,29 @@
 //! A worker with the device open, and the operands that are resident in it.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
+use super::Session;
 use super::child::{OPENING, WorkerProcess};
 use super::protocol::{Reply, Request};
-use super::{Memory, Session};
 use crate::backend::{BackendError, Timed, TimingPlan};
 use crate::graph::{Graph, WeakOperand};
-use crate::hardware::Platform;
+use crate::hardware::{Memory, Platform};
 use crate::tensor::Tensor;
 
 pub struct Connection {
     pub process: WorkerProcess,
     pub platform: Platform,
-    memory: Memory,
-    resident: HashMap<u64, WeakOperand>,
+    /// The id and the place of each operand in the worker, with the worker's number for it.
+    resident: HashMap<(u64, Memory), (u64, WeakOperand)>,
+    uploads: u64,
+}
+
+fn keys(graph: &Graph) -> impl Iterator<Item = (u64, Memory)> {
+    graph
+        .operands
+        .iter()
+        .zip(&graph.program.inputs)
+        .map(|(operand, spec)| (operand.id(), spec.memory))
 }
 
 impl Connection {
@@ -29,7 +38,7 @@ impl Connection {
             return Err(process.confused());
         };
         process.patience = session.patience(platform.kind);
-        Ok(Self { process, platform, memory: session.options.memory, resident: HashMap::new() })
+        Ok(Self { process, platform, resident: HashMap::new(), uploads: 0 })
     }
 
     /// Runs `graph` once, or times it.
@@ -38,11 +47,15 @@ impl Connection {
         graph: &Graph,
         timing: Option<TimingPlan>,
     ) -> Result<Timed, BackendError> {
-        // In L1, another case's operands would take room from this one's buffers and change its verdict.
-        self.free(graph, self.memory == Memory::L1)?;
+        // In L1, another case's operands would take room from this one's buffers and change its
+        // verdict, and so would the hole that they leave.
+        let used: HashSet<_> = keys(graph).collect();
+        let in_l1 = |(_, memory): &(u64, Memory)| memory.placement.is_in_l1();
+        let has_strangers = self.resident.keys().any(|key| in_l1(key) && !used.contains(key));
+        self.free(|key| has_strangers && in_l1(key))?;
         match self.upload_and_run(graph, timing) {
             Err(BackendError::Illegal(why))
-                if why.contains("Out of Memory") && self.free(graph, true)? =>
+                if why.contains("Out of Memory") && self.free(|key| !used.contains(key))? =>
             {
                 self.upload_and_run(graph, timing)
             }
@@ -50,13 +63,11 @@ impl Connection {
         }
     }
 
-    /// Frees the operands that were dropped, or all that `graph` does not use. True if there were any.
-    fn free(&mut self, graph: &Graph, all_others: bool) -> Result<bool, BackendError> {
-        let is_used = |id: u64| graph.operands.iter().any(|input| input.id() == id);
-        let spare = self
-            .resident
-            .extract_if(|&id, operand| !operand.is_live() || all_others && !is_used(id));
-        let ids: Vec<u64> = spare.map(|(id, _)| id).collect();
+    /// Frees the operands that were dropped or are `unwanted`, and says whether there were any.
+    fn free(&mut self, unwanted: impl Fn(&(u64, Memory)) -> bool) -> Result<bool, BackendError> {
+        let spare =
+            self.resident.extract_if(|key, (_, operand)| !operand.is_live() || unwanted(key));
+        let ids: Vec<u64> = spare.map(|(_, (id, _))| id).collect();
         if ids.is_empty() {
             return Ok(false);
         }
@@ -68,15 +79,16 @@ impl Connection {
         graph: &Graph,
         timing: Option<TimingPlan>,
     ) -> Result<Timed, BackendError> {
-        for operand in &graph.operands {
-            let id = operand.id();
-            if !self.resident.contains_key(&id) {
-                let request = Request::Upload { id, spec: operand.spec() };
+        for (operand, key) in graph.operands.iter().zip(keys(graph)) {
+            if !self.resident.contains_key(&key) {
+                self.uploads += 1;
+                let request =
+                    Request::Upload { id: self.uploads, spec: operand.spec().placed(key.1) };
                 self.process.ask("uploading an operand", &request, operand.tensor().data())?;
-                self.resident.insert(id, operand.downgrade());
+                self.resident.insert(key, (self.uploads, operand.downgrade()));
             }
         }
-        let inputs = graph.operands.iter().map(|operand| operand.id()).collect();
+        let inputs = keys(graph).map(|key| self.resident[&key].0).collect();
         let request = Request::Run { program: graph.program.clone(), inputs, timing };
         let eager_us = match self.process.ask("starting a case", &request, &[])? {
             Reply::TimedEagerly(eager_us) => eager_us,

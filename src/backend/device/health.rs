@@ -18,7 +18,7 @@ pub fn probe(connection: &mut Connection) -> Result<(), BackendError> {
     let expected = x.map(|value| 2.0 * value);
     let mut graph = Graph::default();
     let x = graph.input(&Operand::new(x, DType::Bf16));
-    let sum = graph.apply(Add {}, [x, x])?;
+    let sum = graph.apply(Add::default(), [x, x])?;
     graph.output(sum);
 
     let outputs = connection.execute(&graph, None)?.outputs;

@@ -38,12 +38,13 @@ impl Cache {
                 let changed = |value: &f32| round_to_bf16(*value).to_bits() ^ value.to_bits();
                 values.iter().fold(0, |bits, value| bits | changed(value))
             };
-            let is_ready = operand.dtype() == DType::Bf16
-                && host.data().par_chunks(1 << 14).all(|values| changed_bits(values) == 0);
-            let tensor = if is_ready {
-                Arc::clone(host)
-            } else {
-                formats::upload(host, operand.dtype()).into()
+            let is_bf16 =
+                || host.data().par_chunks(1 << 14).all(|values| changed_bits(values) == 0);
+            let tensor = match operand.spec().format.dtype() {
+                Some(dtype) if dtype != DType::Bf16 || !is_bf16() => {
+                    formats::upload(host, dtype).into()
+                }
+                _ => Arc::clone(host),
             };
             Held { tensor, tile_columns: operand.tile_columns().map(Vec::from) }
         };

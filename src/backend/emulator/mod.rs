@@ -72,7 +72,8 @@ impl Executor for Emulator {
             };
             let ids: Option<_> = step.inputs.present().map(operand_id).collect();
             let results = self.cache.results(ids.zip(step.op.arithmetic_key()), || {
-                let results = step.op.emulate(&step.types, &inputs)?.into_iter();
+                let results =
+                    step.op.emulate(&step.types, &inputs, self.platform.grid)?.into_iter();
                 Ok(results
                     .map(|tensor| Held { tensor: tensor.into(), tile_columns: None })
                     .collect())

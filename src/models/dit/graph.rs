@@ -5,11 +5,9 @@ use anyhow::{Context, Result};
 
 use super::{Model, Modulation, Weights};
 use crate::graph::{Graph, Operand, Projection, Stage, Value};
-use crate::hardware::{ComputeConfig, DType, Fidelity, Spec};
-use crate::ops::{
-    Add, ConcatHeads, GeluTanh, LayerNorm, Permute, QkvHeads, Reshape, Sdpa, Typecast,
-};
-use crate::precision::{Chooser, Variant};
+use crate::hardware::{Activation, DType, Preset, Spec};
+use crate::ops::{Add, ConcatHeads, LayerNorm, Permute, QkvHeads, Reshape};
+use crate::precision::{Chooser, Layer, Variant};
 use crate::tensor::Tensor;
 
 /// Attention's chunk size, to which the device's rows and context tokens are padded.
@@ -54,6 +52,7 @@ impl Dit<'_> {
         for (call, hoisted) in calls.iter().zip(hoisted) {
             Steps { dit: self, call, graph: &mut graph }.forward(hoisted)?;
         }
+        self.chooser.finish(&mut graph.program, self.variant.tuned);
         Ok(graph)
     }
 
@@ -73,14 +72,12 @@ struct Steps<'a> {
     graph: &'a mut Graph,
 }
 
-fn layer_norm(eps: f64) -> LayerNorm {
-    LayerNorm { eps, compute: ComputeConfig::new(Fidelity::HiFi4, true) }
-}
-
 impl Steps<'_> {
     fn forward(&mut self, hoisted: Option<[Value; 2]>) -> Result<()> {
         let (architecture, is_head) =
             (&self.dit.model.architecture, self.call.stage == Stage::Head);
+        let keys = self.dit.variant.layer(self.call.stage);
+        let layer_norm = |eps| -> LayerNorm { keys.norm(eps) };
         let x = self.matrix(self.call.x)?;
         self.graph.entry = Some(x);
         let weight = self.modulation(|modulation| &modulation.gain)?;
@@ -97,29 +94,25 @@ impl Steps<'_> {
             Some([k, v]) => [self.heads(Projection::Q, normed)?, k, v],
             None if self.dit.variant.fuses_qkv(self.call.stage) => {
                 let fused = self.linear(Projection::Qkv, normed)?;
-                self.graph.apply_parts(QkvHeads { heads: architecture.heads }, [fused])?
+                self.graph
+                    .apply_parts(QkvHeads { heads: architecture.heads, kv_heads: None }, [fused])?
             }
             None => {
                 let mut heads = |site| self.heads(site, normed);
                 [heads(Projection::Q)?, heads(Projection::K)?, heads(Projection::V)?]
             }
         };
-        // The scale is that of the true head size, not the padded one.
-        let (scale, compute) =
-            ((architecture.head_dim as f64).powf(-0.5), self.dit.variant.sdpa_compute());
+        let attention = keys.attention(architecture.head_dim, CHUNK, Preset::SdpaHifi2.compute());
         let mask = self.mask()?;
-        let mixed = self
-            .graph
-            .apply(Sdpa { scale, q_chunk: CHUNK, k_chunk: CHUNK, compute }, [q, k, v, mask])?;
+        let mixed = self.graph.apply(attention, [q, k, v, mask])?;
         let mixed = self.graph.apply(ConcatHeads {}, [mixed])?;
         let attention = self.linear(Projection::Out, mixed)?;
-        let middle = self.graph.apply(Add {}, [x, attention])?;
+        let middle = self.graph.apply(Add::default(), [x, attention])?;
 
         let normed = self.graph.apply(layer_norm(architecture.norm_eps), [middle])?;
-        let hidden = self.linear(Projection::Ff1, normed)?;
-        let activated = self.graph.apply(GeluTanh {}, [hidden])?;
+        let activated = self.linear(Projection::Ff1, normed)?;
         let feed_forward = self.linear(Projection::Ff2, activated)?;
-        let out = self.graph.apply(Add {}, [middle, feed_forward])?;
+        let out = self.graph.apply(Add::default(), [middle, feed_forward])?;
         self.graph.program.outputs.extend([out, attention, feed_forward]);
         Ok(())
     }
@@ -129,11 +122,10 @@ impl Steps<'_> {
         let Some(keys) = &self.call.keys else { return Ok(None) };
         let context = self.matrix(keys.tokens)?;
         let [k, v] = [self.heads(Projection::K, context)?, self.heads(Projection::V, context)?];
-        let dtype = self.dit.variant.kv_dtype.unwrap_or_default();
-        let mut cast = |x| {
-            if dtype == DType::Bf16 { Ok(x) } else { self.graph.apply(Typecast { dtype }, [x]) }
-        };
-        Ok(Some([cast(k)?, cast(v)?]))
+        Ok(Some(match self.dit.variant.layer(self.call.stage).kv_dtype {
+            Some(dtype) => [self.graph.cast(k, dtype)?, self.graph.cast(v, dtype)?],
+            None => [k, v],
+        }))
     }
 
     /// A bf16 input of `[1, 1, rows, cols]`, which starts as zeros.
@@ -143,7 +135,8 @@ impl Steps<'_> {
         fill: impl Fn(usize, &mut [f32]) + Sync,
     ) -> Result<Value> {
         let make = || Ok(Operand::new(Tensor::from_rows([1, 1, rows, cols], fill), DType::Bf16));
-        self.graph.load(Spec::new([1, 1, rows, cols], DType::Bf16), make)
+        let home = self.dit.chooser.home;
+        self.graph.load(Spec::new([1, 1, rows, cols], DType::Bf16).placed(home), make)
     }
 
     fn matrix(&mut self, matrix: &Tensor) -> Result<Value> {
@@ -174,21 +167,18 @@ impl Steps<'_> {
 
     fn linear(&mut self, site: Projection, a: Value) -> Result<Value> {
         let (Dit { model, variant, chooser, weights }, stage) = (self.dit, self.call.stage);
-        let n = match site.makes_heads() {
+        let outputs = match site.makes_heads() {
             true => site.parts().len() * model.architecture.padded_width(),
             false => model.architecture.shape(stage, site)[0],
         };
         let setting = variant.setting(stage, site);
-        let case = chooser.case(self.graph.spec(a)?, n, true, setting);
-        let operand = |part: usize| {
-            Ok(weights.context("no weights")?.get(model, stage, site, setting.w_dtype)?[part]
-                .clone())
-        };
-        let w = self.graph.load(Spec::new([1, 1, case.k, n], setting.w_dtype), || operand(0))?;
-        let bias = self.graph.load(Spec::new([1, 1, 1, n], DType::Bf16), || operand(1))?;
-        let product = self.graph.apply(case, [a, w, bias])?;
-        self.graph.label(site);
-        Ok(product)
+        let operands = &|| weights.context("no weights")?.get(model, stage, site, setting.w_dtype);
+        let activation = (site == Projection::Ff1).then_some(Activation::GeluTanh);
+        let layer = Layer { site, setting, outputs, has_bias: true, activation, operands };
+        let y = chooser.linear(self.graph, a, layer)?;
+        // Attention takes no fp32.
+        let is_fp32 = self.graph.spec(y)?.format.dtype().is_none();
+        if is_fp32 && site.makes_heads() { self.graph.cast(y, DType::Bf16) } else { Ok(y) }
     }
 
     /// Projects `x` and splits the result into `[1, heads, rows, head_dim]`.

@@ -97,6 +97,12 @@ impl Model {
         }
     }
 
+    /// Returns a model that has these sizes, for graphs that need no values.
+    pub(crate) fn of_sizes(architecture: Architecture) -> Result<Self> {
+        architecture.check_limits()?;
+        Ok(Self { architecture, ..Self::made_up(0) })
+    }
+
     /// Opens a checkpoint. Sizes are read near block `wanted`, so that no other shard is fetched.
     pub fn open(name: &str, wanted: usize) -> Result<Self> {
         let checkpoint = Checkpoint::open(name)?;

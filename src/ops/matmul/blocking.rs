@@ -1,7 +1,8 @@
-//! One description of every family's blocking, and the arithmetic of divisors that they share.
+//! One description of every family's blocking.
 
-use super::resolve;
-use crate::hardware::{ComputeConfig, Matmul, MatmulConfig, Mcast};
+use super::auto::subblock;
+use super::{resolve, shards};
+use crate::hardware::{ComputeConfig, Format, Matmul, MatmulConfig, Mcast};
 use crate::named_enum;
 
 named_enum! {
@@ -15,6 +16,19 @@ named_enum! {
         McastIn1 = "mcast1d_in1",
         /// Each core passes a block on to its neighbour.
         Minimal = "minimal",
+        /// The activations' shards are multicast to one core beside each DRAM bank.
+        DramSharded = "dram_sharded",
+        /// Every core reads both of its operands.
+        Reuse = "reuse",
+        /// Every core computes one output tile at a time, over all of K. `auto` falls back on this
+        /// kernel, which no config names.
+        MultiCore = "multi_core",
+    }
+}
+
+impl Kernel {
+    pub fn is_2d(self) -> bool {
+        matches!(self, Self::Mcast2d | Self::Mcast2dTransposed)
     }
 }
 
@@ -30,29 +44,34 @@ pub(crate) struct Blocking {
     pub subblock: [usize; 2],
     /// The depth of one step along K.
     pub depth: usize,
-    /// Steps along K for each block.
+    /// Each block takes this many steps along K.
     pub steps: usize,
+    /// The busiest core computes this many parts of the size `per_core`, as in a batch.
+    pub passes: usize,
 }
 
 impl Blocking {
     pub fn of(case: &Matmul) -> Self {
         let [mt, kt, nt] = case.tiles();
+        let config = resolve(case);
+        let passes = if config.fuses_batch(case.w_batch()) { 1 } else { case.batch };
+        let rows = mt * case.batch / passes;
         let mcast = |kernel, blocks: Mcast| Self {
             kernel,
-            cores: [mt.div_ceil(blocks.per_core_m), nt.div_ceil(blocks.per_core_n)],
+            cores: [rows.div_ceil(blocks.per_core_m), nt.div_ceil(blocks.per_core_n)],
             per_core: [blocks.per_core_m, blocks.per_core_n],
             block: blocks.out_block(),
             subblock: blocks.out_subblock,
             depth: blocks.in0_block_w,
             steps: kt.div_ceil(blocks.in0_block_w),
+            passes,
         };
-        match case.config {
-            MatmulConfig::Auto => Self::of(&Matmul { config: resolve(case), ..*case }),
-            MatmulConfig::Mcast2d { blocks, transpose_mcast } => mcast(
+        match config {
+            MatmulConfig::Mcast2d { blocks, transpose_mcast, .. } => mcast(
                 if transpose_mcast { Kernel::Mcast2dTransposed } else { Kernel::Mcast2d },
                 blocks,
             ),
-            MatmulConfig::Mcast1d { blocks, mcast_in0 } => {
+            MatmulConfig::Mcast1d { blocks, mcast_in0, .. } => {
                 mcast(if mcast_in0 { Kernel::McastIn0 } else { Kernel::McastIn1 }, blocks)
             }
             MatmulConfig::Minimal(minimal) => {
@@ -60,20 +79,60 @@ impl Blocking {
                 Self {
                     kernel: Kernel::Minimal,
                     cores,
-                    per_core: [mt.div_ceil(cores[0]), nt.div_ceil(cores[1])],
+                    per_core: [rows.div_ceil(cores[0]), nt.div_ceil(cores[1])],
                     block: [minimal.m_block, minimal.n_block],
                     subblock: minimal.subblock,
                     depth: minimal.k_block,
                     steps: kt.div_ceil(minimal.k_block),
+                    passes,
                 }
             }
+            MatmulConfig::DramSharded { in0_block_w, .. } => Self::dram_sharded(case, in0_block_w),
+            MatmulConfig::Reuse(blocks) => {
+                let grid = case.a_shard.or(case.w_shard).map_or(blocks.grid, |shard| shard.grid);
+                let whole = mcast(Kernel::Reuse, blocks);
+                let block = [blocks.per_core_m.min(mt), blocks.per_core_n];
+                Self { block, ..whole }.dealt_out(whole.cores[0], grid[0] * grid[1])
+            }
+            MatmulConfig::Auto | MatmulConfig::AutoOnGrid(_) => {
+                let (kernel, tile, [columns, lines]) =
+                    (Kernel::MultiCore, [1, 1], case.device_grid);
+                let [cores, per_core, block, subblock] = [tile; 4];
+                Self { kernel, cores, per_core, block, subblock, depth: kt, steps: 1, passes }
+                    .dealt_out(rows.saturating_mul(nt), columns * lines)
+            }
+        }
+    }
+
+    /// The blocking with `parts` of the size `per_core` dealt out to `cores`.
+    pub(super) fn dealt_out(self, parts: usize, cores: usize) -> Self {
+        Self { cores: [parts.min(cores), 1], passes: parts.div_ceil(cores), ..self }
+    }
+
+    /// ttnn picks this kernel's subblock itself, and pads the block where that saves subblocks.
+    pub(super) fn dram_sharded(case: &Matmul, depth: usize) -> Self {
+        let [_, kt, nt] = case.tiles();
+        let bank_width = shards::w_shard(case).map_or(nt, |shard| shard.shape[1]);
+        let readers = nt.div_ceil(bank_width).min(case.banks());
+        let (width, room) = (nt.div_ceil(readers), destination_tiles(case.compute));
+        let [_, exact] = subblock([1, width], room);
+        let sub_width = (exact..=room).min_by_key(|&side| width.div_ceil(side)).unwrap_or(exact);
+        Self {
+            kernel: Kernel::DramSharded,
+            cores: [1, readers],
+            per_core: [1, width],
+            block: [1, width.next_multiple_of(sub_width)],
+            subblock: [1, sub_width],
+            depth,
+            steps: kt.div_ceil(depth),
+            passes: 1,
         }
     }
 
     /// Turns a grid into `minimal`'s cores along M and N, or back: the longer side of the output
     /// goes along the grid's columns.
     pub(super) fn minimal_axes(case: &Matmul, [first, second]: [usize; 2]) -> [usize; 2] {
-        if case.m > case.n { [first, second] } else { [second, first] }
+        if case.batch * case.m > case.n { [first, second] } else { [second, first] }
     }
 
     /// Whether the packer adds each step's partial sums in L1, as opposed to the core reloading
@@ -82,45 +141,31 @@ impl Blocking {
         self.kernel == Kernel::Minimal || (case.compute.packer_l1_acc && self.steps > 1)
     }
 
-    /// The bytes of one tile of partial sums.
-    pub fn partial_tile_bytes(&self, case: &Matmul) -> usize {
+    /// The format in which partial sums wait between steps.
+    pub fn partial_format(&self, case: &Matmul) -> Format {
         match (case.compute.fp32_acc, self.packer_accumulates(case)) {
-            (true, _) => FP32_TILE_BYTES,
-            (false, true) => BF16_TILE_BYTES,
-            (false, false) => case.out_dtype.tile_bytes(),
+            (true, _) => Format::Fp32,
+            (false, true) => Format::Bf16,
+            (false, false) => case.out_dtype,
         }
     }
-}
 
-pub(super) const FP32_TILE_BYTES: usize = 4096;
-pub(super) const BF16_TILE_BYTES: usize = 2048;
+    pub fn partial_tile_bytes(&self, case: &Matmul) -> usize {
+        self.partial_format(case).tile_bytes()
+    }
+}
 
 /// How many cores compute a part of the output.
 pub(crate) fn cores_used(case: &Matmul) -> usize {
     let [mt, _, nt] = case.tiles();
-    let [height, width] = Blocking::of(case).per_core;
-    mt.div_ceil(height) * nt.div_ceil(width)
-}
-
-/// With batched weights ttnn adds the bias in a second operation.
-pub(super) fn bias_is_fused(case: &Matmul) -> bool {
-    case.bias && case.batch == 1
+    let Blocking { kernel, cores, per_core, .. } = Blocking::of(case);
+    match kernel {
+        Kernel::Minimal => (case.batch * mt).div_ceil(per_core[0]) * nt.div_ceil(per_core[1]),
+        _ => cores[0].saturating_mul(cores[1]),
+    }
 }
 
 /// The tiles that the destination registers hold, and so the largest subblock.
 pub(super) fn destination_tiles(compute: ComputeConfig) -> usize {
     if compute.fp32_acc { 4 } else { 8 }
-}
-
-/// The divisors come in rising order.
-pub(super) fn divisors(number: usize) -> Vec<usize> {
-    let small = (1..=number.isqrt()).filter(|divisor| number.is_multiple_of(*divisor));
-    let mut all: Vec<usize> = small.flat_map(|divisor| [divisor, number / divisor]).collect();
-    all.sort_unstable();
-    all.dedup();
-    all
-}
-
-pub(super) fn largest_divisor(number: usize, at_most: usize) -> usize {
-    (1..=at_most).rev().find(|divisor| number.is_multiple_of(*divisor)).unwrap_or(1)
 }

@@ -1,9 +1,14 @@
 //! The few configs that a sweep tries for each family.
 
+use std::sync::LazyLock;
+
 use super::auto::subblock;
-use super::blocking::{cores_used, destination_tiles, divisors, largest_divisor};
-use super::refusal;
-use crate::hardware::{Grid, Matmul, MatmulConfig, MatmulFamily, Mcast, Minimal, TILE};
+use super::blocking::{cores_used, destination_tiles};
+use super::divisors::{divisors, largest_divisor};
+use super::legality::kernel_takes;
+use super::space::kernels;
+use super::{Blocking, fastest_at_each_depth, refusal};
+use crate::hardware::{Card, Grid, Matmul, MatmulConfig, MatmulFamily, Mcast, Minimal, TILE};
 
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) struct Candidate {
@@ -21,16 +26,47 @@ const SHALLOW: usize = 4;
 const MAX_MINIMAL_BLOCK: usize = 16;
 
 /// The family's candidates for the case's shape, grid and accumulation. They need not fit L1.
+/// With shards, and in `dram_sharded` and `reuse`, few configs are legal, so the search finds them.
 pub(crate) fn candidates(family: MatmulFamily, case: &Matmul) -> Vec<Candidate> {
     let only = |config| {
         vec![Candidate { variant: family.to_string(), config, layout: None, cores_used: None }]
     };
+    let interleaved = case.memory.all().iter().all(|placement| !placement.is_sharded());
     match family {
         MatmulFamily::Auto => only(MatmulConfig::Auto),
-        MatmulFamily::Mcast2d => mcast2d(case),
-        MatmulFamily::Mcast1d => mcast1d(case),
+        MatmulFamily::Mcast2d if interleaved => mcast2d(case),
+        MatmulFamily::Mcast1d if interleaved => mcast1d(case),
         MatmulFamily::Minimal => only(MatmulConfig::Minimal(minimal(case))),
+        _ => searched(family, case),
     }
+}
+
+/// The reason to give where [`candidates`] is empty.
+pub(crate) fn why_no_candidates(family: MatmulFamily, case: &Matmul) -> String {
+    let refusals = kernels(family).iter().map(|&kernel| kernel_takes(case, kernel).err());
+    match refusals.collect::<Option<Vec<String>>>() {
+        Some(refusals) => refusals.join("; "),
+        None => format!("no {family} config is legal for this shape and these shards, and fits L1"),
+    }
+}
+
+/// The built-in card's fastest config at the deepest legal K block up to each usual depth, or else
+/// at the shallowest.
+fn searched(family: MatmulFamily, case: &Matmul) -> Vec<Candidate> {
+    static CARD: LazyLock<Card> = LazyLock::new(Card::default);
+    let configs = fastest_at_each_depth(&[family], case, &CARD);
+    let depth = |config: MatmulConfig| Blocking::of(&Matmul { config, ..*case }).depth;
+    let up_to = |most| configs.iter().rfind(|&&config| depth(config) <= most).or(configs.first());
+    let mut chosen: Vec<MatmulConfig> =
+        [2 * DEEP, DEEP, SHALLOW].into_iter().filter_map(up_to).copied().collect();
+    chosen.dedup();
+    chosen.into_iter().map(|config| named(case, "fitted", depth(config), config)).collect()
+}
+
+/// M, K and N in tiles, with a batch on one weight stacked along M.
+fn stacked_tiles(case: &Matmul) -> [usize; 3] {
+    let [mt, kt, nt] = case.tiles();
+    [mt * case.batch / case.w_batch(), kt, nt]
 }
 
 fn named(case: &Matmul, layout: &str, depth: usize, config: MatmulConfig) -> Candidate {
@@ -44,7 +80,7 @@ fn named(case: &Matmul, layout: &str, depth: usize, config: MatmulConfig) -> Can
 
 /// The whole grid both ways round, and where M is short, one row of tiles for each line of cores.
 fn mcast2d(case: &Matmul) -> Vec<Candidate> {
-    let [mt, kt, nt] = case.tiles();
+    let [mt, kt, nt] = stacked_tiles(case);
     let [columns, rows] = case.device_grid;
     let deep = largest_divisor(kt, DEEP);
     let candidate = |layout: &str, grid: Grid, transpose_mcast: bool, depth: usize| {
@@ -58,7 +94,7 @@ fn mcast2d(case: &Matmul) -> Vec<Candidate> {
             out_subblock: wide_subblock([per_core_m, per_core_n], destination_tiles(case.compute)),
             out_block: None,
         };
-        named(case, layout, depth, MatmulConfig::Mcast2d { blocks, transpose_mcast })
+        named(case, layout, depth, MatmulConfig::mcast2d(blocks, transpose_mcast))
     };
     let all = [
         Some(candidate("full", case.device_grid, false, deep)),
@@ -81,7 +117,7 @@ fn wide_subblock([height, width]: [usize; 2], max_tiles: usize) -> [usize; 2] {
 
 /// Each operand multicast in turn, at two depths, with the largest output block that fits L1.
 fn mcast1d(case: &Matmul) -> Vec<Candidate> {
-    let [mt, kt, nt] = case.tiles();
+    let [mt, kt, nt] = stacked_tiles(case);
     let cores = case.device_grid[0] * case.device_grid[1];
     let mut depths = vec![largest_divisor(kt, DEEP), largest_divisor(kt, SHALLOW)];
     depths.dedup();
@@ -97,7 +133,7 @@ fn mcast1d(case: &Matmul) -> Vec<Candidate> {
                 out_subblock: subblock(block, destination_tiles(case.compute)),
                 out_block: (block != [height, width]).then_some(block),
             };
-            MatmulConfig::Mcast1d { blocks, mcast_in0 }
+            MatmulConfig::mcast1d(blocks, mcast_in0)
         };
         let widths = divisors(width);
         let block = divisors(height)
@@ -114,7 +150,8 @@ fn mcast1d(case: &Matmul) -> Vec<Candidate> {
 
 /// tt_dit's heuristic, which counts whole tiles only.
 fn minimal(case: &Matmul) -> Minimal {
-    let [mt, kt, nt] = [case.m, case.k, case.n].map(|elements| (elements / TILE).max(1));
+    let [mt, kt, nt] = [case.m * case.batch / case.w_batch(), case.k, case.n]
+        .map(|elements| (elements / TILE).max(1));
     let [columns, rows] = case.device_grid;
     let [height, width] = match nt {
         ..=4 => [4, 1],
@@ -131,7 +168,7 @@ fn minimal(case: &Matmul) -> Minimal {
     while n_block > width && nt % n_block != 0 {
         n_block -= width;
     }
-    let [padded_mt, _, padded_nt] = case.tiles();
+    let [padded_mt, _, padded_nt] = stacked_tiles(case);
     Minimal {
         m_block: if padded_mt < m_block { height } else { m_block },
         k_block: largest_divisor(kt, DEEP),

@@ -2,20 +2,34 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::Blocking;
-use crate::hardware::{Fitted, Matmul};
+use super::{Blocking, Fusion};
+use crate::hardware::{Activation, Fitted, Format, Matmul, Placement};
 
+/// A batch on one weight counts as one tall matrix.
 fn sizes(case: &Matmul) -> [(&'static str, usize); 4] {
-    [("M", case.m), ("K", case.k), ("N", case.n), ("batch", case.batch)]
+    let rows = case.m * case.batch / case.w_batch();
+    [("M", rows), ("K", case.k), ("N", case.n), ("batch", case.w_batch())]
 }
 
-fn settings(case: &Matmul) -> [String; 3] {
+/// The plain choices, such as DRAM, go unnamed, so that older card files still cover them.
+fn settings(case: &Matmul) -> Vec<String> {
     let bits = if case.compute.fp32_acc { 32 } else { 16 };
-    [
+    let mut settings = vec![
         format!("{} x {}", case.a_dtype, case.w_dtype),
         case.compute.fidelity.to_string(),
         format!("{bits}-bit accumulation"),
-    ]
+    ];
+    let placements = ["activations", "weights", "output"].into_iter().zip(case.memory.all());
+    let outside_dram = placements.filter(|(_, placement)| *placement != Placement::Dram);
+    settings.extend(outside_dram.map(|(role, placement)| format!("{role} in {placement}")));
+    settings.extend((case.out_dtype == Format::Fp32).then(|| "fp32 output".into()));
+    let fusion = Fusion::of(case);
+    let costly = fusion.fused_activation.filter(|&activation| activation != Activation::Relu);
+    settings.extend(costly.map(|activation| format!("fused {activation}")));
+    settings.extend(fusion.separate_activation.map(|activation| format!("separate {activation}")));
+    settings.extend(fusion.separate_bias.then(|| "separate bias".into()));
+    settings.extend((case.a_batch() < case.batch).then(|| "shared activations".into()));
+    settings
 }
 
 pub(super) fn of<'a>(cases: impl Iterator<Item = &'a Matmul>) -> Fitted {

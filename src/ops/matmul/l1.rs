@@ -1,34 +1,111 @@
-//! A core's L1 use, to the byte.
+//! A core's L1 use, to the byte. Circular buffers grow from the bottom, and tensors from the top.
 
-use super::blocking::{BF16_TILE_BYTES, Blocking, Kernel, bias_is_fused};
-use crate::hardware::Matmul;
-pub(super) use crate::hardware::l1::{L1_BYTES, RESERVED_BYTES};
+use super::legality::{RuleCheck, require};
+use super::{Blocking, Fusion, Kernel, a_spec, out_spec, w_spec};
+pub(super) use crate::hardware::l1::{L1_BYTES, RESERVED_BYTES, SMALL_REGION_BYTES, buffer_limit};
+use crate::hardware::{Format, Matmul, Placement, Spec};
 
-/// The address at which the last buffer ends.
-pub(super) fn bytes(case: &Matmul, blocking: &Blocking) -> u64 {
-    let [height, width] = blocking.block;
-    let minimal = blocking.kernel == Kernel::Minimal;
-    let (out_tile, partial_tile) = (case.out_dtype.tile_bytes(), blocking.partial_tile_bytes(case));
-
-    let input_copies = if minimal || case.batch * blocking.steps > 1 { 2 } else { 1 };
-    let input_slice = height * case.a_dtype.tile_bytes() + width * case.w_dtype.tile_bytes();
-    let per_output_tile = match minimal {
-        true => 2 * out_tile + partial_tile,
-        // Partial sums in the output's own format share its buffer.
-        false if partial_tile == out_tile => out_tile,
-        false => out_tile + partial_tile,
-    };
-    let bias = if bias_is_fused(case) { width * BF16_TILE_BYTES } else { 0 };
-    let buffers =
-        input_copies * blocking.depth * input_slice + height * width * per_output_tile + bias;
-    RESERVED_BYTES + buffers as u64
+/// What the given tensors of the case and `l1_taken` take together.
+fn resident(case: &Matmul, specs: &[fn(&Matmul) -> Spec]) -> u64 {
+    let each = specs.iter().map(|spec| spec(case).l1_bytes(case.device_grid));
+    each.fold(case.l1_taken, u64::saturating_add)
 }
 
-pub(super) fn overflow(bytes: u64) -> Option<String> {
-    (bytes > L1_BYTES).then(|| {
-        format!(
-            "a core's buffers grow to {bytes} B, beyond max L1 size of {L1_BYTES} B; \
-             use a smaller K block or output block"
-        )
-    })
+/// The room that ttnn sees for buffers when it chooses a config, before the output exists.
+pub(super) fn room_for_auto(case: &Matmul) -> u64 {
+    (L1_BYTES - RESERVED_BYTES - SMALL_REGION_BYTES)
+        .saturating_sub(resident(case, &[a_spec, w_spec]))
+}
+
+/// The bytes of each core's L1 that tensors hold while the matmul runs.
+pub(super) fn tensor_bytes(case: &Matmul) -> u64 {
+    resident(case, &[a_spec, w_spec, out_spec])
+}
+
+/// The address at which the last circular buffer ends.
+pub(super) fn buffer_end(case: &Matmul, blocking: &Blocking) -> u64 {
+    let Blocking { kernel, per_core, block, depth, steps, passes, .. } = *blocking;
+    let [a_tile, w_tile, out_tile] =
+        [case.a_dtype, case.w_dtype, case.out_dtype].map(Format::tile_bytes);
+    if kernel == Kernel::MultiCore {
+        return RESERVED_BYTES + 2 * (a_tile + w_tile + out_tile) as u64;
+    }
+    let (memory, repeats) = (case.memory, passes * steps > 1);
+    let copies = if repeats { 2 } else { 1 };
+    // A kernel that works on a shard where it lies needs no buffer for it.
+    let unless = |in_place: bool, copies: usize| if in_place { 0 } else { copies };
+    let w_in_place = memory.w.is_sharded() && memory.w.is_in_l1();
+    let weights_change = if kernel.is_2d() { repeats } else { case.w_batch() * steps > 1 };
+    let w_copies = unless(w_in_place, if weights_change { 2 } else { 1 });
+    let [a_copies, w_copies] = match kernel {
+        Kernel::Minimal => [2, 2],
+        Kernel::Reuse => [unless(memory.a.is_sharded(), 2), unless(memory.w.is_sharded(), 2)],
+        Kernel::DramSharded => {
+            let gathers = super::shards::a_shard(case).is_some_and(|shard| depth > shard.shape[1]);
+            [copies + usize::from(gathers), if repeats { 3 } else { 1 }]
+        }
+        Kernel::McastIn1 if case.a_batch() < case.batch => {
+            [steps * per_core[0] / block[0], w_copies]
+        }
+        Kernel::McastIn1 if memory.a.is_sharded() => {
+            let rearranges = steps > 1 || (block[0] < per_core[0] && block[1] < per_core[1]);
+            [unless(!rearranges, steps * per_core[0] / block[0]), w_copies]
+        }
+        _ => [unless(memory.a == Placement::L1HeightSharded, copies), w_copies],
+    };
+    let w_width = if kernel == Kernel::DramSharded { per_core[1] } else { block[1] };
+    let inputs = depth * (a_copies * block[0] * a_tile + w_copies * w_width * w_tile);
+
+    let out_in_place = memory.out.is_sharded() && kernel != Kernel::DramSharded;
+    let partial_tile = blocking.partial_tile_bytes(case);
+    let per_output_tile = if kernel == Kernel::Minimal {
+        2 * out_tile + partial_tile
+    } else {
+        // Partial sums in the output's own format share its buffer, or a shard that is one block.
+        let whole = !out_in_place || kernel == Kernel::Reuse || block == per_core;
+        unless(out_in_place, out_tile) + unless(whole && partial_tile == out_tile, partial_tile)
+    };
+    let height = if kernel == Kernel::Reuse { per_core[0] } else { block[0] };
+    let bias = unless(!Fusion::of(case).fused_bias, block[1] * Format::Bf16.tile_bytes());
+    RESERVED_BYTES + (inputs + height * block[1] * per_output_tile + bias) as u64
+}
+
+/// Checks that the tensors, the buffers, and any operation that follows all fit.
+pub(super) fn fits(case: &Matmul, buffer_end: u64, tensor_bytes: u64) -> RuleCheck {
+    let room = L1_BYTES - RESERVED_BYTES - SMALL_REGION_BYTES;
+    require!(
+        tensor_bytes <= room,
+        "out of memory: the tensors take {tensor_bytes} B of each core's L1, which has {room} B \
+         for them; leave one in DRAM, or spread it over more cores"
+    );
+    require!(
+        buffer_end <= L1_BYTES,
+        "a core's buffers grow to {buffer_end} B, beyond max L1 size of {L1_BYTES} B; \
+         use a smaller K block or output block"
+    );
+    let limit = buffer_limit(tensor_bytes);
+    require!(
+        buffer_end <= limit,
+        "a core's buffers clash with the tensors in its L1: these start at {limit} B and the \
+         buffers end at {buffer_end} B; use a smaller block, or leave a tensor in DRAM"
+    );
+    second_output_fits(case, tensor_bytes)
+}
+
+/// A separate bias or activation writes a new output while the first still exists.
+fn second_output_fits(case: &Matmul, tensor_bytes: u64) -> RuleCheck {
+    let fusion = Fusion::of(case);
+    if !fusion.separate_bias && fusion.separate_activation.is_none() {
+        return Ok(());
+    }
+    let bias_tiles = if fusion.separate_bias { 2 * Format::Bf16.tile_bytes() } else { 0 };
+    let buffer_end = RESERVED_BYTES + 2 * (2 * case.out_dtype.tile_bytes() + bias_tiles) as u64;
+    let bytes = tensor_bytes + out_spec(case).l1_bytes(case.device_grid);
+    require!(
+        buffer_end <= buffer_limit(bytes),
+        "out of memory: ttnn applies the {} in a second operation, with whose output the tensors \
+         take {bytes} B of each core's L1",
+        if fusion.separate_bias { "bias" } else { "activation" }
+    );
+    Ok(())
 }

@@ -5,64 +5,96 @@ mod blocking;
 pub mod calibrate;
 mod candidates;
 mod coverage;
+mod divisors;
+mod fusion;
 mod l1;
 mod legality;
 mod lines;
 mod op;
+mod shards;
 mod space;
 mod timing;
 
 use serde::Serialize;
 
-pub(crate) use auto::resolve;
-pub(crate) use blocking::{Blocking, cores_used};
-pub(crate) use candidates::{Candidate, candidates};
+pub(crate) use auto::{resolve, resolve_profiled};
+pub(crate) use blocking::{Blocking, Kernel, cores_used};
+pub(crate) use candidates::{Candidate, candidates, why_no_candidates};
+pub(crate) use fusion::Fusion;
 pub(crate) use legality::refusal;
 pub use lines::parse_lines;
-pub(crate) use space::{fastest_at_each_depth, fastest_config, fastest_in};
+pub(crate) use shards::{a_spec, out_spec, w_spec};
+pub(crate) use space::{Placed, fastest_at_each_depth, fastest_in, fastest_placed};
 pub use timing::{Bound, predict_sdpa_us, predict_stream_us};
+pub(crate) use timing::{activation_cycles, conversion_us};
 
 pub(crate) use crate::hardware::Matmul;
-use crate::hardware::{Card, MatmulConfig};
+use crate::hardware::{Card, MatmulConfig, MatmulFamily, ShardSpec};
 
-/// What can be said of a case without running it.
+/// What can be said of a case without running it. A case that breaks a rule has only its `config`
+/// and `error`; one that only lacks memory has everything.
 #[derive(Debug, Clone, PartialEq, Serialize)]
 pub(crate) struct Assessment {
     /// The case's config, with `auto` made explicit.
     pub config: MatmulConfig,
-    /// The figure that ttnn compares with the L1 size; `None` if it refuses before it gets there.
+    pub kernel: Option<Kernel>,
+    /// The activations' shards, as stated or as derived.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub a_shard: Option<ShardSpec>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub out_shard: Option<ShardSpec>,
+    /// ttnn runs these, `bias` or `activation`, as operations of their own after the matmul.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub separate: Vec<&'static str>,
+    /// The address at which a core's circular buffers end.
     pub l1_bytes: Option<u64>,
+    /// What the case's tensors and `l1_taken` hold of each core's L1.
+    pub l1_tensor_bytes: Option<u64>,
     /// Why ttnn 0.81.1 refuses the case.
     pub error: Option<String>,
     /// A hazard in a config that ttnn accepts.
     pub warning: Option<String>,
-    /// A case that breaks a rule has no time; one that only lacks memory has.
+    /// The time includes the separate operations.
     pub predicted_us: Option<f64>,
     pub bound: Option<Bound>,
     /// How the case lies outside the measurements that the model was fitted to.
     pub extrapolated: Option<String>,
 }
 
+/// The legal config with the lowest predicted time, of any family.
+pub(crate) fn fastest_config(case: &Matmul, card: &Card) -> MatmulConfig {
+    fastest_in(MatmulFamily::ALL, case, card).unwrap_or(MatmulConfig::Auto)
+}
+
 pub(crate) fn assess(case: &Matmul, card: &Card) -> Assessment {
-    let case = &Matmul { config: resolve(case), ..*case };
-    let mut assessment = Assessment {
-        config: case.config,
-        l1_bytes: None,
-        error: legality::broken_rule(case),
-        warning: None,
-        predicted_us: None,
-        bound: None,
-        extrapolated: None,
+    let case = &on_card(case, card);
+    let broken_rule = legality::broken_rule(case);
+    let blocking = broken_rule.is_none().then(|| Blocking::of(case));
+    let l1_bytes = blocking.map(|blocking| l1::buffer_end(case, &blocking));
+    let l1_tensor_bytes = blocking.map(|_| l1::tensor_bytes(case));
+    let shortage = || {
+        legality::dram_overflow(case, card).or(l1::fits(case, l1_bytes?, l1_tensor_bytes?).err())
     };
-    if assessment.error.is_none() {
-        let blocking = Blocking::of(case);
-        let l1_bytes = l1::bytes(case, &blocking);
-        assessment.l1_bytes = Some(l1_bytes);
-        assessment.error = legality::dram_overflow(case, card).or_else(|| l1::overflow(l1_bytes));
-        assessment.warning = legality::hazard(case);
-        assessment.predicted_us = Some(timing::predict_us(case, &blocking, card));
-        assessment.bound = Some(timing::bound(case, &blocking, card));
-        assessment.extrapolated = coverage::gap(case, &blocking, &card.fitted);
+    let fusion = Fusion::of(case);
+    let separate =
+        [("bias", fusion.separate_bias), ("activation", fusion.separate_activation.is_some())];
+    Assessment {
+        config: resolve(case),
+        kernel: blocking.map(|blocking| blocking.kernel),
+        a_shard: shards::a_shard(case),
+        out_shard: blocking.and_then(|_| shards::out_shard(case)),
+        separate: separate.into_iter().filter_map(|(name, is)| is.then_some(name)).collect(),
+        l1_bytes,
+        l1_tensor_bytes,
+        error: broken_rule.or_else(shortage),
+        warning: blocking.and_then(|_| legality::hazard(case)),
+        predicted_us: blocking.map(|blocking| timing::predict_us(case, &blocking, card)),
+        bound: blocking.map(|blocking| timing::bound(case, &blocking, card)),
+        extrapolated: blocking.and_then(|blocking| coverage::gap(case, &blocking, &card.fitted)),
     }
-    assessment
+}
+
+/// The case with the card's DRAM banks, unless it states its own.
+fn on_card(case: &Matmul, card: &Card) -> Matmul {
+    Matmul { dram_banks: case.dram_banks.or(Some(card.dram_banks)), ..*case }
 }

@@ -5,23 +5,48 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use anyhow::{Result, ensure};
 use ndarray::{Axis, concatenate};
 
-use super::{Blocking, assess, l1, refusal, resolve};
+use super::{Blocking, Fusion, Kernel, a_spec, assess, l1, out_spec, refusal, w_spec};
 use crate::hardware::{Card, Format, Grid, Matmul, MatmulFamily, Spec};
-use crate::ops::{Exact, Held, Inputs, Matrix, Operation, Roles, Signature, times};
-use crate::tensix::matmul::{Arithmetic, Product};
-use crate::tensix::matrix::Kernel;
-use crate::tensix::ops::add;
+use crate::ops::{Exact, Held, Inputs, Matrix, Operation, Roles, Signature, mapped, times};
+use crate::tensix::matmul::{Product, Recipe};
+use crate::tensix::matrix;
 use crate::tensor::Tensor;
 use crate::tensor::product::view;
 
 impl Matmul {
-    /// ttnn cannot fuse a bias into a batched product, and adds it in a call of its own.
-    fn arithmetic(&self) -> Arithmetic {
-        Arithmetic::of_case(&Self { bias: self.bias && self.batch == 1, ..*self }, &resolve(self))
+    /// All that the case's settings do to its bits.
+    pub fn recipe(&self) -> Recipe {
+        let (blocking, fusion) = (Blocking::of(self), Fusion::of(self));
+        let depths = [self.tiles()[1], blocking.depth];
+        let kernel = match blocking.kernel {
+            Kernel::Minimal => {
+                let widths = [blocking.per_core[1], blocking.block[1]];
+                Recipe::minimal(self.compute, depths, widths, self.out_dtype)
+            }
+            // This kernel sums all of K in its registers.
+            Kernel::MultiCore => {
+                Recipe::blocked(self.compute, [depths[0]; 2], false, self.out_dtype)
+            }
+            _ => Recipe::blocked(self.compute, depths, fusion.fused_bias, self.out_dtype),
+        };
+        Recipe {
+            separate_bias: fusion.separate_bias,
+            activation: self.fused_activation,
+            separate_activation: fusion.separate_activation.is_some(),
+            ..kernel
+        }
+    }
+
+    /// The product with its bias, before any activation.
+    fn sums(types: &Signature, inputs: &Inputs<Exact>) -> Result<Matrix> {
+        let mut product = each_product(types, &inputs[0], &inputs[1], false)?;
+        inputs.optional(2).inspect(|bias| product += &bias.matrix());
+        Ok(product)
     }
 }
 
-/// `x` times the weights, or times their transposes. Each weight meets an equal share of the rows.
+/// `x` times the weights, or times their transposes. Each weight meets an equal share of the rows, or
+/// all of them if the weights share one matrix of activations.
 fn each_product(types: &Signature, x: &Exact, w: &Exact, transposed: bool) -> Result<Matrix> {
     let (x, [batch, depth, _]) = (x.matrix(), types.inputs[1].matrices());
     let product = |(entry, rows)| match w {
@@ -34,7 +59,9 @@ fn each_product(types: &Signature, x: &Exact, w: &Exact, transposed: bool) -> Re
             times(rows, if transposed { w.t() } else { w.view() })
         }
     };
-    let shares = x.axis_chunks_iter(Axis(0), x.nrows() / batch).enumerate();
+    let is_shared = !transposed && types.inputs[0].matrices()[0] < batch;
+    let shares = x.axis_chunks_iter(Axis(0), if is_shared { x.nrows() } else { x.nrows() / batch });
+    let shares = shares.cycle().take(batch).enumerate();
     let mut products: Vec<Matrix> = shares.map(product).collect();
     if batch == 1 {
         return Ok(products.remove(0));
@@ -57,25 +84,34 @@ impl Operation for Matmul {
         Roles { required: &["a", "w"], optional: &["bias"] }
     }
 
+    fn takes_shards(&self) -> bool {
+        true
+    }
+
     fn outputs(&self, inputs: &Inputs<Spec>) -> Result<Vec<Spec>> {
         let (a, w) = (&inputs[0], &inputs[1]);
-        let ([a_batch, _, k], [w_batch, w_rows, n]) = (a.matrices(), w.matrices());
+        let ([a_batch, m, k], [w_batch, w_rows, n]) = (a.matrices(), w.matrices());
         ensure!(
-            [k, w_rows] == [self.k; 2] && [1, a_batch].contains(&w_batch),
+            [k, w_rows] == [self.k; 2] && (a_batch == w_batch || a_batch.min(w_batch) == 1),
             "cannot multiply {:?} by {:?} over a K of {}",
             a.shape,
             w.shape,
             self.k
         );
-        let (given, stated) = ([a.format, w.format], [self.a_dtype, self.w_dtype]);
-        ensure!(given == stated, "the operands are {given:?}, and the case has {stated:?}");
+        for (given, stated) in [(a, a_spec(self)), (w, w_spec(self))] {
+            let (given, stated) = ((given.format, given.memory), (stated.format, stated.memory));
+            ensure!(given == stated, "an operand is {given:?}, and the case has {stated:?}");
+        }
         let bias = inputs.optional(2).map(|bias| bias.shape.iter().product());
         ensure!(bias == self.bias.then_some(n), "the bias does not fit the case's {n} columns");
-        Ok(vec![Spec::new([&a.shape[..a.shape.len() - 1], &[n]].concat(), self.out_dtype)])
+        let batched = if w_batch > a_batch { w } else { a };
+        let mut shape = batched.shape.clone();
+        shape.splice(shape.len().saturating_sub(2).., [m, n]);
+        Ok(vec![out_spec(self).reshaped(shape)])
     }
 
     fn check(&self, _: &Signature, _: Grid) -> Result<u64, String> {
-        refusal(self).map_or_else(|| Ok(l1::bytes(self, &Blocking::of(self))), Err)
+        refusal(self).map_or_else(|| Ok(l1::buffer_end(self, &Blocking::of(self))), Err)
     }
 
     fn predict_us(&self, _: &Signature, _: Grid, card: &Card) -> Option<f64> {
@@ -86,28 +122,32 @@ impl Operation for Matmul {
         assess(self, card).extrapolated
     }
 
-    fn emulate(&self, _: &Signature, inputs: &Inputs<Held>) -> Result<Vec<Tensor>> {
-        let format = self.out_dtype;
-        ensure!(format == Format::Bf16, "the emulator writes bf16 outputs only, not {format}");
-        let (a, w, bias) = (&inputs[0], &inputs[1], inputs.optional(2).map(|bias| &**bias));
-        let (fused, separate) = if self.batch == 1 { (bias, None) } else { (None, bias) };
-        let product = Product { a, w, bias: fused, tile_columns: w.tile_columns.as_deref() };
-        let product = product.compute(self.arithmetic(), Kernel::fastest())?;
-        let Some(bias) = separate else { return Ok(vec![product]) };
-        let repeated =
-            Tensor::from_rows(product.shape(), |_, row| row.copy_from_slice(bias.data()));
-        Ok(vec![add(&product, &repeated)?])
+    fn emulate(&self, _: &Signature, inputs: &Inputs<Held>, _: Grid) -> Result<Vec<Tensor>> {
+        let is_fp32 = [self.a_dtype, self.w_dtype].contains(&Format::Fp32);
+        ensure!(!is_fp32, "the emulator does not multiply fp32 operands");
+        let (a, w, bias) = (&*inputs[0], &inputs[1], inputs.optional(2).map(|bias| &**bias));
+        let repeated = (w.batch() > a.batch()).then(|| {
+            let repeat =
+                |index: usize, row: &mut [f32]| row.copy_from_slice(a.row(index % a.rows()));
+            Tensor::from_rows(w.shape_with(a.rows(), a.cols()), repeat)
+        });
+        let (a, tile_columns) = (repeated.as_ref().unwrap_or(a), w.tile_columns.as_deref());
+        Ok(vec![
+            Product { a, w, bias, tile_columns }
+                .follow(self.recipe(), matrix::Kernel::fastest())?,
+        ])
     }
 
     fn arithmetic_key(&self) -> Option<u64> {
-        let settings = (self.arithmetic(), self.out_dtype, self.batch);
-        Some(BuildHasherDefault::<DefaultHasher>::new().hash_one(settings))
+        Some(BuildHasherDefault::<DefaultHasher>::new().hash_one(self.recipe()))
     }
 
     fn reference(&self, types: &Signature, inputs: &Inputs<Exact>) -> Result<Vec<Matrix>> {
-        let mut product = each_product(types, &inputs[0], &inputs[1], false)?;
-        inputs.optional(2).inspect(|bias| product += &bias.matrix());
-        Ok(vec![product])
+        let sums = Self::sums(types, inputs)?;
+        Ok(vec![match self.fused_activation {
+            Some(function) => mapped(sums, |x| function.exact(x)),
+            None => sums,
+        }])
     }
 
     fn backward(
@@ -116,7 +156,11 @@ impl Operation for Matmul {
         inputs: &Inputs<Exact>,
         at: &[Matrix],
     ) -> Result<Vec<Matrix>> {
-        let at_output = Exact::Computed(at[0].clone().into());
-        Ok(vec![each_product(types, &at_output, &inputs[1], true)?])
+        ensure!(self.a_batch() == self.batch, "shared activations have no backward pass");
+        let at_sums = match self.fused_activation {
+            Some(function) => mapped(Self::sums(types, inputs)?, |x| function.slope(x)) * &at[0],
+            None => at[0].clone(),
+        };
+        Ok(vec![each_product(types, &Exact::Computed(at_sums.into()), &inputs[1], true)?])
     }
 }

@@ -37,7 +37,13 @@ fn settings(tuned: bool) -> Vec<Setting> {
                 [[true, false], [true, true], [false, false], [false, true]]
             {
                 let compute = ComputeConfig { fidelity, fp32_acc, packer_l1_acc };
-                settings.push(Setting { w_dtype, compute, config: None, tuned });
+                settings.push(Setting {
+                    w_dtype,
+                    compute,
+                    config: None,
+                    tuned,
+                    keys: Default::default(),
+                });
             }
         }
     }

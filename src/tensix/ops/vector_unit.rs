@@ -90,21 +90,6 @@ pub fn mul(a: f32, b: f32) -> f32 {
     mad(a, b, 0.0)
 }
 
-#[inline(always)]
-pub fn add(a: f32, b: f32) -> f32 {
-    mad(1.0, a, b)
-}
-
-/// Horner's rule, given the bits of the coefficients from the highest power down.
-#[inline(always)]
-pub fn polynomial<const TERMS: usize>(x: f32, coefficients: [u32; TERMS]) -> f32 {
-    let mut sum = f32::from_bits(coefficients[0]);
-    for &coefficient in &coefficients[1..] {
-        sum = mad(sum, x, f32::from_bits(coefficient));
-    }
-    sum
-}
-
 /// The nearest whole number within `limit` of zero, with ties away from zero.
 #[inline(always)]
 pub fn to_integer(value: f32, limit: i32) -> i32 {
@@ -113,6 +98,7 @@ pub fn to_integer(value: f32, limit: i32) -> i32 {
 }
 
 /// A reciprocal good to seven bits: that of the middle of the interval that `x`'s top bits select.
+#[inline(always)]
 pub fn reciprocal_estimate(x: f32) -> f32 {
     let magnitude = match exponent(x) {
         0 => f32::INFINITY,
@@ -137,7 +123,7 @@ mod tests {
         for index in 0..20_000 {
             let (a, b) = (stream.normal(2 * index) / 3.0, stream.normal(2 * index + 1) * 1.7);
             assert_eq!(mul(a, b), a * b, "{a} x {b}");
-            assert_eq!(add(a, b), a + b, "{a} + {b}");
+            assert_eq!(mad(1.0, a, b), a + b, "{a} + {b}");
         }
     }
 

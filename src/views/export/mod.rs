@@ -2,7 +2,6 @@
 
 mod benchmark;
 mod junit;
-mod shared_entry;
 mod summary;
 pub(crate) mod ttnn;
 

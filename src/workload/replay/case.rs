@@ -7,7 +7,8 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use crate::graph::{Graph, Operand};
-use crate::hardware::{DType, Grid, Matmul, TILE};
+use crate::hardware::{Format, Grid, Matmul};
+use crate::ops::matmul::{a_spec, w_spec};
 use crate::ops::{Op, Roles};
 use crate::record::fields;
 use crate::tensor::Tensor;
@@ -47,7 +48,7 @@ impl Case {
         for role in case.inputs.keys() {
             ensure!(roles.contains(&role.as_str()), names::unknown("role", role, &roles));
             let (key, dtype) = case.dtype(op.as_ref(), role)?;
-            read.extend(key.map(|key| (key.into(), json!(dtype))));
+            read.extend(key.map(|key| (key, json!(dtype))));
         }
         required.iter().try_for_each(|role| case.name(role).map(drop))?;
         case_keys::labels(json, &read)?;
@@ -66,21 +67,20 @@ impl Case {
         match self.keys.get("op").and_then(Value::as_str) {
             Some(UPLOAD) => self.keys.get("dtype").context("it has no `dtype`").map(|_| None),
             Some("matmul") => Ok(Some(self.matmul(tensors, grid)?.into())),
-            _ => Ok(Some(Op::deserialize(&self.keys)?)),
+            _ => Ok(Some(Op::from_keys(&self.keys)?)),
         }
     }
 
     /// The key that may state a role's dtype, and that dtype.
-    fn dtype(&self, op: Option<&Op>, role: &str) -> Result<(Option<&'static str>, DType)> {
+    fn dtype(&self, op: Option<&Op>, role: &str) -> Result<(Option<String>, Format)> {
         let key = match (op, role) {
-            (None, _) => Some("dtype"),
-            (Some(Op::Matmul(_)), "a") => Some("a_dtype"),
-            (_, "w") => Some("w_dtype"),
-            (_, "k" | "v") => Some("kv_dtype"),
-            _ => None,
+            (None, _) => "dtype".into(),
+            (_, "k" | "v") => "kv_dtype".into(),
+            (_, "a" | "b" | "q" | "w" | "x") => format!("{role}_dtype"),
+            _ => return Ok((None, Format::Bf16)),
         };
-        let stated = key.and_then(|key| self.keys.get(key)).map(DType::deserialize);
-        Ok((key, stated.transpose()?.unwrap_or_default()))
+        let stated = self.keys.get(&key).map(Format::deserialize).transpose();
+        Ok((Some(key.clone()), stated.context(key)?.unwrap_or_default()))
     }
 
     /// The tensors give a matmul its sizes.
@@ -89,13 +89,13 @@ impl Case {
         let mismatch = || format!("cannot multiply {a:?} by {w:?}");
         let ((a_leading, &[rows, k]), (w_leading, &[w_rows, n])) =
             a.split_last_chunk().zip(w.split_last_chunk()).with_context(mismatch)?;
-        let (a_batch, batch): (usize, usize) =
+        let (a_batch, w_batch): (usize, usize) =
             (a_leading.iter().product(), w_leading.iter().product());
-        ensure!(k == w_rows && [1, a_batch].contains(&batch), mismatch());
-        // Matrices that share one weight are stacked, each padded to whole tiles.
-        let m = if a_batch == batch { rows } else { a_batch * rows.next_multiple_of(TILE) };
+        ensure!(k == w_rows && (a_batch == w_batch || a_batch.min(w_batch) == 1), mismatch());
+        let broadcast = (a_batch != w_batch).then_some(if w_batch == 1 { "w" } else { "a" });
         let sizes = json!({
-            "M": m, "K": k, "N": n, "batch": batch, "bias": self.inputs.contains_key("bias"), "device_grid": grid,
+            "M": rows, "K": k, "N": n, "batch": a_batch.max(w_batch), "broadcast": broadcast,
+            "bias": self.inputs.contains_key("bias"), "device_grid": grid,
         });
         let mut keys = self.keys.clone();
         for (key, found) in fields(sizes) {
@@ -116,7 +116,7 @@ impl Case {
             let (_, dtype) = self.dtype(op, role)?;
             let tensor: Option<Tensor> =
                 self.inputs.get(*role).map(|name| tensors.read(name)).transpose()?;
-            Ok(tensor.map(|tensor| Operand::new(tensor, dtype)))
+            Ok(tensor.map(|tensor| Operand::in_format(tensor, dtype, None)))
         };
         required.iter().chain(optional).map(read).collect()
     }
@@ -124,8 +124,14 @@ impl Case {
 
 pub(super) fn graph(op: Option<Op>, operands: Vec<Option<Operand>>) -> Result<Graph> {
     let mut graph = Graph::default();
-    let inputs: Vec<_> =
-        operands.iter().map(|operand| Some(graph.input(operand.as_ref()?))).collect();
+    let memories = match &op {
+        Some(Op::Matmul(case)) => vec![a_spec(case).memory, w_spec(case).memory],
+        _ => Vec::new(),
+    };
+    let input = |(role, operand): (usize, Option<Operand>)| {
+        Some(graph.input_in(&operand?, memories.get(role).copied().unwrap_or_default()))
+    };
+    let inputs: Vec<_> = operands.into_iter().enumerate().map(input).collect();
     let result = op.map_or(Ok(crate::graph::Value::Input(0)), |op| graph.apply(op, inputs))?;
     let results = graph.program.steps.first().map_or(1, |step| step.types.outputs.len());
     ensure!(results == 1, "it has {results} results, and a vector file holds one for each case");

@@ -5,6 +5,7 @@ use std::ops::Range;
 use super::{Call, DeviceDriver, Progress, Result};
 use crate::backend::BackendError;
 use crate::graph::{Program, Step, Value};
+use crate::hardware::Memory;
 use crate::ops::Op;
 use crate::tensor::Tensor;
 
@@ -12,6 +13,8 @@ use crate::tensor::Tensor;
 const POISON: f32 = f32::NAN;
 /// How often a step is run in the hope that its result lands on the poison.
 const MAX_POISONINGS: usize = 4;
+/// Poisoning ahead takes several f32 copies of the result on the host, so it stops at 256 MiB a copy.
+const MAX_TILES_POISONED_AHEAD: usize = 1 << 16;
 
 /// The operands, and the results that are still needed.
 pub struct Values<'a, Buffer> {
@@ -143,6 +146,9 @@ impl<'a, D: DeviceDriver> Execution<'a, D> {
         let (Op::Matmul(_), [output]) = (&step.op, &step.types.outputs[..]) else {
             return Ok(None);
         };
+        if output.memory != Memory::default() || output.tiles() > MAX_TILES_POISONED_AHEAD {
+            return Ok(None);
+        }
         let poison = Tensor::from_rows(output.shape.clone(), |_, row| row.fill(POISON));
         self.driver.address(&self.driver.upload(&poison, output)?).map(Some)
     }

@@ -3,10 +3,12 @@
 use tt_metal_sys::{self as tt, ProgramConfig as Config};
 
 use super::{Call, Result, Ttnn};
-use crate::backend::BackendError;
 use crate::graph::Step;
-use crate::hardware::{ComputeConfig, Fidelity, Format, Grid, Matmul, MatmulConfig, Mcast};
-use crate::ops::{Inputs, Op, Slice};
+use crate::hardware::{
+    Activation, ComputeConfig, Fidelity, Format, Grid, Matmul, MatmulConfig, Mcast, Memory,
+    Placement, TILE,
+};
+use crate::ops::{Inputs, Norm, Op, Slice};
 
 fn several<const PARTS: usize>(
     step: &Step,
@@ -32,62 +34,78 @@ fn xy([x, y]: Grid) -> tt::Xy {
     tt::Xy { x: narrow(x), y: narrow(y) }
 }
 
-pub(super) fn format(format: Format) -> Result<tt::DType> {
+pub(super) fn format(format: Format) -> tt::Format {
     match format {
-        Format::Bf16 => Ok(tt::DType::Bfloat16),
-        Format::Bfp8 => Ok(tt::DType::Bfloat8B),
-        Format::Bfp4 => Ok(tt::DType::Bfloat4B),
-        Format::Fp32 => {
-            Err(BackendError::Failed("the device backend holds no fp32 tensors".into()))
-        }
+        Format::Bf16 => tt::Format::Bfloat16,
+        Format::Bfp8 => tt::Format::Bfloat8B,
+        Format::Bfp4 => tt::Format::Bfloat4B,
+        Format::Fp32 => tt::Format::Float32,
+    }
+}
+
+fn activation(function: Activation) -> tt::Activation {
+    match function {
+        Activation::Relu => tt::Activation::Relu,
+        Activation::Silu => tt::Activation::Silu,
+        Activation::Gelu => tt::Activation::Gelu,
+        Activation::GeluApprox => tt::Activation::GeluApprox,
+        Activation::GeluTanh => tt::Activation::GeluTanh,
     }
 }
 
 impl Ttnn {
     /// Builds the step's configs once, and returns the call that uses them.
     pub(super) fn lower(&self, step: &Step) -> Result<Call<tt::Tensor>> {
+        let output = step.types.outputs.first();
+        let memory = output.map(|output| self.memory(output.memory)).transpose()?;
+        let result = output.map(|output| format(output.format));
         Ok(match step.op.clone() {
             Op::Matmul(case) => {
                 let settings = self.matmul(&case)?;
                 let is_minimal = matches!(case.config, MatmulConfig::Minimal(_));
                 let multiply =
-                    if is_minimal { tt::Tensor::minimal_matmul } else { tt::Tensor::matmul };
+                    if is_minimal { tt::Tensor::minimal_linear } else { tt::Tensor::linear };
                 single(step, move |x| multiply(x[0], x[1], x.optional(2).copied(), &settings))
             }
-            Op::Add(_) => single(step, |x| x[0].add(x[1])),
-            Op::GeluTanh(_) => single(step, |x| x[0].gelu_tanh()),
-            Op::LayerNorm(op) => {
-                let compute = self.compute(op.compute)?;
+            Op::Activate(op) => {
+                single(step, move |x| x[0].activate(activation(op.function), memory.as_ref()))
+            }
+            Op::Add(_) => single(step, move |x| x[0].add_into(x[1], result, memory.as_ref())),
+            Op::Mul(_) => single(step, move |x| x[0].mul(x[1], result, memory.as_ref())),
+            Op::LayerNorm(Norm { eps, compute, math_approx_mode })
+            | Op::RmsNorm(Norm { eps, compute, math_approx_mode }) => {
+                let compute = self.compute(compute, math_approx_mode)?;
+                let is_rms = matches!(step.op, Op::RmsNorm(_));
+                let norm = if is_rms { tt::Tensor::rms_norm } else { tt::Tensor::layer_norm_into };
                 single(step, move |x| {
-                    x[0].layer_norm(
-                        x.optional(1).copied(),
-                        x.optional(2).copied(),
-                        op.eps as f32,
-                        &compute,
-                    )
+                    let [weight, bias] = [1, 2].map(|role| x.optional(role).copied());
+                    norm(x[0], weight, bias, eps as f32, &compute, memory.as_ref())
+                })
+            }
+            Op::Rotary(op) => {
+                let compute = self.compute(op.compute, false)?;
+                single(step, move |x| {
+                    x[0].rotary_embedding([x[1], x[2]], &compute, memory.as_ref())
                 })
             }
             Op::Sdpa(op) => {
-                let (q_chunk, k_chunk) = (narrow(op.q_chunk), narrow(op.k_chunk));
-                let chunks =
-                    tt::Chunks { grid: self.grid, q_chunk, k_chunk, exp_approx_mode: false };
+                let (q_chunk, k_chunk, exp_approx_mode) =
+                    (narrow(op.q_chunk), narrow(op.k_chunk), op.exp_approx_mode);
+                let chunks = tt::Chunks { grid: self.grid, q_chunk, k_chunk, exp_approx_mode };
                 let program = Config::sdpa(&self.runtime, &chunks)?;
-                let (scale, compute, memory) =
-                    (op.scale as f32, self.compute(op.compute)?, self.memory);
+                let compute = self.compute(op.compute, op.math_approx_mode)?;
+                let mut settings = tt::Attention::new(op.scale as f32, program, compute);
+                (settings.is_causal, settings.memory) = (op.is_causal, memory);
                 single(step, move |x| {
-                    x[0].sdpa(
-                        [x[1], x[2]],
-                        x.optional(3).copied(),
-                        scale,
-                        &program,
-                        &compute,
-                        memory,
-                    )
+                    x[0].attention([x[1], x[2]], x.optional(3).copied(), &settings)
                 })
             }
             Op::Typecast(op) => {
-                let dtype = format(op.dtype.into())?;
-                single(step, move |x| x[0].typecast(dtype))
+                single(step, move |x| x[0].typecast_into(format(op.dtype.into()), memory.as_ref()))
+            }
+            Op::ToMemory(op) => {
+                let memory = self.memory(op.to)?;
+                single(step, move |x| x[0].to_memory_config(&memory))
             }
             Op::Reshape(op) => single(step, move |x| x[0].reshape(&op.shape)),
             Op::Permute(op) => single(step, move |x| x[0].permute(&op.order)),
@@ -100,12 +118,39 @@ impl Ttnn {
             Op::Concat(op) => single(step, move |x| {
                 tt::Tensor::concat(&Vec::from_iter(x.present().copied()), narrow(op.axis))
             }),
-            Op::QkvHeads(op) => several(step, move |x| x[0].create_qkv_heads(narrow(op.heads))),
-            Op::ConcatHeads(_) => single(step, |x| x[0].concat_heads()),
+            Op::QkvHeads(op) => {
+                let [heads, kv_heads, _] = op.counts().map(narrow);
+                several(step, move |x| x[0].create_qkv_heads_into(heads, kv_heads, memory.as_ref()))
+            }
+            Op::ConcatHeads(_) => single(step, move |x| x[0].concat_heads_into(memory.as_ref())),
         })
     }
 
-    fn compute(&self, config: ComputeConfig) -> tt::Result<tt::ComputeConfig> {
+    pub(super) fn memory(
+        &self,
+        Memory { placement, shard }: Memory,
+    ) -> tt::Result<tt::MemoryConfig> {
+        let buffer = if placement.is_in_l1() { tt::Memory::L1 } else { tt::Memory::Dram };
+        let sharding = match placement {
+            Placement::Dram | Placement::L1 => {
+                return tt::MemoryConfig::interleaved(&self.runtime, buffer);
+            }
+            Placement::L1WidthSharded | Placement::DramWidthSharded => tt::Sharding::Width,
+            Placement::L1HeightSharded => tt::Sharding::Height,
+            Placement::L1BlockSharded => tt::Sharding::Block,
+        };
+        let shard = shard.map(|spec| {
+            let mut shard = tt::Shard::new(
+                xy(spec.grid),
+                spec.shape.map(|tiles| narrow(tiles.saturating_mul(TILE))),
+            );
+            shard.col_major = spec.col_major;
+            shard
+        });
+        tt::MemoryConfig::sharded(&self.runtime, buffer, sharding, shard)
+    }
+
+    fn compute(&self, config: ComputeConfig, math_approx: bool) -> tt::Result<tt::ComputeConfig> {
         let fidelity = match config.fidelity {
             Fidelity::LoFi => tt::Fidelity::LoFi,
             Fidelity::HiFi2 => tt::Fidelity::HiFi2,
@@ -115,13 +160,23 @@ impl Ttnn {
         tt::ComputeConfig::new(
             &self.runtime,
             fidelity,
-            false,
+            math_approx,
             config.fp32_acc,
             config.packer_l1_acc,
         )
     }
 
-    fn matmul(&self, case: &Matmul) -> Result<tt::Matmul> {
+    fn matmul(&self, case: &Matmul) -> tt::Result<tt::Linear> {
+        let runtime = &self.runtime;
+        let compute = self.compute(case.compute, case.math_approx_mode)?;
+        let mut settings = tt::Linear::new(compute, format(case.out_dtype));
+        // ttnn derives the shards of an output itself.
+        settings.memory = Some(self.memory(case.memory.out.into())?);
+        let function = case.fused_activation.map(activation);
+        settings.activation =
+            function.map(|function| tt::FusedActivation::new(runtime, function)).transpose()?;
+        // These configs hold their activation themselves.
+        let mut fused = || settings.activation.take();
         let mcast = |blocks: Mcast| tt::Mcast {
             grid: xy(blocks.grid),
             in0_block_w: narrow(blocks.in0_block_w),
@@ -131,16 +186,43 @@ impl Ttnn {
             out_block_w: narrow(blocks.out_block()[1]),
             per_core_m: narrow(blocks.per_core_m),
             per_core_n: narrow(blocks.per_core_n),
-            // A batch can be folded into M only if it shares one weight.
-            fuse_batch: case.batch == 1,
+            fuse_batch: case.config.fuses_batch(case.w_batch()),
         };
-        let program = match case.config {
+        settings.program = match case.config {
             MatmulConfig::Auto => None,
-            MatmulConfig::Mcast2d { blocks, transpose_mcast } => {
-                Some(Config::mcast2d(&self.runtime, &mcast(blocks), transpose_mcast)?)
+            MatmulConfig::AutoOnGrid(grid) => {
+                settings.core_grid = Some(tt::CoreGrid::new(runtime, xy(grid))?);
+                None
             }
-            MatmulConfig::Mcast1d { blocks, mcast_in0 } => {
-                Some(Config::mcast1d(&self.runtime, &mcast(blocks), mcast_in0)?)
+            MatmulConfig::Mcast2d { blocks, transpose_mcast, .. } => Some(Config::mcast2d_fused(
+                runtime,
+                &mcast(blocks),
+                transpose_mcast,
+                fused().as_ref(),
+            )?),
+            MatmulConfig::Mcast1d { blocks, mcast_in0, .. } => {
+                Some(Config::mcast1d_fused(runtime, &mcast(blocks), mcast_in0, fused().as_ref())?)
+            }
+            MatmulConfig::DramSharded { in0_block_w, per_core_m, per_core_n } => {
+                let per_core = [per_core_m, per_core_n].map(narrow);
+                Some(Config::dram_sharded(
+                    runtime,
+                    narrow(in0_block_w),
+                    per_core,
+                    fused().as_ref(),
+                )?)
+            }
+            MatmulConfig::Reuse(Mcast {
+                grid,
+                in0_block_w,
+                per_core_m,
+                per_core_n,
+                out_subblock,
+                ..
+            }) => {
+                let (subblock, per_core) =
+                    (out_subblock.map(narrow), [per_core_m, per_core_n].map(narrow));
+                Some(Config::reuse(runtime, xy(grid), narrow(in0_block_w), subblock, per_core)?)
             }
             MatmulConfig::Minimal(blocks) => {
                 let blocks = tt::Minimal {
@@ -151,10 +233,9 @@ impl Ttnn {
                     subblock_h: narrow(blocks.subblock[0]),
                     subblock_w: narrow(blocks.subblock[1]),
                 };
-                Some(Config::minimal(&self.runtime, &blocks)?)
+                Some(Config::minimal(runtime, &blocks)?)
             }
         };
-        let (compute, dtype) = (self.compute(case.compute)?, format(case.out_dtype)?);
-        Ok(tt::Matmul { program, compute, dtype, memory: self.memory })
+        Ok(settings)
     }
 }

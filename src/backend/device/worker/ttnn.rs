@@ -9,7 +9,7 @@ use super::lowering::format;
 use super::{Call, DeviceDriver, Installation, Result};
 use crate::backend::BackendError;
 use crate::backend::device::card::Host;
-use crate::backend::device::{DeviceOptions, Memory, environment};
+use crate::backend::device::{DeviceOptions, environment};
 use crate::graph::Step;
 use crate::hardware::{DeviceKind, Grid, Platform, Spec};
 use crate::tensor::Tensor;
@@ -18,7 +18,6 @@ pub struct Ttnn {
     pub(super) runtime: Runtime,
     device: tt::Device,
     pub(super) grid: tt::Xy,
-    pub(super) memory: tt::Memory,
 }
 
 impl From<tt::Error> for BackendError {
@@ -91,8 +90,7 @@ impl DeviceDriver for Ttnn {
             board_id: None,
             facts,
         };
-        let memory = if options.memory == Memory::L1 { tt::Memory::L1 } else { tt::Memory::Dram };
-        Ok((Self { runtime, device, grid: info.compute_grid, memory }, platform))
+        Ok((Self { runtime, device, grid: info.compute_grid }, platform))
     }
 
     fn close(self) -> Result<()> {
@@ -100,13 +98,8 @@ impl DeviceDriver for Ttnn {
     }
 
     fn upload(&self, tensor: &Tensor, spec: &Spec) -> Result<tt::Tensor> {
-        Ok(tt::Tensor::upload(
-            &self.device,
-            tensor.data(),
-            tensor.shape(),
-            format(spec.format)?,
-            self.memory,
-        )?)
+        let (format, memory) = (format(spec.format), self.memory(spec.memory)?);
+        Ok(tt::Tensor::upload_into(&self.device, tensor.data(), tensor.shape(), format, &memory)?)
     }
 
     fn download(&self, buffer: &tt::Tensor) -> Result<Tensor> {
@@ -121,8 +114,10 @@ impl DeviceDriver for Ttnn {
         Ok(buffer.shape()?)
     }
 
+    /// L1 and DRAM each count from 0, so the top bit tells them apart.
     fn address(&self, buffer: &tt::Tensor) -> Result<u64> {
-        Ok(buffer.address()?)
+        let is_in_l1 = buffer.memory_config()?.describe()?.contains("L1");
+        Ok(buffer.address()? | u64::from(is_in_l1) << 63)
     }
 
     fn prepare(&self, step: &Step) -> Result<Call<tt::Tensor>> {

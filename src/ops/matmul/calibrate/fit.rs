@@ -3,7 +3,7 @@
 use ndarray::{Array1, Array2, Axis};
 
 use super::{Measurement, shape_counts};
-use crate::hardware::{Card, Timing};
+use crate::hardware::Card;
 
 /// Errors beyond this count by their size rather than its square, so that an outlier moves little.
 const NOISE: f64 = 0.03;
@@ -23,13 +23,12 @@ struct Objective<'a> {
 }
 
 impl Objective<'_> {
-    fn timing(&self, changes: &Array1<f64>) -> Timing {
-        self.start.timing.map(|place, value| value * changes[place].exp())
+    fn card(&self, changes: &Array1<f64>) -> Card {
+        self.start.map_constants(|place, value| value * changes[place].exp())
     }
 
     fn log_errors(&self, changes: &Array1<f64>) -> Array1<f64> {
-        let mut card = self.start.clone();
-        card.timing = self.timing(changes);
+        let card = self.card(changes);
         self.measurements.iter().map(|row| (row.predicted_us(&card) / row.us).ln()).collect()
     }
 
@@ -51,13 +50,13 @@ impl Objective<'_> {
     }
 }
 
-pub(super) fn fit(start: &Card, measurements: &[Measurement]) -> Timing {
+pub(super) fn fit(start: &Card, measurements: &[Measurement]) -> Card {
     // A long sweep of one shape tells more than one row, but must not drown the other shapes.
     let counts = shape_counts(measurements);
     let weights = measurements.iter().map(|row| (counts[&row.shape()] as f64).powf(-0.5)).collect();
     let objective = Objective { start, measurements, weights };
 
-    let mut changes = Array1::zeros(Timing::MEANINGS.len());
+    let mut changes = Array1::zeros(start.constants().len());
     let mut errors = objective.log_errors(&changes);
     let mut damping = 1.0;
     for _ in 0..ITERATIONS {
@@ -75,7 +74,7 @@ pub(super) fn fit(start: &Card, measurements: &[Measurement]) -> Timing {
         let Some(better) = better else { break };
         (changes, errors) = better;
     }
-    objective.timing(&changes)
+    objective.card(&changes)
 }
 
 /// Gauss-Jordan elimination. The matrix is positive definite, so it needs no pivoting.

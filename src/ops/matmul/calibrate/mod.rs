@@ -9,7 +9,7 @@ use rayon::prelude::*;
 
 pub use score::{Errors, Regret, Score};
 
-use super::{Blocking, coverage, legality, timing};
+use super::{Blocking, Kernel, coverage, legality, on_card, timing};
 use crate::hardware::{Card, Matmul};
 
 /// A time from a real card.
@@ -34,7 +34,10 @@ impl Measurement {
     }
 
     fn predicted_us(&self, card: &Card) -> f64 {
-        timing::predict_us(&self.case, &self.blocking, card)
+        let case = &on_card(&self.case, card);
+        // Only this kernel's blocking depends on the card's banks.
+        let by_bank = self.blocking.kernel == Kernel::DramSharded;
+        timing::predict_us(case, &if by_bank { Blocking::of(case) } else { self.blocking }, card)
     }
 }
 
@@ -49,9 +52,8 @@ fn shape_counts(measurements: &[Measurement]) -> BTreeMap<[usize; 4], usize> {
 
 /// `start` with its constants fitted to the measurements. Those they say nothing about stay put.
 pub fn calibrate(start: &Card, measurements: &[Measurement]) -> Card {
-    let mut card = start.clone();
     let four_digits = |_, value: f64| format!("{value:.3e}").parse().unwrap_or(value);
-    card.timing = fit::fit(start, measurements).map(four_digits);
+    let mut card = fit::fit(start, measurements).map_constants(four_digits);
     card.fitted = coverage::of(measurements.iter().map(|measurement| &measurement.case));
     card
 }

@@ -18,8 +18,11 @@ pub struct Chunk {
 pub struct Blocking {
     q_chunk: usize,
     k_chunk: usize,
+    query_tiles: usize,
     /// The key tiles visited, whole tiles of padding included.
     key_tiles: usize,
+    /// A causal chunk of queries visits only the keys up to its own end.
+    causal: bool,
     /// The 16-bit kernel multiplies this many rows of each query chunk by the values while the
     /// exponentials are still being taken, one subblock of scores at a time.
     early_rows: usize,
@@ -28,14 +31,16 @@ pub struct Blocking {
 }
 
 impl Blocking {
-    pub fn new(shape: &SdpaShape, config: &SdpaConfig) -> Self {
+    pub fn new(shape: &SdpaShape, config: &SdpaConfig, causal: bool) -> Self {
         let (q_chunk, k_chunk) = (tiles(config.q_chunk), tiles(config.k_chunk));
         let fp32_acc = config.compute.fp32_acc;
-        let padding = if shape.masked || fp32_acc { k_chunk } else { 1 };
+        let padding = if shape.masked || fp32_acc || causal { k_chunk } else { 1 };
         Self {
             q_chunk,
             k_chunk,
+            query_tiles: tiles(shape.queries),
             key_tiles: tiles(shape.keys).next_multiple_of(padding),
+            causal,
             early_rows: if fp32_acc { 0 } else { row_group(q_chunk, tiles(shape.head_dim)) },
             score_subblock: subblock([q_chunk, k_chunk], REGISTERS),
             output_subblock_width: subblock([q_chunk, tiles(shape.head_dim)], 2)[1],
@@ -46,8 +51,10 @@ impl Blocking {
     pub fn chunks(&self, tile_row: usize) -> impl Iterator<Item = Chunk> {
         let is_early = tile_row % self.q_chunk < self.early_rows;
         let widest = if is_early { self.score_subblock[1] } else { self.k_chunk };
-        (0..self.key_tiles).step_by(self.k_chunk).map(move |start| {
-            let tiles = start..self.key_tiles.min(start + self.k_chunk);
+        let own_end = (tile_row + 1).next_multiple_of(self.q_chunk);
+        let end = if self.causal { self.key_tiles.min(own_end) } else { self.key_tiles };
+        (0..end).step_by(self.k_chunk).map(move |start| {
+            let tiles = start..end.min(start + self.k_chunk);
             let block = (1..=widest).rfind(|&width| tiles.len().is_multiple_of(width));
             Chunk { tiles, block: block.unwrap_or(1) }
         })
@@ -58,8 +65,10 @@ impl Blocking {
     pub fn swaps_kept_operand(&self) -> bool {
         let is_tall = self.early_rows > self.output_subblock_width;
         let scores_differ = |chunk: Chunk| (self.score_subblock[0] > chunk.block) != is_tall;
+        let first_rows = (0..self.query_tiles).step_by(self.q_chunk);
         // An odd last row is not tall, and a third group of rows follows the first one's 1x1 sum.
-        self.chunks(0).any(scores_differ) || is_tall && ![2, 4].contains(&self.q_chunk)
+        first_rows.flat_map(|row| self.chunks(row)).any(scores_differ)
+            || is_tall && ![2, 4].contains(&self.q_chunk)
     }
 }
 
@@ -105,7 +114,11 @@ mod tests {
             let shape = SdpaShape { heads: 1, queries: q_chunk, keys, head_dim, masked: false };
             let compute = ComputeConfig::new(Fidelity::LoFi, false);
             let config = SdpaConfig { scale: 1.0, q_chunk, k_chunk, compute };
-            assert_eq!(Blocking::new(&shape, &config).swaps_kept_operand(), fails, "{shape:?}");
+            assert_eq!(
+                Blocking::new(&shape, &config, false).swaps_kept_operand(),
+                fails,
+                "{shape:?}"
+            );
         }
     }
 }

@@ -1,4 +1,4 @@
-//! ttnn's non-causal `scaled_dot_product_attention`: a running softmax over chunks of keys.
+//! ttnn's `scaled_dot_product_attention`: a running softmax over chunks of keys.
 
 mod blocking;
 mod shape;
@@ -14,7 +14,7 @@ use self::softmax::RunningSoftmax;
 use super::datapath::Datapath;
 use super::vector_unit::mul;
 use crate::hardware::{DType, SdpaConfig, TILE, tiles};
-use crate::tensix::formats::{add_in_l1_bf16, pack_bf16};
+use crate::tensix::formats::{add_in_l1_bf16, pack, pack_bf16};
 use crate::tensix::matrix::{
     ActivationTile, Tile, WeightTile, ZERO_TILE, multiply_accumulate, tile_of, vectorised,
 };
@@ -32,35 +32,63 @@ pub fn sdpa(
     kv_dtype: DType,
     config: &SdpaConfig,
 ) -> Result<Tensor> {
-    let shape = SdpaShape::of(q, k, v, mask)?;
-    if let Some(reason) = shape.refusal(kv_dtype, config, None) {
-        bail!(reason);
+    Attention::plain(*config, kv_dtype).compute(q, k, v, mask)
+}
+
+/// All that decides an attention's bits.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) struct Attention {
+    pub config: SdpaConfig,
+    pub causal: bool,
+    pub math_approx: bool,
+    pub exp_approx: bool,
+    /// The queries and the result are in this format.
+    pub q_dtype: DType,
+    pub kv_dtype: DType,
+}
+
+impl Attention {
+    /// Non-causal attention of bf16 queries, without the approximate modes.
+    pub fn plain(config: SdpaConfig, kv_dtype: DType) -> Self {
+        let q_dtype = DType::Bf16;
+        Self { config, causal: false, math_approx: false, exp_approx: false, q_dtype, kv_dtype }
     }
-    let blocking = Blocking::new(&shape, config);
-    let mut result = Tensor::zeros(q.shape());
-    let heads = result.data_mut().par_chunks_mut(shape.queries * shape.head_dim);
-    heads.enumerate().for_each(|(index, output)| {
-        let kv_index = index / (q.batch() / k.batch());
-        let head = Head {
-            shape: &shape,
-            blocking: &blocking,
-            path: config.compute.into(),
-            scale: config.scale,
-            queries: q.matrix(index),
-            keys: weight_tiles(k.matrix(kv_index), shape.head_dim, true),
-            values: weight_tiles(v.matrix(kv_index), shape.head_dim, false),
-            mask: mask.map(|mask| mask.matrix(mask_index(mask, q, index))),
-        };
-        output.par_chunks_mut(TILE * shape.head_dim).enumerate().for_each(|(tile_row, rows)| {
-            let strip = head.attend(tile_row);
-            for (index, row) in rows.chunks_mut(shape.head_dim).enumerate() {
-                for (target, tile) in row.as_chunks_mut().0.iter_mut().zip(&strip) {
-                    *target = tile[index];
-                }
+
+    /// Takes what [`sdpa`] takes. Neighbouring heads of `q` share a head of `k` and `v` if those have fewer.
+    pub fn compute(
+        &self,
+        q: &Tensor,
+        k: &Tensor,
+        v: &Tensor,
+        mask: Option<&Tensor>,
+    ) -> Result<Tensor> {
+        let shape = SdpaShape::of(q, k, v, mask)?;
+        if let Err(reason) = self.check(&shape, None) {
+            bail!(reason);
+        }
+        let blocking = Blocking::new(&shape, &self.config, self.causal);
+        let (group, size) = (q.batch() / k.batch(), shape.queries * shape.head_dim);
+        let mut result = Tensor::zeros(q.shape());
+        let groups = result.data_mut().par_chunks_mut(group * size);
+        groups.enumerate().for_each(|(kv_index, outputs)| {
+            let keys = weight_tiles(k.matrix(kv_index), shape.head_dim, true);
+            let values = weight_tiles(v.matrix(kv_index), shape.head_dim, false);
+            for (index, output) in (kv_index * group..).zip(outputs.chunks_mut(size)) {
+                let head = Head {
+                    attention: self,
+                    shape: &shape,
+                    blocking: &blocking,
+                    path: self.config.compute.into(),
+                    queries: q.matrix(index),
+                    keys: &keys,
+                    values: &values,
+                    mask: mask.map(|mask| mask.matrix(mask_index(mask, q, index))),
+                };
+                head.fill(output);
             }
         });
-    });
-    Ok(result)
+        Ok(result)
+    }
 }
 
 /// Which of the mask's matrices goes with matrix `index` of `q`.
@@ -91,17 +119,30 @@ fn weight_tiles(matrix: &[f32], head_dim: usize, transposed: bool) -> Vec<Vec<We
 }
 
 struct Head<'a> {
+    attention: &'a Attention,
     shape: &'a SdpaShape,
     blocking: &'a Blocking,
     path: Datapath,
-    scale: f32,
     queries: &'a [f32],
-    keys: Vec<Vec<WeightTile>>,
-    values: Vec<Vec<WeightTile>>,
+    keys: &'a [Vec<WeightTile>],
+    values: &'a [Vec<WeightTile>],
     mask: Option<&'a [f32]>,
 }
 
 impl Head<'_> {
+    fn fill(&self, output: &mut [f32]) {
+        let head_dim = self.shape.head_dim;
+        output.par_chunks_mut(TILE * head_dim).enumerate().for_each(|(tile_row, rows)| {
+            let strip = self.attend(tile_row);
+            for (index, row) in rows.chunks_mut(head_dim).enumerate() {
+                for (target, tile) in row.as_chunks_mut().0.iter_mut().zip(&strip) {
+                    *target = tile[index];
+                }
+            }
+            pack(rows, self.attention.q_dtype.into());
+        });
+    }
+
     /// The output tiles for one tile row of queries.
     fn attend(&self, tile_row: usize) -> Vec<Tile> {
         let head_dim = self.shape.head_dim;
@@ -109,7 +150,9 @@ impl Head<'_> {
             .map(|col| ActivationTile::new(&tile_of(self.queries, head_dim, [tile_row, col])))
             .collect();
         let rows = TILE.min(self.shape.queries - tile_row * TILE);
-        let mut softmax = RunningSoftmax::new(self.path, self.scale, rows);
+        let mut softmax = RunningSoftmax::new(self.attention, rows);
+        // Tiles past the diagonal weigh nothing, but a chunk of them still rescales what came before.
+        let visible = if self.attention.causal { tile_row + 1 } else { usize::MAX };
         for chunk in self.blocking.chunks(tile_row) {
             let scores = |col| {
                 vectorised(
@@ -117,7 +160,8 @@ impl Head<'_> {
                     || self.scores(&queries, [tile_row, col]),
                 )
             };
-            let mut scores: Vec<Tile> = chunk.tiles.clone().map(scores).collect();
+            let cols = chunk.tiles.start..chunk.tiles.end.min(visible);
+            let mut scores: Vec<Tile> = cols.map(scores).collect();
             softmax.absorb(&mut scores, |weights| self.weigh_values(weights, &chunk));
         }
         vectorised(
@@ -144,20 +188,23 @@ impl Head<'_> {
     #[inline(always)]
     fn mask_tile(&self, [row, col]: [usize; 2]) -> Option<Tile> {
         let real_keys = self.shape.keys.saturating_sub(col * TILE);
+        let hiding = |first: usize| {
+            std::array::from_fn(|key| if key < first { 0.0 } else { f32::NEG_INFINITY })
+        };
         match self.mask {
             Some(mask) if real_keys > 0 => {
                 // The kernel scales after masking, so ttnn first divides the mask by the scale.
-                let inverse = round_to_bf16(self.scale.recip());
+                let inverse = round_to_bf16(self.attention.config.scale.recip());
                 let mut tile = tile_of(mask, self.shape.keys, [row, col]);
                 for value in tile.as_flattened_mut() {
                     *value = pack_bf16(round_to_bf16(mul(*value, inverse)));
                 }
                 Some(tile)
             }
-            _ if real_keys < TILE => {
-                let hide = |key| if key < real_keys { 0.0 } else { f32::NEG_INFINITY };
-                Some([std::array::from_fn(hide); TILE])
+            _ if self.attention.causal && row == col => {
+                Some(std::array::from_fn(|query| hiding(query + 1)))
             }
+            _ if real_keys < TILE => Some([hiding(real_keys); TILE]),
             _ => None,
         }
     }
@@ -165,7 +212,7 @@ impl Head<'_> {
     /// A chunk's softmax weights times its values, in bf16.
     fn weigh_values(&self, weights: &[Tile], chunk: &Chunk) -> Vec<Tile> {
         let mut total = vec![ZERO_TILE; tiles(self.shape.head_dim)];
-        let values = &self.values[chunk.tiles.start..];
+        let values = self.values.get(chunk.tiles.start..).unwrap_or_default();
         for (weights, values) in weights.chunks(chunk.block).zip(values.chunks(chunk.block)) {
             let mut partial = vec![ZERO_TILE; total.len()];
             for (weight, values) in weights.iter().map(ActivationTile::new).zip(values) {

@@ -2,6 +2,7 @@
 
 use anyhow::{Result, bail, ensure};
 
+use super::Attention;
 use super::blocking::{Blocking, row_group};
 use crate::hardware::{DType, Fidelity, Grid, SdpaConfig, TILE, l1, tiles};
 use crate::tensor::Tensor;
@@ -59,18 +60,26 @@ impl SdpaShape {
         config: &SdpaConfig,
         grid: Option<Grid>,
     ) -> Option<String> {
-        self.check(kv_dtype, config, grid).err()
+        Attention::plain(*config, kv_dtype).check(self, grid).err()
     }
+}
 
-    /// The address at which a core's circular buffers end, unless ttnn refuses the settings.
-    pub(crate) fn check(
-        &self,
-        kv_dtype: DType,
-        config: &SdpaConfig,
-        grid: Option<Grid>,
-    ) -> Result<u64, String> {
+impl Attention {
+    /// The address at which a core's circular buffers end, unless ttnn refuses the settings or fails
+    /// on them. Without a grid, it must do so on every grid.
+    pub fn check(&self, shape: &SdpaShape, grid: Option<Grid>) -> Result<u64, String> {
+        let config = &self.config;
+        if self.causal && shape.masked {
+            return Err("causal attention takes no mask".into());
+        }
+        if self.causal && shape.queries != shape.keys {
+            return Err(format!(
+                "causal attention needs as many queries as keys, not {} and {}",
+                shape.queries, shape.keys
+            ));
+        }
         for (name, size) in
-            [("head_dim", self.head_dim), ("q_chunk", config.q_chunk), ("k_chunk", config.k_chunk)]
+            [("head_dim", shape.head_dim), ("q_chunk", config.q_chunk), ("k_chunk", config.k_chunk)]
         {
             if !(size.is_multiple_of(TILE) && (TILE..=MAX_CHUNK).contains(&size)) {
                 return Err(format!(
@@ -78,10 +87,10 @@ impl SdpaShape {
                 ));
             }
         }
-        let end = l1::buffers_end(self.buffer_bytes(kv_dtype, config, grid))?;
+        let end = l1::buffers_end(self.buffer_bytes(shape, grid))?;
         // At LoFi the recorded instructions name the operand to keep, and ttnn reuses them unchanged.
         let is_lofi_16 = config.compute.fidelity == Fidelity::LoFi && !config.compute.fp32_acc;
-        if is_lofi_16 && Blocking::new(self, config).swaps_kept_operand() {
+        if is_lofi_16 && Blocking::new(shape, config, self.causal).swaps_kept_operand() {
             return Err(format!(
                 "at LoFi without fp32_acc, ttnn 0.81.1's attention kernel hangs or faults on the \
                  simulator with chunks of {}/{} at this shape; use a q_chunk of 32, HiFi2 or fp32_acc",
@@ -91,25 +100,64 @@ impl SdpaShape {
         Ok(end)
     }
 
-    fn buffer_bytes(&self, kv_dtype: DType, config: &SdpaConfig, grid: Option<Grid>) -> usize {
-        let [q, k, head] = [config.q_chunk, config.k_chunk, self.head_dim].map(tiles);
+    /// The chunks must be whole tiles.
+    fn buffer_bytes(&self, shape: &SdpaShape, grid: Option<Grid>) -> usize {
+        let config = &self.config;
+        let [q, k, head] = [config.q_chunk, config.k_chunk, shape.head_dim].map(tiles);
         let bf16 = DType::Bf16.tile_bytes();
         let fp32_acc = config.compute.fp32_acc;
-        let q_chunks = self.heads * self.queries.div_ceil(config.q_chunk);
-        let q_buffers = if grid.is_some_and(|[x, y]| q_chunks > x * y) { 2 } else { 1 };
-        let padded = !self.queries.is_multiple_of(config.q_chunk)
-            || !self.keys.is_multiple_of(config.k_chunk);
-        let mask = match (self.masked, padded, fp32_acc) {
+        let q_chunks = shape.queries.div_ceil(config.q_chunk);
+        // Causal chunks are dealt out in pairs where they can be, an early one with a late one.
+        let in_pairs = self.causal && q_chunks.is_multiple_of(2);
+        let in_turns = grid.is_some_and(|[x, y]| shape.heads * q_chunks > x * y);
+        let q_buffers = if in_pairs || in_turns { 2 } else { 1 };
+        // Cores with short pairs pass keys and values on through a small queue. ttnn also drops it for
+        // some sequences of thousands of rows, where this counts 128 B too many.
+        let passes_on = in_pairs && q <= 4 && (!fp32_acc || self.kv_dtype == DType::Bf16);
+        let queue = if passes_on { 128 } else { 0 };
+        let padded = !shape.queries.is_multiple_of(config.q_chunk)
+            || !shape.keys.is_multiple_of(config.k_chunk);
+        let mask = match (shape.masked, padded, fp32_acc) {
+            _ if self.causal => 2 * bf16,
             (true, _, _) => 2 * q * k * bf16,
             (false, true, true) => 2 * q * k * DType::Bfp4.tile_bytes(),
-            (false, true, false) => (1 + usize::from(!self.keys.is_multiple_of(TILE))) * bf16,
+            (false, true, false) => (1 + usize::from(!shape.keys.is_multiple_of(TILE))) * bf16,
             (false, false, _) => 0,
         };
         let scores_and_sums = (q * k + 2 * q) * if fp32_acc { 2 * bf16 } else { bf16 };
-        let output = if fp32_acc { q * head } else { 2 * row_group(q, head) * head + 1 };
-        // Queries, two running outputs, two maxima, the rescaling factors and two constants.
-        let bf16_tiles = (q_buffers + 2) * q * head + 3 * q + 2 + output;
-        let keys_and_values = 4 * k * head * kv_dtype.tile_bytes();
-        mask + scores_and_sums + bf16_tiles * bf16 + keys_and_values
+        let output_rows = if fp32_acc { q } else { 2 * row_group(q, head) };
+        let queries_and_output = (q_buffers * q + output_rows) * head * self.q_dtype.tile_bytes();
+        // Two running outputs, two maxima, the rescaling factors, two constants and a reciprocal.
+        let bf16_tiles = 2 * q * head + 3 * q + 2 + usize::from(!fp32_acc);
+        let keys_and_values = 4 * k * head * self.kv_dtype.tile_bytes();
+        queue + mask + scores_and_sums + queries_and_output + bf16_tiles * bf16 + keys_and_values
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::hardware::{ComputeConfig, P150_GRID};
+
+    /// Each figure is from ttnn 0.81.1's refusal on the mock device.
+    #[test]
+    fn causal_buffers_end_where_ttnn_says() {
+        for ([heads, seq, head_dim, q_chunk, k_chunk], fp32_acc, [q_dtype, kv_dtype], end) in [
+            ([32, 1024, 128, 352, 512], true, [DType::Bfp8, DType::Bf16], 1_798_784),
+            ([120, 2253, 384, 352, 672], false, [DType::Bf16, DType::Bf16], 3_902_592),
+            ([32, 512, 256, 128, 672], true, [DType::Bf16, DType::Bf16], 2_225_408),
+            ([120, 1024, 128, 512, 672], true, [DType::Bfp8, DType::Bf16], 2_884_736),
+        ] {
+            let compute = ComputeConfig::new(Fidelity::HiFi2, fp32_acc);
+            let plain =
+                Attention::plain(SdpaConfig { scale: 1.0, q_chunk, k_chunk, compute }, kv_dtype);
+            let shape = SdpaShape { heads, queries: seq, keys: seq, head_dim, masked: false };
+            let causal = Attention { causal: true, q_dtype, ..plain };
+            assert_eq!(
+                causal.buffer_bytes(&shape, Some(P150_GRID)) as u64 + l1::RESERVED_BYTES,
+                end,
+                "{shape:?}"
+            );
+        }
     }
 }

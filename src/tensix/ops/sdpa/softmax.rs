@@ -1,16 +1,19 @@
 //! The running softmax of one tile row of queries.
 
 use super::super::datapath::Datapath;
-use super::super::functions::{exp, exp_linear, exp_rescale, reciprocal, reciprocal_bf16};
-use super::super::vector_unit::{flush, mul, truncate_to_bf16};
-use super::combine;
+use super::super::functions::{
+    exp, exp_for_register, exp_linear, exp_rescale, reciprocal, reciprocal_bf16,
+};
+use super::super::vector::Vector;
+use super::super::vector_unit::{flush, reciprocal_estimate, truncate_to_bf16};
+use super::{Attention, combine};
 use crate::hardware::TILE;
 use crate::tensix::formats::{add_in_l1_bf16, pack_bf16, truncate_to_tf32};
 use crate::tensix::matrix::{Tile, ZERO_TILE, vectorised};
 
 pub struct RunningSoftmax {
     path: Datapath,
-    scale: f32,
+    attention: Attention,
     /// The rows that hold real queries. The rest are skipped.
     rows: usize,
     /// Each row's largest score so far, cut to bf16.
@@ -22,9 +25,10 @@ pub struct RunningSoftmax {
 }
 
 impl RunningSoftmax {
-    pub fn new(path: Datapath, scale: f32, rows: usize) -> Self {
+    pub fn new(attention: &Attention, rows: usize) -> Self {
         let largest = [f32::NEG_INFINITY; TILE];
-        Self { path, scale, rows, largest, sums: ZERO_TILE, output: Vec::new() }
+        let path = attention.config.compute.into();
+        Self { path, attention: *attention, rows, largest, sums: ZERO_TILE, output: Vec::new() }
     }
 
     /// Takes in a chunk's scores. `weigh` multiplies the weights made from them by the values.
@@ -47,7 +51,7 @@ impl RunningSoftmax {
     /// Turns scores into weights relative to the new largest score, and returns their sums.
     #[inline(always)]
     fn exponentiate(&mut self, scores: &mut [Tile]) -> Tile {
-        let (path, scale) = (self.path, self.scale);
+        let (path, scale) = (self.path, self.attention.config.scale);
         let mut sums = ZERO_TILE;
         for (row, sums) in sums.iter_mut().enumerate().take(self.rows) {
             let row_scores = scores.iter().flat_map(|tile| &tile[row]).copied();
@@ -55,20 +59,23 @@ impl RunningSoftmax {
             self.largest[row] = largest;
             for tile in scores.iter_mut() {
                 let weights = &mut tile[row];
-                if path.fp32_acc {
-                    for score in weights.iter_mut() {
-                        *score = mul(path.subtract(*score, largest), scale);
-                    }
-                    *weights = exp(*weights);
-                    for (sum, &weight) in sums.iter_mut().zip(weights.iter()) {
-                        *sum = flush(*sum + weight);
-                    }
+                for score in weights.iter_mut() {
+                    *score = path.subtract(*score, largest);
+                }
+                // The 16-bit kernel takes the rough exponential even with `exp_approx_mode` off.
+                if path.fp32_acc && !self.attention.exp_approx {
+                    *weights = exp(Vector(*weights).times(scale)).0;
                 } else {
-                    // This kernel takes the rough exponential even with `exp_approx_mode` off.
-                    for (score, sum) in weights.iter_mut().zip(sums.iter_mut()) {
-                        *score = exp_linear(path.subtract(*score, largest), scale);
-                        *sum = add_in_l1_bf16(*sum, *score);
+                    for score in weights.iter_mut() {
+                        *score = path.store(exp_linear(*score, scale));
                     }
+                }
+                for (sum, &weight) in sums.iter_mut().zip(weights.iter()) {
+                    *sum = if path.fp32_acc {
+                        flush(*sum + weight)
+                    } else {
+                        add_in_l1_bf16(*sum, weight)
+                    };
                 }
             }
         }
@@ -80,9 +87,12 @@ impl RunningSoftmax {
     #[inline(always)]
     fn carry_over(&self, earlier_largest: &[f32; TILE], sums: &mut Tile, output: &mut [Tile]) {
         let path = self.path;
+        let drops = Vector::from_fn(|row| path.subtract(earlier_largest[row], self.largest[row]));
+        let drops = drops.times(truncate_to_bf16(self.attention.config.scale));
+        let exp = if self.attention.exp_approx { exp_for_register } else { exp_rescale };
+        let factors = exp(drops, path.fp32_acc).0;
         for row in 0..self.rows {
-            let drop = path.subtract(earlier_largest[row], self.largest[row]);
-            let factor = pack_bf16(exp_rescale(drop, self.scale, path.fp32_acc));
+            let factor = pack_bf16(factors[row]);
             for (sum, &earlier) in sums[row].iter_mut().zip(&self.sums[row]) {
                 *sum = combine(path, *sum, path.multiply(earlier, factor));
             }
@@ -94,20 +104,20 @@ impl RunningSoftmax {
         }
     }
 
-    /// Divides each row by the sum of its weights.
+    /// Divides each row by the sum of its weights. The result is still to be packed.
     #[inline(always)]
     pub fn finish(mut self) -> Vec<Tile> {
         let path = self.path;
-        for row in 0..self.rows {
-            let sum = path.sum(&self.sums[row]);
-            let inverse = if path.fp32_acc {
-                reciprocal(truncate_to_tf32(sum))
-            } else {
-                pack_bf16(reciprocal_bf16(sum))
-            };
-            for tile in &mut self.output {
-                for value in &mut tile[row] {
-                    *value = pack_bf16(path.multiply(*value, inverse));
+        let sums = Vector(self.sums.map(|row| truncate_to_tf32(path.sum(&row))));
+        let inverses = match (self.attention.math_approx, path.fp32_acc) {
+            (true, _) => sums.map(reciprocal_estimate),
+            (false, true) => reciprocal(sums, true),
+            (false, false) => sums.map(|sum| pack_bf16(reciprocal_bf16(sum))),
+        };
+        for tile in &mut self.output {
+            for (row, inverse) in tile.iter_mut().zip(inverses.0).take(self.rows) {
+                for value in row {
+                    *value = path.multiply(*value, inverse);
                 }
             }
         }

@@ -1,84 +1,23 @@
-//! ttnn's matmul kernels on the matrix unit: K blocks, the packer's accumulation, and bias.
+//! ttnn's matmul kernels on the matrix unit: K blocks, the packer's accumulation, bias and activation.
 
-use std::ops::Range;
+mod recipe;
 
 use anyhow::{Result, ensure};
 use rayon::prelude::*;
 
-use super::formats::{add_in_l1, add_in_l1_bf16, pack_bf16};
+pub(crate) use recipe::Recipe;
+pub use recipe::{Arithmetic, Order};
+
+use super::formats::{add_in_l1, add_in_l1_bf16, pack, truncate_to_tf32};
 use super::matrix::{
-    ActivationTile, Kernel, Tile, WeightTile, ZERO_TILE, prefetch, scalar, tile_of, vectorised,
+    ActivationTile, Kernel, Tile, WeightTile, ZERO_TILE, prefetch, tile_of, vectorised,
 };
-use crate::hardware::{Fidelity, Matmul, MatmulConfig, TILE, tiles};
+use super::ops::{self, Datapath};
+use crate::hardware::{Format, TILE, tiles};
 use crate::tensor::Tensor;
 
 /// Tile rows that share each loaded weight tile.
 const BAND: usize = 8;
-
-/// All that a matmul's settings do to its bits. Cases with equal arithmetic give equal results.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub struct Arithmetic {
-    pub fidelity: Fidelity,
-    pub fp32_acc: bool,
-    pub order: Order,
-}
-
-/// The order in which K is summed. A block is `k_block` tiles.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub enum Order {
-    /// All in the accumulator. Parking it in L1 between blocks loses nothing, so their size is moot.
-    Straight,
-    /// Each block starts from zero and the packer adds it to the total in L1.
-    Packed { k_block: usize },
-    /// The same, except that the last block continues from the total.
-    PackedThenReloaded { k_block: usize },
-    /// As `Packed`, but a core takes the blocks backwards for every second `n_block` of its columns.
-    Snake { k_block: usize, n_block: usize, n_per_core: usize },
-}
-
-impl Arithmetic {
-    /// `config` is the case's config with `auto` resolved.
-    pub(crate) fn of_case(case: &Matmul, config: &MatmulConfig) -> Self {
-        let [_, k_tiles, n_tiles] = case.tiles();
-        let order = match *config {
-            MatmulConfig::Mcast2d { blocks, .. } | MatmulConfig::Mcast1d { blocks, .. }
-                if case.compute.packer_l1_acc =>
-            {
-                let k_block = blocks.in0_block_w;
-                match (k_tiles.div_ceil(k_block), case.bias) {
-                    (2.., true) => Order::Packed { k_block },
-                    (3.., false) => Order::PackedThenReloaded { k_block },
-                    _ => Order::Straight,
-                }
-            }
-            MatmulConfig::Minimal(minimal) if minimal.k_block < k_tiles => {
-                let [columns, rows] = minimal.grid.unwrap_or(case.device_grid);
-                let n_per_core = n_tiles.div_ceil(if case.m > case.n { rows } else { columns });
-                let (k_block, n_block) = (minimal.k_block, minimal.n_block);
-                if n_block < n_per_core {
-                    Order::Snake { k_block, n_block, n_per_core }
-                } else {
-                    Order::Packed { k_block }
-                }
-            }
-            _ => Order::Straight,
-        };
-        Self { fidelity: case.compute.fidelity, fp32_acc: case.compute.fp32_acc, order }
-    }
-
-    /// The K blocks of one tile column, in the order they are summed.
-    fn blocks(&self, k_tiles: usize, tile_column: usize) -> Vec<Range<usize>> {
-        let (k_block, backwards) = match self.order {
-            Order::Straight => (k_tiles, false),
-            Order::Packed { k_block } | Order::PackedThenReloaded { k_block } => (k_block, false),
-            Order::Snake { k_block, n_block, n_per_core } => {
-                (k_block, tile_column % n_per_core / n_block % 2 == 1)
-            }
-        };
-        let blocks = (0..k_tiles).step_by(k_block).map(|start| start..k_tiles.min(start + k_block));
-        if backwards { blocks.rev().collect() } else { blocks.collect() }
-    }
-}
 
 /// Operands already in their device formats. `w` is one matrix, or one for each of `a`'s.
 pub struct Product<'a> {
@@ -90,8 +29,14 @@ pub struct Product<'a> {
 }
 
 impl Product<'_> {
-    /// The bf16 result. Each tile is summed by one thread, so the thread count cannot change it.
+    /// The bf16 result.
     pub fn compute(&self, arithmetic: Arithmetic, kernel: Kernel) -> Result<Tensor> {
+        self.follow(arithmetic.into(), kernel)
+    }
+
+    /// The result in the recipe's format. Each tile is summed by one thread, so the thread count
+    /// cannot change it.
+    pub(crate) fn follow(&self, recipe: Recipe, kernel: Kernel) -> Result<Tensor> {
         let (a, w) = (self.a, self.w);
         ensure!(
             a.cols() == w.rows()
@@ -118,18 +63,29 @@ impl Product<'_> {
             let (computed, repeats) = matrix.split_at_mut(activations.len() / depth * cols);
             let bands = activations.chunks(BAND * TILE * depth);
             for (band, rows) in bands.zip(computed.chunks_mut(BAND * TILE * cols)) {
-                self.fill(rows, &Band::new(band, depth, weights, cols), arithmetic, kernel);
+                self.fill(rows, &Band::new(band, depth, weights, cols), recipe, kernel);
             }
             let last = &computed[computed.len() - cols..];
             repeats.chunks_mut(cols).for_each(|row| row.copy_from_slice(last));
         }
+        if let Some(bias) = self.bias.filter(|_| recipe.separate_bias) {
+            result = ops::sum(
+                &result,
+                &bias.clone().reshape([cols])?,
+                [recipe.out, Format::Bf16],
+                recipe.out,
+            )?;
+        }
+        if let Some(activation) = recipe.activation.filter(|_| recipe.separate_activation) {
+            result = ops::activate(&result, activation, recipe.out);
+        }
         Ok(result)
     }
 
-    fn fill(&self, rows: &mut [f32], band: &Band, arithmetic: Arithmetic, kernel: Kernel) {
+    fn fill(&self, rows: &mut [f32], band: &Band, recipe: Recipe, kernel: Kernel) {
         let strip = |column| {
-            let sums = band.sum(column, self.origin(column), arithmetic, kernel);
-            self.finish(sums, column, arithmetic)
+            let sums = band.sum(column, self.origin(column), recipe, kernel);
+            self.finish(sums, column, recipe)
         };
         let columns = (0..tiles(band.cols)).into_par_iter().with_max_len(1);
         let strips: Vec<Vec<Tile>> = columns.map(strip).collect();
@@ -144,16 +100,33 @@ impl Product<'_> {
         self.tile_columns.and_then(|columns| columns.get(column).copied()).unwrap_or(column)
     }
 
-    /// Adds the bias and packs to bf16.
-    fn finish(&self, mut sums: Vec<Tile>, column: usize, arithmetic: Arithmetic) -> Vec<Tile> {
-        for row in sums.as_flattened_mut() {
-            if let Some(bias) = self.bias {
-                for (sum, &bias) in row.iter_mut().zip(&bias.data()[column * TILE..]) {
-                    *sum = scalar::add(*sum, bias, arithmetic.fp32_acc);
-                }
-            }
-            *row = row.map(pack_bf16);
+    /// Does whatever is fused after the sum, and packs.
+    fn finish(&self, mut sums: Vec<Tile>, column: usize, recipe: Recipe) -> Vec<Tile> {
+        let Arithmetic { fidelity, fp32_acc, .. } = recipe.sums;
+        let rows = sums.as_flattened_mut();
+        if recipe.rereads_sum {
+            rows.as_flattened_mut().iter_mut().for_each(|sum| *sum = truncate_to_tf32(*sum));
         }
+        if let Some(bias) = self.bias.filter(|_| !recipe.separate_bias) {
+            if recipe.spill_every.is_some() {
+                pack(rows.as_flattened_mut(), recipe.out);
+            }
+            let (path, bias) = (Datapath { fidelity, fp32_acc }, &bias.data()[column * TILE..]);
+            vectorised(
+                #[inline(always)]
+                || {
+                    for row in rows.iter_mut() {
+                        for (sum, &bias) in row.iter_mut().zip(bias) {
+                            *sum = path.add(*sum, bias);
+                        }
+                    }
+                },
+            );
+        }
+        if let Some(activation) = recipe.activation.filter(|_| !recipe.separate_activation) {
+            ops::activate_registers(rows, activation, fp32_acc);
+        }
+        pack(rows.as_flattened_mut(), recipe.out);
         sums
     }
 }
@@ -183,13 +156,8 @@ impl<'a> Band<'a> {
     }
 
     /// One tile column of the band's output, before bias.
-    fn sum(
-        &self,
-        column: usize,
-        origin: usize,
-        arithmetic: Arithmetic,
-        kernel: Kernel,
-    ) -> Vec<Tile> {
+    fn sum(&self, column: usize, origin: usize, recipe: Recipe, kernel: Kernel) -> Vec<Tile> {
+        let arithmetic = recipe.sums;
         let blocks = arithmetic.blocks(self.activations.len() / self.height, origin);
         let mut weights = WeightTile::new(&ZERO_TILE);
         let mut total = vec![ZERO_TILE; self.height];
@@ -203,6 +171,9 @@ impl<'a> Band<'a> {
                 partial.resize(self.height, ZERO_TILE);
             }
             for k in block.clone() {
+                if k > 0 && recipe.spill_every.is_some_and(|tiles| k.is_multiple_of(tiles)) {
+                    pack(total.as_flattened_mut().as_flattened_mut(), recipe.out);
+                }
                 weights.load(&tile_of(self.weights, self.cols, [k, column]));
                 let sums = if in_place { &mut total } else { &mut partial };
                 let activations = &self.activations[k * self.height..];

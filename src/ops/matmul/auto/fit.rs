@@ -1,0 +1,88 @@
+//! How ttnn shrinks a block until it expects it to fit L1, and picks the subblock.
+
+use std::cmp::Reverse;
+
+use crate::hardware::{Format, Grid, Matmul, Mcast};
+use crate::ops::matmul::blocking::destination_tiles;
+use crate::ops::matmul::divisors::divisors;
+use crate::ops::matmul::{Fusion, l1, shards};
+
+/// ttnn's own estimate of its buffers. It sizes the output by the activations' dtype, so what it
+/// picks can still overflow.
+pub(super) struct Estimate<'a> {
+    case: &'a Matmul,
+    room: u64,
+    shard_width: usize,
+    bias_tile: usize,
+}
+
+impl<'a> Estimate<'a> {
+    pub fn of(case: &'a Matmul) -> Self {
+        Self {
+            case,
+            room: l1::room_for_auto(case),
+            shard_width: shards::a_shard(case).map_or(0, |shard| shard.shape[1]),
+            bias_tile: if Fusion::of(case).fused_bias { Format::Bf16.tile_bytes() } else { 0 },
+        }
+    }
+
+    pub fn fits(&self, block: [usize; 2], depth: usize) -> bool {
+        let case = self.case;
+        let wide_sums = case.compute.fp32_acc || case.out_dtype == Format::Fp32;
+        let partial = if wide_sums { Format::Fp32 } else { Format::Bf16 };
+        let [a_tile, w_tile, partial_tile] =
+            [case.a_dtype, case.w_dtype, partial].map(|format| format.tile_bytes() as f64);
+        let [height, width] = block.map(|side| side as f64);
+        let inputs = 2.0 * depth as f64 * (height * a_tile + width * w_tile);
+        let extras = height * self.shard_width as f64 * a_tile + width * self.bias_tile as f64;
+        inputs + height * width * (a_tile + partial_tile) + extras < self.room as f64
+    }
+
+    /// The largest block that fits, then the deepest of the rising `depths`. Where none fits, the
+    /// block is one tile at the first of them.
+    pub fn blocks(&self, grid: Grid, per_core: [usize; 2], depths: &[usize]) -> Mcast {
+        let fitting = blocks_by_area(per_core).into_iter().find_map(|block| {
+            Some((block, *depths.iter().rfind(|&&depth| self.fits(block, depth))?))
+        });
+        let (block, depth) = fitting.unwrap_or(([1, 1], depths[0]));
+        Mcast {
+            grid,
+            in0_block_w: depth,
+            per_core_m: per_core[0],
+            per_core_n: per_core[1],
+            out_subblock: subblock(block, destination_tiles(self.case.compute)),
+            out_block: Some(block),
+        }
+    }
+}
+
+/// One block for each area, largest first: the squarest, and between a block and its mirror image,
+/// the one that ttnn meets last. It goes through heights as whole, 1, then falling.
+fn blocks_by_area([height, width]: [usize; 2]) -> Vec<[usize; 2]> {
+    let widths = divisors(width);
+    let mut blocks: Vec<[usize; 2]> =
+        divisors(height).into_iter().flat_map(|h| widths.iter().map(move |&w| [h, w])).collect();
+    blocks.sort_by_key(|&[h, w]| (Reverse(h * w), h.max(w), h == height, h == 1, h));
+    blocks.dedup_by_key(|[h, w]| *h * *w);
+    blocks
+}
+
+/// Every subblock of at most `max_tiles` that divides `block`.
+pub(crate) fn subblocks(
+    [height, width]: [usize; 2],
+    max_tiles: usize,
+) -> impl Iterator<Item = [usize; 2]> {
+    (1..=max_tiles)
+        .flat_map(move |h| (1..=max_tiles / h).map(move |w| [h, w]))
+        .filter(move |[h, w]| height % h == 0 && width % w == 0)
+}
+
+/// The largest of `choices`; between equals the squarest, then the taller.
+pub(super) fn largest(choices: impl Iterator<Item = [usize; 2]>) -> [usize; 2] {
+    choices.max_by_key(|&[h, w]| (h * w, h.min(w), h)).unwrap_or([1, 1])
+}
+
+/// The subblock that ttnn prefers for `block`.
+pub(crate) fn subblock(block: [usize; 2], max_tiles: usize) -> [usize; 2] {
+    largest(subblocks(block, max_tiles))
+}

@@ -1,0 +1,144 @@
+//! The specs of a matmul's tensors, with the shards that the user leaves open.
+
+use super::divisors::{divisors, gcd};
+use super::{Blocking, Kernel, resolve};
+use crate::hardware::{Grid, Matmul, MatmulConfig, Memory, Placement, ShardSpec, Spec};
+
+/// The activations, as `[1, 1 or batch, M, K]`.
+pub(crate) fn a_spec(case: &Matmul) -> Spec {
+    let memory = Memory { placement: case.memory.a, shard: a_shard(case) };
+    Spec::new([1, case.a_batch(), case.m, case.k], case.a_dtype).placed(memory)
+}
+
+/// The weights, as `[1, 1 or batch, K, N]`.
+pub(crate) fn w_spec(case: &Matmul) -> Spec {
+    let memory = Memory { placement: case.memory.w, shard: w_shard(case) };
+    Spec::new([1, case.w_batch(), case.k, case.n], case.w_dtype).placed(memory)
+}
+
+/// The output, as `[1, batch, M, N]`. Shards that fill only part of a row of cores are given the
+/// rectangle around them.
+pub(crate) fn out_spec(case: &Matmul) -> Spec {
+    let memory = Memory { placement: case.memory.out, shard: out_shard(case) };
+    Spec::new([1, case.batch, case.m, case.n], case.out_dtype).placed(memory)
+}
+
+pub(super) fn w_shard(case: &Matmul) -> Option<ShardSpec> {
+    let [_, kt, nt] = case.tiles();
+    let shape = [kt, nt.div_ceil(case.banks())];
+    let across_banks = ShardSpec { grid: [case.banks(), 1], shape, col_major: false };
+    case.memory.w.is_sharded().then(|| case.w_shard.unwrap_or(across_banks))
+}
+
+/// The stated shards of the activations, or else those that suit the config.
+pub(super) fn a_shard(case: &Matmul) -> Option<ShardSpec> {
+    if case.a_shard.is_some() || !case.memory.a.is_sharded() {
+        return case.a_shard;
+    }
+    let [mt, kt, _] = case.tiles();
+    let (placement, tiles) = (case.memory.a, [case.a_batch() * mt, kt]);
+    let (grid, col_major, height, depth) = match case.config {
+        MatmulConfig::Auto => (case.device_grid, false, None, 1),
+        MatmulConfig::AutoOnGrid(grid) => (grid, false, None, 1),
+        MatmulConfig::Minimal(_) => (case.device_grid, false, None, 1),
+        MatmulConfig::DramSharded { in0_block_w, .. } => {
+            return Some(storage_shards(case, in0_block_w));
+        }
+        MatmulConfig::Mcast2d { blocks, transpose_mcast, .. } => {
+            (blocks.grid, transpose_mcast, Some(blocks.per_core_m), blocks.in0_block_w)
+        }
+        MatmulConfig::Mcast1d { blocks, .. } | MatmulConfig::Reuse(blocks) => {
+            (blocks.grid, false, Some(blocks.per_core_m), blocks.in0_block_w)
+        }
+    };
+    let mut shard = spread(placement, tiles, grid, col_major, height, depth);
+    if let (MatmulConfig::Reuse(_), Placement::L1HeightSharded) = (case.config, placement) {
+        // This kernel needs a shard on every core of the shards' grid.
+        shard.grid = rectangle(tiles[0].div_ceil(shard.shape[0]), grid).unwrap_or(shard.grid);
+    }
+    Some(shard)
+}
+
+/// Spreads a tensor over as much of `grid` as it can fill, in shards of the given `height` whose
+/// width is a multiple of `depth`.
+pub(super) fn spread(
+    placement: Placement,
+    [rows, cols]: [usize; 2],
+    grid: Grid,
+    col_major: bool,
+    height: Option<usize>,
+    depth: usize,
+) -> ShardSpec {
+    let turned = |[x, y]: Grid| if col_major { [y, x] } else { [x, y] };
+    let [across, down] = match placement {
+        Placement::L1BlockSharded => turned(grid),
+        Placement::L1HeightSharded => [1, grid[0] * grid[1]],
+        _ => [grid[0] * grid[1], 1],
+    };
+    let shape = [
+        height.filter(|_| down > 1).unwrap_or(rows.div_ceil(down)),
+        cols.div_ceil(across).next_multiple_of(if across > 1 { depth } else { 1 }),
+    ];
+    let used = [cols.div_ceil(shape[1]), rows.div_ceil(shape[0])];
+    let grid = match placement {
+        Placement::L1BlockSharded => turned(used),
+        _ => first_cores(used[0] * used[1], grid),
+    };
+    ShardSpec { grid, shape, col_major }
+}
+
+/// `dram_sharded` needs equal shards on a whole rectangle. The most of them take the least L1.
+fn storage_shards(case: &Matmul, depth: usize) -> ShardSpec {
+    let [mt, kt, _] = case.tiles();
+    let counts = divisors(kt / gcd(kt, depth)).into_iter().rev();
+    let grid = counts.filter_map(|count| rectangle(count, case.device_grid)).next();
+    let grid = grid.unwrap_or([1, 1]);
+    ShardSpec { grid, shape: [case.batch * mt, kt / (grid[0] * grid[1])], col_major: false }
+}
+
+/// The widest rectangle of exactly `count` cores within a grid.
+pub(super) fn rectangle(count: usize, [columns, rows]: Grid) -> Option<Grid> {
+    let width = (1..=columns).rfind(|&width| count.is_multiple_of(width))?;
+    (count / width <= rows).then_some([width, count / width])
+}
+
+/// The rectangle around the first `count` cores of a grid, row by row.
+fn first_cores(count: usize, [columns, _]: Grid) -> Grid {
+    [count.min(columns), count.div_ceil(columns)]
+}
+
+/// ttnn gives each core's part of the output a shard. `minimal` and `multi_core` derive none.
+pub(super) fn out_shard(case: &Matmul) -> Option<ShardSpec> {
+    if !case.memory.out.is_sharded() {
+        return None;
+    }
+    let [mt, _, nt] = case.tiles();
+    let parts = |[height, width]: [usize; 2]| {
+        (case.batch * mt).div_ceil(height).saturating_mul(nt.div_ceil(width))
+    };
+    let Blocking { kernel, cores: [down, across], per_core, .. } = Blocking::of(case);
+    let (grid, shape, col_major) = match resolve(case) {
+        MatmulConfig::Mcast2d { .. } if kernel == Kernel::Mcast2d => {
+            ([across, down], per_core, false)
+        }
+        MatmulConfig::Mcast2d { .. } => ([down, across], per_core, true),
+        MatmulConfig::Mcast1d { blocks, .. } => {
+            (first_cores(down.saturating_mul(across), blocks.grid), per_core, false)
+        }
+        MatmulConfig::DramSharded { per_core_m, per_core_n, .. } => {
+            let shape = [per_core_m, per_core_n];
+            (first_cores(parts(shape), case.device_grid), shape, false)
+        }
+        MatmulConfig::Reuse(blocks) => {
+            let ([columns, rows], count) = (blocks.grid, parts(per_core));
+            if a_shard(case).or(w_shard(case)).is_none_or(|shard| shard.col_major) {
+                let [y, x] = first_cores(count, [rows, columns]);
+                ([x, y], per_core, true)
+            } else {
+                (first_cores(count, blocks.grid), per_core, false)
+            }
+        }
+        _ => return None,
+    };
+    Some(ShardSpec { grid, shape, col_major })
+}

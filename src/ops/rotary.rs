@@ -1,0 +1,92 @@
+//! `ttnn.experimental.rotary_embedding`: each head's two halves, turned by the angles of its position.
+
+use anyhow::{Result, bail};
+use serde::{Deserialize, Serialize};
+
+use super::{Exact, Held, Inputs, Matrix, Operation, Roles, Signature};
+use crate::hardware::{ComputeConfig, Grid, Spec, TILE, l1, tiles};
+use crate::tensix::ops::{rotary, rotary_refusal};
+use crate::tensor::Tensor;
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Rotary {
+    #[serde(flatten)]
+    pub compute: ComputeConfig,
+}
+
+/// Calls `visit` with the place of each input value, and the two places in the result that it reaches,
+/// each with its factor.
+fn for_each_value(
+    types: &Signature,
+    inputs: &Inputs<Exact>,
+    mut visit: impl FnMut([usize; 2], [([usize; 2], f64); 2]),
+) {
+    let [heads, seq, width] = types.inputs[0].matrices();
+    let (cos, sin) = (inputs[1].matrix(), inputs[2].matrix());
+    for (head, position, col) in ndarray::indices((heads, seq, width)) {
+        let (row, partner) =
+            (head * seq.next_multiple_of(TILE) + position, (col + width / 2) % width);
+        let sign = if partner < col { -1.0 } else { 1.0 };
+        let reaches =
+            [([row, col], cos[[position, col]]), ([row, partner], sign * sin[[position, partner]])];
+        visit([head * seq + position, col], reaches);
+    }
+}
+
+impl Operation for Rotary {
+    fn name(&self) -> &'static str {
+        "rotary_embedding"
+    }
+
+    fn roles(&self) -> Roles {
+        Roles { required: &["x", "cos", "sin"], optional: &[] }
+    }
+
+    /// The result's sequence is padded to whole tiles.
+    fn outputs(&self, inputs: &Inputs<Spec>) -> Result<Vec<Spec>> {
+        if let Some(reason) = rotary_refusal(&inputs[0].shape, &inputs[1].shape, &inputs[2].shape) {
+            bail!(reason);
+        }
+        let mut result = inputs[0].clone();
+        result.shape[2] = result.shape[2].next_multiple_of(TILE);
+        result.dtype().map(|_| vec![result])
+    }
+
+    /// A core holds two tile rows each of the input, its turned halves, both tables and the result.
+    fn check(&self, types: &Signature, _: Grid) -> Result<u64, String> {
+        l1::buffers_end(
+            (10 * tiles(types.inputs[0].cols()) + 4) * types.inputs[1].format.tile_bytes(),
+        )
+    }
+
+    fn emulate(&self, types: &Signature, inputs: &Inputs<Held>, grid: Grid) -> Result<Vec<Tensor>> {
+        Ok(vec![rotary(
+            &inputs[0],
+            [&inputs[1], &inputs[2]],
+            types.inputs[0].dtype()?,
+            self.compute,
+            grid,
+        )?])
+    }
+
+    fn reference(&self, types: &Signature, inputs: &Inputs<Exact>) -> Result<Vec<Matrix>> {
+        let (x, mut result) = (inputs[0].matrix(), Matrix::zeros(types.outputs[0].stacked()));
+        for_each_value(types, inputs, |from, reaches| {
+            reaches.into_iter().for_each(|(to, factor)| result[to] += factor * x[from]);
+        });
+        Ok(vec![result])
+    }
+
+    fn backward(
+        &self,
+        types: &Signature,
+        inputs: &Inputs<Exact>,
+        at: &[Matrix],
+    ) -> Result<Vec<Matrix>> {
+        let mut gradient = Matrix::zeros(types.inputs[0].stacked());
+        for_each_value(types, inputs, |from, reaches| {
+            gradient[from] = reaches.into_iter().map(|(to, factor)| factor * at[0][to]).sum();
+        });
+        Ok(vec![gradient])
+    }
+}

@@ -1,0 +1,149 @@
+//! A report's winners as a Python module for ttnn.
+
+mod dit;
+mod python;
+mod shapes;
+
+use anyhow::{Result, bail, ensure};
+use serde_json::json;
+
+pub(crate) use self::python::snippet;
+use self::python::{Arguments, boolean};
+use crate::console;
+use crate::groups::grouped;
+use crate::hardware::{Matmul, MatmulFamily};
+use crate::record::{AnyKeys, Kind, Report};
+
+const TEMPLATE: &str = include_str!("module.py.in");
+
+/// One matmul of the module, and the layers that use it.
+struct Entry {
+    names: Vec<String>,
+    case: Matmul,
+    us: Option<f64>,
+    /// This is the worst error among its layers, or that of the whole model.
+    rel_l2: Option<f64>,
+}
+
+impl Entry {
+    /// The entries for a model's named matmuls, of which those that are alike share one.
+    fn of_layers(layers: Vec<(String, Matmul)>, rel_l2: Option<f64>) -> Vec<Self> {
+        let entry = |alike: Vec<(String, Matmul)>| {
+            let case = alike[0].1;
+            Self {
+                names: alike.into_iter().map(|(name, _)| name).collect(),
+                case,
+                us: None,
+                rel_l2,
+            }
+        };
+        grouped(layers, |&(_, case)| case).into_iter().map(entry).collect()
+    }
+}
+
+/// Writes an importable module.
+pub(crate) fn render(report: &Report) -> Result<String> {
+    let (winners, mut warnings) = (report.winners(), warnings(report));
+    let entries = match report.kind {
+        Kind::BatchedGemm | Kind::Attention => bail!(
+            "a {} report has no matmul configs to export; use one from tune, prefill-matmul or dit-block",
+            report.kind
+        ),
+        _ if winners.is_empty() => {
+            bail!("the report has no `ok` case with a time, so no winner to export")
+        }
+        Kind::Tune | Kind::PrefillMatmul => shapes::entries(report, &winners, &mut warnings)?,
+        Kind::DitBlock => dit::entries(report, winners[0])?,
+    };
+    warnings.iter().for_each(|warning| console::note(format_args!("warning: {warning}")));
+    ensure!(!entries.is_empty(), "no case suits all the layers that would share it");
+
+    let mut first: String =
+        warnings.iter().map(|line| format!("    # Warning: {line}\n")).collect();
+    let mut more = String::new();
+    for rivals in grouped(&entries, |entry| key(&entry.case)) {
+        let key = key(&rivals[0].case);
+        first += &format!("    {key}: {},\n", dictionary(report, rivals[0]));
+        more.extend(
+            rivals[1..]
+                .iter()
+                .map(|entry| format!("    ({key}, {}),\n", dictionary(report, entry))),
+        );
+    }
+    let origin = match report.device.is_silicon() {
+        true => "Times were measured on a card.",
+        false => "Times are predicted by a model, not measured.",
+    };
+    // The template is cut before it is filled, so that a layer's name is never taken for a slot.
+    let template = TEMPLATE.replace("@ORIGIN@", origin);
+    let (head, rest) = template.split_once("@ENTRIES@\n").unwrap_or_default();
+    let (middle, tail) = rest.split_once("@MORE_ENTRIES@\n").unwrap_or_default();
+    Ok([head, &first, middle, &more, tail].concat())
+}
+
+fn warnings(report: &Report) -> Vec<String> {
+    let winners = report.winners();
+    let warnings = [
+        (
+            !report.device.computes(),
+            "The mock device computes nothing, so no entry has an accuracy.",
+        ),
+        (
+            winners.iter().any(|row| !row.accuracy.is_scored()),
+            "Accuracy was not checked, so an entry may be inaccurate.",
+        ),
+        (
+            winners
+                .iter()
+                .any(|row| matches!(&*row.keys, AnyKeys::Matmul(keys) if keys.zero_reference)),
+            "A layer's reference was all zero, so its accuracy is unknown.",
+        ),
+        (report.rows.len() < report.run.sweep_cases, "The report held only part of its sweep."),
+    ];
+    warnings.iter().filter(|(applies, _)| *applies).map(|(_, line)| line.to_string()).collect()
+}
+
+fn key(case: &Matmul) -> String {
+    let ([columns, rows], Matmul { m, k, n, .. }) = (case.device_grid, case);
+    let (a, w) = (case.a_dtype.ttnn_name(), case.w_dtype.ttnn_name());
+    format!("({m}, {k}, {n}, ttnn.{a}, ttnn.{w}, ({columns}, {rows}))")
+}
+
+fn dictionary(report: &Report, Entry { names, case, us, rel_l2 }: &Entry) -> String {
+    let indent = "        ";
+    let time = if report.device.is_silicon() { "measured_us" } else { "predicted_us" };
+    let number = |value: &Option<f64>| value.map_or("None".into(), |value| format!("{value:?}"));
+    let arguments = Arguments::of(case, indent);
+    let (family, [a_memory, w_memory, out_memory]) =
+        (arguments.config.family(), arguments.memory_configs);
+    let stacks = [MatmulFamily::Mcast2d, MatmulFamily::Mcast1d, MatmulFamily::Minimal]
+        .contains(&family)
+        && case.w_batch() == 1
+        && arguments.config.fuses_batch(1);
+    // A JSON string is a Python string too, so a user's name stays text.
+    let names: Vec<String> = names.iter().map(|name| json!(name).to_string()).collect();
+    let fields = [
+        ("names", format!("[{}]", names.join(", "))),
+        ("family", format!("\"{family}\"")),
+        ("program_config", arguments.program_config),
+        ("compute_kernel_config", arguments.compute_kernel_config),
+        ("core_grid", arguments.core_grid),
+        ("dtype", format!("ttnn.{}", case.out_dtype.ttnn_name())),
+        ("a_memory_config", a_memory),
+        ("w_memory_config", w_memory),
+        ("memory_config", out_memory),
+        ("bias", boolean(case.bias)),
+        (
+            "fused_activation",
+            case.fused_activation.map_or("None".into(), |name| format!("\"{name}\"")),
+        ),
+        ("activation", arguments.activation),
+        ("batch", format!("({}, {})", case.a_batch(), case.w_batch())),
+        ("fuse_batch", boolean(stacks)),
+        (time, number(us)),
+        ("rel_l2", number(rel_l2)),
+    ];
+    let lines: String =
+        fields.iter().map(|(name, value)| format!("{indent}\"{name}\": {value},\n")).collect();
+    format!("{{\n{lines}    }}")
+}
