@@ -27,6 +27,11 @@ pub fn note(line: impl Display) {
     let _ = writeln!(io::stderr().lock(), "{line}");
 }
 
+/// Warns that something the user stated is not followed.
+pub(crate) fn no_effect(what: impl Display, why: &str) {
+    note(format_args!("warning: {what} has no effect {why}"));
+}
+
 /// Lays out a compact table, wrapping cells where it would exceed [`TABLE_WIDTH`].
 pub fn table<H: Display>(header: &[H], rows: impl IntoIterator<Item = Vec<String>>) -> String {
     let mut table = Table::new();

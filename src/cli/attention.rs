@@ -1,28 +1,24 @@
+//! `gr00t-bench attention`.
+
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use serde::Serialize;
+use serde_json::Value;
 
-use super::Outcome;
-use super::options::RunOptions;
-use super::run::Session;
+use super::{Outcome, show};
 use crate::hardware::{DType, Fidelity};
 use crate::names::List;
-use crate::record::{Keys, Status, fields};
-use crate::sweep::attention::{Axes, Chunk, Sweep};
-use crate::sweep::axes::{Switch, switches};
-use crate::sweep::file::Axis;
-use crate::views::tables;
-use crate::workload::attention::{Attention, GateLimits, Inputs, Options, Shape};
-use crate::{console, named_enum, output};
-
-named_enum! {
-    enum Coverage as "check" {
-        Sample = "sample",
-        Full = "full",
-    }
-}
+use crate::output;
+use crate::record::{Keys, Status};
+use crate::runner::Session;
+use crate::runner::options::{RunOptions, as_text};
+use crate::sweep::axes::{Switch, flag_axis, switch_axis, switches};
+use crate::sweep::gate::StatedGate;
+use crate::workload::attention::sweep_file::{AttentionAxes, AttentionSweepFile, Chunk};
+use crate::workload::attention::{Attention, AttentionGate, Inputs, Shape};
+use crate::workload::matmul::Check;
 
 /// Check and time a DiT's non-causal attention at each fidelity, K/V dtype and chunk size
 #[derive(clap::Args, Serialize)]
@@ -33,7 +29,7 @@ named_enum! {
 pub struct Args {
     /// A sweep file [default: the built-in sweeps/attention.toml]
     #[arg(long, value_name = "FILE")]
-    #[serde(skip)]
+    #[serde(serialize_with = "as_text")]
     sweep: Option<PathBuf>,
 
     /// The sweep's shape groups to run; the built-in ones are small, gr00t and large [default: all]
@@ -46,7 +42,7 @@ pub struct Args {
 
     /// A safetensors or .pt file with q, k and v of [heads, seq, head_dim], to run in place of the groups
     #[arg(long, value_name = "FILE", conflicts_with_all = ["groups", "shape"])]
-    #[serde(skip)]
+    #[serde(serialize_with = "as_text")]
     inputs: Option<PathBuf>,
 
     /// Of LoFi, HiFi2, HiFi3 and HiFi4 [default: the sweep's]
@@ -71,82 +67,50 @@ pub struct Args {
 
     /// How much of a large made-up shape the emulator scores: sample or full
     #[arg(long, value_name = "HOW", default_value = "sample")]
-    check: Coverage,
+    check: Check,
 
     /// Write each case's whole [seq, heads x head_dim] output to a safetensors file in this folder
     #[arg(long, value_name = "DIR")]
-    #[serde(skip)]
+    #[serde(serialize_with = "as_text")]
     save_outputs: Option<PathBuf>,
 
     #[command(flatten)]
     #[serde(skip)]
-    gate: GateLimits,
+    gate: StatedGate<AttentionGate>,
 
     #[command(flatten)]
     #[serde(skip)]
     run: RunOptions,
 }
 
-impl Args {
-    fn axes(&self) -> Axes {
-        fn axis<T: Clone>(flag: &Option<List<T>>) -> Option<Axis<T>> {
-            flag.clone().map(|List(values)| Axis(values))
-        }
-        Axes {
-            fidelity: axis(&self.fidelities),
-            fp32_acc: axis(&self.fp32_acc).map(|Axis(on)| Axis(on.iter().map(|on| on.0).collect())),
-            kv_dtype: axis(&self.kv_dtypes),
-            q_chunk: axis(&self.q_chunks),
-            k_chunk: axis(&self.k_chunks),
-        }
-    }
-
-    /// The report's `args`, with the gate as settled.
-    fn recorded(&self, gate: GateLimits) -> impl Serialize {
-        let mut args = fields(self);
-        args.extend(fields(gate));
-        let paths = [
-            ("sweep", &self.sweep),
-            ("inputs", &self.inputs),
-            ("save_outputs", &self.save_outputs),
-        ];
-        for (key, path) in paths {
-            args.insert(key.into(), path.as_deref().map(|path| path.to_string_lossy()).into());
-        }
-        args
-    }
-}
-
 pub fn run(args: Args) -> Result<Outcome> {
-    let sweep = Sweep::load(args.sweep.as_deref())?;
-    let gate = args.gate.over(sweep.gate)?;
-    let inputs = args.inputs.as_deref().map(Inputs::read).transpose()?;
+    ensure!(
+        args.check != Check::None,
+        "attention always checks accuracy; use --check sample or full"
+    );
+    let sweep = AttentionSweepFile::load(args.sweep.as_deref())?;
+    let gate = args.gate.over(&sweep.gate)?;
+    let inputs = args.inputs.as_deref().map(Inputs::read).transpose()?.map(Arc::new);
     let shapes = inputs.as_ref().map_or(args.shape.clone(), |inputs| vec![inputs.shape]);
     let groups = args.groups.as_ref().map_or(&[][..], |List(names)| names);
-    let cases = sweep.cases(groups, &shapes, &args.axes())?;
+    let flags = AttentionAxes {
+        kv_dtype: flag_axis(&args.kv_dtypes),
+        fidelity: flag_axis(&args.fidelities),
+        fp32_acc: switch_axis(&args.fp32_acc),
+        q_chunk: flag_axis(&args.q_chunks),
+        k_chunk: flag_axis(&args.k_chunks),
+    };
+    let cases = sweep.cases(groups, &shapes, &flags)?;
 
-    let session = Session::new(&args.run, "results/attention.json", &sweep.run)?;
+    let session = Session::new(&args.run, "results/attention.json", sweep.run, gate, args.check)?;
     if let Some(folder) = args.save_outputs.as_ref().filter(|_| !args.run.list) {
         output::check_writable(&folder.join("output.safetensors")).context("--save-outputs")?;
     }
-    session.check_memory(cases.len(), Vec::new())?;
-    let options = Options {
-        gate,
-        seed: session.seed,
-        grid: session.grid,
-        card: session.card.clone(),
-        validate: session.validate,
-        sample: args.check == Coverage::Sample && args.save_outputs.is_none(),
-        inputs: inputs.map(Arc::new),
-        save_outputs: args.save_outputs.clone(),
-    };
-    let mut workload = Attention::new(cases, options);
+    let conditions = session.conditions.clone();
+    conditions.check_memory(cases.len(), [])?;
+    let mut workload = Attention::of(cases, conditions, inputs, args.save_outputs.clone());
     workload.output_paths().try_for_each(|path| output::check_unused(&path))?;
-    let Some(report) = session.execute(&mut workload, args.recorded(gate))? else {
-        return Ok(Outcome::Passed);
-    };
-    console::print(tables::render(&report))?;
-    let baselines_hold =
-        report.rows.iter().all(|row| !row.keys.is_baseline() || row.status == Status::Ok);
-    Ok(Outcome::passed_if(report.passed() && baselines_hold))
+    show(session.execute(&mut workload, &args, Value::Null)?, |report| {
+        report.rows.iter().all(|row| !row.keys.is_baseline() || row.status == Status::Ok)
+    })
 }

@@ -6,21 +6,19 @@ use anyhow::Result;
 use serde::Serialize;
 use serde_json::json;
 
-use super::options::{CheckOptions, GateOptions, RunOptions};
-use super::run::{Session, recorded_args};
-use super::{Outcome, stated};
+use super::options::CheckOptions;
+use super::{Outcome, show};
 use crate::console;
 use crate::hardware::DType;
-use crate::metrics::Gate;
 use crate::names::List;
-use crate::sweep::axes::ComputeFlags;
-use crate::sweep::file::{Axis, Limit, Size, distinct, parse_sizes};
-use crate::sweep::gemm::{GemmAxes, GemmFile};
+use crate::runner::Session;
+use crate::runner::options::{RunOptions, as_text};
+use crate::sweep::axes::{ComputeFlags, axis_of, flag_axis, switch_axis};
+use crate::sweep::file::{Axis, Size, distinct, parse_sizes};
+use crate::sweep::gate::StatedGate;
 use crate::views::tables;
-use crate::workload::gemm::{BatchedGemm, Layout, Method, Settings};
-use crate::workload::matmul::Check;
-
-const DEFAULT_MAX_ERR: f64 = 0.05;
+use crate::workload::gemm::sweep_file::{BatchAxes, GemmGate, GemmSweepFile};
+use crate::workload::gemm::{BatchedGemm, Layout, Method};
 
 /// Check and time b products of [m, k] by [n, k] transposed, in two layouts and two ways
 #[derive(clap::Args, Serialize)]
@@ -31,41 +29,32 @@ Examples:
 pub struct Args {
     /// A sweep file of your own; flags override it [default: the built-in sweep]
     #[arg(long, value_name = "FILE")]
-    #[serde(skip)]
+    #[serde(serialize_with = "as_text")]
     sweep: Option<PathBuf>,
 
     /// Weight dtypes: bf16, bfp8, bfp4 [default: bf16]
     #[arg(short, long, value_name = "DTYPE", num_args = 1..)]
-    #[serde(skip)]
     dtype: Vec<List<DType>>,
 
     /// Batch sizes [default: 16 8 4 2]
     #[arg(short, long, value_name = "B", num_args = 1..)]
-    #[serde(skip)]
     batch: Vec<List<Size>>,
 
     /// Shapes [default: m from 1 to 8192, with n 1024 and k 4096]
     #[arg(short = 's', long, value_name = "M,N,K", num_args = 1.., value_parser = parse_sizes::<3>)]
-    #[serde(skip)]
     mnk: Vec<[usize; 3]>,
 
     /// Layouts of the input and output: bmn, mbn [default: both]
     #[arg(short, long, value_name = "LAYOUT", num_args = 1..)]
-    #[serde(skip)]
     layout: Vec<List<Layout>>,
 
     /// Ways to run it: batched, per_entry [default: both]
     #[arg(long, value_name = "METHOD", num_args = 1..)]
-    #[serde(skip)]
     methods: Vec<List<Method>>,
 
     #[command(flatten)]
     #[serde(flatten)]
     compute: ComputeFlags,
-
-    /// The largest share of elements outside rtol = atol = 0.01 [default: 0.05]
-    #[arg(long, value_name = "SHARE")]
-    max_err: Option<Limit>,
 
     /// Print the summary as a Markdown table
     #[arg(long)]
@@ -77,7 +66,7 @@ pub struct Args {
 
     #[command(flatten)]
     #[serde(skip)]
-    gate: GateOptions,
+    gate: StatedGate<GemmGate>,
 
     #[command(flatten)]
     #[serde(skip)]
@@ -85,60 +74,40 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<Outcome> {
-    let sweep = GemmFile::load(args.sweep.as_deref())?;
-    let session = Session::new(&args.run, "results/batched_gemm.json", &sweep.run)?;
-    let flags = GemmAxes {
+    let sweep = GemmSweepFile::load(args.sweep.as_deref())?;
+    let (gate, check) = (args.gate.over(&sweep.gate)?, args.check.check(&args.gate.0));
+    let session = Session::new(&args.run, "results/batched_gemm.json", sweep.run, gate, check)?;
+    let flags = BatchAxes {
         dtype: joined(&args.dtype),
         layout: joined(&args.layout),
         batch: joined(&args.batch),
-        mnk: given(args.mnk.iter().map(|sizes| sizes.map(Size)).collect()),
+        mnk: axis_of(args.mnk.iter().map(|sizes| sizes.map(Size))),
+        preset: flag_axis(&args.compute.presets),
+        fidelity: flag_axis(&args.compute.fidelities),
+        fp32_acc: switch_axis(&args.compute.fp32_acc),
+        packer_l1_acc: switch_axis(&args.compute.packer_l1_acc),
         method: joined(&args.methods),
-        ..GemmAxes::default()
     };
-    let cases = sweep.cases(&flags, args.compute.axes())?;
-    let settings = Settings {
-        seed: session.seed,
-        gate: args.gate.over(sweep.gate.over(Gate::DEFAULT)?)?,
-        max_err: args.max_err.or(sweep.max_err).map_or(DEFAULT_MAX_ERR, |Limit(share)| share),
-        check: args.check.check(),
-        card: session.card.clone(),
-        grid: session.grid,
-        validate: session.validate,
-    };
+    let cases = flags.cases(&sweep.axes)?;
     let shapes = || cases.iter().map(|case| case.shape);
     let settled = json!({
-        "sweep": args.sweep.as_ref().map(|path| path.to_string_lossy()),
         "dtype": distinct(cases.iter().map(|case| case.dtype)),
         "batch": distinct(shapes().map(|shape| shape.b)),
         "mnk": distinct(shapes().map(|shape| [shape.m, shape.n, shape.k])),
         "layout": distinct(shapes().map(|shape| shape.layout)),
         "methods": distinct(cases.iter().map(|case| case.method)),
-        "max_err": settings.max_err,
     });
-    let recorded = recorded_args(&args, settled, settings.gate);
-    stated::check_gate(&args.gate, settings.check);
-    if args.max_err.is_some() && settings.check == Check::None {
-        stated::no_effect("--max-err", "when accuracy is not checked");
+    let mut workload = BatchedGemm::of(cases, session.conditions.clone())?;
+    match session.execute(&mut workload, &args, settled)? {
+        Some(report) if args.markdown => {
+            console::print(tables::gemm::markdown(&report))?;
+            Ok(Outcome::passed_if(report.passed()))
+        }
+        report => show(report, |_| true),
     }
-    let (count, backend) = (cases.len(), session.backend_kind());
-    let mut workload = BatchedGemm::new(cases, settings, backend)?;
-    session.check_memory(count, workload.peak_bytes(backend))?;
-    let Some(report) = session.execute(&mut workload, recorded)? else {
-        return Ok(Outcome::Passed);
-    };
-    console::print(if args.markdown {
-        tables::gemm::markdown(&report)
-    } else {
-        tables::render(&report)
-    })?;
-    Ok(Outcome::passed_if(report.passed()))
 }
 
-fn given<T>(values: Vec<T>) -> Option<Axis<T>> {
-    (!values.is_empty()).then_some(Axis(values))
-}
-
-/// A flag's values, whether they came apart or with commas between.
+/// Makes an axis of a flag's values, whether they came apart or with commas between.
 fn joined<T: Clone>(lists: &[List<T>]) -> Option<Axis<T>> {
-    given(lists.iter().flat_map(|List(values)| values.clone()).collect())
+    axis_of(lists.iter().flat_map(|List(values)| values.clone()))
 }

@@ -1,20 +1,22 @@
+//! `gr00t-bench dit-block`.
+
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use anyhow::Result;
 use serde::Serialize;
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
-use super::Outcome;
-use super::options::{GateOptions, RunOptions};
-use super::run::{Session, recorded_args};
+use super::{Outcome, show};
 use crate::console;
 use crate::graph::Blocks;
-use crate::metrics::Gate;
 use crate::names::List;
 use crate::precision::{Variant, VariantFile};
-use crate::views::tables;
-use crate::workload::dit::{DEFAULT_VARIANTS, DitSweep, Golden, Problem, Scope, Settings, Sources};
+use crate::runner::Session;
+use crate::runner::options::{BackendChoice, RunOptions, as_text};
+use crate::sweep::gate::StatedGate;
+use crate::workload::dit::{DEFAULT_VARIANTS, DitSweep, Golden, Problem, Scope, Sources};
+use crate::workload::matmul::Check;
 use crate::workload::measurement::rounded;
 
 const DEFAULT_OUT: &str = "results/mb2_bfp8_dit_block.json";
@@ -46,13 +48,13 @@ pub struct Args {
     save_outputs: Option<PathBuf>,
 
     #[command(flatten)]
-    gate: GateOptions,
+    gate: StatedGate,
 
     #[command(flatten)]
     run: RunOptions,
 }
 
-// The flags that `dit-plan` shares.
+// `dit-plan` shares these flags.
 #[derive(clap::Args, Serialize)]
 pub(super) struct ModelOptions {
     /// Variants to run, separated by commas
@@ -61,7 +63,7 @@ pub(super) struct ModelOptions {
 
     /// A TOML file of variants [default: the built-in 15]
     #[arg(long, value_name = "FILE")]
-    #[serde(skip)]
+    #[serde(serialize_with = "as_text")]
     pub sweep: Option<PathBuf>,
 
     /// Give every matmul the program config that the timing model finds fastest, not ttnn's own
@@ -111,7 +113,7 @@ impl ModelOptions {
         }
     }
 
-    /// The flags over the sweep file's own choices.
+    /// Lays the flags over the sweep file's own choices.
     pub fn scope(&self, file: &VariantFile, chain: bool) -> Scope {
         Scope {
             blocks: self.blocks.clone().or_else(|| file.blocks.clone()),
@@ -119,35 +121,22 @@ impl ModelOptions {
             timesteps: self.timesteps.clone().map(|list| list.0).or_else(|| file.timesteps.clone()),
         }
     }
-
-    /// The report's `args`.
-    pub fn settled(
-        &self,
-        problem: &Problem,
-        sources: &Sources,
-        settings: &Settings,
-    ) -> Map<String, Value> {
-        let text = |path: &Option<PathBuf>| path.as_ref().map(|path| path.display().to_string());
-        let settled = json!({
-            "sweep": text(&self.sweep),
-            "golden": text(&sources.golden),
-            "golden_bf16": text(&sources.golden_bf16),
-            "save_outputs": text(&settings.save_outputs),
-            "blocks": problem.blocks,
-            "chain": problem.chain,
-        });
-        recorded_args(self, settled, settings.gate)
-    }
 }
 
-pub(super) fn settings(session: &Session, gate: Gate) -> Settings {
-    Settings {
-        gate,
-        card: session.card.clone(),
-        grid: session.grid,
-        validate: session.validate,
-        save_outputs: None,
-    }
+/// Returns what the report's `args` say beyond the flags.
+pub(super) fn settled(
+    problem: &Problem,
+    sources: &Sources,
+    save_outputs: &Option<PathBuf>,
+) -> Value {
+    let text = |path: &Option<PathBuf>| path.as_ref().map(|path| path.display().to_string());
+    json!({
+        "golden": text(&sources.golden),
+        "golden_bf16": text(&sources.golden_bf16),
+        "save_outputs": text(save_outputs),
+        "blocks": problem.blocks,
+        "chain": problem.chain,
+    })
 }
 
 /// Runs the reference, and gives any warning about it before the long part of the run.
@@ -161,32 +150,30 @@ pub(super) fn compute_golden(problem: &Problem) -> Result<Golden> {
 pub fn run(mut args: Args) -> Result<Outcome> {
     let file = VariantFile::load(args.model.sweep.as_deref(), DEFAULT_VARIANTS)?;
     let mut variants = args.model.variants(&file)?;
-    let gate = args.gate.over(file.gate.over(Gate::DEFAULT)?)?;
+    let gate = args.gate.over(&file.gate)?;
     if args.cpu_only {
         variants.clear();
+        args.run.backend.backend = BackendChoice::Emulator;
         args.run.out = Some(cpu_only_path(args.run.out.as_deref().unwrap_or(DEFAULT_OUT.as_ref())));
     }
-    let session = Session::new(&args.run, DEFAULT_OUT, &file.run)?;
-    let session = if args.cpu_only { session.without_device() } else { session };
-    let settings = Settings { save_outputs: args.save_outputs, ..settings(&session, gate) };
+    let session = Session::new(&args.run, DEFAULT_OUT, file.run, gate, Check::Full)?;
+    let conditions = session.conditions.clone();
 
     let started = Instant::now();
     let sources =
-        Sources { golden_bf16: if_given(&args.golden_bf16), ..args.model.sources(session.seed) };
+        Sources { golden_bf16: if_given(&args.golden_bf16), ..args.model.sources(conditions.seed) };
     let problem = Problem::open(&sources, &args.model.scope(&file, args.chain))?;
-    let mut settled = args.model.settled(&problem, &sources, &settings);
-    settled.insert("cpu_only".into(), args.cpu_only.into());
-    let mut sweep = DitSweep::of(&problem, variants, settings)?;
+    let mut settled = settled(&problem, &sources, &args.save_outputs);
+    settled["cpu_only"] = args.cpu_only.into();
+    let mut sweep = DitSweep::of(&problem, variants, conditions, args.save_outputs)?;
     if args.run.list {
-        return session.run(&mut sweep, settled);
+        return show(session.execute(&mut sweep, &args.model, settled)?, |_| true);
     }
     sweep.check_outputs_writable()?;
     let golden = compute_golden(&problem)?;
     let mut sweep = sweep.scored_against(&golden);
     sweep.load_s = Some(rounded(started.elapsed().as_secs_f64(), 2));
-    let Some(report) = session.execute(&mut sweep, settled)? else { return Ok(Outcome::Passed) };
-    console::print(tables::render(&report))?;
-    Ok(Outcome::passed_if(report.passed() && golden.matches_taps()))
+    show(session.execute(&mut sweep, &args.model, settled)?, |_| golden.matches_taps())
 }
 
 /// Keeps a check of the reference from replacing a device's results.

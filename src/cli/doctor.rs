@@ -3,12 +3,12 @@
 use anyhow::Result;
 
 use super::Outcome;
-use super::options::catch_interrupts;
 use crate::backend::BackendError;
 use crate::backend::device::DeviceOptions;
 use crate::backend::device::doctor::{Finding, Verdict, examine};
 use crate::console;
 use crate::hardware::{P150_DRAM_GRID, P150_GRID};
+use crate::runner::options::catch_interrupts;
 use crate::sweep::file::GridSize;
 
 /// Check the card, driver, Python, ttnn, SFPI and grid, and say how to fix what is missing

@@ -14,8 +14,6 @@ mod predict;
 mod prefill_matmul;
 mod replay;
 mod report;
-mod run;
-mod stated;
 mod tune;
 mod worker;
 
@@ -25,9 +23,10 @@ use clap::error::{ContextKind, ErrorKind};
 use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::backend::BackendError;
+use crate::record::Report;
+use crate::runner::VERSION;
+use crate::views::tables;
 use crate::{console, output};
-
-const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), " (", env!("GR00T_BENCH_COMMIT"), ")");
 
 const EXAMPLES: &str = "\
 Examples:
@@ -73,7 +72,7 @@ enum Command {
     Worker(worker::Args),
 }
 
-/// How a command that ran to its end turned out.
+/// This says how a command that ran to its end turned out.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Outcome {
     Passed,
@@ -87,8 +86,16 @@ impl Outcome {
     }
 }
 
+/// Prints the tables of a run, unless its cases were only listed. The run passes if its report does
+/// and `also_holds`.
+fn show(report: Option<Report>, also_holds: impl Fn(&Report) -> bool) -> anyhow::Result<Outcome> {
+    let Some(report) = report else { return Ok(Outcome::Passed) };
+    console::print(tables::render(&report))?;
+    Ok(Outcome::passed_if(report.passed() && also_holds(&report)))
+}
+
 pub fn main() -> ExitCode {
-    // Caught, a file size limit fails the write with a message instead of ending the process.
+    // With this signal caught, a file size limit fails the write with a message.
     let _ = signal_hook::flag::register(signal_hook::consts::SIGXFSZ, Default::default());
     let _guard = output::Guard::start();
     ExitCode::from(match dispatch(parse().command) {
@@ -115,7 +122,7 @@ fn parse() -> Cli {
     })
 }
 
-/// 2 for bad usage or input, 3 for an unusable device or machine, 130 after Ctrl-C.
+/// Returns 2 for bad usage or input, 3 for an unusable device or machine, 130 after Ctrl-C.
 fn exit_code(error: &anyhow::Error) -> u8 {
     use std::io::ErrorKind::{FileTooLarge, QuotaExceeded, StorageFull};
     let mut io_errors = error.chain().filter_map(|cause| cause.downcast_ref::<std::io::Error>());

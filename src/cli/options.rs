@@ -1,158 +1,13 @@
 //! Flags that several subcommands share.
 
-use std::path::PathBuf;
-use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
-
-use anyhow::Result;
 use serde::Serialize;
-use signal_hook::consts::{SIGINT, SIGTERM};
 
-use crate::backend::Executor;
-use crate::backend::device::{self, DeviceOptions};
-use crate::backend::emulator::Emulator;
-use crate::hardware::{BackendKind, Grid, P150_DRAM_GRID, P150_GRID};
-use crate::record::Shard;
-pub use crate::sweep::file::GateOptions;
-use crate::sweep::file::{GridSize, RunTable};
-use crate::workload::matmul::Check;
-use crate::{console, named_enum, output};
-
-named_enum! {
-    pub enum BackendChoice as "backend" {
-        Auto = "auto",
-        Emulator = "emulator",
-        Device = "device",
-    }
-}
-
-#[derive(Debug, Clone, clap::Args, Serialize)]
-#[command(next_help_heading = "Backend")]
-pub struct BackendOptions {
-    /// Where to run: emulator, device, or auto, which takes the device if a card is present
-    #[arg(long, value_name = "NAME", default_value = "auto")]
-    pub backend: BackendChoice,
-
-    /// The card's compute grid, such as 13x10 [default: the sweep's, or 11x10]
-    #[arg(long, value_name = "COLSxROWS")]
-    pub grid: Option<GridSize>,
-
-    /// The card's DRAM banks [default: the sweep's, or 8x1]
-    #[arg(long, value_name = "COLSxROWS")]
-    pub dram_grid: Option<GridSize>,
-
-    #[command(flatten)]
-    #[serde(flatten)]
-    pub device: DeviceOptions,
-}
-
-impl BackendOptions {
-    pub fn kind(&self) -> BackendKind {
-        match self.backend {
-            BackendChoice::Device => BackendKind::Device,
-            BackendChoice::Auto if device::card_present(&self.device) => BackendKind::Device,
-            BackendChoice::Auto | BackendChoice::Emulator => BackendKind::Emulator,
-        }
-    }
-
-    /// The compute and DRAM grids to expect: the flags', else the sweep's, else a p150a's.
-    pub fn grids(&self, sweep: &RunTable) -> (Grid, Grid) {
-        let first = |flag: Option<GridSize>, file, default| {
-            flag.or(file).map_or(default, |GridSize(grid)| grid)
-        };
-        (
-            first(self.grid, sweep.grid, P150_GRID),
-            first(self.dram_grid, sweep.dram_grid, P150_DRAM_GRID),
-        )
-    }
-
-    /// Opens the backend and says which it is.
-    pub fn open(
-        &self,
-        sweep: &RunTable,
-        interrupted: Arc<AtomicBool>,
-    ) -> Result<Box<dyn Executor>> {
-        let (grid, dram_grid) = self.grids(sweep);
-        if self.kind() == BackendKind::Emulator {
-            let why = if self.backend == BackendChoice::Auto { " (no card found)" } else { "" };
-            console::note(format_args!(
-                "backend: emulator{why}; any times are predicted, not measured"
-            ));
-            return Ok(Box::new(Emulator::new(grid).interrupted_by(interrupted)));
-        }
-        self.device.device_log.as_deref().map(output::check_unused).transpose()?;
-        let backend = device::start(&self.device, [grid, dram_grid], interrupted)?;
-        let platform = backend.platform();
-        let caveat = if platform.is_silicon() { "" } else { "; nothing is timed on it" };
-        console::note(format_args!("backend: device ({}){caveat}", platform.label()));
-        Ok(backend)
-    }
-}
-
-/// A flag that Ctrl-C sets, so that the run can close the device and save. A second one ends it at once.
-pub fn catch_interrupts() -> Result<Arc<AtomicBool>> {
-    let flag = Arc::new(AtomicBool::new(false));
-    signal_hook::flag::register_conditional_default(SIGINT, Arc::clone(&flag))?;
-    for signal in [SIGINT, SIGTERM] {
-        signal_hook::flag::register(signal, Arc::clone(&flag))?;
-    }
-    Ok(flag)
-}
-
-#[derive(Debug, Clone, clap::Args, Serialize)]
-#[command(next_help_heading = "Run")]
-pub struct RunOptions {
-    /// The JSON report [default: a file in results/]
-    #[arg(long, value_name = "FILE")]
-    #[serde(skip)]
-    pub out: Option<PathBuf>,
-
-    /// Print the cases, one JSON line each, without running them
-    #[arg(long)]
-    #[serde(skip)]
-    pub list: bool,
-
-    /// Fixes the made-up inputs and the sampled tiles [default: the sweep's, or 0]
-    #[arg(long, value_name = "N")]
-    pub seed: Option<u64>,
-
-    /// Continue the run at --out, or start it if there is none
-    #[arg(long)]
-    pub resume: bool,
-
-    /// Run part I of N, counted from 1; `merge` joins the parts
-    #[arg(long, value_name = "I/N")]
-    pub shard: Option<Shard>,
-
-    /// Run just the case with this id; may be repeated
-    #[arg(long, value_name = "ID")]
-    pub only: Vec<String>,
-
-    /// Leave out the case with this id, such as one that is known to hang; may be repeated
-    #[arg(long, value_name = "ID")]
-    pub skip: Vec<String>,
-
-    /// Calls in each timed sample
-    #[arg(long, value_name = "N", default_value_t = 16, value_parser = clap::value_parser!(u32).range(1..=100_000))]
-    pub iters: u32,
-
-    /// Timed samples for each case; the median is reported
-    #[arg(long, value_name = "N", default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..=10_000))]
-    pub reps: u32,
-
-    /// Send every case to ttnn, without checking first that it is legal
-    #[arg(long)]
-    pub no_validate: bool,
-
-    /// A card description from `calibrate`, for predicted times [default: a p150a]
-    #[arg(long, value_name = "FILE")]
-    #[serde(skip)]
-    pub card: Option<PathBuf>,
-
-    #[command(flatten)]
-    #[serde(flatten)]
-    pub backend: BackendOptions,
-}
+use crate::console;
+use crate::hardware::{DType, MatmulFamily};
+use crate::metrics::Limits;
+use crate::names::List;
+use crate::sweep::axes::{ComputeFlags, flag_axis, switch_axis};
+use crate::workload::matmul::{Check, Distribution, MatmulAxes};
 
 #[derive(Debug, Clone, clap::Args, Serialize)]
 pub struct CheckOptions {
@@ -166,7 +21,58 @@ pub struct CheckOptions {
 }
 
 impl CheckOptions {
-    pub fn check(&self) -> Check {
-        if self.no_check { Check::None } else { self.check }
+    /// Warns of each `stated` limit if nothing is scored.
+    pub fn check(&self, stated: &Limits) -> Check {
+        let check = if self.no_check { Check::None } else { self.check };
+        for (measure, _) in stated.iter().filter(|_| check == Check::None) {
+            let flag = format!("--{}", measure.name().replace('_', "-"));
+            console::no_effect(flag, "when accuracy is not checked");
+        }
+        check
+    }
+}
+
+#[derive(clap::Args, Serialize)]
+#[command(next_help_heading = "Axes")]
+pub struct MatmulFlags {
+    /// Weight dtypes: bf16, bfp8, bfp4
+    #[arg(long, value_name = "LIST")]
+    dtypes: Option<List<DType>>,
+
+    /// Activation dtypes [default: bf16]
+    #[arg(long, value_name = "LIST")]
+    a_dtypes: Option<List<DType>>,
+
+    /// Config families: auto, mcast2d, mcast1d, minimal
+    #[arg(long, value_name = "LIST")]
+    families: Option<List<MatmulFamily>>,
+
+    /// Made-up inputs: normal, uniform, ones, outliers, integers [default: normal]
+    #[arg(
+        long,
+        visible_alias = "distribution",
+        value_name = "LIST",
+        conflicts_with = "activations"
+    )]
+    distributions: Option<List<Distribution>>,
+
+    #[command(flatten)]
+    #[serde(flatten)]
+    compute: ComputeFlags,
+}
+
+impl MatmulFlags {
+    pub fn axes(&self) -> MatmulAxes {
+        MatmulAxes {
+            w_dtype: flag_axis(&self.dtypes),
+            a_dtype: flag_axis(&self.a_dtypes),
+            distribution: flag_axis(&self.distributions),
+            family: flag_axis(&self.families),
+            config: None,
+            preset: flag_axis(&self.compute.presets),
+            fidelity: flag_axis(&self.compute.fidelities),
+            fp32_acc: switch_axis(&self.compute.fp32_acc),
+            packer_l1_acc: switch_axis(&self.compute.packer_l1_acc),
+        }
     }
 }

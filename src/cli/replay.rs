@@ -1,19 +1,17 @@
 //! `gr00t-bench replay`.
 
-use std::collections::HashSet;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Result, bail, ensure};
 
 use super::Outcome;
-use super::options::{BackendChoice, BackendOptions, catch_interrupts};
 use crate::backend::device::Memory;
-use crate::backend::{BackendError, Executor};
 use crate::hardware::BackendKind;
+use crate::runner::options::{BackendChoice, BackendOptions, catch_interrupts};
 use crate::sweep::file::{GridSize, RunTable};
-use crate::tensor::Tensor;
 use crate::tensor::files::write_safetensors;
-use crate::workload::replay::{Comparison, Replayed, VectorFile};
+use crate::workload::replay::VectorFile;
+use crate::workload::replay::tally::{Tally, output_prefixes};
 use crate::{console, output};
 
 /// Run the cases of vector files and compare the results bit for bit
@@ -40,18 +38,9 @@ pub struct Args {
     backend: BackendOptions,
 }
 
-#[derive(Default)]
-struct Tally {
-    identical: usize,
-    different: usize,
-    failed: usize,
-    not_compared: usize,
-    outputs: Vec<(String, Tensor)>,
-}
-
 pub fn run(mut args: Args) -> Result<Outcome> {
     let files = args.files.iter().map(|path| VectorFile::open(path)).collect::<Result<Vec<_>>>()?;
-    let prefixes = output_prefixes(&args, &files)?;
+    let prefixes = claim_output(&args, &files)?;
     if args.record.is_some() && args.backend.backend == BackendChoice::Auto {
         args.backend.backend = BackendChoice::Device;
     }
@@ -61,7 +50,7 @@ pub fn run(mut args: Args) -> Result<Outcome> {
         "the files were recorded on different grids; replay them apart"
     );
     if args.backend.device.memory == Memory::L1 && args.backend.kind() == BackendKind::Emulator {
-        super::stated::no_effect("--memory", "on the emulator");
+        console::no_effect("--memory", "on the emulator");
     }
     let mut backend =
         args.backend.open(&RunTable { grid, ..RunTable::default() }, catch_interrupts()?)?;
@@ -71,9 +60,13 @@ pub fn run(mut args: Args) -> Result<Outcome> {
         bail!("the mock device computes nothing, so --record needs a card or the simulator");
     }
     let mut tally = Tally::default();
-    let mut work = args.files.iter().zip(&files).zip(&prefixes);
-    let replayed = work.try_for_each(|((path, file), prefix)| {
-        tally.add(path, file, prefix.as_deref(), backend.as_mut())
+    let replayed = files.iter().enumerate().try_for_each(|(place, file)| {
+        tally.add(
+            &args.files[place],
+            file,
+            prefixes.get(place).map(String::as_str),
+            backend.as_mut(),
+        )
     });
     let closed = backend.close();
     if let Some(out) = args.out.as_ref().filter(|_| !tally.outputs.is_empty()) {
@@ -92,70 +85,19 @@ pub fn run(mut args: Args) -> Result<Outcome> {
     }
     replayed?;
     closed?;
-    let Tally { identical, different, failed, not_compared, .. } = tally;
-    console::print(format_args!(
-        "{identical} identical, {different} different, {failed} failed, {not_compared} not compared"
-    ))?;
-    Ok(Outcome::passed_if(different + failed == 0))
+    console::print(&tally)?;
+    Ok(Outcome::passed_if(tally.passed()))
 }
 
-/// What goes before each file's ids in the names of its results; `None` if they are not kept.
-fn output_prefixes(args: &Args, files: &[VectorFile]) -> Result<Vec<Option<String>>> {
+/// Returns what goes before each file's ids in the names of its results, if they are kept.
+fn claim_output(args: &Args, files: &[VectorFile]) -> Result<Vec<String>> {
     if let Some(out) = &args.record {
         ensure!(files.len() == 1, "--record takes one file of cases, not {}", files.len());
         output::claim(out)?;
-        return Ok(vec![Some(String::new())]);
+        return Ok(vec![String::new()]);
     }
-    let Some(out) = &args.out else { return Ok(vec![None; files.len()]) };
+    let Some(out) = &args.out else { return Ok(Vec::new()) };
     output::keep_if(out, "the vectors", |file| VectorFile::open(file).is_ok())?;
     output::claim(out)?;
-    let stem = |path: &PathBuf| {
-        format!("output.{}.", path.file_stem().unwrap_or_default().to_string_lossy())
-    };
-    for prefixes in
-        [vec!["output.".to_string(); files.len()], args.files.iter().map(stem).collect()]
-    {
-        let mut names = HashSet::new();
-        if files
-            .iter()
-            .zip(&prefixes)
-            .all(|(file, prefix)| file.ids().all(|id| names.insert(format!("{prefix}{id}"))))
-        {
-            return Ok(prefixes.into_iter().map(Some).collect());
-        }
-    }
-    bail!("two files have the same name and the same case ids, so --out cannot hold both")
-}
-
-impl Tally {
-    fn add(
-        &mut self,
-        path: &Path,
-        file: &VectorFile,
-        prefix: Option<&str>,
-        backend: &mut dyn Executor,
-    ) -> Result<()> {
-        let prefix = prefix.filter(|_| backend.platform().computes());
-        let name = path.file_name().unwrap_or_default().to_string_lossy();
-        for replayed in file.replay_on(backend) {
-            let Replayed { id, op, output, comparison } = replayed?;
-            let (count, verdict) = match (&output, comparison) {
-                (Err(error @ (BackendError::Unusable(_) | BackendError::Interrupted)), _) => {
-                    bail!(error.clone())
-                }
-                (Err(error), _) => (&mut self.failed, format!("FAILED: {error}")),
-                (_, Comparison::Identical) => (&mut self.identical, "identical".into()),
-                (_, Comparison::Different(how)) => {
-                    (&mut self.different, format!("DIFFERENT: {how}"))
-                }
-                (_, Comparison::NotCompared) => (&mut self.not_compared, "not compared".into()),
-            };
-            *count += 1;
-            console::print(console::wrapped(&format!("{name} {id} {op}: {verdict}")))?;
-            if let (Some(prefix), Ok(tensor)) = (prefix, output) {
-                self.outputs.push((format!("{prefix}{id}"), tensor));
-            }
-        }
-        Ok(())
-    }
+    output_prefixes(&args.files, files)
 }

@@ -1,19 +1,21 @@
 //! The released forms of the DiT's variants. They have the same keys as their successors.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use super::backend::{Adapted, Backend};
 use super::converted;
+use super::gate::{Gate, GateOptions};
 use super::hardware::ProgramConfig;
+use super::jobs::conditions;
 use crate::graph::{Blocks, Projection, Stage};
-use crate::hardware::{ComputeConfig, DType, Fidelity, Preset};
+use crate::hardware::{Card, ComputeConfig, DType, Fidelity, Grid, Preset};
 use crate::precision::{self, VariantFile};
-use crate::sweep::file::{GateOptions, RunTable, Version};
+use crate::sweep::file::{RunTable, Version};
 use crate::workload::dit::plan::Plan;
-use crate::workload::dit::{DEFAULT_VARIANTS, DitSweep, Golden, Problem, Settings};
+use crate::workload::dit::{DEFAULT_VARIANTS, DitSweep, Golden, Problem};
 
 /// Defines a struct whose optional keys are left out of its file when they are unset.
 macro_rules! table {
@@ -118,9 +120,20 @@ impl SweepFile {
     }
 }
 
+#[derive(Clone)]
+pub struct Settings {
+    pub gate: Gate,
+    pub card: Card,
+    pub grid: Grid,
+    pub validate: bool,
+    pub save_outputs: Option<PathBuf>,
+}
+
 impl<'a> DitSweep<'a> {
     pub fn new(problem: &'a Problem, variants: Vec<Variant>, settings: Settings) -> Result<Self> {
-        Self::of(problem, converted(variants)?, settings)
+        let Settings { gate, card, grid, validate, save_outputs } = settings;
+        let conditions = conditions(card, grid, gate.into(), validate);
+        Self::of(problem, converted(variants)?, conditions, save_outputs)
     }
 }
 
@@ -133,6 +146,8 @@ impl<'a> Plan<'a> {
         seed: u64,
         emulator: &mut dyn Backend,
     ) -> Result<Self> {
-        Self::find(problem, golden, converted(uniform)?, settings, seed, &mut Adapted(emulator))
+        let mut sweep = DitSweep::new(problem, uniform, settings)?.scored_against(golden);
+        sweep.conditions.seed = seed;
+        Self::find(sweep, &mut Adapted(emulator))
     }
 }

@@ -1,10 +1,13 @@
 //! Released signatures, as thin adapters over the types that succeeded them.
 #![allow(deprecated)]
 
+pub(crate) mod axes;
 pub(crate) mod backend;
 pub(crate) mod dit;
 pub(crate) mod driver;
+pub(crate) mod gate;
 pub(crate) mod hardware;
+pub(crate) mod jobs;
 pub mod program;
 pub mod report;
 mod tensix;

@@ -4,17 +4,16 @@ use anyhow::Result;
 use serde_json::{Map, Value};
 
 use super::backend::{Adapted, Backend, Graph};
-use super::hardware::{Family, MatmulCase};
+use super::hardware::MatmulCase;
 use super::report::{Kind, Report, Row, fields};
 use crate::backend::emulator::Emulator;
 use crate::backend::{BackendError, Executor, TimingPlan};
-use crate::hardware::{BackendKind, Card, Platform};
-use crate::metrics::Gate;
+use crate::hardware::Platform;
 use crate::record::{AfterTiming, Lossless, Results, Shard, UnreadKeys};
 use crate::tensor::Tensor;
 use crate::workload::replay::{Replayed, VectorFile};
 use crate::workload::{GatedAccuracy, Job, Overview, dit, matmul};
-use crate::{graph, record, runner, tune, workload};
+use crate::{graph, record, runner, workload};
 
 #[deprecated = "run the subcommands instead"]
 pub trait Workload {
@@ -225,44 +224,6 @@ impl dit::Golden {
 impl dit::Problem {
     pub fn summary(&self) -> Value {
         fields(self.model_summary()).into()
-    }
-}
-
-#[derive(Debug, Clone)]
-pub struct Settings {
-    pub kind: Kind,
-    pub seed: u64,
-    pub gate: Gate,
-    pub check: matmul::Check,
-    pub card: Card,
-    pub validate: bool,
-    pub aiclk_mhz: f64,
-}
-
-impl From<Settings> for matmul::MatmulSettings {
-    fn from(Settings { kind, seed, gate, check, card, validate, aiclk_mhz }: Settings) -> Self {
-        Self { kind: kind.into(), seed, gate, check, card, validate, aiclk_mhz }
-    }
-}
-
-impl matmul::MatmulSweep {
-    pub fn new(
-        trials: Vec<matmul::Trial>,
-        settings: Settings,
-        backend: BackendKind,
-    ) -> Result<Self> {
-        Self::of(trials, settings.into(), backend)
-    }
-}
-
-impl tune::Tuning {
-    pub fn new(
-        shapes: &[tune::Screened],
-        families: &[Family],
-        settings: Settings,
-        backend: BackendKind,
-    ) -> Result<Self> {
-        Self::of(shapes, families, settings.into(), backend)
     }
 }
 

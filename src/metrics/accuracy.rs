@@ -1,4 +1,4 @@
-//! How far an output is from its reference, and whether that is good enough.
+//! How far an output is from its reference.
 
 use serde::{Deserialize, Serialize};
 
@@ -7,18 +7,18 @@ use serde::{Deserialize, Serialize};
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default)]
 pub struct Accuracy {
-    /// Pearson correlation; `None` if either side is constant.
+    /// This is Pearson's correlation, which is undefined if either side is constant.
     pub pcc: Option<f64>,
     pub max_abs: Option<f64>,
-    /// The error's norm over the reference's.
+    /// This is the error's norm over the reference's.
     pub rel_l2: Option<f64>,
-    /// The standard error of `rel_l2` as an estimate from these elements.
+    /// This is the standard error of `rel_l2` as an estimate from these elements.
     pub rel_l2_noise: Option<f64>,
-    /// The least-squares slope of the output against the reference.
+    /// This is the least-squares slope of the output against the reference.
     pub gain: Option<f64>,
-    /// Row and column of the first non-finite element, or else of the largest error.
+    /// This is the row and column of the first non-finite element, or else of the largest error.
     pub worst_at: Option<[usize; 2]>,
-    /// Elements that are NaN or infinite. The other figures leave them out.
+    /// This many elements are NaN or infinite. The other figures leave them out.
     pub non_finite: Option<usize>,
 }
 
@@ -91,44 +91,8 @@ impl Accuracy {
         }
     }
 
-    /// Whether an output was compared with its reference at all.
+    /// Says whether an output was compared with its reference at all.
     pub fn is_scored(&self) -> bool {
         self.non_finite.is_some() || self.pcc.is_some()
-    }
-}
-
-/// The accuracy that a winner must reach.
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub struct Gate {
-    pub min_pcc: f64,
-    pub max_rel_l2: f64,
-    pub max_gain_error: f64,
-}
-
-impl Gate {
-    pub const DEFAULT: Self = Self { min_pcc: 0.999, max_rel_l2: 0.05, max_gain_error: 0.03 };
-
-    /// Why `accuracy` fails, or `None` if it passes or was not scored.
-    pub fn failure(&self, accuracy: &Accuracy) -> Option<String> {
-        let mut reasons = Vec::new();
-        if let Some(count @ 1..) = accuracy.non_finite {
-            reasons.push(format!("{count} values are not finite"));
-        }
-        if let Some(pcc) = accuracy.pcc.filter(|&pcc| pcc < self.min_pcc) {
-            reasons.push(format!("pcc {pcc:.6} is below {}", self.min_pcc));
-        }
-        match (accuracy.rel_l2, accuracy.max_abs) {
-            (Some(error), _) if error > self.max_rel_l2 => {
-                reasons.push(format!("rel_l2 {error:.5} is above {}", self.max_rel_l2));
-            }
-            (None, Some(error)) if error > 0.0 => {
-                reasons.push(format!("off by {error} where the reference is zero"))
-            }
-            _ => {}
-        }
-        if let Some(gain) = accuracy.gain.filter(|gain| (gain - 1.0).abs() > self.max_gain_error) {
-            reasons.push(format!("gain {gain:.5} is more than {} from 1", self.max_gain_error));
-        }
-        (!reasons.is_empty()).then(|| reasons.join("; "))
     }
 }

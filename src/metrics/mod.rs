@@ -1,7 +1,12 @@
-//! Accuracy and timing statistics.
+//! Accuracy, the limits that are set on it, and timing statistics.
 
 mod accuracy;
+mod limits;
 mod timing;
 
-pub use accuracy::{Accuracy, Gate};
+pub use accuracy::Accuracy;
+pub(crate) use limits::{Figure, Limits, Measure};
 pub use timing::{Samples, median};
+
+#[allow(deprecated)]
+pub use crate::compat::gate::Gate;

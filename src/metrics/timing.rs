@@ -9,17 +9,17 @@ pub fn median(values: &[f64]) -> Option<f64> {
     Some((sorted[(sorted.len() - 1) / 2] + upper) / 2.0)
 }
 
-/// Raw samples in microseconds a call, with their spread.
+/// Each sample is the time of one call, in microseconds.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Samples {
     pub us: Vec<f64>,
-    /// The interquartile range, which one disturbed sample does not widen.
+    /// This is the interquartile range, which one disturbed sample does not widen.
     pub spread_us: f64,
 }
 
 impl Samples {
-    /// `None` if nothing was measured.
+    /// Returns `None` if nothing was measured.
     pub fn new(us: Vec<f64>) -> Option<Self> {
         let mut sorted = us.clone();
         sorted.sort_by(f64::total_cmp);
@@ -36,7 +36,7 @@ impl Samples {
         median(&self.us)
     }
 
-    /// Whether the medians are closer than the mean of the two spreads, so that neither is the faster.
+    /// Neither is the faster if the medians are closer than the mean of the two spreads.
     pub fn ties_with(&self, other: &Self) -> bool {
         let gap = self.median().zip(other.median()).map(|(ours, theirs)| (ours - theirs).abs());
         gap.is_some_and(|gap| gap <= (self.spread_us + other.spread_us) / 2.0)

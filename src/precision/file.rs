@@ -3,13 +3,14 @@
 use std::collections::HashSet;
 use std::path::Path;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::Variant;
 use crate::graph::Blocks;
 use crate::names;
-use crate::sweep::file::{self, GateOptions, RunTable, Version};
+use crate::sweep::file::{self, RunTable, Version, named};
+use crate::sweep::gate::StatedGate;
 
 /// The most variants in a sweep, and the most overrides in a variant.
 const MAX_ENTRIES: usize = 10_000;
@@ -28,13 +29,13 @@ pub(crate) struct VariantFile {
     #[serde(default)]
     pub run: RunTable,
     #[serde(default)]
-    pub gate: GateOptions,
+    pub gate: StatedGate,
     #[serde(rename = "variant", alias = "variants")]
     pub variants: Vec<Variant>,
 }
 
 impl VariantFile {
-    /// The user's file, or else the `built_in` text.
+    /// Reads the user's file, or else the `built_in` text.
     pub fn load(path: Option<&Path>, built_in: &str) -> Result<Self> {
         let sweep: Self = file::load(path, built_in)?;
         sweep.check().with_context(|| {
@@ -43,18 +44,12 @@ impl VariantFile {
         Ok(sweep)
     }
 
-    /// The variants named, in the file's order. `all` names every one.
+    /// Returns the variants named, in the file's order. `all` names every one.
     pub fn select(&self, wanted: &[String]) -> Result<Vec<Variant>> {
-        let is_named = |variant: &Variant, name: &String| {
-            names::same(name, "all") || names::same(name, &variant.name)
-        };
-        let is_known = |name: &&String| self.variants.iter().any(|known| is_named(known, name));
-        if let Some(name) = wanted.iter().find(|name| !is_known(name)) {
-            let choices = self.variants.iter().map(|variant| variant.name.as_str());
-            return Err(anyhow!(names::unknown("variant", name, choices.chain(["all"]))));
+        if wanted.iter().any(|name| names::same(name, "all")) {
+            return Ok(self.variants.clone());
         }
-        let is_wanted = |variant: &&Variant| wanted.iter().any(|name| is_named(variant, name));
-        Ok(self.variants.iter().filter(is_wanted).cloned().collect())
+        named("variant", &self.variants, wanted, |variant| &variant.name)
     }
 
     fn check(&self) -> Result<()> {

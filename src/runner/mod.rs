@@ -1,10 +1,13 @@
 //! Runs any job's cases on an executor, shape by shape, and saves each result as it comes.
 
+pub(crate) mod options;
 mod plan;
 mod progress;
 mod resume;
 mod retime;
+mod session;
 pub(crate) mod shard;
+mod stated;
 
 use std::collections::HashMap;
 use std::path::PathBuf;
@@ -17,6 +20,7 @@ use serde_json::{Map, Value, json};
 
 pub(crate) use self::plan::Plan;
 use self::progress::Progress;
+pub(crate) use self::session::{Session, VERSION, keep_tensors};
 use crate::backend::{BackendError, Executor, TimingPlan};
 use crate::groups::grouped;
 use crate::hardware::{Card, Platform};

@@ -1,142 +1,107 @@
-//! The axes of a matmul sweep: crossed, listed as tuples, or both.
+//! Axes, and how flags, tuples and tables of them become a list of cases.
+
+use std::hash::Hash;
 
 use anyhow::Result;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 use super::check_case_count;
 use super::file::{Axis, distinct};
-use crate::hardware::{ComputeConfig, DType, Family, Fidelity, Preset, ProgramConfig};
+#[allow(deprecated)]
+pub use crate::compat::axes::{Axes, Configs, Setting, expand};
+use crate::hardware::{Fidelity, Preset};
 use crate::names::List;
-use crate::workload::matmul::Distribution;
 
-/// An `[axes]` table, or one of a file's `[[settings]]`. Its values are crossed.
-#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Axes {
-    pub w_dtype: Option<Axis<DType>>,
-    pub a_dtype: Option<Axis<DType>>,
-    /// Sets the next three together; any of those that is given beside it wins.
-    pub preset: Option<Axis<Preset>>,
-    pub fidelity: Option<Axis<Fidelity>>,
-    pub fp32_acc: Option<Axis<bool>>,
-    pub packer_l1_acc: Option<Axis<bool>>,
-    pub distribution: Option<Axis<Distribution>>,
-    pub family: Option<Axis<Family>>,
-    pub config: Option<Axis<ProgramConfig>>,
-}
+/// A table gives values to some axes. The flags make one, and so does each table of a sweep file.
+pub(crate) trait AxisTable: Sized {
+    /// A point has one value on every axis.
+    type Point: Clone + Eq + Hash;
 
-/// Where a case's program config comes from.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub enum Configs {
-    Candidates(Family),
-    Explicit(ProgramConfig),
-}
+    /// Returns these axes, with those that they leave out taken from `base`.
+    fn over(&self, base: &Self) -> Self;
 
-/// One value on every axis.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub struct Setting {
-    pub w_dtype: DType,
-    pub a_dtype: DType,
-    pub distribution: Distribution,
-    pub configs: Configs,
-    pub compute: ComputeConfig,
-}
+    /// Returns every distinct combination of values. The last axis changes fastest.
+    fn cross(&self) -> Result<Vec<Self::Point>>;
 
-fn values<T: Clone>(axis: &Option<Axis<T>>, default: T) -> Vec<T> {
-    axis.clone().map_or(vec![default], |Axis(values)| values)
-}
-
-impl Axes {
-    /// These axes, with those that they leave out taken from `base`.
-    pub fn over(self, base: &Self) -> Self {
-        let base = base.clone();
-        let compute = if self.preset.is_some() { Self::default() } else { base.clone() };
-        let configs = if self.family.is_some() || self.config.is_some() {
-            Self::default()
-        } else {
-            base.clone()
-        };
-        Self {
-            w_dtype: self.w_dtype.or(base.w_dtype),
-            a_dtype: self.a_dtype.or(base.a_dtype),
-            preset: self.preset.or(base.preset),
-            fidelity: self.fidelity.or(compute.fidelity),
-            fp32_acc: self.fp32_acc.or(compute.fp32_acc),
-            packer_l1_acc: self.packer_l1_acc.or(compute.packer_l1_acc),
-            distribution: self.distribution.or(base.distribution),
-            family: self.family.or(configs.family),
-            config: self.config.or(configs.config),
-        }
+    /// Lays these flags over each tuple, and each tuple over the `crossed` axes.
+    fn layered(&self, tuples: &[Self], crossed: &Self) -> Vec<Self> {
+        let tuples = if tuples.is_empty() { std::slice::from_ref(crossed) } else { tuples };
+        tuples.iter().map(|tuple| self.over(&tuple.over(crossed))).collect()
     }
 
-    pub fn computes(&self) -> Vec<ComputeConfig> {
-        let mut computes = Vec::new();
-        // With nothing said, this is ttnn's usual HiFi2 with 16-bit accumulation.
-        for preset in
-            distinct(values(&self.preset, Preset::SdpaHifi2)).into_iter().map(Preset::compute)
-        {
-            for fidelity in distinct(values(&self.fidelity, preset.fidelity)) {
-                for fp32_acc in distinct(values(&self.fp32_acc, preset.fp32_acc)) {
-                    for packer_l1_acc in distinct(values(&self.packer_l1_acc, preset.packer_l1_acc))
-                    {
-                        computes.push(ComputeConfig { fidelity, fp32_acc, packer_l1_acc });
-                    }
-                }
+    /// Returns the distinct points of all the tables, in their order.
+    fn cross_all(tables: impl Iterator<Item = Self>) -> Result<Vec<Self::Point>> {
+        let mut points = Vec::new();
+        for table in tables {
+            points.extend(table.cross()?);
+            check_case_count(&[points.len()])?;
+        }
+        Ok(distinct(points))
+    }
+}
+
+/// Defines an [`AxisTable`] that a sweep file can hold, and the expression that makes its points.
+///
+/// Each line is `key: Type = default, hides other keys;`. A default may use the axes above it, and
+/// an axis without one has an `Option` for its value. Where an axis is given, the lower layers lose
+/// the axes that it hides.
+macro_rules! axis_table {
+    ($(#[$meta:meta])* struct $table:ident {
+        $($axis:ident: $type:ty $(= $default:expr)? $(, hides $($hidden:ident)+)?;)+
+    } => $point:ty $make:block) => {
+        $(#[$meta])*
+        #[derive(Debug, Clone, Default, PartialEq, serde::Deserialize)]
+        #[serde(deny_unknown_fields)]
+        pub(crate) struct $table { $(pub $axis: Option<$crate::sweep::file::Axis<$type>>),+ }
+
+        impl $crate::sweep::axes::AxisTable for $table {
+            type Point = $point;
+
+            #[allow(unused_mut)]
+            fn over(&self, base: &Self) -> Self {
+                let mut base = base.clone();
+                $($(if self.$axis.is_some() { $(base.$hidden = None;)+ })?)+
+                Self { $($axis: self.$axis.clone().or(base.$axis)),+ }
+            }
+
+            #[allow(unused_variables)]
+            fn cross(&self) -> anyhow::Result<Vec<$point>> {
+                $(let $axis = $crate::sweep::axes::choices(&self.$axis);)+
+                let lengths = [$($axis.len()),+];
+                $crate::sweep::check_case_count(&lengths)?;
+                let point = |index: ndarray::IxDyn| {
+                    let mut places = ndarray::Dimension::slice(&index).iter();
+                    $(let $axis = $axis[*places.next()?] $(.unwrap_or($default))?;)+
+                    Some($make)
+                };
+                let points = ndarray::indices(&lengths[..]).into_iter().filter_map(point);
+                Ok($crate::sweep::file::distinct(points))
             }
         }
-        distinct(computes)
-    }
+    };
+}
+pub(crate) use axis_table;
 
-    pub fn settings(&self) -> Result<Vec<Setting>> {
-        let families =
-            self.family.iter().flat_map(|axis| &axis.0).map(|&family| Configs::Candidates(family));
-        let explicit = self.config.iter().flat_map(|axis| &axis.0).map(|&config| match config {
-            ProgramConfig::Auto => Configs::Candidates(Family::Auto),
-            config => Configs::Explicit(config),
-        });
-        let mut sources = distinct(families.chain(explicit));
-        if sources.is_empty() {
-            sources.push(Configs::Candidates(Family::Auto));
-        }
-        let [w_dtypes, a_dtypes] =
-            [&self.w_dtype, &self.a_dtype].map(|axis| distinct(values(axis, DType::Bf16)));
-        let (distributions, computes) =
-            (distinct(values(&self.distribution, Distribution::Normal)), self.computes());
-        check_case_count(&[
-            w_dtypes.len(),
-            a_dtypes.len(),
-            distributions.len(),
-            sources.len(),
-            computes.len(),
-        ])?;
-
-        let mut settings = Vec::new();
-        for &w_dtype in &w_dtypes {
-            for &a_dtype in &a_dtypes {
-                for &distribution in &distributions {
-                    for &configs in &sources {
-                        let with =
-                            |&compute| Setting { w_dtype, a_dtype, distribution, configs, compute };
-                        settings.extend(computes.iter().map(with));
-                    }
-                }
-            }
-        }
-        Ok(settings)
-    }
+/// Returns an axis's distinct values, or one `None` if it is not given.
+pub(crate) fn choices<T: Clone + Eq + Hash>(axis: &Option<Axis<T>>) -> Vec<Option<T>> {
+    axis.clone().map_or(vec![None], |Axis(values)| distinct(values.into_iter().map(Some)))
 }
 
-/// Each tuple over the crossed axes, with the flags over both.
-pub fn expand(flags: &Axes, tuples: &[Axes], crossed: &Axes) -> Result<Vec<Setting>> {
-    let mut settings = Vec::new();
-    for tuple in if tuples.is_empty() { std::slice::from_ref(crossed) } else { tuples } {
-        settings.extend(flags.clone().over(&tuple.clone().over(crossed)).settings()?);
-        check_case_count(&[settings.len()])?;
-    }
-    Ok(distinct(settings))
+/// Makes an axis of the values, unless there are none.
+pub(crate) fn axis_of<T>(values: impl IntoIterator<Item = T>) -> Option<Axis<T>> {
+    Some(Axis(Vec::from_iter(values))).filter(|Axis(values)| !values.is_empty())
 }
 
-/// `true` or `false` in a list flag, in any of the usual spellings.
+/// Makes an axis of a list flag.
+pub fn flag_axis<T: Clone>(list: &Option<List<T>>) -> Option<Axis<T>> {
+    list.clone().map(|List(values)| Axis(values))
+}
+
+pub(crate) fn switch_axis(list: &Option<List<Switch>>) -> Option<Axis<bool>> {
+    axis_of(list.as_ref()?.0.iter().map(|&Switch(on)| on))
+}
+
+/// A switch is `true` or `false` in a list flag, in any of the usual spellings.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Switch(pub bool);
 
@@ -163,7 +128,7 @@ impl std::fmt::Display for Switch {
     }
 }
 
-/// The flags that replace a sweep's compute axes.
+// These flags replace a sweep's compute axes.
 #[derive(Debug, Clone, Default, clap::Args, Serialize)]
 pub struct ComputeFlags {
     /// Math fidelities: LoFi, HiFi2, HiFi3, HiFi4
@@ -182,24 +147,4 @@ pub struct ComputeFlags {
     /// sdpa_hifi2, sdpa_hifi4
     #[arg(long, alias = "preset", value_name = "LIST")]
     pub presets: Option<List<Preset>>,
-}
-
-/// A list flag as an axis.
-pub fn flag_axis<T: Clone>(list: &Option<List<T>>) -> Option<Axis<T>> {
-    list.clone().map(|List(values)| Axis(values))
-}
-
-impl ComputeFlags {
-    pub fn axes(&self) -> Axes {
-        let switches = |list| {
-            flag_axis(list).map(|Axis(values)| Axis(values.iter().map(|&Switch(on)| on).collect()))
-        };
-        Axes {
-            preset: flag_axis(&self.presets),
-            fidelity: flag_axis(&self.fidelities),
-            fp32_acc: switches(&self.fp32_acc),
-            packer_l1_acc: switches(&self.packer_l1_acc),
-            ..Axes::default()
-        }
-    }
 }

@@ -2,13 +2,14 @@
 
 use std::path::Path;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, bail};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+#[allow(deprecated)]
+pub use crate::compat::{axes::first_given, gate::GateOptions};
 use crate::hardware::{Grid, MAX_DIMENSION, MAX_GRID_SIDE};
-use crate::metrics::Gate;
-use crate::text;
+use crate::{names, text};
 
 /// Reads the user's file at `path`, or else the `built_in` text.
 pub fn load<T: DeserializeOwned>(path: Option<&Path>, built_in: &str) -> Result<T> {
@@ -22,7 +23,7 @@ pub fn load<T: DeserializeOwned>(path: Option<&Path>, built_in: &str) -> Result<
 
 /// `origin` names the text in errors.
 pub fn parse<T: DeserializeOwned>(source: &str, origin: &str) -> Result<T> {
-    // More likely a failed download or export than a wish for the defaults.
+    // An empty file is more likely a failed download than a wish for the defaults.
     anyhow::ensure!(!source.trim().is_empty(), "{origin} is empty");
     toml::from_str(source).map_err(|error| {
         let message = error.message().trim_end();
@@ -33,12 +34,12 @@ pub fn parse<T: DeserializeOwned>(source: &str, origin: &str) -> Result<T> {
     })
 }
 
-/// The line, from 1, that holds a byte offset.
+/// Returns the line, from 1, that holds a byte offset.
 pub fn line_at(source: &str, offset: usize) -> usize {
     1 + source.bytes().take(offset).filter(|&byte| byte == b'\n').count()
 }
 
-/// A sweep file's optional `version`, of which 1 is the only one.
+/// A sweep file may state its `version`, which must be 1.
 #[derive(Debug, Clone, Copy, Default, Deserialize)]
 #[serde(try_from = "u32")]
 pub struct Version;
@@ -55,7 +56,7 @@ impl TryFrom<u32> for Version {
     }
 }
 
-/// A dimension or a count within the limit, in a file or a flag.
+/// A size is a dimension or a count within the limit.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(try_from = "i64")]
 pub struct Size(pub usize);
@@ -86,7 +87,7 @@ impl std::fmt::Display for Size {
     }
 }
 
-/// `COUNT` sizes as typed in a flag: `128x2048x4096` or `128,2048,4096`.
+/// Parses `COUNT` sizes as typed in a flag: `128x2048x4096` or `128,2048,4096`.
 pub fn parse_sizes<const COUNT: usize>(text: &str) -> Result<[usize; COUNT], String> {
     let words = text.trim().trim_end_matches(',').split(['x', 'X', '×', ',']);
     let sizes =
@@ -96,8 +97,8 @@ pub fn parse_sizes<const COUNT: usize>(text: &str) -> Result<[usize; COUNT], Str
         .map_err(|sizes: Vec<_>| format!("expected {COUNT} sizes, but got {}", sizes.len()))
 }
 
-/// A grid of cores or DRAM banks: `[11, 10]` in a file, `11x10` in a flag.
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+/// A grid of cores or DRAM banks is `[11, 10]` in a file, and `11x10` in a flag.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(try_from = "Grid")]
 pub struct GridSize(pub Grid);
 
@@ -119,7 +120,7 @@ impl std::str::FromStr for GridSize {
     }
 }
 
-/// A sweep file's `[run]` table: the card it expects, and its seed.
+/// A sweep file's `[run]` table gives the card that it expects, and its seed.
 #[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct RunTable {
@@ -128,7 +129,7 @@ pub struct RunTable {
     pub seed: Option<u64>,
 }
 
-/// A finite limit that is not negative.
+/// A limit is finite and not negative.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(try_from = "f64")]
 pub struct Limit(pub f64);
@@ -152,39 +153,7 @@ impl std::str::FromStr for Limit {
     }
 }
 
-/// The accuracy gate, as flags or as a sweep file's `[gate]` table.
-#[derive(Debug, Clone, Copy, Default, clap::Args, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-#[command(next_help_heading = "Accuracy gate", about = None, long_about = None)]
-pub struct GateOptions {
-    /// The least correlation with the reference [default: 0.999]
-    #[arg(long, value_name = "PCC")]
-    pub min_pcc: Option<Limit>,
-
-    /// The largest error norm over the reference's norm [default: 0.05]
-    #[arg(long, value_name = "RATIO")]
-    pub max_rel_l2: Option<Limit>,
-
-    /// How far the output's slope against the reference may be from 1 [default: 0.03]
-    #[arg(long, value_name = "RATIO")]
-    pub max_gain_error: Option<Limit>,
-}
-
-impl GateOptions {
-    /// `gate` with the limits that are set here replaced.
-    pub fn over(&self, gate: Gate) -> Result<Gate> {
-        let or = |limit: Option<Limit>, other| limit.map_or(other, |Limit(limit)| limit);
-        let min_pcc = or(self.min_pcc, gate.min_pcc);
-        anyhow::ensure!(min_pcc <= 1.0, "a least PCC of {min_pcc} cannot be met: PCC is at most 1");
-        Ok(Gate {
-            min_pcc,
-            max_rel_l2: or(self.max_rel_l2, gate.max_rel_l2),
-            max_gain_error: or(self.max_gain_error, gate.max_gain_error),
-        })
-    }
-}
-
-/// An axis in a file: a list that is not empty, or one bare value.
+/// An axis in a file is a list that is not empty, or one bare value.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Axis<T>(pub Vec<T>);
 
@@ -228,15 +197,22 @@ impl<'de, T: Deserialize<'de>> Deserialize<'de> for Axis<T> {
     }
 }
 
-/// The values of the first of `layers` that sets an axis.
-pub fn first_given<T: Clone + Eq + std::hash::Hash, const LAYERS: usize>(
-    layers: [&Option<Axis<T>>; LAYERS],
-) -> Vec<T> {
-    let axis = layers.into_iter().flatten().next();
-    axis.map(|Axis(values)| distinct(values.iter().cloned())).unwrap_or_default()
+/// Returns the items with the `wanted` names, and refuses a name that none of them has.
+pub(crate) fn named<T: Clone>(
+    what: &str,
+    items: &[T],
+    wanted: &[String],
+    name: fn(&T) -> &String,
+) -> Result<Vec<T>> {
+    let is_known = |given: &&String| items.iter().any(|item| names::same(name(item), given));
+    if let Some(unknown) = wanted.iter().find(|given| !is_known(given)) {
+        bail!(names::unknown(what, unknown, distinct(items.iter().map(name))));
+    }
+    let is_wanted = |item: &&T| wanted.iter().any(|given| names::same(name(item), given));
+    Ok(items.iter().filter(is_wanted).cloned().collect())
 }
 
-/// The first of each set of equal items, in order.
+/// Keeps the first of each set of equal items, in order.
 pub fn distinct<T: Clone + Eq + std::hash::Hash>(items: impl IntoIterator<Item = T>) -> Vec<T> {
     let mut seen = std::collections::HashSet::new();
     items.into_iter().filter(|item| seen.insert(item.clone())).collect()

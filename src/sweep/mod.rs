@@ -1,15 +1,15 @@
-//! From a sweep file to a finished report: expansion to cases, shards, the runner and resuming.
+//! The syntax that sweep files share, their axes and their gate.
 
-pub mod attention;
 pub mod axes;
 pub mod file;
-pub mod gemm;
-pub mod matmul;
+pub(crate) mod gate;
 
+#[allow(deprecated)]
+pub use crate::compat::axes::{attention, gemm, matmul};
 #[allow(deprecated)]
 pub use crate::compat::workload::{runner_api as runner, shard};
 
-/// The most cases in one sweep: several hundred times the default's.
+/// A sweep may have this many cases, which is several hundred times the default's.
 pub const MAX_CASES: usize = 500_000;
 
 /// Refuses a sweep whose axes multiply to too many cases, before they are made.

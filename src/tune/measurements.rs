@@ -1,29 +1,54 @@
 //! Reading measured times for `calibrate`, from JSON Lines or from reports.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
 use crate::backend::device::Memory;
+#[allow(deprecated)]
+pub use crate::compat::jobs::read_measurements as read;
 use crate::hardware::{Grid, Matmul};
+use crate::ops::matmul::calibrate::Measurement;
+use crate::ops::matmul::parse_lines;
 use crate::record::{Kind, Report, store};
-use crate::{case_keys, program, text};
+use crate::{case_keys, console, text};
 
-/// Each case in the file with its time in microseconds.
-pub fn read(path: &Path) -> Result<Vec<(crate::hardware::MatmulCase, f64)>> {
-    let released =
-        |(case, us): (Matmul, f64)| Ok((case.try_into().map_err(anyhow::Error::msg)?, us));
-    read_with_dram_grid(path)?.0.into_iter().map(released).collect()
+pub(crate) struct Measured {
+    /// Each case comes with its time in microseconds.
+    pub times: Vec<(Matmul, f64)>,
+    /// A report also says which DRAM banks its card had.
+    dram_grid: Option<Grid>,
 }
 
-type Times = Vec<(Matmul, f64)>;
+/// Returns the legal cases of all the files, and the DRAM banks of their card if any file says.
+pub(crate) fn read_legal(paths: &[PathBuf]) -> Result<(Vec<Measurement>, Option<Grid>)> {
+    let (mut rows, mut all_banks) = (Vec::new(), None);
+    for path in paths {
+        let Measured { times, dram_grid } = read_file(path)?;
+        let path = path.display();
+        all_banks = all_banks.or(dram_grid);
+        ensure!(
+            dram_grid.is_none() || dram_grid == all_banks,
+            "{path} is from a card with other DRAM banks than the reports before it"
+        );
+        let mut refusals = Vec::new();
+        let legal = |(case, us)| Measurement::of(case, us).map_err(|rule| refusals.push(rule)).ok();
+        rows.extend(times.into_iter().filter_map(legal));
+        if let (count, Some(first)) = (refusals.len(), refusals.first()) {
+            console::note(format_args!(
+                "{path}: left out {count} illegal cases; the first: {first}"
+            ));
+        }
+    }
+    ensure!(!rows.is_empty(), "no legal case is left to fit");
+    Ok((rows, all_banks))
+}
 
-/// A report also says which DRAM banks its card had.
-pub(crate) fn read_with_dram_grid(path: &Path) -> Result<(Times, Option<Grid>)> {
+pub(crate) fn read_file(path: &Path) -> Result<Measured> {
     let mut dram_grid = None;
     let source = text::read(path, text::MAX_DATA_BYTES)?;
-    let timed = match serde_json::from_str::<Value>(&source) {
+    let times = match serde_json::from_str::<Value>(&source) {
         Ok(json) if json.get("rows").or(json.get("schema_version")).is_some() => {
             let report = store::from_file_json(path, json)?;
             let banks = report.device.facts.get("dram_grid_size");
@@ -31,10 +56,10 @@ pub(crate) fn read_with_dram_grid(path: &Path) -> Result<(Times, Option<Grid>)> 
             from_report(&report)
                 .with_context(|| format!("cannot calibrate from {}", path.display()))?
         }
-        _ => program::parse_lines(&source, path, from_line)?,
+        _ => parse_lines(&source, path, from_line)?,
     };
-    ensure!(!timed.is_empty(), "{} holds no measured time", path.display());
-    Ok((timed, dram_grid))
+    ensure!(!times.is_empty(), "{} holds no measured time", path.display());
+    Ok(Measured { times, dram_grid })
 }
 
 fn from_line(json: &Value) -> Result<(Matmul, f64)> {
@@ -66,7 +91,8 @@ fn from_report(report: &Report) -> Result<Vec<(Matmul, f64)>> {
         .filter(|row| row.has_run())
         .filter_map(|row| Some((row, row.times.trace_us?)))
         .map(|(row, us)| {
-            Ok((report.matmul(row)?, plausible(us).with_context(|| format!("case {}", row.id))?))
+            let case = report.matmul(row)?;
+            Ok((case, plausible(us).with_context(|| format!("case {}", row.id))?))
         })
         .collect()
 }

@@ -5,16 +5,17 @@ use std::collections::HashMap;
 use anyhow::Result;
 use indexmap::IndexMap;
 
-use super::{Scored, Screened};
+use super::Screened;
+use super::scorer::Scored;
 use crate::backend::{BackendError, Executor, TimingPlan};
 use crate::graph::Graph;
-use crate::hardware::Platform;
-use crate::hardware::{BackendKind, Family};
+use crate::hardware::{BackendKind, Platform};
 use crate::record::{
-    Frontier, FrontierPoint, Lossless, MatmulKeys, Report, Results, Row, Speedups, Status, TuneKeys,
+    Frontier, FrontierPoint, Kind, Lossless, MatmulKeys, Report, Results, Row, Speedups, Status,
+    TuneKeys,
 };
-use crate::workload::matmul::{Check, MatmulSettings, MatmulSweep, shape_key};
-use crate::workload::{Job, Overview};
+use crate::workload::matmul::{Check, MatmulSweep, shape_key};
+use crate::workload::{Conditions, Job, Overview};
 
 pub struct Tuning {
     sweep: MatmulSweep,
@@ -22,58 +23,55 @@ pub struct Tuning {
     entries: Vec<Entry>,
     frontiers: IndexMap<String, Frontier>,
     /// The search took this many seconds before the run.
-    pub(crate) search_s: f64,
-    /// If the shapes came from a model, it runs each of them this often.
-    pub(crate) counts: Option<HashMap<String, usize>>,
+    pub(super) search_s: f64,
     /// This says whether the backend would only repeat what screening did.
     repeats_screening: bool,
 }
 
 struct Entry {
     scored: Scored,
+    keys: TuneKeys,
     tiles_scored: usize,
     zero_reference: bool,
-    is_closest: bool,
-    /// Its family is not searched, so it is there for comparison only.
-    is_baseline: bool,
+    count: Option<usize>,
 }
 
 impl Tuning {
     /// On the emulator every screened case becomes a row. A card, or a full check, gets the
     /// shortlist alone.
     pub(crate) fn of(
-        shapes: &[Screened],
-        families: &[Family],
-        settings: MatmulSettings,
-        backend: BackendKind,
+        shapes: Vec<Screened>,
+        conditions: Conditions,
+        aiclk_mhz: f64,
     ) -> Result<Self> {
-        let repeats_screening = backend == BackendKind::Emulator && settings.check == Check::Sample;
-        let is_searched =
-            |run: &Scored| families.contains(&run.contender.trial.case.config.family());
+        let repeats_screening =
+            conditions.backend == BackendKind::Emulator && conditions.check == Check::Sample;
         let (mut entries, mut frontiers) = (Vec::new(), IndexMap::new());
-        let leaders: Vec<_> = shapes.iter().filter_map(Screened::leader).cloned().collect();
-        for mut shape in shapes.iter().cloned() {
-            shape.try_leaders(&leaders, &settings)?;
-            for scored in &shape.scored {
+        let leaders: Vec<_> =
+            shapes.iter().filter_map(|shape| Some(shape.leader()?.case)).collect();
+        for mut shape in shapes {
+            shape.try_leaders(&leaders, &conditions)?;
+            let closest = shape.closest(&conditions);
+            let Screened { tiles_scored, zero_reference, count, .. } = shape;
+            for scored in shape.scored.iter().cloned() {
                 let id = scored.contender.trial.id();
-                let is_closest = shape.closest.as_ref() == Some(&id);
-                if repeats_screening || is_closest || shape.shortlist.contains(&id) {
-                    entries.push(Entry {
-                        scored: scored.clone(),
-                        tiles_scored: shape.tiles_scored,
-                        zero_reference: shape.zero_reference,
-                        is_closest,
-                        is_baseline: !is_searched(scored),
-                    });
+                let keys = TuneKeys {
+                    role: scored.contender.role,
+                    emulated_rel_l2: scored.accuracy.rel_l2,
+                    closest: closest.as_ref() == Some(&id),
+                    baseline: !shape.families.contains(&scored.case().config.family()),
+                };
+                if repeats_screening || keys.closest || shape.shortlist.contains(&id) {
+                    entries.push(Entry { scored, keys, tiles_scored, zero_reference, count });
                 }
             }
-            let points = frontier(shape.scored.iter().filter(|run| is_searched(run)));
             let key = shape.scored.first().map(|run| shape_key(&run.contender.trial.problem));
-            frontiers.extend(key.map(|key| (key, Frontier { frontier: points })));
+            frontiers
+                .extend(key.map(|key| (key, Frontier { frontier: frontier(shape.searched()) })));
         }
         let trials = entries.iter().map(|entry| entry.scored.contender.trial.clone()).collect();
-        let sweep = MatmulSweep::of(trials, settings, backend)?;
-        Ok(Self { sweep, entries, frontiers, search_s: 0.0, counts: None, repeats_screening })
+        let sweep = MatmulSweep::of(Kind::Tune, trials, conditions, aiclk_mhz)?;
+        Ok(Self { sweep, entries, frontiers, search_s: 0.0, repeats_screening })
     }
 }
 
@@ -85,7 +83,7 @@ fn frontier<'a>(runs: impl Iterator<Item = &'a Scored>) -> Vec<FrontierPoint> {
         let improves = |error: &f64| points.last().is_none_or(|last| *error < last.rel_l2);
         let Some(rel_l2) = rel_l2.filter(improves) else { continue };
         points.push(FrontierPoint {
-            case: contender.trial.case.into(),
+            case: contender.trial.case,
             variant: contender.trial.variant.clone(),
             predicted_us: contender.predicted_us,
             rel_l2,
@@ -107,12 +105,8 @@ impl Job for Tuning {
         let mut rows = self.sweep.plan();
         for (row, entry) in rows.iter_mut().zip(&self.entries) {
             row.keys.zero_reference = entry.zero_reference;
-            row.keys.tune = Some(TuneKeys {
-                role: entry.scored.contender.role,
-                emulated_rel_l2: entry.scored.accuracy.rel_l2,
-                closest: entry.is_closest,
-                baseline: entry.is_baseline,
-            });
+            row.keys.tune = Some(entry.keys.clone());
+            row.keys.count = entry.count.map(Some);
         }
         rows
     }
@@ -160,7 +154,6 @@ impl Job for Tuning {
         let mut speedups: HashMap<_, _> = report.shapes().iter().filter_map(of_shape).collect();
         for row in &mut report.rows {
             row.keys.speedups = Some(speedups.remove(&row.index).unwrap_or_default());
-            row.keys.count = self.counts.as_ref().map(|counts| counts.get(&row.shape).copied());
         }
         report.wall_s += self.search_s;
     }

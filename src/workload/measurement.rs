@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use crate::backend::{BackendError, Executor, Timed, TimingPlan};
 use crate::graph::Graph;
-use crate::metrics::{Accuracy, Gate, Samples};
+use crate::metrics::{Accuracy, Figure, Limits, Samples};
 use crate::record::{AfterTiming, Row, Status, Times};
 use crate::tensor::Tensor;
 
@@ -17,8 +17,9 @@ pub struct GatedAccuracy {
 }
 
 impl GatedAccuracy {
-    pub fn new(accuracy: Accuracy, gate: &Gate) -> Self {
-        Self { failure: gate.failure(&accuracy), accuracy }
+    /// `others` holds the figures that the gate needs beside `accuracy`.
+    pub(crate) fn judged(accuracy: Accuracy, others: &[Figure], gate: &Limits) -> Self {
+        Self { failure: gate.failure(&accuracy, others), accuracy }
     }
 }
 

@@ -1,6 +1,7 @@
 //! The things that are benchmarked, each written once as a graph with its f64 reference.
 
 pub mod attention;
+mod conditions;
 pub mod dit;
 pub mod gemm;
 mod job;
@@ -8,6 +9,7 @@ pub mod matmul;
 pub(crate) mod measurement;
 pub mod replay;
 
+pub(crate) use conditions::Conditions;
 pub(crate) use job::{Job, Overview};
 pub(crate) use measurement::{GatedAccuracy, run_and_time, set_times};
 

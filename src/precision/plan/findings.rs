@@ -4,11 +4,11 @@ use serde::{Deserialize, Serialize};
 
 use super::sensitivity::Choice;
 use crate::graph::Projection;
-use crate::metrics::Gate;
+use crate::metrics::Limits;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Findings {
-    pub budget: Gate,
+    pub budget: Limits,
     pub met: bool,
     pub chosen_trial: String,
     pub best_uniform: Option<String>,

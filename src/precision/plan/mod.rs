@@ -14,7 +14,7 @@ use self::search::Search;
 use self::sensitivity::Sensitivity;
 use super::{Chooser, Override, Variant};
 use crate::graph::{Graph, Program, Stage};
-use crate::metrics::Gate;
+use crate::metrics::{Limits, Measure};
 use crate::names;
 
 /// The name of the planned variant.
@@ -48,7 +48,7 @@ pub(crate) struct Plan {
 pub(crate) fn search(
     model: &mut dyn Plannable,
     uniform: &[Variant],
-    budget: Gate,
+    budget: &Limits,
     seed: u64,
 ) -> Result<Plan> {
     let tuned = uniform.iter().any(|variant| variant.tuned);
@@ -62,8 +62,8 @@ pub(crate) fn search(
     let estimated = |variant| (variant, (unexplained + estimate(variant, matmuls)).max(0.0).sqrt());
     let estimates = uniform.iter().map(estimated);
     let (mix, mixed) = search.cheapest_mix(floor)?;
-    let hopeful =
-        estimates.clone().filter(|&(_, error)| error < HOPELESS_BUDGETS * budget.max_rel_l2);
+    let load = |error| budget.load(&[(Measure::RelL2, Some(error))]);
+    let hopeful = estimates.clone().filter(|&(_, error)| load(error) < HOPELESS_BUDGETS.powi(2));
     let best_uniform = search.fastest_passing(hopeful)?;
 
     let Search { model, variants, trials, .. } = search;
@@ -101,7 +101,7 @@ pub(crate) fn search(
         estimated_rel_l2: Some(error),
     };
     let findings = Findings {
-        budget,
+        budget: budget.clone(),
         met: trials[chosen].within_budget,
         chosen_trial: trials[chosen].name.clone(),
         best_uniform: best_uniform.map(|place| trials[place].name.clone()),

@@ -7,7 +7,7 @@ use super::sensitivity::Sensitivity;
 use super::{Plannable, Trial};
 use crate::console;
 use crate::hardware::{DType, Fidelity};
-use crate::metrics::Gate;
+use crate::metrics::{Limits, Measure};
 use crate::precision::Variant;
 
 /// Each trial of a mix is a full run, so few are made once one has passed.
@@ -26,18 +26,16 @@ impl Trial {
         self.rel_l2.unwrap_or(f64::INFINITY)
     }
 
-    /// The largest share of any limit that it uses, in terms that grow as squared error does.
-    fn load(&self, budget: &Gate) -> f64 {
-        let pcc = self.pcc.map_or(0.0, |pcc| (1.0 - pcc) / (1.0 - budget.min_pcc));
-        let gain = self.gain.map_or(0.0, |gain| ((gain - 1.0) / budget.max_gain_error).powi(2));
-        (self.error() / budget.max_rel_l2).powi(2).max(pcc).max(gain)
+    fn load(&self, budget: &Limits) -> f64 {
+        use Measure::{Gain, Pcc, RelL2};
+        budget.load(&[(RelL2, Some(self.error())), (Pcc, self.pcc), (Gain, self.gain)])
     }
 }
 
 /// Its methods return places in `variants` and `trials`, which hold every run so far.
 pub(super) struct Search<'a> {
     pub model: &'a mut dyn Plannable,
-    pub budget: Gate,
+    pub budget: &'a Limits,
     pub matmuls: &'a [Sensitivity],
     pub ranking: &'a Ranking,
     pub variants: Vec<Variant>,
@@ -82,13 +80,13 @@ impl Search<'_> {
     /// from `floor`, the run of the most accurate mix, and returns the cheapest mix that passed.
     pub fn cheapest_mix(&mut self, floor: usize) -> Result<(Mix, usize)> {
         let (floor_load, base) =
-            (self.trials[floor].load(&self.budget), self.variants[floor].clone());
+            (self.trials[floor].load(self.budget), self.variants[floor].clone());
         let mut best = (self.ranking.mix(0.0), floor);
         // These are the estimate and the load of the cheapest mix that passed, and of the last that failed.
         let (mut passing, mut failing) = ((0.0, floor_load), None::<(f64, f64)>);
         // The estimates are of squared rel_l2, so at first they are taken at their word.
-        let mut slope =
-            self.budget.max_rel_l2.powi(2).min(2.0 * (1.0 - self.budget.min_pcc)).recip();
+        // A squared error of 1 takes half of the correlation.
+        let mut slope = self.budget.load(&[(Measure::RelL2, Some(1.0)), (Measure::Pcc, Some(0.5))]);
         if !self.trials[floor].within_budget {
             return Ok(best);
         }
@@ -108,7 +106,7 @@ impl Search<'_> {
             let name = format!("mix{attempt}");
             let place = self.run(Variant { name, ..mix.variant(self.matmuls, &base) })?;
             let trial = &self.trials[place];
-            let point = (mix.added_squared_error, trial.load(&self.budget));
+            let point = (mix.added_squared_error, trial.load(self.budget));
             if trial.within_budget {
                 // Errors can cancel, but the next step must stay finite.
                 slope = ((point.1 - floor_load) / point.0).max(slope / 4.0);

@@ -3,7 +3,7 @@
 use super::cells::{self, fixed, or_dash};
 use crate::console;
 use crate::groups::grouped;
-use crate::metrics::Gate;
+use crate::metrics::Limits;
 use crate::record::{self, AttentionKeys, CheckedPart, Keys, Status};
 
 type Report = record::Report<AttentionKeys>;
@@ -81,7 +81,7 @@ fn no_winner(report: &Report, shape: &[&Row]) -> Option<String> {
 
 /// A cosine is blind to scale, so a winner can pass it with every output too small.
 fn off_scale(winners: &[&Row]) -> Option<String> {
-    let limit = Gate::DEFAULT.max_gain_error;
+    let limit = Limits::MAX_GAIN_ERROR;
     let is_off = |row: &&&Row| row.accuracy.gain.is_some_and(|gain| (gain - 1.0).abs() > limit);
     let shapes: Vec<&str> = winners.iter().filter(is_off).map(|row| row.shape.as_str()).collect();
     (!shapes.is_empty()).then(|| {

@@ -1,6 +1,7 @@
 //! The tables that a run prints, and that `report` prints again. Each kind of report has a file.
 
 mod attention;
+pub(crate) mod calibration;
 pub(crate) mod cells;
 mod dit;
 pub(crate) mod gemm;

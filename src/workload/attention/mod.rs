@@ -4,6 +4,7 @@ mod host;
 mod inputs;
 mod operands;
 mod score;
+pub(crate) mod sweep_file;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -13,17 +14,21 @@ use serde_json::json;
 
 pub use crate::record::AttentionShape as Shape;
 pub use inputs::Inputs;
-pub use score::GateLimits;
+pub(crate) use sweep_file::AttentionGate;
+
+#[allow(deprecated)]
+pub use crate::compat::{gate::GateLimits, jobs::Options};
 
 use self::operands::{Operands, graph};
-use super::measurement::{rounded, run_and_time, same_bits};
-use super::{Job, Overview};
+use self::sweep_file::{AttentionCase, AttentionSetting};
+use super::matmul::Check;
+use super::measurement::{GatedAccuracy, rounded, run_and_time, same_bits};
+use super::{Conditions, Job, Overview};
 use crate::backend::{BackendError, Executor, TimingPlan};
 use crate::graph::Graph;
-use crate::hardware::{BackendKind, Card, Grid, Platform};
-use crate::metrics::Accuracy;
+use crate::hardware::{BackendKind, Platform};
+use crate::metrics::{Accuracy, Limits, Measure};
 use crate::record::{AttentionKeys, CheckedPart, Kind, Row, Status, Verification};
-use crate::sweep::attention::{Case, Setting};
 use crate::tensor::Tensor;
 use crate::tensor::files::write_safetensors;
 
@@ -32,33 +37,36 @@ const MAX_UNSAMPLED_SCORES: usize = 1 << 20;
 const SAMPLED_HEADS: usize = 2;
 const SAMPLED_QUERIES: usize = 128;
 
-pub struct Options {
-    pub gate: GateLimits,
-    pub seed: u64,
-    pub grid: Grid,
-    pub card: Card,
-    pub validate: bool,
-    /// Whether the emulator may score a sample of a large made-up shape.
-    pub sample: bool,
-    /// The user's q, k and v, which every case then has the shape of.
-    pub inputs: Option<Arc<Inputs>>,
-    pub save_outputs: Option<PathBuf>,
-}
-
 pub struct Attention {
-    cases: Vec<Case>,
-    options: Options,
+    cases: Vec<AttentionCase>,
+    conditions: Conditions,
+    /// These are the user's q, k and v, whose shape every case then has.
+    inputs: Option<Arc<Inputs>>,
+    save_outputs: Option<PathBuf>,
     current: Option<Operands>,
 }
 
 impl Attention {
-    pub fn new(cases: Vec<Case>, options: Options) -> Self {
-        Self { cases, options, current: None }
+    pub(crate) fn of(
+        cases: Vec<AttentionCase>,
+        conditions: Conditions,
+        inputs: Option<Arc<Inputs>>,
+        save_outputs: Option<PathBuf>,
+    ) -> Self {
+        Self { cases, conditions, inputs, save_outputs, current: None }
     }
 
-    fn planned(&self, Case { group, shape, setting }: &Case) -> Row<AttentionKeys> {
+    /// Says whether the emulator may score a sample of a large made-up shape.
+    fn may_sample(&self) -> bool {
+        self.conditions.check == Check::Sample && self.save_outputs.is_none()
+    }
+
+    fn planned(
+        &self,
+        AttentionCase { group, shape, setting }: &AttentionCase,
+    ) -> Row<AttentionKeys> {
         let name = setting.map_or("host_flash".into(), |setting| {
-            let Setting { kv_dtype, q_chunk, k_chunk, .. } = setting;
+            let AttentionSetting { kv_dtype, q_chunk, k_chunk, .. } = setting;
             format!("{kv_dtype}_{}_q{q_chunk}_k{k_chunk}", setting.config(shape).compute.label())
         });
         let keys = AttentionKeys {
@@ -81,7 +89,7 @@ impl Attention {
         let mut row = Row::planned(format!("{shape}/{name}"), shape.to_string(), keys);
         let Some(setting) = setting else { return row };
 
-        let Options { grid, card, validate, .. } = &self.options;
+        let Conditions { grid, card, validate, .. } = &self.conditions;
         let assessment =
             graph(*shape, setting, None).map(|graph| graph.program.assess(*grid, card));
         match assessment.map(|found| (found.refusal, found.predicted_us)) {
@@ -96,9 +104,8 @@ impl Attention {
     /// Returns the part of a case that is computed: whole query chunks of whole heads, against every key.
     /// Those outputs have the same bits as in a full run.
     fn scored_part(&self, index: usize, platform: &Platform) -> Shape {
-        let Case { shape, setting, .. } = self.cases[index];
-        if !(is_emulator(platform) && self.options.sample && shape.scores() > MAX_UNSAMPLED_SCORES)
-        {
+        let AttentionCase { shape, setting, .. } = self.cases[index];
+        if !(is_emulator(platform) && self.may_sample() && shape.scores() > MAX_UNSAMPLED_SCORES) {
             return shape;
         }
         let queries =
@@ -107,24 +114,24 @@ impl Attention {
     }
 
     fn operands(&mut self, index: usize, platform: &Platform) -> Result<&mut Operands> {
-        let shape = self.options.inputs.as_ref().map(|inputs| inputs.shape);
+        let shape = self.inputs.as_ref().map(|inputs| inputs.shape);
         let shape = shape.unwrap_or_else(|| self.scored_part(index, platform));
-        let made_up = || Arc::new(Inputs::made_up(shape, self.options.seed));
+        let made_up = || Arc::new(Inputs::made_up(shape, self.conditions.seed));
         let operands = match self.current.take().filter(|kept| kept.inputs.shape == shape) {
             Some(kept) => kept,
-            None => Operands::new(self.options.inputs.clone().unwrap_or_else(made_up))?,
+            None => Operands::new(self.inputs.clone().unwrap_or_else(made_up))?,
         };
         Ok(self.current.insert(operands))
     }
 
     /// Lists the files that `save_outputs` asks for.
     pub(crate) fn output_paths(&self) -> impl Iterator<Item = PathBuf> {
-        let rows = if self.options.save_outputs.is_some() { Job::plan(self) } else { Vec::new() };
+        let rows = if self.save_outputs.is_some() { Job::plan(self) } else { Vec::new() };
         rows.into_iter().filter_map(|row| self.output_path(&row))
     }
 
     fn output_path(&self, row: &Row<AttentionKeys>) -> Option<PathBuf> {
-        let folder = self.options.save_outputs.as_ref()?;
+        let folder = self.save_outputs.as_ref()?;
         Some(folder.join(format!("{}.safetensors", row.id.replace('/', "_"))))
     }
 
@@ -140,7 +147,7 @@ impl Job for Attention {
     type Keys = AttentionKeys;
 
     fn describe(&self) -> Overview {
-        let Options { gate, sample, inputs, .. } = &self.options;
+        let (gate, sample, inputs) = (&self.conditions.gate, self.may_sample(), &self.inputs);
         let fingerprint = inputs.as_deref().map(Inputs::fingerprint);
         Overview {
             kind: Kind::Attention,
@@ -160,10 +167,10 @@ impl Job for Attention {
         executor: &mut dyn Executor,
         timing: TimingPlan,
     ) -> Result<(), BackendError> {
-        let (Case { shape, setting, .. }, gate) = (&self.cases[row.index], self.options.gate);
-        let setting = *setting;
+        let AttentionCase { shape, setting, .. } = self.cases[row.index];
+        let gate = self.conditions.gate.clone();
         if let Some(setting) = setting.filter(|_| is_emulator(executor.platform())) {
-            let unverified = graph(*shape, &setting, None)?.program.unverified().next();
+            let unverified = graph(shape, &setting, None)?.program.unverified().next();
             row.keys.verification = Some(Verification::new(unverified));
         }
         let operands = self.operands(row.index, executor.platform())?;
@@ -213,8 +220,8 @@ fn run_baseline(row: &mut Row<AttentionKeys>, operands: &Operands) -> Result<Ten
 fn run_setting(
     row: &mut Row<AttentionKeys>,
     operands: &mut Operands,
-    setting: &Setting,
-    gate: &GateLimits,
+    setting: &AttentionSetting,
+    gate: &Limits,
     executor: &mut dyn Executor,
     timing: TimingPlan,
 ) -> Result<Option<Tensor>, BackendError> {
@@ -223,7 +230,8 @@ fn run_setting(
     let outputs = run_and_time(row, executor, &graph, timing, |outputs| {
         let (output, reference) = (operands.unpadded(outputs)?, &operands.reference);
         let cosine = score::cosine(output.data(), reference);
-        let gated = gate.judge(Accuracy::of(output.data(), reference, output.cols()), cosine);
+        let accuracy = Accuracy::of(output.data(), reference, output.cols());
+        let gated = GatedAccuracy::judged(accuracy, &[(Measure::Cosine, cosine)], gate);
         // The row keeps the first score, unless the one after timing fails.
         if reported.is_none() || gated.failure.is_some() {
             reported = Some(cosine);

@@ -7,17 +7,17 @@ use anyhow::{Context, Result};
 
 use super::Shape;
 use super::inputs::Inputs;
+use super::sweep_file::AttentionSetting;
 use crate::graph::{Graph, Operand};
 use crate::hardware::{DType, Spec};
 use crate::ops::{ConcatHeads, Sdpa};
-use crate::sweep::attention::Setting;
 use crate::tensor::Tensor;
 use crate::workload::measurement::only_output;
 
 /// The attention, and the change to token-major order. Without operands it is an outline.
 pub(super) fn graph(
     shape: Shape,
-    setting: &Setting,
+    setting: &AttentionSetting,
     mut operands: Option<&mut Operands>,
 ) -> Result<Graph> {
     let mut graph = if operands.is_some() { Graph::default() } else { Graph::outline() };
@@ -55,7 +55,7 @@ impl Operands {
             Tensor::from_rows([1, shape.heads, tensor.rows(), shape.padded_head_dim()], fill).into()
         });
         let mut operands = Self { inputs, padded, uploaded: HashMap::new(), reference: Vec::new() };
-        let reference = graph(shape, &Setting::GR00T, Some(&mut operands))?.reference()?;
+        let reference = graph(shape, &AttentionSetting::GR00T, Some(&mut operands))?.reference()?;
         operands.reference = without_padding(shape, &reference.into_raw_vec_and_offset().0);
         Ok(operands)
     }

@@ -13,8 +13,8 @@ mod sweep;
 pub use golden::Golden;
 pub use problem::{Problem, Scope, Sources};
 pub(crate) use sweep::DEFAULT_VARIANTS;
-pub use sweep::{DitSweep, Settings};
+pub use sweep::DitSweep;
 
-pub use crate::compat::dit::{Override, Setting, SweepFile, Variant};
+pub use crate::compat::dit::{Override, Setting, Settings, SweepFile, Variant};
 pub use crate::graph::{Blocks, MAX_BLOCKS, Projection, Stage};
 pub use crate::models::dit::{Architecture, Model};

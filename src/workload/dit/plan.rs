@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result};
 
-use super::{DitSweep, Golden, Problem, Settings};
+use super::DitSweep;
 use crate::backend::{BackendError, Executor, TimingPlan};
 use crate::console;
 use crate::graph::{Graph, Program, Stage};
@@ -11,8 +11,9 @@ use crate::models::dit::Weights;
 use crate::precision::plan::{self, Plannable, Trial};
 use crate::precision::{Chooser, Variant, VariantFile};
 use crate::record::{DitKeys, Lossless, Results, Row, Status};
-use crate::sweep::file::{GateOptions, GridSize, Limit, RunTable};
-use crate::workload::{Job, Overview};
+use crate::sweep::file::{GridSize, RunTable};
+use crate::sweep::gate::StatedGate;
+use crate::workload::{Conditions, Job, Overview};
 
 /// The outcome of the search. As a workload it runs the plan and the best uniform variant once more
 /// on a device; on the emulator it hands back the runs that it has made already.
@@ -71,20 +72,13 @@ impl Plannable for Chain<'_, '_> {
 }
 
 impl<'a> Plan<'a> {
-    /// The budget is `settings.gate`, and the plan is compared with `uniform`.
-    pub(crate) fn find(
-        problem: &'a Problem,
-        golden: &'a Golden,
-        uniform: Vec<Variant>,
-        settings: Settings,
-        seed: u64,
-        emulator: &mut dyn Executor,
-    ) -> Result<Self> {
-        let (budget, grid) = (settings.gate, settings.grid);
-        let sweep = DitSweep::of(problem, uniform.clone(), settings)?.scored_against(golden);
+    /// The budget is the sweep's gate, and the plan is compared with the sweep's variants.
+    pub(crate) fn find(sweep: DitSweep<'a>, emulator: &mut dyn Executor) -> Result<Self> {
+        let (problem, uniform) = (sweep.problem, sweep.variants.clone());
+        let Conditions { gate: budget, grid, seed, .. } = sweep.conditions.clone();
         console::note(format_args!("measuring the sensitivity of {}", problem.label()));
         let mut chain = Chain { sweep, emulator, rows: Vec::new() };
-        let plan = plan::search(&mut chain, &uniform, budget, seed)?;
+        let plan = plan::search(&mut chain, &uniform, &budget, seed)?;
 
         let Chain { mut sweep, rows: runs, .. } = chain;
         let rows = plan.variants.iter().map(|&(_, run)| runs[run].clone()).collect();
@@ -95,11 +89,7 @@ impl<'a> Plan<'a> {
             chain: true,
             timesteps: problem.timesteps(),
             run: RunTable { grid: Some(GridSize(grid)), seed: Some(seed), ..RunTable::default() },
-            gate: GateOptions {
-                min_pcc: Some(Limit(budget.min_pcc)),
-                max_rel_l2: Some(Limit(budget.max_rel_l2)),
-                max_gain_error: Some(Limit(budget.max_gain_error)),
-            },
+            gate: StatedGate::new(budget),
             variants: sweep.variants.clone(),
             ..VariantFile::default()
         };

@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 
 use super::golden::{Target, accuracy};
-use crate::metrics::{Accuracy, Gate, Samples};
+use crate::metrics::{Accuracy, Limits, Samples};
 use crate::record::{StageScore, Times};
 use crate::tensor::Tensor;
 use crate::workload::measurement::GatedAccuracy;
@@ -68,9 +68,9 @@ impl StageScore {
     }
 
     /// Without a gate, only values that are not finite fail.
-    pub fn judged(&self, gate: Option<&Gate>) -> GatedAccuracy {
-        let open = Gate { min_pcc: -1.0, max_rel_l2: f64::INFINITY, max_gain_error: f64::INFINITY };
-        let mut gated = GatedAccuracy::new(self.out_vs_fp32_golden.clone(), gate.unwrap_or(&open));
+    pub fn judged(&self, gate: Option<&Limits>) -> GatedAccuracy {
+        let accuracy = self.out_vs_fp32_golden.clone();
+        let mut gated = GatedAccuracy::judged(accuracy, &[], gate.unwrap_or(&Limits::default()));
         if self.pad_rows_finite == Some(false) {
             gated.failure.get_or_insert_with(|| "the padding rows are not finite".into());
         }

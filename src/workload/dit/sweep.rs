@@ -11,8 +11,7 @@ use super::score::unpadded;
 use super::{Golden, Problem};
 use crate::backend::{BackendError, Executor, TimingPlan};
 use crate::graph::{Graph, Program, Remark, Stage};
-use crate::hardware::{BackendKind, Card, Grid, MatmulConfig, Platform};
-use crate::metrics::Gate;
+use crate::hardware::{BackendKind, MatmulConfig, Platform};
 use crate::models::dit::{Dit, Weights};
 use crate::precision::{Chooser, Findings, Variant};
 use crate::record::{
@@ -22,7 +21,7 @@ use crate::record::{
 use crate::tensor::files::write_safetensors;
 use crate::tensor::{Tensor, round_to_bf16};
 use crate::workload::measurement::{rounded, run_and_time};
-use crate::workload::{Job, Overview};
+use crate::workload::{Conditions, Job, Overview};
 
 pub(crate) const DEFAULT_VARIANTS: &str = include_str!("../../../sweeps/dit-block.toml");
 
@@ -30,20 +29,11 @@ pub(crate) const DEFAULT_VARIANTS: &str = include_str!("../../../sweeps/dit-bloc
 /// A longer run streams them, stage by stage.
 const RESIDENT_WEIGHTS: usize = 140_000_000;
 
-#[derive(Clone)]
-pub struct Settings {
-    pub gate: Gate,
-    pub card: Card,
-    pub grid: Grid,
-    /// Whether a variant that ttnn would refuse is marked illegal without being run.
-    pub validate: bool,
-    pub save_outputs: Option<PathBuf>,
-}
-
 pub struct DitSweep<'a> {
     pub(super) problem: &'a Problem,
     golden: Option<&'a Golden>,
-    settings: Settings,
+    pub(crate) conditions: Conditions,
+    save_outputs: Option<PathBuf>,
     pub(super) chooser: Chooser,
     pub(super) variants: Vec<Variant>,
     weights: Weights,
@@ -57,15 +47,17 @@ impl<'a> DitSweep<'a> {
     pub(crate) fn of(
         problem: &'a Problem,
         variants: Vec<Variant>,
-        settings: Settings,
+        conditions: Conditions,
+        save_outputs: Option<PathBuf>,
     ) -> Result<Self> {
         let depth = problem.architecture().blocks;
         variants.iter().try_for_each(|variant| variant.check_overrides(depth))?;
         Ok(Self {
             problem,
             golden: None,
-            chooser: Chooser::new(settings.grid, settings.card.clone()),
-            settings,
+            chooser: Chooser::new(conditions.grid, conditions.card.clone()),
+            conditions,
+            save_outputs,
             variants,
             weights: Weights::default(),
             load_s: None,
@@ -98,12 +90,7 @@ impl<'a> DitSweep<'a> {
     }
 
     fn outputs_path(&self, variant: &Variant) -> Option<PathBuf> {
-        Some(
-            self.settings
-                .save_outputs
-                .as_ref()?
-                .join(format!("{}.safetensors", variant.file_stem())),
-        )
+        Some(self.save_outputs.as_ref()?.join(format!("{}.safetensors", variant.file_stem())))
     }
 
     fn keeps_weights(&self) -> bool {
@@ -146,7 +133,7 @@ impl<'a> DitSweep<'a> {
         }
         keys.weight_mb = Some(rounded(weight_bytes / 1e6, 2));
         row.times.predicted_us = keys.stages.values().map(|stage| stage.predicted_us).sum();
-        if let Some(reason) = refusal.filter(|_| self.settings.validate) {
+        if let Some(reason) = refusal.filter(|_| self.conditions.validate) {
             row.fail(Status::Illegal, reason);
         }
         Ok(())
@@ -210,7 +197,7 @@ impl<'a> DitSweep<'a> {
                     let score = StageScore::of(outputs, &input, target)?;
                     // Outputs that changed under timing meet the gate wherever they stand.
                     let is_gated = problem.is_judged(stage) || first_score.is_some();
-                    let gated = score.judged(is_gated.then_some(&self.settings.gate));
+                    let gated = score.judged(is_gated.then_some(&self.conditions.gate));
                     first_score.get_or_insert(score);
                     Ok(gated)
                 })
@@ -253,7 +240,7 @@ impl Job for DitSweep<'_> {
                 problem.model_summary(),
                 self.golden.map(|golden| golden.fingerprint(problem)),
                 self.variants,
-                self.settings.gate,
+                self.conditions.gate,
             ]),
             made_up: problem.made_up(),
             notes: self.golden.map(|golden| golden.notes(problem)).unwrap_or_default(),

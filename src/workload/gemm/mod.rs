@@ -2,6 +2,7 @@
 
 mod calls;
 mod operands;
+pub(crate) mod sweep_file;
 
 use anyhow::Result;
 use serde_json::json;
@@ -10,12 +11,13 @@ use self::calls::Calls;
 use self::operands::Operands;
 use super::matmul::{Check, check_size};
 use super::measurement::{GatedAccuracy, rounded, run_and_time};
-use super::{Job, Overview};
+use super::{Conditions, Job, Overview};
 use crate::backend::{BackendError, Executor, TimingPlan};
+#[allow(deprecated)]
+pub use crate::compat::jobs::GemmSettings as Settings;
 use crate::graph::Graph;
-use crate::hardware::Platform;
-use crate::hardware::{BackendKind, Card, ComputeConfig, DType, Grid, tiles};
-use crate::metrics::Gate;
+use crate::hardware::{ComputeConfig, DType, Platform, tiles};
+use crate::metrics::Measure;
 use crate::record::{GemmKeys, GemmRates, Kind, Row, Status};
 pub use crate::record::{Layout, Method};
 use crate::sweep::file::distinct;
@@ -59,53 +61,32 @@ impl GemmCase {
     }
 }
 
-pub struct Settings {
-    pub seed: u64,
-    pub gate: Gate,
-    /// At most this share of elements may be out of tolerance.
-    pub max_err: f64,
-    pub check: Check,
-    pub card: Card,
-    pub grid: Grid,
-    pub validate: bool,
-}
-
 pub struct BatchedGemm {
-    settings: Settings,
+    conditions: Conditions,
     cases: Vec<(GemmCase, Calls)>,
     operands: Option<Operands>,
 }
 
 impl BatchedGemm {
-    pub fn new(cases: Vec<GemmCase>, settings: Settings, backend: BackendKind) -> Result<Self> {
-        let cases = calls::plan_all(cases, settings.grid, &settings.card)?;
-        for (GemmCase { shape, .. }, _) in
-            cases.iter().filter(|(_, calls)| calls.refusal.is_none() || !settings.validate)
-        {
-            check_size([shape.m, shape.k, shape.n], shape.b, settings.check.samples_on(backend))?;
-        }
-        Ok(Self { settings, cases, operands: None })
-    }
-
-    /// Lists each shape that will run, with the bytes that it holds.
-    pub(crate) fn peak_bytes(&self, backend: BackendKind) -> Vec<(String, usize)> {
-        let Settings { check, validate, .. } = self.settings;
-        let runs = |(_, calls): &&(GemmCase, Calls)| {
-            (calls.refusal.is_none() || !validate) && !check.skips_run_on(backend, validate)
-        };
-        let shapes = distinct(self.cases.iter().filter(runs).map(|(case, _)| case.shape));
+    /// Refuses a shape too large to hold in memory, before any is run.
+    pub(crate) fn of(cases: Vec<GemmCase>, conditions: Conditions) -> Result<Self> {
+        let cases = calls::plan_all(cases, conditions.grid, &conditions.card)?;
+        let running = cases.iter().filter(|(_, calls)| conditions.runs(calls.refusal.is_none()));
         let peak = |shape: GemmShape| {
-            (shape.key(), operands::peak_bytes(shape, backend, check.samples_on(backend)))
+            check_size([shape.m, shape.k, shape.n], shape.b, conditions.samples())?;
+            Ok((shape.key(), operands::peak_bytes(shape, conditions.backend, conditions.samples())))
         };
-        shapes.into_iter().map(peak).collect()
+        let peaks = distinct(running.map(|(case, _)| case.shape)).into_iter().map(peak);
+        conditions.check_memory(cases.len(), peaks.collect::<Result<Vec<_>>>()?)?;
+        Ok(Self { conditions, cases, operands: None })
     }
 
     fn prepare(&mut self, index: usize, platform: &Platform) -> Result<(Graph, &mut Operands)> {
         let (case, calls) = &self.cases[index];
-        let sampled = self.settings.check.samples_on(platform.backend());
+        let sampled = self.conditions.check.samples_on(platform.backend());
         let kept = self.operands.take().filter(|operands| operands.shape == case.shape);
         let operands = self.operands.insert(
-            kept.map_or_else(|| Operands::new(case.shape, self.settings.seed, sampled), Ok)?,
+            kept.map_or_else(|| Operands::new(case.shape, self.conditions.seed, sampled), Ok)?,
         );
         let weights = operands.weights(case.dtype, case.method)?;
         let mut graph = Graph::default();
@@ -120,7 +101,9 @@ impl Job for BatchedGemm {
     type Keys = GemmKeys;
 
     fn describe(&self) -> Overview {
-        let Settings { gate, max_err, check, .. } = self.settings;
+        let Conditions { mut gate, check, .. } = self.conditions.clone();
+        // Stored reports hash this limit apart from the others.
+        let max_err = gate.0.remove(&Measure::Err);
         Overview {
             kind: Kind::BatchedGemm,
             identity: json!([gate, max_err, check]),
@@ -153,7 +136,7 @@ impl Job for BatchedGemm {
             };
             let mut row = Row::planned(id, shape, keys);
             row.times.predicted_us = calls.predicted_us;
-            if let Some(reason) = calls.refusal.as_ref().filter(|_| self.settings.validate) {
+            if let Some(reason) = calls.refusal.as_ref().filter(|_| self.conditions.validate) {
                 row.fail(Status::Illegal, reason);
             }
             row
@@ -167,7 +150,8 @@ impl Job for BatchedGemm {
         backend: &mut dyn Executor,
         timing: TimingPlan,
     ) -> Result<(), BackendError> {
-        let Settings { gate, max_err, check, validate, .. } = self.settings;
+        let Conditions { check, validate, .. } = self.conditions;
+        let gate = self.conditions.gate.clone();
         if check.skips_run_on(backend.platform().backend(), validate) {
             return Ok(());
         }
@@ -179,9 +163,7 @@ impl Job for BatchedGemm {
             }
             let (accuracy, err) = operands.score(outputs)?;
             worst_err = Some(err.max(worst_err.unwrap_or(0.0)));
-            let gated = GatedAccuracy::new(accuracy, &gate);
-            let too_many = (err > max_err).then(|| format!("err {err:.4} is above {max_err}"));
-            Ok(GatedAccuracy { failure: gated.failure.or(too_many), ..gated })
+            Ok(GatedAccuracy::judged(accuracy, &[(Measure::Err, Some(err))], &gate))
         })?;
         row.keys.err = worst_err;
         row.keys.tiles_scored = worst_err.map(|_| operands.tiles());

@@ -112,7 +112,7 @@ impl WeightOptions {
     pub fn problems(&self, rows: &[usize]) -> Result<Option<Vec<Problem>>> {
         let Some(spec) = &self.weights else {
             if self.weights_layout != WeightLayout::OutIn {
-                console::note("warning: --weights-layout has no effect without --weights");
+                console::no_effect("--weights-layout", "without --weights");
             }
             return Ok(None);
         };

@@ -5,7 +5,9 @@ mod layers;
 mod operands;
 mod pairing;
 mod sample;
-mod trial;
+pub(crate) mod shapes;
+pub(crate) mod sweep_file;
+pub(crate) mod trial;
 
 use std::sync::Arc;
 
@@ -17,85 +19,68 @@ pub use layers::WeightOptions;
 pub(crate) use operands::peak_bytes;
 pub use operands::{Operands, check_size};
 pub use sample::{Check, TileSample};
-pub use trial::{Trial, config_label, shape_key};
+pub(crate) use shapes::Group;
+pub(crate) use sweep_file::{ConfigSource, MatmulAxes, MatmulSetting, MatmulSweepFile};
+pub(crate) use trial::MatmulTrial;
+pub use trial::shape_key;
 
-pub use crate::compat::workload::{Settings, case_id};
+#[allow(deprecated)]
+pub use crate::compat::jobs::{MatmulSettings as Settings, Trial, config_label};
+pub use crate::compat::workload::case_id;
 pub use crate::tensor::distribution::Distribution;
 
 use super::measurement::{GatedAccuracy, rounded, run_and_time};
-use super::{Job, Overview};
+use super::{Conditions, Job, Overview};
 use crate::backend::{BackendError, Executor, TimingPlan};
 use crate::graph::Graph;
 use crate::groups::grouped;
 use crate::hardware::Platform;
-use crate::hardware::{BackendKind, Card};
-use crate::metrics::Gate;
-use crate::program::assess;
+use crate::ops::matmul::assess;
 use crate::record::{Kind, MatmulKeys, MatmulRates, Row};
-use crate::sweep::file::distinct;
 
 pub struct MatmulSweep {
-    settings: MatmulSettings,
-    trials: Vec<Trial>,
+    kind: Kind,
+    trials: Vec<MatmulTrial>,
+    conditions: Conditions,
+    /// The share of peak assumes this clock.
+    aiclk_mhz: f64,
     /// These belong to the shape that is running.
     operands: Option<Operands>,
 }
 
-#[derive(Debug, Clone)]
-pub(crate) struct MatmulSettings {
-    pub kind: Kind,
-    pub seed: u64,
-    pub gate: Gate,
-    pub check: Check,
-    pub card: Card,
-    /// This says whether to refuse illegal cases here, before the backend sees them.
-    pub validate: bool,
-    /// The share of peak assumes this clock.
-    pub aiclk_mhz: f64,
-}
-
 impl MatmulSweep {
-    /// Refuses a shape too large to hold in memory on `backend`, before any is run.
+    /// Refuses a shape too large to hold in memory, before any is run.
     pub(crate) fn of(
-        trials: Vec<Trial>,
-        settings: MatmulSettings,
-        backend: BackendKind,
+        kind: Kind,
+        trials: Vec<MatmulTrial>,
+        conditions: Conditions,
+        aiclk_mhz: f64,
     ) -> Result<Self> {
-        for trial in &trials {
-            trial.case.check_limits()?;
-            let may_sample = trial.problem.inputs.can_be_sampled() || settings.check == Check::None;
-            check_size(trial.problem.dims, 1, may_sample && settings.check.samples_on(backend))?;
+        let mut peaks = Vec::new();
+        for shape in grouped(&trials, |trial| Arc::as_ptr(&trial.problem)) {
+            let (problem, cases) = (&shape[0].problem, shape.iter().map(|trial| trial.case));
+            let cases: Vec<_> = cases.collect();
+            cases.iter().try_for_each(|case| case.check_limits())?;
+            let may_sample = problem.inputs.can_be_sampled() || conditions.check == Check::None;
+            check_size(problem.dims, 1, may_sample && conditions.samples())?;
+            if cases
+                .iter()
+                .any(|case| conditions.runs(assess(case, &conditions.card).error.is_none()))
+            {
+                peaks.push((shape_key(problem), peak_bytes(problem, &cases, conditions.samples())));
+            }
         }
-        Ok(Self { settings, trials, operands: None })
-    }
-
-    /// Lists each shape that will run, with the bytes that it holds.
-    pub(crate) fn peak_bytes(&self, backend: BackendKind) -> Vec<(String, usize)> {
-        let MatmulSettings { check, validate, ref card, .. } = self.settings;
-        let mut shapes = grouped(&self.trials, |trial| Arc::as_ptr(&trial.problem));
-        shapes.retain(|trials| {
-            let runs = |trial: &&Trial| !validate || assess(&trial.case, card).error.is_none();
-            !check.skips_run_on(backend, validate) && trials.iter().any(runs)
-        });
-        let peak = |trials: Vec<&Trial>| {
-            let a_dtypes = distinct(trials.iter().map(|trial| trial.case.a_dtype)).len();
-            let w_dtypes = distinct(trials.iter().map(|trial| trial.case.w_dtype)).len();
-            let problem = &trials[0].problem;
-            (
-                shape_key(problem),
-                peak_bytes(problem, [a_dtypes, w_dtypes], check.samples_on(backend)),
-            )
-        };
-        shapes.into_iter().map(peak).collect()
+        conditions.check_memory(trials.len(), peaks)?;
+        Ok(Self { kind, trials, conditions, aiclk_mhz, operands: None })
     }
 
     fn operands(&mut self, index: usize, platform: &Platform) -> Result<&mut Operands> {
         let problem = &self.trials[index].problem;
-        let sampled = self.settings.check.samples_on(platform.backend());
+        let sampled = self.conditions.check.samples_on(platform.backend());
         // The last shape's memory goes before the next shape's comes.
         let kept = self.operands.take().filter(|operands| Arc::ptr_eq(operands.problem(), problem));
         let operands =
-            kept.map_or_else(|| Operands::new(problem, self.settings.seed, sampled), Ok)?;
+            kept.map_or_else(|| Operands::new(problem, self.conditions.seed, sampled), Ok)?;
         Ok(self.operands.insert(operands))
     }
 }
@@ -115,10 +100,10 @@ impl Job for MatmulSweep {
         let configs = self.trials.iter().fold(0, |hash, trial| {
             crate::names::stable_hash(&json!([hash, trial.case.config]).to_string())
         });
-        let MatmulSettings { gate, check, aiclk_mhz, .. } = self.settings;
+        let Conditions { gate, check, .. } = &self.conditions;
         Overview {
-            kind: self.settings.kind,
-            identity: json!([gate, check, aiclk_mhz, sources, configs]),
+            kind: self.kind,
+            identity: json!([gate, check, self.aiclk_mhz, sources, configs]),
             made_up: made_up
                 .into_iter()
                 .filter(|&(_, is)| is)
@@ -131,7 +116,7 @@ impl Job for MatmulSweep {
     fn plan(&self) -> Vec<Row<MatmulKeys>> {
         self.trials
             .iter()
-            .map(|trial| trial.planned(&self.settings.card, self.settings.validate))
+            .map(|trial| trial.planned(&self.conditions.card, self.conditions.validate))
             .collect()
     }
 
@@ -141,16 +126,18 @@ impl Job for MatmulSweep {
         backend: &mut dyn Executor,
         timing: TimingPlan,
     ) -> Result<(), BackendError> {
-        let MatmulSettings { gate, check, .. } = self.settings;
-        if check.skips_run_on(backend.platform().backend(), self.settings.validate) {
+        let (gate, check) = (self.conditions.gate.clone(), self.conditions.check);
+        if check.skips_run_on(backend.platform().backend(), self.conditions.validate) {
             return Ok(());
         }
         let case = self.trials[row.index].case;
         let operands = self.operands(row.index, backend.platform())?;
-        let graph = operands.product(&case.into())?;
+        let graph = operands.product(&case)?;
         run_and_time(row, backend, &graph, timing, |outputs| match check {
             Check::None => Ok(GatedAccuracy::default()),
-            Check::Sample | Check::Full => Ok(GatedAccuracy::new(operands.score(outputs)?, &gate)),
+            Check::Sample | Check::Full => {
+                Ok(GatedAccuracy::judged(operands.score(outputs)?, &[], &gate))
+            }
         })?;
         if row.accuracy.is_scored() {
             row.keys.tiles_scored = Some(operands.sample().tiles());
@@ -161,12 +148,12 @@ impl Job for MatmulSweep {
 
     fn graph(&mut self, index: usize, platform: &Platform) -> Result<Option<Graph>, BackendError> {
         let case = self.trials[index].case;
-        Ok(Some(self.operands(index, platform)?.product(&case.into())?))
+        Ok(Some(self.operands(index, platform)?.product(&case)?))
     }
 
     fn derive_rates(&self, row: &mut Row<MatmulKeys>) {
         let case = &self.trials[row.index].case;
-        let peak = case.compute.fidelity.peak_tflops(case.device_grid, self.settings.aiclk_mhz);
+        let peak = case.compute.fidelity.peak_tflops(case.device_grid, self.aiclk_mhz);
         let tflops = |us: f64| case.flop() / us / 1e6;
         let (trace_us, eager_us) = (row.times.trace_us, row.times.eager_us);
         row.keys.rates = MatmulRates {

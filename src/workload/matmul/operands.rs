@@ -10,6 +10,7 @@ use crate::console;
 use crate::graph::{Graph, Operand};
 use crate::hardware::{DType, Format, Matmul, Preset};
 use crate::metrics::Accuracy;
+use crate::sweep::file::distinct;
 use crate::tensor::Tensor;
 use crate::workload::measurement::only_output;
 
@@ -29,8 +30,10 @@ pub fn check_size([m, k, n]: [usize; 3], batch: usize, sampled: bool) -> Result<
     Ok(())
 }
 
-/// About the most bytes that scoring a shape holds, with `dtypes` formats of activations and weights.
-pub(crate) fn peak_bytes(problem: &Problem, dtypes: [usize; 2], sampled: bool) -> usize {
+/// Returns about the most bytes that scoring these cases of a shape holds.
+pub(crate) fn peak_bytes(problem: &Problem, cases: &[Matmul], sampled: bool) -> usize {
+    let formats = |of: fn(&Matmul) -> Format| distinct(cases.iter().map(of)).len();
+    let dtypes = [formats(|case| case.a_dtype), formats(|case| case.w_dtype)];
     let [m, k, n] = problem.dims;
     let is_made_up = problem.inputs.can_be_sampled();
     let sample = TileSample::new(m, n, (sampled && is_made_up).then_some(0));

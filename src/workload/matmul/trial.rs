@@ -3,17 +3,16 @@
 use std::sync::Arc;
 
 use super::{Distribution, Problem};
-use crate::hardware::{Card, Matmul, MatmulCase, MatmulConfig, Mcast, ProgramConfig, tiles};
-use crate::ops::matmul;
-use crate::program::Candidate;
+use crate::hardware::{Card, Matmul, MatmulConfig, Mcast, tiles};
+use crate::ops::matmul::{self, Candidate};
 use crate::record::{ListedCase, MatmulKeys, Row, Status, case_id};
 use crate::workload::measurement::rounded;
 
 #[derive(Clone)]
-pub struct Trial {
+pub(crate) struct MatmulTrial {
     /// Trials that share this allocation share operands and a reference.
     pub problem: Arc<Problem>,
-    pub case: MatmulCase,
+    pub case: Matmul,
     /// This names the config, as in `mcast2d:full:ibw8`.
     pub variant: String,
     /// This names a candidate's arrangement of cores.
@@ -21,31 +20,26 @@ pub struct Trial {
     pub cores_used: Option<usize>,
 }
 
-impl Trial {
+impl MatmulTrial {
     /// Gives `case` the candidate's config.
-    pub fn of_candidate(problem: &Arc<Problem>, case: MatmulCase, candidate: Candidate) -> Self {
+    pub fn of_candidate(problem: &Arc<Problem>, case: Matmul, candidate: Candidate) -> Self {
         let Candidate { variant, config, layout, cores_used } = candidate;
-        Self {
-            problem: Arc::clone(problem),
-            case: MatmulCase { config, ..case },
-            variant,
-            layout,
-            cores_used,
-        }
+        let case = Matmul { config, ..case };
+        Self { problem: Arc::clone(problem), case, variant, layout, cores_used }
     }
 
     /// Takes `case` as it is, and names it after its config.
-    pub fn explicit(problem: &Arc<Problem>, case: MatmulCase) -> Self {
-        let variant = config_label(&case.config);
+    pub fn explicit(problem: &Arc<Problem>, case: Matmul) -> Self {
+        let variant = spelt_out(&case.config);
         Self { problem: Arc::clone(problem), case, variant, layout: None, cores_used: None }
     }
 
     pub fn id(&self) -> String {
-        case_id(&shape_key(&self.problem), &self.case.into(), &self.variant)
+        case_id(&shape_key(&self.problem), &self.case, &self.variant)
     }
 
     pub(super) fn planned(&self, card: &Card, validate: bool) -> Row<MatmulKeys> {
-        let (problem, matmul) = (&self.problem, Matmul::from(self.case));
+        let (problem, matmul) = (&self.problem, self.case);
         let assessment = matmul::assess(&matmul, card);
         let (layout, cores_used) = (self.layout.clone(), self.cores_used);
         let keys = MatmulKeys {
@@ -95,7 +89,7 @@ pub fn shape_key(problem: &Problem) -> String {
 }
 
 /// Spells out a whole config, as in `mcast2d:11x10:ibw8:core1x12:sub1x4`.
-pub fn config_label(config: &ProgramConfig) -> String {
+pub(crate) fn spelt_out(config: &MatmulConfig) -> String {
     let pair = |[first, second]: [usize; 2]| format!("{first}x{second}");
     let mcast = |blocks: &Mcast, direction: &str| {
         let out_block =
@@ -108,15 +102,25 @@ pub fn config_label(config: &ProgramConfig) -> String {
             pair(blocks.out_subblock)
         )
     };
+    let fusion = |fuse_batch: &Option<bool>| match fuse_batch {
+        Some(true) => ":fused",
+        Some(false) => ":unfused",
+        None => "",
+    };
     let details = match config {
-        ProgramConfig::Auto => String::new(),
-        ProgramConfig::Mcast2d { blocks, transpose_mcast } => {
-            mcast(blocks, if *transpose_mcast { "_T" } else { "" })
+        MatmulConfig::Auto => String::new(),
+        MatmulConfig::AutoOnGrid(grid) => format!(":{}", pair(*grid)),
+        MatmulConfig::Mcast2d { blocks, transpose_mcast, fuse_batch } => {
+            mcast(blocks, if *transpose_mcast { "_T" } else { "" }) + fusion(fuse_batch)
         }
-        ProgramConfig::Mcast1d { blocks, mcast_in0 } => {
-            mcast(blocks, if *mcast_in0 { "_in0" } else { "_in1" })
+        MatmulConfig::Mcast1d { blocks, mcast_in0, fuse_batch } => {
+            mcast(blocks, if *mcast_in0 { "_in0" } else { "_in1" }) + fusion(fuse_batch)
         }
-        ProgramConfig::Minimal(minimal) => format!(
+        MatmulConfig::Reuse(blocks) => mcast(blocks, ""),
+        &MatmulConfig::DramSharded { in0_block_w, per_core_m, per_core_n } => {
+            format!(":ibw{in0_block_w}:core{}", pair([per_core_m, per_core_n]))
+        }
+        MatmulConfig::Minimal(minimal) => format!(
             "{}:block{}x{}x{}:sub{}",
             minimal.grid.map(|grid| format!(":{}", pair(grid))).unwrap_or_default(),
             minimal.m_block,

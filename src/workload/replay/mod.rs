@@ -1,6 +1,7 @@
 //! Vector files: single operations with the bits that the hardware gives for them.
 
 mod case;
+pub(crate) mod tally;
 
 use std::collections::BTreeSet;
 use std::ops::DerefMut;

@@ -1,26 +1,19 @@
 //! Holding a run to what its flags state: each is honoured, refused, or named on stderr.
 
-use std::fmt::Display;
-
 use anyhow::{Result, ensure};
 use clap::{Args, FromArgMatches};
 
-use super::options::{GateOptions, RunOptions};
+use super::options::RunOptions;
 use crate::backend::device::Memory;
 use crate::console;
 use crate::hardware::{BackendKind, Card, P150_DRAM_GRID};
 use crate::record::fields;
 use crate::sweep::file::{GridSize, RunTable};
-use crate::workload::matmul::Check;
 
 /// These options of a device change which cases fit, so they matter on every backend.
 const L1_SIZES: [&str; 2] = ["worker_l1_size", "l1_small_size"];
 
-pub(super) fn no_effect(what: impl Display, why: &str) {
-    console::note(format_args!("warning: {what} has no effect {why}"));
-}
-
-/// The card that predicts the run's times: the file's or a p150a, with the stated DRAM banks.
+/// Returns the card that predicts the run's times: the file's or a p150a, with the stated DRAM banks.
 pub(super) fn card(options: &RunOptions, sweep: &RunTable) -> Result<Card> {
     let card = Card::load(options.card.as_deref())?;
     let (grid, dram_grid) = options.backend.grids(sweep);
@@ -54,32 +47,17 @@ pub(super) fn check_backend(options: &RunOptions) -> Result<()> {
                  tensors in DRAM and the default L1"
             ));
         } else if emulates && (device_keys.contains_key(&key) || key == "iters" || key == "reps") {
-            no_effect(flag, "on the emulator");
+            console::no_effect(flag, "on the emulator");
         }
     }
     Ok(())
 }
 
-/// The keys of the options that differ from what an empty command line gives.
+/// Returns the keys of the options that differ from what an empty command line gives.
 fn changed_keys(options: &RunOptions) -> Vec<String> {
     let empty = RunOptions::augment_args(clap::Command::new("")).try_get_matches_from([""]);
     let defaults = fields(empty.and_then(|empty| RunOptions::from_arg_matches(&empty)).ok());
     let changed =
         fields(options).into_iter().filter(|(key, value)| defaults.get(key) != Some(value));
     changed.map(|(key, _)| key).collect()
-}
-
-pub(super) fn check_gate(gate: &GateOptions, check: Check) {
-    for (key, _) in
-        fields(gate).iter().filter(|(_, limit)| check == Check::None && !limit.is_null())
-    {
-        no_effect(format_args!("--{}", key.replace('_', "-")), "when accuracy is not checked");
-    }
-}
-
-/// Warns if a flag that gives rows has set those of none of the shapes that it is for.
-pub(super) fn check_rows(flag: &str, rows: &[usize], mut used: impl Iterator<Item = usize>) {
-    if !rows.is_empty() && !used.any(|m| rows.contains(&m)) {
-        no_effect(flag, "on the chosen shapes");
-    }
 }

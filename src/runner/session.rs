@@ -1,0 +1,149 @@
+//! What every sweeping subcommand does with its workload: it lists the cases, or runs them.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use serde::Serialize;
+use serde_json::{Map, Value, json};
+
+use super::options::{RunOptions, catch_interrupts};
+use super::{Plan, Runner, stated};
+use crate::backend::{BackendError, TimingPlan};
+use crate::hardware::Grid;
+use crate::metrics::Limits;
+use crate::record::{Report, fields, journal};
+use crate::sweep::file::RunTable;
+use crate::tensix::matrix::Kernel;
+use crate::tensor::files::TensorFile;
+use crate::workload::matmul::Check;
+use crate::workload::{Conditions, Job};
+use crate::{console, output};
+
+pub(crate) const VERSION: &str =
+    concat!(env!("CARGO_PKG_VERSION"), " (", env!("GR00T_BENCH_COMMIT"), ")");
+
+const WARMUP_CALLS: usize = 2;
+
+/// A session settles the flags with the sweep file's `[run]` table.
+pub(crate) struct Session<'a> {
+    pub conditions: Conditions,
+    out: PathBuf,
+    options: &'a RunOptions,
+    sweep: RunTable,
+}
+
+impl<'a> Session<'a> {
+    /// Claims the output path, unless the cases are only to be listed.
+    pub fn new(
+        options: &'a RunOptions,
+        default_out: impl AsRef<Path>,
+        sweep: RunTable,
+        gate: Limits,
+        check: Check,
+    ) -> Result<Self> {
+        let out = options.out.clone().unwrap_or_else(|| default_out.as_ref().into());
+        let conditions = Conditions {
+            backend: options.backend.kind(),
+            card: stated::card(options, &sweep)?,
+            grid: options.backend.grids(&sweep).0,
+            seed: options.seed.or(sweep.seed).unwrap_or(0),
+            gate,
+            check,
+            validate: !options.no_validate,
+            only_lists: options.list,
+        };
+        stated::check_backend(options)?;
+        if !options.list {
+            keep_tensors(&out)?;
+            journal::claim(&out)?;
+        }
+        Ok(Self { conditions, out, options, sweep })
+    }
+
+    /// Runs the workload and returns its saved report, or lists its cases and returns `None`. The
+    /// report's `args` are the command's `flags`, with the `settled` values over them.
+    pub fn execute(
+        &self,
+        workload: &mut impl Job,
+        flags: impl Serialize,
+        settled: Value,
+    ) -> Result<Option<Report>> {
+        let RunOptions { shard, only, skip, .. } = self.options;
+        let plan = Plan::new(workload.describe(), workload.plan(), *shard, only, skip)?;
+        if self.options.list {
+            plan.rows.iter().try_for_each(|row| console::print(listed(row)))?;
+            console::note(format_args!("{} cases", plan.rows.len()));
+            return Ok(None);
+        }
+        let runner = self.runner([fields(flags), fields(settled)])?;
+        let mut backend = self.options.backend.open(&self.sweep, runner.interrupted.clone())?;
+        let can_resume = || self.out.is_file() && !output::is_stream(&self.out);
+        let report = match runner.execute(plan, workload, backend.as_mut()) {
+            Err(error) if error.is::<BackendError>() && can_resume() => {
+                Err(error).with_context(|| {
+                    format!(
+                        "the run stopped; --resume keeps the finished cases in {}",
+                        self.out.display()
+                    )
+                })
+            }
+            result => result,
+        }?;
+        console::note(format_args!("wrote {}", self.out.display()));
+        Ok(Some(report))
+    }
+
+    fn runner(&self, [flags, settled]: [Map<String, Value>; 2]) -> Result<Runner> {
+        let (options, Conditions { seed, grid, card, gate, validate, .. }) =
+            (self.options, &self.conditions);
+        let own = fields(json!({ "out": self.out.to_string_lossy(), "seed": seed, "grid": grid }));
+        let device = &options.backend.device;
+        Ok(Runner {
+            out: self.out.clone(),
+            seed: *seed,
+            card: card.clone(),
+            timing: TimingPlan {
+                warmup: WARMUP_CALLS,
+                iters: options.iters as usize,
+                reps: options.reps as usize,
+            },
+            shard: options.shard,
+            resume: options.resume,
+            identity: json!([validate, device.memory, device.worker_l1_size]),
+            env: environment(*grid),
+            args: [fields(options), flags, settled, fields(gate), own]
+                .into_iter()
+                .flatten()
+                .collect(),
+            command: std::env::args_os()
+                .skip(1)
+                .map(|word| word.to_string_lossy().into_owned())
+                .collect(),
+            interrupted: catch_interrupts()?,
+        })
+    }
+}
+
+/// A checkpoint or a folder of taps also has files that this run does not open.
+pub(crate) fn keep_tensors(out: &Path) -> Result<()> {
+    output::keep_if(out, "the tensors", |file| TensorFile::open(file).is_ok())
+}
+
+/// Returns a planned case without the keys that only running it fills.
+fn listed(row: impl Serialize) -> Value {
+    let mut keys = fields(row);
+    keys.retain(|key, value| key == "error" || key != "status" && !value.is_null());
+    keys.into()
+}
+
+fn environment([columns, rows]: Grid) -> Map<String, Value> {
+    fields(json!({
+        "gr00t_bench": VERSION,
+        "host": nix::unistd::gethostname().ok().map(|name| name.to_string_lossy().into_owned()),
+        "os": std::env::consts::OS,
+        "cpu": std::env::consts::ARCH,
+        "threads": rayon::current_num_threads(),
+        "emulator_kernel": Kernel::fastest().name(),
+        "grid": format!("{columns}x{rows}"),
+    }))
+}

@@ -1,0 +1,102 @@
+//! The limits that a user states, as flags or in a sweep file's `[gate]` table.
+
+use std::collections::BTreeMap;
+use std::marker::PhantomData;
+
+use clap::{Arg, ArgMatches, Command};
+use serde::{Deserialize, Deserializer, Serialize};
+
+use super::file::Limit;
+use crate::metrics::{Figure, Limits, Measure};
+use crate::names;
+
+/// A command's gate takes these measures, each with its default limit.
+pub(crate) trait GateKind: Ord {
+    const DEFAULTS: &'static [Figure];
+}
+
+/// Matmuls and the DiT have this gate.
+#[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct StandardGate;
+
+impl GateKind for StandardGate {
+    const DEFAULTS: &'static [Figure] = &[
+        (Measure::Pcc, Some(0.999)),
+        (Measure::RelL2, Some(0.05)),
+        (Measure::Gain, Some(Limits::MAX_GAIN_ERROR)),
+    ];
+}
+
+#[derive(Debug, Clone, Default, Serialize)]
+#[serde(transparent, bound = "")]
+pub(crate) struct StatedGate<K = StandardGate>(pub Limits, #[serde(skip)] PhantomData<K>);
+
+impl<K: GateKind> StatedGate<K> {
+    pub fn new(limits: Limits) -> Self {
+        Self(limits, PhantomData)
+    }
+
+    /// Takes each limit from these flags, else from the file's table, else from the defaults.
+    pub fn over(&self, file: &StatedGate<impl GateKind>) -> anyhow::Result<Limits> {
+        let stated = file.0.iter().chain(self.0.iter()).map(|(measure, to)| (measure, Some(to)));
+        K::DEFAULTS.iter().copied().chain(stated).collect::<Limits>().attainable()
+    }
+}
+
+/// A key is checked as it is read, so that an error gives its line.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Key<K>(Measure, PhantomData<K>);
+
+impl<K: GateKind> std::str::FromStr for Key<K> {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let known = || K::DEFAULTS.iter().map(|&(measure, _)| measure);
+        let found = known().find(|measure| measure.name() == text);
+        Ok(Self(found.ok_or_else(|| names::unknown("limit", text, known()))?, PhantomData))
+    }
+}
+
+impl<'de, K: GateKind> Deserialize<'de> for Key<K> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        names::deserialize_parsed(deserializer)
+    }
+}
+
+impl<'de, K: GateKind> Deserialize<'de> for StatedGate<K> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let table = BTreeMap::<Key<K>, Option<Limit>>::deserialize(deserializer)?;
+        Ok(Self::new(table.iter().map(|(key, limit)| (key.0, limit.map(|to| to.0))).collect()))
+    }
+}
+
+impl<K: GateKind> clap::Args for StatedGate<K> {
+    fn augment_args(command: Command) -> Command {
+        command.args(K::DEFAULTS.iter().map(|&(measure, default)| {
+            let default = default.map_or("no limit".into(), |limit| limit.to_string());
+            Arg::new(measure.name())
+                .long(&*measure.name().replace('_', "-").leak())
+                .value_name("LIMIT")
+                .value_parser(clap::value_parser!(Limit))
+                .help(format!("{} [default: {default}]", measure.help()))
+                .help_heading("Accuracy gate")
+        }))
+    }
+
+    fn augment_args_for_update(command: Command) -> Command {
+        Self::augment_args(command)
+    }
+}
+
+impl<K: GateKind> clap::FromArgMatches for StatedGate<K> {
+    fn from_arg_matches(flags: &ArgMatches) -> Result<Self, clap::Error> {
+        let stated = |&(measure, _): &Figure| {
+            (measure, flags.get_one(measure.name()).map(|&Limit(limit)| limit))
+        };
+        Ok(Self::new(K::DEFAULTS.iter().map(stated).collect()))
+    }
+
+    fn update_from_arg_matches(&mut self, flags: &ArgMatches) -> Result<(), clap::Error> {
+        Self::from_arg_matches(flags).map(|stated| *self = stated)
+    }
+}

@@ -1,0 +1,50 @@
+//! What every workload is told about its run.
+
+use anyhow::Result;
+
+use super::matmul::Check;
+use crate::hardware::{BackendKind, Card, Grid};
+use crate::host_memory;
+use crate::metrics::Limits;
+
+/// A case takes about this much as a planned row, as a result and in the saved report.
+const BYTES_PER_CASE: usize = 15_000;
+
+#[derive(Debug, Clone)]
+pub(crate) struct Conditions {
+    pub backend: BackendKind,
+    pub card: Card,
+    pub grid: Grid,
+    pub seed: u64,
+    pub gate: Limits,
+    pub check: Check,
+    /// This says whether to refuse illegal cases before the backend sees them.
+    pub validate: bool,
+    /// The cases are only listed, so no tensor is made.
+    pub only_lists: bool,
+}
+
+impl Conditions {
+    /// Says whether a sample may stand for the whole of an output.
+    pub fn samples(&self) -> bool {
+        self.check.samples_on(self.backend)
+    }
+
+    /// Says whether a case reaches the backend, given whether ttnn would take it.
+    pub fn runs(&self, is_legal: bool) -> bool {
+        (is_legal || !self.validate) && !self.check.skips_run_on(self.backend, self.validate)
+    }
+
+    /// Refuses a sweep whose rows, or whose largest shape beside them, the host cannot hold. Each
+    /// shape comes with its bytes.
+    pub fn check_memory(
+        &self,
+        cases: usize,
+        shapes: impl IntoIterator<Item = (String, usize)>,
+    ) -> Result<()> {
+        let rows = cases * BYTES_PER_CASE;
+        host_memory::ensure_room(rows, format_args!("a sweep of {cases} cases"))?;
+        let largest = shapes.into_iter().filter(|_| !self.only_lists).max_by_key(|shape| shape.1);
+        largest.map_or(Ok(()), |(shape, bytes)| host_memory::ensure_room(rows + bytes, shape))
+    }
+}
