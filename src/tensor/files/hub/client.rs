@@ -39,9 +39,9 @@ pub struct Client {
     endpoint: String,
     model: String,
     token: Option<String>,
-    following: Agent,
+    with_redirects: Agent,
     /// The commit and the ETag are in the Hub's own answer, not in that of the store it points to.
-    staying: Agent,
+    without_redirects: Agent,
 }
 
 pub struct Remote {
@@ -70,8 +70,14 @@ impl Client {
                 .redirect_auth_headers(RedirectAuthHeaders::SameHost)
                 .build()
         };
-        let (following, staying) = (agent(MAX_REDIRECTS), agent(0));
-        Self { endpoint, model: model.into(), token: settings::token(), following, staying }
+        let (with_redirects, without_redirects) = (agent(MAX_REDIRECTS), agent(0));
+        Self {
+            endpoint,
+            model: model.into(),
+            token: settings::token(),
+            with_redirects,
+            without_redirects,
+        }
     }
 
     fn request(&self, agent: &Agent, method: &str, url: &str) -> Request {
@@ -86,7 +92,8 @@ impl Client {
     pub fn list(&self, revision: &str) -> Result<Option<(String, Vec<String>)>, Outage> {
         let url =
             format!("{}/api/models/{}/revision/{}", self.endpoint, self.model, encoded(revision));
-        let response = call(&self.request(&self.following, "GET", &url).timeout(LIST_TIMEOUT))?;
+        let response =
+            call(&self.request(&self.with_redirects, "GET", &url).timeout(LIST_TIMEOUT))?;
         let info: Value =
             serde_json::from_str(&response.into_string().unwrap_or_default()).unwrap_or_default();
         let name = |file: &Value| file["rfilename"].as_str().map(String::from);
@@ -107,7 +114,7 @@ impl Client {
         let origin: String = self.endpoint.splitn(4, '/').take(3).collect::<Vec<_>>().join("/");
         let mut method = "HEAD";
         for _ in 0..=MAX_REDIRECTS {
-            let response = call(&self.request(&self.staying, method, &url))?;
+            let response = call(&self.request(&self.without_redirects, method, &url))?;
             match response.status() {
                 404 => return Ok(Answer::Absent),
                 401 | 403 => return Ok(Answer::Refused),
@@ -144,7 +151,7 @@ impl Client {
     pub fn range(&self, remote: &Remote, start: u64, bytes: u64) -> Result<Vec<u8>> {
         let range = format!("bytes={start}-{}", (start + bytes).saturating_sub(1));
         let response =
-            call(&self.request(&self.following, "GET", &remote.url).set("Range", &range))?;
+            call(&self.request(&self.with_redirects, "GET", &remote.url).set("Range", &range))?;
         ensure!(response.status() < 400, "{} gave status {}", remote.url, response.status());
         let skipped = if response.status() == 206 { 0 } else { start as usize };
         let mut buffer = vec![0; skipped + bytes as usize];
@@ -156,7 +163,7 @@ impl Client {
     pub fn download(&self, remote: &Remote, partial: &Path) -> Result<()> {
         let mut file = OpenOptions::new().create(true).append(true).open(partial)?;
         let held = file.metadata()?.len();
-        let mut request = self.request(&self.following, "GET", &remote.url);
+        let mut request = self.request(&self.with_redirects, "GET", &remote.url);
         if held > 0 && remote.bytes.is_some_and(|bytes| held < bytes) {
             request = request.set("Range", &format!("bytes={held}-"));
         }
@@ -190,7 +197,7 @@ fn call(request: &Request) -> Result<Response, Outage> {
             Err(Error::Transport(cause)) => return Err(Outage::Unreachable(cause.to_string())),
         };
         let asked = response.header("Retry-After").and_then(|seconds| seconds.parse().ok());
-        let wait = waits.next().map(|usual| asked.unwrap_or(usual));
+        let wait = waits.next().map(|backoff| asked.unwrap_or(backoff));
         let wait = wait.filter(|&wait| wait <= MAX_RETRY_WAIT).ok_or(Outage::Busy(status))?;
         console::note(format_args!("the Hub is busy (status {status}); trying again in {wait} s"));
         std::thread::sleep(Duration::from_secs(wait));
