@@ -4,7 +4,7 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use super::{Exact, Held, Inputs, Matrix, Operation, Signature};
-use crate::hardware::{DType, Grid, Spec};
+use crate::hardware::{DType, Format, Grid, Spec};
 use crate::tensix::formats;
 use crate::tensor::Tensor;
 
@@ -22,8 +22,11 @@ impl Operation for Typecast {
         Ok(vec![Spec { format: self.dtype.into(), ..inputs[0].clone() }])
     }
 
-    fn emulate(&self, _: &Signature, inputs: &Inputs<Held>, _: Grid) -> Result<Vec<Tensor>> {
-        Ok(vec![formats::typecast(&inputs[0], self.dtype)])
+    fn emulate(&self, types: &Signature, inputs: &Inputs<Held>, _: Grid) -> Result<Vec<Tensor>> {
+        Ok(vec![match types.inputs[0].format {
+            Format::Fp32 => formats::typecast_fp32(&inputs[0], self.dtype),
+            _ => formats::typecast(&inputs[0], self.dtype),
+        }])
     }
 
     fn reference(&self, _: &Signature, inputs: &Inputs<Exact>) -> Result<Vec<Matrix>> {

@@ -29,6 +29,14 @@ pub fn typecast(tensor: &Tensor, dtype: DType) -> Tensor {
     }
 }
 
+/// The vector unit rounds an fp32 tensor to bf16, with ties to even. A block format ignores its low half.
+pub(crate) fn typecast_fp32(tensor: &Tensor, dtype: DType) -> Tensor {
+    match dtype {
+        DType::Bf16 => tensor.map(round_to_bf16),
+        _ => typecast(&tensor.map(|value| f32::from_bits(value.to_bits() & !0 << 16)), dtype),
+    }
+}
+
 /// What an operation's packer writes of some registers, which start and end with a block. Unlike
 /// [`typecast`], it rounds each value at its own exponent before it rounds to bfp8's shared one.
 pub(crate) fn pack(registers: &mut [f32], format: Format) {

@@ -25,8 +25,7 @@ fn run_case(command: &str, keys: &Value) -> Finished {
 fn a_key_that_would_change_the_result_is_refused() {
     let keys = json!({
         "memory_config": "L1", "core_grid": [8, 8], "activation": "gelu", "transpose_a": true,
-        "dtype": "bfp8", "fp32_dest_acc_en": true, "memory": { "a": "l1", "w": "dram" },
-        "a_shard": { "grid": [1, 2] }, "fused_activation": "silu", "math_approx_mode": true,
+        "dtype": "bfp8", "fp32_dest_acc_en": true, "untilize_out": true,
     });
     for (key, value) in keys.as_object().unwrap() {
         for command in ["predict", "calibrate"] {
@@ -37,14 +36,15 @@ fn a_key_that_would_change_the_result_is_refused() {
 
 #[test]
 fn defaults_and_labels_pass_through_without_a_word() {
-    let keys = json!({
-        "id": "up", "layer": 3, "memory": { "a": "dram", "out": "dram" }, "fused_activation": null,
-        "math_approx_mode": false, "fp32_dest_acc_en": false, "dtype": "bfloat16",
+    let labels = json!({ "id": "up", "layer": 3, "fp32_dest_acc_en": false, "dtype": "bfloat16" });
+    let defaults = json!({
+        "memory": { "a": "dram", "out": "dram" }, "fused_activation": null, "math_approx_mode": false,
     });
+    let keys = with(defaults, &labels);
     let plain = json_lines(&run_case("predict", &json!({})).exits(0).stdout).remove(0);
     let labelled = run_case("predict", &keys).exits(0);
     assert_eq!(labelled.stderr, "");
-    assert_eq!(json_lines(&labelled.stdout)[0], with(plain, &keys));
+    assert_eq!(json_lines(&labelled.stdout)[0], with(plain, &labels));
 }
 
 #[test]
@@ -86,10 +86,11 @@ fn a_vector_case_is_held_to_the_same_rule() {
         "id": "a", "op": "sdpa", "inputs": { "q": "x", "k": "x", "v": "x" }, "scale": 0.125,
         "q_chunk": 32, "k_chunk": 32, "fidelity": "HiFi2", "fp32_acc": false,
     });
-    replay(&sdpa, json!({ "is_causal": true })).refuses(&["`is_causal`", "not modelled"]);
+    let window = json!({ "sliding_window_size": 8 });
+    replay(&sdpa, window).refuses(&["`sliding_window_size`", "not modelled"]);
     assert!(!replay(&sdpa, json!({ "is_causal": false })).exits(0).stderr.contains("warning"));
     assert!(replay(&sdpa, json!({ "kv_dtyp": "bfp8" })).exits(0).stderr.contains("`kv_dtype`"));
     let add = json!({ "id": "a", "op": "add", "inputs": { "a": "x", "b": "x" } });
-    replay(&add, json!({ "out_dtype": "bfp8" })).refuses(&["`out_dtype`"]);
+    replay(&add, json!({ "activation": "relu" })).refuses(&["`activation`"]);
     assert!(replay(&add, json!({ "fidelity": "LoFi" })).exits(0).stderr.contains("no effect"));
 }
