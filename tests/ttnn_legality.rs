@@ -144,3 +144,34 @@ fn ttnn_runs_every_exported_entry() {
         assert_eq!(folder.json("names.json").as_array().unwrap().len(), 4, "{line}");
     }
 }
+
+#[test]
+#[ignore = "needs ttnn and its mock device"]
+fn ttnn_runs_every_exported_placement_and_every_layer_of_the_dit() {
+    let folder = Folder::new();
+    let tune =
+        "tune --shape 32x1024x2048 --shape 500x512x1024 --dtypes bfp8 --presets hifi2_fp32acc";
+    let decode = "tune --shape 32x2048x2048 --dtypes bfp8 --presets hifi2_fp32acc";
+    let dit = "dit-block --variants bfp8_HiFi2_fp32acc";
+    for (line, layers) in [
+        (format!("{tune} --memory L1 --fused-activations silu --out-dtypes bfp8"), 2),
+        (format!("{tune} --a-memory l1_block_sharded --out-memory l1_block_sharded --bias"), 2),
+        (format!("{tune} --a-memory l1_height_sharded --fused-activations gelu_approx"), 2),
+        (format!("{tune} --families reuse --batch 1 --out-dtypes fp32"), 2),
+        (
+            format!(
+                "{decode} --families dram_sharded --a-memory l1_width_sharded \
+                 --w-memory dram_width_sharded --out-memory l1_width_sharded"
+            ),
+            1,
+        ),
+        // A cross-attention block has six projections, and a self-attention block fuses three of them.
+        (format!("{dit} --tuned"), 10),
+    ] {
+        folder.emulate(&format!("{line} --out {layers}.json")).exits(0);
+        let module = folder.run(&format!("export {layers}.json --format ttnn")).exits(0).stdout;
+        folder.write("configs.py", module);
+        run_python(&folder, "run_export.py", ["configs.py", "names.json"]);
+        assert_eq!(folder.json("names.json").as_array().unwrap().len(), layers, "{line}");
+    }
+}

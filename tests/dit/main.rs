@@ -3,6 +3,7 @@
 #[path = "../common/mod.rs"]
 mod common;
 mod files;
+mod placements;
 mod plan;
 mod real_size;
 mod stack;
