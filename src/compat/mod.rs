@@ -8,6 +8,7 @@ pub(crate) mod driver;
 pub(crate) mod gate;
 pub(crate) mod hardware;
 pub(crate) mod jobs;
+mod op_times;
 pub mod program;
 pub mod report;
 mod tensix;

@@ -2,11 +2,12 @@
 
 use serde::Serialize;
 
+pub use super::op_times::{predict_sdpa_us, predict_stream_us};
 pub use crate::hardware::l1::L1_BYTES;
 use crate::hardware::{Card, Family, MatmulCase, MatmulConfig, MatmulFamily, ProgramConfig};
 use crate::named_enum;
 use crate::ops::matmul;
-pub use crate::ops::matmul::{Bound, parse_lines, predict_sdpa_us, predict_stream_us};
+pub use crate::ops::matmul::{Bound, parse_lines};
 
 /// Fitting the timing model's constants to measured times, and judging the fit.
 pub mod calibrate {

@@ -1,13 +1,14 @@
 //! The description of a card: the file that `calibrate` writes and `--card` reads.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::{ExtraTiming, Timing};
-use crate::text;
+use super::{ExtraTiming, OpTiming, Timing};
+use crate::{console, text};
 
 const VERSION: i64 = 1;
 const P150A: &str = include_str!("card_p150a.toml");
@@ -24,6 +25,8 @@ pub struct Card {
     pub timing: Timing,
     #[serde(default)]
     pub(crate) extra_timing: ExtraTiming,
+    #[serde(default)]
+    pub(crate) op_timing: OpTiming,
     pub fitted: Fitted,
 }
 
@@ -32,8 +35,13 @@ pub struct Card {
 #[serde(deny_unknown_fields)]
 pub struct Assumed {
     pub unpack_bytes_per_cycle: f64,
-    /// The maximum, exponential and sum of one tile of attention scores.
+    /// No prediction uses this, since attention's constants are fitted. Older card files state it.
+    #[serde(default = "released_softmax_cycles", skip_serializing)]
     pub softmax_tile_cycles: f64,
+}
+
+fn released_softmax_cycles() -> f64 {
+    800.0
 }
 
 /// What the measurements behind [`Card::timing`] cover.
@@ -54,24 +62,44 @@ impl Default for Card {
     }
 }
 
+/// Looks up the constants of one table in the built-in file. Reading that file as a `Card` would ask
+/// for the table's default again.
+fn built_in(table: &'static str, meanings: &'static [(&str, &str)]) -> impl Fn(usize, f64) -> f64 {
+    let file: toml::Table = P150A.parse().expect("the built-in card file is valid");
+    move |place, nominal| {
+        let value = || file.get(table)?.get(meanings[place].0)?.as_float();
+        value().unwrap_or(nominal)
+    }
+}
+
 impl Default for ExtraTiming {
     fn default() -> Self {
-        // Reading the built-in file as a `Card` would call this function again.
-        let file: toml::Table = P150A.parse().expect("the built-in card file is valid");
-        let value = |name| file.get("extra_timing")?.get(name)?.as_float();
-        Self::NOMINAL.map(|place, nominal| value(Self::MEANINGS[place].0).unwrap_or(nominal))
+        Self::NOMINAL.map(built_in("extra_timing", Self::MEANINGS))
+    }
+}
+
+impl Default for OpTiming {
+    fn default() -> Self {
+        Self::NOMINAL.map(built_in("op_timing", Self::MEANINGS))
     }
 }
 
 /// Each fitted constant's name and meaning, in the order of [`Card::constants`].
 fn meanings() -> impl Iterator<Item = (&'static str, &'static str)> {
-    Timing::MEANINGS.iter().chain(ExtraTiming::MEANINGS).copied()
+    Timing::MEANINGS.iter().chain(ExtraTiming::MEANINGS).chain(OpTiming::MEANINGS).copied()
 }
 
 impl Card {
+    /// The places among [`Card::constants`] of the matmul's, and of the other operations'.
+    pub(crate) const MATMUL_CONSTANTS: Range<usize> =
+        0..Timing::MEANINGS.len() + ExtraTiming::MEANINGS.len();
+    pub(crate) const OP_CONSTANTS: Range<usize> =
+        Self::MATMUL_CONSTANTS.end..Self::MATMUL_CONSTANTS.end + OpTiming::MEANINGS.len();
+
     /// The name and value of each constant that `calibrate` fits.
     pub(crate) fn constants(&self) -> Vec<(&'static str, f64)> {
-        let values = [self.timing.values(), self.extra_timing.values()].concat();
+        let values =
+            [self.timing.values(), self.extra_timing.values(), self.op_timing.values()].concat();
         meanings().map(|(name, _)| name).zip(values).collect()
     }
 
@@ -79,7 +107,9 @@ impl Card {
     pub(crate) fn map_constants(&self, change: impl Fn(usize, f64) -> f64) -> Self {
         let extra = |place, value| change(Timing::MEANINGS.len() + place, value);
         let (timing, extra_timing) = (self.timing.map(&change), self.extra_timing.map(extra));
-        Self { timing, extra_timing, ..self.clone() }
+        let op_timing =
+            self.op_timing.map(|place, value| change(Self::OP_CONSTANTS.start + place, value));
+        Self { timing, extra_timing, op_timing, ..self.clone() }
     }
 
     /// The card with constants that owe nothing to a fit.
@@ -103,6 +133,11 @@ impl Card {
         );
         let card: Self = toml::from_str(text)?;
         card.check()?;
+        if card.assumed.softmax_tile_cycles != released_softmax_cycles() {
+            console::note(
+                "warning: `softmax_tile_cycles` has no effect; set `score_cycles` in [op_timing]",
+            );
+        }
         Ok(card)
     }
 

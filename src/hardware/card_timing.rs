@@ -77,3 +77,38 @@ constants! {
     sustained_slowdown = 0.2, "The share by which a long product's math slows, as the card lowers its clock";
     sustained_us = 20000.0, "The time of math at which half of that slowdown is reached";
 }
+
+constants! {
+    /// The constants of every operation but the matmul. `docs/operations.md` shows how they combine.
+    /// A card file that leaves one out takes the built-in value.
+    #[serde(default)]
+    pub(crate) struct OpTiming;
+    start_us = 0.35, "Starting a kernel";
+    core_start_us = 0.006, "What each of its cores adds to that";
+    dram_wait_us = 0.36, "A core's wait for DRAM to answer";
+    l1_wait_us = 0.26, "Its wait for another core's L1";
+    core_gbs = 64.0, "One core reading or writing";
+    dram_queue_gbs = 850.0, "All cores' bytes of DRAM lengthen each one's waits at this rate";
+    l1_queue_gbs = 1700.0, "The same for their bytes of L1";
+    reads_gbs = 450.0, "The most that eight DRAM banks give";
+    writes_gbs = 280.0, "The most that they take";
+    mixed_gbs = 390.0, "The most that they give and take together";
+    tile_cycles = 150.0, "Unpacking one tile, a simple operation on it, and packing it";
+    silu_tile_cycles = 1400.0, "What SiLU adds to that";
+    gelu_tile_cycles = 2400.0, "What GELU adds, in its exact or its tanh form";
+    retile_cycles = 4500.0, "Assembling one tile from the rows of others";
+    norm_pass_cycles = 16.0, "One of a norm's passes over one tile, beyond its products and transfers";
+    norm_row_cycles = 4000.0, "A norm's reductions and square root, for one row of tiles";
+    score_cycles = 80.0, "The maximum, approximate exponential and sum of one tile of scores";
+    exact_exp_cycles = 8.0, "What the exact exponential adds to that";
+    mask_cycles = 130.0, "Adding one tile of a mask";
+    fill_cycles = 4.0, "Filling one word of a mask's padding";
+    rescale_cycles = 750.0, "Updating the running softmax of one row of tiles, in each key chunk";
+    fp32_pass_factor = 1.8, "How many times longer scores and a norm's passes take in 32 bits";
+}
+
+impl OpTiming {
+    pub fn width_factor(&self, fp32_acc: bool) -> f64 {
+        if fp32_acc { self.fp32_pass_factor } else { 1.0 }
+    }
+}

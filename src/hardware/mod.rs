@@ -13,8 +13,8 @@ mod platform;
 mod spec;
 
 pub use card::{Card, Fitted};
-pub(crate) use card_timing::ExtraTiming;
 pub use card_timing::Timing;
+pub(crate) use card_timing::{ExtraTiming, OpTiming};
 pub use compute::{ComputeConfig, DType, Fidelity, Preset};
 pub use matmul::MAX_DIMENSION;
 pub(crate) use matmul::{Activation, Matmul, Operand, Placements};

@@ -6,8 +6,8 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use statrs::function::erf::erfc;
 
-use super::{Exact, Held, Inputs, Matrix, Operation, Signature, mapped};
-use crate::hardware::{Activation, Grid, Spec};
+use super::{Exact, Held, Inputs, Matrix, Operation, Signature, Work, mapped};
+use crate::hardware::{Activation, Card, Grid, Spec};
 use crate::tensix::ops::activate;
 use crate::tensor::Tensor;
 
@@ -56,6 +56,17 @@ impl Operation for Activate {
 
     fn outputs(&self, inputs: &Inputs<Spec>) -> Result<Vec<Spec>> {
         Ok(vec![inputs[0].clone()])
+    }
+
+    fn predict_us(&self, types: &Signature, grid: Grid, card: &Card) -> Option<f64> {
+        let timing = &card.op_timing;
+        let function = match self.function {
+            Activation::Relu => 0.0,
+            Activation::Silu => timing.silu_tile_cycles,
+            Activation::Gelu | Activation::GeluTanh => timing.gelu_tile_cycles,
+            Activation::GeluApprox => card.extra_timing.gelu_approx_cycles,
+        };
+        Some(Work::elementwise(types, timing.tile_cycles + function, grid).us(card))
     }
 
     fn emulate(&self, types: &Signature, inputs: &Inputs<Held>, _: Grid) -> Result<Vec<Tensor>> {

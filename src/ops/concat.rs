@@ -3,8 +3,8 @@
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::Inputs;
-use super::movement::Movement;
+use super::movement::{Method, Movement};
+use super::{Inputs, Signature};
 use crate::hardware::Spec;
 use crate::tensor::Tensor;
 
@@ -29,6 +29,11 @@ impl Movement for Concat {
         let mut shape = inputs[0].shape.clone();
         shape[axis] = inputs.present().map(|part| part.shape[axis]).sum();
         Ok(vec![shape])
+    }
+
+    fn method(&self, types: &Signature) -> Method {
+        let sizes = types.inputs.present().map(|part| part.shape[self.axis]);
+        Method::of_cuts(&types.inputs[0], self.axis, sizes)
     }
 
     fn rearrange(&self, inputs: &[&Tensor]) -> Result<Vec<Tensor>> {

@@ -3,7 +3,7 @@
 use anyhow::{Result, bail};
 use serde::{Deserialize, Serialize};
 
-use super::movement::Movement;
+use super::movement::{Method, Movement, whole_tiles};
 use super::{Inputs, Signature};
 use crate::hardware::{Spec, l1, tiles};
 use crate::tensor::Tensor;
@@ -21,6 +21,10 @@ impl Movement for ConcatHeads {
         Ok(vec![vec![batch, 1, seq, heads * head_dim]])
     }
 
+    fn method(&self, types: &Signature) -> Method {
+        Method::TileRows(tiles(types.outputs[0].cols()))
+    }
+
     fn rearrange(&self, inputs: &[&Tensor]) -> Result<Vec<Tensor>> {
         let (x, heads) = (inputs[0], inputs[0].shape()[1]);
         let shape = [x.shape()[0], 1, x.rows(), heads * x.cols()];
@@ -29,6 +33,10 @@ impl Movement for ConcatHeads {
 
     /// The kernel holds two tile rows of all heads.
     fn check(&self, types: &Signature) -> Result<u64, String> {
+        types.refuse_bfp4()?;
+        if types.inputs[0].shape[1] > 1 {
+            whole_tiles(types.inputs[0].cols())?;
+        }
         let joined = &types.outputs[0];
         l1::buffers_end(2 * tiles(joined.cols()) * joined.format.tile_bytes())
             .map_err(|reason| format!("joining the heads: {reason}"))

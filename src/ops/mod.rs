@@ -4,6 +4,7 @@ mod activation;
 mod add;
 mod concat;
 mod concat_heads;
+mod cost;
 mod exact;
 pub(crate) mod matmul;
 mod movement;
@@ -21,14 +22,17 @@ mod typecast;
 
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+use self::cost::Work;
+pub(crate) use self::cost::dram_stream_us;
 pub(crate) use self::exact::{Exact, Matrix, mapped, narrow, times, widen};
 pub(crate) use self::norm::Norm;
 pub(crate) use self::signature::{Inputs, Roles, Signature};
-use crate::hardware::{Card, Grid, Spec};
+use crate::hardware::{Activation, Card, Grid, Spec};
+use crate::names;
 use crate::tensor::Tensor;
 
 /// A tensor's values as the device would hold them.
@@ -52,9 +56,27 @@ pub(crate) trait Operation {
     /// ttnn's name for the call.
     fn name(&self) -> &'static str;
 
+    /// The keys that ttnn fills in if a call on `x` leaves them out.
+    fn defaults(_x: &Spec) -> Value
+    where
+        Self: Sized,
+    {
+        Value::Null
+    }
+
     /// The names that vector files give its inputs.
     fn roles(&self) -> Roles {
         Roles::ONLY_X
+    }
+
+    /// The inputs of a typical call whose first is `x`.
+    fn typical_inputs(&self, x: &Spec) -> Vec<Spec> {
+        vec![x.clone(); self.roles().required.len()]
+    }
+
+    /// Turns standard normal `noise` into typical values of the input at `role`.
+    fn typical_values(&self, _role: usize, noise: Tensor) -> Tensor {
+        noise
     }
 
     /// Whether its work on sharded inputs is modelled.
@@ -70,9 +92,10 @@ pub(crate) trait Operation {
         types.streaming_buffers_end()
     }
 
-    /// Its predicted time. A call that makes no sense has none.
-    fn predict_us(&self, types: &Signature, _grid: Grid, card: &Card) -> Option<f64> {
-        Some(types.streaming_us(types.inputs.present().map(Spec::bytes).sum(), card))
+    /// Its predicted time, by default that of a simple elementwise call. A call that makes no sense
+    /// has none.
+    fn predict_us(&self, types: &Signature, grid: Grid, card: &Card) -> Option<f64> {
+        Some(Work::elementwise(types, card.op_timing.tile_cycles, grid).us(card))
     }
 
     /// How the call lies outside the measurements that its time was fitted to.
@@ -117,6 +140,19 @@ macro_rules! operations {
         }
 
         impl Op {
+            fn defaults(tag: &str, x: &Spec) -> Value {
+                match tag {
+                    $($tag => <$type as Operation>::defaults(x),)+
+                    _ => Value::Null,
+                }
+            }
+
+            /// Every name that `op` may have.
+            pub fn tags() -> Vec<&'static str> {
+                let functions = Activation::ALL.iter().map(|function| function.name());
+                [$($tag),+].into_iter().filter(|&tag| tag != "activation").chain(functions).collect()
+            }
+
             /// Its `op` in a vector file.
             #[allow(unreachable_patterns)]
             pub fn tag(&self) -> &'static str {
@@ -171,5 +207,24 @@ impl Op {
             Some(Ok(function)) => Activate { function }.into(),
             _ => Self::deserialize(keys)?,
         })
+    }
+
+    /// As [`Self::from_keys`], with ttnn's defaults for a call on `x` where a key is absent or null.
+    pub fn with_defaults(keys: &Map<String, Value>, x: &Spec) -> Result<Self> {
+        let tag = keys.get("op").and_then(Value::as_str).context("`op` must name an operation")?;
+        ensure!(Self::tags().contains(&tag), names::unknown("operation", tag, &Self::tags()));
+        let mut all = Self::defaults(tag, x).as_object().cloned().unwrap_or_default();
+        all.extend(keys.clone().into_iter().filter(|(_, value)| !value.is_null()));
+        Self::from_keys(&all).context(tag.to_string())
+    }
+
+    /// The keys that [`Self::from_keys`] reads, with their values.
+    pub fn keys(&self) -> Map<String, Value> {
+        let mut keys = match (self, serde_json::to_value(self)) {
+            (Self::Activate(_), _) => Map::new(),
+            (_, keys) => keys.ok().and_then(|keys| keys.as_object().cloned()).unwrap_or_default(),
+        };
+        keys.insert("op".into(), self.tag().into());
+        keys
     }
 }

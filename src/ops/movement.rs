@@ -3,9 +3,36 @@
 
 use anyhow::Result;
 
-use super::{Exact, Held, Inputs, Matrix, Operation, Signature};
-use crate::hardware::{Card, Grid, Spec};
+use super::{Exact, Held, Inputs, Matrix, Operation, Signature, Work};
+use crate::hardware::{Card, Grid, Spec, TILE};
 use crate::tensor::Tensor;
+
+/// How ttnn moves the values.
+pub(crate) enum Method {
+    /// Nothing moves, and no kernel runs.
+    View,
+    /// Whole tiles are dealt out to the cores.
+    Tiles,
+    /// Rows of so many tiles are dealt out, so a short sequence leaves most cores idle.
+    TileRows(usize),
+    /// Each tile of the result is assembled from parts of others.
+    Rows,
+}
+
+impl Method {
+    /// The method for cutting or joining tensors like `x` at the places `cuts` along `axis`.
+    pub fn of_cuts(x: &Spec, axis: usize, mut cuts: impl Iterator<Item = usize>) -> Self {
+        let keeps_tiles = axis + 2 < x.shape.len() || cuts.all(|cut| cut.is_multiple_of(TILE));
+        if keeps_tiles { Self::Tiles } else { Self::Rows }
+    }
+}
+
+/// ttnn accepts any head size, but on the simulator it then gives other values than it should.
+pub(super) fn whole_tiles(head_dim: usize) -> Result<(), String> {
+    head_dim.is_multiple_of(TILE).then_some(()).ok_or_else(|| {
+        format!("ttnn moves heads by whole tiles, and garbles heads of {head_dim}; pad them to a multiple of {TILE}")
+    })
+}
 
 pub(crate) trait Movement {
     const NAME: &str;
@@ -14,6 +41,8 @@ pub(crate) trait Movement {
     fn shapes(&self, inputs: &Inputs<Spec>) -> Result<Vec<Vec<usize>>>;
 
     fn rearrange(&self, inputs: &[&Tensor]) -> Result<Vec<Tensor>>;
+
+    fn method(&self, types: &Signature) -> Method;
 
     /// As [`Operation::check`].
     fn check(&self, types: &Signature) -> Result<u64, String> {
@@ -45,12 +74,23 @@ impl<M: Movement> Operation for M {
         Movement::check(self, types)
     }
 
-    /// A slice reads only the tiles that it keeps.
-    fn predict_us(&self, types: &Signature, _grid: Grid, card: &Card) -> Option<f64> {
-        let values = |spec: &Spec| spec.shape.iter().product::<usize>() as f64;
-        let kept = types.outputs.iter().map(values).sum::<f64>()
-            / types.inputs.present().map(values).sum::<f64>();
-        Some(types.streaming_us(kept * types.inputs.present().map(Spec::bytes).sum::<f64>(), card))
+    fn predict_us(&self, types: &Signature, grid: Grid, card: &Card) -> Option<f64> {
+        let (job_tiles, tile_cycles) = match self.method(types) {
+            Method::View => return Some(0.0),
+            Method::Tiles => (1.0, 0.0),
+            Method::TileRows(width) => (width as f64, 0.0),
+            Method::Rows => (1.0, card.op_timing.retile_cycles),
+        };
+        let mut work = Work::by_tile(types, types.inputs.present(), job_tiles, tile_cycles, grid);
+        // Each input supplies its share of the tiles, and a slice reads only those that it keeps.
+        let all: f64 = work.reads.iter().map(|read| read.spec.tiles() as f64).sum();
+        for read in &mut work.reads {
+            let share = read.spec.tiles() as f64 / all;
+            [&mut read.tiles, &mut read.core_tiles, &mut read.waits]
+                .into_iter()
+                .for_each(|n| *n *= share);
+        }
+        Some(work.us(card))
     }
 
     fn emulate(

@@ -3,9 +3,11 @@
 use anyhow::{Result, ensure};
 use ndarray::Axis;
 use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 
+use super::cost::{Jobs, Transfer, Work, product_cycles};
 use super::{Exact, Held, Inputs, Matrix, Operation, Roles, Signature};
-use crate::hardware::{Card, ComputeConfig, Grid, LayerNormConfig, Spec, l1};
+use crate::hardware::{Card, ComputeConfig, Format, Grid, LayerNormConfig, Spec, TILE, l1, tiles};
 use crate::tensix;
 use crate::tensor::Tensor;
 
@@ -62,6 +64,22 @@ impl<const RMS: bool> Operation for Norm<RMS> {
         Roles { required: &["x"], optional: &["weight", "bias"] }
     }
 
+    fn defaults(_: &Spec) -> Value {
+        json!({"eps": 1e-12, "fidelity": "HiFi4", "fp32_acc": !RMS, "math_approx_mode": RMS})
+    }
+
+    fn typical_inputs(&self, x: &Spec) -> Vec<Spec> {
+        let vector = Spec::new([1, x.cols()], Format::Bf16);
+        [vec![x.clone()], vec![vector; if RMS { 1 } else { 2 }]].concat()
+    }
+
+    /// Trained weights lie near 1, and biases near 0.
+    fn typical_values(&self, role: usize, mut noise: Tensor) -> Tensor {
+        let (centre, spread) = [(0.0, 1.0), (1.0, 0.1), (0.0, 0.1)][role];
+        noise.data_mut().iter_mut().for_each(|value| *value = centre + spread * *value);
+        noise
+    }
+
     fn outputs(&self, inputs: &Inputs<Spec>) -> Result<Vec<Spec>> {
         let width = inputs[0].cols();
         for Spec { shape, .. } in inputs.present().skip(1) {
@@ -72,13 +90,39 @@ impl<const RMS: bool> Operation for Norm<RMS> {
     }
 
     fn check(&self, types: &Signature, _: Grid) -> Result<u64, String> {
+        types.refuse_bfp4()?;
         let (x, vectors) = (&types.inputs[0], types.inputs.present().count() - 1);
         let kernel = self.kernel(x).map_err(|error| error.to_string())?;
         l1::buffers_end(kernel.buffer_bytes(x.cols(), vectors))
     }
 
-    fn predict_us(&self, types: &Signature, _: Grid, card: &Card) -> Option<f64> {
-        Some(types.streaming_us(types.inputs[0].bytes(), card))
+    /// Each job is a row of tiles, which a core must hold whole before it can scale any of it.
+    fn predict_us(&self, types: &Signature, grid: Grid, card: &Card) -> Option<f64> {
+        let (x, timing, fp32_acc) = (&types.inputs[0], &card.op_timing, self.compute.fp32_acc);
+        let width = tiles(x.cols()) as f64;
+        let jobs = Jobs::new(x.tiles() as f64 / width, grid);
+        // A block of tiles fills the registers.
+        let per_wait = width / (width / if fp32_acc { 4.0 } else { 8.0 }).ceil();
+        // Every core fetches the weight and the bias while it reduces its first row. Ports keep an
+        // RMS norm's weight row-major, where it has no padding.
+        let vector_tiles = jobs.cores * if RMS { width / TILE as f64 } else { width };
+        let vector = |spec| Transfer { spec, tiles: vector_tiles, core_tiles: 0.0, waits: 0.0 };
+        let mut reads: Vec<_> = types.inputs.present().skip(1).map(vector).collect();
+        // The passes square, reduce and scale, and a layer norm first finds and subtracts the mean.
+        let passes = (reads.len() + if RMS { 3 } else { 5 }) as f64;
+        let products = if types.inputs.optional(1).is_some() { 3.0 } else { 2.0 };
+        let tile_cycles = passes * timing.norm_pass_cycles * timing.width_factor(fp32_acc)
+            + products * product_cycles(self.compute);
+        reads.push(jobs.transfer(x, width, per_wait));
+        let work = Work {
+            cores: jobs.cores,
+            reads,
+            writes: vec![jobs.transfer(&types.outputs[0], width, per_wait)],
+            reader_cycles: 0.0,
+            compute_cycles: jobs.rounds * (timing.norm_row_cycles + width * tile_cycles),
+            steps: jobs.rounds,
+        };
+        Some(work.us(card))
     }
 
     fn unverified(&self, types: &Signature) -> Option<String> {

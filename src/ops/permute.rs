@@ -3,8 +3,8 @@
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::Inputs;
-use super::movement::Movement;
+use super::movement::{Method, Movement};
+use super::{Inputs, Signature};
 use crate::hardware::Spec;
 use crate::tensor::Tensor;
 
@@ -23,6 +23,13 @@ impl Movement for Permute {
             "{order:?} is not an order of the dimensions of {shape:?}"
         );
         Ok(vec![order.iter().map(|&axis| shape[axis]).collect()])
+    }
+
+    fn method(&self, types: &Signature) -> Method {
+        // Tiles stay whole, or are only transposed, if the last two dimensions stay last.
+        let leading = types.inputs[0].shape.len().saturating_sub(2);
+        let keeps_tiles = self.order[leading..].iter().all(|&axis| axis >= leading);
+        if keeps_tiles { Method::Tiles } else { Method::Rows }
     }
 
     fn rearrange(&self, inputs: &[&Tensor]) -> Result<Vec<Tensor>> {

@@ -4,9 +4,9 @@
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::Inputs;
-use super::movement::Movement;
-use crate::hardware::Spec;
+use super::movement::{Method, Movement, whole_tiles};
+use super::{Inputs, Signature};
+use crate::hardware::{Spec, tiles};
 use crate::tensor::Tensor;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -35,6 +35,20 @@ impl Movement for QkvHeads {
             "{cols} columns are not {counts:?} heads of one size"
         );
         Ok(counts.map(|heads| vec![batch, heads, seq, cols / counts.iter().sum::<usize>()]).into())
+    }
+
+    fn check(&self, types: &Signature) -> Result<u64, String> {
+        types.refuse_bfp4()?;
+        let shape = &types.inputs[0].shape;
+        if shape.len() == 4 && shape[1] > 1 {
+            return Err(format!("it takes [batch, 1, seq, width], not {shape:?}"));
+        }
+        whole_tiles(types.outputs[0].cols())?;
+        types.streaming_buffers_end()
+    }
+
+    fn method(&self, types: &Signature) -> Method {
+        Method::TileRows(tiles(types.inputs[0].cols()))
     }
 
     fn rearrange(&self, inputs: &[&Tensor]) -> Result<Vec<Tensor>> {

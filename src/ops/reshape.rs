@@ -3,9 +3,9 @@
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::Inputs;
-use super::movement::Movement;
-use crate::hardware::Spec;
+use super::movement::{Method, Movement};
+use super::{Inputs, Signature};
+use crate::hardware::{Spec, TILE};
 use crate::tensor::Tensor;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -21,6 +21,14 @@ impl Movement for Reshape {
         let count = |shape: &[usize]| shape.iter().try_fold(1usize, |n, &size| n.checked_mul(size));
         ensure!(count(from) == count(to), "{from:?} cannot be reshaped to {to:?}");
         Ok(vec![to.clone()])
+    }
+
+    fn method(&self, types: &Signature) -> Method {
+        let ([_, rows, cols], [_, new_rows, new_cols]) =
+            (types.inputs[0].matrices(), types.outputs[0].matrices());
+        let same_padding =
+            rows == new_rows || rows.is_multiple_of(TILE) && new_rows.is_multiple_of(TILE);
+        if cols == new_cols && same_padding { Method::View } else { Method::Rows }
     }
 
     fn rearrange(&self, inputs: &[&Tensor]) -> Result<Vec<Tensor>> {

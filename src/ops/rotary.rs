@@ -2,11 +2,16 @@
 
 use anyhow::{Result, bail};
 use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 
+use super::cost::{Work, product_cycles};
 use super::{Exact, Held, Inputs, Matrix, Operation, Roles, Signature};
-use crate::hardware::{ComputeConfig, Grid, Spec, TILE, l1, tiles};
+use crate::hardware::{Card, ComputeConfig, Fidelity, Format, Grid, Spec, TILE, l1, tiles};
 use crate::tensix::ops::{rotary, rotary_refusal};
 use crate::tensor::Tensor;
+
+/// The base of the made-up tables' angles, as in Llama 2.
+const THETA: f32 = 1e4;
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Rotary {
@@ -42,6 +47,28 @@ impl Operation for Rotary {
         Roles { required: &["x", "cos", "sin"], optional: &[] }
     }
 
+    fn defaults(_: &Spec) -> Value {
+        json!({"fidelity": "HiFi4", "fp32_acc": false})
+    }
+
+    fn typical_inputs(&self, x: &Spec) -> Vec<Spec> {
+        let [_, seq, width] = x.matrices();
+        let table = Spec::new([1, 1, seq, width], Format::Bf16);
+        vec![x.clone(), table.clone(), table]
+    }
+
+    fn typical_values(&self, role: usize, noise: Tensor) -> Tensor {
+        let Some(function) = [None, Some(f32::cos as fn(f32) -> f32), Some(f32::sin)][role] else {
+            return noise;
+        };
+        let half = noise.cols() / 2;
+        Tensor::from_rows(noise.shape(), |position, row| {
+            for (col, value) in row.iter_mut().enumerate() {
+                *value = function(position as f32 / THETA.powf((col % half) as f32 / half as f32));
+            }
+        })
+    }
+
     /// The result's sequence is padded to whole tiles.
     fn outputs(&self, inputs: &Inputs<Spec>) -> Result<Vec<Spec>> {
         if let Some(reason) = rotary_refusal(&inputs[0].shape, &inputs[1].shape, &inputs[2].shape) {
@@ -57,6 +84,19 @@ impl Operation for Rotary {
         l1::buffers_end(
             (10 * tiles(types.inputs[0].cols()) + 4) * types.inputs[1].format.tile_bytes(),
         )
+    }
+
+    /// Each job is a row of tiles. Each tile takes itself, its partner and both tables, for two
+    /// products, a sum, and in one half a negation.
+    fn predict_us(&self, types: &Signature, grid: Grid, card: &Card) -> Option<f64> {
+        let width = tiles(types.inputs[0].cols());
+        let partner = (width > 1).then_some(&types.inputs[0]);
+        let sources = types.inputs.present().chain(partner);
+        // ttnn leaves the compute config off the busiest cores, unless a head is one tile.
+        let compute =
+            if width > 1 { ComputeConfig::new(Fidelity::HiFi4, false) } else { self.compute };
+        let tile_cycles = 3.5 * card.op_timing.tile_cycles + 2.5 * product_cycles(compute);
+        Some(Work::by_tile(types, sources, width as f64, tile_cycles, grid).us(card))
     }
 
     fn emulate(&self, types: &Signature, inputs: &Inputs<Held>, grid: Grid) -> Result<Vec<Tensor>> {

@@ -3,8 +3,7 @@
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::matmul::predict_stream_us;
-use crate::hardware::{Card, Format, Spec, l1};
+use crate::hardware::{Format, Spec, l1};
 
 pub(crate) struct Roles {
     pub required: &'static [&'static str],
@@ -14,6 +13,10 @@ pub(crate) struct Roles {
 impl Roles {
     pub const ONLY_X: Self = Self { required: &["x"], optional: &[] };
     pub const A_AND_B: Self = Self { required: &["a", "b"], optional: &[] };
+
+    pub fn all(&self) -> Vec<&'static str> {
+        [self.required, self.optional].concat()
+    }
 }
 
 /// Something for each input, in the order of the operation's roles.
@@ -68,12 +71,17 @@ pub(crate) struct Signature {
 }
 
 impl Signature {
-    /// The time of a call that does little more than read `bytes` and write its outputs.
-    pub fn streaming_us(&self, bytes: f64, card: &Card) -> f64 {
-        predict_stream_us(bytes, self.outputs.iter().map(Spec::bytes).sum(), card)
+    pub fn output_tiles(&self) -> f64 {
+        self.outputs.iter().map(|spec| spec.tiles() as f64).sum()
     }
 
-    /// Such a call holds two tiles of each tensor at a time.
+    /// The norms and the head splits take no bfp4.
+    pub fn refuse_bfp4(&self) -> Result<(), String> {
+        let is_bfp4 = self.inputs[0].format == Format::Bfp4;
+        if is_bfp4 { Err("it takes bf16 or bfp8, not bfp4".into()) } else { Ok(()) }
+    }
+
+    /// A call that goes tile by tile holds two tiles of each tensor at a time.
     pub fn streaming_buffers_end(&self) -> Result<u64, String> {
         let tensors = self.inputs.present().take(2).chain(&self.outputs);
         l1::buffers_end(tensors.map(|spec| 2 * spec.format.tile_bytes()).sum())

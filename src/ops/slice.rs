@@ -3,8 +3,8 @@
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::Inputs;
-use super::movement::Movement;
+use super::movement::{Method, Movement};
+use super::{Inputs, Signature};
 use crate::hardware::Spec;
 use crate::tensor::Tensor;
 
@@ -26,6 +26,10 @@ impl Movement for Slice {
         );
         shape[axis] = end - start;
         Ok(vec![shape])
+    }
+
+    fn method(&self, types: &Signature) -> Method {
+        Method::of_cuts(&types.inputs[0], self.axis, [self.start].into_iter())
     }
 
     fn rearrange(&self, inputs: &[&Tensor]) -> Result<Vec<Tensor>> {

@@ -25,8 +25,8 @@ pub(crate) use legality::refusal;
 pub use lines::parse_lines;
 pub(crate) use shards::{a_spec, out_spec, w_spec};
 pub(crate) use space::{Placed, fastest_at_each_depth, fastest_in, fastest_placed};
-pub use timing::{Bound, predict_sdpa_us, predict_stream_us};
-pub(crate) use timing::{activation_cycles, conversion_us};
+pub use timing::Bound;
+pub(crate) use timing::{activation_cycles, conversion_us, math_cycles, overlap};
 
 pub(crate) use crate::hardware::Matmul;
 use crate::hardware::{Card, MatmulConfig, MatmulFamily, ShardSpec};

@@ -2,13 +2,11 @@
 
 use ndarray::{Array1, Array2, Axis};
 
-use super::{Measurement, shape_counts};
+use super::{Timed, shape_counts};
 use crate::hardware::Card;
 
 /// Errors beyond this count by their size rather than its square, so that an outlier moves little.
 const NOISE: f64 = 0.03;
-/// The pull towards the starting values, which holds constants that the data leave open.
-const PRIOR: f64 = 0.03;
 /// No constant moves by more than e to this power, about 20 times.
 const MAX_CHANGE: f64 = 3.0;
 const ITERATIONS: usize = 30;
@@ -16,25 +14,28 @@ const RETRIES: usize = 8;
 const DERIVATIVE_STEP: f64 = 1e-4;
 
 /// The loss that the fit lowers: each row's weighted error, and the distance from the start.
-struct Objective<'a> {
+struct Objective<'a, T> {
     start: &'a Card,
-    measurements: &'a [Measurement],
+    measurements: &'a [T],
     weights: Array1<f64>,
 }
 
-impl Objective<'_> {
+impl<T: Timed> Objective<'_, T> {
     fn card(&self, changes: &Array1<f64>) -> Card {
-        self.start.map_constants(|place, value| value * changes[place].exp())
+        self.start.map_constants(|place, value| match T::CONSTANTS.contains(&place) {
+            true => value * changes[place - T::CONSTANTS.start].exp(),
+            false => value,
+        })
     }
 
     fn log_errors(&self, changes: &Array1<f64>) -> Array1<f64> {
         let card = self.card(changes);
-        self.measurements.iter().map(|row| (row.predicted_us(&card) / row.us).ln()).collect()
+        self.measurements.iter().map(|row| (row.predicted_us(&card) / row.us()).ln()).collect()
     }
 
     fn loss(&self, changes: &Array1<f64>, errors: &Array1<f64>) -> f64 {
         self.weights.dot(&errors.mapv(|error| error.hypot(NOISE)))
-            + PRIOR * changes.dot(changes) / 2.0
+            + T::PRIOR * changes.dot(changes) / 2.0
     }
 
     /// The loss's gradient, and the Gauss-Newton estimate of its curvature.
@@ -46,24 +47,24 @@ impl Objective<'_> {
             row.assign(&((self.log_errors(&nudged) - errors) / DERIVATIVE_STEP));
         }
         let weighted = &jacobian * &(&self.weights / &errors.mapv(|error| error.hypot(NOISE)));
-        (weighted.dot(errors) + PRIOR * changes, weighted.dot(&jacobian.t()))
+        (weighted.dot(errors) + T::PRIOR * changes, weighted.dot(&jacobian.t()))
     }
 }
 
-pub(super) fn fit(start: &Card, measurements: &[Measurement]) -> Card {
+pub(super) fn fit<T: Timed>(start: &Card, measurements: &[T]) -> Card {
     // A long sweep of one shape tells more than one row, but must not drown the other shapes.
     let counts = shape_counts(measurements);
     let weights = measurements.iter().map(|row| (counts[&row.shape()] as f64).powf(-0.5)).collect();
     let objective = Objective { start, measurements, weights };
 
-    let mut changes = Array1::zeros(start.constants().len());
+    let mut changes = Array1::zeros(T::CONSTANTS.len());
     let mut errors = objective.log_errors(&changes);
     let mut damping = 1.0;
     for _ in 0..ITERATIONS {
         let (gradient, curvature) = objective.slopes(&changes, &errors);
         let loss = objective.loss(&changes, &errors);
         let better = (0..RETRIES).find_map(|_| {
-            let damped = &curvature + &(Array2::<f64>::eye(changes.len()) * (damping + PRIOR));
+            let damped = &curvature + &(Array2::<f64>::eye(changes.len()) * (damping + T::PRIOR));
             let step = solve(damped, gradient.clone());
             let next = (&changes - &step).mapv(|change| change.clamp(-MAX_CHANGE, MAX_CHANGE));
             let next_errors = objective.log_errors(&next);

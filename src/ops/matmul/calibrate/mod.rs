@@ -4,6 +4,7 @@ mod fit;
 mod score;
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use rayon::prelude::*;
 
@@ -11,6 +12,26 @@ pub use score::{Errors, Regret, Score};
 
 use super::{Blocking, Kernel, coverage, legality, on_card, timing};
 use crate::hardware::{Card, Matmul};
+
+/// A measured time of any operation, as the fit sees it.
+pub(crate) trait Timed: Clone + Sync {
+    /// The places among [`Card::constants`] of those that such times decide.
+    const CONSTANTS: Range<usize>;
+    /// The pull towards the starting values, which holds constants that the data leave open.
+    const PRIOR: f64;
+    /// Rows of one shape share their weight, and are held out together.
+    type Shape: Ord + Sync;
+
+    fn shape(&self) -> Self::Shape;
+
+    fn us(&self) -> f64;
+
+    fn predicted_us(&self, card: &Card) -> f64;
+
+    fn regret(_rows: &[Self], _predicted: &[f64]) -> Option<Regret> {
+        None
+    }
+}
 
 /// A time from a real card.
 #[derive(Debug, Clone, Copy)]
@@ -28,6 +49,20 @@ impl Measurement {
             None => Ok(Self { case, blocking: Blocking::of(&case), us }),
         }
     }
+}
+
+impl Timed for Measurement {
+    const CONSTANTS: Range<usize> = Card::MATMUL_CONSTANTS;
+    const PRIOR: f64 = 0.03;
+    type Shape = [usize; 4];
+
+    fn us(&self) -> f64 {
+        self.us
+    }
+
+    fn regret(rows: &[Self], predicted: &[f64]) -> Option<Regret> {
+        Regret::of(rows, predicted)
+    }
 
     fn shape(&self) -> [usize; 4] {
         [self.case.m, self.case.k, self.case.n, self.case.batch]
@@ -42,7 +77,7 @@ impl Measurement {
 }
 
 /// How many measurements each shape has.
-fn shape_counts(measurements: &[Measurement]) -> BTreeMap<[usize; 4], usize> {
+pub(crate) fn shape_counts<T: Timed>(measurements: &[T]) -> BTreeMap<T::Shape, usize> {
     let mut counts = BTreeMap::new();
     for measurement in measurements {
         *counts.entry(measurement.shape()).or_default() += 1;
@@ -52,31 +87,43 @@ fn shape_counts(measurements: &[Measurement]) -> BTreeMap<[usize; 4], usize> {
 
 /// `start` with its constants fitted to the measurements. Those they say nothing about stay put.
 pub fn calibrate(start: &Card, measurements: &[Measurement]) -> Card {
-    let four_digits = |_, value: f64| format!("{value:.3e}").parse().unwrap_or(value);
-    let mut card = fit::fit(start, measurements).map_constants(four_digits);
+    let mut card = fitted(start, measurements);
     card.fitted = coverage::of(measurements.iter().map(|measurement| &measurement.case));
     card
 }
 
+pub(crate) fn fitted<T: Timed>(start: &Card, measurements: &[T]) -> Card {
+    let four_digits = |_, value: f64| format!("{value:.3e}").parse().unwrap_or(value);
+    fit::fit(start, measurements).map_constants(four_digits)
+}
+
 /// How well `card` predicts the measurements.
 pub fn score(card: &Card, measurements: &[Measurement]) -> Score {
+    scored(card, measurements)
+}
+
+pub(crate) fn scored<T: Timed>(card: &Card, measurements: &[T]) -> Score {
     let predicted: Vec<f64> = measurements.iter().map(|row| row.predicted_us(card)).collect();
     Score::of(measurements, &predicted)
 }
 
 /// Scores each shape by a fit that never saw it. A single shape gives `None`.
 pub fn cross_validate(start: &Card, measurements: &[Measurement], folds: usize) -> Option<Score> {
-    let shapes: Vec<[usize; 4]> = shape_counts(measurements).into_keys().collect();
+    held_out(start, measurements, folds)
+}
+
+pub(crate) fn held_out<T: Timed>(start: &Card, measurements: &[T], folds: usize) -> Option<Score> {
+    let shapes: Vec<T::Shape> = shape_counts(measurements).into_keys().collect();
     let folds = folds.min(shapes.len());
     if folds < 2 {
         return None;
     }
-    let fold_of = |row: &Measurement| shapes.partition_point(|shape| *shape < row.shape()) % folds;
+    let fold_of = |row: &T| shapes.partition_point(|shape| *shape < row.shape()) % folds;
     let cards: Vec<Card> = (0..folds)
         .into_par_iter()
         .map(|fold| {
             let others = measurements.iter().filter(|row| fold_of(row) != fold);
-            calibrate(start, &others.copied().collect::<Vec<_>>())
+            fitted(start, &others.cloned().collect::<Vec<_>>())
         })
         .collect();
     let predicted: Vec<f64> =

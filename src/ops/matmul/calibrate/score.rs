@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::{Measurement, shape_counts};
+use super::{Measurement, Timed, shape_counts};
 use crate::hardware::{Matmul, MatmulConfig};
 
 /// Quantiles of |predicted / measured - 1|.
@@ -30,16 +30,16 @@ pub struct Score {
 }
 
 impl Score {
-    pub(super) fn of(measurements: &[Measurement], predicted: &[f64]) -> Self {
+    pub(super) fn of<T: Timed>(measurements: &[T], predicted: &[f64]) -> Self {
         let counts = shape_counts(measurements);
-        let errors = |weight: &dyn Fn(&Measurement) -> f64| {
+        let errors = |weight: &dyn Fn(&T) -> f64| {
             let rows = measurements.iter().zip(predicted);
-            Errors::of(rows.map(|(row, us)| ((us / row.us - 1.0).abs(), weight(row))).collect())
+            Errors::of(rows.map(|(row, us)| ((us / row.us() - 1.0).abs(), weight(row))).collect())
         };
         Self {
             by_row: errors(&|_| 1.0),
             by_shape: errors(&|row| 1.0 / counts[&row.shape()] as f64),
-            regret: Regret::of(measurements, predicted),
+            regret: T::regret(measurements, predicted),
         }
     }
 }
@@ -62,7 +62,7 @@ impl Errors {
 }
 
 impl Regret {
-    fn of(measurements: &[Measurement], predicted: &[f64]) -> Option<Self> {
+    pub(super) fn of(measurements: &[Measurement], predicted: &[f64]) -> Option<Self> {
         let mut rivals: HashMap<Matmul, Vec<(&Measurement, f64)>> = HashMap::new();
         for (row, &us) in measurements.iter().zip(predicted) {
             let case = Matmul { config: MatmulConfig::Auto, ..row.case };

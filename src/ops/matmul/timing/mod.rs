@@ -4,13 +4,11 @@ mod compute;
 mod costs;
 mod floor;
 mod memory;
-mod other_ops;
 mod streams;
 
-pub(crate) use compute::activation_cycles;
 pub(super) use compute::cycles_per_k_tile;
+pub(crate) use compute::{activation_cycles, math_cycles};
 pub(super) use floor::Floor;
-pub use other_ops::{predict_sdpa_us, predict_stream_us};
 pub(crate) use streams::conversion_us;
 pub(super) use streams::separate_us;
 
@@ -31,7 +29,7 @@ named_enum! {
 }
 
 /// The time of stages that run side by side: the longest, and a little more where they are close.
-fn overlap<const STAGES: usize>(times: [f64; STAGES]) -> f64 {
+pub(crate) fn overlap<const STAGES: usize>(times: [f64; STAGES]) -> f64 {
     let longest = times.into_iter().fold(f64::MIN_POSITIVE, f64::max);
     let sum: f64 = times.into_iter().map(|time| (time / longest).powi(16)).sum();
     longest * sum.sqrt().sqrt().sqrt().sqrt()

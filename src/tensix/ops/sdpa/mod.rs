@@ -45,13 +45,23 @@ pub(crate) struct Attention {
     /// The queries and the result are in this format.
     pub q_dtype: DType,
     pub kv_dtype: DType,
+    /// This decides only the size of the mask's buffer.
+    pub mask_dtype: DType,
 }
 
 impl Attention {
     /// Non-causal attention of bf16 queries, without the approximate modes.
     pub fn plain(config: SdpaConfig, kv_dtype: DType) -> Self {
-        let q_dtype = DType::Bf16;
-        Self { config, causal: false, math_approx: false, exp_approx: false, q_dtype, kv_dtype }
+        let (q_dtype, mask_dtype) = (DType::Bf16, DType::Bf16);
+        Self {
+            config,
+            causal: false,
+            math_approx: false,
+            exp_approx: false,
+            q_dtype,
+            kv_dtype,
+            mask_dtype,
+        }
     }
 
     /// Takes what [`sdpa`] takes. Neighbouring heads of `q` share a head of `k` and `v` if those have fewer.

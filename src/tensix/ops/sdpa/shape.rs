@@ -119,7 +119,7 @@ impl Attention {
             || !shape.keys.is_multiple_of(config.k_chunk);
         let mask = match (shape.masked, padded, fp32_acc) {
             _ if self.causal => 2 * bf16,
-            (true, _, _) => 2 * q * k * bf16,
+            (true, _, _) => 2 * q * k * self.mask_dtype.tile_bytes(),
             (false, true, true) => 2 * q * k * DType::Bfp4.tile_bytes(),
             (false, true, false) => (1 + usize::from(!shape.keys.is_multiple_of(TILE))) * bf16,
             (false, false, _) => 0,

@@ -1,12 +1,14 @@
 //! `scaled_dot_product_attention` over `[batch, heads, seq, head_dim]`. It may be causal or take an
 //! additive mask, and neighbouring heads may share their keys and values.
 
+mod cost;
+
 use anyhow::{Result, ensure};
 use ndarray::{ArrayView2, Axis, s};
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 
-use super::matmul::predict_sdpa_us;
 use super::{Exact, Held, Inputs, Matrix, Operation, Roles, Signature};
 use crate::hardware::{Card, ComputeConfig, Grid, SdpaConfig, Spec};
 use crate::tensix::ops::{Attention, SdpaShape};
@@ -78,6 +80,7 @@ impl Sdpa {
             exp_approx: self.exp_approx_mode,
             q_dtype: q.dtype()?,
             kv_dtype: k.dtype()?,
+            mask_dtype: inputs.optional(3).map(Spec::dtype).transpose()?.unwrap_or_default(),
         };
         Ok((kernel, SdpaShape::of_shapes(&q.shape, &k.shape, &v.shape, mask)?))
     }
@@ -111,6 +114,13 @@ impl Operation for Sdpa {
         Roles { required: &["q", "k", "v"], optional: &["mask"] }
     }
 
+    fn defaults(q: &Spec) -> Value {
+        json!({
+            "scale": (q.cols() as f64).powf(-0.5), "q_chunk": 32, "k_chunk": 32,
+            "fidelity": "HiFi2", "fp32_acc": false, "math_approx_mode": true,
+        })
+    }
+
     fn outputs(&self, inputs: &Inputs<Spec>) -> Result<Vec<Spec>> {
         self.kernel(inputs).map(|_| vec![inputs[0].clone()])
     }
@@ -121,18 +131,11 @@ impl Operation for Sdpa {
     }
 
     fn predict_us(&self, types: &Signature, grid: Grid, card: &Card) -> Option<f64> {
-        let (kernel, SdpaShape { heads, queries, keys, head_dim, .. }) =
-            self.kernel(&types.inputs).ok()?;
-        Some(predict_sdpa_us(
-            heads,
-            queries,
-            keys,
-            head_dim,
-            kernel.kv_dtype,
-            &kernel.config,
-            grid,
-            card,
-        ))
+        Some(self.work(types, grid, card).us(card))
+    }
+
+    fn extrapolated(&self, _: &Card) -> Option<String> {
+        self.is_causal.then(|| "no published time of causal attention was there to fit".into())
     }
 
     fn unverified(&self, types: &Signature) -> Option<String> {
