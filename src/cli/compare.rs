@@ -34,10 +34,11 @@ pub struct Args {
     pinned: Option<PathBuf>,
     /// The smallest change in time that counts
     #[arg(long, visible_alias = "time-threshold", value_name = "PERCENT")]
-    #[arg(default_value = "5", value_parser = share)]
+    #[arg(default_value_t = Rule::TIME_PERCENT, value_parser = percentage)]
     threshold: f64,
     /// The smallest change in error that counts
-    #[arg(long, value_name = "PERCENT", default_value = "10", value_parser = share)]
+    #[arg(long, value_name = "PERCENT")]
+    #[arg(default_value_t = Rule::ERROR_PERCENT, value_parser = percentage)]
     error_threshold: f64,
     /// Leave times out, so that an emulator report can be compared with a device report
     #[arg(long)]
@@ -53,20 +54,16 @@ pub struct Args {
     suspects: bool,
 }
 
-fn share(text: &str) -> Result<f64, String> {
+fn percentage(text: &str) -> Result<f64, String> {
     let percent = text.trim().trim_end_matches('%').trim_end().parse::<f64>().ok();
     let percent = percent.filter(|percent| percent.is_finite() && *percent >= 0.0);
-    Ok(percent.ok_or("expected a percentage from 0, such as 5 or 2.5%")? / 100.0)
+    percent.ok_or_else(|| "expected a percentage from 0, such as 5 or 2.5%".into())
 }
 
 pub fn run(args: Args) -> Result<Outcome> {
     let (old, new) = (store::load(&args.old)?, store::load(&args.new)?);
     let pinned = args.pinned.as_deref().map(store::load).transpose()?;
-    let rule = Rule {
-        time_threshold: args.threshold,
-        error_threshold: args.error_threshold,
-        accuracy_only: args.accuracy_only,
-    };
+    let rule = Rule::in_percent(args.threshold, args.error_threshold, args.accuracy_only);
     let against = |(baseline, path): (_, &PathBuf)| {
         Comparison::of(baseline, &new, rule).with_context(|| {
             format!("cannot compare {} with {}", path.display(), args.new.display())

@@ -46,21 +46,46 @@ def column(page: Page, place: int) -> list[str]:
 @pytest.mark.parametrize("kind", KINDS)
 def test_every_kind_has_its_charts_and_says_what_is_predicted(kind: str, show: Show) -> None:
     page = show(committed(kind))
-    expect(page.locator("#badges")).to_contain_text("emulatorpredicted timesmade-up")
+    said = page.locator("body").inner_text()
+    assert [said.count("nothing was measured on a card"), said.count("errors may differ")] == [1, 1]
     own_chart = "#taps table" if kind == "dit-block" else "#roofline svg"
-    for part in ["#winners td.predicted", "#frontier .watermark", "#error-map table", own_chart]:
+    for part in ["#winners td.predicted", "#frontier svg", "#error-map table", own_chart]:
         expect(page.locator(part).first).to_be_visible()
     expect(page.locator(".measured")).to_have_count(0)
     expect(page.locator("#time-trend")).to_be_hidden()
+    expect(page.locator("#changes")).to_be_hidden()
+
+
+def night(day: int, factor: float = 1.0) -> Report:
+    report = as_if_measured(committed("prefill-matmul"), factor)
+    return {**report, "run": {**report["run"], "started": f"2099-01-0{day}T02:00:00Z"}}
+
+
+def test_the_top_says_what_changed_since_the_night_before(show: Show) -> None:
+    tonight = night(3)
+    slower, faster, hung = [row for row in tonight["rows"] if row["status"] == "ok"][:3]
+    slower["trace_us"] *= 2
+    faster["trace_us"] /= 2
+    hung |= {"status": "hang", "error": AWKWARD_NAME}
+    page = show(tonight, night(1), night(2), committed("prefill-matmul"))
+    heading = page.locator("#changes h2")
+    expect(heading).to_be_in_viewport()
+    expect(heading).to_have_text(
+        "Since given-3.json: REGRESSION: 1 newly failing, 1 slower, 1 faster"
+    )
+    opened = page.locator("#changes details[open] td:first-child")
+    expect(opened).to_have_text([hung["id"], slower["id"]])
+    expect(page.locator("#changes")).to_contain_text(f"ok -> hang: {AWKWARD_NAME}")
+
+    page.select_option("#report", index=2)
+    expect(heading).to_have_text("Since given-2.json: no regression, nothing changed")
+    page.select_option("#report", index=1)
+    expect(page.locator("#changes")).to_be_hidden()
 
 
 def test_trends_join_only_nights_of_one_origin(show: Show) -> None:
-    def night(day: int, factor: float) -> Report:
-        report = as_if_measured(committed("prefill-matmul"), factor)
-        return {**report, "run": {**report["run"], "started": f"2099-01-0{day}T02:00:00Z"}}
-
     page = show(night(3, 1.5), committed("prefill-matmul"), night(1, 1.0), night(2, 1.2))
-    expect(page.locator(".predicted, .watermark")).to_have_count(0)
+    expect(page.locator(".predicted")).to_have_count(0)
     trend = page.locator("#time-trend svg")
     expect(trend).to_contain_text("2099-01-012099-01-022099-01-03")
     line = trend.locator("path").last
@@ -74,7 +99,7 @@ def test_trends_join_only_nights_of_one_origin(show: Show) -> None:
     expect(page.locator("#tip")).to_contain_text("150.0%")
 
     page.select_option("#report", index=0)
-    expect(page.locator("#badges")).to_contain_text("predicted")
+    expect(page.locator("#caveats")).to_contain_text("predicted")
     expect(page.locator("#time-trend")).to_be_hidden()
 
 
@@ -87,6 +112,59 @@ def test_the_frontier_holds_the_cases_that_nothing_beats(show: Show) -> None:
     assert page.evaluate("frontierOf(REPORTS[0].cases).map((item) => item.time)") == [10, 20, 40]
     expect(page.locator("#winners tbody")).to_contain_text("at 10")
     expect(page.locator("#error-map tbody")).to_contain_text("0.01005 of 5 ok")
+
+
+def test_all_shapes_are_plotted_together_until_one_is_chosen(show: Show) -> None:
+    report = committed("prefill-matmul")
+    row = report["rows"][0] | {"status": "ok"}
+    points = [("a", 10, 0.04), ("a", 20, 0.01), ("b", 1000, 0.03), ("b", 3000, 0.02)]
+    rows = [
+        row | {"id": f"at {us}", "shape": shape, "predicted_us": us, "rel_l2": error}
+        for shape, us, error in points
+    ]
+    page = show({**report, "rows": rows})
+
+    def across() -> list[float]:
+        path = page.locator("#frontier svg path").last.get_attribute("d") or ""
+        return [float(dot.split()[0]) for dot in path.split("M")[1:]]
+
+    fastest_a, twice, fastest_b, thrice = across()
+    assert fastest_a == fastest_b < twice < thrice
+    page.select_option("#shape", label="b")
+    assert len(across()) == 2
+
+
+def test_only_a_predicted_winner_is_marked_as_extrapolated(show: Show) -> None:
+    report = committed("prefill-matmul")
+    row = report["rows"][0] | {"status": "ok"}
+    report["rows"] = [
+        row | {"id": "near", "shape": "a", "extrapolated": None},
+        row | {"id": "far", "shape": "b", "extrapolated": "M is larger than any measured"},
+    ]
+    marked = show(report).locator("#winners tr", has_text="extrapolated")
+    expect(marked.locator("td.name")).to_have_text(["far"])
+    expect(show(as_if_measured(report)).get_by_text("extrapolated")).to_have_count(0)
+
+
+def test_a_matmuls_placement_output_and_activation_show_unless_they_are_usual(show: Show) -> None:
+    report = committed("prefill-matmul")
+    headings = ["placement", "output", "fused"]
+    assert not set(headings) & set(show(report).locator("#cases th").all_inner_texts())
+    memory = {"a": "l1", "w": "dram", "out": "l1"}
+    report["rows"][0] |= {"memory": memory, "out_dtype": "bfp8", "fused_activation": "silu"}
+    page = show(report)
+    assert page.locator("#cases th").all_inner_texts()[4:7] == headings
+    assert column(page, 5)[:2] == ["a: l1\nout: l1", "dram"]
+    page.fill("#filter", "silu")
+    assert column(page, 6) + column(page, 7) == ["bfp8", "silu"]
+
+
+def test_sixteen_bit_sums_are_explained_where_they_appear(show: Show) -> None:
+    report = committed("prefill-matmul")
+    report["rows"][0] |= {"fidelity": "LoFi", "fp32_acc": False}
+    expect(show(report).locator("#error-map")).to_contain_text("HiFi2 can be worse than LoFi")
+    report["rows"] = [row for row in report["rows"] if row["fp32_acc"]]
+    expect(show(report).locator("#error-map")).not_to_contain_text("worse")
 
 
 def test_a_config_can_be_copied_and_predict_reads_it(show: Show, bench: Bench) -> None:
@@ -104,7 +182,7 @@ def test_a_config_can_be_copied_and_predict_reads_it(show: Show, bench: Bench) -
 
 def test_fifteen_thousand_cases_are_sorted_and_filtered_a_page_at_a_time(show: Show) -> None:
     report = committed("tune")
-    row = report["rows"][0] | {"status": "ok", "error": None, "warning": None}
+    row = report["rows"][0] | {"status": "ok"} | dict.fromkeys(["error", "warning", "extrapolated"])
     rows = [
         row | {"id": f"case-{n}", "shape": f"shape-{n // 30}", "predicted_us": 1 + n * 7 % 15_000}
         for n in range(15_000)

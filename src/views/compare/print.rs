@@ -1,15 +1,27 @@
-//! A comparison as terminal text, and as Markdown for a job summary.
+//! A comparison as terminal text, as Markdown for a job summary, and as data for the page.
+
+use serde::Serialize;
+use serde_json::{Value, json};
 
 use super::{Change, Comparison, percent};
 use crate::console::TABLE_WIDTH;
 use crate::views::markdown;
 
 /// A section holds the cases under one heading.
+#[derive(Serialize)]
 struct Section {
     title: String,
+    is_regression: bool,
     cases: Vec<[String; 2]>,
-    left_out: Option<String>,
+    /// The limit left out this many cases.
+    left_out: usize,
     command: Option<String>,
+}
+
+impl Section {
+    fn rest(&self) -> Option<String> {
+        (self.left_out > 0).then(|| format!("and {} more; --all lists them", self.left_out))
+    }
 }
 
 impl Comparison<'_> {
@@ -25,7 +37,7 @@ impl Comparison<'_> {
                 let fits = id.chars().count() + detail.chars().count() + 4 <= TABLE_WIDTH.into();
                 lines.push(format!("  {id}{}{detail}", if fits { "  " } else { "\n      " }));
             }
-            lines.extend(section.left_out.map(|note| format!("  {note}")));
+            lines.extend(section.rest().map(|note| format!("  {note}")));
             lines.extend(
                 section
                     .command
@@ -44,11 +56,9 @@ impl Comparison<'_> {
         ];
         for section in self.sections(limit) {
             blocks.push(format!("### {}", section.title));
-            blocks.push(markdown::table(
-                &["case", "change"],
-                section.cases.into_iter().map(Vec::from),
-            ));
-            blocks.extend(section.left_out);
+            let cases = section.cases.iter().cloned().map(Vec::from);
+            blocks.push(markdown::table(&["case", "change"], cases));
+            blocks.extend(section.rest());
             blocks.extend(
                 section.command.map(|command| {
                     format!("Re-measure with:\n\n{}", markdown::code_block(&command))
@@ -56,6 +66,15 @@ impl Comparison<'_> {
             );
         }
         blocks.join("\n\n")
+    }
+
+    pub(crate) fn data(&self, limit: usize) -> Value {
+        json!({
+            "conclusion": self.conclusion(),
+            "is_regression": self.has_regression(),
+            "context": self.preamble(),
+            "sections": self.sections(limit),
+        })
     }
 
     fn preamble(&self) -> Vec<String> {
@@ -81,12 +100,12 @@ impl Comparison<'_> {
     }
 
     fn sections(&self, limit: usize) -> Vec<Section> {
-        let section = |name: &str, mut cases: Vec<[String; 2]>, command| {
+        let section = |name: &str, is_regression, mut cases: Vec<[String; 2]>, command| {
             let (count, left_out) = (cases.len(), cases.len().saturating_sub(limit));
             cases.truncate(limit);
-            let left_out = (left_out > 0).then(|| format!("and {left_out} more; --all lists them"));
             (count > 0).then(|| Section {
                 title: format!("{name} ({count})"),
+                is_regression,
                 cases,
                 left_out,
                 command,
@@ -96,9 +115,10 @@ impl Comparison<'_> {
             let findings = self.with(change).into_iter();
             let cases =
                 findings.map(|found| [found.row.id.clone(), found.difference.detail.clone()]);
-            section(change.name(), cases.collect(), self.remeasure(change, limit))
+            let command = self.remeasure(change, limit);
+            section(change.name(), change.is_regression(), cases.collect(), command)
         };
-        let winners = section("winners that changed or slowed", self.winners.clone(), None);
+        let winners = section("winners that changed or slowed", false, self.winners.clone(), None);
         winners.into_iter().chain(Change::ALL.iter().filter_map(of_change)).collect()
     }
 

@@ -40,6 +40,14 @@ pub(super) struct Pair {
 }
 
 impl Rule {
+    /// These are the thresholds where the user gives none.
+    pub(crate) const TIME_PERCENT: f64 = 5.0;
+    pub(crate) const ERROR_PERCENT: f64 = 10.0;
+
+    pub(crate) fn in_percent(time: f64, error: f64, accuracy_only: bool) -> Self {
+        Self { time_threshold: time / 100.0, error_threshold: error / 100.0, accuracy_only }
+    }
+
     /// Returns `None` if either row was not scored.
     pub(crate) fn error_difference(&self, old: &Row, new: &Row) -> Option<Option<Difference>> {
         let pairs = in_common(old, new, |row| &row.accuracy, |row| row.keys.taps(), error_pairs);

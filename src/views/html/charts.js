@@ -5,8 +5,11 @@ const COLOURS = ["#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00
 const ROOF_COLOURS = ["#cc79a7", "#d55e00", "#56b4e9", "#8c959f"];
 const DTYPES = ["bf16", "bfp8", "bfp4"];
 const FIDELITIES = ["LoFi", "HiFi2", "HiFi3", "HiFi4"];
+const SHORT_SUMS =
+  "With 16-bit (bf16) sums, HiFi2 can be worse than LoFi. Their rounding favours larger values, so a long sum comes " +
+  "out too large. LoFi drops low bits, which shrinks each product and cancels part of that. Turn on fp32_acc before " +
+  "you raise the fidelity.";
 
-const isPredicted = (report) => report.basis === "predicted";
 const isContender = (item) => item.status === "ok" && !item.baseline;
 
 function pointOf(report, item, x, y) {
@@ -39,15 +42,27 @@ function frontierOf(cases) {
     .filter((item) => item.error < leastError && (leastError = item.error) >= 0);
 }
 
-function frontierChart(report, shape, cases) {
-  const point = (item) => pointOf(report, item, item.time, item.error);
+function timeAgainstError(report, cases, xTitle, timeOf, frontier) {
+  const point = (item) => pointOf(report, item, timeOf(item), item.error);
   const series = [
-    { name: "frontier", colour: "currentColor", line: true, points: frontierOf(cases).map(point) },
+    { name: "frontier", colour: "currentColor", line: true, points: frontier.map(point) },
     { name: "winner", colour: "currentColor", size: 13, points: cases.filter((item) => item.winner).map(point) },
     ...scatter(cases, point),
   ];
-  const chart = plot({ xTitle: `${report.basis} µs`, yTitle: report.error_name, series, isPredicted: isPredicted(report) });
-  return [note(shape ?? ""), ...(chart ?? [note("No case of this shape has both a time and an error above zero.")])];
+  return plot({ xTitle, yTitle: report.error_name, series }) ?? [note("No case has both a time and an error above zero.")];
+}
+
+function frontierChart(report, cases) {
+  const shapes = groupBy(cases.filter((item) => item.time > 0 && !item.baseline), (item) => item.shape);
+  if (shapes.size < 2) {
+    const chart = timeAgainstError(report, cases, `${report.basis} µs`, (item) => item.time, frontierOf(cases));
+    return [note("The frontier joins the cases that no other beats in both time and error."), ...chart];
+  }
+  // Times of different shapes cannot be weighed against each other, so each shape is scaled.
+  const fastest = new Map([...shapes].map(([shape, items]) => [shape, extent(items.map((item) => item.time))[0]]));
+  const xTitle = `${report.basis} time, as a multiple of the shape's fastest case`;
+  const chart = timeAgainstError(report, cases, xTitle, (item) => item.time / fastest.get(item.shape), []);
+  return [note(`This shows ${shapes.size} shapes together. Choose one to see its frontier.`), ...chart];
 }
 
 function rooflineChart(report, cases) {
@@ -61,14 +76,14 @@ function rooflineChart(report, cases) {
     return { name, colour: ROOF_COLOURS[index], line: true, dashes: "5 4", points };
   };
   const chart = plot({
-    xTitle: "FLOP per byte of DRAM traffic, each tensor moved once",
+    xTitle: "FLOP per byte, with each tensor moved once",
     yTitle: `${report.basis} TFLOPS`,
     series: scatter(cases, (item) => pointOf(report, item, item.intensity, item.tflops)),
     xReaches: peaks.map(([, peak]) => (1.5 * peak) / dram(1)),
     guides: (x) => peaks.map(roof(x)),
-    isPredicted: isPredicted(report),
   });
-  return chart && [note(`Roofs: the whole grid's peak, and DRAM at ${report.dram_gbs} GB/s.`), ...chart];
+  const inL1 = cases.some((item) => item.placement?.includes("l1")) ? " A case with tensors in L1 can beat DRAM's." : "";
+  return chart && [note(`The roofs are the whole grid's peak, and DRAM at ${report.dram_gbs} GB/s.${inL1}`), ...chart];
 }
 
 /** A table shaded from the least error to the greatest. A cell is {value, remark}, or null. */
@@ -99,7 +114,12 @@ function errorMap(report, cases) {
     const byFidelity = groupBy(items, (item) => item.fidelity);
     return [setting, fidelities.map((name) => cell(byFidelity.get(name)))];
   });
-  return [note(`The median ${report.error_name} of the cases at each setting.`), heatTable("dtype, accumulation", fidelities, rows)];
+  const hasShortSums = fidelities.length > 1 && scored.some((item) => item.accumulation === "bf16");
+  return [
+    note(`Each cell is the median ${report.error_name} of the cases at that setting.`),
+    heatTable("dtype, accumulation", fidelities, rows),
+    ...(hasShortSums ? [note(SHORT_SUMS)] : []),
+  ];
 }
 
 function tapMap(report) {
@@ -150,7 +170,7 @@ function trendChart(report, nights, key, isChosen) {
   const xLabels = isDaily ? days : nights.map((night) => night.file.slice(-14));
   const what = key === "time" ? `${report.basis} time` : report.error_name;
   return [
-    note("Against the first report: the geometric mean, and the cases that rose and fell most."),
-    ...plot({ xTitle: "report", yTitle: `${what}, % of the first`, xLabels, series, isPredicted: key === "time" && isPredicted(report) }),
+    note("The lines are the geometric mean, and the cases that rose and fell most."),
+    ...plot({ xTitle: "report", yTitle: `${what}, % of the first`, xLabels, series }),
   ];
 }

@@ -4,9 +4,10 @@ use anyhow::Result;
 use serde::Serialize;
 use serde_json::{Value, json};
 
+use super::compare::{Comparison, Rule};
 use super::export::ttnn;
 use super::{pcc_error, tables, xml};
-use crate::hardware::{Card, Fidelity, Format};
+use crate::hardware::{Card, Fidelity, Format, Matmul, Placement};
 use crate::metrics::Accuracy;
 use crate::record::{Keys, Operation, Report, Row, Status};
 
@@ -18,16 +19,22 @@ const SCRIPT: &str = concat!(
     include_str!("plot.js"),
     include_str!("charts.js"),
     include_str!("tables.js"),
+    include_str!("changes.js"),
     include_str!("page.js"),
 );
 /// This is the rated speed of a p150a's GDDR6.
 const DRAM_PEAK_GBS: f64 = 512.0;
+/// The page lists this many cases for each kind of change.
+const LISTED_CHANGES: usize = 100;
 
 /// Takes each report with its file's name. The page opens on the newest.
-pub(crate) fn page(reports: &[(String, Report)]) -> Result<String> {
+pub(crate) fn page<'a>(reports: &'a [(String, Report)]) -> Result<String> {
     let mut reports: Vec<_> = reports.iter().collect();
     reports.sort_by_key(|(_, report)| &report.run.started);
-    let views: Vec<_> = reports.iter().map(|(file, report)| ReportView::of(file, report)).collect();
+    let view = |(place, (file, report)): (usize, &&'a (String, Report))| {
+        ReportView::of(file, report, changes(&reports[..place], report))
+    };
+    let views: Vec<_> = reports.iter().enumerate().map(view).collect();
     // Inside a script element, `<` could start `</script>` or a comment.
     let data = serde_json::to_string(&views)?.replace('<', "\\u003c");
     let plain = reports.last().map(|(_, report)| tables::render(report)).unwrap_or_default();
@@ -46,6 +53,21 @@ pub(crate) fn page(reports: &[(String, Report)]) -> Result<String> {
     Ok(page + rest)
 }
 
+/// Only reports that `compare` would accept together share a series.
+fn series(report: &Report) -> String {
+    format!("{} {}", report.kind, report.origin())
+}
+
+/// Compares a report with the latest earlier one of its series that has some of its cases.
+fn changes(earlier: &[&(String, Report)], new: &Report) -> Option<Value> {
+    let rule = Rule::in_percent(Rule::TIME_PERCENT, Rule::ERROR_PERCENT, false);
+    earlier.iter().rev().filter(|(_, old)| series(old) == series(new)).find_map(|(file, old)| {
+        let mut changes = Comparison::of(old, new, rule).ok()?.data(LISTED_CHANGES);
+        changes["since"] = json!(file);
+        Some(changes)
+    })
+}
+
 #[derive(Serialize)]
 struct ReportView<'a> {
     #[serde(flatten)]
@@ -54,7 +76,7 @@ struct ReportView<'a> {
 }
 
 impl<'a> ReportView<'a> {
-    fn of(file: &str, report: &'a Report) -> Self {
+    fn of(file: &str, report: &'a Report, changes: Option<Value>) -> Self {
         // The Python scripts' reports have only PCC.
         let has_rel_l2 = report.rows.iter().any(|row| row.accuracy.rel_l2.is_some());
         let clock = report.flag("aiclk_mhz").filter(|&mhz: &f64| mhz > 0.0);
@@ -74,9 +96,8 @@ impl<'a> ReportView<'a> {
             "started": report.run.started,
             "source": report.device.label(),
             "basis": report.time_basis(),
-            // Only reports that `compare` would accept together share a trend.
-            "series": format!("{} {}", report.kind, report.origin()),
-            "made_up": report.made_up,
+            "series": series(report),
+            "changes": changes,
             "caveats": ([report.caveats(), report.notes.clone()].concat()),
             "facts": facts.iter().flatten().collect::<Vec<_>>(),
             "error_name": if has_rel_l2 { "rel_l2" } else { "error from pcc" },
@@ -103,8 +124,11 @@ struct CaseView<'a> {
     dtype: Option<Format>,
     fidelity: Option<Fidelity>,
     accumulation: Option<&'static str>,
+    #[serde(flatten)]
+    matmul: Option<Value>,
     time: Option<f64>,
     is_eager: bool,
+    is_extrapolated: bool,
     tflops: Option<f64>,
     intensity: Option<f64>,
     error: Option<f64>,
@@ -125,9 +149,9 @@ impl<'a> CaseView<'a> {
     ) -> Self {
         let operation = row.keys.operation(report.device.grid);
         let (time, precision) = (report.time_if_run(row), row.keys.precision());
-        let (config, python) = match &operation {
-            Some(Operation::Matmul(case, _)) => (json!(case), Some(ttnn::snippet(case))),
-            _ => (row.keys.settings(), None),
+        let matmul = match &operation {
+            Some(Operation::Matmul(case, _)) => Some(case),
+            _ => None,
         };
         let tap = |(name, accuracy): (String, Accuracy)| Some((name, error(&accuracy)?));
         Self {
@@ -141,18 +165,33 @@ impl<'a> CaseView<'a> {
             fidelity: precision.map(|(_, compute)| compute.fidelity),
             accumulation: precision
                 .map(|(_, compute)| if compute.fp32_acc { "fp32" } else { "bf16" }),
+            matmul: matmul.map(matmul_columns),
             time,
             is_eager: report.time_key(row) == "eager_us",
+            is_extrapolated: !report.device.is_silicon() && row.keys.is_extrapolated(),
             tflops: operation.as_ref().zip(time).map(|(operation, us)| operation.flop() / us / 1e6),
             intensity: operation.as_ref().map(|operation| operation.flop() / operation.bytes()),
             error: error(&row.accuracy),
             pcc: row.accuracy.pcc,
             gain: row.accuracy.gain,
             taps: row.keys.taps().into_iter().filter_map(tap).collect(),
-            config,
-            python,
+            config: matmul.map_or_else(|| row.keys.settings(), |case| json!(case)),
+            python: matmul.map(ttnn::snippet),
         }
     }
+}
+
+/// The placement names only the tensors that are not interleaved in DRAM.
+fn matmul_columns(case: &Matmul) -> Value {
+    let roles = ["a", "w", "out"].into_iter().zip(case.memory.all());
+    let moved: Vec<_> = (roles.filter(|&(_, placement)| placement != Placement::Dram))
+        .map(|(role, placement)| format!("{role}: {placement}"))
+        .collect();
+    json!({
+        "placement": if moved.is_empty() { Placement::Dram.to_string() } else { moved.join(", ") },
+        "out_dtype": case.out_dtype,
+        "fused_activation": case.fused_activation,
+    })
 }
 
 /// Lists whatever should make a reader doubt the row.

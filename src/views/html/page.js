@@ -2,29 +2,20 @@
 
 const REPORTS = JSON.parse(find("#data").textContent);
 
-const badge = (style, text) => html("span", { class: `badge ${style}` }, text);
-
-function showProvenance(report) {
-  const basis = () => badge(report.basis, report.basis === "measured" ? "measured times" : "predicted times");
-  const madeUp = () => (report.made_up.length ? [badge("made-up", `made-up ${report.made_up.join(" and ")}`)] : []);
+function showHeading(report) {
   find("#kind").textContent = report.kind;
-  find("#provenance").className = report.basis;
-  find("#badges").replaceChildren(badge(report.basis, report.source), basis(), ...madeUp());
-  find("#caveats").replaceChildren(...report.caveats.map((caveat) => html("li", {}, caveat)));
   find("#facts").textContent = [report.file, ...report.facts].join(" · ");
-  for (const slot of document.querySelectorAll(".basis")) slot.replaceChildren(basis(), ...madeUp());
-  for (const slot of document.querySelectorAll(".inputs")) slot.replaceChildren(...madeUp());
+  show("#changes", report.changes && changeList(report.changes));
+  find("#caveats").replaceChildren(...report.caveats.map((caveat) => html("li", {}, caveat)));
+  find("#caveats").hidden = !report.caveats.length;
 }
 
 /** `shape` is undefined for all shapes. */
 function showCharts(report, shapes, shape) {
   const cases = shapes.get(shape) ?? report.cases;
-  // Times of different shapes cannot be weighed against each other, so the frontier takes one.
-  const single = shape ?? shapes.keys().next().value;
-  const caption = shape == null && shapes.size > 1 ? `${single}; choose another shape above.` : single;
   const nights = REPORTS.filter((night) => night.series === report.series);
   const isChosen = (item) => shape == null || item.shape === shape;
-  show("#frontier", frontierChart(report, caption, shapes.get(single) ?? []));
+  show("#frontier", frontierChart(report, cases));
   show("#roofline", rooflineChart(report, cases));
   show("#error-map", errorMap(report, cases));
   show("#time-trend", trendChart(report, nights, "time", isChosen));
@@ -34,7 +25,7 @@ function showCharts(report, shapes, shape) {
 function showReport(report) {
   const shapes = groupBy(report.cases, (item) => item.shape);
   const names = [...shapes.keys()];
-  showProvenance(report);
+  showHeading(report);
   showWinners(report, shapes);
   setOptions(find("#shape"), [["", "all shapes"], ...names.map((name, index) => [index, name])]);
   find("#shape-choice").hidden = names.length < 2;

@@ -91,7 +91,7 @@ function makeInteractive(canvas, points, x, y) {
  * A series is {name, colour, points, size, line, dashes, opacity}; a point is {x, y, describe, open}.
  * `guides(x)` gives further series that span the x axis, which takes in `xReaches` too.
  */
-function plot({ xTitle, yTitle, xLabels, xReaches = [], series, guides, isPredicted }) {
+function plot({ xTitle, yTitle, xLabels, xReaches = [], series, guides }) {
   const canPlace = (point) => point.y > 0 && (xLabels || point.x > 0);
   const shown = series.map((one) => ({ ...one, points: one.points.filter(canPlace) })).filter((one) => one.points.length);
   const points = shown.flatMap((one) => one.points);
@@ -101,10 +101,8 @@ function plot({ xTitle, yTitle, xLabels, xReaches = [], series, guides, isPredic
     : logScale(points.map((point) => point.x).concat(xReaches), FRAME.left, FRAME.right);
   const all = [...shown, ...(guides?.(x) ?? [])];
   const y = logScale(all.flatMap((one) => one.points.map((point) => point.y)), FRAME.bottom, FRAME.top);
-  const watermark = svg("text", { class: "watermark", x: 303, y: 165, "text-anchor": "middle" }, "PREDICTED");
   const canvas = filled(CANVAS.cloneNode(), { "aria-label": `${yTitle} against ${xTitle}` }, [
     axes(x, y, xTitle, yTitle),
-    isPredicted ? watermark : null,
     all.flatMap((one) => drawn(one, x, y)),
   ]);
   makeInteractive(canvas, points, x, y);

@@ -3,6 +3,9 @@
 /** Only one page of rows is in the document, however many cases there are. */
 const PAGE_ROWS = 100;
 
+/** Lets a long id wrap after its slashes. */
+const breakable = (id) => id.split(/(?<=\/)/).flatMap((part) => [part, html("wbr", {})]);
+
 function showConfig(item) {
   const block = ([title, text]) => {
     const code = html("pre", {}, text);
@@ -27,8 +30,11 @@ function columnsOf(report) {
     cell: (item) => html("td", { class: `number ${style}` }, item[key] == null ? "–" : format(item[key], item)),
   });
   const text = (key, title = key) => ({ key, title, cell: (item) => html("td", {}, item[key] ?? "–") });
-  const time = (value, item) => `${isPredicted(report) ? "~" : ""}${figure(value)}${item.is_eager ? " eager" : ""}`;
-  const breakable = (id) => id.split(/(?<=\/)/).flatMap((part) => [part, html("wbr", {})]);
+  const time = (value, item) => [
+    `${report.basis === "predicted" ? "~" : ""}${figure(value)}${item.is_eager ? " eager" : ""}`,
+    item.is_extrapolated ? html("small", {}, "extrapolated") : null,
+  ];
+  const placement = (item) => html("td", { class: "placement" }, item.placement?.replaceAll(", ", "\n") ?? "–");
   const name = (item) => html("td", { class: "name" }, breakable(item.id), item.remark && html("small", {}, item.remark));
   const status = (item) =>
     html("td", { class: item.status === "ok" ? null : "bad" }, item.status, item.winner ? " ★" : null);
@@ -38,13 +44,17 @@ function columnsOf(report) {
     { key: "status", title: "status", cell: status },
     text("dtype"),
     text("fidelity"),
+    { ...text("placement"), cell: placement, usual: "dram" },
+    { ...text("out_dtype", "output"), usual: "bf16" },
+    text("fused_activation", "fused"),
     number("time", `${report.basis} µs`, report.basis, time),
     number("tflops", `${report.basis} TFLOPS`, report.basis),
     number("error", report.error_name),
     number("pcc", "pcc", "", (value) => value.toFixed(6)),
     number("gain", "gain", "", (value) => value.toFixed(4)),
   ];
-  const isFilled = (column) => report.cases.some((item) => item[column.key] != null);
+  // A column is left out if it would say nothing, or only ttnn's default.
+  const isFilled = ({ key, usual }) => report.cases.some((item) => item[key] != null && item[key] !== usual);
   return [...columns.filter(isFilled), { title: "", cell: config }];
 }
 
@@ -76,9 +86,8 @@ function showWinners(report, shapes) {
 function showCases(report) {
   const columns = columnsOf(report);
   const collator = new Intl.Collator("en", { numeric: true });
-  const searchText = new Map(
-    report.cases.map((item) => [item, [item.id, item.status, item.dtype, item.fidelity, item.remark].join(" ").toLowerCase()]),
-  );
+  const searched = ["id", "status", "dtype", "fidelity", "placement", "fused_activation", "remark"];
+  const searchText = new Map(report.cases.map((item) => [item, searched.map((key) => item[key]).join(" ").toLowerCase()]));
   let [sorted, matching, page, sortKey, direction] = [report.cases, report.cases, 0, null, 1];
 
   function draw() {
