@@ -17,6 +17,7 @@ use crate::runner::options::{RunOptions, as_text};
 use crate::sweep::axes::axis_of;
 use crate::sweep::file::{Limit, Size, distinct};
 use crate::sweep::gate::StatedGate;
+use crate::workload::Conditions;
 use crate::workload::matmul::shapes::{RowsFlag, ShapeFlags};
 use crate::workload::matmul::{
     Distribution, MatmulSetting, MatmulSweep, MatmulSweepFile, sweep_file,
@@ -30,6 +31,7 @@ use crate::workload::matmul::{
 Examples:
   gr00t-bench prefill-matmul --groups llm
   gr00t-bench prefill-matmul --shape 256x1152x4304 --dtypes bfp8,bfp4 --fidelities LoFi,HiFi2
+  gr00t-bench prefill-matmul --groups siglip --a-memory dram,l1 --out-dtypes bf16,bfp8
   gr00t-bench prefill-matmul --weights 'google/vit-base-patch16-224:*.0.output.dense.weight'
   gr00t-bench prefill-matmul --sweep mine.toml --backend device --out tonight.json --resume")]
 pub struct Args {
@@ -86,13 +88,13 @@ pub fn run(args: Args) -> Result<Outcome> {
     if args.aiclk_mhz.is_some() && conditions.backend == BackendKind::Emulator {
         console::no_effect("--aiclk-mhz", "on predicted times, whose clock is in the --card file");
     }
-    let settings = args.settings(&sweep)?;
+    let settings = args.settings(&sweep, &conditions)?;
     let rows = [
         RowsFlag::new("--llm-s", &["llm"], &args.llm_s),
         RowsFlag::new("--vit-m", &["siglip", "qwenvit"], &args.vit_m),
     ];
     let problems = args.shapes.problems(&mut sweep.groups, &rows)?;
-    let trials = sweep_file::trials(&problems, &settings, conditions.grid)?;
+    let trials = sweep_file::trials(&problems, &settings, &conditions)?;
 
     let [llm_s, vit_m] = rows.map(|flag| {
         Some(List(sweep.groups.iter().find(|group| flag.is_for(&group.name))?.rows.clone()))
@@ -110,8 +112,12 @@ pub fn run(args: Args) -> Result<Outcome> {
 }
 
 impl Args {
-    fn settings(&self, sweep: &MatmulSweepFile) -> Result<Vec<MatmulSetting>> {
-        let mut flags = self.axes.axes();
+    fn settings(
+        &self,
+        sweep: &MatmulSweepFile,
+        conditions: &Conditions,
+    ) -> Result<Vec<MatmulSetting>> {
+        let mut flags = self.axes.axes(conditions);
         let mut settings = flags.settings(&sweep.settings, &sweep.axes)?;
         let is_special = |setting: &MatmulSetting| setting.distribution != Distribution::Normal;
         if self.shapes.tensors.activations.is_some() && settings.iter().any(is_special) {

@@ -23,15 +23,17 @@ use crate::{console, tune};
 /// The timing model ranks, the emulator rejects what misses the budget, and a card, if there is
 /// one, measures the leaders. Without a choice of shapes it tunes those of prefill-matmul.
 /// It searches every weight dtype, family and compute config, unless a flag narrows them.
+/// The activations start in the first of --a-memory, and moving them to another is charged.
 #[derive(clap::Args, Serialize)]
 #[command(after_help = "\
 Examples:
   gr00t-bench tune --shape 256x1152x4304 --max-rel-l2 0.01
   gr00t-bench tune --groups llm --dtypes bfp8 --top 8 --out llm.json
+  gr00t-bench tune --groups llm --rows 32 --a-memory all --w-memory all --out-memory all
   gr00t-bench tune --model google/vit-base-patch16-224 --rows 197
   gr00t-bench export results/tune.json --format ttnn > matmul_configs.py")]
 pub struct Args {
-    /// A sweep file, for its shape groups, gate, grid and seed [default: the built-in sweep]
+    /// A sweep file, for its shapes, placements, gate, grid and seed [default: the built-in sweep]
     #[arg(long, value_name = "FILE")]
     #[serde(serialize_with = "as_text")]
     sweep: Option<PathBuf>,
@@ -73,15 +75,17 @@ pub fn run(args: Args) -> Result<Outcome> {
     let mut sweep = MatmulSweepFile::load(args.sweep.as_deref())?;
     let gate = args.gate.over(&sweep.gate)?;
     let session = Session::new(&args.run, "results/tune.json", sweep.run, gate, args.check)?;
-    if args.sweep.is_some() && (sweep.axes != MatmulAxes::default() || !sweep.settings.is_empty()) {
+    let searched = tune::searched_axes();
+    let narrows = |axes: &MatmulAxes| axes.over(&searched) != searched.over(axes);
+    if args.sweep.is_some() && sweep.settings.iter().chain([&sweep.axes]).any(narrows) {
         let why = "on tune, whose search is narrowed by flags such as --dtypes and --fidelities";
-        console::no_effect("a sweep's [axes] or [[settings]]", why);
+        console::no_effect("the w_dtype, config or compute config in [axes] or [[settings]]", why);
     }
     if args.run.no_validate {
         console::no_effect("--no-validate", "on tune, which searches only legal configs");
     }
-    let axes = args.axes.axes().over(&tune::searched_axes());
-    let settings = axes.settings(&[], &MatmulAxes::default())?;
+    let axes = args.axes.axes(&session.conditions).over(&searched);
+    let settings = axes.settings(&sweep.settings, &sweep.axes)?;
     let mut problems = match &args.model {
         Some(source) => tune::model::counted_problems(source, &args.shapes.rows().rows)
             .with_context(|| format!("--model {source}"))?,

@@ -7,11 +7,13 @@ use serde::{Deserialize, Serialize};
 
 use super::gate::{GateLimits, GateOptions};
 use super::hardware::{Family, ProgramConfig};
-use super::jobs::Trial;
+use super::jobs::{Trial, conditions};
 use crate::hardware::{ComputeConfig, DType, Fidelity, Grid, Matmul, MatmulConfig, Preset};
 use crate::sweep::axes::{AxisTable, ComputeFlags, axis_of, choices, flag_axis, switch_axis};
 use crate::sweep::file::{self, Axis, Limit, RunTable, Size, Version, distinct, named};
-use crate::workload::matmul::{ConfigSource, Distribution, MatmulAxes, MatmulSetting, Problem};
+use crate::workload::matmul::{
+    ConfigSource, Distribution, ListedConfig, MatmulAxes, MatmulSetting, Problem,
+};
 
 /// Converts the values of an axis to a type that can hold them all.
 fn recast<A: Copy, B: TryFrom<A>>(axis: &Option<Axis<A>>) -> Option<Axis<B>> {
@@ -81,16 +83,16 @@ pub enum Configs {
     Explicit(ProgramConfig),
 }
 
-impl From<ProgramConfig> for ConfigSource {
+impl From<ProgramConfig> for ListedConfig {
     fn from(config: ProgramConfig) -> Self {
         MatmulConfig::from(config).into()
     }
 }
 
-impl TryFrom<ConfigSource> for ProgramConfig {
+impl TryFrom<ListedConfig> for ProgramConfig {
     type Error = String;
 
-    fn try_from(source: ConfigSource) -> Result<Self, String> {
+    fn try_from(ListedConfig { source, .. }: ListedConfig) -> Result<Self, String> {
         if let ConfigSource::Explicit(config) = source { config.try_into() } else { Ok(Self::Auto) }
     }
 }
@@ -182,7 +184,11 @@ pub mod matmul {
 
     pub fn trials(problems: &[Problem], settings: &[Setting], grid: Grid) -> Result<Vec<Trial>> {
         let settings: Vec<_> = settings.iter().map(Setting::successor).collect();
-        Ok(sweep_file::trials(problems, &settings, grid)?.into_iter().map(Trial::of).collect())
+        let conditions = conditions(Default::default(), grid, Default::default(), true);
+        Ok(sweep_file::trials(problems, &settings, &conditions)?
+            .into_iter()
+            .map(Trial::of)
+            .collect())
     }
 }
 

@@ -21,7 +21,17 @@ use crate::workload::matmul::{Check, MatmulSweep, MatmulTrial, Problem, trial};
 
 pub(super) fn conditions(card: Card, grid: Grid, gate: Limits, validate: bool) -> Conditions {
     let (backend, check) = (BackendKind::Emulator, Check::Sample);
-    Conditions { backend, card, grid, seed: 0, gate, check, validate, only_lists: true }
+    Conditions {
+        backend,
+        card,
+        grid,
+        seed: 0,
+        gate,
+        check,
+        validate,
+        memory: Default::default(),
+        only_lists: true,
+    }
 }
 
 #[derive(Clone)]

@@ -228,10 +228,18 @@ impl dit::Problem {
 }
 
 pub fn case_id(shape_key: &str, case: &MatmulCase, variant: &str) -> String {
-    record::case_id(shape_key, &case.into(), variant)
+    record::case_id(shape_key, &case.into(), variant, Default::default())
 }
 
 impl matmul::Operands {
+    pub fn new(
+        problem: &std::sync::Arc<matmul::Problem>,
+        seed: u64,
+        sampled: bool,
+    ) -> Result<Self> {
+        Self::of(problem, 1, None, seed, sampled)
+    }
+
     /// A case that does not fit the operands gives a graph with no output.
     pub fn graph(&mut self, case: &MatmulCase) -> Graph {
         self.product(&case.into()).and_then(|graph| Graph::of(&graph)).unwrap_or_default()

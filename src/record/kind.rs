@@ -56,6 +56,16 @@ pub(crate) trait Keys {
         false
     }
 
+    /// Says whether a search chose the case as its shape's winner, which need not be the fastest.
+    fn is_chosen(&self) -> bool {
+        false
+    }
+
+    /// Returns the predicted time of bringing the inputs to where the case needs them.
+    fn conversion_us(&self) -> f64 {
+        0.0
+    }
+
     /// Returns the dtype that the sweep varies and the compute config, if the case has one of each.
     fn precision(&self) -> Option<(Format, ComputeConfig)> {
         None

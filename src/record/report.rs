@@ -72,19 +72,25 @@ impl<K> Report<K> {
     pub fn time_us(&self, row: &Row<K>) -> Option<f64> {
         row.times.ranking_us(self.device.is_silicon())
     }
-
-    /// Returns the fastest of the `rows` that have a time. Between equals, the more accurate wins.
-    pub fn fastest<'a>(&self, rows: impl IntoIterator<Item = &'a Row<K>>) -> Option<&'a Row<K>> {
-        let ranked = |row: &'a Row<K>| Some((self.time_us(row)?, row.rel_l2_or_infinity(), row));
-        let ranked = rows.into_iter().filter_map(ranked);
-        ranked.min_by(|a, b| a.0.total_cmp(&b.0).then(a.1.total_cmp(&b.1))).map(|(.., row)| row)
-    }
 }
 
 impl<K: Keys> Report<K> {
-    /// Returns the fastest `ok` case among one shape's rows.
+    /// Returns the row's time together with that of any move of its inputs.
+    pub fn total_us(&self, row: &Row<K>) -> Option<f64> {
+        Some(self.time_us(row)? + row.keys.conversion_us())
+    }
+
+    /// Returns the fastest of the `rows` that have a time. Between equals, the more accurate wins.
+    pub fn fastest<'a>(&self, rows: impl IntoIterator<Item = &'a Row<K>>) -> Option<&'a Row<K>> {
+        let ranked = |row: &'a Row<K>| Some((self.total_us(row)?, row.rel_l2_or_infinity(), row));
+        let ranked = rows.into_iter().filter_map(ranked);
+        ranked.min_by(|a, b| a.0.total_cmp(&b.0).then(a.1.total_cmp(&b.1))).map(|(.., row)| row)
+    }
+
+    /// Returns the `ok` case that a search chose among one shape's rows, or else the fastest.
     pub fn winner<'a>(&self, shape: &[&'a Row<K>]) -> Option<&'a Row<K>> {
-        self.fastest(shape.iter().copied().filter(|row| row.may_win()))
+        let rows = || shape.iter().copied().filter(|row| row.may_win());
+        rows().find(|row| row.keys.is_chosen()).or_else(|| self.fastest(rows()))
     }
 
     /// Returns the winner of each shape that has one.

@@ -85,7 +85,12 @@ fn matmul_row(json: &Value, grid: Grid) -> Result<Row> {
     let MatmulKeys { group, name, case, variant, .. } = MatmulKeys::deserialize(&keys)?;
     let case = case.matmul;
     let shape = format!("{group}/{name}/{}x{}x{}", case.m, case.k, case.n);
-    let mut row = row_of(Kind::PrefillMatmul, super::case_id(&shape, &case, &variant), shape, keys);
+    let mut row = row_of(
+        Kind::PrefillMatmul,
+        super::case_id(&shape, &case, &variant, Default::default()),
+        shape,
+        keys,
+    );
     row.times = Times::deserialize(json)?;
     row.accuracy.pcc = json["pcc"].as_f64();
     match json["error"].as_str() {

@@ -8,8 +8,9 @@ use serde_json::{Map, Value, json};
 
 use super::options::{RunOptions, catch_interrupts};
 use super::{Plan, Runner, stated};
+use crate::backend::device::Memory;
 use crate::backend::{BackendError, TimingPlan};
-use crate::hardware::Grid;
+use crate::hardware::{Grid, Placement};
 use crate::metrics::Limits;
 use crate::record::{Report, fields, journal};
 use crate::sweep::file::RunTable;
@@ -46,13 +47,18 @@ impl<'a> Session<'a> {
             backend: options.backend.kind(),
             card: stated::card(options, &sweep)?,
             grid: options.backend.grids(&sweep).0,
+            memory: if options.backend.device.memory == Memory::L1 {
+                Placement::L1
+            } else {
+                Placement::Dram
+            },
             seed: options.seed.or(sweep.seed).unwrap_or(0),
             gate,
             check,
             validate: !options.no_validate,
             only_lists: options.list,
         };
-        stated::check_backend(options)?;
+        stated::check_backend(options);
         if !options.list {
             keep_tensors(&out)?;
             journal::claim(&out)?;

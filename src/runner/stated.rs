@@ -1,10 +1,9 @@
 //! Holding a run to what its flags state: each is honoured, refused, or named on stderr.
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use clap::{Args, FromArgMatches};
 
 use super::options::RunOptions;
-use crate::backend::device::Memory;
 use crate::console;
 use crate::hardware::{BackendKind, Card, P150_DRAM_GRID};
 use crate::record::fields;
@@ -30,27 +29,21 @@ pub(super) fn card(options: &RunOptions, sweep: &RunTable) -> Result<Card> {
     Ok(if is_stated { card.with_dram_grid(dram_grid) } else { card })
 }
 
-/// Refuses or names the options that the backend or the timing model cannot follow.
-pub(super) fn check_backend(options: &RunOptions) -> Result<()> {
+/// Names the options that the backend or the timing model cannot follow.
+pub(super) fn check_backend(options: &RunOptions) {
     let emulates = options.backend.kind() == BackendKind::Emulator && !options.list;
-    ensure!(
-        !emulates || options.backend.device.memory == Memory::Dram,
-        "--memory L1 is not modelled: the emulator would give DRAM's times and verdicts for tensors \
-         that may not fit L1; run it with --backend device"
-    );
     let device_keys = fields(&options.backend.device);
-    for key in changed_keys(options) {
+    for key in changed_keys(options).into_iter().filter(|key| key != "memory") {
         let flag = format!("--{}", key.replace('_', "-"));
-        if key == "memory" || L1_SIZES.contains(&key.as_str()) {
+        if L1_SIZES.contains(&key.as_str()) {
             console::note(format_args!(
                 "warning: {flag} is not modelled; predicted times and the check of legality assume \
-                 tensors in DRAM and the default L1"
+                 the default L1"
             ));
         } else if emulates && (device_keys.contains_key(&key) || key == "iters" || key == "reps") {
             console::no_effect(flag, "on the emulator");
         }
     }
-    Ok(())
 }
 
 /// Returns the keys of the options that differ from what an empty command line gives.

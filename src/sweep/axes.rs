@@ -42,17 +42,19 @@ pub(crate) trait AxisTable: Sized {
 
 /// Defines an [`AxisTable`] that a sweep file can hold, and the expression that makes its points.
 ///
-/// Each line is `key: Type = default, hides other keys;`. A default may use the axes above it, and
-/// an axis without one has an `Option` for its value. Where an axis is given, the lower layers lose
-/// the axes that it hides.
+/// Each line is `key | "alias": Type = default, hides other keys;`. A default may use the axes above
+/// it, and an axis without one has an `Option` for its value. Where an axis is given, the lower
+/// layers lose the axes that it hides.
 macro_rules! axis_table {
     ($(#[$meta:meta])* struct $table:ident {
-        $($axis:ident: $type:ty $(= $default:expr)? $(, hides $($hidden:ident)+)?;)+
+        $($axis:ident $(| $alias:literal)*: $type:ty $(= $default:expr)? $(, hides $($hidden:ident)+)?;)+
     } => $point:ty $make:block) => {
         $(#[$meta])*
         #[derive(Debug, Clone, Default, PartialEq, serde::Deserialize)]
         #[serde(deny_unknown_fields)]
-        pub(crate) struct $table { $(pub $axis: Option<$crate::sweep::file::Axis<$type>>),+ }
+        pub(crate) struct $table {
+            $($(#[serde(alias = $alias)])* pub $axis: Option<$crate::sweep::file::Axis<$type>>),+
+        }
 
         impl $crate::sweep::axes::AxisTable for $table {
             type Point = $point;

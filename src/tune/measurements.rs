@@ -85,8 +85,11 @@ fn from_report(report: &Report) -> Result<Vec<(Matmul, f64)>> {
         "it is a {} report; use one from prefill-matmul or tune",
         report.kind
     );
-    let memory = report.flag("memory");
-    ensure!(memory != Some(Memory::L1), "its tensors were in L1, and the model is of DRAM");
+    let is_unplaced = |row| report.matmul(row).is_ok_and(|case| case.memory == Default::default());
+    ensure!(
+        report.flag("memory") != Some(Memory::L1) || !report.rows.iter().all(is_unplaced),
+        "its tensors were in L1, and its rows do not say so; run the sweep again"
+    );
     (report.rows.iter())
         .filter(|row| row.has_run())
         .filter_map(|row| Some((row, row.times.trace_us?)))

@@ -22,10 +22,24 @@ use crate::console;
 use crate::groups::grouped;
 use crate::sweep::check_case_count;
 use crate::workload::Conditions;
-use crate::workload::matmul::{Check, MatmulSetting, Problem, check_size, peak_bytes, shape_key};
+use crate::workload::matmul::{
+    Check, MatmulSetting, Problem, check_operands, peak_bytes, shape_key,
+};
 
 /// The emulator runs about this many cases for one shape.
 const CASES_PER_SHAPE: usize = 50;
+
+/// The timing model misses a time by about this share at the median.
+const MODEL_ERROR: f64 = 0.06;
+
+/// Returns the most accurate of the cases whose predicted times the model cannot tell from the
+/// fastest. Each case comes with its time and its error.
+fn preferred<T>(cases: impl Iterator<Item = (T, f64, f64)>) -> Option<T> {
+    let cases: Vec<_> = cases.collect();
+    let fastest = cases.iter().map(|&(_, us, _)| us).fold(f64::INFINITY, f64::min);
+    let near = cases.into_iter().filter(|&(_, us, _)| us <= fastest * (1.0 + MODEL_ERROR));
+    near.min_by(|a, b| a.2.total_cmp(&b.2).then(a.1.total_cmp(&b.1))).map(|(case, ..)| case)
+}
 
 /// Screens each problem, and returns the cases that are worth running. A problem that comes from a
 /// model says how often the model runs it. A card will measure `top` leaders of each.
@@ -39,14 +53,14 @@ pub(crate) fn search(
         conditions.check != Check::None,
         "tune needs accuracy to apply the budget; drop --check none"
     );
-    let by_values = grouped(settings.iter().copied(), |setting| setting.distribution);
-    check_case_count(&[problems.len(), by_values.len(), CASES_PER_SHAPE])?;
+    let by_task = grouped(settings.iter().copied(), MatmulSetting::task);
+    check_case_count(&[problems.len(), by_task.len(), CASES_PER_SHAPE])?;
     let (mut spaces, mut peaks) = (Vec::new(), Vec::new());
     for (problem, count) in problems {
-        for alike in &by_values {
+        for alike in &by_task {
             let space = SearchSpace::new(&alike[0].vary(problem), alike, conditions);
             space.cases[0].check_limits()?;
-            check_size(problem.dims, 1, conditions.samples() && problem.inputs.can_be_sampled())?;
+            check_operands(problem, &space.cases[0], conditions)?;
             peaks.push((
                 shape_key(problem),
                 peak_bytes(problem, &space.cases, conditions.samples()),
@@ -58,7 +72,7 @@ pub(crate) fn search(
 
     let (started, mut screened) = (Instant::now(), Vec::new());
     for (index, (space, count)) in spaces.iter().enumerate() {
-        let shape = shape_key(&space.problem).replace(char::is_control, " ");
+        let shape = space.shape_key().replace(char::is_control, " ");
         let runs = count.map(|runs| format!(" (count {runs})")).unwrap_or_default();
         console::note(format_args!("searching {}/{}: {shape}{runs}", index + 1, spaces.len()));
         screened.push(Screened { count: *count, ..Screened::of(space, top)? });

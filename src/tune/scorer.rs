@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
-use super::space::Contender;
+use super::space::{Contender, unplaced};
 use crate::backend::Executor;
 use crate::backend::emulator::Emulator;
-use crate::hardware::{Grid, Matmul, MatmulConfig};
+use crate::hardware::{Matmul, MatmulConfig};
 use crate::metrics::{Accuracy, Limits, Measure};
 use crate::workload::Conditions;
 use crate::workload::matmul::{Operands, Problem};
@@ -44,9 +44,15 @@ pub(super) struct Scorer<'a> {
 }
 
 impl<'a> Scorer<'a> {
-    pub fn new(problem: &Arc<Problem>, grid: Grid, conditions: &'a Conditions) -> Result<Self> {
-        let operands = Operands::new(problem, conditions.seed, true)?;
-        Ok(Self { operands, emulator: Emulator::new(grid), gate: &conditions.gate, runs: vec![] })
+    pub fn new(problem: &Arc<Problem>, case: &Matmul, conditions: &'a Conditions) -> Result<Self> {
+        let operands =
+            Operands::of(problem, case.batch, case.fused_activation, conditions.seed, true)?;
+        Ok(Self {
+            operands,
+            emulator: Emulator::new(case.device_grid),
+            gate: &conditions.gate,
+            runs: vec![],
+        })
     }
 
     pub fn passes(&mut self, contender: &Contender) -> Result<bool> {
@@ -116,8 +122,9 @@ impl<'a> Scorer<'a> {
     }
 }
 
+/// Returns what decides a case's accuracy, apart from its config.
 pub(super) fn setting_of(case: &Matmul) -> Matmul {
-    Matmul { config: MatmulConfig::Auto, ..*case }
+    Matmul { config: MatmulConfig::Auto, ..unplaced(case) }
 }
 
 /// Says whether `a` keeps at least the bits that `b` does, whatever their configs.
@@ -125,5 +132,7 @@ fn is_as_precise(a: &Matmul, b: &Matmul) -> bool {
     a.compute.fp32_acc
         && a.compute.fidelity >= b.compute.fidelity
         && a.a_dtype.tile_bytes() >= b.a_dtype.tile_bytes()
+        && a.out_dtype.tile_bytes() >= b.out_dtype.tile_bytes()
+        && (b.math_approx_mode || !a.math_approx_mode)
         && a.w_dtype.tile_bytes() >= b.w_dtype.tile_bytes()
 }

@@ -2,9 +2,10 @@
 
 use anyhow::{Result, ensure};
 
+use super::preferred;
 use super::scorer::{Scored, Scorer, setting_of};
 use super::space::{Contender, SearchSpace, fastest_first};
-use crate::hardware::{ComputeConfig, Fidelity, Matmul, MatmulFamily};
+use crate::hardware::{ComputeConfig, Fidelity, Matmul, MatmulConfig, MatmulFamily};
 use crate::record::Role;
 use crate::sweep::file::distinct;
 use crate::workload::Conditions;
@@ -19,6 +20,8 @@ pub struct Screened {
     pub(super) shortlist: Vec<String>,
     /// A case of any other family is there for comparison only.
     pub(super) families: Vec<MatmulFamily>,
+    /// The activations start where this case has them.
+    pub(super) start: Matmul,
     pub(super) tiles_scored: usize,
     pub(super) zero_reference: bool,
     /// A model runs the shape this often.
@@ -31,10 +34,10 @@ impl Screened {
         let [m, k, n] = space.problem.dims;
         ensure!(
             !fastest.is_empty(),
-            "no config of the chosen families is legal for {m}x{k}x{n} on this card; its tensors may \
-             not fit DRAM, or the grid may be too small"
+            "no config of the chosen families is legal for {m}x{k}x{n} in the chosen placements; its \
+             tensors may not fit DRAM or L1, or the grid may be too small"
         );
-        let mut scorer = Scorer::new(&space.problem, space.conditions.grid, space.conditions)?;
+        let mut scorer = Scorer::new(&space.problem, &space.cases[0], space.conditions)?;
         for contender in &fastest {
             let case = &contender.trial.case;
             if scorer.may_extend_frontier(case) && !wastes_phases(case, space) {
@@ -46,19 +49,27 @@ impl Screened {
         let passing = scorer.runs.iter().find(|run| run.failure.is_none());
         let to_beat = passing.map_or(f64::INFINITY, |run| run.contender.predicted_us);
         let ahead = fastest.iter().take_while(|contender| contender.predicted_us <= to_beat);
-        let mut promising = distinct(ahead.map(|contender| setting_of(&contender.trial.case)));
+        let mut promising = distinct(
+            ahead.map(|contender| Matmul { config: MatmulConfig::Auto, ..contender.trial.case }),
+        );
         promising.retain(|case| !scorer.fails_with_fp32(case) && !scorer.rules_out(case));
         let contenders = fastest_first([fastest, space.at_each_depth(&promising)].concat());
 
         let mut shortlist = scorer.first_passing(&contenders, top)?;
-        for families in [&[MatmulFamily::Auto][..], &[MatmulFamily::Mcast2d, MatmulFamily::Minimal]]
-        {
-            shortlist.extend(scorer.first_passing(&space.candidates(families), 1)?);
+        let passing = scorer.runs.iter().filter(|run| run.failure.is_none());
+        let choice = preferred(passing.map(|Scored { contender, accuracy, .. }| {
+            (contender.trial.id(), contender.predicted_us, accuracy.rel_l2.unwrap_or(f64::INFINITY))
+        }));
+        shortlist = distinct(choice.into_iter().chain(shortlist));
+        shortlist.truncate(top);
+        for rivals in [space.autos(), space.originals()] {
+            shortlist.extend(scorer.first_passing(&rivals, 1)?);
         }
         Ok(Self {
             shortlist,
+            start: space.cases[0],
             families: space.families.clone(),
-            tiles_scored: scorer.operands.sample().tiles(),
+            tiles_scored: scorer.operands.tiles(),
             zero_reference: scorer.operands.has_zero_reference(),
             count: None,
             scored: scorer.finish(),
@@ -70,7 +81,7 @@ impl Screened {
         self.scored.iter().filter(|run| self.families.contains(&run.case().config.family()))
     }
 
-    /// Returns the fastest case within the budget.
+    /// Returns the case that wins by its predicted time.
     pub(super) fn leader(&self) -> Option<&MatmulTrial> {
         let id = self.shortlist.first()?;
         self.scored.iter().map(|run| &run.contender.trial).find(|trial| trial.id() == *id)
@@ -91,18 +102,25 @@ impl Screened {
         conditions: &Conditions,
     ) -> Result<()> {
         let Some(own) = self.leader().cloned() else { return Ok(()) };
-        let entry = |case: &Matmul| (case.m, case.k, case.n, case.a_dtype, case.w_dtype);
+        let entry = |case: &Matmul| {
+            (case.m, case.k, case.n, case.a_dtype, case.w_dtype, case.batch, case.fused_activation)
+        };
         let rivals = leaders.iter().filter(|leader| entry(leader) == entry(&own.case));
         let cases = distinct(rivals.map(|&rival| Matmul { bias: own.case.bias, ..rival }));
         let contender = |case| {
-            Contender::of(MatmulTrial::explicit(&own.problem, case), Role::Search, &conditions.card)
+            Contender::of(
+                MatmulTrial::explicit(&own.problem, case),
+                Role::Search,
+                &self.start,
+                &conditions.card,
+            )
         };
         let contenders: Vec<_> =
             cases.into_iter().filter(|case| *case != own.case).filter_map(contender).collect();
         if contenders.is_empty() {
             return Ok(());
         }
-        let mut scorer = Scorer::new(&own.problem, own.case.device_grid, conditions)?;
+        let mut scorer = Scorer::new(&own.problem, &own.case, conditions)?;
         scorer.runs = std::mem::take(&mut self.scored);
         for contender in &contenders {
             if scorer.passes(contender)? {
@@ -119,5 +137,8 @@ fn wastes_phases(case: &Matmul, space: &SearchSpace) -> bool {
     let compute = ComputeConfig { fp32_acc: true, ..case.compute };
     case.compute.fidelity >= Fidelity::HiFi3
         && !case.compute.fp32_acc
-        && space.cases.contains(&Matmul { compute, ..setting_of(case) })
+        && space
+            .cases
+            .iter()
+            .any(|other| setting_of(other) == Matmul { compute, ..setting_of(case) })
 }

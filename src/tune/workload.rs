@@ -5,8 +5,8 @@ use std::collections::HashMap;
 use anyhow::Result;
 use indexmap::IndexMap;
 
-use super::Screened;
 use super::scorer::Scored;
+use super::{Screened, preferred};
 use crate::backend::{BackendError, Executor, TimingPlan};
 use crate::graph::Graph;
 use crate::hardware::{BackendKind, Platform};
@@ -14,7 +14,7 @@ use crate::record::{
     Frontier, FrontierPoint, Kind, Lossless, MatmulKeys, Report, Results, Row, Speedups, Status,
     TuneKeys,
 };
-use crate::workload::matmul::{Check, MatmulSweep, shape_key};
+use crate::workload::matmul::{Check, MatmulSweep};
 use crate::workload::{Conditions, Job, Overview};
 
 pub struct Tuning {
@@ -60,12 +60,14 @@ impl Tuning {
                     emulated_rel_l2: scored.accuracy.rel_l2,
                     closest: closest.as_ref() == Some(&id),
                     baseline: !shape.families.contains(&scored.case().config.family()),
+                    a_moved_from: scored.contender.conversion_us.and(Some(shape.start.memory.a)),
+                    conversion_us: scored.contender.conversion_us,
                 };
                 if repeats_screening || keys.closest || shape.shortlist.contains(&id) {
                     entries.push(Entry { scored, keys, tiles_scored, zero_reference, count });
                 }
             }
-            let key = shape.scored.first().map(|run| shape_key(&run.contender.trial.problem));
+            let key = shape.scored.first().map(|run| run.contender.trial.shape_key());
             frontiers
                 .extend(key.map(|key| (key, Frontier { frontier: frontier(shape.searched()) })));
         }
@@ -92,6 +94,21 @@ fn frontier<'a>(runs: impl Iterator<Item = &'a Scored>) -> Vec<FrontierPoint> {
         });
     }
     points
+}
+
+/// Measured times are taken at their word, and predicted ones only to within the model's error.
+fn winner<'a>(
+    report: &Report<MatmulKeys>,
+    shape: &[&'a Row<MatmulKeys>],
+) -> Option<&'a Row<MatmulKeys>> {
+    let rows = shape.iter().copied().filter(|row| row.may_win());
+    if report.device.is_silicon() {
+        return report.fastest(rows);
+    }
+    preferred(rows.filter_map(|row| {
+        let error = row.accuracy.rel_l2.or(row.keys.tune.as_ref()?.emulated_rel_l2);
+        Some((row, report.total_us(row)?, error.unwrap_or(f64::INFINITY)))
+    }))
 }
 
 impl Job for Tuning {
@@ -149,7 +166,7 @@ impl Job for Tuning {
     /// A winner's speed-ups are known only once its whole shape has been timed.
     fn conclude(&self, report: &mut Report<MatmulKeys>) {
         let of_shape = |shape: &Vec<_>| {
-            report.winner(shape).map(|winner| (winner.index, Speedups::of(report, shape, winner)))
+            winner(report, shape).map(|winner| (winner.index, Speedups::of(report, shape, winner)))
         };
         let mut speedups: HashMap<_, _> = report.shapes().iter().filter_map(of_shape).collect();
         for row in &mut report.rows {

@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use super::matmul::Check;
-use crate::hardware::{BackendKind, Card, Grid};
+use crate::hardware::{BackendKind, Card, Grid, Placement};
 use crate::host_memory;
 use crate::metrics::Limits;
 
@@ -15,6 +15,8 @@ pub(crate) struct Conditions {
     pub backend: BackendKind,
     pub card: Card,
     pub grid: Grid,
+    /// `--memory` puts tensors here, unless an axis says otherwise.
+    pub memory: Placement,
     pub seed: u64,
     pub gate: Limits,
     pub check: Check,

@@ -7,10 +7,23 @@ use crate::common::{Finished, Folder, json_lines};
 const TINY: &str = "--shape 32x32x32 --dtypes bfp8 --presets lofi_fp32acc --families auto";
 
 #[test]
-fn the_emulator_refuses_tensors_in_l1() {
-    for command in ["prefill-matmul", "tune", "batched-gemm", "attention", "dit-block", "dit-plan"]
-    {
-        Folder::new().emulate(&format!("{command} --memory L1")).refuses(&["L1", "not modelled"]);
+fn the_emulator_refuses_tensors_that_l1_cannot_hold() {
+    for line in [
+        "prefill-matmul --shape 32x16384x16384 --families auto",
+        "batched-gemm -b 16 -s 32,4096,4096 -l bmn",
+        "attention --shape 64x8192x128 --fidelities LoFi --q-chunks 32 --k-chunks 64",
+    ] {
+        let errors = |memory: &str| {
+            let run = Folder::new().emulate(&format!("{line} --list --memory {memory}")).exits(0);
+            assert!(!run.stderr.contains("warning"), "{}", run.stderr);
+            let mut rows = json_lines(&run.stdout);
+            rows.retain(|row| row["baseline"] != true);
+            rows.iter().map(|row| row["error"].as_str().map(String::from)).collect::<Vec<_>>()
+        };
+        assert!(errors("DRAM").contains(&None), "{line}");
+        let names_l1 =
+            |error: &Option<String>| error.as_ref().is_some_and(|why| why.contains("L1"));
+        assert!(errors("L1").iter().all(names_l1), "{line}");
     }
 }
 

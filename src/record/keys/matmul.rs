@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use super::{Speedups, TuneKeys};
-use crate::hardware::{ComputeConfig, Format, Grid, Matmul, MatmulConfig};
+use crate::hardware::{ComputeConfig, Format, Grid, Matmul, MatmulConfig, Placement, ShardSpec};
 use crate::ops::matmul::Bound;
 use crate::record::{AfterTiming, AnyKeys, Keys, Operation, Report, Row, fields};
 use crate::tensor::distribution::Distribution;
@@ -27,7 +27,14 @@ pub(crate) struct MatmulKeys {
     pub gflop: Option<f64>,
     #[serde(rename = "weight_MB")]
     pub weight_mb: Option<f64>,
+    /// A core's circular buffers end at this address.
     pub l1_bytes: Option<u64>,
+    /// Tensors hold this much of each core's L1: the case's own, and `l1_taken`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub l1_tensor_bytes: Option<u64>,
+    /// Sharded activations get these shards where the case states none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub resolved_a_shard: Option<ShardSpec>,
     pub bound: Option<Bound>,
     /// This says how the case lies outside the data that the timing model was fitted to.
     pub extrapolated: Option<String>,
@@ -129,6 +136,14 @@ impl Keys for MatmulKeys {
         self.tune.as_ref().is_some_and(|tune| tune.baseline)
     }
 
+    fn is_chosen(&self) -> bool {
+        self.speedups.as_ref().is_some_and(|speedups| speedups.winner)
+    }
+
+    fn conversion_us(&self) -> f64 {
+        self.tune.as_ref().and_then(|tune| tune.conversion_us).unwrap_or(0.0)
+    }
+
     fn precision(&self) -> Option<(Format, ComputeConfig)> {
         Some((self.case.matmul.w_dtype, self.case.matmul.compute))
     }
@@ -157,9 +172,28 @@ impl AsMut<AfterTiming> for MatmulKeys {
 }
 
 /// Returns an id such as `llm/qkv/128x2048x4096/bfp8/HiFi2_fp32acc/mcast2d:full:ibw8`. What is at
-/// its default is left out, so that a new axis changes no old id.
-pub(crate) fn case_id(shape: &str, case: &Matmul, variant: &str) -> String {
+/// its default is left out, so that a new axis changes no old id. `--memory` gives the `preset`.
+pub(crate) fn case_id(shape: &str, case: &Matmul, variant: &str, preset: Placement) -> String {
     let activations =
         if case.a_dtype == Format::Bf16 { String::new() } else { format!("_a-{}", case.a_dtype) };
-    format!("{shape}/{}{activations}/{}/{variant}", case.w_dtype, case.compute.label())
+    let others: String =
+        other_settings(case, preset).iter().map(|word| format!("{word}/")).collect();
+    format!("{shape}/{}{activations}/{}/{others}{variant}", case.w_dtype, case.compute.label())
+}
+
+/// Names the output's dtype, the approximation and the placements, where they are not the default.
+pub(crate) fn other_settings(case: &Matmul, preset: Placement) -> Vec<String> {
+    let mut words = Vec::new();
+    words.extend((case.out_dtype != Format::Bf16).then(|| format!("out-{}", case.out_dtype)));
+    words.extend(case.math_approx_mode.then(|| "approx".into()));
+    for (role, placement) in ["a", "w", "out"].into_iter().zip(case.memory.all()) {
+        words.extend((placement != preset).then(|| format!("{role}-{placement}")));
+    }
+    words.extend(case.a_shard.map(
+        |ShardSpec { grid: [x, y], shape: [height, width], col_major }| {
+            format!("shard-{height}x{width}-on-{x}x{y}{}", if col_major { "_T" } else { "" })
+        },
+    ));
+    words.extend((case.l1_taken > 0).then(|| format!("taken-{}", case.l1_taken)));
+    words
 }

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::MatmulKeys;
-use crate::hardware::Matmul;
+use crate::hardware::{Matmul, Placement};
 use crate::named_enum;
 use crate::record::{Report, Row, Status};
 
@@ -26,6 +26,12 @@ pub(crate) struct TuneKeys {
     pub closest: bool,
     /// The case's family was not searched, so it is there for comparison only.
     pub baseline: bool,
+    /// The case needs its activations moved from here.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub a_moved_from: Option<Placement>,
+    /// That move takes this predicted time, which the row's own times leave out.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub conversion_us: Option<f64>,
 }
 
 /// A winner is this many times as fast as its best `ok` rivals. Other rows hold nulls.
@@ -50,7 +56,7 @@ impl Speedups {
                     row.keys.tune.as_ref().is_some_and(|tune| roles.contains(&tune.role));
                 row.status == Status::Ok && has_role
             });
-            Some(report.time_us(report.fastest(rivals)?)? / report.time_us(winner)?)
+            Some(report.total_us(report.fastest(rivals)?)? / report.total_us(winner)?)
         };
         Self {
             winner: true,
@@ -74,6 +80,7 @@ pub(crate) struct FrontierPoint {
     #[serde(flatten)]
     pub case: Matmul,
     pub variant: String,
+    /// The time includes any move of the activations.
     pub predicted_us: f64,
     pub rel_l2: f64,
     pub pcc: Option<f64>,

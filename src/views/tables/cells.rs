@@ -3,8 +3,8 @@
 use std::fmt::Display;
 
 use crate::console::wrapped;
-use crate::hardware::{ComputeConfig, Format, Matmul};
-use crate::record::{Keys, Report, Row};
+use crate::hardware::{ComputeConfig, Format, Matmul, Placement};
+use crate::record::{Keys, MatmulKeys, Report, Row, other_settings};
 
 /// Returns the value as text, or `-` where there is none.
 pub(crate) fn or_dash(value: Option<impl Display>) -> String {
@@ -45,6 +45,26 @@ pub(crate) fn dtypes(weights: impl Display, activations: Format) -> String {
 /// Returns the dtypes, the fidelity and the accumulation.
 pub(crate) fn matmul_setting(&Matmul { w_dtype, a_dtype, compute, .. }: &Matmul) -> [String; 3] {
     [dtypes(w_dtype, a_dtype), compute.fidelity.to_string(), accumulation(compute)]
+}
+
+/// Returns the config's name, with a line below it for each setting that is not the default.
+pub(crate) fn config(variant: &str, case: &Matmul) -> String {
+    [vec![variant.into()], other_settings(case, Placement::Dram)].concat().join("\n")
+}
+
+/// Adds to that what the buffers and the tensors take of each core's L1, if any tensor is there.
+pub(crate) fn config_with_l1(keys: &MatmulKeys) -> String {
+    let l1 = keys.l1_bytes.zip(keys.l1_tensor_bytes).map(|(buffers, tensors)| {
+        format!("\nL1 {}+{} KiB", buffers.div_ceil(1024), tensors.div_ceil(1024))
+    });
+    config(&keys.variant, &keys.case.matmul) + &l1.unwrap_or_default()
+}
+
+/// Explains those two figures, if the report has them.
+pub(crate) fn l1_legend(report: &Report<MatmulKeys>) -> Option<String> {
+    let legend =
+        "L1 gives the end of a core's circular buffers, then what tensors hold, of 1536 KiB.";
+    report.rows.iter().any(|row| row.keys.l1_tensor_bytes.is_some()).then(|| legend.into())
 }
 
 pub(crate) fn common_header(report: &Report) -> [&'static str; 6] {

@@ -10,7 +10,10 @@ type Row = record::Row<MatmulKeys>;
 
 pub(crate) fn render(report: &Report) -> String {
     let warning = |row: &Row| Some(format!("Warning: {}: {}", row.id, row.keys.warning.as_ref()?));
-    let remarks = cells::ties(report).into_iter().chain(report.rows.iter().filter_map(warning));
+    let remarks = cells::l1_legend(report)
+        .into_iter()
+        .chain(cells::ties(report))
+        .chain(report.rows.iter().filter_map(warning));
     cells::sections([best_configs(report), winners(report), cells::paragraph(remarks)])
 }
 
@@ -18,8 +21,10 @@ fn best_configs(report: &Report) -> String {
     let has_rates = report.device.is_silicon();
     let mut header = vec!["shape", "w", "fid", "acc", "variant", cells::time_header(report)];
     header.extend(if has_rates { &["TFLOPS", "%peak", "pcc", ""][..] } else { &["pcc", ""] });
-    let settings =
-        grouped(&report.rows, |row| (&row.shape, cells::matmul_setting(&row.keys.case.matmul)));
+    let settings = grouped(&report.rows, |row| {
+        let case = &row.keys.case.matmul;
+        (&row.shape, cells::matmul_setting(case), cells::config("", case))
+    });
     let lines = settings.into_iter().filter_map(|rows| {
         let best = report.fastest(rows.into_iter().filter(|row| row.has_run()))?;
         let mut line = setting_cells(report, best);
@@ -66,6 +71,6 @@ fn winners(report: &Report) -> String {
 
 fn setting_cells(report: &Report, row: &Row) -> Vec<String> {
     let [dtypes, fidelity, accumulation] = cells::matmul_setting(&row.keys.case.matmul);
-    let (shape, variant) = (row.shape.replace('/', " "), row.keys.variant.clone());
+    let (shape, variant) = (row.shape.replace('/', " "), cells::config_with_l1(&row.keys));
     vec![shape, dtypes, fidelity, accumulation, variant, cells::time(report, row)]
 }

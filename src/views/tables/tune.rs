@@ -11,7 +11,10 @@ pub(crate) fn render(report: &Report) -> String {
     let shapes = report.shapes();
     let frontiers = shapes.iter().filter_map(|rows| frontier(report, &rows[0].shape));
     let losers = shapes.iter().filter(|rows| report.winner(rows).is_none());
-    let remarks = losers.filter_map(|rows| no_winner(rows)).chain(cells::ties(report));
+    let remarks = cells::l1_legend(report)
+        .into_iter()
+        .chain(losers.filter_map(|rows| no_winner(rows)))
+        .chain(cells::ties(report));
     cells::sections(frontiers.chain(winners(report, &shapes)).chain([cells::paragraph(remarks)]))
 }
 
@@ -20,7 +23,7 @@ fn frontier(report: &Report, shape: &str) -> Option<String> {
     let line = |point: &FrontierPoint| {
         let mut line = cells::matmul_setting(&point.case).to_vec();
         line.extend([
-            point.variant.clone(),
+            cells::config(&point.variant, &point.case),
             format!("{:.2}", point.predicted_us),
             format!("{:.5}", point.rel_l2),
             if point.within_budget { "met" } else { "missed" }.into(),
@@ -42,13 +45,16 @@ fn winners(report: &Report, shapes: &[Vec<&Row>]) -> Option<String> {
             time.push('*');
             legend = "\n* Outside the data that the model was fitted to.";
         }
+        if let Some(us) = keys.tune.as_ref().and_then(|tune| tune.conversion_us) {
+            time += &format!("\n+{us:.1} to move a");
+        }
         let count =
             keys.count.flatten().map(|count| format!(", count {count}")).unwrap_or_default();
         let [dtypes, fidelity, accumulation] = cells::matmul_setting(&keys.case.matmul);
         let speedups = Speedups::of(report, shape, winner);
         let times_as_fast = |ratio: Option<f64>| or_dash(ratio.map(|ratio| format!("{ratio:.2}x")));
         lines.push(vec![
-            format!("{}{count}\n{}", winner.shape.replace('/', " "), keys.variant),
+            format!("{}{count}\n{}", winner.shape.replace('/', " "), cells::config_with_l1(keys)),
             format!("{dtypes} {fidelity}\n{accumulation}"),
             time,
             fixed(winner.accuracy.rel_l2, 4),

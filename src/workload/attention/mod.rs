@@ -27,7 +27,7 @@ use super::{Conditions, Job, Overview};
 use crate::backend::{BackendError, Executor, TimingPlan};
 use crate::graph::Graph;
 use crate::hardware::{BackendKind, Platform};
-use crate::metrics::{Accuracy, Limits, Measure};
+use crate::metrics::{Accuracy, Measure};
 use crate::record::{AttentionKeys, CheckedPart, Kind, Row, Status, Verification};
 use crate::tensor::Tensor;
 use crate::tensor::files::write_safetensors;
@@ -89,9 +89,9 @@ impl Attention {
         let mut row = Row::planned(format!("{shape}/{name}"), shape.to_string(), keys);
         let Some(setting) = setting else { return row };
 
-        let Conditions { grid, card, validate, .. } = &self.conditions;
+        let Conditions { grid, card, validate, memory, .. } = &self.conditions;
         let assessment =
-            graph(*shape, setting, None).map(|graph| graph.program.assess(*grid, card));
+            graph(*shape, setting, *memory, None).map(|graph| graph.program.assess(*grid, card));
         match assessment.map(|found| (found.refusal, found.predicted_us)) {
             Ok((None, us)) => row.times.predicted_us = us.map(|us| rounded(us, 2)),
             Ok((Some(refusal), _)) if *validate => row.fail(Status::Illegal, refusal.reason),
@@ -168,15 +168,16 @@ impl Job for Attention {
         timing: TimingPlan,
     ) -> Result<(), BackendError> {
         let AttentionCase { shape, setting, .. } = self.cases[row.index];
-        let gate = self.conditions.gate.clone();
+        let conditions = self.conditions.clone();
         if let Some(setting) = setting.filter(|_| is_emulator(executor.platform())) {
-            let unverified = graph(shape, &setting, None)?.program.unverified().next();
+            let unverified =
+                graph(shape, &setting, conditions.memory, None)?.program.unverified().next();
             row.keys.verification = Some(Verification::new(unverified));
         }
         let operands = self.operands(row.index, executor.platform())?;
         let output = match setting {
             None => Some(run_baseline(row, operands)?),
-            Some(setting) => run_setting(row, operands, &setting, &gate, executor, timing)?,
+            Some(setting) => run_setting(row, operands, &setting, &conditions, executor, timing)?,
         };
         let Some(output) = output else { return Ok(()) };
         let Shape { heads, seq, .. } = operands.inputs.shape;
@@ -186,8 +187,9 @@ impl Job for Attention {
 
     fn graph(&mut self, index: usize, platform: &Platform) -> Result<Option<Graph>, BackendError> {
         let Some(setting) = self.cases[index].setting else { return Ok(None) };
+        let memory = self.conditions.memory;
         let operands = self.operands(index, platform)?;
-        Ok(Some(graph(operands.inputs.shape, &setting, Some(operands))?))
+        Ok(Some(graph(operands.inputs.shape, &setting, memory, Some(operands))?))
     }
 
     fn derive_rates(&self, row: &mut Row<AttentionKeys>) {
@@ -221,17 +223,17 @@ fn run_setting(
     row: &mut Row<AttentionKeys>,
     operands: &mut Operands,
     setting: &AttentionSetting,
-    gate: &Limits,
+    conditions: &Conditions,
     executor: &mut dyn Executor,
     timing: TimingPlan,
 ) -> Result<Option<Tensor>, BackendError> {
-    let graph = graph(operands.inputs.shape, setting, Some(operands))?;
+    let graph = graph(operands.inputs.shape, setting, conditions.memory, Some(operands))?;
     let mut reported = None;
     let outputs = run_and_time(row, executor, &graph, timing, |outputs| {
         let (output, reference) = (operands.unpadded(outputs)?, &operands.reference);
         let cosine = score::cosine(output.data(), reference);
         let accuracy = Accuracy::of(output.data(), reference, output.cols());
-        let gated = GatedAccuracy::judged(accuracy, &[(Measure::Cosine, cosine)], gate);
+        let gated = GatedAccuracy::judged(accuracy, &[(Measure::Cosine, cosine)], &conditions.gate);
         // The row keeps the first score, unless the one after timing fails.
         if reported.is_none() || gated.failure.is_some() {
             reported = Some(cosine);

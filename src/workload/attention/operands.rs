@@ -9,7 +9,7 @@ use super::Shape;
 use super::inputs::Inputs;
 use super::sweep_file::AttentionSetting;
 use crate::graph::{Graph, Operand};
-use crate::hardware::{DType, Spec};
+use crate::hardware::{DType, Placement, Spec};
 use crate::ops::{ConcatHeads, Sdpa};
 use crate::tensor::Tensor;
 use crate::workload::measurement::only_output;
@@ -18,13 +18,14 @@ use crate::workload::measurement::only_output;
 pub(super) fn graph(
     shape: Shape,
     setting: &AttentionSetting,
+    memory: Placement,
     mut operands: Option<&mut Operands>,
 ) -> Result<Graph> {
     let mut graph = if operands.is_some() { Graph::default() } else { Graph::outline() };
     let kv = (shape.kv_seq, setting.kv_dtype);
     let mut inputs = Vec::new();
     for (role, (rows, dtype)) in [(shape.seq, DType::Bf16), kv, kv].into_iter().enumerate() {
-        let spec = Spec::new([1, shape.heads, rows, shape.padded_head_dim()], dtype);
+        let spec = Spec::new([1, shape.heads, rows, shape.padded_head_dim()], dtype).placed(memory);
         inputs.push(
             graph.load(spec, || Ok(operands.as_mut().context("no operands")?.get(role, dtype)))?,
         );
@@ -55,7 +56,9 @@ impl Operands {
             Tensor::from_rows([1, shape.heads, tensor.rows(), shape.padded_head_dim()], fill).into()
         });
         let mut operands = Self { inputs, padded, uploaded: HashMap::new(), reference: Vec::new() };
-        let reference = graph(shape, &AttentionSetting::GR00T, Some(&mut operands))?.reference()?;
+        let reference =
+            graph(shape, &AttentionSetting::GR00T, Placement::Dram, Some(&mut operands))?
+                .reference()?;
         operands.reference = without_padding(shape, &reference.into_raw_vec_and_offset().0);
         Ok(operands)
     }

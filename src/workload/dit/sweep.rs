@@ -52,10 +52,12 @@ impl<'a> DitSweep<'a> {
     ) -> Result<Self> {
         let depth = problem.architecture().blocks;
         variants.iter().try_for_each(|variant| variant.check_overrides(depth))?;
+        let mut chooser = Chooser::new(conditions.grid, conditions.card.clone());
+        chooser.home = conditions.memory;
         Ok(Self {
             problem,
             golden: None,
-            chooser: Chooser::new(conditions.grid, conditions.card.clone()),
+            chooser,
             conditions,
             save_outputs,
             variants,

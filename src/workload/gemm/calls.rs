@@ -6,9 +6,10 @@ use anyhow::Result;
 
 use super::{GemmCase, GemmShape, Layout, Method};
 use crate::graph::{Graph, Value};
-use crate::hardware::{Card, DType, Grid, Matmul, Spec};
+use crate::hardware::{DType, Matmul, Placements, Spec};
 use crate::ops::matmul::fastest_config;
 use crate::ops::{Concat, Permute, Slice};
+use crate::workload::Conditions;
 
 /// This swaps the batch and row dimensions of `[1, b, m, *]`, in either direction.
 pub(super) const SWAP_BATCH_AND_ROWS: [usize; 4] = [0, 2, 1, 3];
@@ -23,14 +24,16 @@ pub(super) struct Calls {
 /// Plans every case. An entry's best config is searched for once, whatever the batch and layout.
 pub(super) fn plan_all(
     cases: Vec<GemmCase>,
-    grid: Grid,
-    card: &Card,
+    &Conditions { grid, ref card, memory, .. }: &Conditions,
 ) -> Result<Vec<(GemmCase, Calls)>> {
     let mut tuned = HashMap::new();
     let plan = |case: GemmCase| {
         let GemmShape { layout, b, m, n, k } = case.shape;
-        let entry =
-            Matmul { device_grid: grid, ..Matmul::new([m, k, n], case.dtype, case.compute) };
+        let entry = Matmul {
+            device_grid: grid,
+            memory: Placements { a: memory, w: memory, out: memory },
+            ..Matmul::new([m, k, n], case.dtype, case.compute)
+        };
         let matmul = match case.method {
             Method::Batched => Matmul { batch: b, ..entry },
             Method::PerEntry => {
@@ -40,8 +43,8 @@ pub(super) fn plan_all(
         };
         let mut graph = Graph::outline();
         let shape = if layout == Layout::Mbn { [1, m, b, k] } else { [1, b, m, k] };
-        let x = graph.declare(Spec::new(shape, DType::Bf16));
-        let weight = Spec::new([1, matmul.batch, k, n], case.dtype);
+        let x = graph.declare(Spec::new(shape, DType::Bf16).placed(memory));
+        let weight = Spec::new([1, matmul.batch, k, n], case.dtype).placed(memory);
         let weights = (0..b / matmul.batch.max(1)).map(|_| graph.declare(weight.clone())).collect();
         append(&mut graph, layout, matmul, x, weights)?;
         let assessment = graph.program.assess(grid, card);

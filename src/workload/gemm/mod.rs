@@ -70,7 +70,7 @@ pub struct BatchedGemm {
 impl BatchedGemm {
     /// Refuses a shape too large to hold in memory, before any is run.
     pub(crate) fn of(cases: Vec<GemmCase>, conditions: Conditions) -> Result<Self> {
-        let cases = calls::plan_all(cases, conditions.grid, &conditions.card)?;
+        let cases = calls::plan_all(cases, &conditions)?;
         let running = cases.iter().filter(|(_, calls)| conditions.runs(calls.refusal.is_none()));
         let peak = |shape: GemmShape| {
             check_size([shape.m, shape.k, shape.n], shape.b, conditions.samples())?;
@@ -90,8 +90,8 @@ impl BatchedGemm {
         );
         let weights = operands.weights(case.dtype, case.method)?;
         let mut graph = Graph::default();
-        let x = operands.input(&mut graph)?;
-        let weights = weights.iter().map(|w| graph.input(w)).collect();
+        let x = operands.input(&mut graph, calls.matmul.memory.a)?;
+        let weights = weights.iter().map(|w| graph.input_in(w, calls.matmul.memory.w)).collect();
         calls::append(&mut graph, case.shape.layout, calls.matmul, x, weights)?;
         Ok((graph, operands))
     }

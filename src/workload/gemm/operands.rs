@@ -8,7 +8,7 @@ use half::bf16;
 use super::calls::{SWAP_BATCH_AND_ROWS, change_layout};
 use super::{GemmShape, Layout, Method};
 use crate::graph::{Graph, Operand, Value};
-use crate::hardware::{BackendKind, DType, TILE};
+use crate::hardware::{BackendKind, DType, Placement, TILE};
 use crate::metrics::Accuracy;
 use crate::ops::{Concat, Slice};
 use crate::tensor::Tensor;
@@ -105,8 +105,8 @@ impl Operands {
     }
 
     /// Puts the input into `graph` in the shape's layout, before the timed part.
-    pub fn input(&self, graph: &mut Graph) -> Result<Value> {
-        let mut x = graph.input(&self.x);
+    pub fn input(&self, graph: &mut Graph, memory: Placement) -> Result<Value> {
+        let mut x = graph.input_in(&self.x, memory);
         if shared_rows(self.shape, self.sampled).is_some() {
             let starts = self.entries.iter().map(|entry| entry * TILE);
             let window =

@@ -1,5 +1,6 @@
 //! Single matmuls: any list of settings over any list of shapes.
 
+mod axes;
 mod inputs;
 mod layers;
 mod operands;
@@ -14,13 +15,14 @@ use std::sync::Arc;
 use anyhow::Result;
 use serde_json::json;
 
+pub(crate) use axes::{ConfigSource, Fused, ListedConfig, MatmulAxes, MatmulSetting};
 pub use inputs::{Inputs, Problem};
 pub use layers::WeightOptions;
-pub(crate) use operands::peak_bytes;
 pub use operands::{Operands, check_size};
+pub(crate) use operands::{check_operands, peak_bytes};
 pub use sample::{Check, TileSample};
 pub(crate) use shapes::Group;
-pub(crate) use sweep_file::{ConfigSource, MatmulAxes, MatmulSetting, MatmulSweepFile};
+pub(crate) use sweep_file::MatmulSweepFile;
 pub(crate) use trial::MatmulTrial;
 pub use trial::shape_key;
 
@@ -61,8 +63,7 @@ impl MatmulSweep {
             let (problem, cases) = (&shape[0].problem, shape.iter().map(|trial| trial.case));
             let cases: Vec<_> = cases.collect();
             cases.iter().try_for_each(|case| case.check_limits())?;
-            let may_sample = problem.inputs.can_be_sampled() || conditions.check == Check::None;
-            check_size(problem.dims, 1, may_sample && conditions.samples())?;
+            check_operands(problem, &cases[0], &conditions)?;
             if cases
                 .iter()
                 .any(|case| conditions.runs(assess(case, &conditions.card).error.is_none()))
@@ -75,12 +76,22 @@ impl MatmulSweep {
     }
 
     fn operands(&mut self, index: usize, platform: &Platform) -> Result<&mut Operands> {
-        let problem = &self.trials[index].problem;
+        let MatmulTrial { problem, case, .. } = &self.trials[index];
         let sampled = self.conditions.check.samples_on(platform.backend());
         // The last shape's memory goes before the next shape's comes.
         let kept = self.operands.take().filter(|operands| Arc::ptr_eq(operands.problem(), problem));
-        let operands =
-            kept.map_or_else(|| Operands::new(problem, self.conditions.seed, sampled), Ok)?;
+        let operands = kept.map_or_else(
+            || {
+                Operands::of(
+                    problem,
+                    case.batch,
+                    case.fused_activation,
+                    self.conditions.seed,
+                    sampled,
+                )
+            },
+            Ok,
+        )?;
         Ok(self.operands.insert(operands))
     }
 }
@@ -114,10 +125,7 @@ impl Job for MatmulSweep {
     }
 
     fn plan(&self) -> Vec<Row<MatmulKeys>> {
-        self.trials
-            .iter()
-            .map(|trial| trial.planned(&self.conditions.card, self.conditions.validate))
-            .collect()
+        self.trials.iter().map(|trial| trial.planned(&self.conditions)).collect()
     }
 
     fn run(
@@ -140,7 +148,7 @@ impl Job for MatmulSweep {
             }
         })?;
         if row.accuracy.is_scored() {
-            row.keys.tiles_scored = Some(operands.sample().tiles());
+            row.keys.tiles_scored = Some(operands.tiles());
         }
         row.keys.zero_reference |= operands.has_zero_reference();
         Ok(())

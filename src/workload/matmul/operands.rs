@@ -5,13 +5,15 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 
-use super::{Problem, TileSample, shape_key};
+use super::{Check, Problem, TileSample, shape_key};
 use crate::console;
 use crate::graph::{Graph, Operand};
-use crate::hardware::{DType, Format, Matmul, Preset};
+use crate::hardware::{self, Activation, DType, Format, Matmul, Preset, Spec};
 use crate::metrics::Accuracy;
+use crate::ops::matmul::{a_spec, w_spec};
 use crate::sweep::file::distinct;
 use crate::tensor::Tensor;
+use crate::workload::Conditions;
 use crate::workload::measurement::only_output;
 
 /// The longest K that is run. Even a sample holds all of K.
@@ -30,6 +32,20 @@ pub fn check_size([m, k, n]: [usize; 3], batch: usize, sampled: bool) -> Result<
     Ok(())
 }
 
+/// Refuses a case whose operands cannot be made.
+pub(crate) fn check_operands(
+    problem: &Problem,
+    case: &Matmul,
+    conditions: &Conditions,
+) -> Result<()> {
+    ensure!(
+        case.batch == 1 || problem.inputs.makes_up_activations(),
+        "a batch needs made-up activations; --activations gives one matrix for each weight"
+    );
+    let may_sample = problem.inputs.can_be_sampled() || conditions.check == Check::None;
+    check_size([case.batch * case.m, case.k, case.n], 1, may_sample && conditions.samples())
+}
+
 /// Returns about the most bytes that scoring these cases of a shape holds.
 pub(crate) fn peak_bytes(problem: &Problem, cases: &[Matmul], sampled: bool) -> usize {
     let formats = |of: fn(&Matmul) -> Format| distinct(cases.iter().map(of)).len();
@@ -37,7 +53,8 @@ pub(crate) fn peak_bytes(problem: &Problem, cases: &[Matmul], sampled: bool) -> 
     let [m, k, n] = problem.dims;
     let is_made_up = problem.inputs.can_be_sampled();
     let sample = TileSample::new(m, n, (sampled && is_made_up).then_some(0));
-    let (rows, columns) = (sample.rows.len(), sample.columns.len());
+    let entries = if sampled && is_made_up { 1 } else { cases[0].batch };
+    let (rows, columns) = (entries * sample.rows.len(), sample.columns.len());
     // Each format is another f32 copy, and reading a weight from a file takes two.
     let weight_copies = 1 + dtypes[1].max(if is_made_up { 0 } else { 2 });
     let operands = 4 * k * (rows * (1 + dtypes[0]) + columns * weight_copies);
@@ -51,6 +68,7 @@ pub struct Operands {
     problem: Arc<Problem>,
     sample: TileSample,
     sampled: bool,
+    activation: Option<Activation>,
     a: Arc<Tensor>,
     w: Arc<Tensor>,
     bias: Option<Operand>,
@@ -62,16 +80,28 @@ pub struct Operands {
 }
 
 impl Operands {
-    /// Only the emulator can run `sampled` operands. The user's own tensors are never sampled.
-    pub fn new(problem: &Arc<Problem>, seed: u64, sampled: bool) -> Result<Self> {
+    /// Only the emulator can run `sampled` operands, which hold the first entry of a batch. The
+    /// user's own tensors are never sampled.
+    pub(crate) fn of(
+        problem: &Arc<Problem>,
+        batch: usize,
+        activation: Option<Activation>,
+        seed: u64,
+        sampled: bool,
+    ) -> Result<Self> {
         let [m, k, n] = problem.dims;
         let sampled = sampled && problem.inputs.can_be_sampled();
-        check_size(problem.dims, 1, sampled)?;
+        let entries = if sampled { 1 } else { batch };
+        check_size([entries * m, k, n], 1, sampled)?;
         let sample = TileSample::new(m, n, sampled.then_some(seed));
         let bias = problem.bias.then(|| problem.inputs.distribution.bias(seed, &sample.columns));
+        let of_entry = |entry| sample.rows.iter().map(move |row| entry * m + row);
+        let rows: Vec<usize> = (0..entries).flat_map(of_entry).collect();
+        let a = problem.inputs.activations(seed, &rows, k)?;
         Ok(Self {
+            activation,
             problem: Arc::clone(problem),
-            a: Arc::new(problem.inputs.activations(seed, &sample.rows, k)?),
+            a: Arc::new(a.reshape([1, entries, sample.rows.len(), k])?),
             w: Arc::new(problem.inputs.weights(seed, k, &sample.columns)?),
             bias: bias.map(|bias| Operand::new(bias, DType::Bf16)),
             uploaded: HashMap::new(),
@@ -90,7 +120,12 @@ impl Operands {
         &self.sample
     }
 
-    /// Whether the reference, once computed, is zero everywhere.
+    /// Returns how many tiles of the output are scored.
+    pub(crate) fn tiles(&self) -> usize {
+        self.a.batch() * self.sample.tiles()
+    }
+
+    /// Says whether the reference, once computed, is zero everywhere.
     pub(crate) fn has_zero_reference(&self) -> bool {
         self.reference.as_ref().is_some_and(|reference| is_zero(reference))
     }
@@ -98,14 +133,14 @@ impl Operands {
     pub(crate) fn product(&mut self, case: &Matmul) -> Result<Graph> {
         let mut graph = Graph::default();
         let mut inputs = Vec::new();
-        for (role, (tensor, format)) in
-            [(&self.a, case.a_dtype), (&self.w, case.w_dtype)].into_iter().enumerate()
-        {
+        let operands = [(&self.a, a_spec(case)), (&self.w, w_spec(case))];
+        for (role, (tensor, Spec { format, memory, .. })) in operands.into_iter().enumerate() {
             let dtype = format.dtype().context("fp32 operands cannot be run")?;
             let tile_columns =
                 (self.sampled && role == 1).then(|| self.sample.tile_columns.clone());
             let make = || Operand::sampled(Arc::clone(tensor), dtype, tile_columns);
-            inputs.push(graph.input(self.uploaded.entry((role, format)).or_insert_with(make)));
+            let operand = self.uploaded.entry((role, format)).or_insert_with(make);
+            inputs.push(graph.input_in(operand, memory));
         }
         inputs.extend(self.bias.as_ref().map(|bias| graph.input(bias)));
         let output = graph.apply(Matmul { bias: self.bias.is_some(), ..*case }, inputs)?;
@@ -115,7 +150,14 @@ impl Operands {
 
     fn compute_reference(&mut self) -> Result<Vec<f64>> {
         let any_setting = Matmul::new(self.problem.dims, DType::Bf16, Preset::Hifi4Fp32.compute());
-        let (reference, _) = self.product(&any_setting)?.reference()?.into_raw_vec_and_offset();
+        let batch = self.a.batch();
+        let task = Matmul {
+            batch,
+            broadcast: (batch > 1).then_some(hardware::Operand::Weights),
+            fused_activation: self.activation,
+            ..any_setting
+        };
+        let (reference, _) = self.product(&task)?.reference()?.into_raw_vec_and_offset();
         if is_zero(&reference) {
             console::note(format_args!(
                 "warning: the reference of {} is all zero, so its errors say nothing about precision",
@@ -130,15 +172,17 @@ impl Operands {
         /// Outputs are remembered up to this many values in all.
         const REMEMBERED_VALUES: usize = 16 << 20;
         let columns = self.w.cols();
-        let output = only_output(outputs, self.a.rows() * columns)?;
+        let output = only_output(outputs, self.a.batch() * self.a.rows() * columns)?;
         if let Some((_, accuracy)) = self.scored.iter().find(|(earlier, _)| earlier == output) {
             return Ok(accuracy.clone());
         }
         let reference = self.reference.take().map_or_else(|| self.compute_reference(), Ok)?;
         let reference = self.reference.insert(reference);
         let mut accuracy = Accuracy::of(output.data(), reference, columns);
+        // Only a sample's rows have moved.
+        let whole_row = |row: usize| if self.sampled { self.sample.rows[row] } else { row };
         accuracy.worst_at =
-            accuracy.worst_at.map(|[row, col]| [self.sample.rows[row], self.sample.columns[col]]);
+            accuracy.worst_at.map(|[row, col]| [whole_row(row), self.sample.columns[col]]);
         if (self.scored.len() + 1) * output.data().len() <= REMEMBERED_VALUES {
             self.scored.push((output.clone(), accuracy.clone()));
         }

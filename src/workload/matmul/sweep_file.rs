@@ -4,19 +4,18 @@ use std::collections::HashMap;
 use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use serde::Deserialize;
 
-use super::{Distribution, Group, Inputs, MatmulTrial, Problem};
+use super::{ConfigSource, Group, MatmulAxes, MatmulSetting, MatmulTrial, Problem};
+use crate::console;
 use crate::groups::grouped;
-use crate::hardware::{
-    ComputeConfig, DType, Fidelity, Grid, Matmul, MatmulConfig, MatmulFamily, Preset,
-};
-use crate::ops::matmul::candidates;
-use crate::sweep::axes::{AxisTable, axis_of, axis_table};
+use crate::hardware::{Matmul, MatmulFamily};
+use crate::ops::matmul::{candidates, why_no_candidates};
 use crate::sweep::check_case_count;
-use crate::sweep::file::{self, RunTable, Version};
+use crate::sweep::file::{self, RunTable, Version, distinct};
 use crate::sweep::gate::StatedGate;
+use crate::workload::Conditions;
 
 pub(crate) const BUILT_IN: &str = include_str!("../../../sweeps/prefill-matmul.toml");
 
@@ -43,106 +42,60 @@ impl MatmulSweepFile {
     }
 }
 
-axis_table! {
-    struct MatmulAxes {
-        w_dtype: DType = DType::Bf16;
-        a_dtype: DType = DType::Bf16;
-        distribution: Distribution = Distribution::Normal;
-        family: MatmulFamily, hides config;
-        config: ConfigSource = ConfigSource::Candidates(MatmulFamily::Auto), hides family;
-        preset: Preset = Preset::SdpaHifi2, hides fidelity fp32_acc packer_l1_acc;
-        fidelity: Fidelity = preset.compute().fidelity;
-        fp32_acc: bool = preset.compute().fp32_acc;
-        packer_l1_acc: bool = preset.compute().packer_l1_acc;
-    } => MatmulSetting {
-        let compute = ComputeConfig { fidelity, fp32_acc, packer_l1_acc };
-        let case = Matmul { a_dtype: a_dtype.into(), ..Matmul::new([1; 3], w_dtype, compute) };
-        MatmulSetting { case, distribution, configs: config }
-    }
-}
-
-impl MatmulAxes {
-    /// Returns the settings of these flags over each tuple over the `crossed` axes.
-    pub fn settings(&self, tuples: &[Self], crossed: &Self) -> Result<Vec<MatmulSetting>> {
-        // The families and the explicit configs together are one axis.
-        let join = |axes: Self| {
-            let families = axes.family.iter().flat_map(|axis| &axis.0).copied();
-            let explicit = axes.config.iter().flat_map(|axis| &axis.0).copied();
-            let config = axis_of(families.map(ConfigSource::Candidates).chain(explicit));
-            Self { family: None, config, ..axes }
-        };
-        Self::cross_all(self.layered(tuples, crossed).into_iter().map(join))
-    }
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Deserialize)]
-#[serde(from = "MatmulConfig")]
-pub(crate) enum ConfigSource {
-    Candidates(MatmulFamily),
-    Explicit(MatmulConfig),
-}
-
-impl From<MatmulConfig> for ConfigSource {
-    fn from(config: MatmulConfig) -> Self {
-        match config {
-            MatmulConfig::Auto => Self::Candidates(MatmulFamily::Auto),
-            config => Self::Explicit(config),
-        }
-    }
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub(crate) struct MatmulSetting {
-    /// This matmul has no shape, grid or config yet.
-    pub case: Matmul,
-    pub distribution: Distribution,
-    pub configs: ConfigSource,
-}
-
-impl MatmulSetting {
-    /// Returns the problem's matmul at this setting, with ttnn's own config.
-    pub fn case_of(&self, problem: &Problem, device_grid: Grid) -> Matmul {
-        let [m, k, n] = problem.dims;
-        Matmul { m, k, n, bias: problem.bias, device_grid, ..self.case }
-    }
-
-    /// Returns the problem with this setting's made-up values.
-    pub fn vary(&self, problem: &Problem) -> Arc<Problem> {
-        let inputs = Inputs { distribution: self.distribution, ..problem.inputs.clone() };
-        Arc::new(Problem { inputs, ..problem.clone() })
-    }
-
-    fn trials(&self, problem: &Arc<Problem>, grid: Grid) -> Vec<MatmulTrial> {
-        let case = self.case_of(problem, grid);
-        match self.configs {
-            ConfigSource::Explicit(config) => {
-                vec![MatmulTrial::explicit(problem, Matmul { config, ..case })]
-            }
-            ConfigSource::Candidates(family) => (candidates(family, &case).into_iter())
-                .map(|candidate| MatmulTrial::of_candidate(problem, case, candidate))
-                .collect(),
-        }
-    }
-}
-
 /// Tries every setting on every problem: by dtypes, then problem, then config, then the rest.
 pub(crate) fn trials(
     problems: &[Problem],
     settings: &[MatmulSetting],
-    grid: Grid,
+    conditions: &Conditions,
 ) -> Result<Vec<MatmulTrial>> {
     check_case_count(&[problems.len(), settings.len()])?;
-    let operands =
-        |each: &&MatmulSetting| (each.case.w_dtype, each.case.a_dtype, each.distribution);
-    let (mut varied, mut trials) = (HashMap::new(), Vec::new());
+    let operands = |each: &&MatmulSetting| (each.case.w_dtype, each.case.a_dtype, each.task());
+    let (mut varied, mut trials, mut gaps) = (HashMap::new(), Vec::new(), Vec::new());
     for alike in grouped(settings, operands) {
         for (index, problem) in problems.iter().enumerate() {
-            let key = (index, alike[0].distribution);
+            let key = (index, alike[0].task());
             let problem = varied.entry(key).or_insert_with(|| alike[0].vary(problem));
-            let unordered = alike.iter().flat_map(|setting| setting.trials(problem, grid));
-            trials.extend(grouped(unordered, |trial| trial.variant.clone()).into_iter().flatten());
+            let found = alike.iter().map(|setting| trials_of(problem, setting, conditions));
+            let unordered = found.filter_map(|found| found.map_err(|why| gaps.push(why)).ok());
+            let by_config = grouped(unordered.flatten(), |trial| trial.variant.clone());
+            trials.extend(by_config.into_iter().flatten());
             check_case_count(&[trials.len()])?;
         }
     }
+    let describe = |gaps: &Vec<Gap>| match &gaps[..] {
+        [(family, only)] => format!("{family} {only}"),
+        all => format!("{} at {} settings, such as {}", all[0].0, all.len(), all[0].1),
+    };
+    let gaps: Vec<_> = grouped(distinct(gaps), |gap| gap.0).iter().map(describe).collect();
+    ensure!(
+        gaps.is_empty() || !trials.is_empty(),
+        "there is no config for {}",
+        gaps.join(", or for ")
+    );
+    gaps.iter().for_each(|gap| console::note(format_args!("note: left out {gap}")));
     Ok(trials)
+}
+
+/// A gap is a family that has no config for some placements, with those and the reason.
+type Gap = (MatmulFamily, String);
+
+fn trials_of(
+    problem: &Arc<Problem>,
+    setting: &MatmulSetting,
+    conditions: &Conditions,
+) -> Result<Vec<MatmulTrial>, Gap> {
+    let case = setting.case_of(problem, conditions);
+    let family = match setting.configs {
+        ConfigSource::Candidates(family) => family,
+        ConfigSource::Explicit(config) => {
+            return Ok(vec![MatmulTrial::explicit(problem, Matmul { config, ..case })]);
+        }
+    };
+    let found = candidates(family, &case);
+    if found.is_empty() {
+        let [a, w, out] = case.memory.all();
+        let why = why_no_candidates(family, &case);
+        return Err((family, format!("with a in {a}, w in {w} and out in {out}, because {why}")));
+    }
+    Ok(found.into_iter().map(|each| MatmulTrial::of_candidate(problem, case, each)).collect())
 }

@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use super::{Distribution, Problem};
-use crate::hardware::{Card, Matmul, MatmulConfig, Mcast, tiles};
+use crate::hardware::{Matmul, MatmulConfig, MatmulFamily, Mcast, Placement, tiles};
 use crate::ops::matmul::{self, Candidate};
 use crate::record::{ListedCase, MatmulKeys, Row, Status, case_id};
+use crate::workload::Conditions;
 use crate::workload::measurement::rounded;
 
 #[derive(Clone)]
@@ -34,30 +35,43 @@ impl MatmulTrial {
         Self { problem: Arc::clone(problem), case, variant, layout: None, cores_used: None }
     }
 
-    pub fn id(&self) -> String {
-        case_id(&shape_key(&self.problem), &self.case, &self.variant)
+    /// A batch and an activation change what is computed, so they belong to the shape.
+    pub fn shape_key(&self) -> String {
+        let Matmul { batch, broadcast, fused_activation, .. } = self.case;
+        let batch = broadcast.map(|_| format!("batch{batch}"));
+        let parts =
+            [Some(shape_key(&self.problem)), batch, fused_activation.map(|kind| kind.to_string())];
+        parts.into_iter().flatten().collect::<Vec<_>>().join("/")
     }
 
-    pub(super) fn planned(&self, card: &Card, validate: bool) -> Row<MatmulKeys> {
+    /// Returns the id in a run whose tensors lie in DRAM by default.
+    pub fn id(&self) -> String {
+        case_id(&self.shape_key(), &self.case, &self.variant, Placement::Dram)
+    }
+
+    pub(super) fn planned(&self, conditions: &Conditions) -> Row<MatmulKeys> {
         let (problem, matmul) = (&self.problem, self.case);
-        let assessment = matmul::assess(&matmul, card);
+        let assessment = matmul::assess(&matmul, &conditions.card);
         let (layout, cores_used) = (self.layout.clone(), self.cores_used);
         let keys = MatmulKeys {
             group: problem.group.clone(),
             name: problem.name.clone(),
             case: ListedCase { matmul, layout, cores_used, config_error: None },
             variant: self.variant.clone(),
-            resolved_config: (matmul.config == MatmulConfig::Auto).then_some(assessment.config),
+            resolved_config: (matmul.config.family() == MatmulFamily::Auto)
+                .then_some(assessment.config),
             distribution: (problem.inputs.makes_up_activations())
                 .then_some(problem.inputs.distribution),
             gflop: Some(rounded(matmul.flop() / 1e9, 2)),
             weight_mb: Some(rounded(matmul.weight_bytes() / 1e6, 2)),
             l1_bytes: assessment.l1_bytes,
+            l1_tensor_bytes: assessment.l1_tensor_bytes.filter(|&bytes| bytes > 0),
+            resolved_a_shard: assessment.a_shard.filter(|_| matmul.a_shard.is_none()),
             bound: assessment.bound,
             extrapolated: assessment.extrapolated,
             warning: assessment.warning,
             tiles_scored: None,
-            tiles_total: Some(tiles(matmul.m) * tiles(matmul.n)),
+            tiles_total: Some(matmul.batch * tiles(matmul.m) * tiles(matmul.n)),
             tune: None,
             zero_reference: false,
             after_timing: Default::default(),
@@ -65,9 +79,10 @@ impl MatmulTrial {
             speedups: None,
             count: None,
         };
-        let mut row = Row::planned(self.id(), shape_key(problem), keys);
+        let id = case_id(&self.shape_key(), &matmul, &self.variant, conditions.memory);
+        let mut row = Row::planned(id, self.shape_key(), keys);
         row.times.predicted_us = assessment.predicted_us;
-        if let Some(reason) = assessment.error.filter(|_| validate) {
+        if let Some(reason) = assessment.error.filter(|_| conditions.validate) {
             row.fail(Status::Illegal, reason);
         }
         row
