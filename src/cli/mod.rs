@@ -8,6 +8,7 @@ mod dit_block;
 mod dit_plan;
 mod doctor;
 mod export;
+mod help;
 mod merge;
 mod options;
 mod predict;
@@ -20,7 +21,7 @@ mod worker;
 use std::process::ExitCode;
 
 use clap::error::{ContextKind, ErrorKind};
-use clap::{CommandFactory, Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::backend::BackendError;
 use crate::record::Report;
@@ -110,7 +111,8 @@ pub fn main() -> ExitCode {
 
 /// clap would answer a `--no-check` that a command lacks by suggesting `--no-lock`, which is unsafe.
 fn parse() -> Cli {
-    Cli::try_parse().unwrap_or_else(|error| {
+    let matches = help::laid_out(Cli::command()).try_get_matches();
+    matches.and_then(|matches| Cli::from_arg_matches(&matches)).unwrap_or_else(|error| {
         if error.get(ContextKind::InvalidArg).is_some_and(|flag| flag.to_string() == "--no-check")
             && error.kind() == ErrorKind::UnknownArgument
         {

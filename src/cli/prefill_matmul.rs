@@ -17,6 +17,7 @@ use crate::runner::options::{RunOptions, as_text};
 use crate::sweep::axes::axis_of;
 use crate::sweep::file::{Limit, Size, distinct};
 use crate::sweep::gate::StatedGate;
+use crate::tune::headroom;
 use crate::workload::Conditions;
 use crate::workload::matmul::shapes::{RowsFlag, ShapeFlags};
 use crate::workload::matmul::{
@@ -107,8 +108,13 @@ pub fn run(args: Args) -> Result<Outcome> {
         "families": List(distinct(trials.iter().map(|trial| trial.case.config.family()))),
         "aiclk_mhz": aiclk_mhz,
     });
+    let card = conditions.card.clone();
     let mut workload = MatmulSweep::of(Kind::PrefillMatmul, trials, conditions, aiclk_mhz)?;
-    show(session.execute(&mut workload, &args, settled)?, |_| true)
+    let report = session.execute(&mut workload, &args, settled)?;
+    let hint = report.as_ref().and_then(|report| headroom::hint(report, &card));
+    let outcome = show(report, |_| true)?;
+    hint.into_iter().try_for_each(|hint| console::print(console::wrapped(&hint)))?;
+    Ok(outcome)
 }
 
 impl Args {

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 
 use super::Outcome;
-use crate::record::store;
+use crate::record::{Kind, Report, store};
 use crate::views::html;
 use crate::views::tables;
 use crate::{console, output};
@@ -22,6 +22,9 @@ pub struct Args {
     /// Write one page that needs no network, instead of printing
     #[arg(long, value_name = "FILE")]
     html: Option<PathBuf>,
+    /// For a report of `tune`, also print each shape's frontier of time against error
+    #[arg(long, conflicts_with = "html")]
+    frontiers: bool,
 }
 
 pub fn run(args: Args) -> Result<Outcome> {
@@ -35,9 +38,22 @@ pub fn run(args: Args) -> Result<Outcome> {
         if reports.len() > 1 {
             console::print(format_args!("{}==> {file} <==", if place > 0 { "\n" } else { "" }))?;
         }
+        if args.frontiers {
+            print_frontiers(report)?;
+        }
         console::print(tables::render(report))?;
     }
     Ok(Outcome::Passed)
+}
+
+pub(super) fn print_frontiers(report: &Report) -> Result<()> {
+    if report.kind != Kind::Tune {
+        console::no_effect("--frontiers", "on a report that is not from tune");
+    }
+    for table in tables::frontiers(report) {
+        console::print(format_args!("{table}\n"))?;
+    }
+    Ok(())
 }
 
 /// Only a report may replace a report.

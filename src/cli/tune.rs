@@ -7,6 +7,7 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::options::MatmulFlags;
+use super::report::print_frontiers;
 use super::{Outcome, show};
 use crate::names::List;
 use crate::runner::Session;
@@ -49,6 +50,11 @@ pub struct Args {
     /// How many leading cases of each shape a card measures
     #[arg(long, value_name = "N", default_value_t = 5, value_parser = clap::value_parser!(u16).range(1..=1000))]
     top: u16,
+
+    /// Also print each shape's frontier of time against error
+    #[arg(long)]
+    #[serde(skip)]
+    frontiers: bool,
 
     /// Without a card: sample, or full to score the leaders again on their whole output
     #[arg(long, value_name = "HOW", default_value = "sample")]
@@ -103,5 +109,7 @@ pub fn run(args: Args) -> Result<Outcome> {
         "families": axes.family.map(|axis| List(axis.0)),
         "distribution": List(distinct(settings.iter().map(|setting| setting.distribution))),
     });
-    show(session.execute(&mut tuning, &args, settled)?, |_| true)
+    let report = session.execute(&mut tuning, &args, settled)?;
+    report.iter().filter(|_| args.frontiers).try_for_each(print_frontiers)?;
+    show(report, |_| true)
 }

@@ -25,20 +25,25 @@ impl<K: Keys> Report<K> {
         format!("{} {noun}: {}.", self.rows.len(), counts.collect::<Vec<_>>().join(", "))
     }
 
+    /// Says whether the time that ranks a case was predicted from outside the fitted data.
+    pub fn is_extrapolated(&self, row: &Row<K>) -> bool {
+        !self.device.is_silicon() && row.has_run() && row.keys.is_extrapolated()
+    }
+
     /// Returns what a reader must know before acting on the numbers.
     pub fn caveats(&self) -> Vec<String> {
         let mut caveats = Vec::new();
         let has_cases = !self.rows.is_empty();
         if has_cases && !self.device.is_silicon() {
             caveats.push("Times are predicted by a model; nothing was measured on a card.".into());
+        }
+        if self.rows.iter().any(|row| self.is_extrapolated(row)) {
             let winners = self.winners();
-            let outside = winners.iter().filter(|row| row.keys.is_extrapolated()).count();
-            if outside > 0 {
-                let of = winners.len();
-                caveats.push(format!(
-                    "For {outside} of {of} winners, that is outside the model's fitted data."
-                ));
-            }
+            let among = match winners.iter().filter(|row| self.is_extrapolated(row)).count() {
+                0 => ", but no winner does".into(),
+                outside => format!(", as {outside} of {} winners do", winners.len()),
+            };
+            caveats.push(format!("Cases marked * lie outside the model's fitted data{among}."));
         }
         if self.device.kind == Some(DeviceKind::Mock) {
             caveats.push("The mock device computes nothing, so accuracy is unknown.".into());

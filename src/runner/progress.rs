@@ -1,18 +1,20 @@
 //! A progress bar on a terminal, and an occasional plain line in a log.
 
 use std::io::IsTerminal;
+use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressStyle};
 
 use crate::console;
 use crate::record::Row;
 
-/// A log gets this many lines.
-const LOG_LINES: u64 = 10;
+/// A log gets a line after each of these, so a short run leaves none.
+const LOG_INTERVAL: Duration = Duration::from_secs(20);
 
 pub(super) struct Progress {
     bar: ProgressBar,
-    total: u64,
+    total: usize,
+    logged: Instant,
 }
 
 impl Progress {
@@ -29,14 +31,14 @@ impl Progress {
         }
         bar.set_position(done as u64);
         bar.reset_eta();
-        Self { bar, total: total as u64 }
+        Self { bar, total, logged: Instant::now() }
     }
 
     pub fn starting<K>(&self, row: &Row<K>) {
         self.bar.set_message(row.id.replace(char::is_control, " "));
     }
 
-    pub fn finished<K>(&self, row: &Row<K>) {
+    pub fn finished<K>(&mut self, row: &Row<K>) {
         self.bar.inc(1);
         let done = self.bar.position();
         if row.status.is_fault() {
@@ -44,9 +46,8 @@ impl Progress {
             self.bar
                 .suspend(|| console::note(format_args!("{}: {}: {reason}", row.status, row.id)));
         }
-        if self.bar.is_hidden()
-            && done * LOG_LINES / self.total != (done - 1) * LOG_LINES / self.total
-        {
+        if self.bar.is_hidden() && self.logged.elapsed() >= LOG_INTERVAL {
+            self.logged = Instant::now();
             console::note(format_args!("{done}/{} cases", self.total));
         }
     }

@@ -8,12 +8,10 @@ use crate::common::{Finished, Folder};
 fn every_subcommand_has_examples_and_completions() {
     let folder = Folder::new();
     let help = folder.run("--help").exits(0).stdout;
-    let listed = help.split("Commands:\n").nth(1).unwrap().split("\n\n").next().unwrap().lines();
-    let names = listed
-        .filter(|line| !line.starts_with("   "))
-        .filter_map(|line| line.split_whitespace().next());
-    let names: Vec<&str> = names.filter(|&name| name != "help").collect();
-    assert_eq!(names.len(), 15, "{names:?}");
+    let listed = help.split("Options:").next().unwrap().lines();
+    let names = listed.filter_map(|line| line.strip_prefix("  ")?.split(' ').next());
+    let names: Vec<&str> = names.filter(|name| !name.is_empty()).collect();
+    assert_eq!(names.len(), 19, "{names:?}");
     let completions = folder.run("completions bash").exits(0).stdout;
     for name in names {
         let help = folder.run(&format!("{name} --help")).exits(0).stdout;
@@ -22,6 +20,8 @@ fn every_subcommand_has_examples_and_completions() {
             "{name}"
         );
         assert!(completions.contains(name));
+        let short = folder.run(&format!("{name} -h")).exits(0).stdout;
+        assert!(short.lines().count() <= 60, "{short}");
     }
 }
 
@@ -50,4 +50,19 @@ fn a_bad_output_path_is_refused_before_the_backend_opens() {
         let stderr = folder.emulate(&format!("prefill-matmul --out {out}")).exits(2).stderr;
         assert!(stderr.starts_with(&format!("error: cannot write {out}")), "{stderr}");
     }
+}
+
+#[test]
+fn tune_gives_its_answer_first_and_a_sweep_says_when_to_run_it() {
+    let folder = Folder::new();
+    let shapes = "--shape 32x2048x512 --shape 256x64x64 --dtypes bfp8 --presets hifi2_fp32acc";
+    let tuned = folder.emulate(&format!("tune {shapes} --out t.json")).exits(0);
+    let lines: Vec<&str> = tuned.stdout.lines().collect();
+    assert!(lines[3].contains("32x2048x512") && lines[4].contains("256x64x64"), "{lines:?}");
+    assert!(!tuned.stdout.contains("Frontier") && !tuned.stderr.contains("/2 cases"));
+    let longer = folder.run("report t.json --frontiers").exits(0).stdout;
+    assert_eq!(longer.matches("Frontier").count(), 2);
+
+    let swept = folder.emulate(&format!("prefill-matmul {shapes} --families auto")).exits(0).stdout;
+    assert!(swept.lines().last().unwrap().contains("`gr00t-bench tune` would find"), "{swept}");
 }

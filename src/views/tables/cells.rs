@@ -21,10 +21,16 @@ pub(crate) fn time_header<K>(report: &Report<K>) -> &'static str {
     if report.device.is_silicon() { "trace_us" } else { "predicted_us" }
 }
 
-/// Returns that time, marked `e` if the trace failed and it is the eager one.
+/// Returns that time, marked `e` if the trace failed and it is the eager one, or `*` if the model
+/// extrapolated it.
 pub(crate) fn time<K: Keys>(report: &Report<K>, row: &Row<K>) -> String {
     let is_eager = report.time_key(row) == "eager_us" && row.times.eager_us.is_some();
-    format!("{}{}", fixed(report.time_us(row), 1), if is_eager { "e" } else { "" })
+    let mark = match (is_eager, report.is_extrapolated(row)) {
+        (true, _) => "e",
+        (_, true) => "*",
+        _ => "",
+    };
+    format!("{}{mark}", fixed(report.time_us(row), 1))
 }
 
 /// Returns `fp32` or `bf16`, with `+l1` if the packer helps to accumulate.

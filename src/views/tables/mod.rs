@@ -9,6 +9,7 @@ mod matmul;
 mod plan;
 mod tune;
 
+pub(crate) use self::tune::frontiers;
 use crate::console::{table, wrapped};
 use crate::record::{AnyKeys, Keys, Kind, Report};
 
@@ -44,7 +45,9 @@ fn common_figures(report: &Report) -> String {
 
 /// Says how the cases ended, and where the numbers came from.
 pub(crate) fn footer<K: Keys>(report: &Report<K>) -> String {
-    let summary = format!("{} Source: {}.", report.tally(), report.origin());
+    // A caveat below says that times are predicted.
+    let origin = report.origin();
+    let summary = format!("{} Source: {}.", report.tally(), origin.trim_end_matches(", times predicted"));
     let notes = report.notes.iter().map(|note| format!("Note: {note}"));
     let summary = (!report.rows.is_empty()).then_some(summary);
     cells::paragraph(summary.into_iter().chain(report.caveats()).chain(notes))

@@ -1,7 +1,8 @@
-//! The tables of `tune`: each shape's frontier of time against error, then the winners.
+//! The tables of `tune`: a line for each winner, and on request each shape's frontier.
 
 use super::cells::{self, fixed, or_dash};
 use crate::console::{table, wrapped};
+use crate::hardware::{Placement, Placements};
 use crate::record::{self, FrontierPoint, MatmulKeys, Results, Speedups};
 
 type Report = record::Report<MatmulKeys>;
@@ -9,16 +10,17 @@ type Row = record::Row<MatmulKeys>;
 
 pub(crate) fn render(report: &Report) -> String {
     let shapes = report.shapes();
-    let frontiers = shapes.iter().filter_map(|rows| frontier(report, &rows[0].shape));
     let losers = shapes.iter().filter(|rows| report.winner(rows).is_none());
-    let remarks = cells::l1_legend(report)
-        .into_iter()
-        .chain(losers.filter_map(|rows| no_winner(rows)))
-        .chain(cells::ties(report));
-    cells::sections(frontiers.chain(winners(report, &shapes)).chain([cells::paragraph(remarks)]))
+    let remarks = losers.filter_map(|rows| no_winner(rows)).chain(cells::ties(report));
+    cells::sections(winners(report, &shapes).into_iter().chain([cells::paragraph(remarks)]))
 }
 
-fn frontier(report: &Report, shape: &str) -> Option<String> {
+/// Returns a table for each shape that was searched.
+pub(crate) fn frontiers(report: &record::Report) -> Vec<String> {
+    report.shapes().iter().filter_map(|rows| frontier(report, &rows[0].shape)).collect()
+}
+
+fn frontier(report: &record::Report, shape: &str) -> Option<String> {
     let Results::Tune(frontiers) = &*report.results else { return None };
     let line = |point: &FrontierPoint| {
         let mut line = cells::matmul_setting(&point.case).to_vec();
@@ -38,39 +40,49 @@ fn frontier(report: &Report, shape: &str) -> Option<String> {
 }
 
 fn winners(report: &Report, shapes: &[Vec<&Row>]) -> Option<String> {
-    let (mut lines, mut legend) = (Vec::new(), "");
-    for (shape, winner) in shapes.iter().filter_map(|shape| Some((shape, report.winner(shape)?))) {
-        let (keys, mut time) = (&winner.keys, cells::time(report, winner));
-        if !report.device.is_silicon() && keys.extrapolated.is_some() {
-            time.push('*');
-            legend = "\n* Outside the data that the model was fitted to.";
-        }
-        if let Some(us) = keys.tune.as_ref().and_then(|tune| tune.conversion_us) {
-            time += &format!("\n+{us:.1} to move a");
-        }
-        let count =
-            keys.count.flatten().map(|count| format!(", count {count}")).unwrap_or_default();
-        let [dtypes, fidelity, accumulation] = cells::matmul_setting(&keys.case.matmul);
-        let speedups = Speedups::of(report, shape, winner);
-        let times_as_fast = |ratio: Option<f64>| or_dash(ratio.map(|ratio| format!("{ratio:.2}x")));
-        lines.push(vec![
-            format!("{}{count}\n{}", winner.shape.replace('/', " "), cells::config_with_l1(keys)),
-            format!("{dtypes} {fidelity}\n{accumulation}"),
-            time,
+    let won: Vec<(&Row, Speedups)> = (shapes.iter())
+        .filter_map(|shape| report.winner(shape).map(|won| (won, Speedups::of(report, shape, won))))
+        .collect();
+    let is_placed = won.iter().any(|(row, _)| row.keys.case.matmul.memory != Placements::default());
+    let conversion_us = |row: &Row| row.keys.tune.as_ref()?.conversion_us;
+    let line = |(winner, speedups): &(&Row, Speedups)| {
+        let (keys, case) = (&winner.keys, &winner.keys.case.matmul);
+        let count = keys.count.flatten().map(|count| format!(", count {count}"));
+        let moving = conversion_us(winner).map(|us| format!("+{us:.1}"));
+        let mut line = vec![
+            winner.shape.replace('/', " ") + &count.unwrap_or_default(),
+            cells::matmul_setting(case).join(" "),
+            keys.variant.split(':').next().unwrap_or_default().into(),
+        ];
+        line.extend(is_placed.then(|| case.memory.all().map(abbreviated).join(" ")));
+        line.extend([
+            cells::time(report, winner) + &moving.unwrap_or_default(),
             fixed(winner.accuracy.rel_l2, 4),
-            times_as_fast(speedups.speedup_over_auto),
-            times_as_fast(speedups.speedup_over_original),
+            or_dash(speedups.speedup_over_auto.map(|ratio| format!("{ratio:.2}x"))),
         ]);
-    }
-    let time = cells::time_header(report);
-    let header = ["shape and config", "setting", time, "rel_l2", "vs auto", "vs original"];
-    (!lines.is_empty()).then(|| {
-        format!(
-            "Winner for each shape, with its gain over the best of auto and of the original's \
-             candidates\n{}{legend}",
-            table(&header, lines)
-        )
+        line
+    };
+    let mut header = vec!["shape", "setting", "family"];
+    header.extend(is_placed.then_some("a w out"));
+    header.extend([cells::time_header(report), "rel_l2", "vs auto"]);
+    let legend = [
+        (true, "A setting is the weights' dtype, the fidelity and the width of the sums (+l1: packer_l1_acc)."),
+        (true, "`vs auto` is the speed-up over the best case that leaves the config to ttnn."),
+        (is_placed, "D is DRAM and L is L1, in width (w), height (h) or block (b) shards or else interleaved."),
+        (won.iter().any(|(row, _)| conversion_us(row).is_some()), "A time after + is that of moving the activations."),
+        (true, "`export --format ttnn` gives the whole configs, and --frontiers the other choices."),
+    ];
+    let legend = legend.into_iter().filter(|&(shown, _)| shown).map(|(_, line)| line.into());
+    (!won.is_empty()).then(|| {
+        let table = table(&header, won.iter().map(line));
+        format!("Winner for each shape\n{table}\n\n{}", cells::paragraph(legend))
     })
+}
+
+/// `l1_width_sharded` becomes `Lw`.
+fn abbreviated(placement: Placement) -> String {
+    let initials: String = placement.name().split('_').take(2).map(|word| &word[..1]).collect();
+    initials[..1].to_uppercase() + &initials[1..]
 }
 
 fn no_winner(shape: &[&Row]) -> Option<String> {
