@@ -4,6 +4,7 @@
 pub mod backend;
 mod case_keys;
 pub mod cli;
+#[deprecated = "it is kept for programs written against the first release; use the command line"]
 mod compat;
 pub mod console;
 mod graph;
@@ -26,4 +27,5 @@ pub mod tune;
 mod views;
 pub mod workload;
 
+#[allow(deprecated)]
 pub use compat::{program, report};

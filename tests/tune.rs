@@ -1,4 +1,5 @@
 //! `tune`, its search and its export.
+#![allow(deprecated)]
 
 mod common;
 

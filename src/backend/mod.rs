@@ -6,6 +6,7 @@ pub mod emulator;
 
 use serde::{Deserialize, Serialize};
 
+#[allow(deprecated)]
 pub use crate::compat::backend::{Backend, Graph, Op, Program};
 pub use crate::graph::{Operand, Value, WeakOperand};
 

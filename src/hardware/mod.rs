@@ -24,6 +24,7 @@ pub use op_config::{LayerNormConfig, SdpaConfig};
 pub use platform::{BackendKind, DeviceKind, Platform};
 pub(crate) use spec::{Format, Memory, Placement, ShardSpec, Spec};
 
+#[allow(deprecated)]
 pub use crate::compat::hardware::{Family, MatmulCase, ProgramConfig};
 
 /// The side of a tile, in elements.

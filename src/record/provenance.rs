@@ -40,10 +40,12 @@ impl<K: Keys> Report<K> {
         if self.rows.iter().any(|row| self.is_extrapolated(row)) {
             let winners = self.winners();
             let among = match winners.iter().filter(|row| self.is_extrapolated(row)).count() {
-                0 => ", but no winner does".into(),
-                outside => format!(", as {outside} of {} winners do", winners.len()),
+                0 => ", but no winner's does".into(),
+                outside => format!(", as for {outside} of {} winners", winners.len()),
             };
-            caveats.push(format!("Cases marked * lie outside the model's fitted data{among}."));
+            caveats.push(format!(
+                "An extrapolated time (* in tables) lies outside the fitted data{among}."
+            ));
         }
         if self.device.kind == Some(DeviceKind::Mock) {
             caveats.push("The mock device computes nothing, so accuracy is unknown.".into());

@@ -1,5 +1,4 @@
 //! Opening, locking, interrupting and closing.
-#![allow(deprecated)]
 
 use std::fs;
 

@@ -2,6 +2,7 @@
 //!
 //! The backend starts its worker by running its own executable again, so this one plays three
 //! parts: the tests, the whole `gr00t-bench` command line, and a worker with the scripted driver.
+#![allow(deprecated)]
 
 #[path = "../common/mod.rs"]
 mod common;

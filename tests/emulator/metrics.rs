@@ -1,4 +1,5 @@
 //! Accuracy figures against values worked out by hand, and the errors that PCC alone misses.
+#![allow(deprecated)]
 
 use gr00t_bench::metrics::{Accuracy, Gate, Samples};
 

@@ -24,6 +24,7 @@ use std::sync::atomic::AtomicBool;
 
 pub use options::{DeviceOptions, Memory};
 
+#[allow(deprecated)]
 pub use crate::compat::backend::open;
 
 use super::{BackendError, Executor};

@@ -47,7 +47,8 @@ fn common_figures(report: &Report) -> String {
 pub(crate) fn footer<K: Keys>(report: &Report<K>) -> String {
     // A caveat below says that times are predicted.
     let origin = report.origin();
-    let summary = format!("{} Source: {}.", report.tally(), origin.trim_end_matches(", times predicted"));
+    let summary =
+        format!("{} Source: {}.", report.tally(), origin.trim_end_matches(", times predicted"));
     let notes = report.notes.iter().map(|note| format!("Note: {note}"));
     let summary = (!report.rows.is_empty()).then_some(summary);
     cells::paragraph(summary.into_iter().chain(report.caveats()).chain(notes))

@@ -66,11 +66,23 @@ fn winners(report: &Report, shapes: &[Vec<&Row>]) -> Option<String> {
     header.extend(is_placed.then_some("a w out"));
     header.extend([cells::time_header(report), "rel_l2", "vs auto"]);
     let legend = [
-        (true, "A setting is the weights' dtype, the fidelity and the width of the sums (+l1: packer_l1_acc)."),
+        (
+            true,
+            "A setting is the weights' dtype, the fidelity and the width of the sums (+l1: packer_l1_acc).",
+        ),
         (true, "`vs auto` is the speed-up over the best case that leaves the config to ttnn."),
-        (is_placed, "D is DRAM and L is L1, in width (w), height (h) or block (b) shards or else interleaved."),
-        (won.iter().any(|(row, _)| conversion_us(row).is_some()), "A time after + is that of moving the activations."),
-        (true, "`export --format ttnn` gives the whole configs, and --frontiers the other choices."),
+        (
+            is_placed,
+            "D is DRAM and L is L1, in width (w), height (h) or block (b) shards or else interleaved.",
+        ),
+        (
+            won.iter().any(|(row, _)| conversion_us(row).is_some()),
+            "A time after + is that of moving the activations.",
+        ),
+        (
+            true,
+            "`export --format ttnn` gives the whole configs, and --frontiers the other choices.",
+        ),
     ];
     let legend = legend.into_iter().filter(|&(shown, _)| shown).map(|(_, line)| line.into());
     (!won.is_empty()).then(|| {

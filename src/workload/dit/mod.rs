@@ -15,6 +15,7 @@ pub use problem::{Problem, Scope, Sources};
 pub(crate) use sweep::DEFAULT_VARIANTS;
 pub use sweep::DitSweep;
 
+#[allow(deprecated)]
 pub use crate::compat::dit::{Override, Setting, Settings, SweepFile, Variant};
 pub use crate::graph::{Blocks, MAX_BLOCKS, Projection, Stage};
 pub use crate::models::dit::{Architecture, Model};

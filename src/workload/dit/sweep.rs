@@ -101,7 +101,8 @@ impl<'a> DitSweep<'a> {
                 stage.layers().iter().map(|&part| self.problem.architecture().shape(stage, part));
             shapes.map(|[outputs, inputs]| outputs * inputs).sum()
         };
-        self.problem.stages.iter().map(count).sum::<usize>() <= RESIDENT_WEIGHTS
+        !self.chooser.home.is_in_l1()
+            && self.problem.stages.iter().map(count).sum::<usize>() <= RESIDENT_WEIGHTS
     }
 
     /// Returns a variant's row before it runs.

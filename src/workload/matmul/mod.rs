@@ -28,6 +28,7 @@ pub use trial::shape_key;
 
 #[allow(deprecated)]
 pub use crate::compat::jobs::{MatmulSettings as Settings, Trial, config_label};
+#[allow(deprecated)]
 pub use crate::compat::workload::case_id;
 pub use crate::tensor::distribution::Distribution;
 

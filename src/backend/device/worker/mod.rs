@@ -23,6 +23,7 @@ pub use ttnn::Ttnn;
 pub use super::protocol::Installation;
 use super::protocol::{self, Reply, Request, Traced};
 use crate::backend::{BackendError, TimingPlan};
+#[allow(deprecated)]
 pub use crate::compat::driver::{Driver, serve};
 use crate::graph::Program;
 use crate::hardware::Platform;
