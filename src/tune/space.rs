@@ -9,12 +9,15 @@ use crate::groups::grouped;
 use crate::hardware::{
     Card, ComputeConfig, DType, Fidelity, Format, Matmul, MatmulConfig, MatmulFamily, Placements,
 };
-use crate::ops::matmul::{self, Blocking, a_spec};
+use crate::ops::matmul::{self, Blocking, Placed, a_spec};
 use crate::record::Role;
 use crate::sweep::axes::axis_of;
 use crate::sweep::file::distinct;
 use crate::workload::Conditions;
 use crate::workload::matmul::{ConfigSource, MatmulAxes, MatmulSetting, MatmulTrial, Problem};
+
+/// A family that takes more than this many times as long as the fastest is not tried again.
+const PROBE_MARGIN: f64 = 1.25;
 
 /// `tune` searches these values, unless a flag narrows them.
 pub(crate) fn searched_axes() -> MatmulAxes {
@@ -109,14 +112,38 @@ impl<'a> SearchSpace<'a> {
 
     /// Returns each family's fastest placements and config at each precision.
     pub(super) fn fastest(&self) -> Vec<Contender> {
-        self.search(&self.cases, |family, case| match family {
-            MatmulFamily::Auto => self.auto_cases(case).collect(),
-            _ => {
-                let card = &self.conditions.card;
-                let found = matmul::fastest_placed(&[family], case, &self.placements, card);
-                Vec::from_iter(found.map(|found| found.case))
+        let probed = (self.placements.len() > 1).then(|| self.probe_placements());
+        self.search(&self.cases, |family, case| {
+            if family == MatmulFamily::Auto {
+                return self.auto_cases(case).collect();
             }
+            let is_promising = |&memory: &Placements| {
+                probed.as_ref().is_none_or(|found| found.contains(&(dtypes(case), family, memory)))
+            };
+            let allowed: Vec<_> = self.placements.iter().copied().filter(is_promising).collect();
+            let found = matmul::fastest_placed(&[family], case, &allowed, &self.conditions.card);
+            Vec::from_iter(found.map(|found| found.case))
         })
+    }
+
+    /// Searching every placement at every compute config would take too long. This searches them at
+    /// the cheapest and the dearest, and returns the families and placements that lead at either.
+    fn probe_placements(&self) -> HashSet<([Format; 3], MatmulFamily, Placements)> {
+        let cost = |Matmul { compute, .. }: &Matmul| {
+            (compute.fidelity, compute.fp32_acc, compute.packer_l1_acc)
+        };
+        let ends = |cases: Vec<Matmul>| [Some(cases[0]), cases.into_iter().max_by_key(cost)];
+        let by_dtypes = grouped(self.cases.iter().copied(), dtypes);
+        let probes = distinct(by_dtypes.into_iter().flat_map(ends).flatten());
+        let leaders = |case: &Matmul| {
+            let card = &self.conditions.card;
+            let search = |&family| matmul::fastest_placed(&[family], case, &self.placements, card);
+            let found: Vec<Placed> = self.families.par_iter().filter_map(search).collect();
+            let fastest = found.iter().map(|each| each.us).fold(f64::INFINITY, f64::min);
+            let near = found.into_iter().filter(move |each| each.us <= PROBE_MARGIN * fastest);
+            near.map(|Placed { case, .. }| (dtypes(&case), case.config.family(), case.memory))
+        };
+        probes.par_iter().flat_map_iter(leaders).collect()
     }
 
     /// Returns each family's fastest config for every K block, for some cases as they are placed.
@@ -180,6 +207,10 @@ impl<'a> SearchSpace<'a> {
         let (start, card) = (&self.cases[0], &self.conditions.card);
         fastest_first(trials.filter_map(|trial| Contender::of(trial, role, start, card)).collect())
     }
+}
+
+fn dtypes(case: &Matmul) -> [Format; 3] {
+    [case.a_dtype, case.w_dtype, case.out_dtype]
 }
 
 /// Returns the case without its placements, which change its time and hardly ever its bits.
