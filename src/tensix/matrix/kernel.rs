@@ -44,6 +44,7 @@ macro_rules! each {
 }
 
 /// The bits of 2^`exponent`.
+#[inline(always)]
 const fn power_of_two(exponent: i32) -> u32 {
     ((exponent + 127) as u32) << 23
 }

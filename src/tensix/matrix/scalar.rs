@@ -33,6 +33,7 @@ fn shift_ties_away(value: i64, bits: i32) -> i64 {
 }
 
 /// How far below the leading product's exponent a phase's product lies.
+#[inline]
 pub(super) const fn phase_drop(phase: usize) -> i32 {
     [0, 5, 7, 12][phase]
 }

@@ -1,8 +1,9 @@
 //! Eight lanes, on AVX2 with FMA.
 
 use std::arch::x86_64::*;
+use std::mem::transmute;
 
-use bytemuck::{cast, cast_slice, pod_read_unaligned};
+use bytemuck::cast;
 
 use crate::tensix::matrix::lanes::Lanes;
 
@@ -17,7 +18,8 @@ impl Lanes for Avx2 {
 
     #[inline(always)]
     fn load_bits(self, bits: &[u32]) -> __m256 {
-        pod_read_unaligned(cast_slice(&bits[..8]))
+        // SAFETY: any bits make a vector. `cast` would check each load in a build with assertions.
+        unsafe { transmute::<[u32; 8], __m256>(bits.as_chunks().0[0]) }
     }
 
     #[inline(always)]

@@ -1,8 +1,9 @@
 //! Sixteen lanes, on AVX-512.
 
 use std::arch::x86_64::*;
+use std::mem::transmute;
 
-use bytemuck::{cast, cast_slice, pod_read_unaligned};
+use bytemuck::cast;
 
 use crate::tensix::matrix::lanes::Lanes;
 
@@ -19,7 +20,8 @@ impl Lanes for Avx512 {
 
     #[inline(always)]
     fn load_bits(self, bits: &[u32]) -> __m512 {
-        pod_read_unaligned(cast_slice(&bits[..16]))
+        // SAFETY: any bits make a vector. `cast` would check each load in a build with assertions.
+        unsafe { transmute::<[u32; 16], __m512>(bits.as_chunks().0[0]) }
     }
 
     #[inline(always)]
