@@ -2,7 +2,10 @@
 
 mod kernel;
 mod lanes;
+#[cfg(target_arch = "aarch64")]
+mod neon;
 mod operands;
+#[cfg(not(target_arch = "aarch64"))]
 mod portable;
 pub mod scalar;
 #[cfg(target_arch = "x86_64")]
@@ -11,7 +14,11 @@ mod x86;
 use std::ops::Range;
 use std::sync::LazyLock;
 
+#[cfg(target_arch = "aarch64")]
+use neon::Neon as Baseline;
 pub use operands::{ActivationTile, WeightTile};
+#[cfg(not(target_arch = "aarch64"))]
+use portable::Portable as Baseline;
 
 use crate::hardware::{Fidelity, TILE};
 
@@ -50,6 +57,7 @@ pub(super) fn prefetch(matrix: &[f32], cols: usize, rows: Range<usize>, tile_col
 #[derive(Debug, Clone, Copy)]
 pub enum Kernel {
     Scalar,
+    /// What every CPU of the architecture can run. On 64-bit Arm that is NEON.
     Portable,
     #[cfg(target_arch = "x86_64")]
     Avx2(x86::Avx2),
@@ -77,6 +85,7 @@ impl Kernel {
     pub fn name(self) -> &'static str {
         match self {
             Self::Scalar => "scalar",
+            Self::Portable if cfg!(target_arch = "aarch64") => "neon",
             Self::Portable => "portable",
             #[cfg(target_arch = "x86_64")]
             Self::Avx2(_) => "avx2",
@@ -96,9 +105,7 @@ impl Kernel {
     ) {
         let done = match self {
             Self::Scalar => false,
-            Self::Portable => {
-                kernel::multiply_accumulate(portable::Portable, dst, a, w, fidelity, fp32_acc)
-            }
+            Self::Portable => kernel::multiply_accumulate(Baseline, dst, a, w, fidelity, fp32_acc),
             #[cfg(target_arch = "x86_64")]
             Self::Avx2(avx2) => avx2.run(
                 #[inline(always)]
