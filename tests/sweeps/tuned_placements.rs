@@ -39,7 +39,8 @@ fn moving_the_activations_is_charged() {
     assert!(in_place["conversion_us"].is_null());
     assert_eq!(moved["a_moved_from"], "dram");
     assert!(total_us(&moved) > total_us(&in_place));
-    assert!(tables.contains("to move a"), "{tables}");
+    let charge = moved["conversion_us"].as_f64().unwrap();
+    assert!(tables.contains(&format!("+{charge:.1}")), "{tables}");
 
     // One pass over these activations costs more than reading them from L1 can save.
     let (left, ..) = tune(&format!("--shape 32x64x32 {ONE_SETTING} --a-memory dram,l1"));
