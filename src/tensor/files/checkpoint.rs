@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs;
+use std::ops::Range;
 use std::path::{Component, Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
@@ -96,6 +97,20 @@ impl Checkpoint {
         Ok(tensor)
     }
 
+    /// Reads only part of the first dimension.
+    pub(crate) fn read_rows(&self, name: &str, rows: Range<usize>) -> Result<Tensor> {
+        if rows.start == 0 && self.shape(name)?.first() == Some(&rows.end) {
+            return self.read(name);
+        }
+        self.used().entry(name.into()).or_default();
+        self.holder(name)?.read_rows(name, rows)
+    }
+
+    /// Finds a file that is stored with the weights, such as the tokenizer.
+    pub(crate) fn beside(&self, file: &str) -> Result<Option<PathBuf>> {
+        self.place.find(file)
+    }
+
     /// The names that a shell-style pattern matches, in natural order. None is an error.
     pub fn matching(&self, pattern: &str) -> Result<Vec<String>> {
         if self.contains(pattern) {
@@ -125,11 +140,24 @@ impl Checkpoint {
             used.extend(self.shard_of.keys().map(|name| (name.clone(), None)));
         }
         // A tensor that cannot be read is an error only for those who need its values.
-        used.iter().filter(|(_, hash)| hash.is_none()).for_each(|(name, _)| drop(self.read(name)));
+        used.iter().filter(|(_, hash)| hash.is_none()).for_each(|(name, _)| drop(self.hash(name)));
         let describe = |(name, hash): (String, _)| (self.shape(&name).ok(), name, hash);
         let hashed = self.used().clone();
         let tensors: Vec<_> = hashed.into_iter().map(describe).collect();
         format!("{:016x}", stable_hash(&serde_json::json!(tensors).to_string()))
+    }
+
+    /// Records the hash that `read` would, without holding a large tensor whole.
+    fn hash(&self, name: &str) -> Result<()> {
+        const SLAB_ROWS: usize = 4096;
+        let Some(&rows) = self.shape(name)?.first() else { return self.read(name).map(drop) };
+        let mut hasher = crc32fast::Hasher::new();
+        for start in (0..rows).step_by(SLAB_ROWS) {
+            let slab = self.holder(name)?.read_rows(name, start..rows.min(start + SLAB_ROWS))?;
+            hasher.update(bytemuck::cast_slice(slab.data()));
+        }
+        self.used().insert(name.into(), Some(hasher.finalize()));
+        Ok(())
     }
 
     fn used(&self) -> MutexGuard<'_, BTreeMap<String, Option<u32>>> {

@@ -1,6 +1,7 @@
 //! One file of tensors, recognised by its content and not by its name.
 
 use std::fs::{self, File};
+use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
@@ -51,6 +52,11 @@ impl TensorFile {
     pub(super) fn element(&self, name: &str) -> Result<Element> {
         let element = self.stored(name)?.element.clone();
         element.map_err(|dtype| anyhow!("the dtype {dtype} of {name:?} is not supported"))
+    }
+
+    pub(super) fn read_rows(&self, name: &str, rows: Range<usize>) -> Result<Tensor> {
+        let tensor = self.stored(name)?.rows(rows).and_then(|part| part.read(&self.file));
+        tensor.with_context(|| format!("cannot read {name:?} from {}", self.path.display()))
     }
 
     /// A string from a safetensors header.

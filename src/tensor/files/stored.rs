@@ -6,6 +6,7 @@
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, Read};
+use std::ops::Range;
 use std::os::unix::fs::FileExt;
 
 use anyhow::{Context, Result, anyhow, ensure};
@@ -80,6 +81,19 @@ impl Stored {
             }
         };
         Tensor::new(shape.clone(), data)
+    }
+
+    /// Narrows the first dimension to `rows`.
+    pub fn rows(&self, rows: Range<usize>) -> Result<Self> {
+        let (mut part, shape) = (self.clone(), &self.shape);
+        let fits = shape.first().is_some_and(|&size| rows.start <= rows.end && rows.end <= size);
+        ensure!(fits, "rows {rows:?} are outside its shape {shape:?}");
+        let row_major = shape[1..].iter().fold(1usize, |size, &side| size.saturating_mul(side));
+        let stride = self.strides.as_ref().and_then(|strides| strides.first().copied());
+        part.offset =
+            self.offset.saturating_add(rows.start.saturating_mul(stride.unwrap_or(row_major)));
+        part.shape[0] = rows.len();
+        Ok(part)
     }
 
     /// Reads `count` consecutive values, from the first.

@@ -1,0 +1,87 @@
+//! What the host computes before the first layer.
+
+use anyhow::{Result, bail};
+use ndarray::{Array2, Array3, ArrayView2, Axis, s};
+
+use super::input::Input;
+use super::resample::Filter;
+use super::{Embedding, Model, Patches};
+use crate::tensor::Tensor;
+use crate::tensor::product::{product, view};
+
+impl Model {
+    /// Returns the first layer's input, as `[sequences, tokens, width]`.
+    pub fn embed(&self, input: &Input) -> Result<Array3<f64>> {
+        match (self.transformer.embedding, input) {
+            (Embedding::Tokens { vocabulary }, Input::Ids { ids, .. }) => {
+                self.look_up(ids, vocabulary)
+            }
+            (Embedding::Patches(patches), Input::Pixels(pixels)) => {
+                self.embed_patches(pixels, patches)
+            }
+            _ => bail!("the input is of another kind than the model takes"),
+        }
+    }
+
+    fn look_up(&self, ids: &Array2<usize>, vocabulary: usize) -> Result<Array3<f64>> {
+        let (name, width) =
+            (self.transformer.names.embedding() + ".weight", self.transformer.width);
+        let mut values = Vec::new();
+        for &id in ids {
+            let row = self.rows(&name, &[vocabulary, width], id..id + 1)?;
+            values.extend(row.data().iter().map(|&value| f64::from(value)));
+        }
+        Ok(Array3::from_shape_vec((ids.nrows(), ids.ncols(), width), values)?)
+    }
+
+    fn embed_patches(&self, pixels: &Tensor, patches: Patches) -> Result<Array3<f64>> {
+        let (names, width) = (&self.transformer.names, self.transformer.width);
+        let Patches { patch: [high, wide], channels, .. } = patches;
+        let (images, [down, across]) =
+            (pixels.shape()[0], patches.grid([pixels.rows(), pixels.cols()]));
+        let (inputs, first) = (channels * high * wide, usize::from(patches.class_token));
+        let tokens = first + down * across;
+
+        let (weight_shape, order) = match patches.position_grid {
+            Some(_) => (vec![width, inputs], [0, 2, 4, 3, 5, 1]),
+            None => (vec![width, channels, high, wide], [0, 2, 4, 1, 3, 5]),
+        };
+        let layer = self.module(&names.embedding(), &weight_shape, true)?;
+        let whole = pixels.sliced(2, 0, down * high)?.sliced(3, 0, across * wide)?;
+        let rows = whole.reshape([images, channels, down, high, across, wide])?.permuted(&order)?;
+        let projected = product(view(rows.data(), inputs), view(layer.weight.data(), inputs).t());
+        let projected = Array3::from_shape_vec((images, down * across, width), projected)?;
+
+        let widened = |tensor: &Tensor| view(tensor.data(), width).mapv(f64::from);
+        let mut hidden = Array3::zeros((images, tokens, width));
+        hidden.slice_mut(s![.., first.., ..]).assign(&projected);
+        if let Some(bias) = &layer.bias {
+            hidden.slice_mut(s![.., first.., ..]).scaled_add(1.0, &widened(bias));
+        }
+        let positions = if patches.class_token {
+            let token = self.tensor(&names.class_token(), &[1, 1, width])?;
+            hidden.slice_mut(s![.., ..1, ..]).assign(&widened(&token));
+            widened(&self.tensor(&names.positions(), &[1, tokens, width])?)
+        } else if let Some(side) = patches.position_grid {
+            let grid = widened(&self.tensor(&names.positions(), &[side * side, width])?);
+            resized(grid.view(), side, [down, across])
+        } else {
+            widened(&self.tensor(&names.positions(), &[tokens, width])?)
+        };
+        Ok(hidden + positions.insert_axis(Axis(0)))
+    }
+}
+
+/// Resizes a square grid of rows as torch's antialiased bilinear interpolation does.
+fn resized(grid: ArrayView2<f64>, side: usize, [down, across]: [usize; 2]) -> Array2<f64> {
+    let [rows, cols] = [down, across].map(|size| Filter::Bilinear.taps(side, size));
+    let mut result = Array2::zeros((down * across, grid.ncols()));
+    for (index, mut target) in result.rows_mut().into_iter().enumerate() {
+        for &(row, row_weight) in &rows[index / across] {
+            for &(col, col_weight) in &cols[index % across] {
+                target.scaled_add(row_weight * col_weight, &grid.row(row * side + col));
+            }
+        }
+    }
+    result
+}

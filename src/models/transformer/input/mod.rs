@@ -1,0 +1,205 @@
+//! A model's input: text, images, tensors from a file, or a built-in sample.
+
+mod images;
+mod tokens;
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use ndarray::{Array2, s};
+
+use super::{Embedding, Model, Patches};
+use crate::tensor::Tensor;
+use crate::tensor::files::{TensorFile, ensure_finite};
+use crate::tensor::random::Stream;
+use crate::text;
+
+/// How many ids are drawn for a model that has no tokenizer.
+const SEEDED_TOKENS: usize = 128;
+
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) enum Input {
+    /// The ids are `[sequences, tokens]`. Only those of a text have a perplexity that means anything.
+    Ids { ids: Array2<usize>, is_text: bool },
+    /// The values are `[images, channels, height, width]`.
+    Pixels(Tensor),
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum Source<'a> {
+    Text(&'a Path),
+    Images(&'a [PathBuf]),
+    /// The file holds `input_ids` or `pixel_values`.
+    Tensors(&'a Path),
+    Sample {
+        sample: Sample,
+        seed: u64,
+    },
+}
+
+/// The two samples share no sentence and no picture.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Sample {
+    Main,
+    HeldOut,
+}
+
+impl Model {
+    /// Returns the input, and notes for the user. `max_tokens` cuts a longer sequence of ids short.
+    pub fn input(&self, source: Source, max_tokens: Option<usize>) -> Result<(Input, Vec<String>)> {
+        let mut notes = Vec::new();
+        let input = match self.transformer.embedding {
+            Embedding::Tokens { vocabulary } => {
+                let (ids, is_text) = self.ids(source, vocabulary, max_tokens, &mut notes)?;
+                let kept = ids.ncols().min(max_tokens.unwrap_or(usize::MAX));
+                if kept < ids.ncols() {
+                    notes.push(format!("only the first {kept} of {} tokens are used", ids.ncols()));
+                }
+                self.transformer.check_tokens(kept)?;
+                if let Some(id) = ids.iter().find(|&&id| id >= vocabulary) {
+                    bail!("token id {id} is outside the model's vocabulary of {vocabulary}");
+                }
+                Input::Ids { ids: ids.slice(s![.., ..kept]).to_owned(), is_text }
+            }
+            Embedding::Patches(patches) => {
+                ensure!(
+                    max_tokens.is_none(),
+                    "this model's rows follow from its image size, and cannot be set"
+                );
+                let pixels = self.pixels(source, patches, &mut notes)?;
+                check_pixels(&pixels, patches)?;
+                Input::Pixels(pixels)
+            }
+        };
+        Ok((input, notes))
+    }
+
+    fn ids(
+        &self,
+        source: Source,
+        vocabulary: usize,
+        count: Option<usize>,
+        notes: &mut Vec<String>,
+    ) -> Result<(Array2<usize>, bool)> {
+        let one_sequence = |ids: Vec<usize>| Array2::from_shape_vec((1, ids.len()), ids);
+        match source {
+            Source::Images(_) => {
+                bail!("this model reads text; give --text or --inputs, not --image")
+            }
+            Source::Text(path) => {
+                let text = text::read(path, text::MAX_SETTINGS_BYTES)?;
+                ensure!(!text.is_empty(), "{} is empty", path.display());
+                let ids = tokens::encode(&self.checkpoint, &text)?;
+                let ids = ids.context("--text needs the model's tokenizer.json, and it has none; give input_ids with --inputs")?;
+                Ok((one_sequence(ids)?, true))
+            }
+            Source::Tensors(path) => {
+                let tensor = stored(path, "input_ids", notes)?;
+                let is_id = |&value: &f32| value >= 0.0 && value.fract() == 0.0;
+                ensure!(tensor.data().iter().all(is_id), "input_ids must be whole numbers from 0");
+                let shape = tensor.shape();
+                ensure!(
+                    matches!(shape, [_] | [(1..), _]),
+                    "input_ids has shape {shape:?}, not [sequences, tokens]"
+                );
+                let ids = tensor.data().iter().map(|&id| id as usize).collect();
+                Ok((Array2::from_shape_vec((tensor.rows(), tensor.cols()), ids)?, false))
+            }
+            Source::Sample { sample, seed } => {
+                if let Some(ids) = tokens::encode(&self.checkpoint, tokens::passage(sample))? {
+                    notes.push(format!(
+                        "the input is a built-in text of {} tokens; --text gives your own",
+                        ids.len()
+                    ));
+                    return Ok((one_sequence(ids)?, true));
+                }
+                let window = self.transformer.sliding_window.unwrap_or(usize::MAX);
+                let count = count.unwrap_or(SEEDED_TOKENS.min(window));
+                notes.push(format!("the model has no tokenizer.json, so the input is a built-in sample of {count} random ids; --inputs gives your own"));
+                let stream = Stream::new(seed, &format!("{sample:?} ids"));
+                Ok((
+                    Array2::from_shape_fn((1, count), |(_, at)| {
+                        stream.below(at as u64, vocabulary)
+                    }),
+                    false,
+                ))
+            }
+        }
+    }
+
+    fn pixels(&self, source: Source, patches: Patches, notes: &mut Vec<String>) -> Result<Tensor> {
+        match source {
+            Source::Text(_) => {
+                bail!("this model reads images; give --image or --inputs, not --text")
+            }
+            Source::Tensors(path) => {
+                let pixels = stored(path, "pixel_values", notes)?;
+                let batch: &[usize] = if pixels.shape().len() == 3 { &[1] } else { &[] };
+                let shape = [batch, pixels.shape()].concat();
+                pixels.reshape(shape)
+            }
+            Source::Images(paths) => {
+                ensure!(
+                    patches.channels == 3,
+                    "`num_channels` is {}, and --image gives 3; use --inputs",
+                    patches.channels
+                );
+                let preprocessor = images::Preprocessor::of(self, patches, notes)?;
+                let read = |path: &PathBuf| {
+                    let pixels = preprocessor.apply(&images::read(path)?);
+                    check_pixels(&pixels, patches).map(|()| pixels)
+                };
+                let named = |path: &PathBuf| {
+                    read(path).with_context(|| format!("cannot use {}", path.display()))
+                };
+                let all = paths.iter().map(named).collect::<Result<Vec<_>>>()?;
+                Tensor::concat(&all.iter().collect::<Vec<_>>(), 0)
+                    .context("the images must be of one size")
+            }
+            Source::Sample { sample, seed } => {
+                notes.push("the input is a built-in sample image; --image gives your own".into());
+                let picture =
+                    images::drawn(patches.image, Stream::new(seed, &format!("{sample:?} image")));
+                let pixels =
+                    images::Preprocessor::of(self, patches, &mut Vec::new())?.apply(&picture);
+                let planes =
+                    (0..patches.channels).map(|plane| pixels.sliced(1, plane % 3, plane % 3 + 1));
+                Tensor::concat(&planes.collect::<Result<Vec<_>>>()?.iter().collect::<Vec<_>>(), 1)
+            }
+        }
+    }
+}
+
+/// Reads `name` from a file such as a tokenizer's or a processor's saved output.
+fn stored(path: &Path, name: &str, notes: &mut Vec<String>) -> Result<Tensor> {
+    let file = TensorFile::open(path)?;
+    let tensor = file.read(name)?;
+    ensure_finite(&tensor, name)?;
+    for other in file.names().into_iter().filter(|other| other != name) {
+        if other == "attention_mask" {
+            let masks_nothing = file.read(&other)?.data().iter().all(|&value| value == 1.0);
+            ensure!(
+                masks_nothing,
+                "attention_mask hides some tokens, which is not modelled; give the ids without padding"
+            );
+        } else {
+            notes.push(format!("{other:?} in {} is not used", path.display()));
+        }
+    }
+    Ok(tensor)
+}
+
+fn check_pixels(pixels: &Tensor, patches: Patches) -> Result<()> {
+    let (shape, [height, width]) = (pixels.shape(), patches.image);
+    let grid = patches.grid([pixels.rows(), pixels.cols()]);
+    let fits = match patches.position_grid {
+        Some(_) => !grid.contains(&0),
+        None => grid == patches.grid(patches.image),
+    };
+    ensure!(
+        fits && matches!(*shape, [(1..), channels, _, _] if channels == patches.channels),
+        "pixel_values has shape {shape:?}, where the model takes [images, {}, {height}, {width}]",
+        patches.channels
+    );
+    Ok(())
+}

@@ -1,0 +1,169 @@
+//! A whole transformer, described in the same terms whatever its family.
+//!
+//! Every layer is `x += out(attention(norm(x)))`, then `x += down(activation(up(norm(x))))`. A gated
+//! layer has `activation(gate(..)) * up(..)` in the second half. A last norm comes before the head.
+
+mod embed;
+mod families;
+pub(crate) mod gr00t;
+pub(crate) mod input;
+mod model;
+mod names;
+mod resample;
+mod rotary;
+#[cfg(test)]
+mod tests;
+
+use anyhow::{Result, bail, ensure};
+
+pub(crate) use self::model::{Model, Weights, config_of};
+pub(crate) use self::names::{Names, NormSite, Projection};
+pub(crate) use self::rotary::Rotary;
+use crate::named_enum;
+
+named_enum! {
+    pub(crate) enum Family as "model_type" {
+        Llama = "llama",
+        Qwen2 = "qwen2",
+        Qwen3 = "qwen3",
+        Vit = "vit",
+        Siglip = "siglip" | "siglip_vision_model",
+    }
+}
+
+named_enum! {
+    pub(crate) enum Activation as "activation" {
+        Silu = "silu" | "swish",
+        Gelu = "gelu",
+        GeluTanh = "gelu_pytorch_tanh" | "gelu_new" | "gelu_fast",
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Norm {
+    /// It has a weight and no bias.
+    Rms,
+    /// It has a weight and a bias.
+    Layer,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct Transformer {
+    pub family: Family,
+    pub layers: usize,
+    pub width: usize,
+    pub heads: usize,
+    pub kv_heads: usize,
+    /// Attention's scores are divided by its square root.
+    pub head_dim: usize,
+    pub feed_forward: usize,
+    pub norm: Norm,
+    pub norm_eps: f64,
+    pub activation: Activation,
+    pub gated: bool,
+    pub biases: Biases,
+    /// Whether each head of Q and K is normed, before it is rotated.
+    pub qk_norm: bool,
+    pub causal: bool,
+    pub rotary: Option<Rotary>,
+    /// Some layer sees only this many tokens, which changes nothing for an input that fits.
+    pub sliding_window: Option<usize>,
+    pub embedding: Embedding,
+    pub head: Head,
+    pub names: Names,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Biases {
+    pub qkv: bool,
+    pub out: bool,
+    pub feed_forward: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Embedding {
+    Tokens { vocabulary: usize },
+    Patches(Patches),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Patches {
+    /// An image's height and width, in pixels.
+    pub image: [usize; 2],
+    pub patch: [usize; 2],
+    pub channels: usize,
+    pub class_token: bool,
+    /// GR00T N1.6's tower takes any image size. It resizes a square grid of positions with this
+    /// side, and its patch weight is a matrix whose inputs have the channel last.
+    pub position_grid: Option<usize>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Head {
+    /// The output is the last hidden state, after its norm.
+    None,
+    /// It gives logits at every position, and has no bias.
+    Lm { vocabulary: usize, tied: bool },
+    /// It gives logits from the class token, which is row 0, and has a bias.
+    Classifier { classes: usize },
+}
+
+impl Patches {
+    /// How many patches an image of `size` has down and across. A remainder is dropped.
+    pub fn grid(&self, size: [usize; 2]) -> [usize; 2] {
+        [size[0] / self.patch[0], size[1] / self.patch[1]]
+    }
+
+    /// The rows that an image of the usual size becomes.
+    pub fn tokens(&self) -> usize {
+        let [down, across] = self.grid(self.image);
+        down * across + usize::from(self.class_token)
+    }
+}
+
+impl Transformer {
+    /// The projections of one layer, in the order in which they run.
+    pub fn projections(&self) -> impl Iterator<Item = Projection> + use<> {
+        let gated = self.gated;
+        Projection::ALL.iter().copied().filter(move |&one| gated || one != Projection::Gate)
+    }
+
+    /// A projection's `[out, in]`, as checkpoints store it.
+    pub fn shape(&self, projection: Projection) -> [usize; 2] {
+        match projection {
+            Projection::Q => [self.heads * self.head_dim, self.width],
+            Projection::K | Projection::V => [self.kv_heads * self.head_dim, self.width],
+            Projection::Out => [self.width, self.heads * self.head_dim],
+            Projection::Gate | Projection::Up => [self.feed_forward, self.width],
+            Projection::Down => [self.width, self.feed_forward],
+        }
+    }
+
+    pub fn has_bias(&self, projection: Projection) -> bool {
+        match projection {
+            Projection::Q | Projection::K | Projection::V => self.biases.qkv,
+            Projection::Out => self.biases.out,
+            Projection::Gate | Projection::Up | Projection::Down => self.biases.feed_forward,
+        }
+    }
+
+    /// How many logits the head gives, if there is one.
+    pub fn logits(&self) -> Option<usize> {
+        match self.head {
+            Head::None => None,
+            Head::Lm { vocabulary: count, .. } | Head::Classifier { classes: count } => Some(count),
+        }
+    }
+
+    /// Refuses a length at which the model would differ from this description.
+    pub fn check_tokens(&self, tokens: usize) -> Result<()> {
+        ensure!(tokens > 0, "the input has no tokens");
+        match self.sliding_window {
+            Some(window) if tokens > window => bail!(
+                "`sliding_window` is {window}, which is not modelled for {tokens} tokens; \
+                 give at most {window}"
+            ),
+            _ => Ok(()),
+        }
+    }
+}

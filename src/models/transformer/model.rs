@@ -1,0 +1,167 @@
+//! A transformer with its checkpoint. Tensors are read when they are asked for, and none is kept.
+
+use std::ops::Range;
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+
+use super::gr00t::{Gr00t, Part};
+use super::{Family, Head, Names, Norm, NormSite, Projection, Transformer};
+use crate::models::Config;
+use crate::tensor::Tensor;
+use crate::tensor::files::{Checkpoint, ensure_finite, model_config};
+
+/// A linear layer's `[out, in]` weight or a norm's `[width]` one, with its bias.
+pub(crate) struct Weights {
+    pub weight: Tensor,
+    pub bias: Option<Tensor>,
+}
+
+pub(crate) struct Model {
+    pub transformer: Transformer,
+    pub checkpoint: Checkpoint,
+    /// What the user should know about how the model was read.
+    pub notes: Vec<String>,
+}
+
+/// Reads the config of a folder, a Hugging Face id or a file, which may be a checkpoint beside it.
+pub(crate) fn config_of(source: &str) -> Result<Config> {
+    let path = Path::new(source);
+    let is_checkpoint =
+        path.is_file() && (!source.ends_with(".json") || source.ends_with("index.json"));
+    let json = if is_checkpoint {
+        model_config(&path.with_file_name("config.json").to_string_lossy())
+    } else {
+        model_config(source)
+    };
+    Config::new(&json?).with_context(|| format!("cannot use the config of {source}"))
+}
+
+impl Transformer {
+    /// Reads the config alone. `part` chooses one of GR00T's.
+    pub fn of(source: &str, part: Option<Part>) -> Result<Self> {
+        describe(&config_of(source)?, part, None).with_context(|| format!("cannot use {source}"))
+    }
+}
+
+fn describe(
+    config: &Config,
+    part: Option<Part>,
+    stored: Option<&Checkpoint>,
+) -> Result<Transformer> {
+    if Gr00t::is_described_by(config) {
+        let part = part.context("it is a GR00T model; choose --part vision, llm or dit")?;
+        return Gr00t::part(config, part, stored);
+    }
+    ensure!(part.is_none(), "--part is for GR00T, and its model_type is {:?}", config.model_type());
+    Transformer::from_config(config)
+}
+
+impl Model {
+    pub fn open(source: &str, part: Option<Part>) -> Result<Self> {
+        let (config, unusable) = (config_of(source)?, || format!("cannot use {source}"));
+        // A model that is refused is not downloaded first.
+        describe(&config, part, None).with_context(unusable)?;
+        let folder = source
+            .strip_suffix("config.json")
+            .filter(|folder| folder.is_empty() || folder.ends_with('/'));
+        let checkpoint =
+            Checkpoint::open(&folder.map_or(source.into(), |folder| format!("{folder}.")))?;
+        let mut transformer = describe(&config, part, Some(&checkpoint)).with_context(unusable)?;
+        transformer.names =
+            Names::find(transformer.family, &checkpoint.names()).with_context(unusable)?;
+
+        let mut notes = Vec::new();
+        let names = &transformer.names;
+        let has = |module: String| checkpoint.contains(&format!("{module}.weight"));
+        if let Head::Lm { tied, .. } = &mut transformer.head {
+            *tied &= !has(names.head());
+        }
+        if transformer.family == Family::Siglip && part.is_none() {
+            notes.push("only SigLIP's vision tower is run, without its pooling head".into());
+        }
+        if part == Some(Part::Llm) {
+            notes.push("GR00T's LLM is run on token ids alone, with no image among them".into());
+        } else if has(names.projection(transformer.layers, Projection::Q)) {
+            let layers = transformer.layers;
+            notes.push(format!(
+                "the checkpoint has more layers than the {layers} that its config runs"
+            ));
+        }
+        Ok(Self { transformer, checkpoint, notes })
+    }
+
+    /// Tells these weights from any others, whatever has been read so far.
+    pub fn fingerprint(&self) -> Result<String> {
+        // The checkpoint hashes every tensor whose shape has been asked for.
+        for name in self.checkpoint.names().iter().filter(|name| self.transformer.names.holds(name))
+        {
+            self.checkpoint.shape(name)?;
+        }
+        Ok(self.checkpoint.fingerprint())
+    }
+
+    pub fn projection(&self, layer: usize, projection: Projection) -> Result<Weights> {
+        let model = &self.transformer;
+        let module = model.names.projection(layer, projection);
+        self.module(&module, &model.shape(projection), model.has_bias(projection))
+    }
+
+    pub fn norm(&self, layer: usize, site: NormSite) -> Result<Weights> {
+        let model = &self.transformer;
+        let size =
+            if matches!(site, NormSite::Q | NormSite::K) { model.head_dim } else { model.width };
+        self.module(&model.names.norm(layer, site), &[size], model.norm == Norm::Layer)
+    }
+
+    pub fn last_norm(&self) -> Result<Weights> {
+        let model = &self.transformer;
+        self.module(&model.names.last_norm(), &[model.width], model.norm == Norm::Layer)
+    }
+
+    /// Reads the part of the head that gives `logits`, so that a large one is never held whole.
+    pub fn head(&self, logits: Range<usize>) -> Result<Weights> {
+        let model = &self.transformer;
+        let count = model.logits().context("the model has no head")?;
+        let is_tied = matches!(model.head, Head::Lm { tied: true, .. });
+        let module = if is_tied { model.names.embedding() } else { model.names.head() };
+        let has_bias = matches!(model.head, Head::Classifier { .. });
+        let bias = || self.rows(&format!("{module}.bias"), &[count], logits.clone());
+        Ok(Weights {
+            weight: self.rows(
+                &format!("{module}.weight"),
+                &[count, model.width],
+                logits.clone(),
+            )?,
+            bias: has_bias.then(bias).transpose()?,
+        })
+    }
+
+    pub(super) fn module(&self, module: &str, shape: &[usize], has_bias: bool) -> Result<Weights> {
+        let bias = format!("{module}.bias");
+        ensure!(
+            has_bias || !self.checkpoint.contains(&bias),
+            "the checkpoint holds {bias}, which its config does not call for"
+        );
+        Ok(Weights {
+            weight: self.tensor(&format!("{module}.weight"), shape)?,
+            bias: has_bias.then(|| self.tensor(&bias, &shape[..1])).transpose()?,
+        })
+    }
+
+    pub(super) fn tensor(&self, name: &str, shape: &[usize]) -> Result<Tensor> {
+        self.rows(name, shape, 0..shape[0])
+    }
+
+    /// Reads part of the first dimension of a tensor that must have `shape`.
+    pub(super) fn rows(&self, name: &str, shape: &[usize], rows: Range<usize>) -> Result<Tensor> {
+        let stored = self.checkpoint.shape(name)?;
+        ensure!(
+            stored == shape,
+            "{name} has shape {stored:?}, where the config calls for {shape:?}"
+        );
+        let tensor = self.checkpoint.read_rows(name, rows.clone())?;
+        ensure_finite(&tensor, format_args!("{name}, from row {},", rows.start))?;
+        Ok(tensor)
+    }
+}

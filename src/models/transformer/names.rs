@@ -1,0 +1,178 @@
+//! Where each family's checkpoints keep their tensors. A module's tensors add `.weight` and `.bias`.
+
+use anyhow::{Context, Result};
+
+use super::Family;
+use crate::named_enum;
+
+named_enum! {
+    pub(crate) enum Projection as "projection" {
+        Q = "q",
+        K = "k",
+        V = "v",
+        Out = "out" | "o_proj",
+        Gate = "gate",
+        Up = "up" | "fc1",
+        Down = "down" | "fc2",
+    }
+}
+
+/// One of a layer's norms.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum NormSite {
+    Attention,
+    FeedForward,
+    Q,
+    K,
+}
+
+#[derive(Debug, PartialEq)]
+struct Style {
+    layers: &'static str,
+    /// These follow the order of `Projection`.
+    projections: [&'static str; 7],
+    /// These follow the order of `NormSite`.
+    norms: [&'static str; 4],
+    last_norm: &'static str,
+    embedding: &'static str,
+    positions: &'static str,
+    /// It lies beside the body's prefix, and not within it.
+    head: &'static str,
+}
+
+const DECODER: Style = Style {
+    layers: "layers",
+    projections: [
+        "self_attn.q_proj",
+        "self_attn.k_proj",
+        "self_attn.v_proj",
+        "self_attn.o_proj",
+        "mlp.gate_proj",
+        "mlp.up_proj",
+        "mlp.down_proj",
+    ],
+    norms: ["input_layernorm", "post_attention_layernorm", "self_attn.q_norm", "self_attn.k_norm"],
+    last_norm: "norm",
+    embedding: "embed_tokens",
+    positions: "",
+    head: "lm_head",
+};
+const VIT: Style = Style {
+    layers: "encoder.layer",
+    projections: [
+        "attention.attention.query",
+        "attention.attention.key",
+        "attention.attention.value",
+        "attention.output.dense",
+        "",
+        "intermediate.dense",
+        "output.dense",
+    ],
+    norms: ["layernorm_before", "layernorm_after", "", ""],
+    last_norm: "layernorm",
+    embedding: "embeddings.patch_embeddings.projection",
+    positions: "embeddings.position_embeddings",
+    head: "classifier",
+};
+/// Transformers 5 has these names in memory, and so in a saved state dict.
+const VIT_5: Style = Style {
+    layers: "layers",
+    projections: [
+        "attention.q_proj",
+        "attention.k_proj",
+        "attention.v_proj",
+        "attention.o_proj",
+        "",
+        "mlp.fc1",
+        "mlp.fc2",
+    ],
+    ..VIT
+};
+const SIGLIP: Style = Style {
+    layers: "encoder.layers",
+    projections: [
+        "self_attn.q_proj",
+        "self_attn.k_proj",
+        "self_attn.v_proj",
+        "self_attn.out_proj",
+        "",
+        "mlp.fc1",
+        "mlp.fc2",
+    ],
+    norms: ["layer_norm1", "layer_norm2", "", ""],
+    last_norm: "post_layernorm",
+    embedding: "embeddings.patch_embedding",
+    positions: "embeddings.position_embedding.weight",
+    head: "",
+};
+
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct Names {
+    style: &'static Style,
+    /// It is empty or ends with a dot.
+    prefix: String,
+}
+
+impl Names {
+    pub(super) fn usual(family: Family) -> Self {
+        let (style, prefix) = match family {
+            Family::Vit => (&VIT, "vit."),
+            Family::Siglip => (&SIGLIP, "vision_model."),
+            _ => (&DECODER, "model."),
+        };
+        Self { style, prefix: prefix.into() }
+    }
+
+    /// Takes the prefix from a checkpoint's tensors, since it depends on the class that was saved.
+    pub(super) fn find(family: Family, tensors: &[String]) -> Result<Self> {
+        let mut style = Self::usual(family).style;
+        let anchor = format!("{}.weight", style.embedding);
+        let prefix = tensors.iter().find_map(|name| name.strip_suffix(&anchor));
+        let prefix = prefix.with_context(|| format!("no tensor's name ends with {anchor}"))?;
+        if family == Family::Vit && tensors.iter().any(|name| name.contains(VIT_5.projections[0])) {
+            style = &VIT_5;
+        }
+        Ok(Self { style, prefix: prefix.into() })
+    }
+
+    /// Whether a tensor belongs to this transformer or its head.
+    pub(super) fn holds(&self, tensor: &str) -> bool {
+        tensor.starts_with(&self.prefix) || tensor.starts_with(&(self.head() + "."))
+    }
+
+    fn in_layer(&self, layer: usize, module: &str) -> String {
+        format!("{}{}.{layer}.{module}", self.prefix, self.style.layers)
+    }
+
+    pub fn projection(&self, layer: usize, projection: Projection) -> String {
+        self.in_layer(layer, self.style.projections[projection as usize])
+    }
+
+    pub fn norm(&self, layer: usize, site: NormSite) -> String {
+        self.in_layer(layer, self.style.norms[site as usize])
+    }
+
+    pub fn last_norm(&self) -> String {
+        self.prefix.clone() + self.style.last_norm
+    }
+
+    /// The module that embeds tokens or patches.
+    pub fn embedding(&self) -> String {
+        self.prefix.clone() + self.style.embedding
+    }
+
+    /// This is a tensor's whole name.
+    pub fn positions(&self) -> String {
+        self.prefix.clone() + self.style.positions
+    }
+
+    /// This is a tensor's whole name.
+    pub fn class_token(&self) -> String {
+        self.prefix.clone() + "embeddings.cls_token"
+    }
+
+    pub fn head(&self) -> String {
+        let outer = self.prefix.trim_end_matches('.').rfind('.').map_or(0, |dot| dot + 1);
+        self.prefix[..outer].to_owned() + self.style.head
+    }
+}

@@ -1,0 +1,309 @@
+//! The expected values are transformers' own, recorded by `tests/make_models.py`.
+
+use std::path::{Path, PathBuf};
+
+use ndarray::{Array2, ArrayView2, Axis, concatenate, s};
+use serde_json::{Value, json};
+
+use super::gr00t::{Gr00t, Part};
+use super::input::{Input, Sample, Source};
+use super::*;
+use crate::models::Config;
+use crate::tensor::Tensor;
+use crate::tensor::files::{TensorFile, write_safetensors};
+use crate::tensor::product::view;
+
+/// Each folder, with the part to run and the stem of its recorded files.
+const MODELS: [(&str, Option<Part>, &str); 8] = [
+    ("llama", None, ""),
+    ("qwen2", None, ""),
+    ("qwen3", None, ""),
+    ("vit", None, ""),
+    ("siglip_vision", None, ""),
+    ("siglip", None, ""),
+    ("gr00t", Some(Part::Llm), "llm."),
+    ("gr00t", Some(Part::Vision), "vision."),
+];
+
+fn golden(relative: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("golden/models").join(relative)
+}
+
+fn open(folder: &str, part: Option<Part>) -> Model {
+    Model::open(golden(folder).to_str().unwrap(), part).unwrap()
+}
+
+fn recorded(file: &str, name: &str) -> Tensor {
+    TensorFile::open(&golden(file)).unwrap().read(name).unwrap()
+}
+
+fn described(config: &Value) -> Result<Transformer> {
+    Transformer::from_config(&Config::new(config)?)
+}
+
+#[track_caller]
+fn assert_close<'a>(
+    ours: impl IntoIterator<Item = &'a f64>,
+    theirs: &[f32],
+    bound: f64,
+    what: &str,
+) {
+    let ours: Vec<f64> = ours.into_iter().copied().collect();
+    assert_eq!(ours.len(), theirs.len(), "{what}");
+    for (ours, &theirs) in ours.iter().zip(theirs) {
+        assert!((ours - f64::from(theirs)).abs() <= bound, "{what}: {ours} is not {theirs}");
+    }
+}
+
+/// Follows the description to the letter, so that a match shows that the description is complete.
+fn forward(model: &Model, mut hidden: Array2<f64>) -> Array2<f64> {
+    let it = &model.transformer;
+    let wide = |tensor: &Tensor| view(tensor.data(), tensor.cols()).mapv(f64::from);
+    let biased =
+        |x: Array2<f64>, bias: Option<Tensor>| bias.iter().fold(x, |x, bias| x + wide(bias));
+    let linear =
+        |x: &Array2<f64>, layer: Weights| biased(x.dot(&wide(&layer.weight).t()), layer.bias);
+    let mean = |x: &Array2<f64>| x.mean_axis(Axis(1)).unwrap().insert_axis(Axis(1));
+    let norm = |x: &Array2<f64>, layer: Weights| {
+        let x = if it.norm == Norm::Layer { x - mean(x) } else { x.clone() };
+        biased(&x / (mean(&x.pow2()) + it.norm_eps).sqrt() * wide(&layer.weight), layer.bias)
+    };
+    let activate = |x: f64| match it.activation {
+        Activation::Silu => x / (1.0 + (-x).exp()),
+        Activation::GeluTanh => {
+            0.5 * x * (1.0 + (0.797_884_560_8 * (x + 0.044_715 * x.powi(3))).tanh())
+        }
+        Activation::Gelu => {
+            let density = |step| (-0.5 * (x * (f64::from(step) + 0.5) / 400.0).powi(2)).exp();
+            x * (0.5 + 0.398_942_280_4 * x / 400.0 * (0..400).map(density).sum::<f64>())
+        }
+    };
+    let join = |parts: &[ArrayView2<f64>]| concatenate(Axis(1), parts).unwrap();
+    let tables = it.rotary.as_ref().map(|rotary| rotary.tables(hidden.nrows()));
+    for layer in 0..it.layers {
+        let project = |x: &Array2<f64>, which| linear(x, model.projection(layer, which).unwrap());
+        let normed = |x: &Array2<f64>, site| norm(x, model.norm(layer, site).unwrap());
+        let x = normed(&hidden, NormSite::Attention);
+        let [q, k, v] =
+            [Projection::Q, Projection::K, Projection::V].map(|which| project(&x, which));
+        let head = |all: &Array2<f64>, at: usize| {
+            all.slice(s![.., at * it.head_dim..(at + 1) * it.head_dim]).to_owned()
+        };
+        let placed = |x: Array2<f64>, site| {
+            let x = if it.qk_norm { normed(&x, site) } else { x };
+            let Some([cos, sin]) = &tables else { return x };
+            let (first, second) = x.view().split_at(Axis(1), it.head_dim / 2);
+            &x * cos + join(&[(-&second).view(), first]) * sin
+        };
+        let attend = |at: usize| {
+            let shared = at / (it.heads / it.kv_heads);
+            let scores =
+                placed(head(&q, at), NormSite::Q).dot(&placed(head(&k, shared), NormSite::K).t());
+            let mut weights = (scores / (it.head_dim as f64).sqrt()).exp();
+            weights
+                .indexed_iter_mut()
+                .filter(|((row, col), _)| it.causal && col > row)
+                .for_each(|(_, weight)| *weight = 0.0);
+            (&weights / &weights.sum_axis(Axis(1)).insert_axis(Axis(1))).dot(&head(&v, shared))
+        };
+        let heads: Vec<_> = (0..it.heads).map(attend).collect();
+        hidden +=
+            &project(&join(&heads.iter().map(Array2::view).collect::<Vec<_>>()), Projection::Out);
+        let x = normed(&hidden, NormSite::FeedForward);
+        let up = project(&x, Projection::Up);
+        let inner = if it.gated {
+            project(&x, Projection::Gate).mapv(activate) * up
+        } else {
+            up.mapv(activate)
+        };
+        hidden += &project(&inner, Projection::Down);
+    }
+    let hidden = norm(&hidden, model.last_norm().unwrap());
+    let Some(logits) = it.logits() else { return hidden };
+    let rows = if matches!(it.head, Head::Classifier { .. }) {
+        hidden.slice(s![..1, ..]).to_owned()
+    } else {
+        hidden
+    };
+    let slabs = [0..3, 3..logits].map(|slab| linear(&rows, model.head(slab).unwrap()));
+    join(&[slabs[0].view(), slabs[1].view()])
+}
+
+#[test]
+fn each_familys_description_gives_transformers_embeddings_and_output() {
+    for (folder, part, stem) in MODELS {
+        let model = open(folder, part);
+        let file = golden(&format!("{folder}/{stem}inputs.safetensors"));
+        let embedded = model.embed(&model.input(Source::Tensors(&file), None).unwrap().0).unwrap();
+        let expected = |name| recorded(&format!("{folder}/{stem}expected.safetensors"), name);
+        assert_close(&embedded, expected("embeddings").data(), 1e-5, folder);
+        let outputs: Vec<_> =
+            embedded.outer_iter().map(|one| forward(&model, one.to_owned())).collect();
+        assert_close(outputs.iter().flatten(), expected("output").data(), 5e-5, folder);
+    }
+}
+
+#[test]
+fn a_config_alone_gives_the_same_description() {
+    for (folder, ..) in MODELS.iter().filter(|model| model.1.is_none()) {
+        let alone =
+            Transformer::of(golden(folder).join("config.json").to_str().unwrap(), None).unwrap();
+        let opened = open(folder, None).transformer;
+        assert_eq!(Transformer { names: opened.names.clone(), ..alone }, opened);
+    }
+}
+
+#[test]
+fn every_rope_scaling_gives_transformers_tables() {
+    let cases: Vec<Value> =
+        serde_json::from_slice(&std::fs::read(golden("rotary.json")).unwrap()).unwrap();
+    for case in cases {
+        let rotary = described(&case["config"]).unwrap().rotary.unwrap();
+        let tokens = case["tokens"].as_u64().unwrap() as usize;
+        for (table, name) in rotary.tables(tokens).iter().zip(["cos", "sin"]) {
+            let last_row: Vec<f32> = serde_json::from_value(case[name].clone()).unwrap();
+            assert_close(table.row(tokens - 1), &last_row, 2e-5, &case["config"].to_string());
+        }
+    }
+}
+
+#[test]
+fn text_gets_transformers_tokens_however_it_was_saved() {
+    let expected = recorded("llama/inputs.safetensors", "input_ids");
+    let folder = tempfile::tempdir().unwrap();
+    let text = std::fs::read_to_string(golden("text.txt")).unwrap();
+    std::fs::write(folder.path().join("t"), format!("\u{feff}{}", text.replace('\n', "\r\n")))
+        .unwrap();
+    for path in [golden("text.txt"), folder.path().join("t")] {
+        let (input, _) = open("llama", None).input(Source::Text(&path), None).unwrap();
+        let Input::Ids { ids, is_text: true } = input else { panic!("{input:?}") };
+        assert_eq!(ids.iter().map(|&id| id as f32).collect::<Vec<_>>(), expected.data());
+    }
+}
+
+#[test]
+fn images_get_transformers_pixel_values() {
+    for folder in ["vit", "siglip_vision", "siglip"] {
+        let paths = [golden("image.png"), golden("image.jpg")];
+        let (input, notes) = open(folder, None).input(Source::Images(&paths), None).unwrap();
+        let (Input::Pixels(pixels), []) = (input, &notes[..]) else { panic!("{notes:?}") };
+        let expected = recorded(&format!("{folder}/inputs.safetensors"), "pixel_values");
+        assert_eq!(pixels.shape(), expected.shape());
+        let (ours, half) = (
+            pixels.data().iter().map(|&value| f64::from(value)).collect::<Vec<_>>(),
+            pixels.data().len() / 2,
+        );
+        assert_close(&ours[..half], &expected.data()[..half], 1e-6, folder);
+        // JPEG decoders may differ by a few of the 255 levels.
+        assert_close(&ours[half..], &expected.data()[half..], 0.06, folder);
+    }
+}
+
+#[test]
+fn every_model_has_two_different_samples_and_says_that_they_are_built_in() {
+    for (folder, part, _) in MODELS {
+        let model = open(folder, part);
+        let [main, held_out] = [Sample::Main, Sample::HeldOut].map(|sample| {
+            let (input, notes) = model.input(Source::Sample { sample, seed: 0 }, None).unwrap();
+            assert!(notes.concat().contains("built-in"));
+            model.embed(&input).unwrap()
+        });
+        assert_ne!(main, held_out, "{folder}");
+    }
+}
+
+#[test]
+fn what_is_not_modelled_is_refused_by_name() {
+    for (config, cause) in [
+        (json!({"model_type": "gemma"}), "gemma"),
+        (json!({"model_type": "llama", "hidden_act": "relu"}), "relu"),
+        (json!({"model_type": "llama", "quantization_config": {"bits": 4}}), "quantization_config"),
+        (json!({"model_type": "llama", "rope_scaling": {"type": "su"}}), "su"),
+        (json!({"model_type": "llama", "rope_scaling": {"type": "linear"}}), "factor"),
+        (json!({"model_type": "llama", "partial_rotary_factor": 0.5}), "partial_rotary_factor"),
+        (json!({"model_type": "llama", "num_key_value_heads": 5}), "do not divide"),
+        (json!({"model_type": "qwen3", "layer_types": ["chunked_attention"]}), "chunked_attention"),
+        (
+            json!({"model_type": "qwen2", "architectures": ["Qwen2ForTokenClassification"]}),
+            "ForTokenClassification",
+        ),
+        (json!({"model_type": "vit", "patch_size": 0}), "patch_size"),
+    ] {
+        let message = format!("{:#}", described(&config).unwrap_err());
+        assert!(message.contains(cause), "{message}");
+    }
+}
+
+#[test]
+fn a_sliding_window_is_refused_only_where_it_binds() {
+    let window = |is_used: bool, first_layer: usize| {
+        let config = json!({"model_type": "qwen2", "sliding_window": 8,
+            "use_sliding_window": is_used, "max_window_layers": first_layer});
+        described(&config).unwrap()
+    };
+    assert!(window(true, 0).check_tokens(9).unwrap_err().to_string().contains("sliding_window"));
+    for (model, tokens) in [(window(true, 0), 8), (window(false, 0), 9), (window(true, 32), 9)] {
+        model.check_tokens(tokens).unwrap();
+    }
+}
+
+#[test]
+fn bad_inputs_are_refused_with_their_cause() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("inputs.safetensors");
+    let row = |values: [f32; 2]| Tensor::new([1, 2], values.into()).unwrap();
+    for (model, tensors, cause) in [
+        ("qwen2", vec![("input_ids", row([1.0, 9999.0]))], "9999 is outside"),
+        ("qwen2", vec![("input_ids", row([1.0, -1.0]))], "whole numbers"),
+        (
+            "qwen2",
+            vec![("input_ids", row([1.0; 2])), ("attention_mask", row([1.0, 0.0]))],
+            "attention_mask",
+        ),
+        ("qwen2", vec![("pixel_values", row([1.0; 2]))], "input_ids"),
+        ("vit", vec![("pixel_values", Tensor::zeros([1, 3, 8, 8]))], "[1, 3, 8, 8]"),
+    ] {
+        let tensors: Vec<_> =
+            tensors.iter().map(|(name, tensor)| (name.to_string(), tensor)).collect();
+        write_safetensors(&path, &tensors, &[]).unwrap();
+        let message =
+            format!("{:#}", open(model, None).input(Source::Tensors(&path), None).unwrap_err());
+        assert!(message.contains(cause), "{message}");
+    }
+    let text = [golden("text.txt")];
+    for (model, source, cause) in [
+        ("qwen2", Source::Text(&text[0]), "tokenizer.json"),
+        ("vit", Source::Text(&text[0]), "--image"),
+        ("vit", Source::Images(&text), "PNG or JPEG"),
+    ] {
+        let message = format!("{:#}", open(model, None).input(source, None).unwrap_err());
+        assert!(message.contains(cause), "{message}");
+    }
+}
+
+#[test]
+fn the_built_in_n1_6_has_the_published_sizes() {
+    let model = Gr00t::n1_6().unwrap();
+    assert_eq!((model.patches(), model.image_tokens(), model.tokens()), (324, 81, 116));
+    assert_eq!(
+        (model.vision.layers, model.vision.head_dim, model.projector.inputs),
+        (27, 72, 4608)
+    );
+    assert_eq!((model.llm.layers, model.llm.head), (16, Head::None));
+    let outputs: Vec<_> = model.llm.projections().map(|which| model.llm.shape(which)[0]).collect();
+    assert_eq!(outputs, [2048, 1024, 1024, 2048, 6144, 6144, 2048]);
+}
+
+#[test]
+fn a_fingerprint_does_not_depend_on_what_has_been_read() {
+    for (folder, part, _) in MODELS {
+        let model = open(folder, part);
+        let (input, _) =
+            model.input(Source::Sample { sample: Sample::Main, seed: 0 }, None).unwrap();
+        forward(&model, model.embed(&input).unwrap().index_axis_move(Axis(0), 0));
+        assert_eq!(model.fingerprint().unwrap(), open(folder, part).fingerprint().unwrap());
+    }
+    let [vision, llm] =
+        [Part::Vision, Part::Llm].map(|part| open("gr00t", Some(part)).fingerprint().unwrap());
+    assert_ne!(vision, llm);
+}
