@@ -2,9 +2,12 @@
 
 use std::fmt::Display;
 use std::io::{self, ErrorKind, Write};
+use std::sync::LazyLock;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use comfy_table::{ContentArrangement, Table, presets};
+use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 
 /// No table is wider than this many columns.
 pub const TABLE_WIDTH: u16 = 100;
@@ -30,6 +33,41 @@ pub fn note(line: impl Display) {
 /// Warns that something the user stated is not followed.
 pub(crate) fn no_effect(what: impl Display, why: &str) {
     note(format_args!("warning: {what} has no effect {why}"));
+}
+
+/// Adds a bar below any others on a terminal, where it stays until it is dropped. `template` may
+/// follow it with indicatif's keys.
+pub(crate) fn progress_bar(total: usize, template: &str) -> ProgressBar {
+    static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
+    let style = ProgressStyle::with_template(&format!("{{bar:30}} {{pos}}/{{len}} {template}"));
+    let style = style.unwrap_or_else(|_| ProgressStyle::default_bar());
+    BARS.add(ProgressBar::new(total as u64).with_style(style))
+}
+
+/// This shows the progress of one long task: as a bar on a terminal, and as lines in a log.
+pub(crate) struct Steps {
+    bar: ProgressBar,
+    unit: &'static str,
+    logged: Instant,
+}
+
+impl Steps {
+    const LOG_INTERVAL: Duration = Duration::from_secs(5);
+
+    pub fn new(label: &str, total: usize, unit: &'static str) -> Self {
+        let bar = progress_bar(total, &format!("{unit}, {{eta}} left {{wide_msg}}"));
+        let bar = bar.with_message(label.replace(char::is_control, " "));
+        Self { bar, unit, logged: Instant::now() }
+    }
+
+    pub fn advance(&mut self) {
+        self.bar.inc(1);
+        let (done, total) = (self.bar.position(), self.bar.length().unwrap_or(0));
+        if self.bar.is_hidden() && (done == total || self.logged.elapsed() > Self::LOG_INTERVAL) {
+            note(format_args!("{}: {done}/{total} {}", self.bar.message(), self.unit));
+            self.logged = Instant::now();
+        }
+    }
 }
 
 /// Lays out a compact table, wrapping cells where it would exceed [`TABLE_WIDTH`].

@@ -78,6 +78,17 @@ pub enum BackendError {
     Interrupted,
 }
 
+impl BackendError {
+    /// Says at which `place` of a case the error arose.
+    pub(crate) fn within(mut self, place: impl std::fmt::Display) -> Self {
+        use BackendError::{Crash, Failed, Hang, Illegal};
+        if let Illegal(reason) | Failed(reason) | Hang(reason) | Crash(reason) = &mut self {
+            *reason = format!("{place}: {reason}");
+        }
+        self
+    }
+}
+
 impl From<anyhow::Error> for BackendError {
     fn from(error: anyhow::Error) -> Self {
         error.downcast().unwrap_or_else(|error| Self::Failed(format!("{error:#}")))

@@ -10,6 +10,7 @@ mod doctor;
 mod export;
 mod help;
 mod merge;
+mod model;
 mod options;
 mod predict;
 mod prefill_matmul;
@@ -31,6 +32,7 @@ use crate::{console, output};
 
 const EXAMPLES: &str = "\
 Examples:
+  gr00t-bench model HuggingFaceTB/SmolLM2-135M-Instruct
   gr00t-bench prefill-matmul --groups llm
   gr00t-bench dit-block --variants bfp8_HiFi2_fp32acc
   gr00t-bench tune --shape 128x2048x4096
@@ -47,6 +49,7 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    Model(model::Args),
     PrefillMatmul(prefill_matmul::Args),
     DitBlock(dit_block::Args),
     DitPlan(dit_plan::Args),
@@ -116,7 +119,7 @@ fn parse() -> Cli {
         if error.get(ContextKind::InvalidArg).is_some_and(|flag| flag.to_string() == "--no-check")
             && error.kind() == ErrorKind::UnknownArgument
         {
-            let message = "only prefill-matmul and batched-gemm take --no-check; dit-block, dit-plan, \
+            let message = "only model, prefill-matmul and batched-gemm take --no-check; dit-block, dit-plan, \
                            attention and tune always check accuracy\n";
             clap::Error::raw(ErrorKind::UnknownArgument, message).exit();
         }
@@ -143,6 +146,7 @@ fn exit_code(error: &anyhow::Error) -> u8 {
 
 fn dispatch(command: Command) -> anyhow::Result<Outcome> {
     match command {
+        Command::Model(args) => model::run(args),
         Command::PrefillMatmul(args) => prefill_matmul::run(args),
         Command::DitBlock(args) => dit_block::run(args),
         Command::DitPlan(args) => dit_plan::run(args),

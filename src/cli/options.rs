@@ -27,8 +27,7 @@ impl CheckOptions {
     pub fn check(&self, stated: &Limits) -> Check {
         let check = if self.no_check { Check::None } else { self.check };
         for (measure, _) in stated.iter().filter(|_| check == Check::None) {
-            let flag = format!("--{}", measure.name().replace('_', "-"));
-            console::no_effect(flag, "when accuracy is not checked");
+            console::no_effect(measure.flag(), "when accuracy is not checked");
         }
         check
     }

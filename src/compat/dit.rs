@@ -112,7 +112,7 @@ pub struct SweepFile {
 
 impl SweepFile {
     pub fn load(path: Option<&Path>) -> Result<Self> {
-        converted(VariantFile::load(path, DEFAULT_VARIANTS)?)
+        converted(<VariantFile>::load(path, DEFAULT_VARIANTS)?)
     }
 
     pub fn select(&self, wanted: &[String]) -> Result<Vec<Variant>> {

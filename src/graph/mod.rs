@@ -8,7 +8,7 @@ mod reference;
 mod sensitivity;
 mod site;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
 pub(crate) use assess::Remark;
 pub use operand::{Operand, WeakOperand};
@@ -20,6 +20,7 @@ pub use site::{Blocks, MAX_BLOCKS, Projection, Stage};
 
 use crate::hardware::{DType, Memory, Spec};
 use crate::ops::{Inputs, Op, Signature, ToMemory, Typecast};
+use crate::tensor::Tensor;
 
 /// A program and its operands.
 #[derive(Debug, Clone, Default)]
@@ -63,6 +64,16 @@ impl Graph {
     pub fn declare(&mut self, spec: Spec) -> Value {
         self.program.inputs.push(spec);
         Value::Input(self.program.inputs.len() - 1)
+    }
+
+    /// Gives the entry its first rows. Any rows that follow them are zeros.
+    pub fn feed(&mut self, values: &[f32]) -> Result<()> {
+        let Some(Value::Input(index)) = self.entry else { bail!("the graph has no entry") };
+        let (spec, mut values) = (&self.program.inputs[index], values.to_vec());
+        values.resize(spec.values(), 0.0);
+        let operand = self.operands.get_mut(index).context("an outline takes no tensor")?;
+        *operand = Operand::in_format(Tensor::new(spec.shape.clone(), values)?, spec.format, None);
+        Ok(())
     }
 
     pub fn spec(&self, value: Value) -> Result<&Spec> {

@@ -140,6 +140,10 @@ impl Spec {
         self.matrices()[2]
     }
 
+    pub fn values(&self) -> usize {
+        self.shape.iter().product()
+    }
+
     /// Each matrix is padded to whole tiles.
     pub fn tiles(&self) -> usize {
         let [batch, rows, cols] = self.matrices();

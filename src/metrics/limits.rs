@@ -16,6 +16,9 @@ named_enum! {
         RelL2 = "max_rel_l2",
         Gain = "max_gain_error",
         Err = "max_err",
+        Kl = "max_kl",
+        Top1Agreement = "min_top1_agreement",
+        Perplexity = "max_perplexity",
     }
 }
 
@@ -42,7 +45,18 @@ impl Measure {
             Self::RelL2 => ("rel_l2", Error, "The largest error norm over the reference's norm"),
             Self::Gain => ("gain", Ratio, "How far the slope against the reference may be from 1"),
             Self::Err => ("err", Loss, "The largest share of elements outside rtol = atol = 0.01"),
+            Self::Kl => ("kl", Loss, "The largest mean KL divergence from the reference, in nats"),
+            Self::Top1Agreement => (
+                "top1_agreement",
+                Similarity,
+                "The least share of positions with the reference's first choice",
+            ),
+            Self::Perplexity => ("perplexity", Loss, "The largest perplexity of the text"),
         }
+    }
+
+    pub fn flag(self) -> String {
+        format!("--{}", self.name().replace('_', "-"))
     }
 
     pub fn help(self) -> &'static str {

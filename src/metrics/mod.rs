@@ -2,10 +2,12 @@
 
 mod accuracy;
 mod limits;
+mod logits;
 mod timing;
 
 pub use accuracy::Accuracy;
 pub(crate) use limits::{Figure, Limits, Measure};
+pub(crate) use logits::Predictions;
 pub use timing::{Samples, median};
 
 #[allow(deprecated)]

@@ -11,34 +11,59 @@ pub struct Linear {
     pub bias: Vec<f32>,
 }
 
-impl Linear {
-    /// The layer for inputs whose heads of `size` are each padded to whole tiles.
-    pub(crate) fn taking_padded_heads(self, size: usize) -> Self {
-        let (weight, padded) = (&self.weight, size.next_multiple_of(TILE));
-        let weight =
-            Tensor::from_rows([weight.rows(), weight.cols() / size * padded], |index, row| {
-                for (target, head) in row.chunks_mut(padded).zip(weight.row(index).chunks(size)) {
-                    target[..size].copy_from_slice(head);
-                }
-            });
-        Self { weight, ..self }
+/// This says where a head's values lie among the zeros that pad it.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct HeadLayout {
+    pub size: usize,
+    pub padded: usize,
+    /// The head is cut into this many equal pieces, and each is padded at its end.
+    pub pieces: usize,
+}
+
+/// A head of this size is padded at its end, to whole tiles.
+impl From<usize> for HeadLayout {
+    fn from(size: usize) -> Self {
+        Self { size, padded: size.next_multiple_of(TILE), pieces: 1 }
+    }
+}
+
+impl HeadLayout {
+    /// For each place in the padded form of `count` values, returns the value that lies there.
+    fn sources(self, count: usize) -> impl Iterator<Item = Option<usize>> {
+        let (size, padded) = (self.size / self.pieces, self.padded / self.pieces);
+        (0..count / size * padded)
+            .map(move |at| (at % padded < size).then_some(at / padded * size + at % padded))
     }
 
-    /// The `[in, out]` weight and the bias of one matmul that computes `layers` side by side. With a
-    /// `head_size`, each head of the output is padded with zeros to whole tiles.
+    /// Pads the heads that lie side by side in each row.
+    pub fn spread(self, matrix: &Tensor) -> Tensor {
+        let sources: Vec<_> = self.sources(matrix.cols()).collect();
+        Tensor::from_rows([matrix.rows(), sources.len()], |index, row| {
+            let values = matrix.row(index);
+            row.iter_mut()
+                .zip(&sources)
+                .for_each(|(to, from)| *to = from.map_or(0.0, |at| values[at]));
+        })
+    }
+}
+
+impl Linear {
+    /// Returns the layer for inputs whose heads are padded.
+    pub(crate) fn taking_padded_heads(self, heads: impl Into<HeadLayout>) -> Self {
+        Self { weight: heads.into().spread(&self.weight), ..self }
+    }
+
+    /// Returns the `[in, out]` weight and the bias of one matmul that computes `layers` side by side.
+    /// With `heads`, each head of the output is padded.
     pub(crate) fn side_by_side(
         layers: &[Self],
-        head_size: Option<usize>,
+        heads: Option<impl Into<HeadLayout>>,
         to_bf16: bool,
     ) -> [Tensor; 2] {
+        let layout = heads.map_or(HeadLayout { size: 1, padded: 1, pieces: 1 }, Into::into);
         let mut outputs: Vec<Option<(&Self, usize)>> = Vec::new();
         for layer in layers {
-            for output in 0..layer.weight.rows() {
-                outputs.push(Some((layer, output)));
-                if head_size.is_some_and(|size| (output + 1) % size == 0) {
-                    outputs.resize(outputs.len().next_multiple_of(TILE), None);
-                }
-            }
+            outputs.extend(layout.sources(layer.weight.rows()).map(|row| Some((layer, row?))));
         }
         let rows = outputs.iter().map(|output| output.map(|(layer, row)| layer.weight.row(row)));
         let rows: Vec<_> = rows.collect();

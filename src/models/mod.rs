@@ -3,8 +3,9 @@
 mod config;
 pub(crate) mod dit;
 mod linear;
+mod network;
 pub(crate) mod shapes;
-#[allow(dead_code, unused_imports, reason = "no command runs a whole model yet")]
 pub(crate) mod transformer;
 
 pub(crate) use config::Config;
+pub(crate) use network::{Load, Network, Request};

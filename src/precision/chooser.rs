@@ -30,13 +30,15 @@ pub(crate) struct Chooser {
     pub card: Card,
     /// Where operands lie unless a variant or the model says.
     pub home: Placement,
+    /// A model may move its activations from there to L1, where they fit.
+    pub tries_l1: bool,
     /// A model repeats its shapes, and each search for a config takes a while.
     tuned: RefCell<HashMap<Matmul, MatmulConfig>>,
 }
 
 impl Chooser {
     pub fn new(grid: Grid, card: Card) -> Self {
-        Self { grid, card, home: Placement::Dram, tuned: RefCell::default() }
+        Self { grid, card, home: Placement::Dram, tries_l1: true, tuned: RefCell::default() }
     }
 
     /// Appends the layer's labelled matmul, with the conversions that its setting asks for. The result
@@ -72,7 +74,11 @@ impl Chooser {
 
         let a = graph.cast(x, a_dtype)?;
         let a = graph.moved(a, a_spec(&case).memory)?;
-        let operand = |part: usize| Ok((layer.operands)()?[part].clone());
+        let mut loaded = None;
+        let mut operand = |part: usize| {
+            let operands = loaded.take().map_or_else(layer.operands, Ok)?;
+            Ok(loaded.insert(operands)[part].clone())
+        };
         let w = graph.load(w_spec(&case), || operand(0))?;
         let bias_spec = Spec::new([1, 1, 1, case.n], DType::Bf16);
         let bias = layer.has_bias.then(|| graph.load(bias_spec, || operand(1))).transpose()?;

@@ -10,7 +10,7 @@ use super::Variant;
 use crate::graph::Blocks;
 use crate::names;
 use crate::sweep::file::{self, RunTable, Version, named};
-use crate::sweep::gate::StatedGate;
+use crate::sweep::gate::{GateKind, StandardGate, StatedGate};
 
 /// The most variants in a sweep, and the most overrides in a variant.
 const MAX_ENTRIES: usize = 10_000;
@@ -18,8 +18,8 @@ const MAX_ENTRIES: usize = 10_000;
 const MAX_NAME_BYTES: usize = 200;
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(crate) struct VariantFile {
+#[serde(deny_unknown_fields, bound = "K: GateKind + Default")]
+pub(crate) struct VariantFile<K = StandardGate> {
     #[serde(default, skip_serializing, rename = "version")]
     pub _version: Version,
     pub blocks: Option<Blocks>,
@@ -29,12 +29,12 @@ pub(crate) struct VariantFile {
     #[serde(default)]
     pub run: RunTable,
     #[serde(default)]
-    pub gate: StatedGate,
+    pub gate: StatedGate<K>,
     #[serde(rename = "variant", alias = "variants")]
     pub variants: Vec<Variant>,
 }
 
-impl VariantFile {
+impl<K: GateKind + Default> VariantFile<K> {
     /// Reads the user's file, or else the `built_in` text.
     pub fn load(path: Option<&Path>, built_in: &str) -> Result<Self> {
         let sweep: Self = file::load(path, built_in)?;

@@ -65,7 +65,7 @@ macro_rules! tables {
         #[serde(deny_unknown_fields)]
         pub(crate) struct Override {
             /// Without this, it covers every block and the head.
-            #[serde(skip_serializing_if = "Option::is_none")]
+            #[serde(alias = "layers", skip_serializing_if = "Option::is_none")]
             pub blocks: Option<Blocks>,
             #[serde(skip_serializing_if = "Option::is_none")]
             pub projections: Option<Vec<Projection>>,
@@ -204,6 +204,13 @@ impl Variant {
         });
         let matching = self.overrides.iter().filter(|change| change.covers(stage, part));
         matching.fold(own, |setting, change| change.applied_to(setting))
+    }
+
+    /// Returns the weights' dtype and the compute config, if all matmuls share them.
+    pub fn uniform_precision(&self) -> Option<(Format, ComputeConfig)> {
+        let setting = self.setting(Stage::Block(0), Projection::Ff1);
+        let is_uniform = self.overrides.is_empty() && self.ff_dtype.is_none();
+        is_uniform.then_some((setting.w_dtype.into(), setting.compute))
     }
 
     /// Adds overrides that give each site its value, with one for all the blocks that share it.

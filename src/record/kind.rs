@@ -6,7 +6,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::{
-    AttentionKeys, DitKeys, DitResults, Frontier, GemmKeys, Lossless, MatmulKeys, Operation, Times,
+    AttentionKeys, DitKeys, DitResults, Frontier, GemmKeys, Lossless, MatmulKeys, ModelKeys,
+    ModelResults, Operation, Times,
 };
 use crate::hardware::{ComputeConfig, Format, Grid};
 use crate::metrics::Accuracy;
@@ -20,19 +21,21 @@ named_enum! {
         BatchedGemm = "batched-gemm",
         Attention = "attention",
         Tune = "tune",
+        Model = "model",
     }
 }
 
 impl Kind {
-    /// A DiT's variants are all one shape, so only splitting that shape can share them out.
+    /// A model's variants are all one shape, so only splitting that shape can share them out.
     pub fn shards_by_case(self) -> bool {
-        self == Self::DitBlock
+        matches!(self, Self::DitBlock | Self::Model)
     }
 
     pub fn read_keys(self, stored: &Map<String, Value>) -> AnyKeys {
         let keys = match self {
             Self::PrefillMatmul | Self::Tune => MatmulKeys::deserialize(stored).map(AnyKeys::from),
             Self::DitBlock => DitKeys::deserialize(stored).map(AnyKeys::from),
+            Self::Model => ModelKeys::deserialize(stored).map(AnyKeys::from),
             Self::BatchedGemm => GemmKeys::deserialize(stored).map(AnyKeys::from),
             Self::Attention => AttentionKeys::deserialize(stored).map(AnyKeys::from),
         };
@@ -42,6 +45,7 @@ impl Kind {
     pub fn read_results(self, stored: Map<String, Value>) -> Lossless<Results> {
         Lossless::read(stored, |stored| match self {
             Self::DitBlock => Box::deserialize(stored).map(Results::Dit).unwrap_or_default(),
+            Self::Model => Box::deserialize(stored).map(Results::Model).unwrap_or_default(),
             Self::Tune => Results::Tune(super::keys::entries(stored, |_| true)),
             _ => Results::None,
         })
@@ -91,6 +95,11 @@ pub(crate) trait Keys {
         None
     }
 
+    /// Returns the measures of error that only this kind has. For each, lower is better.
+    fn losses(&self) -> Vec<(String, f64)> {
+        Vec::new()
+    }
+
     /// Returns the accuracy at each point inside the case, under names such as `block0_cross.out`.
     fn taps(&self) -> Vec<(String, Accuracy)> {
         Vec::new()
@@ -111,6 +120,7 @@ pub(crate) enum AnyKeys {
     Dit(DitKeys),
     Gemm(GemmKeys),
     Attention(AttentionKeys),
+    Model(ModelKeys),
     Unread(UnreadKeys),
 }
 
@@ -145,4 +155,5 @@ pub(crate) enum Results {
     /// Each shape has a frontier.
     Tune(IndexMap<String, Frontier>),
     Dit(Box<DitResults>),
+    Model(Box<ModelResults>),
 }

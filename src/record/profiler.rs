@@ -24,6 +24,7 @@ pub(crate) fn write(report: &Report, rows: &[&Row]) -> Result<String> {
             }
             Some(Operation::Attention(..)) => ("SDPAOperation", "{}".into(), None),
             None if report.kind == Kind::DitBlock => ("DiTBlocks", "{}".into(), None),
+            None if report.kind == Kind::Model => ("Model", "{}".into(), None),
             None => bail!("its case {} does not say what it ran", row.id),
         };
         let mut line = fields(json!({

@@ -43,6 +43,25 @@ pub struct Times {
 }
 
 impl Times {
+    /// Adds up the stages' times. A figure that any stage lacks is absent.
+    pub(crate) fn total(stages: &[Self]) -> Self {
+        let samples = |of: fn(&Times) -> &Option<Samples>| {
+            let all: Vec<&Samples> =
+                stages.iter().map(|times| of(times).as_ref()).collect::<Option<_>>()?;
+            let reps = all.iter().map(|samples| samples.us.len()).min()?;
+            Samples::new(
+                (0..reps).map(|rep| all.iter().map(|samples| samples.us[rep]).sum()).collect(),
+            )
+        };
+        Self {
+            predicted_us: stages.iter().map(|times| times.predicted_us).sum(),
+            trace_us: stages.iter().map(|times| times.trace_us).sum(),
+            eager_us: stages.iter().map(|times| times.eager_us).sum(),
+            trace_samples: samples(|times| &times.trace_samples),
+            eager_samples: samples(|times| &times.eager_samples),
+        }
+    }
+
     /// Returns the traced time, or the eager one if the trace failed.
     pub fn measured_us(&self) -> Option<f64> {
         self.trace_us.or(self.eager_us)

@@ -74,6 +74,11 @@ fn contents(kind: Kind, generator: &mut SchemaGenerator) -> Value {
                 json!({ "additionalProperties": generator.subschema_for::<Frontier>() });
             schema
         }
+        Kind::Model => {
+            let mut schema = rows(generator.subschema_for::<Row<ModelKeys>>());
+            schema["properties"]["results"] = generator.subschema_for::<ModelResults>().into();
+            schema
+        }
         Kind::DitBlock => {
             let with = |mut schema: Schema, pattern: &str, entry: Schema| {
                 schema.insert("patternProperties".into(), json!({ pattern: entry }));

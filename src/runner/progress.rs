@@ -1,9 +1,8 @@
 //! A progress bar on a terminal, and an occasional plain line in a log.
 
-use std::io::IsTerminal;
 use std::time::{Duration, Instant};
 
-use indicatif::{ProgressBar, ProgressStyle};
+use indicatif::ProgressBar;
 
 use crate::console;
 use crate::record::Row;
@@ -19,16 +18,7 @@ pub(super) struct Progress {
 
 impl Progress {
     pub fn new(done: usize, total: usize) -> Self {
-        let bar = if std::io::stderr().is_terminal() {
-            ProgressBar::new(total as u64)
-        } else {
-            ProgressBar::hidden()
-        };
-        if let Ok(style) =
-            ProgressStyle::with_template("{bar:30} {pos}/{len} cases, {eta} left {wide_msg}")
-        {
-            bar.set_style(style);
-        }
+        let bar = console::progress_bar(total, "cases, {eta} left {wide_msg}");
         bar.set_position(done as u64);
         bar.reset_eta();
         Self { bar, total, logged: Instant::now() }

@@ -55,6 +55,10 @@ impl Tensor {
         &mut self.data
     }
 
+    pub(crate) fn checksum(&self) -> u32 {
+        crc32fast::hash(bytemuck::cast_slice(&self.data))
+    }
+
     pub fn into_data(self) -> Vec<f32> {
         self.data
     }

@@ -7,6 +7,7 @@ pub mod gemm;
 mod job;
 pub mod matmul;
 pub(crate) mod measurement;
+pub(crate) mod model;
 pub mod replay;
 
 pub(crate) use conditions::Conditions;

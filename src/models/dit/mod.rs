@@ -103,6 +103,27 @@ impl Model {
         Ok(Self { architecture, ..Self::made_up(0) })
     }
 
+    /// Takes the sizes that a GR00T config states, and N1.6's for the rest. The weights are made up.
+    pub(crate) fn described_by(config: &Config) -> Result<Self> {
+        let (head, usual) = (config.nested("action_head_cfg"), Architecture::N1_6);
+        let head = head.as_ref().unwrap_or(config);
+        let dit = head.nested("diffusion_model_cfg").unwrap_or_default();
+        let size = |config: &Config, key, usual| {
+            anyhow::Ok(config.optional_size(&[key])?.unwrap_or(usual))
+        };
+        let heads = size(&dit, "num_attention_heads", usual.heads)?;
+        let width = heads * size(&dit, "attention_head_dim", usual.head_dim)?;
+        let architecture = Architecture {
+            blocks: size(&dit, "num_layers", usual.blocks)?,
+            feed_forward: 4 * width,
+            context_width: size(head, "backbone_embedding_dim", usual.context_width)?,
+            output_width: dit.optional_size(&["output_dim"])?.or(usual.output_width),
+            ..Architecture::from_config(config, width)?
+        };
+        architecture.check_limits()?;
+        Ok(Self { architecture, ..Self::made_up(0) })
+    }
+
     /// Opens a checkpoint. Sizes are read near block `wanted`, so that no other shard is fetched.
     pub fn open(name: &str, wanted: usize) -> Result<Self> {
         let checkpoint = Checkpoint::open(name)?;

@@ -4,7 +4,7 @@ use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Value, json};
 
 use super::families::refuse_unless;
-use super::{Embedding, Family, Names, NormSite, Projection, Transformer};
+use super::{Embedding, Family, Names, NormSite, Prefill, Projection, Projector, Transformer};
 use crate::models::Config;
 use crate::named_enum;
 use crate::tensor::files::Checkpoint;
@@ -13,6 +13,9 @@ const N1_5: &str = "gr00t_n1_5";
 const N1_6: &str = "Gr00tN1d6";
 /// N1.6 scales a square frame to 256 pixels, and then to the nearest multiple of two patches.
 const N1_6_FRAME: usize = 256;
+const PATCHES_PER_TOKEN: usize = 4;
+/// This counts a short instruction, and the chat template around it and the image.
+const TEXT_TOKENS: usize = 35;
 
 named_enum! {
     pub(crate) enum Part as "part" {
@@ -22,64 +25,49 @@ named_enum! {
     }
 }
 
-/// What one inference runs before its DiT, and how often it then runs that.
-#[derive(Debug, Clone, PartialEq)]
+/// One inference on one camera's frame runs these before its DiT.
 pub(crate) struct Gr00t {
-    pub vision: Transformer,
+    pub vision: Prefill,
     pub projector: Projector,
-    pub llm: Transformer,
-    pub cameras: usize,
-    /// This counts the instruction and the chat template around it and the images.
-    pub text_tokens: usize,
+    /// Its rows are also the DiT's context.
+    pub llm: Prefill,
     pub denoising_steps: usize,
 }
 
-/// It joins neighbouring patches into a token, and applies a layer norm, a linear layer, the exact
-/// GELU and a second linear layer. Both linear layers have a bias and `width` outputs.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Projector {
-    pub patches_per_token: usize,
-    pub inputs: usize,
-    pub width: usize,
-}
-
 impl Gr00t {
-    /// The source that names the built-in N1.6.
+    /// This source names the built-in N1.6.
     pub const BUILT_IN: &str = "gr00t-n1.6";
     /// An inference also runs these, which no part describes.
     pub const LEFT_OUT: &[&str] = &[
         "image preprocessing and the patch and token embeddings",
+        "the joining of neighbouring patches",
         "the tower's pooling head and the LM head, whose outputs GR00T discards",
         "the layer norm between the LLM and the DiT",
         "the state and action encoders and the action decoder",
     ];
 
-    /// N1.6 with one square camera and a short instruction.
-    pub fn n1_6() -> Result<Self> {
-        let config = Config::new(&json!({ "model_type": N1_6 }))?;
-        let (vision, llm) =
-            (Self::part(&config, Part::Vision, None)?, Self::part(&config, Part::Llm, None)?);
-        let projector =
-            Projector { patches_per_token: 4, inputs: 4 * vision.width, width: llm.width };
-        Ok(Self { vision, projector, llm, cameras: 1, text_tokens: 35, denoising_steps: 4 })
+    pub(super) fn built_in_config() -> Result<Config> {
+        Config::new(&json!({ "model_type": N1_6 }))
     }
 
-    /// The tower's rows for one camera.
-    pub fn patches(&self) -> usize {
-        match self.vision.embedding {
-            Embedding::Patches(patches) => patches.tokens(),
-            Embedding::Tokens { .. } => 0,
-        }
-    }
-
-    /// The projector's rows for all cameras.
-    pub fn image_tokens(&self) -> usize {
-        self.cameras * self.patches() / self.projector.patches_per_token
-    }
-
-    /// The LLM's rows, which are also the DiT's context.
-    pub fn tokens(&self) -> usize {
-        self.image_tokens() + self.text_tokens
+    /// Without `tokens`, the LLM gets the frame's tokens and a short instruction.
+    pub fn of(config: &Config, stored: Option<&Checkpoint>, tokens: Option<usize>) -> Result<Self> {
+        ensure!(config.model_type() == N1_6, "only N1.6 is timed as a whole; choose a --part");
+        let vision = Self::part(config, Part::Vision, stored)?;
+        let llm = Self::part(config, Part::Llm, stored)?;
+        let patches = vision.image_rows().context("the tower reads no image")?;
+        let projector = Projector {
+            rows: patches / PATCHES_PER_TOKEN,
+            inputs: PATCHES_PER_TOKEN * vision.width,
+            width: llm.width,
+        };
+        let rows = tokens.unwrap_or(projector.rows + TEXT_TOKENS);
+        Ok(Self {
+            vision: Prefill { transformer: vision, model: None, rows: patches },
+            projector,
+            llm: Prefill { transformer: llm, model: None, rows },
+            denoising_steps: config.optional_size(&["num_inference_timesteps"])?.unwrap_or(4),
+        })
     }
 
     pub fn is_described_by(config: &Config) -> bool {

@@ -6,9 +6,12 @@
 mod embed;
 mod families;
 pub(crate) mod gr00t;
+mod graph;
 pub(crate) mod input;
 mod model;
 mod names;
+mod prefill;
+mod projector;
 mod resample;
 mod rotary;
 #[cfg(test)]
@@ -18,6 +21,8 @@ use anyhow::{Result, bail, ensure};
 
 pub(crate) use self::model::{Model, Weights, config_of};
 pub(crate) use self::names::{Names, NormSite, Projection};
+pub(crate) use self::prefill::Prefill;
+pub(crate) use self::projector::Projector;
 pub(crate) use self::rotary::Rotary;
 use crate::named_enum;
 
@@ -122,12 +127,6 @@ impl Patches {
 }
 
 impl Transformer {
-    /// The projections of one layer, in the order in which they run.
-    pub fn projections(&self) -> impl Iterator<Item = Projection> + use<> {
-        let gated = self.gated;
-        Projection::ALL.iter().copied().filter(move |&one| gated || one != Projection::Gate)
-    }
-
     /// A projection's `[out, in]`, as checkpoints store it.
     pub fn shape(&self, projection: Projection) -> [usize; 2] {
         match projection {
@@ -152,6 +151,14 @@ impl Transformer {
         match self.head {
             Head::None => None,
             Head::Lm { vocabulary: count, .. } | Head::Classifier { classes: count } => Some(count),
+        }
+    }
+
+    /// The rows that an image of the usual size becomes, if the model reads images.
+    pub fn image_rows(&self) -> Option<usize> {
+        match self.embedding {
+            Embedding::Patches(patches) => Some(patches.tokens()),
+            Embedding::Tokens { .. } => None,
         }
     }
 

@@ -8,6 +8,7 @@ use anyhow::{Context, Result, ensure};
 use super::gr00t::{Gr00t, Part};
 use super::{Family, Head, Names, Norm, NormSite, Projection, Transformer};
 use crate::models::Config;
+use crate::names;
 use crate::tensor::Tensor;
 use crate::tensor::files::{Checkpoint, ensure_finite, model_config};
 
@@ -27,6 +28,9 @@ pub(crate) struct Model {
 /// Reads the config of a folder, a Hugging Face id or a file, which may be a checkpoint beside it.
 pub(crate) fn config_of(source: &str) -> Result<Config> {
     let path = Path::new(source);
+    if names::same(source, Gr00t::BUILT_IN) && !path.exists() {
+        return Gr00t::built_in_config();
+    }
     let is_checkpoint =
         path.is_file() && (!source.ends_with(".json") || source.ends_with("index.json"));
     let json = if is_checkpoint {
@@ -38,36 +42,35 @@ pub(crate) fn config_of(source: &str) -> Result<Config> {
 }
 
 impl Transformer {
-    /// Reads the config alone. `part` chooses one of GR00T's.
-    pub fn of(source: &str, part: Option<Part>) -> Result<Self> {
-        describe(&config_of(source)?, part, None).with_context(|| format!("cannot use {source}"))
+    /// `part` chooses one of GR00T's, whose sizes `stored` may show.
+    pub fn of(config: &Config, part: Option<Part>, stored: Option<&Checkpoint>) -> Result<Self> {
+        if Gr00t::is_described_by(config) {
+            let part = part.context(
+                "it is a GR00T model; choose --part vision, llm or dit, or time it whole with --no-check",
+            )?;
+            return Gr00t::part(config, part, stored);
+        }
+        ensure!(
+            part.is_none(),
+            "--part is for GR00T, and its model_type is {:?}",
+            config.model_type()
+        );
+        Self::from_config(config)
     }
-}
-
-fn describe(
-    config: &Config,
-    part: Option<Part>,
-    stored: Option<&Checkpoint>,
-) -> Result<Transformer> {
-    if Gr00t::is_described_by(config) {
-        let part = part.context("it is a GR00T model; choose --part vision, llm or dit")?;
-        return Gr00t::part(config, part, stored);
-    }
-    ensure!(part.is_none(), "--part is for GR00T, and its model_type is {:?}", config.model_type());
-    Transformer::from_config(config)
 }
 
 impl Model {
     pub fn open(source: &str, part: Option<Part>) -> Result<Self> {
         let (config, unusable) = (config_of(source)?, || format!("cannot use {source}"));
         // A model that is refused is not downloaded first.
-        describe(&config, part, None).with_context(unusable)?;
+        Transformer::of(&config, part, None).with_context(unusable)?;
         let folder = source
             .strip_suffix("config.json")
             .filter(|folder| folder.is_empty() || folder.ends_with('/'));
         let checkpoint =
             Checkpoint::open(&folder.map_or(source.into(), |folder| format!("{folder}.")))?;
-        let mut transformer = describe(&config, part, Some(&checkpoint)).with_context(unusable)?;
+        let mut transformer =
+            Transformer::of(&config, part, Some(&checkpoint)).with_context(unusable)?;
         transformer.names =
             Names::find(transformer.family, &checkpoint.names()).with_context(unusable)?;
 

@@ -7,7 +7,7 @@ use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Map, Value};
 
 use super::{Verification, entries};
-use crate::graph::{Projection, Stage};
+use crate::graph::Projection;
 use crate::hardware::{ComputeConfig, Format, MatmulConfig};
 use crate::metrics::{Accuracy, Samples};
 use crate::precision::{Findings, Variant};
@@ -36,7 +36,9 @@ pub(crate) struct DitKeys {
 }
 
 /// A variant with settings that this release lacks still leaves the rest of its row readable.
-fn variant<'de, D: Deserializer<'de>>(keys: D) -> Result<Lossless<Option<Variant>>, D::Error> {
+pub(super) fn variant<'de, D: Deserializer<'de>>(
+    keys: D,
+) -> Result<Lossless<Option<Variant>>, D::Error> {
     Ok(Lossless::read(Map::deserialize(keys)?, |keys| Variant::deserialize(keys).ok()))
 }
 
@@ -133,10 +135,7 @@ impl DitKeys {
 
 impl Keys for DitKeys {
     fn precision(&self) -> Option<(Format, ComputeConfig)> {
-        let variant = self.variant.as_ref()?;
-        let setting = variant.setting(Stage::Block(0), Projection::Ff1);
-        let is_uniform = variant.overrides.is_empty() && variant.ff_dtype.is_none();
-        is_uniform.then_some((setting.w_dtype.into(), setting.compute))
+        self.variant.as_ref()?.uniform_precision()
     }
 
     fn settings(&self) -> Value {

@@ -5,7 +5,10 @@ mod attention_shape;
 mod dit;
 mod gemm;
 mod matmul;
+mod model;
 mod tune;
+
+use std::collections::BTreeSet;
 
 use indexmap::IndexMap;
 use serde::de::DeserializeOwned;
@@ -18,8 +21,11 @@ pub(crate) use dit::*;
 pub(crate) use gemm::*;
 pub use gemm::{Layout, Method};
 pub(crate) use matmul::*;
+pub(crate) use model::*;
 pub use tune::Role;
 pub(crate) use tune::*;
+
+use crate::graph::Program;
 
 /// The emulator adds these to a case that holds more than matmuls.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -34,6 +40,11 @@ pub(crate) struct Verification {
 impl Verification {
     pub fn new(unverified: Option<String>) -> Self {
         Self { verified: unverified.is_none(), unverified }
+    }
+
+    pub fn of<'a>(programs: impl IntoIterator<Item = &'a Program>) -> Self {
+        let reasons: BTreeSet<_> = programs.into_iter().flat_map(Program::unverified).collect();
+        Self::new(reasons.into_iter().reduce(|all, next| format!("{all}; {next}")))
     }
 }
 

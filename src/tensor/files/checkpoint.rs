@@ -91,7 +91,7 @@ impl Checkpoint {
     pub fn read(&self, name: &str) -> Result<Tensor> {
         let tensor = self.dequantized(name, self.holder(name)?.read(name)?)?;
         if self.used().get(name).is_none_or(Option::is_none) {
-            let hash = crc32fast::hash(bytemuck::cast_slice(tensor.data()));
+            let hash = tensor.checksum();
             self.used().insert(name.into(), Some(hash));
         }
         Ok(tensor)

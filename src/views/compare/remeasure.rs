@@ -31,6 +31,8 @@ impl Comparison<'_> {
                 // It scores every element already; only other inputs say more.
                 ("--seed", self.new.run.seed.wrapping_add(1).to_string())
             }
+            // It scores every element already, and its input is the user's.
+            Change::UnclearError if self.new.kind == Kind::Model => return None,
             Change::UnclearError => ("--check", "full".into()),
             _ => return None,
         };

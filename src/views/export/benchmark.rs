@@ -3,7 +3,7 @@
 use anyhow::Result;
 use serde_json::json;
 
-use crate::record::{Report, Row};
+use crate::record::{Keys, Report, Row};
 use crate::views::pcc_error;
 
 /// The action matches series by name, so the name holds the kind of time: a prediction can never
@@ -25,6 +25,7 @@ pub(crate) fn render(report: &Report, rows: &[&Row]) -> Result<String> {
             (Some(error), _) => Some(entry("rel_l2", "relative error", error)),
             (None, pcc) => pcc.map(|pcc| entry("pcc_error", "relative error", pcc_error(pcc))),
         });
+        entries.extend(row.keys.losses().iter().map(|(name, loss)| entry(name, name, *loss)));
     }
     Ok(serde_json::to_string_pretty(&entries)?)
 }

@@ -1,6 +1,10 @@
 //! Markdown: where the numbers came from, the winners, what broke, and every case.
 
-use crate::record::{Report, Row};
+use std::collections::HashMap;
+
+use indexmap::IndexSet;
+
+use crate::record::{Keys, Report, Row};
 use crate::views::markdown::{escape, table};
 use crate::views::tables::cells;
 
@@ -40,5 +44,13 @@ fn bullets(lines: impl IntoIterator<Item = String>) -> String {
 }
 
 fn cases(report: &Report, rows: Vec<&Row>) -> String {
-    table(&cells::common_header(report), rows.into_iter().map(|row| cells::common(report, row)))
+    let losses = rows.iter().flat_map(|row| row.keys.losses());
+    let names: IndexSet<String> = losses.map(|(name, _)| name).collect();
+    let line = |row: &Row| {
+        let own = HashMap::<_, _>::from_iter(row.keys.losses());
+        let losses = names.iter().map(|name| cells::fixed(own.get(name).copied(), 5));
+        cells::common(report, row).into_iter().chain(losses).collect()
+    };
+    let header = cells::common_header(report).into_iter().chain(names.iter().map(|name| &**name));
+    table(&header.collect::<Vec<_>>(), rows.into_iter().map(line))
 }

@@ -6,6 +6,7 @@ pub(crate) mod cells;
 mod dit;
 pub(crate) mod gemm;
 mod matmul;
+mod model;
 mod plan;
 mod tune;
 
@@ -25,6 +26,7 @@ pub(crate) fn body(report: &Report) -> String {
         Kind::DitBlock => own.converted().map(|report| dit::render(&report)),
         Kind::BatchedGemm => own.converted().map(|report| gemm::render(&report)),
         Kind::Attention => own.converted().map(|report| attention::render(&report)),
+        Kind::Model => own.converted().map(|report| model::render(&report)),
         Kind::Tune => own.converted().map(|report| tune::render(&report)),
     };
     tables.unwrap_or_else(|_| common_figures(report))

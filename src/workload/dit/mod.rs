@@ -11,6 +11,7 @@ mod score;
 mod sweep;
 
 pub use golden::Golden;
+pub(crate) use golden::{Context, Step};
 pub use problem::{Problem, Scope, Sources};
 pub(crate) use sweep::DEFAULT_VARIANTS;
 pub use sweep::DitSweep;

@@ -1,6 +1,5 @@
 //! Filling a variant's row from its finished stages.
 
-use super::score::total_times;
 use super::{Problem, Stage};
 use crate::metrics::Accuracy;
 use crate::record::{
@@ -48,7 +47,7 @@ pub fn summarise(problem: &Problem, row: &mut Row<DitKeys>, finished: &[Finished
     row.accuracy = worst(problem, finished.iter());
     let first_step = finished.iter().filter(|done| done.step == 0);
     let times: Vec<Times> = first_step.map(|done| done.row.times.clone()).collect();
-    row.times = Times { predicted_us: row.times.predicted_us, ..total_times(&times) };
+    row.times = Times { predicted_us: row.times.predicted_us, ..Times::total(&times) };
     let failed = finished.iter().find(|done| done.row.status != Status::Ok);
     if let Some(done) = failed.or(finished.iter().find(|done| done.row.error.is_some())) {
         let place = format!("{}{}", problem.prefix(done.step), done.stage);

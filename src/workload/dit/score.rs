@@ -3,8 +3,8 @@
 use anyhow::{Result, ensure};
 
 use super::golden::{Target, accuracy};
-use crate::metrics::{Accuracy, Limits, Samples};
-use crate::record::{StageScore, Times};
+use crate::metrics::{Accuracy, Limits};
+use crate::record::StageScore;
 use crate::tensor::Tensor;
 use crate::workload::measurement::GatedAccuracy;
 
@@ -75,22 +75,5 @@ impl StageScore {
             gated.failure.get_or_insert_with(|| "the padding rows are not finite".into());
         }
         gated
-    }
-}
-
-/// Adds up the stages' times. A figure that any stage lacks is absent.
-pub fn total_times(stages: &[Times]) -> Times {
-    let samples = |of: fn(&Times) -> &Option<Samples>| {
-        let all: Vec<&Samples> =
-            stages.iter().map(|times| of(times).as_ref()).collect::<Option<_>>()?;
-        let reps = all.iter().map(|samples| samples.us.len()).min()?;
-        Samples::new((0..reps).map(|rep| all.iter().map(|samples| samples.us[rep]).sum()).collect())
-    };
-    Times {
-        predicted_us: stages.iter().map(|times| times.predicted_us).sum(),
-        trace_us: stages.iter().map(|times| times.trace_us).sum(),
-        eager_us: stages.iter().map(|times| times.eager_us).sum(),
-        trace_samples: samples(|times| &times.trace_samples),
-        eager_samples: samples(|times| &times.eager_samples),
     }
 }

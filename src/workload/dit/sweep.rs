@@ -1,6 +1,5 @@
 //! Variants of the DiT as a workload: one row for each, with every stage's figures inside it.
 
-use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
@@ -151,13 +150,8 @@ impl<'a> DitSweep<'a> {
         timing: TimingPlan,
     ) -> Result<(), BackendError> {
         if executor.platform().backend() == BackendKind::Emulator {
-            let mut reasons = BTreeSet::new();
-            for &stage in &self.problem.stages {
-                reasons.extend(self.outline(stage, variant)?.unverified());
-            }
-            let reasons = Vec::from_iter(reasons);
-            let unverified = (!reasons.is_empty()).then(|| reasons.join("; "));
-            row.keys.verification = Some(Verification::new(unverified));
+            let outlines = self.problem.stages.iter().map(|&stage| self.outline(stage, variant));
+            row.keys.verification = Some(Verification::of(&outlines.collect::<Result<Vec<_>>>()?));
         }
         let mut finished = Vec::new();
         let outcome = self.run_stages(variant, executor, timing, &mut finished);
@@ -204,7 +198,7 @@ impl<'a> DitSweep<'a> {
                     first_score.get_or_insert(score);
                     Ok(gated)
                 })
-                .map_err(|error| in_stage(stage, error))?;
+                .map_err(|error| error.within(stage))?;
 
                 let padded = outputs.into_iter().next().filter(|_| computes);
                 let out = padded.as_ref().map(|out| unpadded(out, &target.out)).transpose()?;
@@ -221,14 +215,6 @@ impl<'a> DitSweep<'a> {
         }
         Ok(())
     }
-}
-
-fn in_stage(stage: Stage, mut error: BackendError) -> BackendError {
-    use BackendError::{Crash, Failed, Hang, Illegal};
-    if let Illegal(reason) | Failed(reason) | Hang(reason) | Crash(reason) = &mut error {
-        *reason = format!("{stage}: {reason}");
-    }
-    error
 }
 
 impl Job for DitSweep<'_> {

@@ -54,6 +54,8 @@ impl Model {
                 let kept = ids.ncols().min(max_tokens.unwrap_or(usize::MAX));
                 if kept < ids.ncols() {
                     notes.push(format!("only the first {kept} of {} tokens are used", ids.ncols()));
+                } else if max_tokens.is_some_and(|wanted| wanted > kept) {
+                    notes.push(format!("the input has only {kept} tokens, fewer than --rows"));
                 }
                 self.transformer.check_tokens(kept)?;
                 if let Some(id) = ids.iter().find(|&&id| id >= vocabulary) {
@@ -63,8 +65,8 @@ impl Model {
             }
             Embedding::Patches(patches) => {
                 ensure!(
-                    max_tokens.is_none(),
-                    "this model's rows follow from its image size, and cannot be set"
+                    max_tokens.is_none_or(|rows| rows == patches.tokens()),
+                    "this model's rows follow from its image size; --rows sets them only with --no-check"
                 );
                 let pixels = self.pixels(source, patches, &mut notes)?;
                 check_pixels(&pixels, patches)?;
@@ -111,7 +113,16 @@ impl Model {
                         "the input is a built-in text of {} tokens; --text gives your own",
                         ids.len()
                     ));
-                    return Ok((one_sequence(ids)?, true));
+                    let count = count.unwrap_or(0).max(ids.len());
+                    if count > ids.len() {
+                        notes.push(format!(
+                            "the text is repeated to fill {count} rows, which lowers its perplexity"
+                        ));
+                    }
+                    return Ok((
+                        one_sequence(ids.into_iter().cycle().take(count).collect())?,
+                        true,
+                    ));
                 }
                 let window = self.transformer.sliding_window.unwrap_or(usize::MAX);
                 let count = count.unwrap_or(SEEDED_TOKENS.min(window));

@@ -45,7 +45,7 @@ impl Entry {
 pub(crate) fn render(report: &Report) -> Result<String> {
     let (winners, mut warnings) = (report.winners(), warnings(report));
     let entries = match report.kind {
-        Kind::BatchedGemm | Kind::Attention => bail!(
+        Kind::BatchedGemm | Kind::Attention | Kind::Model => bail!(
             "a {} report has no matmul configs to export; use one from tune, prefill-matmul or dit-block",
             report.kind
         ),

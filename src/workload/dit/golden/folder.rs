@@ -120,7 +120,7 @@ impl TapFolder {
         );
         let tensor = file.read(&key)?;
         ensure_finite(&tensor, self.describe(name))?;
-        let checksum = crc32fast::hash(bytemuck::cast_slice(tensor.data()));
+        let checksum = tensor.checksum();
         self.checksums.lock().unwrap_or_else(PoisonError::into_inner).insert(name.into(), checksum);
         tensor.reshape([found_rows, cols])
     }

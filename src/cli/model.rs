@@ -1,0 +1,189 @@
+//! `gr00t-bench model`.
+
+use std::path::PathBuf;
+
+use anyhow::{Result, bail, ensure};
+use clap::parser::ValueSource;
+use clap::{ArgMatches, Command};
+use serde::Serialize;
+use serde_json::json;
+
+use super::{Outcome, show};
+use crate::backend::device::Memory;
+use crate::console;
+use crate::hardware::Placement;
+use crate::models::transformer::gr00t::Part;
+use crate::models::transformer::input::{Sample, Source};
+use crate::names::List;
+use crate::precision::{Variant, VariantFile};
+use crate::runner::Session;
+use crate::runner::options::{RunOptions, as_text};
+use crate::sweep::gate::StatedGate;
+use crate::workload::matmul::Check;
+use crate::workload::model::{DEFAULT_VARIANTS, ModelGate, ModelSweep, Sources, Subject};
+
+const DEFAULT_OUT: &str = "results/model.json";
+const MAX_ROWS: i64 = 1 << 17;
+const MEMORY_HELP: &str = "Put every tensor in DRAM or in L1 [default: weights in DRAM, and activations in L1 where they fit]";
+
+/// Score and time a whole transformer's prefill at each precision variant
+#[derive(clap::Args)]
+#[command(mut_arg("memory", |flag| flag.hide_default_value(true).help(MEMORY_HELP)))]
+#[command(after_help = "Examples:
+  gr00t-bench model HuggingFaceTB/SmolLM2-135M-Instruct --text notes.txt
+  gr00t-bench model google/vit-base-patch16-224 --image cat.jpg --variants bfp8_HiFi2_fp32acc
+  gr00t-bench model path/to/config.json --no-check --rows 1024
+  gr00t-bench model gr00t-n1.6 --no-check")]
+pub struct Args {
+    #[command(flatten)]
+    model: ModelOptions,
+
+    /// Give times alone, from the config, without reading any weights
+    #[arg(long, conflicts_with_all = ["text", "image", "inputs", "save_outputs"])]
+    no_check: bool,
+
+    /// Write the final outputs to DIR/reference.safetensors and DIR/VARIANT.safetensors
+    #[arg(long, value_name = "DIR")]
+    save_outputs: Option<PathBuf>,
+
+    #[command(flatten)]
+    gate: StatedGate<ModelGate>,
+
+    // This stands before `run`, which takes the flag's value away.
+    #[command(flatten)]
+    memory: StatedMemory,
+
+    #[command(flatten)]
+    run: RunOptions,
+}
+
+/// This tells a `--memory` that the user gave from the flag's default.
+pub(super) struct StatedMemory(pub Option<Placement>);
+
+impl clap::Args for StatedMemory {
+    fn augment_args(command: Command) -> Command {
+        command
+    }
+
+    fn augment_args_for_update(command: Command) -> Command {
+        command
+    }
+}
+
+impl clap::FromArgMatches for StatedMemory {
+    fn from_arg_matches(flags: &ArgMatches) -> Result<Self, clap::Error> {
+        let is_stated = flags.value_source("memory") == Some(ValueSource::CommandLine);
+        let is_l1 = flags.get_one("memory") == Some(&Memory::L1);
+        Ok(Self(is_stated.then_some(if is_l1 { Placement::L1 } else { Placement::Dram })))
+    }
+
+    fn update_from_arg_matches(&mut self, flags: &ArgMatches) -> Result<(), clap::Error> {
+        Self::from_arg_matches(flags).map(|stated| *self = stated)
+    }
+}
+
+#[derive(clap::Args, Serialize)]
+pub(super) struct ModelOptions {
+    /// A folder or a Hugging Face id[@revision] of a Llama, Qwen2, Qwen3, ViT, SigLIP or GR00T.
+    /// With --no-check, also a config.json or gr00t-n1.6
+    source: String,
+
+    /// The part of a GR00T model to run: vision, llm or dit
+    #[arg(long, value_name = "NAME")]
+    part: Option<Part>,
+
+    /// A text for the model's own tokenizer [default: a built-in sample]
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["image", "inputs"])]
+    #[serde(serialize_with = "as_text")]
+    text: Option<PathBuf>,
+
+    /// PNG or JPEG images, prepared as the model's preprocessor config says
+    #[arg(long, value_name = "FILE", num_args = 1.., conflicts_with = "inputs")]
+    #[serde(skip)]
+    image: Vec<PathBuf>,
+
+    /// A safetensors or .pt file that holds input_ids or pixel_values, or taps for a DiT
+    #[arg(long, value_name = "FILE")]
+    #[serde(serialize_with = "as_text")]
+    inputs: Option<PathBuf>,
+
+    /// The number of tokens; a longer text is cut [default: the input's, or 512 with --no-check]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=MAX_ROWS))]
+    rows: Option<u32>,
+
+    /// Variants to run, separated by commas
+    #[arg(long, value_name = "NAMES", default_value = "all")]
+    variants: List<String>,
+
+    /// A TOML file of variants [default: the built-in 6]
+    #[arg(long, value_name = "FILE")]
+    #[serde(serialize_with = "as_text")]
+    sweep: Option<PathBuf>,
+
+    /// Give every matmul the program config that the timing model finds fastest, not ttnn's own
+    #[arg(long)]
+    tuned: bool,
+}
+
+impl ModelOptions {
+    /// Returns the sweep file, and the variants that are chosen from it.
+    pub fn sweep(&self) -> Result<(VariantFile<ModelGate>, Vec<Variant>)> {
+        let file = VariantFile::<ModelGate>::load(self.sweep.as_deref(), DEFAULT_VARIANTS)?;
+        ensure!(
+            file.blocks.is_none() && file.timesteps.is_none(),
+            "the sweep's `blocks` and `timesteps` are for dit-block; a model always runs whole"
+        );
+        let mut variants = file.select(&self.variants.0)?;
+        variants.iter_mut().for_each(|variant| variant.tuned |= self.tuned);
+        Ok((file, variants))
+    }
+
+    /// Without a `seed` for the built-in sample, there is no input at all.
+    pub fn sources(&self, seed: Option<u64>) -> Sources<'_> {
+        let images = (!self.image.is_empty()).then_some(Source::Images(&self.image));
+        let stated = self.text.as_deref().map(Source::Text).or(images);
+        let stated = stated.or(self.inputs.as_deref().map(Source::Tensors));
+        let input =
+            seed.map(|seed| stated.unwrap_or(Source::Sample { sample: Sample::Main, seed }));
+        let rows = self.rows.map(|rows| rows as usize);
+        Sources { model: &self.source, part: self.part, input, rows }
+    }
+}
+
+pub fn run(args: Args) -> Result<Outcome> {
+    let (file, variants) = args.model.sweep()?;
+    let gate = args.gate.over(&file.gate)?;
+    let check = if args.no_check { Check::None } else { Check::Full };
+    let session = Session::new(&args.run, DEFAULT_OUT, file.run, gate, check)?;
+    let conditions = session.conditions.clone();
+
+    let subject = Subject::open(args.model.sources((!args.no_check).then_some(conditions.seed)))?;
+    for (measure, _) in args.gate.0.iter() {
+        match subject.lacks(measure) {
+            Some(why) => bail!("{} cannot be checked {why}", measure.flag()),
+            None if args.no_check => {
+                console::no_effect(measure.flag(), "when accuracy is not checked")
+            }
+            None => {}
+        }
+    }
+    for (measure, _) in file.gate.0.iter() {
+        subject
+            .lacks(measure)
+            .inspect(|why| console::no_effect(format_args!("the sweep's {measure}"), why));
+    }
+    subject.notes.iter().for_each(console::note);
+
+    let settled = json!({
+        "image": args.model.image.iter().map(|path| path.to_string_lossy()).collect::<Vec<_>>(),
+        "memory": args.memory.0.map(|_| args.run.backend.device.memory),
+        "no_check": args.no_check,
+        "save_outputs": args.save_outputs.as_ref().map(|path| path.to_string_lossy()),
+    });
+    let mut sweep =
+        ModelSweep::of(&subject, variants, conditions, args.memory.0, args.save_outputs)?;
+    if !args.run.list {
+        sweep.prepare()?;
+    }
+    show(session.execute(&mut sweep, &args.model, settled)?, |_| true)
+}

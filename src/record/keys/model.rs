@@ -1,0 +1,156 @@
+//! The keys and results of `model`.
+
+use std::collections::BTreeMap;
+
+use indexmap::IndexMap;
+use serde::{Deserialize, Serialize};
+#[cfg(test)]
+use serde_json::Map;
+use serde_json::Value;
+
+use super::Verification;
+use super::dit::variant;
+use crate::graph::Projection;
+use crate::hardware::{ComputeConfig, Format, MatmulConfig};
+use crate::metrics::{Accuracy, Figure, Measure};
+use crate::precision::Variant;
+use crate::record::{AfterTiming, Keys, Lossless, Times};
+
+/// This holds a time in microseconds under each name.
+pub(crate) type Breakdown = IndexMap<String, f64>;
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+pub(crate) struct ModelKeys {
+    /// This is the variant's name.
+    pub variant: String,
+    /// The variant is written as in a sweep file.
+    #[serde(default, deserialize_with = "variant")]
+    #[cfg_attr(test, schemars(with = "Map<String, Value>"))]
+    pub settings: Lossless<Option<Variant>>,
+    /// This is the mean over positions of the KL divergence from the reference, in nats.
+    pub kl: Option<f64>,
+    /// This share of positions has the reference's likeliest token or class.
+    pub top1_agreement: Option<f64>,
+    pub perplexity: Option<f64>,
+    /// A classifier gives each image one of these.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub top_classes: Vec<usize>,
+    #[serde(rename = "weight_MB")]
+    pub weight_mb: Option<f64>,
+    /// This names a matmul that lies outside the data that the timing model was fitted to.
+    pub extrapolated: Option<String>,
+    #[serde(flatten)]
+    pub verification: Option<Verification>,
+    pub predicted_us_by_part: Breakdown,
+    pub predicted_us_by_operation: Breakdown,
+    /// These give the time by layer and the error by depth.
+    pub layers: Vec<LayerFigures>,
+}
+
+/// A layer's times are for one call. Its accuracy is that of its output, with all earlier errors.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+pub(crate) struct LayerFigures {
+    /// The name is one such as `block0` or `head`.
+    pub name: String,
+    pub part: String,
+    /// One inference runs the layer this often.
+    pub calls: usize,
+    /// This says whether its activations lie in L1.
+    pub in_l1: bool,
+    #[serde(flatten)]
+    pub times: Times,
+    pub predicted_us_by_operation: Breakdown,
+    /// These are the program configs that are not ttnn's own choice.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub configs: BTreeMap<Projection, MatmulConfig>,
+    #[serde(flatten)]
+    pub accuracy: Accuracy,
+    #[serde(flatten)]
+    pub after_timing: AfterTiming,
+}
+
+/// Adds up the times that share a name, in order of first appearance.
+pub(crate) fn added_up<'a>(times: impl IntoIterator<Item = (&'a str, f64)>) -> Breakdown {
+    let mut sums = Breakdown::new();
+    times.into_iter().for_each(|(name, us)| *sums.entry(name.into()).or_default() += us);
+    sums
+}
+
+impl LayerFigures {
+    /// Returns the predicted time of each kind of operation, over all of the layer's calls.
+    pub fn operations(&self) -> impl Iterator<Item = (&str, f64)> {
+        self.predicted_us_by_operation.iter().map(|(name, us)| (&**name, us * self.calls as f64))
+    }
+}
+
+impl ModelKeys {
+    pub fn figures(&self) -> [Figure; 3] {
+        [
+            (Measure::Kl, self.kl),
+            (Measure::Top1Agreement, self.top1_agreement),
+            (Measure::Perplexity, self.perplexity),
+        ]
+    }
+}
+
+impl Keys for ModelKeys {
+    fn precision(&self) -> Option<(Format, ComputeConfig)> {
+        self.settings.as_ref()?.uniform_precision()
+    }
+
+    fn settings(&self) -> Value {
+        crate::record::fields(&self.settings).into()
+    }
+
+    fn is_extrapolated(&self) -> bool {
+        self.extrapolated.is_some()
+    }
+
+    fn caution(&self) -> Option<String> {
+        Some(format!("not verified: {}", self.verification.as_ref()?.unverified.as_ref()?))
+    }
+
+    fn losses(&self) -> Vec<(String, f64)> {
+        let disagreement = self.top1_agreement.map(|share| 1.0 - share);
+        let all =
+            [("kl", self.kl), ("top1_disagreement", disagreement), ("perplexity", self.perplexity)];
+        all.into_iter().filter_map(|(name, loss)| Some((name.into(), loss?))).collect()
+    }
+
+    fn taps(&self) -> Vec<(String, Accuracy)> {
+        let scored = self.layers.iter().filter(|layer| layer.accuracy.is_scored());
+        scored.map(|layer| (layer.name.clone(), layer.accuracy.clone())).collect()
+    }
+
+    fn stage_times(&self) -> Vec<(String, Times)> {
+        let times =
+            |layer: &LayerFigures| (format!("{} {}", layer.part, layer.name), layer.times.clone());
+        self.layers.iter().map(times).collect()
+    }
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(default)]
+pub(crate) struct ModelResults {
+    /// This is null if accuracy was not checked.
+    pub reference: Option<ReferenceFigures>,
+    /// The times do not cover these.
+    pub left_out: Vec<String>,
+}
+
+/// The reference runs in f64, on the weights as they are stored.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(default)]
+pub(crate) struct ReferenceFigures {
+    pub output_shape: Vec<usize>,
+    pub perplexity: Option<f64>,
+    /// A classifier gives each image one of these, and its config may have a label for it.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub top_classes: Vec<usize>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub top_labels: Vec<String>,
+}

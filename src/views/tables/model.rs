@@ -1,0 +1,157 @@
+//! The tables of `model`: the answer, every variant, and then where the error and the time arise.
+
+use super::cells::{self, fixed, or_dash};
+use crate::console::table;
+use crate::names::List;
+use crate::record::{self, Keys, LayerFigures, ModelKeys, ModelResults, Results, Status, added_up};
+
+type Report = record::Report<ModelKeys>;
+type Row = record::Row<ModelKeys>;
+
+/// The error is shown at this many depths.
+const DEPTHS: usize = 7;
+/// The top classes of this many images fit in a cell.
+const LISTED_IMAGES: usize = 3;
+
+pub(crate) fn render(report: &Report) -> String {
+    let results = match &*report.results {
+        Results::Model(results) => results,
+        _ => &ModelResults::default(),
+    };
+    let ran: Vec<&Row> = report.rows.iter().filter(|row| row.has_run()).collect();
+    let shown = report.winner(&ran).or(cells::most_accurate(&ran));
+    let is_scored = ran.iter().any(|row| row.accuracy.is_scored());
+    let left_out = (!results.left_out.is_empty())
+        .then(|| format!("The times leave out {}.", results.left_out.join("; ")));
+    cells::sections([
+        cells::paragraph(answer(report, &ran)),
+        if is_scored { scores(report, results) } else { times_by_part(report) },
+        cells::paragraph(remarks(report, results)),
+        by_depth(&ran).unwrap_or_default(),
+        shown.map(time_by_operation).unwrap_or_default(),
+        cells::paragraph(left_out),
+    ])
+}
+
+fn answer(report: &Report, ran: &[&Row]) -> Option<String> {
+    let shape = &report.rows.first()?.shape;
+    let Some(winner) = report.winner(ran) else {
+        let closest = cells::most_accurate(ran).filter(|row| row.status == Status::Inaccurate);
+        return closest.map(|closest| format!("{shape}. {}", cells::no_winner(closest)));
+    };
+    let kind = if winner.accuracy.is_scored() { "accurate variant" } else { "variant" };
+    let (header, time) = (cells::time_header(report), cells::time(report, winner));
+    Some(format!("Fastest {kind} for {shape}: {} ({header} {time})", winner.keys.variant))
+}
+
+fn classes(tops: &[usize]) -> Option<String> {
+    (1..=LISTED_IMAGES).contains(&tops.len()).then(|| List(tops.to_vec()).to_string())
+}
+
+/// A column that no variant has a figure for is left out.
+fn scores(report: &Report, results: &ModelResults) -> String {
+    let places = |value: Option<f64>, places| value.map(|_| fixed(value, places));
+    let columns: [(&str, &dyn Fn(&Row) -> Option<String>); 6] = [
+        ("kl", &|row| places(row.keys.kl, 5)),
+        ("top-1", &|row| places(row.keys.top1_agreement, 3)),
+        ("perplexity", &|row| places(row.keys.perplexity, 3)),
+        ("class", &|row| classes(&row.keys.top_classes)),
+        ("rel_l2", &|row| places(row.accuracy.rel_l2, 4)),
+        ("pcc", &|row| places(row.accuracy.pcc, 5)),
+    ];
+    let columns =
+        columns.iter().filter(|(_, cell)| report.rows.iter().any(|row| cell(row).is_some()));
+    let leading = ["variant", "status", cells::time_header(report)];
+    let header: Vec<_> =
+        leading.into_iter().chain(columns.clone().map(|column| column.0)).collect();
+    let lines = report.rows.iter().map(|row| {
+        let figures = columns.clone().map(|(_, cell)| or_dash(cell(row)));
+        leading_cells(report, row).into_iter().chain(figures).collect()
+    });
+    let reference = results.reference.as_ref().and_then(|reference| {
+        let own = places(reference.perplexity, 3).or(classes(&reference.top_classes))?;
+        let cell = |&name: &&str| match name {
+            "variant" => "reference".into(),
+            "perplexity" | "class" => own.clone(),
+            _ => String::new(),
+        };
+        Some(header.iter().map(cell).collect())
+    });
+    table(&header, reference.into_iter().chain(lines))
+}
+
+fn leading_cells(report: &Report, row: &Row) -> [String; 3] {
+    [row.keys.variant.clone(), row.status.to_string(), cells::time(report, row)]
+}
+
+/// The parts' times are predicted, so on silicon they do not stand beside the measured total.
+fn times_by_part(report: &Report) -> String {
+    let by_part = report.rows.iter().map(|row| &row.keys.predicted_us_by_part);
+    let widest = by_part.max_by_key(|parts| parts.len()).filter(|_| !report.device.is_silicon());
+    let parts: Vec<&str> =
+        widest.iter().flat_map(|parts| parts.keys()).map(|part| &**part).collect();
+    let lines = report.rows.iter().map(|row| {
+        let time = |&part: &&str| fixed(row.keys.predicted_us_by_part.get(part).copied(), 0);
+        leading_cells(report, row).into_iter().chain(parts.iter().map(time)).collect()
+    });
+    table(&[&["variant", "status", cells::time_header(report)], &parts[..]].concat(), lines)
+}
+
+/// Says what the reference saw, why any variant is not ok, and which cannot be vouched for.
+fn remarks(report: &Report, results: &ModelResults) -> Vec<String> {
+    let labels = results.reference.iter().map(|reference| &reference.top_labels);
+    let labels = labels.filter(|labels| (1..=LISTED_IMAGES).contains(&labels.len()));
+    let seen =
+        labels.map(|labels| format!("The reference's top class is {:?}.", labels.join("; ")));
+    let doubts = report.rows.iter().flat_map(|row| {
+        let reasons = row.error.clone().into_iter().chain(row.keys.caution());
+        reasons.map(|reason| format!("{}: {reason}", row.keys.variant))
+    });
+    seen.chain(doubts).collect()
+}
+
+fn by_depth(rows: &[&Row]) -> Option<String> {
+    let taps = rows.first()?.keys.taps();
+    let last = taps.len().checked_sub(1)?;
+    let mut depths: Vec<usize> = (0..DEPTHS).map(|place| place * last / (DEPTHS - 1)).collect();
+    depths.dedup();
+    let names = depths.iter().map(|&depth| &*taps[depth].0);
+    let header: Vec<&str> = ["rel_l2 by depth"].into_iter().chain(names).collect();
+    let lines = rows.iter().map(|row| {
+        let taps = row.keys.taps();
+        let error = |&depth: &usize| fixed(taps.get(depth).and_then(|(_, tap)| tap.rel_l2), 4);
+        [row.keys.variant.clone()].into_iter().chain(depths.iter().map(error)).collect()
+    });
+    Some(table(&header, lines))
+}
+
+/// Lists the kinds of operation from the costliest down, with a column for each part.
+fn time_by_operation(row: &Row) -> String {
+    let ModelKeys {
+        variant, predicted_us_by_part: parts, predicted_us_by_operation, layers, ..
+    } = &*row.keys;
+    let in_part = |part: &String| {
+        added_up(
+            layers.iter().filter(|layer| layer.part == *part).flat_map(LayerFigures::operations),
+        )
+    };
+    let (columns, total): (Vec<_>, f64) =
+        (parts.keys().map(in_part).collect(), parts.values().sum());
+    let line = |name: &str, times: Vec<Option<f64>>, sum: f64| {
+        let times = times.into_iter().chain([Some(sum)]).map(|us| fixed(us, 0));
+        [name.into()]
+            .into_iter()
+            .chain(times)
+            .chain([format!("{:.0}%", 100.0 * sum / total)])
+            .collect()
+    };
+    let operations = predicted_us_by_operation.clone().sorted_by(|_, a, _, b| b.total_cmp(a));
+    let lines = operations.map(|(name, sum)| {
+        line(&name, columns.iter().map(|column| column.get(&name).copied()).collect(), sum)
+    });
+    let sums = line("all", parts.values().copied().map(Some).collect(), total);
+    let first = format!("predicted us, {variant}");
+    let header =
+        [&*first].into_iter().chain(parts.keys().map(|part| &**part)).chain(["all", "share"]);
+    table(&header.collect::<Vec<_>>(), lines.chain([sums]))
+}
