@@ -172,7 +172,7 @@ pub fn run(args: Args) -> Result<Outcome> {
             .lacks(measure)
             .inspect(|why| console::no_effect(format_args!("the sweep's {measure}"), why));
     }
-    subject.notes.iter().for_each(console::note);
+    subject.notes.iter().for_each(|note| console::note(format_args!("note: {note}")));
 
     let settled = json!({
         "image": args.model.image.iter().map(|path| path.to_string_lossy()).collect::<Vec<_>>(),

@@ -93,6 +93,19 @@ impl Chooser {
         }
     }
 
+    /// Asks ttnn to use the whole grid for a result in L1, unless the setting says what to do. Left
+    /// to itself, ttnn gives such a result to a few cores in large blocks.
+    pub fn spread_out(&self, setting: Setting, activations: Placement) -> Setting {
+        let Setting { config, tuned, keys, .. } = setting;
+        let is_open = !tuned
+            && keys.out_memory.unwrap_or(activations) == Placement::L1
+            && ![keys.a_memory, keys.w_memory].into_iter().flatten().any(Placement::is_sharded);
+        Setting {
+            config: config.or(is_open.then_some(MatmulConfig::AutoOnGrid(self.grid))),
+            ..setting
+        }
+    }
+
     /// Completes a program's matmuls once it is known what else is in L1 while each runs.
     pub fn finish(&self, program: &mut Program, tuned: bool) {
         program.settle_l1(self.grid);

@@ -229,6 +229,7 @@ impl<'a> Steps<'a> {
         if site == Site::Head {
             setting.keys.out_memory.get_or_insert(chooser.home);
         }
+        let setting = chooser.spread_out(setting, self.graph.spec(x)?.memory.placement);
         let operands = &|| {
             let heads = site.makes_heads().then(|| prefill.head_layout());
             let [weight, bias] =

@@ -29,7 +29,8 @@ impl Projector {
         for (site, activation) in
             [(Projection::Ff1, Some(Activation::Gelu)), (Projection::Ff2, None)]
         {
-            let (setting, operands) = (variant.setting(stage, site), &|| bail!("no weights"));
+            let setting = chooser.spread_out(variant.setting(stage, site), place);
+            let operands = &|| bail!("no weights");
             let layer =
                 Layer { site, setting, outputs: self.width, has_bias: true, activation, operands };
             y = chooser.linear(&mut graph, y, layer)?;

@@ -62,7 +62,7 @@ pub(crate) struct LayerFigures {
     #[serde(flatten)]
     pub times: Times,
     pub predicted_us_by_operation: Breakdown,
-    /// These are the program configs that are not ttnn's own choice.
+    /// These are the program configs that ttnn is given.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub configs: BTreeMap<Projection, MatmulConfig>,
     #[serde(flatten)]
