@@ -11,6 +11,7 @@ use nix::sys::resource::{UsageWho, getrusage};
 /// Asks this program to run one command. Peak memory is kept for all of a process's children
 /// together, so each command needs a parent of its own.
 const MEASURE: &str = "--measure";
+const SMOL: &str = "model HuggingFaceTB/SmolLM2-135M-Instruct --rows 512";
 
 fn commands() -> Vec<(&'static str, String)> {
     // Ten neighbouring row counts for each default one: ten times the cases, at the same cost each.
@@ -31,6 +32,9 @@ fn commands() -> Vec<(&'static str, String)> {
         ("tune", "tune".into()),
         ("batched GEMM", "batched-gemm".into()),
         ("attention", "attention".into()),
+        // These two download the model. Their difference is the cost of one variant.
+        ("SmolLM2", format!("{SMOL} --variants bfp8_HiFi2_fp32acc")),
+        ("SmolLM2, twice", format!("{SMOL} --variants bfp8_HiFi2_fp32acc,bf16_HiFi2_fp32acc")),
         ("tenfold sweep", format!("prefill-matmul --llm-s {llm} --vit-m {vit}")),
     ]
 }

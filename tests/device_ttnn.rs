@@ -248,3 +248,25 @@ fn a_missing_interpreter_makes_the_device_unusable_and_says_how_to_fix_it() {
         folder.run("doctor --python no/such/python --device-log device.log").exits(3).stdout;
     assert!(table.contains("fix: install Python"), "{table}");
 }
+
+#[test]
+#[ignore = "needs ttnn and its mock device: run .ci/device"]
+fn ttnn_runs_whole_models() {
+    let folder = Folder::new();
+    for family in ["llama", "qwen2", "qwen3", "vit", "siglip_vision"] {
+        run(&folder, &format!("model '{}'", golden(&format!("models/{family}")))).exits(0);
+        assert_all_ok(&folder);
+    }
+    let smol = json!({
+        "model_type": "llama", "hidden_size": 576, "intermediate_size": 1536, "vocab_size": 49152,
+        "num_attention_heads": 9, "num_key_value_heads": 3,
+    });
+    folder.write("smol.json", smol.to_string());
+    folder.write("vit.json", r#"{"model_type": "vit"}"#);
+    for source in
+        ["smol.json", "smol.json --rows 8192", "vit.json", "gr00t-n1.6", "gr00t-n1.6 --tuned"]
+    {
+        run(&folder, &format!("model {source} --no-check --variants bfp8_HiFi2_fp32acc")).exits(0);
+        assert_all_ok(&folder);
+    }
+}

@@ -1,0 +1,345 @@
+//! `gr00t-bench model` on tiny models, whose expected outputs are transformers' own.
+
+mod common;
+
+use std::path::Path;
+
+use common::{Folder, golden};
+use gr00t_bench::tensor::Tensor;
+use gr00t_bench::tensor::files::{TensorFile, write_safetensors};
+use serde_json::{Value, json};
+
+const BEST: &str = "bf16_HiFi4_fp32acc";
+const TWO: &str = "--variants bf16_HiFi4_fp32acc,bfp8_LoFi_fp32acc";
+
+fn model(name: &str) -> String {
+    format!("model '{}'", golden(&format!("models/{name}")))
+}
+
+fn read(path: impl AsRef<Path>, name: &str) -> Tensor {
+    TensorFile::open(path.as_ref()).unwrap().read(name).unwrap()
+}
+
+fn number(value: &Value) -> f64 {
+    value.as_f64().unwrap_or_else(|| panic!("{value} is no number"))
+}
+
+#[track_caller]
+fn assert_near(ours: f64, expected: f64, share: f64) {
+    assert!((ours - expected).abs() <= share * expected.abs(), "{ours} is not {expected}");
+}
+
+#[track_caller]
+fn assert_within_1e_4(ours: &Tensor, theirs: &Tensor) {
+    assert_eq!(ours.data().len(), theirs.data().len());
+    let errors = ours.data().iter().zip(theirs.data()).map(|(ours, theirs)| (ours - theirs).abs());
+    let worst = errors.fold(0.0, f32::max);
+    assert!(worst < 1e-4, "off by {worst}");
+}
+
+fn probabilities(logits: &Tensor) -> Vec<Vec<f64>> {
+    let softmax = |row: &[f32]| {
+        let sum: f64 = row.iter().map(|&logit| f64::from(logit).exp()).sum();
+        row.iter().map(|&logit| f64::from(logit).exp() / sum).collect()
+    };
+    logits.data().chunks(logits.cols()).map(softmax).collect()
+}
+
+/// Writes a checkpoint that has the tensors of `sources`, each passed through `change`.
+fn rewritten(folder: &Folder, sources: &[&str], change: impl Fn(&str, Tensor) -> Tensor) {
+    let mut tensors = Vec::new();
+    for source in sources {
+        let file =
+            TensorFile::open(golden(&format!("{source}/model.safetensors")).as_ref()).unwrap();
+        tensors.extend(
+            file.names().into_iter().map(|name| (change(&name, file.read(&name).unwrap()), name)),
+        );
+    }
+    let tensors: Vec<_> = tensors.iter().map(|(tensor, name)| (name.clone(), tensor)).collect();
+    write_safetensors(&folder.path("model.safetensors"), &tensors, &[]).unwrap();
+}
+
+fn config(source: &str) -> Value {
+    serde_json::from_slice(&std::fs::read(golden(&format!("{source}/config.json"))).unwrap())
+        .unwrap()
+}
+
+#[test]
+fn each_familys_reference_is_transformers_output_and_its_best_variant_is_close() {
+    let plain =
+        ["llama", "qwen2", "qwen3", "vit", "siglip", "siglip_vision"].map(|name| (name, ""));
+    for (name, part) in plain.into_iter().chain([("gr00t", "llm"), ("gr00t", "vision")]) {
+        let (flag, stem) = if part.is_empty() {
+            Default::default()
+        } else {
+            (format!("--part {part}"), format!("{part}."))
+        };
+        let file = |kind| golden(&format!("models/{name}/{stem}{kind}.safetensors"));
+        let (folder, inputs) = (Folder::new(), file("inputs"));
+        let flags =
+            format!("{flag} --inputs '{inputs}' --variants {BEST} --save-outputs o --out r.json");
+        folder.emulate(&format!("{} {flags}", model(name))).exits(0);
+
+        let expected = read(file("expected"), "output");
+        let [reference, output] = ["reference", BEST]
+            .map(|stem| read(folder.path(format!("o/{stem}.safetensors")), "output"));
+        assert_eq!([reference.shape(), output.shape()], [expected.shape(); 2], "{name}");
+        assert_within_1e_4(&reference, &expected);
+        let pairs = || output.data().iter().zip(expected.data());
+        let error: f32 = pairs().map(|(ours, theirs)| (ours - theirs).powi(2)).sum();
+        let rel_l2 = (error / pairs().map(|(_, theirs)| theirs.powi(2)).sum::<f32>()).sqrt();
+        assert!((1e-3..0.02).contains(&rel_l2), "{name}: {rel_l2}");
+        assert_near(number(&folder.rows("r.json")[0]["rel_l2"]), rel_l2.into(), 1e-2);
+    }
+}
+
+#[test]
+fn a_text_is_scored_by_the_distributions_of_its_logits() {
+    let (folder, text) = (Folder::new(), golden("models/text.txt"));
+    let flags =
+        format!("--text '{text}' --variants bfp8_LoFi_fp32acc --save-outputs o --out r.json");
+    let run = folder.emulate(&format!("{} {flags}", model("llama"))).exits(0);
+    assert!(run.stdout.starts_with("Fastest accurate variant"), "{}", run.stdout);
+
+    let ids = read(golden("models/llama/inputs.safetensors"), "input_ids");
+    let wanted = probabilities(&read(golden("models/llama/expected.safetensors"), "output"));
+    let got = probabilities(&read(folder.path("o/bfp8_LoFi_fp32acc.safetensors"), "output"));
+    let mean = |values: Vec<f64>| values.iter().sum::<f64>() / values.len() as f64;
+    let perplexity = |rows: &[Vec<f64>]| {
+        mean(rows.iter().zip(&ids.data()[1..]).map(|(row, &id)| -row[id as usize].ln()).collect())
+            .exp()
+    };
+    let top = |row: &[f64]| (0..row.len()).rev().max_by(|&a, &b| row[a].total_cmp(&row[b]));
+    let rows = || wanted.iter().zip(&got);
+    let kl = rows().map(|(p, q)| p.iter().zip(q).map(|(p, q)| p * (p / q).ln()).sum());
+
+    let (report, row) = (folder.json("r.json"), &folder.rows("r.json")[0]);
+    assert_eq!(row["variant"], "bfp8_LoFi_fp32acc");
+    assert_near(number(&report["results"]["reference"]["perplexity"]), perplexity(&wanted), 1e-5);
+    assert_near(number(&row["perplexity"]), perplexity(&got), 1e-9);
+    assert_near(number(&row["kl"]), mean(kl.collect()), 1e-3);
+    let agreement = mean(rows().map(|(p, q)| f64::from(top(p) == top(q))).collect());
+    assert_near(number(&row["top1_agreement"]), agreement, 1e-9);
+
+    let layers = row["layers"].as_array().unwrap();
+    assert_eq!(
+        layers.iter().map(|layer| &layer["name"]).collect::<Vec<_>>(),
+        ["block0", "block1", "head"]
+    );
+    assert!(number(&layers[0]["rel_l2"]) < number(&layers[1]["rel_l2"]));
+    let by_layer = layers.iter().map(|layer| number(&layer["predicted_us"])).sum();
+    let by_kind = row["predicted_us_by_operation"].as_object().unwrap().values().map(number).sum();
+    [by_layer, by_kind]
+        .into_iter()
+        .for_each(|us| assert_near(us, number(&row["predicted_us"]), 1e-9));
+}
+
+#[test]
+fn a_classifier_names_its_top_class() {
+    let (folder, image) = (Folder::new(), golden("models/image.png"));
+    folder
+        .emulate(&format!("{} --image '{image}' --variants {BEST} --out r.json", model("vit")))
+        .exits(0);
+    let logits = read(golden("models/vit/expected.safetensors"), "output");
+    let top =
+        (0..logits.cols()).max_by(|&a, &b| logits.row(0)[a].total_cmp(&logits.row(0)[b])).unwrap();
+    let report = folder.json("r.json");
+    assert_eq!(report["results"]["reference"]["top_labels"], json!([format!("LABEL_{top}")]));
+    assert_eq!(report["rows"][0]["top_classes"], json!([top]));
+}
+
+#[test]
+fn a_head_of_several_chunks_gives_each_logit_in_its_place() {
+    const COPIES: usize = 87;
+    let (folder, mut config) = (Folder::new(), config("models/qwen3"));
+    let repeated = |tensor: &Tensor, axis| Tensor::concat(&[tensor; COPIES], axis).unwrap();
+    rewritten(&folder, &["models/qwen3"], |name, tensor| {
+        if name.contains("lm_head") || name.contains("embed") {
+            repeated(&tensor, 0)
+        } else {
+            tensor
+        }
+    });
+    config["vocab_size"] = json!(96 * COPIES);
+    folder.write("config.json", config.to_string());
+    let inputs = golden("models/qwen3/inputs.safetensors");
+    folder
+        .emulate(&format!(
+            "model . --inputs '{inputs}' --rows 5 --variants {BEST} --save-outputs o"
+        ))
+        .exits(0);
+    let expected =
+        read(golden("models/qwen3/expected.safetensors"), "output").sliced(1, 0, 5).unwrap();
+    assert_within_1e_4(
+        &read(folder.path("o/reference.safetensors"), "output"),
+        &repeated(&expected, 2),
+    );
+}
+
+#[test]
+fn each_key_of_a_variant_changes_the_layers_that_it_names_and_no_other() {
+    let changes = [
+        "projections = ['k']\nw_dtype = 'bfp4'",
+        "projections = ['ff2']\na_dtype = 'bfp8'",
+        "projections = ['ff1']\nfused_activation = 'silu'",
+        "out_dtype = 'bfp8'",
+        "kv_dtype = 'bfp8'",
+        "sdpa_fp32_acc = false",
+        "norm_fidelity = 'LoFi'",
+    ];
+    let variant = |(name, change)| {
+        format!("[[variant]]\nname = '{name}'\n[[variant.override]]\nlayers = '1'\n{change}\n")
+    };
+    let folder = Folder::new();
+    folder
+        .write("s.toml", [""].iter().chain(&changes).enumerate().map(variant).collect::<String>());
+    folder.emulate(&format!("{} --rows 8 --sweep s.toml --out r.json", model("qwen3"))).exits(0);
+    let rows = folder.rows("r.json");
+    for (row, change) in rows[1..].iter().zip(changes) {
+        assert_eq!(row["layers"][0], rows[0]["layers"][0], "{change}");
+        assert_ne!(number(&row["rel_l2"]), number(&rows[0]["rel_l2"]), "{change}");
+        assert!(number(&row["rel_l2"]) < 0.2, "{change}: {row}");
+    }
+}
+
+#[test]
+fn gates_resume_shards_and_compare_work_as_for_any_sweep() {
+    let (folder, line) = (Folder::new(), format!("{} --rows 8 {TWO}", model("qwen2")));
+    folder.emulate(&format!("{line} --out whole.json")).exits(0);
+    let rows = folder.rows("whole.json");
+    let between = (number(&rows[0]["kl"]) * number(&rows[1]["kl"])).sqrt();
+    folder.emulate(&format!("{line} --max-kl {between} --out gated.json")).exits(0);
+    let gated = folder.rows("gated.json");
+    assert_eq!([&gated[0]["status"], &gated[1]["status"]], ["ok", "inaccurate"]);
+    folder.emulate(&format!("{line} --max-kl 0")).exits(1);
+
+    for shard in [1, 2] {
+        folder.emulate(&format!("{line} --shard {shard}/2 --out {shard}.json")).exits(0);
+    }
+    folder.run("merge 1.json 2.json --out merged.json").exits(0);
+    assert_eq!(folder.rows("merged.json"), rows);
+    folder.emulate(&format!("{line} --out whole.json --resume")).exits(0);
+    folder
+        .emulate(&format!("{line} --out whole.json --resume --memory DRAM"))
+        .refuses(&["cannot resume"]);
+
+    folder.run("compare whole.json merged.json").exits(0);
+    let mut worse = folder.json("whole.json");
+    worse["rows"][0]["kl"] = rows[1]["kl"].clone();
+    folder.write("worse.json", worse.to_string());
+    assert!(folder.run("compare whole.json worse.json").exits(1).stdout.contains("kl "));
+    for format in ["csv", "markdown", "github-benchmark"] {
+        assert!(
+            folder
+                .run(&format!("export whole.json --format {format}"))
+                .exits(0)
+                .stdout
+                .contains("kl")
+        );
+    }
+    for format in ["junit", "tt-perf-report"] {
+        assert!(
+            folder
+                .run(&format!("export whole.json --format {format}"))
+                .exits(0)
+                .stdout
+                .contains(BEST)
+        );
+    }
+}
+
+#[test]
+fn resuming_is_refused_once_a_weight_has_changed() {
+    let (folder, line) = (Folder::new(), format!("model . --rows 4 --variants {BEST} --resume"));
+    folder.write("config.json", config("models/qwen2").to_string());
+    rewritten(&folder, &["models/qwen2"], |_, tensor| tensor);
+    assert!(folder.emulate(&line).exits(0).stderr.contains("built-in sample"));
+    rewritten(&folder, &["models/qwen2"], |name, tensor| {
+        if name.contains("1.mlp.down") { tensor.map(|value| -value) } else { tensor }
+    });
+    folder.emulate(&line).refuses(&["cannot resume"]);
+}
+
+#[test]
+fn a_config_alone_gives_times_with_activations_in_l1_where_they_fit() {
+    let folder = Folder::new();
+    folder.write("config.json", r#"{"model_type": "qwen2", "num_hidden_layers": 2}"#);
+    let time = |flags: &str| {
+        folder
+            .emulate(&format!(
+                "model config.json --no-check --variants {BEST} --out r.json {flags}"
+            ))
+            .exits(0);
+        let row = folder.rows("r.json").remove(0);
+        assert!(row["rel_l2"].is_null() && row["trace_us"].is_null());
+        (number(&row["predicted_us"]), row["layers"][0]["in_l1"] == true)
+    };
+    let [short, long, stated] = ["--rows 128", "--rows 8192", "--rows 128 --memory DRAM"].map(time);
+    assert_eq!([short.1, long.1, stated.1], [true, false, false]);
+    assert!(long.0 > 10.0 * short.0);
+}
+
+#[test]
+fn gr00t_is_timed_whole_by_part_and_by_operation() {
+    let folder = Folder::new();
+    let run = folder
+        .emulate(&format!("model gr00t-n1.6 --no-check --variants {BEST} --out r.json"))
+        .exits(0);
+    assert!(run.stdout.contains("leave out") && run.stdout.contains("sdpa"), "{}", run.stdout);
+    let row = &folder.rows("r.json")[0];
+    for (part, calls) in
+        [("vision", 28), ("projector", 1), ("llm", 17), ("hoisted_kv", 16), ("dit", 4 * 33)]
+    {
+        let layers =
+            || row["layers"].as_array().unwrap().iter().filter(|layer| layer["part"] == part);
+        assert_eq!(layers().map(|layer| number(&layer["calls"])).sum::<f64>(), f64::from(calls));
+        let us =
+            layers().map(|layer| number(&layer["calls"]) * number(&layer["predicted_us"])).sum();
+        assert_near(number(&row["predicted_us_by_part"][part]), us, 1e-9);
+    }
+}
+
+#[test]
+fn a_gr00t_checkpoints_dit_gives_the_taps_and_the_bits_of_dit_block() {
+    let (folder, taps) = (Folder::new(), golden("dit/tiny/taps.safetensors"));
+    rewritten(&folder, &["models/gr00t", "dit/tiny/checkpoint"], |_, tensor| tensor);
+    folder.write("config.json", config("dit/tiny/checkpoint").to_string());
+    folder
+        .emulate(&format!(
+            "model . --part dit --inputs '{taps}' --variants {BEST} --save-outputs m"
+        ))
+        .exits(0);
+    let chain = format!(
+        "--checkpoint . --golden '{taps}' --chain --variants {BEST} --save-outputs d --out d.json"
+    );
+    folder.emulate(&format!("dit-block {chain}")).exits(0);
+    let saved = |path: &str, name| read(folder.path(format!("{path}/{BEST}.safetensors")), name);
+    assert_eq!(saved("m", "output").data(), saved("d", "head.out").data());
+    let against_taps = &folder.json("d.json")["results"][format!("variant_{BEST}")]["rel_l2"];
+    assert_near(
+        number(&folder.rows("results/model.json")[0]["rel_l2"]),
+        number(against_taps),
+        1e-2,
+    );
+    folder.emulate("model . --no-check").exits(0);
+}
+
+#[test]
+fn what_cannot_be_done_is_refused_with_its_cause() {
+    let folder = Folder::new();
+    folder.write("config.json", r#"{"model_type": "gpt2"}"#);
+    folder.write("deep.toml", "[[variant]]\nname = 'a'\n[[variant.override]]\nblocks = '2'");
+    folder.write("clash.toml", "[[variant]]\nname = 'Reference'");
+    for (line, cause) in [
+        ("model . --no-check".into(), "gpt2"),
+        ("model gr00t-n1.6".into(), "--no-check"),
+        (model("gr00t"), "--part"),
+        (model("llama") + " --part dit", "--part is for GR00T"),
+        (model("siglip") + " --max-kl 1", "no logits"),
+        (model("vit") + " --max-perplexity 9", "text"),
+        (model("qwen2") + " --sweep deep.toml", "block 2"),
+        (model("qwen2") + " --sweep clash.toml --save-outputs o", "the reference's"),
+    ] {
+        folder.emulate(&line).refuses(&[cause]);
+    }
+}
