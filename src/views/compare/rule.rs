@@ -50,7 +50,8 @@ impl Rule {
 
     /// Returns `None` if either row was not scored.
     pub(crate) fn error_difference(&self, old: &Row, new: &Row) -> Option<Option<Difference>> {
-        let pairs = in_common(old, new, |row| &row.accuracy, |row| row.keys.taps(), error_pairs);
+        let mut pairs = loss_pairs(old, new);
+        pairs.extend(in_common(old, new, |row| &row.accuracy, |row| row.keys.taps(), error_pairs));
         let changes = [Change::LessAccurate, Change::UnclearError, Change::MoreAccurate];
         let judge = |pair: &Pair| pair.judge(self.error_threshold, changes, 6);
         (!pairs.is_empty()).then(|| gravest(pairs.iter().filter_map(judge)))
@@ -93,6 +94,17 @@ pub(super) fn in_common<T, P>(
         }
     }
     pairs
+}
+
+/// A loss is exact for its input, so chance plays no part in it.
+fn loss_pairs(old: &Row, new: &Row) -> Vec<Pair> {
+    let earlier = HashMap::<_, _>::from_iter(old.keys.losses());
+    let pair = |(name, now): (String, f64)| {
+        let was = *earlier.get(&name).filter(|_| old.shape == new.shape)?;
+        let now = if (now - was).abs() < NEGLIGIBLE_ERROR { was } else { now };
+        Some(Pair { name, old: was, new: now, noise: 0.0 })
+    };
+    new.keys.losses().into_iter().filter_map(pair).collect()
 }
 
 fn error_pairs(part: &str, old: &Accuracy, new: &Accuracy) -> Vec<Pair> {

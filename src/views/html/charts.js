@@ -134,7 +134,7 @@ function tapMap(report) {
   });
   const cut = variants.length > shown.length ? ` The first ${shown.length} of ${variants.length} variants.` : "";
   return [
-    note(`${report.error_name} against the golden taps, in the order in which they are computed.${cut}`),
+    note(`${report.error_name} against the reference at each tap, in the order in which they are computed.${cut}`),
     heatTable("variant", taps.map((tap) => tap.replace(/[_.]/, "\n")), rows),
   ];
 }

@@ -1,6 +1,7 @@
 //! One self-contained page for any number of reports. The script draws it from embedded JSON.
 
 use anyhow::Result;
+use indexmap::IndexMap;
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -134,6 +135,8 @@ struct CaseView<'a> {
     error: Option<f64>,
     pcc: Option<f64>,
     gain: Option<f64>,
+    #[serde(flatten)]
+    losses: IndexMap<String, f64>,
     taps: Vec<(String, f64)>,
     /// The page offers these two for copying.
     config: Value,
@@ -174,6 +177,7 @@ impl<'a> CaseView<'a> {
             error: error(&row.accuracy),
             pcc: row.accuracy.pcc,
             gain: row.accuracy.gain,
+            losses: row.keys.losses().into_iter().collect(),
             taps: row.keys.taps().into_iter().filter_map(tap).collect(),
             config: matmul.map_or_else(|| row.keys.settings(), |case| json!(case)),
             python: matmul.map(ttnn::snippet),

@@ -52,6 +52,9 @@ function columnsOf(report) {
     number("error", report.error_name),
     number("pcc", "pcc", "", (value) => value.toFixed(6)),
     number("gain", "gain", "", (value) => value.toFixed(4)),
+    number("kl", "kl"),
+    number("top1_disagreement", "top-1 differs", "", (value) => `${(100 * value).toFixed(1)}%`),
+    number("perplexity", "perplexity", "", (value) => value.toFixed(3)),
   ];
   // A column is left out if it would say nothing, or only ttnn's default.
   const isFilled = ({ key, usual }) => report.cases.some((item) => item[key] != null && item[key] !== usual);
