@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import pytest
-from conftest import AWKWARD_NAME, KINDS, Bench, Report, as_if_measured, committed
+from conftest import AWKWARD_NAME, KINDS, ROOT, Bench, Report, as_if_measured, committed
 from playwright.sync_api import Browser, Page, expect, sync_playwright
 
 Show = Callable[..., Page]
@@ -165,6 +165,23 @@ def test_sixteen_bit_sums_are_explained_where_they_appear(show: Show) -> None:
     expect(show(report).locator("#error-map")).to_contain_text("HiFi2 can be worse than LoFi")
     report["rows"] = [row for row in report["rows"] if row["fp32_acc"]]
     expect(show(report).locator("#error-map")).not_to_contain_text("worse")
+
+
+def test_a_model_has_its_error_by_depth_and_its_time_by_operation(
+    show: Show, bench: Bench, tmp_path: Path
+) -> None:
+    llama = ROOT / "golden/models/llama"
+    flags = ["--inputs", str(llama / "inputs.safetensors"), "--variants", "bf16_HiFi4_fp32acc"]
+    bench("model", str(llama), *flags, "--backend", "emulator", "--out", "model.json")
+    report = json.loads((tmp_path / "model.json").read_text())
+    report["rows"][0]["predicted_us_by_operation"] = {"add": 50.0, "matmul": 150.0}
+    page = show(report)
+    expect(page.locator("#depth svg")).to_contain_text("block0block1head")
+    expect(page.locator("#taps")).to_be_hidden()
+    parts = page.locator("#operations .bar span").all()
+    titles = [part.get_attribute("title") for part in parts]
+    assert titles == ["matmul: 150 µs, 75%", "add: 50.0 µs, 25%"]
+    expect(show(committed("dit-block")).locator("#depth")).to_be_hidden()
 
 
 def test_a_config_can_be_copied_and_predict_reads_it(show: Show, bench: Bench) -> None:

@@ -2,7 +2,8 @@
 
 // Okabe and Ito's colours, which stay apart for colour-blind readers.
 const COLOURS = ["#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00"];
-const ROOF_COLOURS = ["#cc79a7", "#d55e00", "#56b4e9", "#8c959f"];
+const GREY = "#8c959f";
+const ROOF_COLOURS = ["#cc79a7", "#d55e00", "#56b4e9", GREY];
 const DTYPES = ["bf16", "bfp8", "bfp4"];
 const FIDELITIES = ["LoFi", "HiFi2", "HiFi3", "HiFi4"];
 const SHORT_SUMS =
@@ -24,7 +25,7 @@ function scatter(cases, point) {
   const failed = cases.filter((item) => item.status !== "ok");
   const byDtype = [...groupBy(cases.filter(isContender), (item) => item.dtype)];
   return [
-    { name: "not ok", colour: "#8c959f", opacity: 0.5, size, points: failed.map(point) },
+    { name: "not ok", colour: GREY, opacity: 0.5, size, points: failed.map(point) },
     ...byDtype.map(([dtype, items]) => {
       const colour = COLOURS[DTYPES.includes(dtype) ? DTYPES.indexOf(dtype) : DTYPES.length];
       return { name: dtype ?? "mixed", colour, opacity: 0.75, size, points: items.map(point) };

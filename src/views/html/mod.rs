@@ -10,7 +10,7 @@ use super::export::ttnn;
 use super::{pcc_error, tables, xml};
 use crate::hardware::{Card, Fidelity, Format, Matmul, Placement};
 use crate::metrics::Accuracy;
-use crate::record::{Keys, Operation, Report, Row, Status};
+use crate::record::{AnyKeys, Keys, Operation, Report, Row, Status};
 
 const TEMPLATE: &str = include_str!("page.html");
 const STYLE: &str = include_str!("page.css");
@@ -19,6 +19,7 @@ const SCRIPT: &str = concat!(
     include_str!("dom.js"),
     include_str!("plot.js"),
     include_str!("charts.js"),
+    include_str!("model.js"),
     include_str!("tables.js"),
     include_str!("changes.js"),
     include_str!("page.js"),
@@ -127,6 +128,8 @@ struct CaseView<'a> {
     accumulation: Option<&'static str>,
     #[serde(flatten)]
     matmul: Option<Value>,
+    #[serde(flatten)]
+    model: Option<Value>,
     time: Option<f64>,
     is_eager: bool,
     is_extrapolated: bool,
@@ -169,6 +172,12 @@ impl<'a> CaseView<'a> {
             accumulation: precision
                 .map(|(_, compute)| if compute.fp32_acc { "fp32" } else { "bf16" }),
             matmul: matmul.map(matmul_columns),
+            model: match &*row.keys {
+                AnyKeys::Model(keys) => Some(
+                    json!({ "variant": keys.variant, "operations": keys.predicted_us_by_operation }),
+                ),
+                _ => None,
+            },
             time,
             is_eager: report.time_key(row) == "eager_us",
             is_extrapolated: !report.device.is_silicon() && row.keys.is_extrapolated(),

@@ -16,6 +16,8 @@ function showCharts(report, shapes, shape) {
   const nights = REPORTS.filter((night) => night.series === report.series);
   const isChosen = (item) => shape == null || item.shape === shape;
   show("#frontier", frontierChart(report, cases));
+  show("#depth", report.kind === "model" ? depthChart(report, cases) : null);
+  show("#operations", operationChart(cases));
   show("#roofline", rooflineChart(report, cases));
   show("#error-map", errorMap(report, cases));
   show("#time-trend", trendChart(report, nights, "time", isChosen));
@@ -31,7 +33,7 @@ function showReport(report) {
   find("#shape-choice").hidden = names.length < 2;
   find("#shape").onchange = ({ target }) => showCharts(report, shapes, names[target.value]);
   showCharts(report, shapes);
-  show("#taps", tapMap(report));
+  show("#taps", report.kind === "model" ? null : tapMap(report));
   showCases(report);
 }
 

@@ -63,6 +63,8 @@ function drawn(series, x, y) {
   return [series.line && line, series.size && dots].filter(Boolean).map((shape) => svg("path", { ...pen, ...shape }));
 }
 
+const legendKey = (name, colour, sign) => html("span", {}, html("b", { style: `color:${colour}` }, sign), name);
+
 /** Describes the point under the pointer, and opens it on a click. */
 function makeInteractive(canvas, points, x, y) {
   const tip = find("#tip");
@@ -106,6 +108,7 @@ function plot({ xTitle, yTitle, xLabels, xReaches = [], series, guides }) {
     all.flatMap((one) => drawn(one, x, y)),
   ]);
   makeInteractive(canvas, points, x, y);
-  const key = (one) => html("span", {}, html("b", { style: `color:${one.colour}` }, one.line ? "━" : "●"), one.name);
+  const stroke = ({ dashes }) => (dashes ? "╍" : "━");
+  const key = (one) => legendKey(one.name, one.colour, one.line ? stroke(one) : "●");
   return [canvas, html("p", { class: "legend" }, all.map(key))];
 }
