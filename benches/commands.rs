@@ -35,6 +35,7 @@ fn commands() -> Vec<(&'static str, String)> {
         // These two download the model. Their difference is the cost of one variant.
         ("SmolLM2", format!("{SMOL} --variants bfp8_HiFi2_fp32acc")),
         ("SmolLM2, twice", format!("{SMOL} --variants bfp8_HiFi2_fp32acc,bf16_HiFi2_fp32acc")),
+        ("SmolLM2 plan", SMOL.replacen("model", "plan", 1) + " --max-kl 0.02 --tuned"),
         ("tenfold sweep", format!("prefill-matmul --llm-s {llm} --vit-m {vit}")),
     ]
 }

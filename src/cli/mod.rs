@@ -12,6 +12,8 @@ mod help;
 mod merge;
 mod model;
 mod options;
+mod plan;
+mod planning;
 mod predict;
 mod prefill_matmul;
 mod replay;
@@ -50,6 +52,7 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     Model(model::Args),
+    Plan(plan::Args),
     PrefillMatmul(prefill_matmul::Args),
     DitBlock(dit_block::Args),
     DitPlan(dit_plan::Args),
@@ -119,7 +122,7 @@ fn parse() -> Cli {
         if error.get(ContextKind::InvalidArg).is_some_and(|flag| flag.to_string() == "--no-check")
             && error.kind() == ErrorKind::UnknownArgument
         {
-            let message = "only model, prefill-matmul and batched-gemm take --no-check; dit-block, dit-plan, \
+            let message = "only model, prefill-matmul and batched-gemm take --no-check; plan, dit-block, dit-plan, \
                            attention and tune always check accuracy\n";
             clap::Error::raw(ErrorKind::UnknownArgument, message).exit();
         }
@@ -147,6 +150,7 @@ fn exit_code(error: &anyhow::Error) -> u8 {
 fn dispatch(command: Command) -> anyhow::Result<Outcome> {
     match command {
         Command::Model(args) => model::run(args),
+        Command::Plan(args) => plan::run(args),
         Command::PrefillMatmul(args) => prefill_matmul::run(args),
         Command::DitBlock(args) => dit_block::run(args),
         Command::DitPlan(args) => dit_plan::run(args),

@@ -12,6 +12,7 @@ use super::{Outcome, show};
 use crate::backend::device::Memory;
 use crate::console;
 use crate::hardware::Placement;
+use crate::metrics::Limits;
 use crate::models::transformer::gr00t::Part;
 use crate::models::transformer::input::{Sample, Source};
 use crate::names::List;
@@ -24,7 +25,7 @@ use crate::workload::model::{DEFAULT_VARIANTS, ModelGate, ModelSweep, Sources, S
 
 const DEFAULT_OUT: &str = "results/model.json";
 const MAX_ROWS: i64 = 1 << 17;
-const MEMORY_HELP: &str = "Put every tensor in DRAM or in L1 [default: weights in DRAM, and activations in L1 where they fit]";
+pub(super) const MEMORY_HELP: &str = "Put every tensor in DRAM or in L1 [default: weights in DRAM, and activations in L1 where they fit]";
 
 /// Score and time a whole transformer's prefill at each precision variant
 #[derive(clap::Args)]
@@ -138,6 +139,10 @@ impl ModelOptions {
         Ok((file, variants))
     }
 
+    pub fn images(&self) -> Vec<String> {
+        self.image.iter().map(|path| path.display().to_string()).collect()
+    }
+
     /// Without a `seed` for the built-in sample, there is no input at all.
     pub fn sources(&self, seed: Option<u64>) -> Sources<'_> {
         let images = (!self.image.is_empty()).then_some(Source::Images(&self.image));
@@ -150,6 +155,21 @@ impl ModelOptions {
     }
 }
 
+/// Refuses a flag that limits a figure which the subject lacks. A sweep file may serve other models.
+pub(super) fn check_gate(subject: &Subject, flags: &Limits, file: &Limits) -> Result<()> {
+    for (measure, _) in flags.iter() {
+        if let Some(why) = subject.lacks(measure) {
+            bail!("{} cannot be checked {why}", measure.flag());
+        }
+    }
+    for (measure, _) in file.iter() {
+        if let Some(why) = subject.lacks(measure) {
+            console::no_effect(format_args!("the sweep's {measure}"), why);
+        }
+    }
+    Ok(())
+}
+
 pub fn run(args: Args) -> Result<Outcome> {
     let (file, variants) = args.model.sweep()?;
     let gate = args.gate.over(&file.gate)?;
@@ -158,24 +178,14 @@ pub fn run(args: Args) -> Result<Outcome> {
     let conditions = session.conditions.clone();
 
     let subject = Subject::open(args.model.sources((!args.no_check).then_some(conditions.seed)))?;
-    for (measure, _) in args.gate.0.iter() {
-        match subject.lacks(measure) {
-            Some(why) => bail!("{} cannot be checked {why}", measure.flag()),
-            None if args.no_check => {
-                console::no_effect(measure.flag(), "when accuracy is not checked")
-            }
-            None => {}
-        }
-    }
-    for (measure, _) in file.gate.0.iter() {
-        subject
-            .lacks(measure)
-            .inspect(|why| console::no_effect(format_args!("the sweep's {measure}"), why));
+    check_gate(&subject, &args.gate.0, &file.gate.0)?;
+    for (measure, _) in args.gate.0.iter().filter(|_| args.no_check) {
+        console::no_effect(measure.flag(), "when accuracy is not checked");
     }
     subject.notes.iter().for_each(|note| console::note(format_args!("note: {note}")));
 
     let settled = json!({
-        "image": args.model.image.iter().map(|path| path.to_string_lossy()).collect::<Vec<_>>(),
+        "image": args.model.images(),
         "memory": args.memory.0.map(|_| args.run.backend.device.memory),
         "no_check": args.no_check,
         "save_outputs": args.save_outputs.as_ref().map(|path| path.to_string_lossy()),

@@ -19,6 +19,8 @@ use crate::tensor::{Tensor, round_to_bf16};
 
 /// Columns err independently, so the 128 of four tiles give the error to about 15%.
 const SAMPLED_TILES: usize = 4;
+/// An exact GELU gives values near underflow, which would send tiles to the emulator's slow kernel.
+const NEGLIGIBLE: f32 = 1e-12;
 
 /// Some columns of one matmul, with their exact values and their gradients.
 pub(crate) struct Probe {
@@ -48,7 +50,7 @@ impl Probe {
         let columns: Vec<usize> = tile_columns.iter().flat_map(in_tile).collect();
 
         let sample = |(role, input): (usize, &Exact)| match role {
-            0 => input.tensor().map(round_to_bf16),
+            0 => input.tensor().map(|x| if x.abs() < NEGLIGIBLE { 0.0 } else { round_to_bf16(x) }),
             _ => narrow(&input.columns(&columns)).map(round_to_bf16),
         };
         let energy = |matrix: ndarray::ArrayView2<f64>| matrix.map_axis(Axis(0), |v| v.dot(&v));

@@ -1,5 +1,6 @@
 //! What a model's logits predict, and how far that is from the reference's prediction.
 
+use std::f64::consts::{LN_2, PI};
 use std::sync::Arc;
 
 use rayon::prelude::*;
@@ -45,6 +46,23 @@ impl Predictions {
     pub fn agreement_with(&self, reference: &Self) -> Option<f64> {
         let agrees = |(own, theirs)| f64::from(own == theirs);
         mean(&self.tops.iter().zip(&reference.tops).map(agrees).collect::<Vec<_>>())
+    }
+
+    /// Noise with a KL divergence of 1 would change about this share of the first choices, which
+    /// grows as the divergence's root. The margins over the second choices are taken as exponential.
+    pub fn change_rate(&self) -> f64 {
+        let of_row = |(row, &top): (usize, &usize)| {
+            let others = self.log_probabilities(row).enumerate().filter(|&(at, _)| at != top);
+            let second = others.fold(f64::MIN, |most, (_, own)| most.max(own));
+            let first = f64::from(self.logits.row(row)[top]) - self.log_sums[row];
+            (first - second, 1.0 - (2.0 * first).exp() - (2.0 * second).exp())
+        };
+        let (mut margins, spreads): (Vec<_>, Vec<_>) =
+            self.tops.iter().enumerate().map(of_row).unzip();
+        margins.sort_by(f64::total_cmp);
+        let ties_per_nat = LN_2 / margins[margins.len() / 2].max(1e-6);
+        // The divergence is half the noise's variance times the spread of the probabilities.
+        ties_per_nat * (2.0 / PI / mean(&spreads).unwrap_or(1.0).max(1e-9)).sqrt()
     }
 
     /// Returns the perplexity of the text whose `ids` gave the rows. One token alone has none.

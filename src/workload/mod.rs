@@ -9,6 +9,7 @@ pub mod matmul;
 pub(crate) mod measurement;
 pub(crate) mod model;
 pub mod replay;
+mod trial;
 
 pub(crate) use conditions::Conditions;
 pub(crate) use job::{Job, Overview};

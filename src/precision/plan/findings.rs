@@ -13,6 +13,11 @@ pub(crate) struct Findings {
     pub chosen_trial: String,
     pub best_uniform: Option<String>,
     pub trials: Vec<Trial>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub held_out: Option<HeldOut>,
+    /// The squared errors below are KL divergences if this is set, and else squares of `rel_l2`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub ranked_by_kl: bool,
     pub uniform_estimates: Vec<Estimate>,
     /// From the least error added for each microsecond saved to the most.
     pub ranking: Vec<RankedSaving>,
@@ -20,7 +25,7 @@ pub(crate) struct Findings {
 }
 
 /// How one full run of a variant went.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Trial {
     pub name: String,
     pub predicted_us: Option<f64>,
@@ -28,12 +33,33 @@ pub(crate) struct Trial {
     pub rel_l2: Option<f64>,
     pub pcc: Option<f64>,
     pub gain: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub kl: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub top1_agreement: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub perplexity: Option<f64>,
+    /// This says why it is not within the budget.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
+}
+
+/// These runs are on an input that the search never saw.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct HeldOut {
+    /// This names the input and its size.
+    pub input: String,
+    pub reference_perplexity: Option<f64>,
+    /// There is one for each of the report's rows.
+    pub trials: Vec<Trial>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Estimate {
     pub name: String,
     pub estimated_rel_l2: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub estimated_kl: Option<f64>,
 }
 
 /// One matmul's move to a cheaper setting.

@@ -1,26 +1,29 @@
 //! A precision for every matmul of a model: the cheapest mix within a budget for the final
 //! output's error.
 
+mod budget;
+mod file;
 mod findings;
 mod mix;
 mod search;
 mod sensitivity;
 
 use anyhow::Result;
+use indexmap::IndexMap;
 
-pub(crate) use self::findings::{Estimate, Findings, PlannedSite, RankedSaving, Trial};
+pub(crate) use self::budget::{Budget, Outlook};
+pub(crate) use self::findings::{Estimate, Findings, HeldOut, PlannedSite, RankedSaving, Trial};
 use self::mix::Ranking;
 use self::search::Search;
+pub(crate) use self::search::Tactics;
 use self::sensitivity::Sensitivity;
 use super::{Chooser, Override, Variant};
 use crate::graph::{Graph, Program, Stage};
-use crate::metrics::{Limits, Measure};
 use crate::names;
+use crate::ops::Matrix;
 
 /// The name of the planned variant.
 const PLAN: &str = "plan";
-/// A uniform variant whose estimated error is this many budgets or more is not worth a run.
-const HOPELESS_BUDGETS: f64 = 1.5;
 
 /// A chain of stages, each a graph whose matmuls are labelled.
 pub(crate) trait Plannable {
@@ -31,8 +34,16 @@ pub(crate) trait Plannable {
     /// A stage as `variant` runs it, without its tensors.
     fn outline(&self, stage: Stage, variant: &Variant) -> Result<Program>;
 
-    /// A stage with unrounded weights, on the input that the reference gives it.
-    fn exact(&self, stage: Stage) -> Result<Graph>;
+    /// A stage's columns are computed in this many equal chunks.
+    fn chunks(&self, _stage: Stage) -> usize {
+        1
+    }
+
+    /// One chunk of a stage with unrounded weights, on the input that the reference gives it.
+    fn exact(&self, stage: Stage, chunk: usize) -> Result<Graph>;
+
+    /// Returns what the last of those stages gives.
+    fn output(&self) -> Result<Matrix>;
 
     /// Runs the whole chain on the emulator.
     fn run(&mut self, variant: &Variant) -> Result<Trial>;
@@ -48,28 +59,40 @@ pub(crate) struct Plan {
 pub(crate) fn search(
     model: &mut dyn Plannable,
     uniform: &[Variant],
-    budget: &Limits,
+    budget: &Budget,
+    tactics: &Tactics,
     seed: u64,
 ) -> Result<Plan> {
-    let tuned = uniform.iter().any(|variant| variant.tuned);
-    let matmuls = &sensitivity::measure(model, tuned, seed)?;
+    let (tuned, ranked_by_kl) =
+        (uniform.iter().any(|variant| variant.tuned), budget.outlook.is_some());
+    let matmuls = &sensitivity::measure(model, tuned, ranked_by_kl, seed)?;
     let ranking = &Ranking::new(matmuls);
-    let mut search = Search { model, budget, matmuls, ranking, variants: vec![], trials: vec![] };
+    let mut search =
+        Search { model, budget, tactics, matmuls, ranking, variants: vec![], trials: vec![] };
 
     let floor = search.most_accurate_mix(tuned)?;
-    let unexplained =
-        search.trials[floor].error().powi(2) - estimate(&search.variants[floor], matmuls);
-    let estimated = |variant| (variant, (unexplained + estimate(variant, matmuls)).max(0.0).sqrt());
-    let estimates = uniform.iter().map(estimated);
     let (mix, mixed) = search.cheapest_mix(floor)?;
-    let load = |error| budget.load(&[(Measure::RelL2, Some(error))]);
-    let hopeful = estimates.clone().filter(|&(_, error)| load(error) < HOPELESS_BUDGETS.powi(2));
+    let [(floor_error, floor_estimate), (mixed_error, mixed_estimate)] =
+        [floor, mixed].map(|run| {
+            (budget.squared_error(&search.trials[run]), estimate(&search.variants[run], matmuls))
+        });
+    // The KL divergence differs from text to text, so the mix's run scales a sample's estimates.
+    let scale = match ranked_by_kl && mixed_estimate > floor_estimate {
+        true => ((mixed_error - floor_error) / (mixed_estimate - floor_estimate)).clamp(0.25, 1.5),
+        false => 1.0,
+    };
+    let unexplained = floor_error - scale * floor_estimate;
+    let estimated =
+        |variant| (variant, (unexplained + scale * estimate(variant, matmuls)).max(0.0));
+    let estimates = uniform.iter().map(estimated);
+    let hopeful =
+        estimates.clone().filter(|&(_, error)| budget.least_load(error) < tactics.hopeless.powi(2));
     let best_uniform = search.fastest_passing(hopeful)?;
 
     let Search { model, variants, trials, .. } = search;
     let mix_failed = !trials[mixed].within_budget;
-    let closest =
-        (0..trials.len()).min_by(|&a, &b| trials[a].error().total_cmp(&trials[b].error()));
+    let error = |&run: &usize| budget.squared_error(&trials[run]);
+    let closest = (0..trials.len()).min_by(|a, b| error(a).total_cmp(&error(b)));
     let chosen = best_uniform
         .filter(|&uniform| mix_failed || trials[uniform].us() < trials[mixed].us())
         .or(closest.filter(|_| mix_failed))
@@ -98,13 +121,16 @@ pub(crate) fn search(
     });
     let named = |(variant, error): (&Variant, f64)| Estimate {
         name: variant.name.clone(),
-        estimated_rel_l2: Some(error),
+        estimated_rel_l2: (!ranked_by_kl).then_some(error.sqrt()),
+        estimated_kl: ranked_by_kl.then_some(error),
     };
     let findings = Findings {
-        budget: budget.clone(),
+        budget: budget.limits.clone(),
         met: trials[chosen].within_budget,
         chosen_trial: trials[chosen].name.clone(),
         best_uniform: best_uniform.map(|place| trials[place].name.clone()),
+        held_out: None,
+        ranked_by_kl,
         uniform_estimates: estimates.map(named).collect(),
         ranking: ranked.collect(),
         sensitivity: sites.collect(),
@@ -124,13 +150,14 @@ fn estimate(variant: &Variant, matmuls: &[Sensitivity]) -> f64 {
 }
 
 /// The variant with its tuned configs written out, so that another card description cannot change
-/// its bits.
-fn pinned(model: &dyn Plannable, variant: &Variant) -> Result<Variant> {
-    let mut configs = Vec::new();
+/// its bits. Matmuls that share a site get the config of the last, which has the least room in L1.
+pub(crate) fn pinned(model: &dyn Plannable, variant: &Variant) -> Result<Variant> {
+    let mut configs = IndexMap::new();
     for stage in model.stages().into_iter().filter(|_| variant.tuned) {
         let program = model.outline(stage, variant)?;
-        configs.extend(program.sites().map(|(_, site, case)| (stage, site, case.config)));
+        configs.extend(program.sites().map(|(_, site, case)| ((stage, site), case.config)));
     }
+    let configs = configs.into_iter().map(|((stage, site), config)| (stage, site, config));
     let mut pinned = Variant { tuned: false, ..variant.clone() };
     pinned
         .override_sites(configs, |config| Override { config: Some(config), ..Override::default() });

@@ -11,9 +11,9 @@ use serde_json::Value;
 use super::Verification;
 use super::dit::variant;
 use crate::graph::Projection;
-use crate::hardware::{ComputeConfig, Format, MatmulConfig};
+use crate::hardware::{ComputeConfig, Format, Matmul, MatmulConfig};
 use crate::metrics::{Accuracy, Figure, Measure};
-use crate::precision::Variant;
+use crate::precision::{Findings, Variant};
 use crate::record::{AfterTiming, Keys, Lossless, Times};
 
 /// This holds a time in microseconds under each name.
@@ -46,6 +46,16 @@ pub(crate) struct ModelKeys {
     pub predicted_us_by_operation: Breakdown,
     /// These give the time by layer and the error by depth.
     pub layers: Vec<LayerFigures>,
+    /// Each distinct matmul is here in full, with the names of the layers that run it.
+    #[serde(default)]
+    #[cfg_attr(test, schemars(with = "Vec<Map<String, Value>>"))]
+    pub matmuls: Vec<NamedMatmul>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct NamedMatmul {
+    pub names: Vec<String>,
+    pub case: Matmul,
 }
 
 /// A layer's times are for one call. Its accuracy is that of its output, with all earlier errors.
@@ -139,6 +149,9 @@ pub(crate) struct ModelResults {
     pub reference: Option<ReferenceFigures>,
     /// The times do not cover these.
     pub left_out: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[cfg_attr(test, schemars(with = "Option<Map<String, Value>>"))]
+    pub plan: Option<Findings>,
 }
 
 /// The reference runs in f64, on the weights as they are stored.

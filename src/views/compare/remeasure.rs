@@ -47,7 +47,7 @@ impl Comparison<'_> {
         let added = ["--backend", backend, flag, &value, "--out", "remeasured.json"];
         command.extend(added.map(String::from));
         // A plan is one search, so it can only be run again as a whole.
-        let limit = if command[0] == "dit-plan" { 0 } else { limit };
+        let limit = if command[0].ends_with("plan") { 0 } else { limit };
         for finding in self.with(change).into_iter().take(limit) {
             command.extend(["--only".into(), finding.row.id.clone()]);
         }

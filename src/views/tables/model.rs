@@ -27,7 +27,10 @@ pub(crate) fn render(report: &Report) -> String {
         cells::paragraph(answer(report, &ran)),
         if is_scored { scores(report, results) } else { times_by_part(report) },
         cells::paragraph(remarks(report, results)),
-        by_depth(&ran).unwrap_or_default(),
+        match &results.plan {
+            Some(findings) => super::plan::render(report, findings),
+            None => by_depth(&ran).unwrap_or_default(),
+        },
         shown.map(time_by_operation).unwrap_or_default(),
         cells::paragraph(left_out),
     ])

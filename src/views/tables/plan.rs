@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 
 use super::cells::{self, fixed};
-use crate::console::table;
+use crate::console::{table, wrapped};
 use crate::precision::Findings;
+use crate::precision::plan::{HeldOut, Trial};
 use crate::record::{Keys, Report};
 
 /// This many savings are printed on each side of the cut.
@@ -12,7 +13,11 @@ const SAVINGS_SHOWN: usize = 4;
 
 /// The report's first row is the plan, and its second is the best uniform variant.
 pub(crate) fn render<K: Keys>(report: &Report<K>, plan: &Findings) -> String {
-    cells::sections([mix(plan)].into_iter().chain(savings(plan)).chain(conclusion(report, plan)))
+    let verdicts =
+        conclusion(report, plan).into_iter().chain(plan.held_out.iter().flat_map(verdict));
+    let verdicts = verdicts.collect::<Vec<_>>().join("\n");
+    let held_out = plan.held_out.iter().map(|held_out| both_inputs(plan, held_out));
+    cells::sections([mix(plan)].into_iter().chain(savings(plan)).chain(held_out).chain([verdicts]))
 }
 
 fn mix(plan: &Findings) -> String {
@@ -28,7 +33,7 @@ fn mix(plan: &Findings) -> String {
     table(&["projection", "planned settings, and in how many blocks"], lines)
 }
 
-fn savings(Findings { ranking, .. }: &Findings) -> Option<String> {
+fn savings(Findings { ranking, ranked_by_kl, .. }: &Findings) -> Option<String> {
     let cut = ranking.iter().position(|saving| !saving.taken).unwrap_or(ranking.len());
     let near_cut =
         (1..).zip(ranking).skip(cut.saturating_sub(SAVINGS_SHOWN)).take(2 * SAVINGS_SHOWN);
@@ -42,8 +47,42 @@ fn savings(Findings { ranking, .. }: &Findings) -> Option<String> {
             if saving.taken { "yes" } else { "no" }.into(),
         ]
     });
-    let header = ["rank", "matmul", "to", "predicted_us saved", "rel_l2^2 per us", "taken"];
+    let rate = if *ranked_by_kl { "kl per us" } else { "rel_l2^2 per us" };
+    let header = ["rank", "matmul", "to", "predicted_us saved", rate, "taken"];
     (!ranking.is_empty()).then(|| table(&header, lines))
+}
+
+/// Sets each variant's figures on the held-out input below those on the input that was planned on.
+fn both_inputs(plan: &Findings, held_out: &HeldOut) -> String {
+    let names = [Some(&plan.chosen_trial), plan.best_uniform.as_ref()];
+    let planned = names.map(|name| plan.trials.iter().rfind(|trial| Some(&trial.name) == name));
+    let pairs = held_out.trials.iter().zip(planned.into_iter().flatten());
+    let runs = pairs.flat_map(|(other, own)| {
+        [(&other.name, "planned on", own), (&other.name, "held out", other)]
+    });
+    let has_logits = held_out.trials.iter().any(|trial| trial.kl.is_some());
+    let skipped = if has_logits { 0 } else { 2 };
+    let lines = runs.map(|(name, input, trial)| {
+        let verdict = if trial.within_budget { "within" } else { "over" };
+        let figures = [fixed(trial.kl, 5), fixed(trial.top1_agreement, 3), fixed(trial.rel_l2, 4)];
+        [&[name.clone(), input.into(), verdict.into()], &figures[skipped..]].concat()
+    });
+    table(&[&["variant", "input", "budget"], &["kl", "top-1", "rel_l2"][skipped..]].concat(), lines)
+}
+
+fn verdict(HeldOut { input, trials, .. }: &HeldOut) -> Option<String> {
+    let outcome = match &trials.first()?.error {
+        None => "The plan is within the budget there too.".into(),
+        Some(reason) => format!(
+            "There the plan misses the budget: {reason}. Plan on more input, or to a tighter budget."
+        ),
+    };
+    Some(wrapped(&format!("The held-out input is {input}. {outcome}")))
+}
+
+fn of_logits(trial: &Trial) -> String {
+    let both = trial.kl.zip(trial.top1_agreement);
+    both.map(|(kl, top1)| format!("kl {kl:.5}, top-1 {top1:.3}, ")).unwrap_or_default()
 }
 
 fn conclusion<K: Keys>(report: &Report<K>, plan: &Findings) -> Option<String> {
@@ -51,7 +90,13 @@ fn conclusion<K: Keys>(report: &Report<K>, plan: &Findings) -> Option<String> {
     Some(match report.rows.get(1) {
         _ if !plan.met => format!(
             "No mix meets the budget, so no sweep file was written.\n\
-             The closest reached rel_l2 {} and PCC {}.",
+             The closest reached {}rel_l2 {} and PCC {}.",
+            plan.trials
+                .iter()
+                .filter(|own| own.name == plan.chosen_trial)
+                .take(1)
+                .map(of_logits)
+                .collect::<String>(),
             fixed(planned.accuracy.rel_l2, 5),
             fixed(planned.accuracy.pcc, 7),
         ),

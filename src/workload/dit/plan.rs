@@ -6,13 +6,12 @@ use super::DitSweep;
 use crate::backend::{BackendError, Executor, TimingPlan};
 use crate::console;
 use crate::graph::{Graph, Program, Stage};
-use crate::hardware::{BackendKind, Platform};
+use crate::hardware::{BackendKind, DType, Fidelity, Platform};
 use crate::models::dit::Weights;
-use crate::precision::plan::{self, Plannable, Trial};
+use crate::ops::Matrix;
+use crate::precision::plan::{self, Budget, Plannable, Tactics, Trial};
 use crate::precision::{Chooser, Variant, VariantFile};
 use crate::record::{DitKeys, Lossless, Results, Row, Status};
-use crate::sweep::file::{GridSize, RunTable};
-use crate::sweep::gate::StatedGate;
 use crate::workload::{Conditions, Job, Overview};
 
 /// The outcome of the search. As a workload it runs the plan and the best uniform variant once more
@@ -44,7 +43,7 @@ impl Plannable for Chain<'_, '_> {
     }
 
     /// Sensitivity is measured at the first timestep.
-    fn exact(&self, stage: Stage) -> Result<Graph> {
+    fn exact(&self, stage: Stage, _chunk: usize) -> Result<Graph> {
         let problem = self.sweep.problem;
         let mut stages = problem.stages.iter().zip(&self.sweep.golden()?.targets);
         let (_, targets) = stages.find(|(own, _)| **own == stage).context("no such stage")?;
@@ -54,31 +53,46 @@ impl Plannable for Chain<'_, '_> {
         )
     }
 
+    fn output(&self) -> Result<Matrix> {
+        self.exact(*self.stages().last().context("there is no stage")?, 0)?.reference()
+    }
+
     fn run(&mut self, variant: &Variant) -> Result<Trial> {
         let mut row = self.sweep.planned(variant);
         let untimed = TimingPlan { warmup: 0, iters: 0, reps: 0 };
         self.sweep.evaluate(variant, &mut row, self.emulator, untimed)?;
-        let trial = Trial {
-            name: variant.name.clone(),
-            predicted_us: row.times.predicted_us,
-            within_budget: row.status == Status::Ok,
-            rel_l2: row.accuracy.rel_l2,
-            pcc: row.accuracy.pcc,
-            gain: row.accuracy.gain,
-        };
+        let trial = row.trial(&variant.name);
         self.rows.push(row);
         Ok(trial)
     }
+}
+
+/// Attention is not searched: it is as fast as in any default variant, unless that alone breaks the
+/// budget.
+fn tactics() -> Tactics {
+    let with_attention = |name: &str, kv_dtype, sdpa_fidelity| Variant {
+        name: name.into(),
+        kv_dtype: Some(kv_dtype),
+        sdpa_fidelity: Some(sdpa_fidelity),
+        sdpa_fp32_acc: Some(true),
+        ..Variant::default()
+    };
+    let bases = vec![
+        with_attention("precise_matmuls", DType::Bfp8, Fidelity::HiFi2),
+        with_attention("precise_attention_too", DType::Bf16, Fidelity::HiFi4),
+    ];
+    Tactics { bases, mixes: 3, most_mixes: 6, aim: 0.96, near_enough: 0.9, hopeless: 1.5 }
 }
 
 impl<'a> Plan<'a> {
     /// The budget is the sweep's gate, and the plan is compared with the sweep's variants.
     pub(crate) fn find(sweep: DitSweep<'a>, emulator: &mut dyn Executor) -> Result<Self> {
         let (problem, uniform) = (sweep.problem, sweep.variants.clone());
-        let Conditions { gate: budget, grid, seed, .. } = sweep.conditions.clone();
+        let Conditions { gate: limits, grid, seed, .. } = sweep.conditions.clone();
+        let budget = Budget { limits, outlook: None };
         console::note(format_args!("measuring the sensitivity of {}", problem.label()));
         let mut chain = Chain { sweep, emulator, rows: Vec::new() };
-        let plan = plan::search(&mut chain, &uniform, &budget, seed)?;
+        let plan = plan::search(&mut chain, &uniform, &budget, &tactics(), seed)?;
 
         let Chain { mut sweep, rows: runs, .. } = chain;
         let rows = plan.variants.iter().map(|&(_, run)| runs[run].clone()).collect();
@@ -88,10 +102,7 @@ impl<'a> Plan<'a> {
             blocks: Some(problem.blocks.clone()),
             chain: true,
             timesteps: problem.timesteps(),
-            run: RunTable { grid: Some(GridSize(grid)), seed: Some(seed), ..RunTable::default() },
-            gate: StatedGate::new(budget),
-            variants: sweep.variants.clone(),
-            ..VariantFile::default()
+            ..VariantFile::of_plan(sweep.variants.clone(), budget.limits, grid, seed)
         };
         Ok(Self { sweep, rows, file })
     }
@@ -102,11 +113,7 @@ impl<'a> Plan<'a> {
 
     /// The plan and the best uniform variant, as a file for `dit-block --sweep`.
     pub fn sweep_file(&self) -> Result<String> {
-        Ok(format!(
-            "# Written by `gr00t-bench dit-plan`. Run it with `gr00t-bench dit-block --sweep FILE`,\n\
-             # with the --checkpoint and --golden that it was planned for.\n\n{}",
-            toml::to_string(&self.file)?
-        ))
+        self.file.written_by("dit-plan", "dit-block", "--checkpoint and --golden")
     }
 }
 

@@ -3,10 +3,11 @@
 use anyhow::{Context, Result};
 
 use super::Subject;
-use crate::graph::{Program, Remark, Stage, Step, Value};
-use crate::hardware::MatmulConfig;
+use crate::graph::{Program, Projection, Remark, Stage, Step, Value};
+use crate::groups::grouped;
+use crate::hardware::{Matmul, MatmulConfig};
 use crate::precision::{Chooser, Variant};
-use crate::record::{LayerFigures, ModelKeys, Row, Times, added_up};
+use crate::record::{LayerFigures, ModelKeys, NamedMatmul, Row, Times, added_up};
 use crate::workload::measurement::rounded;
 
 /// The keys and values that a DiT computes once for all its steps count as a part of their own.
@@ -54,6 +55,23 @@ impl Outline {
     pub fn place(&self) -> String {
         place(self.part, self.stage)
     }
+
+    /// Names each matmul, as in `block0.qkv`, `block0.ff1.gate` or `head.head.2`.
+    fn matmuls(&self) -> Vec<(String, Matmul)> {
+        let timed = self.program.sites().filter(|&(step, ..)| step >= self.program.timed_from);
+        let (place, mut named) = (self.place().replace(' ', "."), Vec::new());
+        for alike in grouped(timed, |&(_, site, _)| site) {
+            named.extend(alike.iter().enumerate().map(|(number, &(_, site, case))| {
+                let name = match (site, alike.len()) {
+                    (_, 1) => format!("{place}.{site}"),
+                    (Projection::Ff1, 2) => format!("{place}.{site}.{}", ["gate", "up"][number]),
+                    _ => format!("{place}.{site}.{number}"),
+                };
+                (name, *case)
+            }));
+        }
+        named
+    }
 }
 
 fn place(part: &str, stage: Stage) -> String {
@@ -96,6 +114,12 @@ pub(super) fn fill(
     keys.predicted_us_by_part = added_up(by_part);
     keys.predicted_us_by_operation =
         added_up(keys.layers.iter().flat_map(LayerFigures::operations));
+    let alike = grouped(outlines.iter().flat_map(Outline::matmuls), |&(_, case)| case);
+    let shared = |alike: Vec<(String, Matmul)>| NamedMatmul {
+        case: alike[0].1,
+        names: alike.into_iter().map(|(name, _)| name).collect(),
+    };
+    keys.matmuls = alike.into_iter().map(shared).collect();
     keys.weight_mb = Some(rounded(weight_bytes / 1e6, 2));
     row.times = total(&row.keys.layers);
     refusal

@@ -3,6 +3,7 @@
 mod action_head;
 mod forecast;
 mod pass;
+mod plan;
 mod reference;
 mod subject;
 mod timing;
@@ -12,6 +13,7 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 
+pub(crate) use self::plan::NO_LIMIT;
 use self::reference::Reference;
 use self::subject::Output;
 pub(crate) use self::subject::{Sources, Subject};
@@ -19,7 +21,7 @@ use crate::backend::{BackendError, Executor, TimingPlan};
 use crate::graph::Graph;
 use crate::hardware::{BackendKind, Placement, Platform};
 use crate::metrics::{Figure, Limits, Measure};
-use crate::precision::{Chooser, Variant};
+use crate::precision::{Chooser, Findings, Variant};
 use crate::record::{Kind, Lossless, ModelKeys, ModelResults, Results, Row, Status, Verification};
 use crate::sweep::gate::GateKind;
 use crate::tensor::Tensor;
@@ -55,6 +57,9 @@ pub(crate) struct ModelSweep<'a> {
     /// Until [`Self::prepare`] has run, the cases can only be listed.
     reference: Option<Reference>,
     identity: Value,
+    pub findings: Option<Findings>,
+    /// A plan's search has already run these rows on the emulator.
+    emulated: Vec<Row<ModelKeys>>,
 }
 
 impl<'a> ModelSweep<'a> {
@@ -75,8 +80,18 @@ impl<'a> ModelSweep<'a> {
         }
         let mut chooser = Chooser::new(conditions.grid, conditions.card.clone());
         (chooser.home, chooser.tries_l1) = (memory.unwrap_or_default(), memory.is_none());
-        let (reference, identity) = Default::default();
-        Ok(Self { subject, variants, conditions, chooser, save_outputs, reference, identity })
+        let (reference, identity, findings, emulated) = Default::default();
+        Ok(Self {
+            subject,
+            variants,
+            conditions,
+            chooser,
+            save_outputs,
+            reference,
+            identity,
+            findings,
+            emulated,
+        })
     }
 
     /// Checks that the run can finish, and then runs the reference if there is an input.
@@ -191,6 +206,10 @@ impl Job for ModelSweep<'_> {
         let outlines = self.subject.outlines(variant, &self.chooser);
         let outlines = outlines.map_err(|error| BackendError::Illegal(format!("{error:#}")))?;
         let is_emulated = executor.platform().backend() == BackendKind::Emulator;
+        if let Some(done) = self.emulated.get(row.index).filter(|_| is_emulated) {
+            *row = Row { id: row.id.clone(), index: row.index, ..done.clone() };
+            return Ok(());
+        }
         if is_emulated && is_checked {
             row.keys.verification = Some(Verification::of(outlines.iter().map(|one| &one.program)));
         }
@@ -216,6 +235,7 @@ impl Job for ModelSweep<'_> {
         Results::Model(Box::new(ModelResults {
             reference,
             left_out: self.subject.left_out.clone(),
+            plan: self.findings.clone(),
         }))
         .into()
     }

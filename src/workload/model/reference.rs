@@ -16,8 +16,8 @@ use crate::tensor::Tensor;
 /// Each stage runs in f64 on the weights as they are stored, and its output is kept in f32.
 pub(super) struct Reference {
     /// Each stage has one, as `[sequences, rows, columns]`.
-    states: Vec<Arc<Tensor>>,
-    predictions: Option<Predictions>,
+    pub states: Vec<Arc<Tensor>>,
+    pub predictions: Option<Predictions>,
     pub figures: ReferenceFigures,
 }
 

@@ -42,6 +42,9 @@ pub(crate) struct Subject {
     /// A subject with an input has only one.
     pub(super) parts: Vec<Part>,
     pub(super) input: Option<Input>,
+    /// A model that reads tokens gets this many, and can take at most that many.
+    pub tokens: Option<usize>,
+    pub most_tokens: Option<usize>,
     pub notes: Vec<String>,
     pub(super) made_up: Vec<String>,
     pub(super) left_out: Vec<String>,
@@ -107,6 +110,8 @@ impl Subject {
         let Transformer { family, layers, width, .. } = prefill.transformer;
         Self {
             label: format!("{family}, {layers} layers of {width}, {} rows", prefill.rows),
+            tokens: prefill.transformer.causal.then_some(prefill.rows),
+            most_tokens: prefill.transformer.sliding_window,
             parts: vec![Part::new(None, prefill)],
             left_out: vec![EMBEDDINGS.into()],
             ..Self::default()
@@ -233,6 +238,12 @@ impl Subject {
                 Ok(Self::of_prefill(Prefill { transformer, model: None, rows }))
             }
         }
+    }
+
+    /// Labels it by its input, whose `name` is given, where the model goes without saying.
+    pub fn named(self, name: &str) -> Self {
+        let size = self.tokens.map(|tokens| format!(" of {tokens} tokens")).unwrap_or_default();
+        Self { label: format!("{name}{size}"), ..self }
     }
 
     /// Returns the network that the input goes through.

@@ -1,6 +1,7 @@
 //! A report's winners as a Python module for ttnn.
 
 mod dit;
+mod model;
 mod python;
 mod shapes;
 
@@ -45,8 +46,8 @@ impl Entry {
 pub(crate) fn render(report: &Report) -> Result<String> {
     let (winners, mut warnings) = (report.winners(), warnings(report));
     let entries = match report.kind {
-        Kind::BatchedGemm | Kind::Attention | Kind::Model => bail!(
-            "a {} report has no matmul configs to export; use one from tune, prefill-matmul or dit-block",
+        Kind::BatchedGemm | Kind::Attention => bail!(
+            "a {} report has no matmul configs to export; use one from tune, prefill-matmul, dit-block or model",
             report.kind
         ),
         _ if winners.is_empty() => {
@@ -54,6 +55,7 @@ pub(crate) fn render(report: &Report) -> Result<String> {
         }
         Kind::Tune | Kind::PrefillMatmul => shapes::entries(report, &winners, &mut warnings)?,
         Kind::DitBlock => dit::entries(report, winners[0])?,
+        Kind::Model => model::entries(winners[0])?,
     };
     warnings.iter().for_each(|warning| console::note(format_args!("warning: {warning}")));
     ensure!(!entries.is_empty(), "no case suits all the layers that would share it");

@@ -1,0 +1,85 @@
+//! What `plan` and `dit-plan` share: their flags, and the two files that they write.
+
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+use clap::Arg;
+
+use super::report::keep_reports;
+use crate::metrics::Limits;
+use crate::record::{Report, Status};
+use crate::runner::options::RunOptions;
+use crate::runner::{Session, keep_tensors};
+use crate::sweep::file::RunTable;
+use crate::workload::matmul::Check;
+use crate::{console, output};
+
+/// Turns a sweep's flag into a search's.
+pub(super) fn flag(arg: Arg) -> Arg {
+    match arg.get_id().as_str() {
+        "max_rel_l2" => arg.long("budget").visible_alias("max-rel-l2"),
+        "variants" => arg.help("Uniform variants to compare the plan with, separated by commas"),
+        "list" | "only" | "skip" | "resume" | "shard" => arg.hide(true),
+        _ => arg,
+    }
+}
+
+pub(super) fn out_help(default: &str) -> String {
+    format!(
+        "The sweep file (.toml) or the report (.json); the other is written beside it [default: {default}]"
+    )
+}
+
+/// This is the path of a plan's sweep file, which has been claimed.
+pub(super) struct SweepPath(PathBuf);
+
+/// Claims both output paths.
+pub(super) fn begin<'a>(
+    command: &str,
+    options: &'a mut RunOptions,
+    default_out: &str,
+    sweep: RunTable,
+    budget: Limits,
+) -> Result<(Session<'a>, SweepPath)> {
+    let RunOptions { list, only, skip, resume, shard, .. } = &*options;
+    ensure!(
+        !list && only.is_empty() && skip.is_empty() && !resume && shard.is_none(),
+        "{command} is one search, with no --list, --only, --skip, --resume or --shard"
+    );
+    let (report_path, sweep_path) = output_paths(options.out.take().unwrap_or(default_out.into()));
+    let session = Session::new(options, report_path, sweep, budget, Check::Full)?;
+    keep_tensors(&sweep_path)?;
+    keep_reports(&sweep_path)?;
+    output::claim(&sweep_path)?;
+    Ok((session, SweepPath(sweep_path)))
+}
+
+impl SweepPath {
+    /// A plan that misses its budget must not replace one that met an earlier budget.
+    pub fn write_if(&self, meets_budget: bool, text: &str) -> Result<()> {
+        if meets_budget {
+            output::write_atomically(&self.0, text.as_bytes())?;
+            console::note(format_args!("wrote {}", self.0.display()));
+        }
+        Ok(())
+    }
+}
+
+/// The plan is the report's first row, and may have run again on a device.
+pub(super) fn plan_is_ok(report: &Report) -> bool {
+    report.rows.first().is_some_and(|row| row.status == Status::Ok)
+}
+
+/// Returns the report's path and the sweep file's, given either.
+fn output_paths(out: PathBuf) -> (PathBuf, PathBuf) {
+    let ends_in = |ending| out.extension().is_some_and(|own| own.eq_ignore_ascii_case(ending));
+    if output::is_stream(&out) {
+        let other = if ends_in("toml") { "report" } else { "sweep file" };
+        console::note(format_args!("note: --out is a stream, so no {other} is written beside it"));
+        if ends_in("toml") { ("/dev/null".into(), out) } else { (out, "/dev/null".into()) }
+    } else if ends_in("json") {
+        (out.clone(), out.with_extension("toml"))
+    } else {
+        (out.with_extension("json"), out)
+    }
+}

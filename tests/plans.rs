@@ -1,0 +1,164 @@
+//! `gr00t-bench plan` on tiny models.
+
+mod common;
+
+use common::{Folder, golden};
+use serde_json::Value;
+
+/// `model` gives the plan's figures, whatever its default gate would say of them.
+const FIGURES: [&str; 5] = ["status", "kl", "top1_agreement", "rel_l2", "predicted_us"];
+
+fn source(name: &str) -> String {
+    format!("'{}'", golden(&format!("models/{name}")))
+}
+
+fn number(value: &Value) -> f64 {
+    value.as_f64().unwrap_or_else(|| panic!("{value} is no number"))
+}
+
+/// Returns the rows that `model` gives.
+fn model(folder: &Folder, line: &str) -> Vec<Value> {
+    folder.emulate(&format!("model {line} --out model.json"));
+    folder.rows("model.json")
+}
+
+fn named<'a>(rows: &'a [Value], name: &str) -> &'a Value {
+    rows.iter().find(|row| row["variant"] == name).unwrap()
+}
+
+#[test]
+fn a_plan_meets_each_kind_of_budget_and_its_sweep_file_repeats_it() {
+    for (name, flags, key, flag) in [
+        ("llama", "--rows 32", "kl", "--max-kl"),
+        ("qwen2", "--rows 40 --tuned", "top1_agreement", "--min-top1-agreement"),
+        ("vit", "--tuned", "kl", "--max-kl"),
+        ("gr00t", "--part vision", "rel_l2", "--budget"),
+    ] {
+        let (folder, subject) = (Folder::new(), format!("{} {flags}", source(name)));
+        let uniform = model(&folder, &subject);
+        let sign = if key == "top1_agreement" { -1.0 } else { 1.0 };
+        let limit = number(&named(&uniform, "bfp8_LoFi_fp32acc")[key]) * (1.0 + sign * 0.01);
+        let is_within = |row: &&Value| sign * number(&row[key]) <= sign * limit;
+
+        let run =
+            folder.emulate(&format!("plan {subject} {flag} {limit} --out plan.toml")).exits(0);
+        assert!(run.stdout.lines().all(|line| line.chars().count() <= 100), "{}", run.stdout);
+        let rows = folder.rows("plan.json");
+        assert!(rows[0]["variant"] == "plan" && is_within(&&rows[0]), "{name}");
+        let times = uniform.iter().filter(is_within).map(|row| number(&row["predicted_us"]));
+        let best = times.fold(f64::INFINITY, f64::min);
+        assert_eq!(number(&rows[1]["predicted_us"]), best, "{name}");
+        assert!(number(&rows[0]["predicted_us"]) <= best, "{name}");
+
+        let repeated = model(&folder, &(subject.replace("--tuned", "") + " --sweep plan.toml"));
+        for (again, row) in repeated.iter().zip(&rows) {
+            assert_eq!(FIGURES.map(|key| &again[key]), FIGURES.map(|key| &row[key]), "{name}");
+            assert_eq!(again["layers"], row["layers"], "{name}");
+        }
+    }
+}
+
+#[test]
+fn estimates_from_the_first_tokens_are_near_the_divergence_of_all() {
+    let (folder, subject) = (Folder::new(), source("llama") + " --rows 140");
+    folder
+        .emulate(&format!(
+            "plan {subject} --max-kl 0.001 --variants bfp8_LoFi_fp32acc --out p.json"
+        ))
+        .exits(0);
+    let estimate = &folder.json("p.json")["results"]["plan"]["uniform_estimates"][0];
+    let measured = model(&folder, &format!("{subject} --variants bfp8_LoFi_fp32acc"));
+    let ratio = number(&estimate["estimated_kl"]) / number(&measured[0]["kl"]);
+    // A model this narrow gives the estimator few independent columns.
+    assert!((0.4..2.5).contains(&ratio), "{ratio}");
+}
+
+#[test]
+fn the_held_out_figures_are_those_of_model_and_do_not_steer_the_search() {
+    let (folder, llama) = (Folder::new(), source("llama"));
+    folder.write("a.txt", "The arm lifts the cup.");
+    folder.write("b.txt", "Twelve plates stay put!");
+    let plan = format!("plan {llama} --text a.txt --max-kl 0.5");
+    let stdout = folder.emulate(&format!("{plan} --held-out b.txt --out b.toml")).exits(0).stdout;
+    let report = folder.json("b.json");
+    let held_out = &report["results"]["plan"]["held_out"]["trials"][0]["kl"];
+    assert_eq!(*held_out, model(&folder, &format!("{llama} --text b.txt --sweep b.toml"))[0]["kl"]);
+    assert_ne!(*held_out, report["rows"][0]["kl"]);
+    for kl in [held_out, &report["rows"][0]["kl"]] {
+        assert!(stdout.contains(&format!("{:.5}", number(kl))), "{stdout}");
+    }
+
+    let stdout = folder.emulate(&format!("{plan} --out sample.toml")).exits(0).stdout;
+    assert!(stdout.contains("The held-out input is a built-in sample"), "{stdout}");
+    let [stated, sample] = ["b.toml", "sample.toml"].map(|name| std::fs::read(folder.path(name)));
+    assert_eq!(stated.unwrap(), sample.unwrap());
+}
+
+#[test]
+fn a_miss_on_the_users_held_out_input_fails() {
+    let (folder, llama) = (Folder::new(), source("llama"));
+    folder.write("a.txt", "The arm lifts the cup.");
+    folder.write("b.txt", "Twelve plates stay put!");
+    // Only a precise variant can meet a budget that lies between its errors on the two texts.
+    let mut texts = ["a.txt", "b.txt"].map(|text| {
+        let rows = model(&folder, &format!("{llama} --text {text} --variants bf16_HiFi4_fp32acc"));
+        (number(&rows[0]["kl"]), text)
+    });
+    texts.sort_by(|a, b| a.0.total_cmp(&b.0));
+    let [(limit, easy), (_, hard)] = texts;
+    let line =
+        format!("plan {llama} --text {easy} --held-out {hard} --max-kl {limit} --out p.toml");
+    let stdout = folder.emulate(&line).exits(1).stdout;
+    assert!(stdout.contains("misses"), "{stdout}");
+    assert!(folder.rows("p.json")[0]["status"] == "ok" && folder.path("p.toml").exists());
+}
+
+#[test]
+fn an_impossible_budget_says_how_close_it_came_and_keeps_the_earlier_plan() {
+    let folder = Folder::new();
+    folder.write("p.toml", "# an earlier plan");
+    let line = format!("plan {} --rows 16 --max-kl 1e-12 --out p.toml", source("qwen3"));
+    let stdout = folder.emulate(&line).exits(1).stdout;
+    let closest = number(&folder.rows("p.json")[0]["kl"]);
+    assert!(stdout.contains(&format!("closest reached kl {closest:.5}")), "{stdout}");
+    assert_eq!(std::fs::read_to_string(folder.path("p.toml")).unwrap(), "# an earlier plan");
+}
+
+#[test]
+fn the_export_names_every_matmul_with_its_planned_dtype() {
+    let folder = Folder::new();
+    folder.emulate(&format!("plan {} --rows 32 --tuned --out p.json", source("llama"))).exits(0);
+    let module = folder.run("export p.json --format ttnn").exits(0).stdout;
+    for site in folder.json("p.json")["results"]["plan"]["sensitivity"].as_array().unwrap() {
+        let [stage, projection, planned] =
+            ["stage", "projection", "planned"].map(|key| site[key].as_str().unwrap());
+        let suffix = if projection == "ff1" { ".gate" } else { "" };
+        let (before, _) = module.split_once(&format!("\"{stage}.{projection}{suffix}\"")).unwrap();
+        let dtype = match &planned[..4] {
+            "bf16" => "bfloat16",
+            "bfp8" => "bfloat8_b",
+            _ => "bfloat4_b",
+        };
+        let key = before.lines().rev().nth(1).unwrap();
+        assert!(key.contains(&format!("ttnn.bfloat16, ttnn.{dtype}, (")), "{site}: {key}");
+    }
+    assert!(module.contains("\"block1.ff1.up\""));
+}
+
+#[test]
+fn what_cannot_be_planned_is_refused() {
+    let (folder, llama) = (Folder::new(), source("llama"));
+    folder.write("a.txt", "The arm lifts the cup.");
+    for (line, cause) in [
+        (source("siglip_vision") + " --max-kl 0.1", "no logits"),
+        (source("gr00t"), "--part"),
+        (format!("{llama} --resume"), "one search"),
+        (format!("{llama} --min-top1-agreement 1.5"), "at most 1"),
+        (format!("{llama} --held-out a.txt"), "needs --text"),
+        (format!("{llama} --text a.txt --held-out a.txt"), "is the one that is planned on"),
+        (format!("{llama} --text a.txt --held-out absent.txt"), "absent.txt"),
+        (format!("{llama} --text a.txt --out a.txt"), "a.txt"),
+    ] {
+        folder.emulate(&format!("plan {line}")).refuses(&[cause]);
+    }
+}
