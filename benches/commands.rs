@@ -1,12 +1,19 @@
 //! Wall time and peak memory of whole commands on the emulator: `cargo bench --bench commands [WORD]`.
 //! A word keeps only the commands whose names hold it.
 
+#[path = "../tests/common/profile.rs"]
+mod profile;
+
+use std::fs::File;
+use std::io::{BufWriter, Write};
+use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 use gr00t_bench::console;
 use nix::sys::resource::{UsageWho, getrusage};
+use profile::{AUTO, Line};
 
 /// Asks this program to run one command. Peak memory is kept for all of a process's children
 /// together, so each command needs a parent of its own.
@@ -35,13 +42,35 @@ fn commands() -> Vec<(&'static str, String)> {
         // These two download the model. Their difference is the cost of one variant.
         ("SmolLM2", format!("{SMOL} --variants bfp8_HiFi2_fp32acc")),
         ("SmolLM2, twice", format!("{SMOL} --variants bfp8_HiFi2_fp32acc,bf16_HiFi2_fp32acc")),
+        ("advise", "advise 200.csv".into()),
+        ("advise, all new", "advise 200000.csv".into()),
         ("SmolLM2 plan", SMOL.replacen("model", "plan", 1) + " --max-kl 0.02 --tuned"),
         ("tenfold sweep", format!("prefill-matmul --llm-s {llm} --vit-m {vit}")),
     ]
 }
 
+/// Writes a profile of 200,000 matmuls of 2.5 kB each, of which `distinct` differ.
+fn write_profile(path: &Path, distinct: usize) -> Result<()> {
+    let mut file = BufWriter::new(File::create(path)?);
+    for call in 0..200_000 {
+        let kind = call % distinct;
+        let dims = [32 + kind / 256 * 5, 256 * (1 + kind % 16), 256 * (1 + kind / 16 % 16)];
+        let line = Line::matmul(dims, AUTO, dims.iter().product::<usize>() as u64 / 20_000);
+        let text = profile::csv(&[line.with("KERNEL SOURCE", "reader.cpp ".repeat(180))]);
+        let (header, line) = text.split_once('\n').context("a profile has a header")?;
+        if call == 0 {
+            writeln!(file, "{header}")?;
+        }
+        file.write_all(line.as_bytes())?;
+    }
+    Ok(file.flush()?)
+}
+
 fn measure(name: &str, line: &str) -> Result<()> {
     let folder = tempfile::tempdir()?;
+    if let Some(file) = line.strip_prefix("advise ") {
+        write_profile(&folder.path().join(file), file.trim_end_matches(".csv").parse()?)?;
+    }
     let mut command = Command::new(env!("CARGO_BIN_EXE_gr00t-bench"));
     command
         .args(line.split(' '))

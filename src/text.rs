@@ -21,17 +21,20 @@ pub fn read(path: &Path, max_bytes: u64) -> Result<String> {
         .with_context(|| format!("cannot read {}", path.display()))
 }
 
+/// Opens an input, which no output may then replace. The path `-` is standard input.
+pub(crate) fn open(path: &Path) -> Result<Box<dyn Read>> {
+    if path == Path::new("-") {
+        output::reading(Path::new("/dev/stdin"))?;
+        return Ok(Box::new(io::stdin()));
+    }
+    output::reading(path)?;
+    Ok(Box::new(File::open(path)?))
+}
+
 fn read_bytes(path: &Path, max_bytes: u64) -> Result<Vec<u8>> {
     let too_large = || format!("it is larger than the limit of {} MiB", max_bytes >> 20);
-    let source: Box<dyn Read> = if path == Path::new("-") {
-        output::reading(Path::new("/dev/stdin"))?;
-        Box::new(io::stdin())
-    } else {
-        output::reading(path)?;
-        let file = File::open(path)?;
-        ensure!(file.metadata()?.len() <= max_bytes, too_large());
-        Box::new(file)
-    };
+    let source = open(path)?;
+    ensure!(path.metadata().map_or(0, |file| file.len()) <= max_bytes, too_large());
     let mut bytes = Vec::new();
     source.take(max_bytes + 1).read_to_end(&mut bytes)?;
     ensure!(bytes.len() as u64 <= max_bytes, too_large());

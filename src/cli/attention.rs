@@ -14,17 +14,19 @@ use crate::output;
 use crate::record::{Keys, Status};
 use crate::runner::Session;
 use crate::runner::options::{RunOptions, as_text};
-use crate::sweep::axes::{Switch, flag_axis, switch_axis, switches};
+use crate::sweep::axes::{Switch, axis_of, flag_axis, switch_axis, switches};
+use crate::sweep::file::Size;
 use crate::sweep::gate::StatedGate;
 use crate::workload::attention::sweep_file::{AttentionAxes, AttentionSweepFile, Chunk};
 use crate::workload::attention::{Attention, AttentionGate, Inputs, Shape};
 use crate::workload::matmul::Check;
 
-/// Check and time a DiT's non-causal attention at each fidelity, K/V dtype and chunk size
+/// Check and time attention at each fidelity, K/V dtype and chunk size
 #[derive(clap::Args, Serialize)]
 #[command(after_help = "Examples:
   gr00t-bench attention --groups gr00t
   gr00t-bench attention --shape 16x256x64 --fidelities HiFi2,HiFi4 --k-chunks 128,256
+  gr00t-bench attention --shape 16x512x128 --causal --kv-heads 8 --exp-approx both
   gr00t-bench attention --inputs qkv.safetensors --min-cosine 0.9999")]
 pub struct Args {
     /// A sweep file [default: the built-in sweeps/attention.toml]
@@ -45,6 +47,17 @@ pub struct Args {
     #[serde(serialize_with = "as_text")]
     inputs: Option<PathBuf>,
 
+    /// Whether a query sees only the keys up to its own: true, false or both [default: the sweep's]
+    #[arg(long, alias = "is-causal", value_name = "LIST", value_parser = switches)]
+    #[arg(num_args = 0..=1, default_missing_value = "true")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    causal: Option<List<Switch>>,
+
+    /// The heads of K and V, which neighbouring heads share [default: the sweep's, or one for each]
+    #[arg(long, value_name = "LIST", conflicts_with = "inputs")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    kv_heads: Option<List<Size>>,
+
     /// Of LoFi, HiFi2, HiFi3 and HiFi4 [default: the sweep's]
     #[arg(long, visible_alias = "fidelity", value_name = "LIST")]
     fidelities: Option<List<Fidelity>>,
@@ -64,6 +77,18 @@ pub struct Args {
     /// Keys in a chunk, in multiples of 32 [default: the sweep's]
     #[arg(long, value_name = "LIST")]
     k_chunks: Option<List<Chunk>>,
+
+    /// ttnn's math_approx_mode: true, false or both [default: the sweep's]
+    #[arg(long, alias = "math-approx-mode", value_name = "LIST", value_parser = switches)]
+    #[arg(num_args = 0..=1, default_missing_value = "true")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    math_approx: Option<List<Switch>>,
+
+    /// ttnn's exp_approx_mode: true, false or both [default: the sweep's]
+    #[arg(long, alias = "exp-approx-mode", value_name = "LIST", value_parser = switches)]
+    #[arg(num_args = 0..=1, default_missing_value = "true")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    exp_approx: Option<List<Switch>>,
 
     /// How much of a large made-up shape the emulator scores: sample or full
     #[arg(long, value_name = "HOW", default_value = "sample")]
@@ -94,6 +119,11 @@ pub fn run(args: Args) -> Result<Outcome> {
     let shapes = inputs.as_ref().map_or(args.shape.clone(), |inputs| vec![inputs.shape]);
     let groups = args.groups.as_ref().map_or(&[][..], |List(names)| names);
     let flags = AttentionAxes {
+        kv_heads: axis_of(inputs.as_ref().map(|inputs| Size(inputs.k.batch())))
+            .or(flag_axis(&args.kv_heads)),
+        causal: switch_axis(&args.causal),
+        math_approx_mode: switch_axis(&args.math_approx),
+        exp_approx_mode: switch_axis(&args.exp_approx),
         kv_dtype: flag_axis(&args.kv_dtypes),
         fidelity: flag_axis(&args.fidelities),
         fp32_acc: switch_axis(&args.fp32_acc),

@@ -6,10 +6,12 @@ use anyhow::Result;
 
 use super::Outcome;
 use super::report::keep_reports;
-use crate::hardware::Card;
-use crate::ops::matmul::calibrate;
-use crate::tune::measurements;
+use crate::hardware::{Card, OpTiming};
+use crate::ops::matmul::calibrate::{self, Timed};
+use crate::record::profiler::{Profile, Selection, is_profile};
+use crate::tune::measurements::{self, Legal};
 use crate::views::tables::calibration::{constants, errors};
+use crate::views::tables::cells;
 use crate::{console, output};
 
 /// Fit the timing model to times measured on a card, and write the card file for --card
@@ -19,9 +21,10 @@ use crate::{console, output};
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   gr00t-bench calibrate results/mb1_prefill_matmul.json --out my-card.toml
+  gr00t-bench calibrate ops_perf_results.csv --out my-card.toml
   gr00t-bench calibrate measured.jsonl --fresh --folds 10")]
 pub struct Args {
-    /// Reports from a real card, or cases with `measured_us` as JSON Lines (- for standard input)
+    /// Profiles (.csv or .csv.gz), reports from a real card, or cases with `measured_us` as JSON Lines (- for standard input)
     #[arg(required = true)]
     files: Vec<PathBuf>,
     /// The card file to write
@@ -36,43 +39,68 @@ pub struct Args {
     /// Parts into which cross-validation splits the shapes
     #[arg(long, value_name = "N", default_value_t = 5, value_parser = clap::value_parser!(u16).range(2..=100))]
     folds: u16,
+    #[command(flatten)]
+    selection: Selection,
 }
 
 pub fn run(args: Args) -> Result<Outcome> {
     let mut start = Card::load(args.card.as_deref())?;
-    if args.fresh {
+    let Legal { matmuls, calls, dram_grid } =
+        measurements::read_legal(&args.files, &args.selection)?;
+    if args.fresh && !matmuls.is_empty() {
         start = start.nominal();
     }
-    let (rows, dram_grid) = measurements::read_legal(&args.files)?;
+    if args.fresh && !calls.is_empty() {
+        start.op_timing = OpTiming::NOMINAL;
+    }
+    if args.selection != Selection::default() && !args.files.iter().any(|file| is_profile(file)) {
+        console::no_effect("a device or a signpost", "without a profile");
+    }
     // The card file must record the banks that were measured, or --dram-grid would scale it again.
     if let Some(dram_grid) = dram_grid {
         start = start.with_dram_grid(dram_grid);
     }
     keep_reports(&args.out)?;
-    output::keep_if(&args.out, "the measurements", |file| measurements::read_file(file).is_ok())?;
+    output::keep_if(&args.out, "the measurements", |file| {
+        measurements::read_file(file).is_ok()
+            || Profile::read(file, &Selection::default(), None).is_ok()
+    })?;
     output::claim(&args.out)?;
 
-    let card = calibrate::calibrate(&start, &rows);
+    let mut card = start.clone();
+    if !matmuls.is_empty() {
+        card = calibrate::calibrate(&card, &matmuls);
+    }
+    if !calls.is_empty() {
+        card = calibrate::fitted(&card, &calls);
+    }
     card.check()?;
     output::write_atomically(&args.out, card.to_toml()?.as_bytes())?;
 
-    console::print(format_args!(
-        "Fitted {} constants to {} rows of {} shapes.\n\n{}\n",
-        card.constants().len(),
-        card.fitted.rows,
-        card.fitted.shapes,
-        constants(&start, &card)
-    ))?;
-    let held_out = calibrate::cross_validate(&start, &rows, args.folds.into());
-    let scores = [
-        ("before the fit", Some(calibrate::score(&start, &rows))),
-        ("on the fitted rows", Some(calibrate::score(&card, &rows))),
-        ("cross-validated by shape", held_out),
-    ];
-    console::print(errors(&scores))?;
+    let (cards, folds) = ([&start, &card], args.folds.into());
+    let parts =
+        [judged("", cards, &matmuls, folds), judged(" of other operations", cards, &calls, folds)];
+    console::print(cells::sections(parts))?;
+    console::note(format_args!("wrote {}", args.out.display()));
+    Ok(Outcome::Passed)
+}
+
+/// Returns the tables for the constants that the `rows` decide, or nothing if there are no rows.
+fn judged<T: Timed>(whose: &str, [start, card]: [&Card; 2], rows: &[T], folds: usize) -> String {
+    if rows.is_empty() {
+        return String::new();
+    }
+    let held_out = calibrate::held_out(start, rows, folds);
     if held_out.is_none() {
         console::note("cross-validation needs two shapes or more; trust this card on no other");
     }
-    console::note(format_args!("wrote {}", args.out.display()));
-    Ok(Outcome::Passed)
+    let scores = [
+        ("before the fit", Some(calibrate::scored(start, rows))),
+        ("on the fitted rows", Some(calibrate::scored(card, rows))),
+        ("cross-validated by shape", held_out),
+    ];
+    let (count, shapes) = (T::CONSTANTS.len(), calibrate::shape_counts(rows).len());
+    let title =
+        format!("Fitted {count} constants{whose} to {} rows of {shapes} shapes.", rows.len());
+    cells::sections([title, constants(start, card, T::CONSTANTS), errors(&scores)])
 }

@@ -1,5 +1,6 @@
 //! The command line: one file for each subcommand, which parses, calls and prints.
 
+mod advise;
 mod attention;
 mod batched_gemm;
 mod calibrate;
@@ -11,6 +12,7 @@ mod export;
 mod help;
 mod merge;
 mod model;
+mod op;
 mod options;
 mod plan;
 mod planning;
@@ -38,6 +40,7 @@ Examples:
   gr00t-bench prefill-matmul --groups llm
   gr00t-bench dit-block --variants bfp8_HiFi2_fp32acc
   gr00t-bench tune --shape 128x2048x4096
+  gr00t-bench advise ops_perf_results.csv
   gr00t-bench compare last-night.json tonight.json
 
 Exit codes: 0 done; 1 a check failed; 2 bad usage or input; 3 the device or machine is unusable.";
@@ -58,7 +61,9 @@ enum Command {
     DitPlan(dit_plan::Args),
     BatchedGemm(batched_gemm::Args),
     Attention(attention::Args),
+    Op(op::Args),
     Tune(tune::Args),
+    Advise(advise::Args),
     Predict(predict::Args),
     Calibrate(calibrate::Args),
     Compare(compare::Args),
@@ -122,8 +127,8 @@ fn parse() -> Cli {
         if error.get(ContextKind::InvalidArg).is_some_and(|flag| flag.to_string() == "--no-check")
             && error.kind() == ErrorKind::UnknownArgument
         {
-            let message = "only model, prefill-matmul and batched-gemm take --no-check; plan, dit-block, dit-plan, \
-                           attention and tune always check accuracy\n";
+            let message = "only model, prefill-matmul, batched-gemm and op take --no-check; plan, \
+                           dit-block, dit-plan, attention, tune and advise always check accuracy\n";
             clap::Error::raw(ErrorKind::UnknownArgument, message).exit();
         }
         error.exit()
@@ -156,7 +161,9 @@ fn dispatch(command: Command) -> anyhow::Result<Outcome> {
         Command::DitPlan(args) => dit_plan::run(args),
         Command::BatchedGemm(args) => batched_gemm::run(args),
         Command::Attention(args) => attention::run(args),
+        Command::Op(args) => op::run(args),
         Command::Tune(args) => tune::run(args),
+        Command::Advise(args) => advise::run(args),
         Command::Predict(args) => predict::run(args),
         Command::Calibrate(args) => calibrate::run(args),
         Command::Compare(args) => compare::run(args),

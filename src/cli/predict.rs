@@ -9,16 +9,20 @@ use super::Outcome;
 use crate::hardware::Card;
 use crate::ops::matmul;
 use crate::record::fields;
+use crate::workload::op::Call;
 use crate::{case_keys, console, text};
 
-/// Say whether ttnn accepts each matmul case, its L1 use and its predicted time
+/// Say whether ttnn accepts each case, its L1 use and its predicted time
 ///
+/// A case is a matmul, or any other operation with its `op` and `inputs`.
 /// Prints one JSON line for each case, in order. No card is used: times come from the timing model.
 #[derive(clap::Args)]
 #[command(after_help = r#"Examples:
   gr00t-bench predict cases.jsonl
   echo '{"M": 128, "K": 2048, "N": 4096, "w_dtype": "bfp8", "fidelity": "HiFi2",' \
-    '"fp32_acc": true, "config": {"family": "auto"}}' | gr00t-bench predict -"#)]
+    '"fp32_acc": true, "config": {"family": "auto"}}' | gr00t-bench predict -
+  echo '{"op": "rms_norm", "inputs": [{"shape": [1, 1, 512, 2048], "memory": "l1"}]}' \
+    | gr00t-bench predict -"#)]
 pub struct Args {
     /// Cases as JSON Lines, or - for standard input
     file: PathBuf,
@@ -30,12 +34,17 @@ pub struct Args {
 pub fn run(args: Args) -> Result<Outcome> {
     let card = Card::load(args.card.as_deref())?;
     let lines = text::read(&args.file, text::MAX_DATA_BYTES)?;
-    for (case, labels) in matmul::parse_lines(&lines, &args.file, case_keys::read_matmul)? {
+    let answer = |json: &Value| {
+        if Call::is_stated(json) {
+            let (call, keys) = Call::read(json)?;
+            return Ok([keys, fields(call.predict(&card))].into_iter().flatten().collect());
+        }
+        let (case, labels) = case_keys::read_matmul(json)?;
         let mut assessment = matmul::assess(&case, &card);
         assessment.predicted_us = assessment.predicted_us.map(|us| (us * 1e3).round() / 1e3);
-        let mut line = labels;
-        line.extend(fields(case));
-        line.extend(fields(assessment));
+        Ok([labels, fields(case), fields(assessment)].into_iter().flatten().collect())
+    };
+    for line in matmul::parse_lines(&lines, &args.file, answer)? {
         console::print(Value::Object(line))?;
     }
     Ok(Outcome::Passed)

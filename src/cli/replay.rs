@@ -6,7 +6,6 @@ use anyhow::{Result, bail, ensure};
 
 use super::Outcome;
 use crate::backend::device::Memory;
-use crate::hardware::BackendKind;
 use crate::runner::options::{BackendChoice, BackendOptions, catch_interrupts};
 use crate::sweep::file::{GridSize, RunTable};
 use crate::tensor::files::write_safetensors;
@@ -39,7 +38,9 @@ pub struct Args {
 }
 
 pub fn run(mut args: Args) -> Result<Outcome> {
-    let files = args.files.iter().map(|path| VectorFile::open(path)).collect::<Result<Vec<_>>>()?;
+    let mut files =
+        args.files.iter().map(|path| VectorFile::open(path)).collect::<Result<Vec<_>>>()?;
+    files.iter_mut().for_each(|file| file.in_l1 = args.backend.device.memory == Memory::L1);
     let prefixes = claim_output(&args, &files)?;
     if args.record.is_some() && args.backend.backend == BackendChoice::Auto {
         args.backend.backend = BackendChoice::Device;
@@ -49,9 +50,6 @@ pub fn run(mut args: Args) -> Result<Outcome> {
         args.backend.grid.is_some() || files.iter().all(|file| Some(GridSize(file.grid)) == grid),
         "the files were recorded on different grids; replay them apart"
     );
-    if args.backend.device.memory == Memory::L1 && args.backend.kind() == BackendKind::Emulator {
-        console::no_effect("--memory", "on the emulator");
-    }
     let mut backend =
         args.backend.open(&RunTable { grid, ..RunTable::default() }, catch_interrupts()?)?;
 

@@ -260,7 +260,14 @@ pub mod attention {
 
         pub(in crate::compat) fn successor(self) -> AttentionSetting {
             let Self { kv_dtype, fidelity, fp32_acc, q_chunk, k_chunk } = self;
-            AttentionSetting { kv_dtype, fidelity, fp32_acc, q_chunk, k_chunk }
+            AttentionSetting {
+                kv_dtype,
+                fidelity,
+                fp32_acc,
+                q_chunk,
+                k_chunk,
+                ..AttentionSetting::GR00T
+            }
         }
 
         fn of(setting: AttentionSetting) -> Self {
@@ -298,13 +305,17 @@ pub mod attention {
         }
 
         pub fn cases(&self, names: &[String], shapes: &[Shape], flags: &Axes) -> Result<Vec<Case>> {
-            let released = |AttentionCase { group, shape, setting }| Case {
-                group,
-                shape,
-                setting: setting.map(Setting::of),
+            let released = |AttentionCase { group, problem, setting }| {
+                let case = Case { group, shape: problem.shape, setting: setting.map(Setting::of) };
+                let fits =
+                    problem == case.shape.into() && setting == case.setting.map(Setting::successor);
+                anyhow::ensure!(
+                    fits,
+                    "the sweep has axes that `Case` cannot hold; run it as a command"
+                );
+                Ok(case)
             };
-            let cases = self.file.cases(names, shapes, &flags.successor())?;
-            Ok(cases.into_iter().map(released).collect())
+            self.file.cases(names, shapes, &flags.successor())?.into_iter().map(released).collect()
         }
     }
 }

@@ -136,7 +136,7 @@ impl Attention {
         let base = conditions(card, grid, gate.limits(), validate);
         let successor = |Case { group, shape, setting }| AttentionCase {
             group,
-            shape,
+            problem: shape.into(),
             setting: setting.map(|setting| setting.successor()),
         };
         let cases = cases.into_iter().map(successor).collect();

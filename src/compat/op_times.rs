@@ -4,12 +4,14 @@ use crate::hardware::{Card, DType, Grid, P150_GRID, SdpaConfig, Spec};
 use crate::ops::{Inputs, Operation, Sdpa, Signature, dram_stream_us};
 
 /// An elementwise or data-movement operation in DRAM.
+#[deprecated = "use the `predict` command"]
 pub fn predict_stream_us(bytes_read: f64, bytes_written: f64, card: &Card) -> f64 {
     dram_stream_us([bytes_read, bytes_written], P150_GRID, card)
 }
 
 /// Non-causal attention in DRAM, with `heads` counted over the whole batch.
 #[allow(clippy::too_many_arguments)]
+#[deprecated = "use the `predict` command"]
 pub fn predict_sdpa_us(
     heads: usize,
     q_rows: usize,

@@ -5,7 +5,7 @@ use super::{Card, Grid};
 /// A p100 has seven banks and a p150 eight.
 const BLACKHOLE_DRAM_GRIDS: [Grid; 2] = [[7, 1], [8, 1]];
 /// The whole chip, before any column is turned off.
-const BLACKHOLE_GRID: Grid = [14, 10];
+pub(crate) const BLACKHOLE_GRID: Grid = [14, 10];
 
 impl Card {
     /// Whether some Blackhole card has these compute and DRAM grids.
@@ -15,19 +15,13 @@ impl Card {
             && BLACKHOLE_DRAM_GRIDS.contains(&dram_grid)
     }
 
-    /// This card with DRAM's size and rates in proportion to the banks of a Blackhole `dram_grid`.
+    /// Returns this card with the banks of a Blackhole `dram_grid`. The timing model scales the rates.
     pub(crate) fn with_dram_grid(mut self, dram_grid: Grid) -> Self {
         let [banks, _] = dram_grid;
         if banks == self.dram_banks || !BLACKHOLE_DRAM_GRIDS.contains(&dram_grid) {
             return self;
         }
         let share = banks as f64 / self.dram_banks as f64;
-        let is_dram_rate = |place: usize| {
-            let (name, _) = super::Timing::MEANINGS[place];
-            name.starts_with("dram_") && name.ends_with("_gbs")
-        };
-        self.timing =
-            self.timing.map(|place, value| if is_dram_rate(place) { value * share } else { value });
         self.name = format!("{} with {banks} DRAM banks", self.name);
         self.dram_bytes = (self.dram_bytes as f64 * share) as u64;
         self.dram_banks = banks;

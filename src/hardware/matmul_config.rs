@@ -17,6 +17,20 @@ named_enum! {
     }
 }
 
+impl MatmulFamily {
+    /// Returns the name of ttnn's config class. `auto` has none.
+    pub fn ttnn_class(self) -> Option<&'static str> {
+        match self {
+            Self::Auto => None,
+            Self::Mcast2d => Some("MatmulMultiCoreReuseMultiCastProgramConfig"),
+            Self::Mcast1d => Some("MatmulMultiCoreReuseMultiCast1DProgramConfig"),
+            Self::Minimal => Some("MinimalMatmulConfig"),
+            Self::DramSharded => Some("MatmulMultiCoreReuseMultiCastDRAMShardedProgramConfig"),
+            Self::Reuse => Some("MatmulMultiCoreReuseProgramConfig"),
+        }
+    }
+}
+
 /// `fuse_batch` stacks a batch of activations into one tall matrix. Where it is absent, it is on
 /// unless each product has its own weight.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]

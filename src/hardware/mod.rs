@@ -13,6 +13,7 @@ mod platform;
 mod spec;
 
 pub use card::{Card, Fitted};
+pub(crate) use card_banks::BLACKHOLE_GRID;
 pub use card_timing::Timing;
 pub(crate) use card_timing::{ExtraTiming, OpTiming};
 pub use compute::{ComputeConfig, DType, Fidelity, Preset};

@@ -1,9 +1,9 @@
 //! What is known of a tensor on the device without its values: its shape, format and placement.
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::{DType, Grid, tiles};
+use super::{DType, Grid, MAX_DIMENSION, tiles};
 use crate::named_enum;
 
 named_enum! {
@@ -107,6 +107,17 @@ impl Spec {
     /// A tensor interleaved in DRAM.
     pub fn new(shape: impl Into<Vec<usize>>, format: impl Into<Format>) -> Self {
         Self { shape: shape.into(), format: format.into(), memory: Memory::default() }
+    }
+
+    /// Refuses a shape that is empty, or so large that counting its bytes could overflow.
+    pub fn check_shape(shape: &[usize]) -> Result<()> {
+        ensure!(
+            !shape.is_empty() && shape.iter().all(|size| (1..=MAX_DIMENSION).contains(size)),
+            "a shape is {shape:?}; each size must be from 1 to {MAX_DIMENSION}"
+        );
+        let values: f64 = shape.iter().map(|&size| size as f64).product();
+        ensure!(values <= 1e12, "a tensor of {shape:?} is far beyond any card's memory");
+        Ok(())
     }
 
     pub fn placed(self, memory: impl Into<Memory>) -> Self {

@@ -135,6 +135,7 @@ macro_rules! operations {
         /// Any operation, in the form that vector files and the worker's messages share.
         #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
         #[serde(tag = "op")]
+        #[allow(clippy::large_enum_variant, reason = "a graph has few steps")]
         pub(crate) enum Op {
             $(#[serde(rename = $tag)] $type($type),)+
         }
@@ -212,7 +213,7 @@ impl Op {
     /// As [`Self::from_keys`], with ttnn's defaults for a call on `x` where a key is absent or null.
     pub fn with_defaults(keys: &Map<String, Value>, x: &Spec) -> Result<Self> {
         let tag = keys.get("op").and_then(Value::as_str).context("`op` must name an operation")?;
-        ensure!(Self::tags().contains(&tag), names::unknown("operation", tag, &Self::tags()));
+        ensure!(Self::tags().contains(&tag), names::unknown("operation", tag, Self::tags()));
         let mut all = Self::defaults(tag, x).as_object().cloned().unwrap_or_default();
         all.extend(keys.clone().into_iter().filter(|(_, value)| !value.is_null()));
         Self::from_keys(&all).context(tag.to_string())

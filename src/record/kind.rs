@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::{
-    AttentionKeys, DitKeys, DitResults, Frontier, GemmKeys, Lossless, MatmulKeys, ModelKeys,
-    ModelResults, Operation, Times,
+    AdviceKeys, AttentionKeys, DitKeys, DitResults, Frontier, GemmKeys, Lossless, MatmulKeys,
+    ModelKeys, ModelResults, OpKeys, Operation, ProfileResults, Suggestion, Times,
 };
 use crate::hardware::{ComputeConfig, Format, Grid};
 use crate::metrics::Accuracy;
@@ -22,6 +22,8 @@ named_enum! {
         Attention = "attention",
         Tune = "tune",
         Model = "model",
+        Op = "op",
+        Advise = "advise",
     }
 }
 
@@ -37,6 +39,8 @@ impl Kind {
             Self::DitBlock => DitKeys::deserialize(stored).map(AnyKeys::from),
             Self::Model => ModelKeys::deserialize(stored).map(AnyKeys::from),
             Self::BatchedGemm => GemmKeys::deserialize(stored).map(AnyKeys::from),
+            Self::Op => OpKeys::deserialize(stored).map(AnyKeys::from),
+            Self::Advise => AdviceKeys::deserialize(stored).map(AnyKeys::from),
             Self::Attention => AttentionKeys::deserialize(stored).map(AnyKeys::from),
         };
         keys.unwrap_or_else(|error| UnreadKeys::of(stored, error.to_string()).into())
@@ -47,6 +51,7 @@ impl Kind {
             Self::DitBlock => Box::deserialize(stored).map(Results::Dit).unwrap_or_default(),
             Self::Model => Box::deserialize(stored).map(Results::Model).unwrap_or_default(),
             Self::Tune => Results::Tune(super::keys::entries(stored, |_| true)),
+            Self::Advise => Box::deserialize(stored).map(Results::Advise).unwrap_or_default(),
             _ => Results::None,
         })
     }
@@ -77,6 +82,11 @@ pub(crate) trait Keys {
 
     /// Returns the operation that was timed on a card with this grid, if it was only one.
     fn operation(&self, _grid: Grid) -> Option<Operation> {
+        None
+    }
+
+    /// Returns the case to use in place of this one.
+    fn suggestion(&self) -> Option<&Suggestion> {
         None
     }
 
@@ -121,6 +131,8 @@ pub(crate) enum AnyKeys {
     Gemm(GemmKeys),
     Attention(AttentionKeys),
     Model(ModelKeys),
+    Op(OpKeys),
+    Advice(AdviceKeys),
     Unread(UnreadKeys),
 }
 
@@ -156,4 +168,5 @@ pub(crate) enum Results {
     Tune(IndexMap<String, Frontier>),
     Dit(Box<DitResults>),
     Model(Box<ModelResults>),
+    Advise(Box<ProfileResults>),
 }

@@ -1,20 +1,24 @@
 //! The one operation that a row times, for the views that show its rate or its tensors.
 
-use super::AttentionShape;
-use crate::hardware::{Format, Matmul, TILE};
+use super::{AttentionProblem, AttentionShape};
+use crate::hardware::{Format, Matmul, Spec, TILE};
 
+#[allow(clippy::large_enum_variant, reason = "a view holds one at a time")]
 pub(crate) enum Operation {
     /// The number says how often it is called: a batched GEMM may take one call for each entry.
     Matmul(Matmul, usize),
     /// The dtype is that of the keys and values.
-    Attention(AttentionShape, Format),
+    Attention(AttentionProblem, Format),
+    /// Any other has its name, its inputs and its first output. Its arithmetic is not counted.
+    Other(String, Vec<Spec>),
 }
 
 impl Operation {
     pub fn flop(&self) -> f64 {
         match self {
             Self::Matmul(case, calls) => case.flop() * *calls as f64,
-            Self::Attention(shape, _) => shape.flop(),
+            Self::Attention(problem, _) => problem.flop(),
+            Self::Other(..) => 0.0,
         }
     }
 
@@ -26,9 +30,13 @@ impl Operation {
                 (case.w_dtype, [batch * calls, k, n]),
                 (case.out_dtype, [batch * calls, m, n]),
             ],
-            Self::Attention(AttentionShape { heads, seq, head_dim, kv_seq }, kv_dtype) => {
+            Self::Other(_, ref specs) => {
+                specs.iter().map(|spec| (spec.format, spec.matrices())).collect()
+            }
+            Self::Attention(AttentionProblem { shape, kv_heads, .. }, kv_dtype) => {
+                let AttentionShape { heads, seq, head_dim, kv_seq } = shape;
                 let queries = (Format::Bf16, [heads, seq, head_dim]);
-                let keys = (kv_dtype, [heads, kv_seq, head_dim]);
+                let keys = (kv_dtype, [kv_heads, kv_seq, head_dim]);
                 vec![queries, keys, keys, queries]
             }
         }

@@ -1,6 +1,6 @@
 //! The words that say where a report's numbers came from, so that every view says the same.
 
-use super::{Keys, Report, Row, Status};
+use super::{Keys, Kind, Report, Row, Status};
 use crate::hardware::DeviceKind;
 
 impl<K: Keys> Report<K> {
@@ -34,7 +34,9 @@ impl<K: Keys> Report<K> {
     pub fn caveats(&self) -> Vec<String> {
         let mut caveats = Vec::new();
         let has_cases = !self.rows.is_empty();
-        if has_cases && !self.device.is_silicon() {
+        if has_cases && !self.device.is_silicon() && self.kind == Kind::Advise {
+            caveats.push("Profiled times come from the profile; all others are predicted.".into());
+        } else if has_cases && !self.device.is_silicon() {
             caveats.push("Times are predicted by a model; nothing was measured on a card.".into());
         }
         if self.rows.iter().any(|row| self.is_extrapolated(row)) {

@@ -68,6 +68,12 @@ fn contents(kind: Kind, generator: &mut SchemaGenerator) -> Value {
         Kind::PrefillMatmul => rows(generator.subschema_for::<Row<MatmulKeys>>()),
         Kind::BatchedGemm => rows(generator.subschema_for::<Row<GemmKeys>>()),
         Kind::Attention => rows(generator.subschema_for::<Row<AttentionKeys>>()),
+        Kind::Op => rows(generator.subschema_for::<Row<OpKeys>>()),
+        Kind::Advise => {
+            let mut schema = rows(generator.subschema_for::<Row<AdviceKeys>>());
+            schema["properties"]["results"] = generator.subschema_for::<ProfileResults>().into();
+            schema
+        }
         Kind::Tune => {
             let mut schema = rows(generator.subschema_for::<Row<MatmulKeys>>());
             schema["properties"]["results"] =

@@ -87,12 +87,15 @@ impl std::fmt::Display for Size {
     }
 }
 
-/// Parses `COUNT` sizes as typed in a flag: `128x2048x4096` or `128,2048,4096`.
-pub fn parse_sizes<const COUNT: usize>(text: &str) -> Result<[usize; COUNT], String> {
+/// Parses sizes as typed in a flag: `128x2048x4096` or `128,2048,4096`.
+pub(crate) fn sizes(text: &str) -> Result<Vec<usize>, String> {
     let words = text.trim().trim_end_matches(',').split(['x', 'X', '×', ',']);
-    let sizes =
-        words.map(|word| word.parse().map(|Size(size)| size)).collect::<Result<Vec<_>, _>>()?;
-    sizes
+    words.map(|word| word.parse().map(|Size(size)| size)).collect()
+}
+
+/// Parses exactly `COUNT` of them.
+pub fn parse_sizes<const COUNT: usize>(text: &str) -> Result<[usize; COUNT], String> {
+    sizes(text)?
         .try_into()
         .map_err(|sizes: Vec<_>| format!("expected {COUNT} sizes, but got {}", sizes.len()))
 }

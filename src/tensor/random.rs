@@ -57,3 +57,9 @@ impl Stream {
         numbers
     }
 }
+
+/// A hash of the tensors' values, so that a run is not resumed on other inputs.
+pub(crate) fn fingerprint<'a>(tensors: impl IntoIterator<Item = &'a super::Tensor>) -> u64 {
+    let values = tensors.into_iter().flat_map(super::Tensor::data);
+    values.fold(0, |hash, value| Stream::starting_at(hash).word(u64::from(value.to_bits()) + 1))
+}

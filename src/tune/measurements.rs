@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::backend::device::Memory;
 #[allow(deprecated)]
@@ -11,21 +11,39 @@ pub use crate::compat::jobs::read_measurements as read;
 use crate::hardware::{Grid, Matmul};
 use crate::ops::matmul::calibrate::Measurement;
 use crate::ops::matmul::parse_lines;
-use crate::record::{Kind, Report, store};
+use crate::record::profiler::{Profile, ProfiledMatmul, Selection, is_profile};
+use crate::record::{Keys, Kind, Report, store};
+use crate::workload::op::Call;
 use crate::{case_keys, console, text};
 
+/// A fit takes no more matmuls than this from a profile, the heaviest first.
+const MOST_PROFILED: usize = 1000;
+
+#[derive(Default)]
 pub(crate) struct Measured {
     /// Each case comes with its time in microseconds.
     pub times: Vec<(Matmul, f64)>,
+    /// These are the times of other operations.
+    calls: Vec<(Call, f64)>,
     /// A report also says which DRAM banks its card had.
     dram_grid: Option<Grid>,
 }
 
-/// Returns the legal cases of all the files, and the DRAM banks of their card if any file says.
-pub(crate) fn read_legal(paths: &[PathBuf]) -> Result<(Vec<Measurement>, Option<Grid>)> {
-    let (mut rows, mut all_banks) = (Vec::new(), None);
+/// The matmuls and the other operations have separate constants, and are fitted apart.
+pub(crate) struct Legal {
+    pub matmuls: Vec<Measurement>,
+    pub calls: Vec<(Call, f64)>,
+    /// These are the DRAM banks of their card, if any file says.
+    pub dram_grid: Option<Grid>,
+}
+
+/// Returns the legal cases of all the files.
+pub(crate) fn read_legal(paths: &[PathBuf], selection: &Selection) -> Result<Legal> {
+    let (mut rows, mut all_calls, mut all_banks) = (Vec::new(), Vec::new(), None);
     for path in paths {
-        let Measured { times, dram_grid } = read_file(path)?;
+        let Measured { times, calls, dram_grid } =
+            if is_profile(path) { from_profile(path, selection)? } else { read_file(path)? };
+        all_calls.extend(calls);
         let path = path.display();
         all_banks = all_banks.or(dram_grid);
         ensure!(
@@ -41,29 +59,63 @@ pub(crate) fn read_legal(paths: &[PathBuf]) -> Result<(Vec<Measurement>, Option<
             ));
         }
     }
-    ensure!(!rows.is_empty(), "no legal case is left to fit");
-    Ok((rows, all_banks))
+    ensure!(rows.len() + all_calls.len() > 0, "no legal case is left to fit");
+    Ok(Legal { matmuls: rows, calls: all_calls, dram_grid: all_banks })
 }
 
 pub(crate) fn read_file(path: &Path) -> Result<Measured> {
-    let mut dram_grid = None;
+    let mut measured = Measured::default();
     let source = text::read(path, text::MAX_DATA_BYTES)?;
-    let times = match serde_json::from_str::<Value>(&source) {
+    let cases = match serde_json::from_str::<Value>(&source) {
         Ok(json) if json.get("rows").or(json.get("schema_version")).is_some() => {
             let report = store::from_file_json(path, json)?;
             let banks = report.device.facts.get("dram_grid_size");
-            dram_grid = banks.and_then(|grid| serde_json::from_value(grid.clone()).ok());
+            measured.dram_grid = banks.and_then(|grid| serde_json::from_value(grid.clone()).ok());
             from_report(&report)
                 .with_context(|| format!("cannot calibrate from {}", path.display()))?
         }
         _ => parse_lines(&source, path, from_line)?,
     };
-    ensure!(!times.is_empty(), "{} holds no measured time", path.display());
-    Ok(Measured { times, dram_grid })
+    ensure!(!cases.is_empty(), "{} holds no measured time", path.display());
+    for (case, us) in cases {
+        match case {
+            Case::Matmul(case) => measured.times.push((case, us)),
+            Case::Other(call) => measured.calls.push((call, us)),
+        }
+    }
+    Ok(measured)
 }
 
-fn from_line(json: &Value) -> Result<(Matmul, f64)> {
-    let (case, _) = case_keys::read_matmul(json)?;
+/// Each distinct matmul counts once, with the mean time of its calls.
+fn from_profile(path: &Path, selection: &Selection) -> Result<Measured> {
+    let Profile { matmuls, is_predicted, notes, .. } = Profile::read(path, selection, None)?;
+    let path = path.display();
+    ensure!(!is_predicted, "cannot calibrate from {path}: its times are predicted, not measured");
+    notes.iter().for_each(|note| console::note(format_args!("{path}: {note}")));
+    let timed = |matmul: &ProfiledMatmul| {
+        Some((matmul.case.filter(|_| matmul.obstacle.is_none())?, matmul.tally.mean_us()))
+    };
+    let times: Vec<_> = matmuls.iter().filter_map(timed).take(MOST_PROFILED).collect();
+    ensure!(!times.is_empty(), "{path} holds no matmul that is modelled");
+    if times.len() < matmuls.len() {
+        let (taken, all) = (times.len(), matmuls.len());
+        console::note(format_args!(
+            "{path}: took the heaviest {taken} modelled matmuls of {all}; `advise` lists them all"
+        ));
+    }
+    Ok(Measured { times, ..Measured::default() })
+}
+
+enum Case {
+    Matmul(Matmul),
+    Other(Call),
+}
+
+fn from_line(json: &Value) -> Result<(Case, f64)> {
+    let case = match Call::is_stated(json) {
+        true => Case::Other(Call::read(json)?.0),
+        false => Case::Matmul(case_keys::read_matmul(json)?.0),
+    };
     let us = json.get("measured_us").and_then(Value::as_f64);
     Ok((case, plausible(us.context("it has no number in `measured_us`")?)?))
 }
@@ -74,15 +126,15 @@ fn plausible(us: f64) -> Result<f64> {
 }
 
 /// Eager times are left out, since the host's dispatch often decides them.
-fn from_report(report: &Report) -> Result<Vec<(Matmul, f64)>> {
+fn from_report(report: &Report) -> Result<Vec<(Case, f64)>> {
     ensure!(
         report.device.is_silicon(),
         "it comes from the {}, and only a real card's times are measured",
         report.device.label()
     );
     ensure!(
-        matches!(report.kind, Kind::PrefillMatmul | Kind::Tune),
-        "it is a {} report; use one from prefill-matmul or tune",
+        matches!(report.kind, Kind::PrefillMatmul | Kind::Tune | Kind::Op),
+        "it is a {} report; use one from prefill-matmul, tune or op",
         report.kind
     );
     let is_unplaced = |row| report.matmul(row).is_ok_and(|case| case.memory == Default::default());
@@ -94,7 +146,13 @@ fn from_report(report: &Report) -> Result<Vec<(Matmul, f64)>> {
         .filter(|row| row.has_run())
         .filter_map(|row| Some((row, row.times.trace_us?)))
         .map(|(row, us)| {
-            let case = report.matmul(row)?;
+            let case = if report.kind == Kind::Op {
+                let mut line = row.keys.settings();
+                line["device_grid"] = json!(report.device.grid);
+                Case::Other(Call::read(&line)?.0)
+            } else {
+                Case::Matmul(report.matmul(row)?)
+            };
             Ok((case, plausible(us).with_context(|| format!("case {}", row.id))?))
         })
         .collect()

@@ -1,6 +1,7 @@
 //! The search for the fastest setting that meets an accuracy budget: the timing model ranks, the
 //! emulator rejects, and a card measures the few that lead.
 
+pub(crate) mod advice;
 pub(crate) mod headroom;
 pub mod measurements;
 pub mod model;

@@ -8,6 +8,7 @@ mod job;
 pub mod matmul;
 pub(crate) mod measurement;
 pub(crate) mod model;
+pub(crate) mod op;
 pub mod replay;
 mod trial;
 

@@ -4,10 +4,13 @@
 //! parts: the tests, the whole `gr00t-bench` command line, and a worker with the scripted driver.
 #![allow(deprecated)]
 
+mod advice;
 #[path = "../common/mod.rs"]
 mod common;
 mod faults;
 mod lifecycle;
+#[path = "../common/profile.rs"]
+mod profile;
 mod rig;
 mod script;
 mod scripted;
@@ -43,7 +46,13 @@ fn main() -> ExitCode {
     if words[0] == "gr00t-bench" {
         return gr00t_bench::cli::main();
     }
-    let groups = [faults::trials(), lifecycle::trials(), sharing::trials(), timing::trials()];
+    let groups = [
+        advice::trials(),
+        faults::trials(),
+        lifecycle::trials(),
+        sharing::trials(),
+        timing::trials(),
+    ];
     let trials: Vec<Trial> = groups.into_iter().flatten().collect();
     libtest_mimic::run(&Arguments::from_args(), trials).exit_code()
 }

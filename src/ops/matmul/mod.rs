@@ -24,7 +24,9 @@ pub(crate) use fusion::Fusion;
 pub(crate) use legality::refusal;
 pub use lines::parse_lines;
 pub(crate) use shards::{a_spec, out_spec, w_spec};
-pub(crate) use space::{Placed, fastest_at_each_depth, fastest_in, fastest_placed};
+pub(crate) use space::{
+    Placed, fastest_at_each_depth, fastest_in, fastest_placed, fastest_reblocked, spare_l1_bytes,
+};
 pub use timing::Bound;
 pub(crate) use timing::{activation_cycles, conversion_us, math_cycles, overlap};
 

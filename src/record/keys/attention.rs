@@ -1,17 +1,57 @@
 //! The keys of `attention`.
 
+use std::fmt;
+
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{AttentionShape, Verification};
 use crate::hardware::{ComputeConfig, Fidelity, Format, Grid};
-use crate::record::{AfterTiming, Keys, Operation};
+use crate::record::{AfterTiming, Keys, Operation, fields};
+
+/// The cases of one problem share a reference, and compete for one winner.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct AttentionProblem {
+    pub shape: AttentionShape,
+    /// Neighbouring heads share their keys and values if there are fewer of these than heads.
+    pub kv_heads: usize,
+    pub causal: bool,
+}
+
+impl From<AttentionShape> for AttentionProblem {
+    fn from(shape: AttentionShape) -> Self {
+        Self { shape, kv_heads: shape.heads, causal: false }
+    }
+}
+
+impl AttentionProblem {
+    /// Counts the work of the two products, for the keys that each query sees.
+    pub fn flop(&self) -> f64 {
+        let seq = self.shape.seq as f64;
+        self.shape.flop() * if self.causal { (seq + 1.0) / (2.0 * seq) } else { 1.0 }
+    }
+}
+
+impl fmt::Display for AttentionProblem {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{}", self.shape)?;
+        if self.kv_heads != self.shape.heads {
+            write!(formatter, "_kv{}", self.kv_heads)?;
+        }
+        formatter.write_str(if self.causal { "_causal" } else { "" })
+    }
+}
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub(crate) struct AttentionKeys {
     #[serde(flatten)]
     pub shape: AttentionShape,
+    /// An older report lacks this, the next key and the two modes. It has plain attention.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub kv_heads: Option<usize>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub causal: Option<bool>,
     pub group: String,
     /// A baseline is computed on the host. It cannot win, and the next five keys are null for it.
     pub baseline: bool,
@@ -20,6 +60,10 @@ pub(crate) struct AttentionKeys {
     pub fp32_acc: Option<bool>,
     pub q_chunk: Option<usize>,
     pub k_chunk: Option<usize>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub math_approx_mode: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub exp_approx_mode: Option<bool>,
     pub cosine: Option<f64>,
     /// This says whether a second run gave the same bits.
     pub repeatable: Option<bool>,
@@ -42,6 +86,17 @@ pub(crate) struct CheckedPart {
 }
 
 impl AttentionKeys {
+    fn problem(&self) -> AttentionProblem {
+        let (shape, causal) = (self.shape, self.causal == Some(true));
+        AttentionProblem { shape, kv_heads: self.kv_heads.unwrap_or(shape.heads), causal }
+    }
+
+    /// Names the approximate modes that are on.
+    pub fn approximations(&self) -> Vec<&'static str> {
+        let modes = [(self.math_approx_mode, "math"), (self.exp_approx_mode, "exp")];
+        modes.into_iter().filter_map(|(on, name)| on?.then_some(name)).collect()
+    }
+
     pub fn unverified(&self) -> Option<&str> {
         self.verification.as_ref()?.unverified.as_deref()
     }
@@ -57,16 +112,27 @@ impl Keys for AttentionKeys {
     }
 
     fn operation(&self, _: Grid) -> Option<Operation> {
-        Some(Operation::Attention(self.shape, self.kv_dtype?))
+        Some(Operation::Attention(self.problem(), self.kv_dtype?))
     }
 
     fn settings(&self) -> Value {
         let AttentionShape { heads, seq, head_dim, kv_seq } = self.shape;
-        json!({
+        let mut settings = fields(json!({
             "heads": heads, "seq": seq, "kv_seq": kv_seq, "head_dim": head_dim,
             "kv_dtype": self.kv_dtype, "fidelity": self.fidelity, "fp32_acc": self.fp32_acc,
             "q_chunk": self.q_chunk, "k_chunk": self.k_chunk,
-        })
+        }));
+        let newer = fields(json!({
+            "kv_heads": self.kv_heads, "causal": self.causal,
+            "math_approx_mode": self.math_approx_mode, "exp_approx_mode": self.exp_approx_mode,
+        }));
+        settings.extend(newer.into_iter().filter(|(_, value)| !value.is_null()));
+        settings.into()
+    }
+
+    /// The timing model was fitted to no causal attention.
+    fn is_extrapolated(&self) -> bool {
+        self.causal == Some(true) && !self.baseline
     }
 
     fn caution(&self) -> Option<String> {

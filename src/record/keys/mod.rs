@@ -1,11 +1,13 @@
 //! The keys that each kind of report adds to its rows. Fields stand in the order of the file.
 
+mod advice;
 mod attention;
 mod attention_shape;
 mod dit;
 mod gemm;
 mod matmul;
 mod model;
+mod op;
 mod tune;
 
 use std::collections::BTreeSet;
@@ -15,6 +17,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+pub(crate) use advice::*;
 pub(crate) use attention::*;
 pub use attention_shape::AttentionShape;
 pub(crate) use dit::*;
@@ -22,6 +25,7 @@ pub(crate) use gemm::*;
 pub use gemm::{Layout, Method};
 pub(crate) use matmul::*;
 pub(crate) use model::*;
+pub(crate) use op::*;
 pub use tune::Role;
 pub(crate) use tune::*;
 

@@ -10,7 +10,7 @@ use super::export::ttnn;
 use super::{pcc_error, tables, xml};
 use crate::hardware::{Card, Fidelity, Format, Matmul, Placement};
 use crate::metrics::Accuracy;
-use crate::record::{AnyKeys, Keys, Operation, Report, Row, Status};
+use crate::record::{AnyKeys, Keys, Kind, Operation, Report, Row, Status};
 
 const TEMPLATE: &str = include_str!("page.html");
 const STYLE: &str = include_str!("page.css");
@@ -92,7 +92,7 @@ impl<'a> ReportView<'a> {
             report.device.ttnn_version.as_ref().map(|version| format!("ttnn {version}")),
             report.device.board_id.as_ref().map(|board| format!("board {board}")),
         ];
-        let about = json!({
+        let mut about = json!({
             "file": file,
             "kind": report.kind,
             "started": report.run.started,
@@ -106,6 +106,9 @@ impl<'a> ReportView<'a> {
             "dram_gbs": DRAM_PEAK_GBS,
             "peaks": Fidelity::ALL.iter().map(peak).collect::<Vec<_>>(),
         });
+        if report.kind == Kind::Advise {
+            about["advice"] = tables::body(report).into();
+        }
         let error = |accuracy: &Accuracy| {
             if has_rel_l2 { accuracy.rel_l2 } else { accuracy.pcc.map(pcc_error) }
         };
@@ -159,6 +162,8 @@ impl<'a> CaseView<'a> {
             Some(Operation::Matmul(case, _)) => Some(case),
             _ => None,
         };
+        let operation = operation.as_ref().filter(|operation| operation.flop() > 0.0);
+        let to_copy = row.keys.suggestion().map(|suggestion| &suggestion.case).or(matmul);
         let tap = |(name, accuracy): (String, Accuracy)| Some((name, error(&accuracy)?));
         Self {
             id: &row.id,
@@ -181,15 +186,15 @@ impl<'a> CaseView<'a> {
             time,
             is_eager: report.time_key(row) == "eager_us",
             is_extrapolated: !report.device.is_silicon() && row.keys.is_extrapolated(),
-            tflops: operation.as_ref().zip(time).map(|(operation, us)| operation.flop() / us / 1e6),
-            intensity: operation.as_ref().map(|operation| operation.flop() / operation.bytes()),
+            tflops: operation.zip(time).map(|(operation, us)| operation.flop() / us / 1e6),
+            intensity: operation.map(|operation| operation.flop() / operation.bytes()),
             error: error(&row.accuracy),
             pcc: row.accuracy.pcc,
             gain: row.accuracy.gain,
             losses: row.keys.losses().into_iter().collect(),
             taps: row.keys.taps().into_iter().filter_map(tap).collect(),
-            config: matmul.map_or_else(|| row.keys.settings(), |case| json!(case)),
-            python: matmul.map(ttnn::snippet),
+            config: to_copy.map_or_else(|| row.keys.settings(), |case| json!(case)),
+            python: to_copy.map(ttnn::snippet),
         }
     }
 }

@@ -28,6 +28,9 @@ function showReport(report) {
   const shapes = groupBy(report.cases, (item) => item.shape);
   const names = [...shapes.keys()];
   showHeading(report);
+  find("#advice").hidden = !report.advice;
+  find("#advice pre").textContent = report.advice ?? "";
+  find("#winners").hidden = Boolean(report.advice);
   showWinners(report, shapes);
   setOptions(find("#shape"), [["", "all shapes"], ...names.map((name, index) => [index, name])]);
   find("#shape-choice").hidden = names.length < 2;

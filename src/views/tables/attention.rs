@@ -32,7 +32,8 @@ pub(crate) fn render(report: &Report) -> String {
 
 /// Takes each setting's fastest `ok` case, or else the fastest that ran, or else the first.
 fn best_chunks(report: &Report) -> Vec<&Row> {
-    let settings = grouped(&report.rows, |row| (&row.shape, row.keys.precision()));
+    let settings =
+        grouped(&report.rows, |row| (&row.shape, row.keys.precision(), row.keys.approximations()));
     let best = settings.iter().filter_map(|rows| {
         let inaccurate = rows.iter().copied().filter(|row| row.status == Status::Inaccurate);
         report.winner(rows).or(report.fastest(inaccurate)).or(rows.first().copied())
@@ -46,6 +47,11 @@ fn table(report: &Report, rows: Vec<&Row>) -> String {
         "shape", "kv", "fid", "acc", "chunks", time, "cosine", "max_abs", "gain", "repeats",
         "status",
     ];
+    // Longer names take the room of two columns. A case that does not repeat says so in its status.
+    let is_plain =
+        |row: &Row| row.shape == row.keys.shape.to_string() && row.keys.approximations().is_empty();
+    let has_room = report.rows.iter().all(is_plain);
+    let is_shown = |title: &&str| has_room || !["max_abs", "repeats"].contains(title);
     let lines = rows.into_iter().map(|row| {
         let keys = &row.keys;
         let [dtype, accumulation, chunks] = match keys.precision() {
@@ -55,10 +61,10 @@ fn table(report: &Report, rows: Vec<&Row>) -> String {
                 [dtype.to_string(), cells::accumulation(compute), chunks]
             }
         };
-        vec![
+        let cells = [
             row.shape.clone(),
             dtype,
-            or_dash(keys.fidelity),
+            [vec![or_dash(keys.fidelity).as_str()], keys.approximations()].concat().join("+"),
             accumulation,
             chunks,
             cells::time(report, row),
@@ -67,9 +73,15 @@ fn table(report: &Report, rows: Vec<&Row>) -> String {
             fixed(row.accuracy.gain, 3),
             or_dash(keys.repeatable.map(|same| if same { "yes" } else { "no" })),
             row.status.to_string(),
-        ]
+        ];
+        header
+            .iter()
+            .zip(cells)
+            .filter(|(title, _)| is_shown(title))
+            .map(|(_, cell)| cell)
+            .collect()
     });
-    console::table(&header, lines)
+    console::table(&Vec::from_iter(header.into_iter().filter(is_shown)), lines)
 }
 
 fn no_winner(report: &Report, shape: &[&Row]) -> Option<String> {

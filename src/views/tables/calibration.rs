@@ -1,11 +1,14 @@
 //! The tables of `calibrate`.
 
+use std::ops::Range;
+
 use crate::console;
 use crate::hardware::Card;
-use crate::ops::matmul::calibrate::Score;
+use crate::ops::matmul::calibrate::{Regret, Score};
 
-pub(crate) fn constants(before: &Card, after: &Card) -> String {
-    let rows = before.constants().into_iter().zip(after.constants());
+pub(crate) fn constants(before: &Card, after: &Card, places: Range<usize>) -> String {
+    let rows =
+        before.constants().into_iter().zip(after.constants()).take(places.end).skip(places.start);
     console::table(
         &["constant", "before", "after"],
         rows.map(|((name, before), (_, after))| {
@@ -33,11 +36,15 @@ pub(crate) fn errors(scores: &[(&str, Option<Score>)]) -> String {
         "mean regret",
         "worst regret",
     ];
-    let cases =
-        scores.iter().find_map(|(_, score)| (*score)?.regret).map_or(0, |regret| regret.cases);
+    let regret = scores.iter().find_map(|(_, score)| (*score)?.regret).map(|Regret { cases, .. }| {
+        format!(
+            " Regret is how much slower the model's first choice ran than\nthe measured best, over \
+             the {cases} cases that have several configs."
+        )
+    });
     format!(
-        "{}\n\n\"By shape\" counts each shape once. Regret is how much slower the model's first choice \
-         ran than\nthe measured best, over the {cases} cases that have several configs.",
-        console::table(&header, rows)
+        "{}\n\n\"By shape\" counts each shape once.{}",
+        console::table(&header, rows),
+        regret.unwrap_or_default()
     )
 }

@@ -1,5 +1,6 @@
 //! The tables that a run prints, and that `report` prints again. Each kind of report has a file.
 
+mod advice;
 mod attention;
 pub(crate) mod calibration;
 pub(crate) mod cells;
@@ -7,6 +8,7 @@ mod dit;
 pub(crate) mod gemm;
 mod matmul;
 mod model;
+mod op;
 mod plan;
 mod tune;
 
@@ -27,6 +29,8 @@ pub(crate) fn body(report: &Report) -> String {
         Kind::BatchedGemm => own.converted().map(|report| gemm::render(&report)),
         Kind::Attention => own.converted().map(|report| attention::render(&report)),
         Kind::Model => own.converted().map(|report| model::render(&report)),
+        Kind::Op => own.converted().map(|report| op::render(&report)),
+        Kind::Advise => own.converted().map(|report| advice::render(&report)),
         Kind::Tune => own.converted().map(|report| tune::render(&report)),
     };
     tables.unwrap_or_else(|_| common_figures(report))

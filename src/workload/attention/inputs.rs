@@ -7,9 +7,9 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use super::Shape;
 use crate::tensor::Tensor;
 use crate::tensor::files::{TensorFile, ensure_finite};
-use crate::tensor::random::Stream;
+use crate::tensor::random::{Stream, fingerprint};
 
-/// Each is `[heads, rows, head_dim]`.
+/// Each is `[heads, rows, head_dim]`, where k and v may have fewer heads than q.
 pub struct Inputs {
     pub shape: Shape,
     pub q: Tensor,
@@ -20,9 +20,13 @@ pub struct Inputs {
 impl Inputs {
     /// Uniform in [-1, 1). A shape with fewer heads or queries gets a part of the same values.
     pub fn made_up(shape: Shape, seed: u64) -> Self {
-        let draw = |name: &str, rows: usize| {
+        Self::with_kv_heads(shape, shape.heads, seed)
+    }
+
+    pub(super) fn with_kv_heads(shape: Shape, kv_heads: usize, seed: u64) -> Self {
+        let draw = |name: &str, heads: usize, rows: usize| {
             let stream = Stream::new(seed, name);
-            Tensor::from_rows([shape.heads, rows, shape.head_dim], |index, row| {
+            Tensor::from_rows([heads, rows, shape.head_dim], |index, row| {
                 let start = ((index / rows) as u64) << 32 | (index % rows * shape.head_dim) as u64;
                 for (place, value) in (start..).zip(row) {
                     *value = 2.0 * stream.uniform(place) - 1.0;
@@ -31,9 +35,9 @@ impl Inputs {
         };
         Self {
             shape,
-            q: draw("q", shape.seq),
-            k: draw("k", shape.kv_seq),
-            v: draw("v", shape.kv_seq),
+            q: draw("q", shape.heads, shape.seq),
+            k: draw("k", kv_heads, shape.kv_seq),
+            v: draw("v", kv_heads, shape.kv_seq),
         }
     }
 
@@ -45,7 +49,8 @@ impl Inputs {
         let read = |name: &str, rows: usize| {
             let tensor = file.read(name)?;
             ensure_finite(&tensor, format_args!("`{name}` in {}", path.display()))?;
-            tensor.reshape([shape.heads, rows, shape.head_dim])
+            let heads = tensor.batch();
+            tensor.reshape([heads, rows, shape.head_dim])
         };
         let (q, k, v) = (read("q", shape.seq)?, read("k", shape.kv_seq)?, read("v", shape.kv_seq)?);
         Ok(Self { shape, q, k, v })
@@ -53,8 +58,7 @@ impl Inputs {
 
     /// A hash of the values, so that a run is not resumed on other inputs.
     pub fn fingerprint(&self) -> u64 {
-        let values = [&self.q, &self.k, &self.v].into_iter().flat_map(Tensor::data);
-        values.fold(0, |hash, value| Stream::starting_at(hash).word(u64::from(value.to_bits()) + 1))
+        fingerprint([&self.q, &self.k, &self.v])
     }
 }
 
@@ -65,8 +69,8 @@ fn shape_of(q: &[usize], k: &[usize], v: &[usize]) -> Result<Shape> {
     };
     let ([heads, seq, head_dim], keys) = (sizes("q", q)?, sizes("k", k)?);
     ensure!(
-        [keys[0], keys[2]] == [heads, head_dim],
-        "`k` has shape {k:?} but `q` has {q:?}; their heads and head_dim must agree"
+        keys[0] > 0 && heads.is_multiple_of(keys[0]) && keys[2] == head_dim,
+        "`k` has shape {k:?} but `q` has {q:?}; their head_dim must agree, and the heads of `k` must divide those of `q`"
     );
     ensure!(sizes("v", v)? == keys, "`v` has shape {v:?} but `k` has {k:?}; they must agree");
     Shape::new(heads, seq, head_dim, keys[1]).map_err(|reason| anyhow!(reason))

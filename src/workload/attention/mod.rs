@@ -1,4 +1,4 @@
-//! The joint, non-causal attention of a DiT: head-major q, k and v in, token-major out.
+//! Attention as a DiT or an LLM runs it: head-major q, k and v in, token-major out.
 
 mod host;
 mod inputs;
@@ -28,7 +28,9 @@ use crate::backend::{BackendError, Executor, TimingPlan};
 use crate::graph::Graph;
 use crate::hardware::{BackendKind, Platform};
 use crate::metrics::{Accuracy, Measure};
-use crate::record::{AttentionKeys, CheckedPart, Kind, Row, Status, Verification};
+use crate::record::{
+    AttentionKeys, AttentionProblem, CheckedPart, Kind, Row, Status, Verification,
+};
 use crate::tensor::Tensor;
 use crate::tensor::files::write_safetensors;
 
@@ -63,14 +65,13 @@ impl Attention {
 
     fn planned(
         &self,
-        AttentionCase { group, shape, setting }: &AttentionCase,
+        AttentionCase { group, problem, setting }: &AttentionCase,
     ) -> Row<AttentionKeys> {
-        let name = setting.map_or("host_flash".into(), |setting| {
-            let AttentionSetting { kv_dtype, q_chunk, k_chunk, .. } = setting;
-            format!("{kv_dtype}_{}_q{q_chunk}_k{k_chunk}", setting.config(shape).compute.label())
-        });
+        let name = setting.map_or("host_flash".into(), |setting| setting.label());
         let keys = AttentionKeys {
-            shape: *shape,
+            shape: problem.shape,
+            kv_heads: Some(problem.kv_heads),
+            causal: Some(problem.causal),
             group: group.clone(),
             baseline: setting.is_none(),
             kv_dtype: setting.map(|setting| setting.kv_dtype.into()),
@@ -78,6 +79,8 @@ impl Attention {
             fp32_acc: setting.map(|setting| setting.fp32_acc),
             q_chunk: setting.map(|setting| setting.q_chunk),
             k_chunk: setting.map(|setting| setting.k_chunk),
+            math_approx_mode: setting.map(|setting| setting.math_approx_mode),
+            exp_approx_mode: setting.map(|setting| setting.exp_approx_mode),
             cosine: None,
             repeatable: None,
             verification: None,
@@ -86,12 +89,12 @@ impl Attention {
             tflops: None,
             predicted_tflops: None,
         };
-        let mut row = Row::planned(format!("{shape}/{name}"), shape.to_string(), keys);
+        let mut row = Row::planned(format!("{problem}/{name}"), problem.to_string(), keys);
         let Some(setting) = setting else { return row };
 
         let Conditions { grid, card, validate, memory, .. } = &self.conditions;
         let assessment =
-            graph(*shape, setting, *memory, None).map(|graph| graph.program.assess(*grid, card));
+            graph(*problem, setting, *memory, None).map(|graph| graph.program.assess(*grid, card));
         match assessment.map(|found| (found.refusal, found.predicted_us)) {
             Ok((None, us)) => row.times.predicted_us = us.map(|us| rounded(us, 2)),
             Ok((Some(refusal), _)) if *validate => row.fail(Status::Illegal, refusal.reason),
@@ -103,23 +106,34 @@ impl Attention {
 
     /// Returns the part of a case that is computed: whole query chunks of whole heads, against every key.
     /// Those outputs have the same bits as in a full run.
-    fn scored_part(&self, index: usize, platform: &Platform) -> Shape {
-        let AttentionCase { shape, setting, .. } = self.cases[index];
-        if !(is_emulator(platform) && self.may_sample() && shape.scores() > MAX_UNSAMPLED_SCORES) {
-            return shape;
+    fn scored_part(&self, index: usize, platform: &Platform) -> AttentionProblem {
+        let AttentionCase { problem, setting, .. } = self.cases[index];
+        let AttentionProblem { shape, kv_heads, causal } = problem;
+        let samples = is_emulator(platform) && self.may_sample() && self.inputs.is_none();
+        if !samples || shape.scores() <= MAX_UNSAMPLED_SCORES {
+            return problem;
         }
-        let queries =
-            SAMPLED_QUERIES.next_multiple_of(setting.map_or(1, |setting| setting.q_chunk));
-        Shape { heads: shape.heads.min(SAMPLED_HEADS), seq: shape.seq.min(queries), ..shape }
+        // The first causal queries see few keys, so they cannot stand for the rest.
+        let queries = match causal {
+            true => shape.seq,
+            false => SAMPLED_QUERIES.next_multiple_of(setting.map_or(1, |setting| setting.q_chunk)),
+        };
+        let heads = shape.heads.min(SAMPLED_HEADS);
+        let kv_heads = heads.div_ceil(shape.heads / kv_heads);
+        AttentionProblem {
+            shape: Shape { heads, seq: shape.seq.min(queries), ..shape },
+            kv_heads,
+            causal,
+        }
     }
 
     fn operands(&mut self, index: usize, platform: &Platform) -> Result<&mut Operands> {
-        let shape = self.inputs.as_ref().map(|inputs| inputs.shape);
-        let shape = shape.unwrap_or_else(|| self.scored_part(index, platform));
-        let made_up = || Arc::new(Inputs::made_up(shape, self.conditions.seed));
-        let operands = match self.current.take().filter(|kept| kept.inputs.shape == shape) {
+        let part = self.scored_part(index, platform);
+        let made_up =
+            || Arc::new(Inputs::with_kv_heads(part.shape, part.kv_heads, self.conditions.seed));
+        let operands = match self.current.take().filter(|kept| kept.problem == part) {
             Some(kept) => kept,
-            None => Operands::new(self.inputs.clone().unwrap_or_else(made_up))?,
+            None => Operands::new(self.inputs.clone().unwrap_or_else(made_up), part.causal)?,
         };
         Ok(self.current.insert(operands))
     }
@@ -167,11 +181,11 @@ impl Job for Attention {
         executor: &mut dyn Executor,
         timing: TimingPlan,
     ) -> Result<(), BackendError> {
-        let AttentionCase { shape, setting, .. } = self.cases[row.index];
+        let AttentionCase { problem, setting, .. } = self.cases[row.index];
         let conditions = self.conditions.clone();
         if let Some(setting) = setting.filter(|_| is_emulator(executor.platform())) {
             let unverified =
-                graph(shape, &setting, conditions.memory, None)?.program.unverified().next();
+                graph(problem, &setting, conditions.memory, None)?.program.unverified().next();
             row.keys.verification = Some(Verification::new(unverified));
         }
         let operands = self.operands(row.index, executor.platform())?;
@@ -189,11 +203,11 @@ impl Job for Attention {
         let Some(setting) = self.cases[index].setting else { return Ok(None) };
         let memory = self.conditions.memory;
         let operands = self.operands(index, platform)?;
-        Ok(Some(graph(operands.inputs.shape, &setting, memory, Some(operands))?))
+        Ok(Some(graph(operands.problem, &setting, memory, Some(operands))?))
     }
 
     fn derive_rates(&self, row: &mut Row<AttentionKeys>) {
-        let flop = self.cases[row.index].shape.flop();
+        let flop = self.cases[row.index].problem.flop();
         let tflops = |us: Option<f64>| us.map(|us| rounded(flop / us / 1e6, 4));
         row.keys.tflops = tflops(row.times.measured_us());
         row.keys.predicted_tflops = tflops(row.times.predicted_us);
@@ -206,7 +220,9 @@ fn is_emulator(platform: &Platform) -> bool {
 
 fn run_baseline(row: &mut Row<AttentionKeys>, operands: &Operands) -> Result<Tensor> {
     let Shape { heads, seq, head_dim, .. } = operands.inputs.shape;
-    let run = || Tensor::new([seq, heads * head_dim], host::flash(&operands.inputs));
+    let run = || {
+        Tensor::new([seq, heads * head_dim], host::flash(&operands.inputs, operands.problem.causal))
+    };
     let first = [run()?];
     row.keys.repeatable = Some(same_bits(&first, &[run()?]));
     let [output] = first;
@@ -227,7 +243,7 @@ fn run_setting(
     executor: &mut dyn Executor,
     timing: TimingPlan,
 ) -> Result<Option<Tensor>, BackendError> {
-    let graph = graph(operands.inputs.shape, setting, conditions.memory, Some(operands))?;
+    let graph = graph(operands.problem, setting, conditions.memory, Some(operands))?;
     let mut reported = None;
     let outputs = run_and_time(row, executor, &graph, timing, |outputs| {
         let (output, reference) = (operands.unpadded(outputs)?, &operands.reference);

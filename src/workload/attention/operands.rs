@@ -11,33 +11,43 @@ use super::sweep_file::AttentionSetting;
 use crate::graph::{Graph, Operand};
 use crate::hardware::{DType, Placement, Spec};
 use crate::ops::{ConcatHeads, Sdpa};
+use crate::record::AttentionProblem;
 use crate::tensor::Tensor;
 use crate::workload::measurement::only_output;
 
 /// The attention, and the change to token-major order. Without operands it is an outline.
 pub(super) fn graph(
-    shape: Shape,
+    AttentionProblem { shape, kv_heads, causal }: AttentionProblem,
     setting: &AttentionSetting,
     memory: Placement,
     mut operands: Option<&mut Operands>,
 ) -> Result<Graph> {
     let mut graph = if operands.is_some() { Graph::default() } else { Graph::outline() };
-    let kv = (shape.kv_seq, setting.kv_dtype);
+    let kv = (kv_heads, shape.kv_seq, setting.kv_dtype);
     let mut inputs = Vec::new();
-    for (role, (rows, dtype)) in [(shape.seq, DType::Bf16), kv, kv].into_iter().enumerate() {
-        let spec = Spec::new([1, shape.heads, rows, shape.padded_head_dim()], dtype).placed(memory);
+    for (role, (heads, rows, dtype)) in
+        [(shape.heads, shape.seq, DType::Bf16), kv, kv].into_iter().enumerate()
+    {
+        let spec = Spec::new([1, heads, rows, shape.padded_head_dim()], dtype).placed(memory);
         inputs.push(
             graph.load(spec, || Ok(operands.as_mut().context("no operands")?.get(role, dtype)))?,
         );
     }
-    let by_head =
-        graph.apply(Sdpa { scale: shape.scale(), ..setting.config(&shape).into() }, inputs)?;
+    let attention = Sdpa {
+        scale: shape.scale(),
+        is_causal: causal,
+        math_approx_mode: setting.math_approx_mode,
+        exp_approx_mode: setting.exp_approx_mode,
+        ..setting.config(&shape).into()
+    };
+    let by_head = graph.apply(attention, inputs)?;
     let by_token = graph.apply(ConcatHeads {}, [by_head])?;
     graph.output(by_token);
     Ok(graph)
 }
 
 pub(super) struct Operands {
+    pub problem: AttentionProblem,
     pub inputs: Arc<Inputs>,
     /// q, k and v as a batch of one, with each head padded by zeros to whole tiles.
     padded: [Arc<Tensor>; 3],
@@ -48,16 +58,19 @@ pub(super) struct Operands {
 }
 
 impl Operands {
-    pub fn new(inputs: Arc<Inputs>) -> Result<Self> {
+    pub fn new(inputs: Arc<Inputs>, causal: bool) -> Result<Self> {
         let shape = inputs.shape;
+        let problem = AttentionProblem { shape, kv_heads: inputs.k.batch(), causal };
         let padded = [&inputs.q, &inputs.k, &inputs.v].map(|tensor| {
             let fill =
                 |index, row: &mut [f32]| row[..tensor.cols()].copy_from_slice(tensor.row(index));
-            Tensor::from_rows([1, shape.heads, tensor.rows(), shape.padded_head_dim()], fill).into()
+            Tensor::from_rows([1, tensor.batch(), tensor.rows(), shape.padded_head_dim()], fill)
+                .into()
         });
-        let mut operands = Self { inputs, padded, uploaded: HashMap::new(), reference: Vec::new() };
+        let mut operands =
+            Self { problem, inputs, padded, uploaded: HashMap::new(), reference: Vec::new() };
         let reference =
-            graph(shape, &AttentionSetting::GR00T, Placement::Dram, Some(&mut operands))?
+            graph(problem, &AttentionSetting::GR00T, Placement::Dram, Some(&mut operands))?
                 .reference()?;
         operands.reference = without_padding(shape, &reference.into_raw_vec_and_offset().0);
         Ok(operands)

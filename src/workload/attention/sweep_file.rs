@@ -3,16 +3,18 @@
 use std::collections::HashSet;
 use std::path::Path;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::Shape;
 use crate::hardware::{ComputeConfig, DType, Fidelity, SdpaConfig, TILE};
 use crate::metrics::{Figure, Measure};
+use crate::record::AttentionProblem;
 use crate::sweep::axes::{AxisTable, axis_table};
 use crate::sweep::check_case_count;
 use crate::sweep::file::{self, Axis, RunTable, Size, Version, named};
 use crate::sweep::gate::{GateKind, StatedGate};
+use crate::{console, groups::grouped};
 
 const BUILT_IN: &str = include_str!("../../../sweeps/attention.toml");
 
@@ -57,13 +59,21 @@ impl GateKind for AttentionGate {
 
 axis_table! {
     struct AttentionAxes {
+        kv_heads: Size;
+        causal: bool = false;
         kv_dtype: DType = AttentionSetting::GR00T.kv_dtype;
         fidelity: Fidelity = AttentionSetting::GR00T.fidelity;
         fp32_acc: bool = AttentionSetting::GR00T.fp32_acc;
         q_chunk: Chunk = Chunk(AttentionSetting::GR00T.q_chunk);
         k_chunk: Chunk = Chunk(AttentionSetting::GR00T.k_chunk);
-    } => AttentionSetting {
-        AttentionSetting { kv_dtype, fidelity, fp32_acc, q_chunk: q_chunk.0, k_chunk: k_chunk.0 }
+        math_approx_mode: bool = false;
+        exp_approx_mode: bool = false;
+    } => (Option<Size>, bool, AttentionSetting) {
+        let (q_chunk, k_chunk) = (q_chunk.0, k_chunk.0);
+        let setting = AttentionSetting {
+            kv_dtype, fidelity, fp32_acc, q_chunk, k_chunk, math_approx_mode, exp_approx_mode,
+        };
+        (kv_heads, causal, setting)
     }
 }
 
@@ -74,6 +84,8 @@ pub(crate) struct AttentionSetting {
     pub fp32_acc: bool,
     pub q_chunk: usize,
     pub k_chunk: usize,
+    pub math_approx_mode: bool,
+    pub exp_approx_mode: bool,
 }
 
 impl AttentionSetting {
@@ -84,7 +96,17 @@ impl AttentionSetting {
         fp32_acc: false,
         q_chunk: 64,
         k_chunk: 64,
+        math_approx_mode: false,
+        exp_approx_mode: false,
     };
+
+    pub fn label(&self) -> String {
+        let Self { kv_dtype, fidelity, fp32_acc, q_chunk, k_chunk, .. } = *self;
+        let compute = ComputeConfig::new(fidelity, fp32_acc).label();
+        let math = if self.math_approx_mode { "_math_approx" } else { "" };
+        let exp = if self.exp_approx_mode { "_exp_approx" } else { "" };
+        format!("{kv_dtype}_{compute}_q{q_chunk}_k{k_chunk}{math}{exp}")
+    }
 
     pub fn config(&self, shape: &Shape) -> SdpaConfig {
         let compute = ComputeConfig::new(self.fidelity, self.fp32_acc);
@@ -96,7 +118,7 @@ impl AttentionSetting {
 #[derive(Debug, Clone)]
 pub(crate) struct AttentionCase {
     pub group: String,
-    pub shape: Shape,
+    pub problem: AttentionProblem,
     /// The baseline on the host has no setting.
     pub setting: Option<AttentionSetting>,
 }
@@ -127,7 +149,7 @@ impl AttentionSweepFile {
     }
 
     /// Returns the cases of the named groups and of the user's own `shapes`, or with neither those
-    /// of every group. Each shape starts with its baseline.
+    /// of every group. Each problem starts with its baseline. One that cannot be is left out and named.
     pub fn cases(
         &self,
         names: &[String],
@@ -141,16 +163,32 @@ impl AttentionSweepFile {
         let shapes = Axis(shapes.to_vec());
         groups.push(Group { name: OWN_GROUP.into(), shapes, axes: AttentionAxes::default() });
 
-        let (mut seen, mut cases) = (HashSet::new(), Vec::new());
+        let (mut seen, mut cases, mut impossible) = (HashSet::new(), Vec::new(), Vec::new());
         for Group { name, shapes: Axis(shapes), axes } in groups {
-            let settings = flags.over(&axes.over(&self.axes)).cross()?;
-            for shape in shapes {
-                let settings = [None].into_iter().chain(settings.iter().copied().map(Some));
-                let fresh = settings.filter(|&setting| seen.insert((shape, setting)));
-                let case = |setting| AttentionCase { group: name.clone(), shape, setting };
+            let points = flags.over(&axes.over(&self.axes)).cross()?;
+            let forms = grouped(&points, |&(kv_heads, causal, _)| (kv_heads, causal));
+            for (&shape, points) in
+                shapes.iter().flat_map(|shape| forms.iter().map(move |form| (shape, form)))
+            {
+                let &(kv_heads, causal, _) = points[0];
+                let kv_heads = kv_heads.map_or(shape.heads, |Size(heads)| heads);
+                let problem = AttentionProblem { shape, kv_heads, causal };
+                if let Some(reason) = why_impossible(problem) {
+                    impossible.push(reason);
+                    continue;
+                }
+                let settings = [None].into_iter().chain(points.iter().map(|point| Some(point.2)));
+                let fresh = settings.filter(|&setting| seen.insert((problem, setting)));
+                let case = |setting| AttentionCase { group: name.clone(), problem, setting };
                 cases.extend(fresh.map(case));
                 check_case_count(&[cases.len()])?;
             }
+        }
+        for reason in file::distinct(impossible) {
+            if cases.is_empty() {
+                bail!(reason);
+            }
+            console::note(format_args!("warning: {reason}, so those cases are left out"));
         }
         ensure!(
             !cases.is_empty(),
@@ -158,4 +196,15 @@ impl AttentionSweepFile {
         );
         Ok(cases)
     }
+}
+
+fn why_impossible(
+    AttentionProblem { shape, kv_heads, causal }: AttentionProblem,
+) -> Option<String> {
+    if !shape.heads.is_multiple_of(kv_heads) {
+        return Some(format!("the heads of {shape} cannot share {kv_heads} K/V heads evenly"));
+    }
+    let is_cross = shape.kv_seq != shape.seq;
+    (causal && is_cross)
+        .then(|| format!("causal attention needs as many keys as queries, unlike {shape}"))
 }

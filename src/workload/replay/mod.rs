@@ -24,6 +24,8 @@ pub struct VectorFile {
     cases: Vec<Case>,
     /// The grid that the vectors were recorded on, which decides ttnn's automatic configs.
     pub grid: Grid,
+    /// This moves every tensor that a case leaves interleaved in DRAM to L1.
+    pub(crate) in_l1: bool,
 }
 
 /// One case's result.
@@ -80,7 +82,7 @@ impl VectorFile {
         };
         let (cases, grid) =
             read().with_context(|| format!("{} is not a usable vector file", path.display()))?;
-        Ok(Self { tensors, cases, grid })
+        Ok(Self { tensors, cases, grid, in_l1: false })
     }
 
     pub fn ids(&self) -> impl Iterator<Item = &str> {
@@ -97,7 +99,12 @@ impl VectorFile {
             let (tag, operands) =
                 (op.as_ref().map_or(UPLOAD, Op::tag), case.operands(op.as_ref(), &self.tensors)?);
             let output = case::graph(op, operands)
-                .and_then(|graph| backend.run(&graph)?.pop().context("no output came back"))
+                .and_then(|mut graph| {
+                    if self.in_l1 {
+                        graph.program.move_to_l1();
+                    }
+                    backend.run(&graph)?.pop().context("no output came back")
+                })
                 .map_err(BackendError::from);
             let expected = format!("expected.{}", case.id);
             let comparison = match &output {

@@ -1,11 +1,13 @@
 //! The search of the legal configs for the one with the lowest predicted time.
 
+mod in_place;
 mod layouts;
 #[cfg(test)]
 mod tests;
 
 use std::collections::BTreeMap;
 
+pub(crate) use in_place::{fastest_reblocked, spare_l1_bytes};
 pub(super) use layouts::kernels;
 
 use super::auto::subblocks;

@@ -13,7 +13,7 @@ use self::python::{Arguments, boolean};
 use crate::console;
 use crate::groups::grouped;
 use crate::hardware::{Matmul, MatmulFamily};
-use crate::record::{AnyKeys, Kind, Report};
+use crate::record::{AnyKeys, Keys, Kind, Report, Row, Suggestion};
 
 const TEMPLATE: &str = include_str!("module.py.in");
 
@@ -46,10 +46,11 @@ impl Entry {
 pub(crate) fn render(report: &Report) -> Result<String> {
     let (winners, mut warnings) = (report.winners(), warnings(report));
     let entries = match report.kind {
-        Kind::BatchedGemm | Kind::Attention => bail!(
-            "a {} report has no matmul configs to export; use one from tune, prefill-matmul, dit-block or model",
+        Kind::BatchedGemm | Kind::Attention | Kind::Op => bail!(
+            "a {} report has no matmul configs to export; use one from tune, advise, prefill-matmul, dit-block or model",
             report.kind
         ),
+        Kind::Advise => suggestions(report),
         _ if winners.is_empty() => {
             bail!("the report has no `ok` case with a time, so no winner to export")
         }
@@ -58,7 +59,10 @@ pub(crate) fn render(report: &Report) -> Result<String> {
         Kind::Model => model::entries(winners[0])?,
     };
     warnings.iter().for_each(|warning| console::note(format_args!("warning: {warning}")));
-    ensure!(!entries.is_empty(), "no case suits all the layers that would share it");
+    ensure!(
+        !entries.is_empty() || report.kind == Kind::Advise,
+        "no case suits all the layers that would share it"
+    );
 
     let mut first: String =
         warnings.iter().map(|line| format!("    # Warning: {line}\n")).collect();
@@ -83,7 +87,22 @@ pub(crate) fn render(report: &Report) -> Result<String> {
     Ok([head, &first, middle, &more, tail].concat())
 }
 
+fn suggestions(report: &Report) -> Vec<Entry> {
+    let entry = |row: &Row| {
+        let Suggestion { case, ref times, rel_l2, .. } = *row.keys.suggestion()?;
+        let us = times.ranking_us(report.device.is_silicon());
+        Some(Entry { names: vec![row.id.clone()], case, us, rel_l2 })
+    };
+    report.rows.iter().filter_map(entry).collect()
+}
+
 fn warnings(report: &Report) -> Vec<String> {
+    if report.kind == Kind::Advise {
+        let is_empty = suggestions(report).is_empty();
+        let empty =
+            is_empty.then(|| "The report has no suggestion, so the module is empty.".into());
+        return empty.into_iter().chain(report.notes.clone()).chain(report.shortfall()).collect();
+    }
     let winners = report.winners();
     let warnings = [
         (

@@ -172,36 +172,29 @@ fn program_config(case: &Matmul, activation: String, indent: &str) -> String {
         [subblocks(blocks), out_block, per_core(blocks.per_core_m, blocks.per_core_n), last]
             .concat()
     };
-    let (class, arguments) = match case.config {
-        MatmulConfig::Auto | MatmulConfig::AutoOnGrid(_) => return NONE.into(),
-        MatmulConfig::Mcast2d { blocks, transpose_mcast, .. } => (
-            "MatmulMultiCoreReuseMultiCastProgramConfig",
-            multicast(blocks, "transpose_mcast", transpose_mcast),
-        ),
-        MatmulConfig::Mcast1d { blocks, mcast_in0, .. } => (
-            "MatmulMultiCoreReuseMultiCast1DProgramConfig",
-            multicast(blocks, "mcast_in0", mcast_in0),
-        ),
-        MatmulConfig::DramSharded { in0_block_w, per_core_m, per_core_n } => (
-            "MatmulMultiCoreReuseMultiCastDRAMShardedProgramConfig",
+    let arguments = match case.config {
+        MatmulConfig::Auto | MatmulConfig::AutoOnGrid(_) => Vec::new(),
+        MatmulConfig::Mcast2d { blocks, transpose_mcast, .. } => {
+            multicast(blocks, "transpose_mcast", transpose_mcast)
+        }
+        MatmulConfig::Mcast1d { blocks, mcast_in0, .. } => {
+            multicast(blocks, "mcast_in0", mcast_in0)
+        }
+        MatmulConfig::DramSharded { in0_block_w, per_core_m, per_core_n } => {
             [vec![size("in0_block_w", in0_block_w)], per_core(per_core_m, per_core_n), vec![fused]]
-                .concat(),
-        ),
-        MatmulConfig::Reuse(blocks) => (
-            "MatmulMultiCoreReuseProgramConfig",
-            [subblocks(blocks), per_core(blocks.per_core_m, blocks.per_core_n)].concat(),
-        ),
-        MatmulConfig::Minimal(blocks) => (
-            "MinimalMatmulConfig",
-            vec![
-                size("M_block_size", blocks.m_block),
-                size("K_block_size", blocks.k_block),
-                size("N_block_size", blocks.n_block),
-                size("subblock_h", blocks.subblock[0]),
-                size("subblock_w", blocks.subblock[1]),
-                grid(blocks.grid.unwrap_or(case.device_grid)),
-            ],
-        ),
+                .concat()
+        }
+        MatmulConfig::Reuse(blocks) => {
+            [subblocks(blocks), per_core(blocks.per_core_m, blocks.per_core_n)].concat()
+        }
+        MatmulConfig::Minimal(blocks) => vec![
+            size("M_block_size", blocks.m_block),
+            size("K_block_size", blocks.k_block),
+            size("N_block_size", blocks.n_block),
+            size("subblock_h", blocks.subblock[0]),
+            size("subblock_w", blocks.subblock[1]),
+            grid(blocks.grid.unwrap_or(case.device_grid)),
+        ],
     };
-    call(class, &arguments, indent)
+    case.config.family().ttnn_class().map_or(NONE.into(), |class| call(class, &arguments, indent))
 }

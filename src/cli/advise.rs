@@ -1,0 +1,116 @@
+//! `advise`: from a profile to the configs that would speed it up.
+
+use std::path::PathBuf;
+
+use anyhow::{Result, bail, ensure};
+use serde::Serialize;
+use serde_json::json;
+
+use super::Outcome;
+use crate::backend::device::Memory;
+use crate::console;
+use crate::hardware::{MatmulFamily, Placement};
+use crate::metrics::{Figure, Measure};
+use crate::names::List;
+use crate::record::Status;
+use crate::record::profiler::{Profile, Selection};
+use crate::runner::Session;
+use crate::runner::options::RunOptions;
+use crate::sweep::file::{GridSize, RunTable};
+use crate::sweep::gate::{GateKind, StatedGate};
+use crate::tune::advice::{Advice, Freedom};
+use crate::views::tables;
+use crate::workload::matmul::Check;
+
+/// Read a profile from tt-metal's profiler, and suggest a faster config for each of its matmuls
+///
+/// A suggestion keeps the dtypes, fidelity, accumulation, activation, placements and shards, so it
+/// can be pasted in. A limit on the error, such as --max-rel-l2, lets it change the weights' dtype,
+/// the fidelity and the accumulation too. A card, if there is one, times both configs.
+#[derive(clap::Args, Serialize)]
+#[command(after_help = "\
+Examples:
+  gr00t-bench advise ops_perf_results.csv
+  gr00t-bench advise ops.csv.gz --device 3 --start-signpost decode --end-signpost done
+  gr00t-bench advise ops.csv --max-rel-l2 0.02 --weight-memory dram_width_sharded
+  gr00t-bench export results/advise.json --format ttnn > matmul_configs.py")]
+pub struct Args {
+    /// The profiler's ops_perf_results CSV, plain or gzipped (- for standard input)
+    #[serde(skip)]
+    profile: PathBuf,
+
+    /// Config families to suggest: mcast2d, mcast1d, minimal, dram_sharded, reuse [default: all]
+    #[arg(long, value_name = "LIST")]
+    families: Option<List<MatmulFamily>>,
+
+    /// Let the weights move to any of: dram, l1, dram_width_sharded [default: they stay]
+    #[arg(long, value_name = "LIST")]
+    weight_memory: Option<List<Placement>>,
+
+    /// Leave this much of each core's L1 for other tensors, unless the current config leaves less
+    #[arg(long, value_name = "KIB", default_value_t = 512, value_parser = clap::value_parser!(u64).range(..=1536))]
+    l1_reserve: u64,
+
+    /// Search for this many distinct matmuls, those that take the most time
+    #[arg(long, value_name = "N", default_value_t = 200, value_parser = clap::value_parser!(u32).range(1..))]
+    top: u32,
+
+    #[command(flatten)]
+    #[serde(flatten)]
+    selection: Selection,
+
+    #[command(flatten)]
+    #[serde(skip)]
+    budget: StatedGate<Budget>,
+
+    #[command(flatten)]
+    #[serde(skip)]
+    run: RunOptions,
+}
+
+/// Only the limits that are stated hold.
+#[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
+struct Budget;
+
+impl GateKind for Budget {
+    const DEFAULTS: &'static [Figure] =
+        &[(Measure::Pcc, None), (Measure::RelL2, None), (Measure::Gain, None)];
+}
+
+pub fn run(args: Args) -> Result<Outcome> {
+    let budget = args.budget.0.clone().attainable()?;
+    let freedom = Freedom {
+        families: args.families.as_ref().map_or(MatmulFamily::ALL, |list| &list.0).to_vec(),
+        weight_memory: args.weight_memory.clone().map(|list| list.0).unwrap_or_default(),
+        budget: budget.iter().next().map(|_| budget.clone()),
+        l1_reserve: args.l1_reserve << 10,
+    };
+    ensure!(
+        freedom.weight_memory.iter().all(|memory| !(memory.is_sharded() && memory.is_in_l1())),
+        "--weight-memory takes dram, l1 or dram_width_sharded"
+    );
+    if args.families.iter().any(|list| list.0.contains(&MatmulFamily::Auto)) {
+        console::no_effect("--families auto", "on advise, which suggests explicit configs");
+    }
+    if args.run.no_validate {
+        console::no_effect("--no-validate", "on advise, which suggests only legal configs");
+    }
+    if args.run.backend.device.memory != Memory::Dram {
+        bail!("--memory does not apply: the profile places the tensors; see --weight-memory");
+    }
+    let stated_grid = args.run.backend.grid.map(|GridSize(grid)| grid);
+    let mut profile = Profile::read(&args.profile, &args.selection, stated_grid)?;
+    if freedom.weight_memory.contains(&Placement::L1) {
+        let note = "Weights in L1 are counted for one call; other layers' must fit the reserve.";
+        profile.notes.push(note.into());
+    }
+    let table = RunTable { grid: Some(GridSize(profile.grid)), ..RunTable::default() };
+    let session = Session::new(&args.run, "results/advise.json", table, budget, Check::Sample)?;
+    let mut advice = Advice::new(profile, freedom, args.top as usize, &session.conditions);
+    let settled = json!({ "profile": args.profile.to_string_lossy() });
+    let Some(report) = session.execute(&mut advice, &args, settled)? else {
+        return Ok(Outcome::Passed);
+    };
+    console::print(tables::render(&report))?;
+    Ok(Outcome::passed_if(report.rows.iter().all(|row| row.status == Status::Ok)))
+}

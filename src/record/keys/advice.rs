@@ -1,0 +1,132 @@
+//! The keys and results of `advise`.
+
+use std::ops::AddAssign;
+
+use indexmap::IndexMap;
+use serde::{Deserialize, Serialize};
+
+use crate::hardware::{ComputeConfig, Format, Grid, Matmul};
+use crate::record::{Keys, Operation, Times};
+
+/// The advice is uncertain where the model misses the profiled time by more than this share.
+pub(crate) const MAX_MISS: f64 = 0.25;
+
+/// A tally is a number of calls and the time of them all.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+pub(crate) struct Tally {
+    pub calls: usize,
+    pub us: f64,
+}
+
+impl Tally {
+    pub fn mean_us(self) -> f64 {
+        self.us / self.calls as f64
+    }
+
+    pub fn sum(tallies: impl IntoIterator<Item = Self>) -> Self {
+        let mut all = Self::default();
+        tallies.into_iter().for_each(|tally| all += tally);
+        all
+    }
+}
+
+impl AddAssign for Tally {
+    fn add_assign(&mut self, other: Self) {
+        (self.calls, self.us) = (self.calls + other.calls, self.us + other.us);
+    }
+}
+
+/// The row's own times and accuracy are those of the current config.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+pub(crate) struct AdviceKeys {
+    pub name: String,
+    pub calls: usize,
+    /// This is the mean kernel time of a call in the profile.
+    pub profiled_us: f64,
+    #[serde(flatten)]
+    pub case: Option<Matmul>,
+    pub variant: Option<String>,
+    pub l1_bytes: Option<u64>,
+    /// The model covers everything that the call does.
+    pub modelled: bool,
+    /// The model misses `profiled_us` by more than 25%.
+    pub uncertain: bool,
+    pub suggestion: Option<Box<Suggestion>>,
+    /// The suggestion saves this much over all the calls.
+    pub saving_us: f64,
+    /// This is the saving over the time of the whole profile.
+    pub saving_share: f64,
+    /// This says why there is no suggestion.
+    pub reason: Option<String>,
+    pub remarks: Vec<String>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+pub(crate) struct Suggestion {
+    #[serde(flatten)]
+    pub case: Matmul,
+    pub variant: String,
+    #[serde(flatten)]
+    pub times: Times,
+    pub rel_l2: Option<f64>,
+    pub pcc: Option<f64>,
+    pub l1_bytes: Option<u64>,
+    /// Other tensors may hold this much of each core's L1.
+    pub l1_spare_bytes: u64,
+    pub extrapolated: Option<String>,
+}
+
+impl AdviceKeys {
+    pub fn tally(&self) -> Tally {
+        Tally { calls: self.calls, us: self.calls as f64 * self.profiled_us }
+    }
+}
+
+impl Keys for AdviceKeys {
+    fn precision(&self) -> Option<(Format, ComputeConfig)> {
+        self.case.map(|case| (case.w_dtype, case.compute))
+    }
+
+    fn operation(&self, _: Grid) -> Option<Operation> {
+        self.case.map(|case| Operation::Matmul(case, 1))
+    }
+
+    fn suggestion(&self) -> Option<&Suggestion> {
+        self.suggestion.as_deref()
+    }
+
+    fn caution(&self) -> Option<String> {
+        let advice = match &self.suggestion {
+            Some(suggestion) => format!(
+                "{}advice: {} saves {:.1}% of the profile",
+                if self.uncertain { "uncertain " } else { "" },
+                suggestion.variant,
+                100.0 * self.saving_share
+            ),
+            None => format!("no advice: {}", self.reason.as_ref()?),
+        };
+        Some([&[advice], &self.remarks[..]].concat().join("; "))
+    }
+}
+
+/// These describe the part of the profile that was chosen.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+pub(crate) struct ProfileResults {
+    pub device: usize,
+    pub devices: Vec<usize>,
+    pub total_calls: usize,
+    pub total_us: f64,
+    pub matmul_calls: usize,
+    pub matmul_us: f64,
+    /// The model comes within 25% for this share of `matmul_us`.
+    pub predicted_share: Option<f64>,
+    /// Each op code has a tally.
+    #[cfg_attr(test, schemars(with = "std::collections::BTreeMap<String, Tally>"))]
+    pub operations: IndexMap<String, Tally>,
+    /// These are the lightest matmuls, in a profile with too many for each to have a row.
+    pub unlisted: Tally,
+}

@@ -1,0 +1,84 @@
+//! The keys of `op`.
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
+
+use super::Verification;
+use crate::hardware::{ComputeConfig, Fidelity, Format, Grid, Placement, Spec};
+use crate::record::{AfterTiming, Keys, Operation};
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+pub(crate) struct OpKeys {
+    pub op: String,
+    /// This and the placement are those of the activations. Weights and tables are bf16 in DRAM.
+    pub dtype: Format,
+    pub placement: Placement,
+    /// This and the next two are null for an operation that lacks them.
+    pub fidelity: Option<Fidelity>,
+    pub fp32_acc: Option<bool>,
+    pub math_approx_mode: Option<bool>,
+    /// These are all the operation's own keys, as `predict` reads them.
+    pub call: Map<String, Value>,
+    /// These stand in the order of the operation's roles, with null for one that is left out.
+    pub inputs: Vec<Option<TensorKeys>>,
+    pub outputs: Vec<TensorKeys>,
+    #[serde(flatten)]
+    pub verification: Option<Verification>,
+    #[serde(flatten)]
+    pub after_timing: AfterTiming,
+}
+
+/// These describe a tensor on the device.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(deny_unknown_fields)]
+pub(crate) struct TensorKeys {
+    pub shape: Vec<usize>,
+    #[serde(default)]
+    pub dtype: Format,
+    #[serde(default)]
+    pub memory: Placement,
+}
+
+impl From<&Spec> for TensorKeys {
+    fn from(spec: &Spec) -> Self {
+        Self { shape: spec.shape.clone(), dtype: spec.format, memory: spec.memory.placement }
+    }
+}
+
+impl TensorKeys {
+    pub fn spec(&self) -> anyhow::Result<Spec> {
+        Spec::check_shape(&self.shape)?;
+        Ok(Spec::new(self.shape.clone(), self.dtype).placed(self.memory))
+    }
+}
+
+impl Keys for OpKeys {
+    fn precision(&self) -> Option<(Format, ComputeConfig)> {
+        Some((self.dtype, ComputeConfig::new(self.fidelity?, self.fp32_acc?)))
+    }
+
+    fn operation(&self, _: Grid) -> Option<Operation> {
+        let tensors = self.inputs.iter().flatten().chain(self.outputs.first());
+        let specs = tensors.map(|tensor| tensor.spec().ok()).collect::<Option<_>>()?;
+        Some(Operation::Other(self.op.clone(), specs))
+    }
+
+    /// Returns a line that `predict` takes.
+    fn settings(&self) -> Value {
+        let mut line = self.call.clone();
+        line.insert("inputs".into(), json!(self.inputs));
+        line.into()
+    }
+
+    fn caution(&self) -> Option<String> {
+        Some(format!("not verified: {}", self.verification.as_ref()?.unverified.as_ref()?))
+    }
+}
+
+impl AsMut<AfterTiming> for OpKeys {
+    fn as_mut(&mut self) -> &mut AfterTiming {
+        &mut self.after_timing
+    }
+}

@@ -1,0 +1,79 @@
+//! The text in which ttnn prints an operation's settings, such as `{'a': 'Class(b=1;c={2; 3})'}`.
+
+use std::fmt::Display;
+
+pub(super) const ABSENT: &str = "std::nullopt";
+
+/// This is one level of that text: a class's name, and its fields, still as text.
+#[derive(Default)]
+pub(super) struct Attributes<'a> {
+    pub class: &'a str,
+    fields: Vec<(&'a str, &'a str)>,
+}
+
+impl<'a> Attributes<'a> {
+    pub fn parse(text: &'a str) -> Self {
+        let Some((class, body)) = text.split_once(['(', '{']) else { return Self::default() };
+        let mut depth = 0;
+        let ends_field = |c: char| {
+            depth += i32::from(matches!(c, '(' | '[' | '{'));
+            depth -= i32::from(matches!(c, ')' | ']' | '}'));
+            depth < 0 || (depth == 0 && matches!(c, ';' | ','))
+        };
+        let bare = |text: &'a str| text.trim_matches([' ', '\'', '"']);
+        let pairs = body.split(ends_field).filter_map(|field| field.split_once(['=', ':']));
+        let fields = pairs.map(|(key, value)| (bare(key), bare(value))).collect();
+        Self { class: unqualified(class), fields }
+    }
+
+    /// Returns a field that is present and set.
+    pub fn get(&self, key: &str) -> Option<&'a str> {
+        let &(_, value) = self.fields.iter().find(|(name, _)| *name == key)?;
+        (![ABSENT, "nullopt", "None", ""].contains(&value)).then_some(value)
+    }
+
+    pub fn nested(&self, key: &str) -> Option<Self> {
+        self.get(key).map(Self::parse)
+    }
+
+    /// Returns the name of an enum's value, without that of the enum.
+    pub fn name(&self, key: &str) -> Option<&'a str> {
+        self.get(key).map(unqualified)
+    }
+
+    pub fn flag(&self, key: &str) -> Option<bool> {
+        self.get(key).map(|value| value == "1" || value.eq_ignore_ascii_case("true"))
+    }
+
+    pub fn is_on(&self, key: &str) -> bool {
+        self.flag(key) == Some(true)
+    }
+
+    /// Returns the whole numbers in a field, which reads a grid as `(x=13;y=10)` or as `13-10`.
+    pub fn numbers(&self, key: &str) -> Vec<usize> {
+        numbers(self.get(key).unwrap_or_default()).collect()
+    }
+
+    pub fn pair(&self, key: &str) -> Option<[usize; 2]> {
+        self.numbers(key).first_chunk().copied()
+    }
+}
+
+pub(super) fn numbers(text: &str) -> impl Iterator<Item = usize> {
+    text.split(|c: char| !c.is_ascii_digit()).filter_map(|digits| digits.parse().ok())
+}
+
+fn unqualified(name: &str) -> &str {
+    name.rsplit("::").next().unwrap_or(name).trim()
+}
+
+pub(super) fn object(class: &str, fields: &[(impl Display, impl Display)]) -> String {
+    let fields: Vec<String> = fields.iter().map(|(key, value)| format!("{key}={value}")).collect();
+    format!("{class}({})", fields.join(";"))
+}
+
+pub(super) fn dictionary(fields: &[(&str, String)]) -> String {
+    let fields: Vec<String> =
+        fields.iter().map(|(key, value)| format!("'{key}': '{value}'")).collect();
+    format!("{{{}}}", fields.join("; "))
+}

@@ -1,0 +1,246 @@
+//! Reads a profile in one pass, and keeps only its distinct calls.
+
+use std::collections::{BTreeSet, HashMap};
+use std::path::Path;
+
+use anyhow::{Context, Result, bail, ensure};
+use indexmap::{IndexMap, IndexSet};
+use serde::Serialize;
+
+use super::attributes::Attributes;
+use super::call::{Call, ProfiledMatmul};
+use super::chip::Chip;
+use super::sheet::Sheet;
+use super::tensors::{self, ACTIVATIONS, OUTPUT, WEIGHTS};
+use super::{ATTRIBUTES, DEVICE, DURATION, OP_CODE, OP_TYPE, PREDICTED};
+use crate::hardware::{Card, Grid, ShardSpec};
+use crate::names;
+use crate::record::Tally;
+
+/// Identical calls whose times differ by this factor may not be identical after all.
+const SUSPECT_SPREAD: f64 = 2.0;
+
+#[derive(Debug, Clone, Default, PartialEq, clap::Args, Serialize)]
+#[command(next_help_heading = "Part of a profile")]
+pub(crate) struct Selection {
+    /// The DEVICE ID whose operations count [default: the lowest]
+    #[arg(long, value_name = "ID")]
+    pub device: Option<usize>,
+
+    /// Start after the first signpost of this name [default: at the beginning]
+    #[arg(long, value_name = "NAME")]
+    pub start_signpost: Option<String>,
+
+    /// Stop at the next signpost of this name [default: at the end]
+    #[arg(long, value_name = "NAME")]
+    pub end_signpost: Option<String>,
+}
+
+pub(crate) struct Profile {
+    pub device: usize,
+    pub devices: Vec<usize>,
+    pub grid: Grid,
+    /// The operations and the matmuls each come in falling order of their total time.
+    pub operations: IndexMap<String, Tally>,
+    pub matmuls: Vec<ProfiledMatmul>,
+    /// `export` wrote the file from a run that measured nothing.
+    pub is_predicted: bool,
+    pub notes: Vec<String>,
+}
+
+/// Says whether the file is named like a profile.
+pub(crate) fn is_profile(path: &Path) -> bool {
+    let extension = path.extension().unwrap_or_default();
+    ["csv", "tsv", "gz"].iter().any(|known| extension.eq_ignore_ascii_case(known))
+}
+
+impl Profile {
+    /// A `grid` that is given replaces the profile's own.
+    pub fn read(path: &Path, selection: &Selection, grid: Option<Grid>) -> Result<Self> {
+        let read = || {
+            let (mut sheet, mut reading) = (Sheet::open(path)?, Reading::default());
+            while sheet.advance()? {
+                let taken = reading.take(&sheet, selection);
+                taken.with_context(|| format!("line {}", sheet.line_number()))?;
+            }
+            reading.finish(selection, grid)
+        };
+        read().with_context(|| format!("cannot read the profile {}", path.display()))
+    }
+}
+
+#[derive(Default)]
+struct Reading {
+    chip: Chip,
+    signposts: IndexSet<String>,
+    has_started: bool,
+    has_ended: bool,
+    devices: BTreeSet<usize>,
+    chosen: DeviceReading,
+    is_predicted: bool,
+}
+
+#[derive(Default)]
+struct DeviceReading {
+    device: usize,
+    operations: IndexMap<String, Tally>,
+    matmuls: IndexMap<Call, Group>,
+    untimed: usize,
+    /// Only the operation that makes a tensor states its shards. This holds the latest of each kind.
+    shards: HashMap<TensorKind, Option<ShardSpec>>,
+}
+
+/// A kind is a shape and a memory.
+type TensorKind = ([usize; 4], String);
+
+struct Group {
+    tally: Tally,
+    range_us: [f64; 2],
+    /// These are the activations' shards, if they are known and the same in every call.
+    shards: Option<ShardSpec>,
+}
+
+impl Reading {
+    fn take(&mut self, sheet: &Sheet, selection: &Selection) -> Result<()> {
+        // Files that were joined repeat their header.
+        let Some(code) = sheet.text(OP_CODE).filter(|code| !code.eq_ignore_ascii_case(OP_CODE))
+        else {
+            return Ok(());
+        };
+        let is_signpost = match sheet.text(OP_TYPE) {
+            Some(kind) => kind.eq_ignore_ascii_case("signpost"),
+            None => sheet.text(DURATION).or(sheet.text(DEVICE)).is_none(),
+        };
+        let has_started = self.has_started || selection.start_signpost.is_none();
+        if is_signpost {
+            let is = |wanted: &Option<String>| wanted.iter().any(|name| names::same(name, &code));
+            self.has_ended |= has_started && is(&selection.end_signpost);
+            self.has_started |= is(&selection.start_signpost);
+            self.signposts.insert(code.into_owned());
+            return Ok(());
+        }
+        sheet.check_width()?;
+        let (device, ns) = (sheet.count(DEVICE)?, sheet.number(DURATION)?);
+        // An operation on the host has neither, and neither has a spreadsheet's line of totals.
+        if device.is_none() && (ns.is_none() || sheet.has(DEVICE)) {
+            return Ok(());
+        }
+        let device = device.unwrap_or_default();
+        self.devices.insert(device);
+        if selection.device.or(self.devices.first().copied()) != Some(device) {
+            return Ok(());
+        }
+        if device != self.chosen.device {
+            self.chosen = DeviceReading { device, ..DeviceReading::default() };
+        }
+        self.chip.observe(sheet)?;
+        self.is_predicted |= code.ends_with(PREDICTED);
+        let is_matmul = code.to_lowercase().contains("matmul");
+        match ns.filter(|&ns| ns > 0.0) {
+            _ if !has_started || self.has_ended => {}
+            Some(ns) => {
+                self.chosen.add(sheet, code.trim_end_matches(PREDICTED), is_matmul, ns / 1e3)?
+            }
+            None => self.chosen.untimed += 1,
+        }
+        self.chosen.remember_shards(sheet, is_matmul);
+        Ok(())
+    }
+
+    fn check(&self, selection: &Selection) -> Result<()> {
+        let Selection { device, start_signpost, end_signpost } = selection;
+        for (wanted, is_found) in
+            [(start_signpost, self.has_started), (end_signpost, self.has_ended)]
+        {
+            let Some(name) = wanted.as_ref().filter(|_| !is_found) else { continue };
+            ensure!(!self.signposts.is_empty(), "it has no signposts, so none is named {name:?}");
+            let is_known = self.signposts.iter().any(|known| names::same(known, name));
+            ensure!(!is_known, "no signpost {name:?} comes after the start");
+            let quoted = self.signposts.iter().take(100).map(|known| format!("{known:?}"));
+            bail!(names::unknown("signpost", name, quoted));
+        }
+        ensure!(!self.devices.is_empty(), "it has no operation that ran on a device");
+        if let Some(device) = device.filter(|device| !self.devices.contains(device)) {
+            bail!(names::unknown("device", &device.to_string(), &self.devices));
+        }
+        ensure!(
+            !self.chosen.operations.is_empty(),
+            "no operation of device {}{} has a time in `{DURATION}`",
+            self.chosen.device,
+            if start_signpost.is_some() || end_signpost.is_some() { " in that range" } else { "" }
+        );
+        Ok(())
+    }
+
+    fn finish(self, selection: &Selection, grid: Option<Grid>) -> Result<Profile> {
+        self.check(selection)?;
+        let DeviceReading { device, mut operations, matmuls, untimed, .. } = self.chosen;
+        let (grid, about_grid) = grid.map_or_else(|| self.chip.grid(), |grid| (grid, None));
+        let notes = [
+            self.chip.check_arch()?,
+            about_grid,
+            (untimed > 0).then(|| format!("{untimed} operations have no time, and are left out.")),
+            self.is_predicted
+                .then(|| "The profile's own times are predicted, not measured.".into()),
+        ];
+        let card = Card::default();
+        let settle = |(call, Group { tally, range_us: [least, most], shards }): (Call, Group)| {
+            let mut matmul = call.settle(grid, shards, tally, &card);
+            matmul.remarks.extend((most > SUSPECT_SPREAD * least).then(|| {
+                format!(
+                    "its calls took {least:.1} to {most:.1} us, so their shapes may be stale; \
+                     profile with --no-op-info-cache"
+                )
+            }));
+            matmul
+        };
+        let mut matmuls: Vec<ProfiledMatmul> = matmuls.into_iter().map(settle).collect();
+        matmuls.sort_by(|a, b| b.tally.us.total_cmp(&a.tally.us));
+        operations.sort_by(|_, a, _, b| b.us.total_cmp(&a.us));
+        Ok(Profile {
+            device,
+            devices: Vec::from_iter(self.devices),
+            grid,
+            operations,
+            matmuls,
+            is_predicted: self.is_predicted,
+            notes: notes.into_iter().flatten().collect(),
+        })
+    }
+}
+
+impl DeviceReading {
+    fn add(&mut self, sheet: &Sheet, code: &str, is_matmul: bool, us: f64) -> Result<()> {
+        let one = Tally { calls: 1, us };
+        *self.operations.entry(code.into()).or_default() += one;
+        if !is_matmul {
+            return Ok(());
+        }
+        if self.matmuls.is_empty() {
+            let operands = tensors::columns(ACTIVATIONS).chain(tensors::columns(WEIGHTS));
+            sheet.require(operands.chain([ATTRIBUTES.into()]))?;
+        }
+        let shards = sharded_kind(sheet, ACTIVATIONS).and_then(|kind| *self.shards.get(&kind)?);
+        let first = Group { tally: Tally::default(), range_us: [us; 2], shards };
+        let group = self.matmuls.entry(Call::read(sheet, code)?).or_insert(first);
+        group.tally += one;
+        group.range_us = [group.range_us[0].min(us), group.range_us[1].max(us)];
+        group.shards = shards.filter(|_| shards == group.shards);
+        Ok(())
+    }
+
+    /// A matmul may replace the shards that it is asked for, so it is not believed.
+    fn remember_shards(&mut self, sheet: &Sheet, is_matmul: bool) {
+        let Some(kind) = sharded_kind(sheet, OUTPUT) else { return };
+        let text = sheet.text(ATTRIBUTES).filter(|_| !is_matmul).unwrap_or_default();
+        let attributes = Attributes::parse(&text);
+        let keys = ["output_mem_config", "output_memory_config", "memory_config"];
+        let shards = keys.iter().find_map(|key| tensors::shards(&attributes.nested(key)?));
+        self.shards.insert(kind, shards);
+    }
+}
+
+fn sharded_kind(sheet: &Sheet, role: &str) -> Option<TensorKind> {
+    let memory = sheet.text(&format!("{role}_MEMORY")).filter(|cell| cell.ends_with("SHARDED"))?;
+    Some((tensors::shape(sheet, role).ok()?, memory.into_owned()))
+}

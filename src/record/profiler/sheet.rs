@@ -1,0 +1,141 @@
+//! The lines and cells of a profile, as the profiler or a spreadsheet saves them.
+
+use std::borrow::Cow;
+use std::collections::HashMap;
+use std::io::{BufRead, BufReader, Cursor, Read};
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use csv::ByteRecord;
+use encoding_rs_io::DecodeReaderBytes;
+use flate2::bufread::MultiGzDecoder;
+
+use super::{DURATION, OP_CODE};
+use crate::text;
+
+/// The header must begin within this many bytes.
+const HEAD_BYTES: u64 = 1 << 16;
+pub(super) const SIZE_SUFFIX: &str = "_PAD[LOGICAL]";
+
+/// A sheet holds one line at a time.
+pub(super) struct Sheet {
+    reader: csv::Reader<Box<dyn Read>>,
+    delimiter: u8,
+    columns: HashMap<String, usize>,
+    line: ByteRecord,
+}
+
+impl Sheet {
+    pub fn open(path: &Path) -> Result<Self> {
+        let mut file = BufReader::new(text::open(path)?);
+        let is_gzip = file.fill_buf()?.starts_with(&[0x1f, 0x8b]);
+        let bytes: Box<dyn Read> =
+            if is_gzip { Box::new(MultiGzDecoder::new(file)) } else { Box::new(file) };
+        let (mut text, mut head) = (DecodeReaderBytes::new(bytes), Vec::new());
+        text.by_ref().take(HEAD_BYTES).read_to_end(&mut head)?;
+        let start = String::from_utf8_lossy(&head).to_uppercase();
+        let header = start.split(['\n', '\r']).find(|line| line.contains(OP_CODE));
+        let count = |mark: &u8| header.unwrap_or_default().matches(char::from(*mark)).count();
+        let delimiter = b"\t;,".iter().copied().max_by_key(count).unwrap_or(b',');
+
+        let text: Box<dyn Read> = Box::new(Cursor::new(head).chain(text));
+        let mut builder = csv::ReaderBuilder::new();
+        let reader =
+            builder.delimiter(delimiter).has_headers(false).flexible(true).from_reader(text);
+        let mut sheet =
+            Self { reader, delimiter, columns: HashMap::new(), line: ByteRecord::new() };
+        sheet.read_header()?;
+        sheet.require([OP_CODE, DURATION])?;
+        Ok(sheet)
+    }
+
+    fn read_header(&mut self) -> Result<()> {
+        let is_header = |line: &ByteRecord| line.iter().any(|cell| column_name(cell) == OP_CODE);
+        while self.reader.position().byte() < HEAD_BYTES && self.advance()? {
+            if !is_header(&self.line) {
+                continue;
+            }
+            for (place, name) in self.line.iter().map(column_name).enumerate() {
+                let is_new = self.columns.insert(name.clone(), place).is_none();
+                ensure!(is_new || name.is_empty(), "it has two columns named `{name}`");
+            }
+            break;
+        }
+        Ok(())
+    }
+
+    pub fn require(&self, columns: impl IntoIterator<Item = impl AsRef<str>>) -> Result<()> {
+        let missing = columns.into_iter().filter(|column| !self.has(column.as_ref()));
+        let missing: Vec<String> = missing.map(|name| format!("`{}`", name.as_ref())).collect();
+        ensure!(
+            missing.is_empty(),
+            "it has no column {}; give the ops_perf_results CSV that `python -m tracy -r` writes",
+            missing.join(" or ")
+        );
+        Ok(())
+    }
+
+    pub fn has(&self, column: &str) -> bool {
+        self.columns.contains_key(column)
+    }
+
+    /// Moves to the next line, and says whether there is one.
+    pub fn advance(&mut self) -> Result<bool> {
+        Ok(self.reader.read_byte_record(&mut self.line)?)
+    }
+
+    pub fn line_number(&self) -> u64 {
+        // After CRLF the reader's count of lines lags by one.
+        self.line.position().map_or(0, |start| start.line().max(start.record() + 1))
+    }
+
+    /// Refuses a line whose cells cannot be matched with the columns.
+    pub fn check_width(&self) -> Result<()> {
+        let width = self.columns.values().max().map_or(0, |last| last + 1);
+        let is_aligned = self.line.iter().skip(width).all(|cell| cell.trim_ascii().is_empty());
+        ensure!(is_aligned, "it has more cells than the header; quote any that holds a separator");
+        ensure!(self.line.len() > self.columns[DURATION], "it ends before `{DURATION}`");
+        Ok(())
+    }
+
+    /// Returns the cell, unless it is empty or its column is missing.
+    pub fn text(&self, column: &str) -> Option<Cow<'_, str>> {
+        let cell = self.line.get(*self.columns.get(column)?)?.trim_ascii();
+        let blanks: [&[u8]; 5] = [b"", b"-", b"nan", b"n/a", b"null"];
+        let is_blank = blanks.iter().any(|blank| cell.eq_ignore_ascii_case(blank));
+        (!is_blank).then(|| String::from_utf8_lossy(cell))
+    }
+
+    pub fn number(&self, column: &str) -> Result<Option<f64>> {
+        let parse = |cell: Cow<str>| {
+            let number = parse_number(&cell, self.delimiter);
+            number.with_context(|| format!("`{column}` is {cell:?}, not a number from 0 up"))
+        };
+        self.text(column).map(parse).transpose()
+    }
+
+    pub fn count(&self, column: &str) -> Result<Option<usize>> {
+        Ok(self.number(column)?.map(|count| count as usize))
+    }
+}
+
+/// Older profiles name a size's column without its suffix.
+fn column_name(cell: &[u8]) -> String {
+    let name = String::from_utf8_lossy(cell).trim().to_uppercase().replace("[NS]", "[ns]");
+    let is_size = ["_W", "_Z", "_Y", "_X"].iter().any(|axis| name.ends_with(axis));
+    if is_size { name + SIZE_SUFFIX } else { name }
+}
+
+/// The profiler writes whole numbers, so a mark before each three digits groups thousands. Only a
+/// file that is not separated by commas can use the point for that, and the comma for decimals.
+pub(super) fn parse_number(cell: &str, delimiter: u8) -> Option<f64> {
+    let is_grouped_by = |mark: &char| {
+        let whole = cell.split(if *mark == ',' { '.' } else { ',' }).next().unwrap_or(cell);
+        let mut groups = whole.split(*mark).map(str::len);
+        whole.contains(*mark) && groups.next() <= Some(3) && groups.all(|digits| digits == 3)
+    };
+    let marks = [',', ' ', '\'', '\u{a0}', '\u{202f}', '.'].into_iter();
+    let mark = marks.filter(|&mark| mark != '.' || delimiter != b',').find(is_grouped_by);
+    let plain = cell.replace(|c| Some(c) == mark, "").replace(',', ".");
+    plain.parse().ok().filter(|number| (0.0..1e18).contains(number))
+}

@@ -1,0 +1,182 @@
+//! From a profile to the configs that would speed it up. A card, if there is one, times them.
+
+mod operands;
+mod rows;
+mod search;
+
+use std::collections::HashMap;
+
+use rayon::prelude::*;
+use serde_json::json;
+
+use self::operands::Operands;
+pub(crate) use self::search::Freedom;
+use crate::backend::{BackendError, Executor, TimingPlan};
+use crate::graph::Graph;
+use crate::hardware::{BackendKind, Matmul, Platform};
+use crate::names::stable_hash;
+use crate::record::profiler::Profile;
+use crate::record::{AdviceKeys, Kind, Lossless, ProfileResults, Results, Row, Tally, Times};
+use crate::workload::{Conditions, Job, Overview, set_times};
+
+/// The matmuls after this many share one tally, which bounds a report's size.
+const MAX_ROWS: usize = 20_000;
+
+pub(crate) struct Advice {
+    rows: Vec<Row<AdviceKeys>>,
+    results: ProfileResults,
+    notes: Vec<String>,
+    freedom: Freedom,
+    seed: u64,
+}
+
+impl Advice {
+    /// Searches for the `top` matmuls that take the most time.
+    pub fn new(profile: Profile, freedom: Freedom, top: usize, conditions: &Conditions) -> Self {
+        let Profile { device, devices, operations, mut matmuls, mut notes, .. } = profile;
+        let total = Tally::sum(operations.values().copied());
+        let all = Tally::sum(matmuls.iter().map(|matmul| matmul.tally));
+        let unlisted = Tally::sum(matmuls.drain(matmuls.len().min(MAX_ROWS)..).map(|m| m.tally));
+        let mut rows: Vec<_> = matmuls
+            .into_par_iter()
+            .map(|matmul| rows::assessed(matmul, &conditions.card))
+            .collect();
+        tell_apart(&mut rows);
+
+        let mut modelled: Vec<_> = rows.iter_mut().filter(|row| row.keys.modelled).collect();
+        for row in modelled.drain(top.min(modelled.len())..) {
+            row.keys.reason =
+                Some(format!("only the heaviest {top} are searched; --top takes more"));
+        }
+        modelled.into_par_iter().for_each(|row| rows::suggest(row, &freedom, conditions));
+
+        if rows.iter().any(|row| row.keys.suggestion.is_some()) {
+            notes.push(format!(
+                "A profile does not say what else was in L1. Each suggestion leaves room: {} KiB of \
+                 each core's L1, or as much as the current config if that is less (--l1-reserve).",
+                freedom.l1_reserve >> 10
+            ));
+        }
+        let predicted = rows.iter().filter(|row| !row.keys.uncertain).map(|row| row.keys.tally());
+        let results = ProfileResults {
+            device,
+            devices,
+            total_calls: total.calls,
+            total_us: total.us,
+            matmul_calls: all.calls,
+            matmul_us: all.us,
+            predicted_share: (all.calls > 0).then(|| Tally::sum(predicted).us / all.us),
+            operations,
+            unlisted,
+        };
+        rows.iter_mut().for_each(|row| set_saving(row, total.us));
+        Self { rows, results, notes, freedom, seed: conditions.seed }
+    }
+}
+
+/// Numbers the rows whose ids are alike, as where only a placement differs.
+fn tell_apart(rows: &mut [Row<AdviceKeys>]) {
+    let mut counts = HashMap::new();
+    for row in rows {
+        let count = counts.entry(row.id.clone()).and_modify(|count| *count += 1).or_insert(1);
+        if *count > 1 {
+            row.id += &format!("/{count}");
+            row.shape = row.id.clone();
+        }
+    }
+}
+
+/// Applies the ratio of the two configs' times, measured if both are, to the profiled time.
+fn set_saving(row: &mut Row<AdviceKeys>, total_us: f64) {
+    let ratio = row.keys.suggestion.as_ref().and_then(|suggestion| {
+        let ratio = |of: fn(&Times) -> Option<f64>| Some(of(&suggestion.times)? / of(&row.times)?);
+        ratio(|times| times.trace_us).or(ratio(|times| times.predicted_us))
+    });
+    let saving_us = row.keys.tally().us * (1.0 - ratio.unwrap_or(1.0));
+    (row.keys.saving_us, row.keys.saving_share) = (saving_us, saving_us / total_us);
+}
+
+fn withdraw(keys: &mut AdviceKeys, reason: String) {
+    (keys.suggestion, keys.reason) = (None, Some(reason));
+}
+
+impl Job for Advice {
+    type Keys = AdviceKeys;
+
+    fn describe(&self) -> Overview {
+        let profiled = |hash, row: &Row<AdviceKeys>| {
+            stable_hash(
+                &json!([hash, row.keys.tally(), row.keys.case, row.keys.reason]).to_string(),
+            )
+        };
+        Overview {
+            kind: Kind::Advise,
+            identity: json!([self.freedom, self.results, self.rows.iter().fold(0, profiled)]),
+            made_up: vec!["weights".into(), "inputs".into()],
+            notes: self.notes.clone(),
+        }
+    }
+
+    fn plan(&self) -> Vec<Row<AdviceKeys>> {
+        self.rows.clone()
+    }
+
+    /// A device runs the current config and the suggested one. The advice is withdrawn if it
+    /// refuses the suggestion, or finds it no faster.
+    fn run(
+        &mut self,
+        row: &mut Row<AdviceKeys>,
+        executor: &mut dyn Executor,
+        timing: TimingPlan,
+    ) -> Result<(), BackendError> {
+        let on_device = executor.platform().backend() == BackendKind::Device;
+        let cases = row.keys.case.zip(row.keys.suggestion.clone()).filter(|_| on_device);
+        let Some((current, mut suggestion)) = cases else { return Ok(()) };
+        let operands = match Operands::new(&current, self.seed) {
+            Ok(operands) => operands,
+            Err(why) => {
+                row.keys.remarks.push(format!("it was not run: {why}"));
+                return Ok(());
+            }
+        };
+        let mut measure = |case: &Matmul, times: &mut Times| -> Result<(), BackendError> {
+            let graph = operands.product(case)?;
+            executor.run(&graph)?;
+            let is_silicon = executor.platform().is_silicon();
+            let timed = if is_silicon { executor.time(&graph, timing)? } else { None };
+            let Some(mut timed) = timed else { return Ok(()) };
+            let fault = timed.fault.take();
+            set_times(times, timed);
+            fault.map_or(Ok(()), Err)
+        };
+        match measure(&current, &mut row.times) {
+            Err(BackendError::Illegal(why)) => {
+                row.keys.remarks.push(format!("this ttnn refuses the current config: {why}"))
+            }
+            outcome => outcome?,
+        }
+        let outcome = measure(&suggestion.case, &mut suggestion.times);
+        let (variant, times) =
+            (&suggestion.variant, row.times.trace_us.zip(suggestion.times.trace_us));
+        match (&outcome, times) {
+            (Err(error), _) => withdraw(&mut row.keys, format!("{variant} failed: {error}")),
+            (_, Some((before, after))) if after >= before => {
+                let reason =
+                    format!("{variant} took {after:.1} us on the card, against {before:.1}");
+                withdraw(&mut row.keys, reason);
+            }
+            _ => row.keys.suggestion = Some(suggestion),
+        }
+        set_saving(row, self.results.total_us);
+        outcome
+    }
+
+    /// No two rows compete, so none is timed again.
+    fn graph(&mut self, _: usize, _: &Platform) -> Result<Option<Graph>, BackendError> {
+        Ok(None)
+    }
+
+    fn results(&self) -> Lossless<Results> {
+        Results::Advise(Box::new(self.results.clone())).into()
+    }
+}

@@ -1,0 +1,93 @@
+//! The row of one profiled matmul: how well it is predicted, and what would be faster.
+
+use super::operands::Scorer;
+use super::search::{Freedom, MIN_GAIN, faster_cases, keeps_depth};
+use crate::hardware::{Card, Matmul, Placement};
+use crate::ops::matmul::{assess, spare_l1_bytes};
+use crate::record::profiler::ProfiledMatmul;
+use crate::record::{AdviceKeys, MAX_MISS, Row, Suggestion, Times, case_id};
+use crate::workload::Conditions;
+use crate::workload::matmul::trial::spelt_out;
+
+/// A suggestion gets a remark if it multiplies the error by more than this.
+const NOTABLE_ERROR_GROWTH: f64 = 1.25;
+
+/// Returns the row with the current config's prediction, and no suggestion yet.
+pub(super) fn assessed(matmul: ProfiledMatmul, card: &Card) -> Row<AdviceKeys> {
+    let ProfiledMatmul { name, case, obstacle, remarks, tally } = matmul;
+    let assessment = case.map(|case| assess(&case, card));
+    let predicted_us = assessment.as_ref().and_then(|assessment| assessment.predicted_us);
+    let l1_bytes = assessment.as_ref().and_then(|assessment| assessment.l1_bytes);
+    // The call ran, so a shortage of memory is this tool's own miscount and no obstacle.
+    let rule =
+        assessment.and_then(|assessment| assessment.error).filter(|_| predicted_us.is_none());
+    let reason = obstacle.or(rule.map(|rule| format!("it breaks a rule of the model: {rule}")));
+    let variant = case.map(|case| spelt_out(&case.config));
+    let id = case
+        .zip(variant.as_ref())
+        .map(|(case, variant)| case_id(&name, &case, variant, Placement::Dram));
+    let id = id.unwrap_or_else(|| name.clone());
+    let keys = AdviceKeys {
+        name,
+        calls: tally.calls,
+        profiled_us: tally.mean_us(),
+        case,
+        variant,
+        l1_bytes,
+        modelled: reason.is_none(),
+        uncertain: predicted_us.is_none_or(|us| (us / tally.mean_us() - 1.0).abs() > MAX_MISS),
+        suggestion: None,
+        saving_us: 0.0,
+        saving_share: 0.0,
+        reason,
+        remarks,
+    };
+    let mut row = Row::planned(id.clone(), id, keys);
+    row.times.predicted_us = predicted_us;
+    row
+}
+
+/// Gives a modelled row its emulated error, and a suggestion or the reason why it has none.
+pub(super) fn suggest(row: &mut Row<AdviceKeys>, freedom: &Freedom, conditions: &Conditions) {
+    let Some((current, current_us)) = row.keys.case.zip(row.times.predicted_us) else { return };
+    let mut scorer = Scorer::new(&current, conditions.seed);
+    let mut score = |case: &Matmul| match &mut scorer {
+        Ok(scorer) => scorer.score(case).map_err(|error| error.to_string()),
+        Err(error) => Err(error.to_string()),
+    };
+    match score(&current) {
+        Ok(accuracy) => row.accuracy = accuracy,
+        Err(why) => row.keys.remarks.push(format!("the error is unknown: {why}")),
+    }
+    let faster = faster_cases(&current, current_us, freedom, &conditions.card);
+    let why_none = match (faster.is_empty(), keeps_depth(&current)) {
+        (false, _) => "nothing that is faster meets the budget".into(),
+        (true, true) => "its K block must suit shards that the profile does not give".into(),
+        (true, false) => format!("nothing is predicted to be {}% faster", 100.0 * MIN_GAIN),
+    };
+    let chosen = faster.into_iter().find_map(|(case, assessment)| {
+        let accuracy = score(&case).unwrap_or_default();
+        let is_kept = (case.w_dtype, case.compute) == (current.w_dtype, current.compute);
+        let passes = freedom.budget.as_ref().is_none_or(|budget| {
+            (is_kept || accuracy.is_scored()) && budget.failure(&accuracy, &[]).is_none()
+        });
+        passes.then(|| Suggestion {
+            case,
+            variant: spelt_out(&case.config),
+            times: Times { predicted_us: assessment.predicted_us, ..Times::default() },
+            rel_l2: accuracy.rel_l2,
+            pcc: accuracy.pcc,
+            l1_bytes: assessment.l1_bytes,
+            l1_spare_bytes: spare_l1_bytes(&case),
+            extrapolated: assessment.extrapolated,
+        })
+    });
+    let errors = row.accuracy.rel_l2.zip(chosen.as_ref().and_then(|chosen| chosen.rel_l2));
+    let growth = errors.map(|(before, after)| after / before).filter(|_| freedom.budget.is_none());
+    if let Some(growth) = growth.filter(|&growth| growth > NOTABLE_ERROR_GROWTH) {
+        let remark = format!("the error grows {growth:.1} times; --max-rel-l2 sets a limit");
+        row.keys.remarks.push(remark);
+    }
+    row.keys.reason = chosen.is_none().then_some(why_none);
+    row.keys.suggestion = chosen.map(Box::new);
+}
