@@ -28,7 +28,7 @@ pub(crate) use space::{
     Placed, fastest_at_each_depth, fastest_in, fastest_placed, fastest_reblocked, spare_l1_bytes,
 };
 pub use timing::Bound;
-pub(crate) use timing::{activation_cycles, conversion_us, math_cycles, overlap};
+pub(crate) use timing::{conversion_us, math_cycles, overlap};
 
 pub(crate) use crate::hardware::Matmul;
 use crate::hardware::{Card, MatmulConfig, MatmulFamily, ShardSpec};

@@ -54,7 +54,8 @@ fn classes(tops: &[usize]) -> Option<String> {
 /// A column that no variant has a figure for is left out.
 fn scores(report: &Report, results: &ModelResults) -> String {
     let places = |value: Option<f64>, places| value.map(|_| fixed(value, places));
-    let columns: [(&str, &dyn Fn(&Row) -> Option<String>); 6] = [
+    type Cell<'a> = &'a dyn Fn(&Row) -> Option<String>;
+    let columns: [(&str, Cell); 6] = [
         ("kl", &|row| places(row.keys.kl, 5)),
         ("top-1", &|row| places(row.keys.top1_agreement, 3)),
         ("perplexity", &|row| places(row.keys.perplexity, 3)),

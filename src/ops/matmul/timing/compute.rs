@@ -11,7 +11,7 @@ pub(crate) fn math_cycles(compute: ComputeConfig) -> f64 {
 }
 
 /// An activation on one tile. ReLU is free, since the packer applies it.
-pub(crate) fn activation_cycles(activation: Activation, fp32_acc: bool, card: &Card) -> f64 {
+pub(super) fn activation_cycles(activation: Activation, fp32_acc: bool, card: &Card) -> f64 {
     let extra = &card.extra_timing;
     let precision = if fp32_acc { extra.fp32_activation_factor } else { 1.0 };
     match activation {

@@ -7,7 +7,7 @@ mod memory;
 mod streams;
 
 pub(super) use compute::cycles_per_k_tile;
-pub(crate) use compute::{activation_cycles, math_cycles};
+pub(crate) use compute::math_cycles;
 pub(super) use floor::Floor;
 pub(crate) use streams::conversion_us;
 pub(super) use streams::separate_us;

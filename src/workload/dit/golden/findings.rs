@@ -41,9 +41,7 @@ impl Golden {
     pub fn notes(&self, problem: &Problem) -> Vec<String> {
         let mut notes = problem.model.notes.clone();
         let Some(taps) = problem.golden.as_ref().map(|taps| taps.path().display()) else {
-            notes.push(
-                "no --golden: the inputs are made up, and the f64 reference is the golden".into(),
-            );
+            notes.push("without --golden, the f64 reference is the golden".into());
             return notes;
         };
         if !self.matches_taps() {
