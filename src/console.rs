@@ -63,7 +63,7 @@ impl Steps {
     pub fn advance(&mut self) {
         self.bar.inc(1);
         let (done, total) = (self.bar.position(), self.bar.length().unwrap_or(0));
-        if self.bar.is_hidden() && (done == total || self.logged.elapsed() > Self::LOG_INTERVAL) {
+        if self.bar.is_hidden() && self.logged.elapsed() > Self::LOG_INTERVAL {
             note(format_args!("{}: {done}/{total} {}", self.bar.message(), self.unit));
             self.logged = Instant::now();
         }

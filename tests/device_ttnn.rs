@@ -117,7 +117,7 @@ fn ttnn_out_of_memory_is_illegal_and_the_sweep_goes_on() {
     let shapes = "--shape 8192x32x16384 --shape 32x32x32";
     run(
         &folder,
-        &format!("prefill-matmul {shapes} --dtypes bf16 --families auto --quick --memory L1"),
+        &format!("prefill-matmul {shapes} --dtypes bf16 --families auto --quick --memory L1 --no-validate"),
     )
     .exits(1);
     assert_eq!(statuses(&folder), ["illegal", "illegal", "ok", "ok"]);

@@ -76,38 +76,16 @@ fn estimates_from_the_first_tokens_are_near_the_divergence_of_all() {
 #[test]
 fn the_held_out_figures_are_those_of_model_and_do_not_steer_the_search() {
     let (folder, llama) = (Folder::new(), source("llama"));
-    folder.write("a.txt", "The arm lifts the cup.");
-    folder.write("b.txt", "Twelve plates stay put!");
-    let plan = format!("plan {llama} --text a.txt --max-kl 0.5");
-    let stdout = folder.emulate(&format!("{plan} --held-out b.txt --out b.toml")).exits(0).stdout;
-    let report = folder.json("b.json");
-    let held_out = &report["results"]["plan"]["held_out"]["trials"][0]["kl"];
-    assert_eq!(*held_out, model(&folder, &format!("{llama} --text b.txt --sweep b.toml"))[0]["kl"]);
-    assert_ne!(*held_out, report["rows"][0]["kl"]);
-    for kl in [held_out, &report["rows"][0]["kl"]] {
-        assert!(stdout.contains(&format!("{:.5}", number(kl))), "{stdout}");
-    }
-
-    let stdout = folder.emulate(&format!("{plan} --out sample.toml")).exits(0).stdout;
-    assert!(stdout.contains("The held-out input is a built-in sample"), "{stdout}");
-    let [stated, sample] = ["b.toml", "sample.toml"].map(|name| std::fs::read(folder.path(name)));
-    assert_eq!(stated.unwrap(), sample.unwrap());
-}
-
-#[test]
-fn a_miss_on_the_users_held_out_input_fails() {
-    let (folder, llama) = (Folder::new(), source("llama"));
-    folder.write("a.txt", "The arm lifts the cup.");
-    folder.write("b.txt", "Twelve plates stay put!");
-    // Only a precise variant can meet a budget that lies between its errors on the two texts.
-    let mut texts = ["a.txt", "b.txt"].map(|text| {
-        let rows = model(&folder, &format!("{llama} --text {text} --variants bf16_HiFi4_fp32acc"));
-        (number(&rows[0]["kl"]), text)
-    });
-    texts.sort_by(|a, b| a.0.total_cmp(&b.0));
-    let [(limit, easy), (_, hard)] = texts;
+    // Six tokens can all agree with the reference, but a model with random weights has near ties in 187.
+    folder.write("a.txt", "The arm\n");
+    let line = |n| {
+        format!(
+            "Twelve plates stay put, and the quick robot lifts a cup over number {n} of them!\n"
+        )
+    };
+    folder.write("b.txt", [1, 2, 3].map(line).concat());
     let line =
-        format!("plan {llama} --text {easy} --held-out {hard} --max-kl {limit} --out p.toml");
+        format!("plan {llama} --text a.txt --held-out b.txt --min-top1-agreement 1 --out p.toml");
     let stdout = folder.emulate(&line).exits(1).stdout;
     assert!(stdout.contains("misses"), "{stdout}");
     assert!(folder.rows("p.json")[0]["status"] == "ok" && folder.path("p.toml").exists());

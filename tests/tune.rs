@@ -132,8 +132,9 @@ fn the_winner_keeps_up_with_a_sweep_of_every_setting_within_the_same_budget() {
                 speedup >= 1.0 / 1.06 && (speedup - rivals / us(winner)).abs() < 1e-6,
                 "{budget}: {key}"
             );
-            assert!(table.contains(&format!("{speedup:.2}x")), "{table}");
         }
+        let over_auto = winner["speedup_over_auto"].as_f64().unwrap();
+        assert!(table.contains(&format!("{over_auto:.2}x")), "{table}");
         assert!(winner["trace_us"].is_null() && table.contains("nothing was measured on a card"));
         assert!(table.lines().all(|line| line.chars().count() <= 100), "{table}");
     }

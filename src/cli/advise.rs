@@ -22,7 +22,7 @@ use crate::tune::advice::{Advice, Freedom};
 use crate::views::tables;
 use crate::workload::matmul::Check;
 
-/// Read a profile from tt-metal's profiler, and suggest a faster config for each of its matmuls
+/// Suggest a faster config for each matmul in a profile from tt-metal's profiler
 ///
 /// A suggestion keeps the dtypes, fidelity, accumulation, activation, placements and shards, so it
 /// can be pasted in. A limit on the error, such as --max-rel-l2, lets it change the weights' dtype,

@@ -20,7 +20,7 @@ use crate::views::tables;
 use crate::workload::gemm::sweep_file::{BatchAxes, GemmGate, GemmSweepFile};
 use crate::workload::gemm::{BatchedGemm, Layout, Method};
 
-/// Check and time b products of [m, k] by [n, k] transposed, in two layouts and two ways
+/// Check and time b products of [m, k] by [n, k] transposed, in four ways
 #[derive(clap::Args, Serialize)]
 #[command(after_help = "\
 Examples:

@@ -23,7 +23,7 @@ impl GateKind for Budget {
         &[(Measure::Pcc, Some(0.0)), (Measure::RelL2, Some(0.05)), (Measure::Gain, Some(1.0))];
 }
 
-/// Find the cheapest per-projection precision that keeps the DiT's output within an error budget
+/// Find the DiT's fastest mix of precisions within an error budget
 #[derive(clap::Args)]
 #[command(
     mut_args(planning::flag),

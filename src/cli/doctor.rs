@@ -11,7 +11,7 @@ use crate::hardware::{P150_DRAM_GRID, P150_GRID};
 use crate::runner::options::catch_interrupts;
 use crate::sweep::file::GridSize;
 
-/// Check the card, driver, Python, ttnn, SFPI and grid, and say how to fix what is missing
+/// Check the card, driver, Python, ttnn, SFPI and grid, and say what to fix
 ///
 /// Exits with 3 if `--backend device` could not run. It never resets the card.
 #[derive(clap::Args)]

@@ -36,7 +36,7 @@ impl GateKind for Budget {
     ];
 }
 
-/// Find the cheapest per-projection precision that keeps a whole model within an error budget
+/// Find a whole model's fastest mix of precisions within an error budget
 #[derive(clap::Args)]
 #[command(
     mut_args(planning::flag),

@@ -19,7 +19,7 @@ use crate::workload::matmul::shapes::ShapeFlags;
 use crate::workload::matmul::{Check, MatmulAxes, MatmulSweepFile};
 use crate::{console, tune};
 
-/// Search all legal configs and settings for the fastest that meets an accuracy budget
+/// Search all legal configs and settings for the fastest that is accurate enough
 ///
 /// The timing model ranks, the emulator rejects what misses the budget, and a card, if there is
 /// one, measures the leaders. Without a choice of shapes it tunes those of prefill-matmul.

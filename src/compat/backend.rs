@@ -69,7 +69,11 @@ impl Op {
         let (x, [second, third, mask]) =
             (inputs[0], [1, 2, 3].map(|role| inputs.optional(role).copied()));
         Ok(match op.clone() {
-            ops::Op::Matmul(case) => {
+            ops::Op::Matmul(mut case) => {
+                // A released driver takes `--memory L1` from the options that open it.
+                if case.memory.all() == [crate::hardware::Placement::L1; 3] {
+                    (case.memory, case.l1_taken) = Default::default();
+                }
                 let case = case.try_into().map_err(|reason: String| anyhow!(reason))?;
                 Self::Matmul { a: x, w: inputs[1], bias: third, case }
             }

@@ -71,7 +71,7 @@ impl<D: Driver> DeviceDriver for Adapted<D> {
     forward!(D as Driver, Self, 0);
 
     fn upload(&self, tensor: &Tensor, spec: &Spec) -> Result<D::Buffer> {
-        let dtype = spec.format.dtype().filter(|_| spec.memory == Default::default());
+        let dtype = spec.format.dtype().filter(|_| !spec.memory.placement.is_sharded());
         self.0.upload(
             tensor,
             dtype.ok_or_else(|| anyhow::anyhow!("this driver cannot hold {spec:?}"))?,

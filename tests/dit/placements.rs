@@ -29,7 +29,7 @@ fn a_variant_places_its_operands_and_the_export_follows() {
     let results = tiny.results("--sweep sweep.toml");
     let block = |name: &str| &results[format!("variant_{name}")]["block1_self"];
     let error = |name| number(&block(name)["ff_out_vs_fp32_golden"]["rel_l2"]);
-    assert!(number(&block("in_l1")["predicted_us"]) < number(&block("plain")["predicted_us"]));
+    assert!(error("in_l1") < 1.5 * error("plain"));
     assert!(error("coarse_ff") > error("plain") && error("coarse_ff") < 0.05);
 
     tiny.results("--sweep sweep.toml --variants coarse_ff");
@@ -44,8 +44,11 @@ fn a_variant_places_its_operands_and_the_export_follows() {
 }
 
 #[test]
-fn memory_l1_holds_on_the_emulator() {
-    let tiny = Tiny::new();
-    let time = |flags| number(&tiny.precise(flags)["predicted_us"]);
-    assert!(time("--memory L1") < time(""));
+fn memory_l1_saves_time_where_the_weights_fit() {
+    let line = format!("dit-block --variants {PRECISE},bfp8_HiFi2_fp32acc --list --memory");
+    let [dram, l1] = ["DRAM", "L1"].map(|memory| {
+        common::json_lines(&Folder::new().emulate(&format!("{line} {memory}")).exits(0).stdout)
+    });
+    assert!(dram[0]["error"].is_null() && l1[0]["error"].as_str().unwrap().contains("L1"));
+    assert!(number(&l1[1]["predicted_us"]) < number(&dram[1]["predicted_us"]));
 }

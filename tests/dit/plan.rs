@@ -6,7 +6,7 @@ use super::*;
 fn a_plan_meets_its_budget_and_its_sweep_file_repeats_it() {
     let tiny = Tiny::new();
     let mut times = Vec::new();
-    for budget in [0.012, 0.03, 0.5] {
+    for budget in [0.012, 0.02, 0.5] {
         let stdout =
             tiny.run(&format!("dit-plan --budget {budget} --timesteps 0,250")).exits(0).stdout;
         assert!(stdout.lines().all(|line| line.chars().count() <= 100), "{stdout}");
