@@ -73,11 +73,10 @@ pub(crate) fn search(
     conditions.check_memory(spaces.len() * CASES_PER_SHAPE, peaks)?;
 
     let (started, mut screened) = (Instant::now(), Vec::new());
-    for (index, (space, count)) in spaces.iter().enumerate() {
-        let shape = space.shape_key().replace(char::is_control, " ");
-        let runs = count.map(|runs| format!(" (count {runs})")).unwrap_or_default();
-        console::note(format_args!("searching {}/{}: {shape}{runs}", index + 1, spaces.len()));
+    let mut progress = console::Steps::new("searching", spaces.len(), "shapes");
+    for (space, count) in &spaces {
         screened.push(Screened { count: *count, ..Screened::of(space, top)? });
+        progress.advance();
     }
     let mut tuning = Tuning::of(screened, conditions.clone(), conditions.card.clock_mhz)?;
     tuning.search_s = started.elapsed().as_secs_f64();

@@ -106,10 +106,6 @@ impl<'a> SearchSpace<'a> {
         }
     }
 
-    pub(super) fn shape_key(&self) -> String {
-        MatmulTrial::explicit(&self.problem, self.cases[0]).shape_key()
-    }
-
     /// Returns each family's fastest placements and config at each precision.
     pub(super) fn fastest(&self) -> Vec<Contender> {
         let probed = (self.placements.len() > 1).then(|| self.probe_placements());
