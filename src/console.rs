@@ -35,36 +35,50 @@ pub(crate) fn no_effect(what: impl Display, why: &str) {
     note(format_args!("warning: {what} has no effect {why}"));
 }
 
-/// Adds a bar below any others on a terminal, where it stays until it is dropped. `template` may
-/// follow it with indicatif's keys.
-pub(crate) fn progress_bar(total: usize, template: &str) -> ProgressBar {
-    static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
-    let style = ProgressStyle::with_template(&format!("{{bar:30}} {{pos}}/{{len}} {template}"));
-    let style = style.unwrap_or_else(|_| ProgressStyle::default_bar());
-    BARS.add(ProgressBar::new(total as u64).with_style(style))
-}
-
-/// This shows the progress of one long task: as a bar on a terminal, and as lines in a log.
+/// The progress of one long task: a bar on a terminal, and an occasional line in a log.
 pub(crate) struct Steps {
     bar: ProgressBar,
     unit: &'static str,
+    log_interval: Duration,
     logged: Instant,
 }
 
 impl Steps {
-    const LOG_INTERVAL: Duration = Duration::from_secs(5);
-
+    /// The bar goes below any others, and stays until it is dropped.
     pub fn new(label: &str, total: usize, unit: &'static str) -> Self {
-        let bar = progress_bar(total, &format!("{unit}, {{eta}} left {{wide_msg}}"));
-        let bar = bar.with_message(label.replace(char::is_control, " "));
-        Self { bar, unit, logged: Instant::now() }
+        static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
+        let template = format!("{{bar:30}} {{pos}}/{{len}} {unit}, {{eta}} left {{wide_msg}}");
+        let style = ProgressStyle::with_template(&template);
+        let style = style.unwrap_or_else(|_| ProgressStyle::default_bar());
+        let bar = BARS.add(ProgressBar::new(total as u64).with_style(style));
+        let steps =
+            Self { bar, unit, log_interval: Duration::from_secs(5), logged: Instant::now() };
+        steps.relabel(label);
+        steps
+    }
+
+    /// A sweep's cases, of which `done` are resumed. It logs seldom, so that a short run leaves no line.
+    pub fn of_cases(done: usize, total: usize) -> Self {
+        let steps = Self { log_interval: Duration::from_secs(20), ..Self::new("", total, "cases") };
+        steps.bar.set_position(done as u64);
+        steps.bar.reset_eta();
+        steps
+    }
+
+    pub fn relabel(&self, label: &str) {
+        self.bar.set_message(label.replace(char::is_control, " "));
+    }
+
+    /// Prints a note above the bar.
+    pub fn note(&self, line: impl Display) {
+        self.bar.suspend(|| note(line));
     }
 
     pub fn advance(&mut self) {
         self.bar.inc(1);
         let (done, total) = (self.bar.position(), self.bar.length().unwrap_or(0));
-        if self.bar.is_hidden() && self.logged.elapsed() > Self::LOG_INTERVAL {
-            note(format_args!("{}: {done}/{total} {}", self.bar.message(), self.unit));
+        if self.bar.is_hidden() && self.logged.elapsed() > self.log_interval {
+            note(format_args!("{done}/{total} {}: {}", self.unit, self.bar.message()));
             self.logged = Instant::now();
         }
     }

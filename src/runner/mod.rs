@@ -2,7 +2,6 @@
 
 pub(crate) mod options;
 mod plan;
-mod progress;
 mod resume;
 mod retime;
 mod session;
@@ -19,9 +18,9 @@ use anyhow::{Result, bail};
 use serde_json::{Map, Value, json};
 
 pub(crate) use self::plan::Plan;
-use self::progress::Progress;
 pub(crate) use self::session::{Session, VERSION, keep_tensors};
 use crate::backend::{BackendError, Executor, TimingPlan};
+use crate::console::Steps;
 use crate::groups::grouped;
 use crate::hardware::{Card, Platform};
 use crate::names::stable_hash;
@@ -77,7 +76,7 @@ impl Runner {
             job,
             executor,
             places: report.rows.iter().enumerate().map(|(place, row)| (row.index, place)).collect(),
-            progress: Progress::new(report.rows.len(), plan.rows.len()),
+            progress: Steps::of_cases(report.rows.len(), plan.rows.len()),
             journal: Journal::new(&self.out),
             earlier_wall_s: report.wall_s,
             started: Instant::now(),
@@ -138,7 +137,7 @@ struct Running<'a, J: Job> {
     /// This maps a case's index to its row's place in the report.
     places: HashMap<usize, usize>,
     journal: Journal,
-    progress: Progress,
+    progress: Steps,
     earlier_wall_s: f64,
     started: Instant,
 }
@@ -154,7 +153,7 @@ impl<J: Job> Running<'_, J> {
             if self.runner.interrupted.load(Ordering::Relaxed) {
                 bail!(BackendError::Interrupted);
             }
-            self.progress.starting(&row);
+            self.progress.relabel(&row.id);
             let runs = row.status != Status::Illegal;
             if runs && let Err(error) = self.job.run(&mut row, self.executor, timing) {
                 record_error(&mut row, error)?;
@@ -163,7 +162,12 @@ impl<J: Job> Running<'_, J> {
             self.job.derive_rates(&mut row);
             // A refusal known from the plan is no result yet, and must not replace an earlier report.
             let place = self.keep(row, runs || self.journal.has_started())?;
-            self.progress.finished(&self.report.rows[place]);
+            let Row { id, status, error, .. } = &self.report.rows[place];
+            if status.is_fault() {
+                self.progress
+                    .note(format_args!("{status}: {id}: {}", error.as_deref().unwrap_or_default()));
+            }
+            self.progress.advance();
         }
         if self.executor.platform().is_silicon() {
             let finished = indices.iter().map(|index| &self.report.rows[self.places[index]]);

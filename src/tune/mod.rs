@@ -31,7 +31,7 @@ use crate::workload::matmul::{
 /// The emulator runs about this many cases for one shape.
 const CASES_PER_SHAPE: usize = 50;
 
-/// The timing model misses a time by about this share at the median.
+/// The timing model often misses a time by this share, so nearer predictions count as a tie.
 const MODEL_ERROR: f64 = 0.06;
 
 /// Returns the most accurate of the cases whose predicted times the model cannot tell from the

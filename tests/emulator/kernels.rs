@@ -138,6 +138,48 @@ proptest! {
     }
 }
 
+/// A value near 2^`exponent` whose mantissa ends in zeros, and often starts with a run of ones.
+fn short_value(exponent: i32, [sign, mantissa, ones, zeros]: [u64; 4], width: u64) -> f32 {
+    let ones = !(0x7f_ffff >> (ones % (2 * width)).saturating_sub(width));
+    let mantissa = (mantissa as u32 | ones) & 0x7f_ffff & !0 << (23 - width + zeros % width);
+    f32::from_bits((sign as u32) << 31 | ((127 + exponent) as u32) << 23 | mantissa)
+}
+
+/// The kernels add without rounding only where no output of a patch needs it. Here every output is
+/// the same sum, so one that is just past that limit cannot hide behind its neighbours.
+#[test]
+fn sums_that_barely_need_rounding_equal_the_scalar_kernel() {
+    for seed in 0..40_000 {
+        let stream = Stream::new(seed, "sums");
+        let words =
+            |place: usize| std::array::from_fn(|word| stream.word((4 * place + word) as u64));
+        let below = |place: usize, limit: usize| stream.below(1000 + place as u64, limit) as i32;
+        let spread = 1 + below(0, 16) as usize;
+        let activations: [f32; 32] =
+            std::array::from_fn(|k| short_value(-below(1 + k / 8, spread), words(k), 7));
+        let weights: [f32; 32] = std::array::from_fn(|k| short_value(0, words(32 + k), 10));
+        let start = short_value(below(5, 24) - 10, words(64), 23);
+        let fidelity = [Fidelity::LoFi, Fidelity::HiFi2][below(6, 2) as usize];
+
+        let halves = activations.as_chunks().0.iter().zip(weights.as_chunks().0);
+        let expected = (0..fidelity.phases()).fold(start, |sum, phase| {
+            halves.clone().fold(sum, |sum, (a, w)| scalar::dot_step(sum, a, w, phase, true))
+        });
+        let a = ActivationTile::new(&tile_of(&activations, 32, [0, 0]));
+        let w = WeightTile::new(&weights.map(|weight| [weight; 32]));
+        for kernel in Kernel::available().into_iter().skip(1) {
+            let mut sums = tile_of(&[start; 32], 32, [0, 0]);
+            kernel.multiply_accumulate(&mut sums, &a, &w, fidelity, true);
+            assert_eq!(
+                difference(&sums[0], &[expected; 32]),
+                None,
+                "{}, seed {seed}",
+                kernel.name()
+            );
+        }
+    }
+}
+
 fn everyday(seed: u64, rows: usize, cols: usize) -> Tensor {
     Values { seed, lowest: 120, spread: 8, mantissa_mask: 0x7f_0000, zeros_in_8: 0, signed: true }
         .tensor(rows, cols, BF16)

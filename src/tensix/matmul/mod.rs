@@ -3,6 +3,7 @@
 mod recipe;
 
 use anyhow::{Result, ensure};
+use ndarray::{ArrayViewMut2, Axis, aview2, s};
 use rayon::prelude::*;
 
 pub(crate) use recipe::Recipe;
@@ -10,14 +11,14 @@ pub use recipe::{Arithmetic, Order};
 
 use super::formats::{add_in_l1, add_in_l1_bf16, pack, truncate_to_tf32};
 use super::matrix::{
-    ActivationTile, Kernel, Tile, WeightTile, ZERO_TILE, prefetch, tile_of, vectorised,
+    ActivationTile, Kernel, MatrixUnit, Tile, WeightTile, ZERO_TILE, prefetch, tile_of, vectorised,
 };
 use super::ops::{self, Datapath};
 use crate::hardware::{Format, TILE, tiles};
 use crate::tensor::Tensor;
 
 /// Tile rows that share each loaded weight tile.
-const BAND: usize = 8;
+const BAND: usize = 16;
 
 /// Operands already in their device formats. `w` is one matrix, or one for each of `a`'s.
 pub struct Product<'a> {
@@ -83,17 +84,15 @@ impl Product<'_> {
     }
 
     fn fill(&self, rows: &mut [f32], band: &Band, recipe: Recipe, kernel: Kernel) {
-        let strip = |column| {
+        let mut rows = ArrayViewMut2::from_shape((rows.len() / band.cols, band.cols), rows)
+            .expect("a band is whole rows");
+        let strips: Vec<_> = rows.axis_chunks_iter_mut(Axis(1), TILE).collect();
+        strips.into_par_iter().with_max_len(1).enumerate().for_each(|(column, mut strip)| {
             let sums = band.sum(column, self.origin(column), recipe, kernel);
-            self.finish(sums, column, recipe)
-        };
-        let columns = (0..tiles(band.cols)).into_par_iter().with_max_len(1);
-        let strips: Vec<Vec<Tile>> = columns.map(strip).collect();
-        for (index, row) in rows.chunks_mut(band.cols).enumerate() {
-            for (target, strip) in row.chunks_mut(TILE).zip(&strips) {
-                target.copy_from_slice(&strip[index / TILE][index % TILE][..target.len()]);
-            }
-        }
+            let sums = self.finish(sums, column, recipe);
+            let (rows, cols) = strip.dim();
+            strip.assign(&aview2(sums.as_flattened()).slice(s![..rows, ..cols]));
+        });
     }
 
     fn origin(&self, column: usize) -> usize {
@@ -158,54 +157,56 @@ impl<'a> Band<'a> {
     /// One tile column of the band's output, before bias.
     fn sum(&self, column: usize, origin: usize, recipe: Recipe, kernel: Kernel) -> Vec<Tile> {
         let arithmetic = recipe.sums;
-        let blocks = arithmetic.blocks(self.activations.len() / self.height, origin);
+        let k_tiles = self.activations.len() / self.height;
+        let blocks = arithmetic.blocks(k_tiles, origin);
+        let mut unit =
+            MatrixUnit::for_new_sums(kernel, arithmetic.fidelity, arithmetic.fp32_acc, k_tiles);
         let mut weights = WeightTile::new(&ZERO_TILE);
         let mut total = vec![ZERO_TILE; self.height];
-        let mut partial = Vec::new();
+        let mut partial = total.clone();
         for (index, block) in blocks.iter().enumerate() {
             let reloads = matches!(arithmetic.order, Order::PackedThenReloaded { .. })
                 && index + 1 == blocks.len();
             let in_place = index == 0 || reloads;
-            partial.clear();
-            if !in_place {
-                partial.resize(self.height, ZERO_TILE);
-            }
             for k in block.clone() {
                 if k > 0 && recipe.spill_every.is_some_and(|tiles| k.is_multiple_of(tiles)) {
                     pack(total.as_flattened_mut().as_flattened_mut(), recipe.out);
                 }
                 weights.load(&tile_of(self.weights, self.cols, [k, column]));
-                let sums = if in_place { &mut total } else { &mut partial };
-                let activations = &self.activations[k * self.height..];
-                for (row, (sum, activations)) in sums.iter_mut().zip(activations).enumerate() {
+                let activations = &self.activations[k * self.height..][..self.height];
+                for (row, (total, activations)) in total.iter_mut().zip(activations).enumerate() {
                     // A share of the next weights before each product: all at once would stall.
                     let next = |row| (k + 1) * TILE + row * TILE / self.height;
                     prefetch(self.weights, self.cols, next(row)..next(row + 1), column);
-                    kernel.multiply_accumulate(
-                        sum,
+                    // A block of one tile is added at once, so all rows can use the same cached tile.
+                    let partial = &mut partial[if block.len() == 1 { 0 } else { row }];
+                    unit.multiply_accumulate(
+                        if in_place { total } else { partial },
                         activations,
                         &weights,
-                        arithmetic.fidelity,
-                        arithmetic.fp32_acc,
                     );
+                    if !in_place && k + 1 == block.end {
+                        match arithmetic.fp32_acc {
+                            true => drain_into_l1(total, partial, add_in_l1),
+                            false => drain_into_l1(total, partial, add_in_l1_bf16),
+                        }
+                    }
                 }
             }
-            let totals = total.as_flattened_mut().as_flattened_mut();
-            vectorised(
-                #[inline(always)]
-                || {
-                    for (total, &partial) in
-                        totals.iter_mut().zip(partial.as_flattened().as_flattened())
-                    {
-                        *total = if arithmetic.fp32_acc {
-                            add_in_l1(*total, partial)
-                        } else {
-                            add_in_l1_bf16(*total, partial)
-                        };
-                    }
-                },
-            );
         }
         total
     }
+}
+
+/// The packer adds a block's sums to the total in L1, and the registers start again from zero.
+fn drain_into_l1(total: &mut Tile, registers: &mut Tile, add: impl Fn(f32, f32) -> f32) {
+    let pairs = total.as_flattened_mut().iter_mut().zip(registers.as_flattened_mut());
+    vectorised(
+        #[inline(always)]
+        || {
+            for (total, register) in pairs {
+                *total = add(*total, std::mem::take(register));
+            }
+        },
+    );
 }

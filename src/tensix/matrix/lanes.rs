@@ -17,6 +17,8 @@ pub(super) trait Lanes: Copy {
     fn mul_add(self, a: Self::V, b: Self::V, c: Self::V) -> Self::V;
     /// Of two numbers that are not NaN.
     fn max(self, a: Self::V, b: Self::V) -> Self::V;
+    /// Of two numbers that are not NaN.
+    fn min(self, a: Self::V, b: Self::V) -> Self::V;
     fn floor(self, a: Self::V) -> Self::V;
     /// Float to integer, toward zero.
     fn truncate(self, a: Self::V) -> Self::V;
@@ -38,7 +40,16 @@ pub(super) trait Lanes: Copy {
 
     /// In unsigned 8-bit lanes.
     fn max_8(self, a: Self::V, b: Self::V) -> Self::V;
+    fn min_8(self, a: Self::V, b: Self::V) -> Self::V;
     fn saturating_sub_8(self, a: Self::V, b: Self::V) -> Self::V;
+
+    /// Whether any lane has its sign bit set.
+    #[inline(always)]
+    fn any_negative(self, a: Self::V) -> bool {
+        let mut lanes = [0.0; 16];
+        self.store(&mut lanes, a);
+        lanes.iter().fold(0, |bits, lane| bits | lane.to_bits()) >> 31 == 1
+    }
 
     #[inline(always)]
     fn splat_float(self, value: f32) -> Self::V {
@@ -48,6 +59,11 @@ pub(super) trait Lanes: Copy {
     #[inline(always)]
     fn load(self, values: &[f32]) -> Self::V {
         self.load_bits(bytemuck::cast_slice(values))
+    }
+
+    #[inline(always)]
+    fn abs(self, a: Self::V) -> Self::V {
+        self.and(a, self.splat(u32::MAX >> 1))
     }
 
     /// Float to integer, downward.

@@ -1,5 +1,6 @@
 //! The matrix unit. [`scalar`] is the specification; the vector kernel gives the same bits faster.
 
+mod accumulator;
 mod kernel;
 mod lanes;
 #[cfg(target_arch = "aarch64")]
@@ -8,6 +9,7 @@ mod operands;
 #[cfg(not(target_arch = "aarch64"))]
 mod portable;
 pub mod scalar;
+mod vectors;
 #[cfg(target_arch = "x86_64")]
 mod x86;
 
@@ -103,22 +105,52 @@ impl Kernel {
         fidelity: Fidelity,
         fp32_acc: bool,
     ) {
-        let done = match self {
-            Self::Scalar => false,
-            Self::Portable => kernel::multiply_accumulate(Baseline, dst, a, w, fidelity, fp32_acc),
+        let mut unit = MatrixUnit { kernel: self, fidelity, fp32_acc, sums_in_range: false };
+        unit.multiply_accumulate(dst, a, w);
+    }
+}
+
+/// A kernel at work on one run of products.
+pub(super) struct MatrixUnit {
+    kernel: Kernel,
+    fidelity: Fidelity,
+    fp32_acc: bool,
+    /// While this holds, the vector kernel need not look at the sums before it adds to them.
+    sums_in_range: bool,
+}
+
+impl MatrixUnit {
+    /// For sums that start at zero, and get at most `k_tiles` products each, all from this unit.
+    pub fn for_new_sums(
+        kernel: Kernel,
+        fidelity: Fidelity,
+        fp32_acc: bool,
+        k_tiles: usize,
+    ) -> Self {
+        Self { kernel, fidelity, fp32_acc, sums_in_range: k_tiles <= kernel::MOST_TILES_IN_RANGE }
+    }
+
+    pub fn multiply_accumulate(&mut self, dst: &mut Tile, a: &ActivationTile, w: &WeightTile) {
+        let Self { fidelity, fp32_acc, .. } = *self;
+        let in_range = kernel::takes(a, w) && (self.sums_in_range || kernel::in_range(dst));
+        self.sums_in_range &= in_range;
+        match if in_range { self.kernel } else { Kernel::Scalar } {
+            Kernel::Scalar => {
+                scalar::multiply_accumulate(dst, a.values(), w.values(), fidelity, fp32_acc)
+            }
+            Kernel::Portable => {
+                kernel::multiply_accumulate(Baseline, dst, a, w, fidelity, fp32_acc)
+            }
             #[cfg(target_arch = "x86_64")]
-            Self::Avx2(avx2) => avx2.run(
+            Kernel::Avx2(avx2) => avx2.run(
                 #[inline(always)]
                 || kernel::multiply_accumulate(avx2, dst, a, w, fidelity, fp32_acc),
             ),
             #[cfg(target_arch = "x86_64")]
-            Self::Avx512(avx512) => avx512.run(
+            Kernel::Avx512(avx512) => avx512.run(
                 #[inline(always)]
                 || kernel::multiply_accumulate(avx512, dst, a, w, fidelity, fp32_acc),
             ),
-        };
-        if !done {
-            scalar::multiply_accumulate(dst, a.values(), w.values(), fidelity, fp32_acc);
         }
     }
 }

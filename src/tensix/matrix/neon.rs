@@ -52,6 +52,7 @@ impl Lanes for Neon {
         mul(a, b) = vmulq_f32(a, b);
         mul_add(a, b, c) = vfmaq_f32(c, a, b);
         max(a, b) = vmaxq_f32(a, b);
+        min(a, b) = vminq_f32(a, b);
         floor(a) = vrndmq_f32(a);
         floor_to_int(a) = vcvtmq_s32_f32(a);
         truncate(a) = vcvtq_s32_f32(a);
@@ -66,6 +67,7 @@ impl Lanes for Neon {
         int_add_signed(a, b, sign) = vbslq_u32(vcltzq_s32(sign), vsubq_u32(a, b), vaddq_u32(a, b));
         int_increment_if_greater(a, left, right) = vsubq_u32(a, vcgtq_s32(left, right));
         max_8(a, b) = vmaxq_u8(a, b);
+        min_8(a, b) = vminq_u8(a, b);
         saturating_sub_8(a, b) = vqsubq_u8(a, b);
     }
 }

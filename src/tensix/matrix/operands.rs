@@ -60,17 +60,17 @@ fn cut<const BITS: u32, const END: u32>(
     }
 }
 
-/// How far an activation's exponent is below the largest allowed. Zero is further than any.
+/// How far a weight's exponent is below the largest allowed. Zero is further than any.
 #[inline(always)]
-fn deficit(activation: f32) -> u32 {
-    let exponent = activation.to_bits() >> 23 & 0xff;
+fn deficit(weight: f32) -> u32 {
+    let exponent = weight.to_bits() >> 23 & 0xff;
     if exponent == 0 { 0xff } else { (127 + MOST_OPERAND as u32).wrapping_sub(exponent) & 0xff }
 }
 
-/// Less an activation's deficit, this is the exponent field that a sum of their product starts from.
+/// Less a weight's deficit, this is the exponent field that a sum of their product starts from.
 #[inline(always)]
-fn exponent_code(weight: f32) -> u32 {
-    let exponent = weight.to_bits() >> 23 & 0xff;
+fn exponent_code(activation: f32) -> u32 {
+    let exponent = activation.to_bits() >> 23 & 0xff;
     if exponent == 0 {
         0
     } else {
@@ -84,7 +84,7 @@ fn exponent_code(weight: f32) -> u32 {
 pub struct ActivationTile {
     /// By row, half of K and place in a group. Bytes 0 and 1 of a word are both for the half's first
     /// group, and bytes 2 and 3 for its second.
-    pub(super) deficits: [[[u32; GROUP]; 2]; TILE],
+    pub(super) codes: [[[u32; GROUP]; 2]; TILE],
     pub(super) pieces: [Tile; 2],
     values: Tile,
     /// Rows from here on are all zero.
@@ -99,7 +99,7 @@ impl ActivationTile {
             .rposition(|row| row.iter().any(|&value| value != 0.0))
             .map_or(0, |last| last + 1);
         let mut tile = Self {
-            deficits: [[[0; GROUP]; 2]; TILE],
+            codes: [[[0; GROUP]; 2]; TILE],
             pieces: [ZERO_TILE; 2],
             values: *values,
             filled,
@@ -111,10 +111,11 @@ impl ActivationTile {
                 tile.range = ExponentRange::of(values.as_flattened());
                 cut::<7, 11>(&mut tile.pieces, values, TIES_AWAY);
                 let halves = values.as_flattened().as_chunks::<HALF>().0;
-                for (words, half) in tile.deficits.as_flattened_mut().iter_mut().zip(halves) {
+                for (words, half) in tile.codes.as_flattened_mut().iter_mut().zip(halves) {
                     let mut packed = [0; GROUP];
                     for (k, word) in packed.iter_mut().enumerate() {
-                        *word = (deficit(half[k]) | deficit(half[GROUP + k]) << 16) * 0x0101;
+                        *word = (exponent_code(half[k]) | exponent_code(half[GROUP + k]) << 16)
+                            * 0x0101;
                     }
                     *words = packed;
                 }
@@ -133,9 +134,9 @@ impl ActivationTile {
 #[repr(C, align(64))]
 pub struct WeightTile {
     pub(super) pieces: [Tile; 2],
-    /// By half of K and place in a group. Word `c` has the codes of columns `c` and `16 + c` in the
+    /// By half of K and place in a group. Word `c` has the deficits of columns `c` and `16 + c` in the
     /// half's first group, and then in its second.
-    pub(super) exponents: [[[u32; HALF]; GROUP]; 2],
+    pub(super) deficits: [[[u32; HALF]; GROUP]; 2],
     values: Tile,
     pub(super) range: ExponentRange,
 }
@@ -144,7 +145,7 @@ impl WeightTile {
     pub fn new(values: &Tile) -> Self {
         let mut tile = Self {
             pieces: [ZERO_TILE; 2],
-            exponents: [[[0; HALF]; GROUP]; 2],
+            deficits: [[[0; HALF]; GROUP]; 2],
             values: ZERO_TILE,
             range: ExponentRange::of(&[]),
         };
@@ -160,16 +161,15 @@ impl WeightTile {
             || {
                 self.range = ExponentRange::of(values.as_flattened());
                 cut::<5, 10>(&mut self.pieces, values, 1.0);
-                for (exponents, half) in self.exponents.iter_mut().zip(values.as_chunks::<HALF>().0)
-                {
-                    for (k, words) in exponents.iter_mut().enumerate() {
+                for (deficits, half) in self.deficits.iter_mut().zip(values.as_chunks::<HALF>().0) {
+                    for (k, words) in deficits.iter_mut().enumerate() {
                         let (first, second) = (&half[k], &half[GROUP + k]);
                         let mut packed = [0; HALF];
                         for (c, word) in packed.iter_mut().enumerate() {
-                            *word = exponent_code(first[c])
-                                | exponent_code(first[HALF + c]) << 8
-                                | exponent_code(second[c]) << 16
-                                | exponent_code(second[HALF + c]) << 24;
+                            *word = deficit(first[c])
+                                | deficit(first[HALF + c]) << 8
+                                | deficit(second[c]) << 16
+                                | deficit(second[HALF + c]) << 24;
                         }
                         // Seen as a whole, so that the compiler vectorises across lanes and not across K.
                         *words = std::hint::black_box(packed);

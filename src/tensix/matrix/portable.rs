@@ -77,6 +77,7 @@ impl Lanes for Portable {
         int_add: i32 = |a, b| a.wrapping_add(b);
         int_sub: i32 = |a, b| a.wrapping_sub(b);
         max: f32 = |a, b| if a > b { a } else { b };
+        min: f32 = |a, b| if a < b { a } else { b };
         int_abs: i32 = |a| a.wrapping_abs();
         int_add_signed: i32 = |a, b, sign| if sign < 0 { a.wrapping_sub(b) } else { a.wrapping_add(b) };
         int_increment_if_greater: i32 = |a, left, right| a.wrapping_add((left > right).into());
@@ -95,6 +96,11 @@ impl Lanes for Portable {
     #[inline(always)]
     fn max_8(self, a: Words, b: Words) -> Words {
         each_byte(a, b, u8::max)
+    }
+
+    #[inline(always)]
+    fn min_8(self, a: Words, b: Words) -> Words {
+        each_byte(a, b, u8::min)
     }
 
     #[inline(always)]

@@ -101,10 +101,14 @@ pub fn write_safetensors(
 }
 
 fn encode(values: &[f32]) -> (Dtype, Vec<u8>) {
-    if values.iter().all(|value| value.to_bits() & 0xffff == 0) {
+    let low_halves = values.iter().fold(0, |bits, value| bits | value.to_bits() & 0xffff);
+    if low_halves == 0 {
         let high_half = |value: &f32| ((value.to_bits() >> 16) as u16).to_le_bytes();
-        (Dtype::BF16, values.iter().flat_map(high_half).collect())
+        (Dtype::BF16, values.iter().map(high_half).collect::<Vec<_>>().into_flattened())
     } else {
-        (Dtype::F32, values.iter().flat_map(|value| value.to_le_bytes()).collect())
+        (
+            Dtype::F32,
+            values.iter().map(|value| value.to_le_bytes()).collect::<Vec<_>>().into_flattened(),
+        )
     }
 }

@@ -12,7 +12,7 @@ use crate::ops::matmul::{
     Assessment, Blocking, a_spec, assess, fastest_in, fastest_reblocked, out_spec, spare_l1_bytes,
 };
 
-/// A smaller gain than this is within the timing model's median error.
+/// A smaller gain than this could well be the timing model's own error.
 pub(super) const MIN_GAIN: f64 = 0.05;
 /// Each change beyond the config, such as another function or dtype, must gain this much more. So
 /// must a case that lies outside the model's data.

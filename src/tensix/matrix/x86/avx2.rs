@@ -27,6 +27,12 @@ impl Lanes for Avx2 {
         target[..8].copy_from_slice(&cast::<_, [f32; 8]>(vector));
     }
 
+    #[inline(always)]
+    fn any_negative(self, a: Self::V) -> bool {
+        // SAFETY: `self` proves that the CPU has the instruction.
+        unsafe { _mm256_movemask_ps(a) != 0 }
+    }
+
     methods! {
         splat(bits: u32) = _mm256_set1_ps(f32::from_bits(bits));
         add(a, b) = _mm256_add_ps(a, b);
@@ -34,6 +40,7 @@ impl Lanes for Avx2 {
         mul(a, b) = _mm256_mul_ps(a, b);
         mul_add(a, b, c) = _mm256_fmadd_ps(a, b, c);
         max(a, b) = _mm256_max_ps(a, b);
+        min(a, b) = _mm256_min_ps(a, b);
         floor(a) = _mm256_round_ps::<{ _MM_FROUND_FLOOR | _MM_FROUND_NO_EXC }>(a);
         truncate(a) = _mm256_cvttps_epi32(a);
         to_float(a) = _mm256_cvtepi32_ps(cast(a));
@@ -48,6 +55,7 @@ impl Lanes for Avx2 {
         int_increment_if_greater(a, left, right) =
             _mm256_sub_epi32(cast(a), _mm256_cmpgt_epi32(cast(left), cast(right)));
         max_8(a, b) = _mm256_max_epu8(cast(a), cast(b));
+        min_8(a, b) = _mm256_min_epu8(cast(a), cast(b));
         saturating_sub_8(a, b) = _mm256_subs_epu8(cast(a), cast(b));
     }
 }

@@ -29,6 +29,12 @@ impl Lanes for Avx512 {
         target[..16].copy_from_slice(&cast::<_, [f32; 16]>(vector));
     }
 
+    #[inline(always)]
+    fn any_negative(self, a: Self::V) -> bool {
+        // SAFETY: `self` proves that the CPU has the instruction.
+        unsafe { _mm512_movepi32_mask(cast(a)) != 0 }
+    }
+
     methods! {
         splat(bits: u32) = _mm512_set1_ps(f32::from_bits(bits));
         add(a, b) = _mm512_add_ps(a, b);
@@ -36,6 +42,7 @@ impl Lanes for Avx512 {
         mul(a, b) = _mm512_mul_ps(a, b);
         mul_add(a, b, c) = _mm512_fmadd_ps(a, b, c);
         max(a, b) = _mm512_max_ps(a, b);
+        min(a, b) = _mm512_min_ps(a, b);
         floor(a) = _mm512_roundscale_ps::<DOWNWARD>(a);
         floor_to_int(a) = _mm512_cvt_roundps_epi32::<DOWNWARD>(a);
         truncate(a) = _mm512_cvttps_epi32(a);
@@ -56,6 +63,7 @@ impl Lanes for Avx512 {
             _mm512_mask_add_epi32(cast(a), greater, cast(a), _mm512_set1_epi32(1))
         };
         max_8(a, b) = _mm512_max_epu8(cast(a), cast(b));
+        min_8(a, b) = _mm512_min_epu8(cast(a), cast(b));
         saturating_sub_8(a, b) = _mm512_subs_epu8(cast(a), cast(b));
     }
 }
