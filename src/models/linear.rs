@@ -1,7 +1,5 @@
 //! Linear layers as checkpoints hold them, and as the device takes them.
 
-use rayon::prelude::*;
-
 use crate::hardware::TILE;
 use crate::tensor::{Tensor, round_to_bf16};
 
@@ -28,8 +26,10 @@ impl From<usize> for HeadLayout {
 }
 
 impl HeadLayout {
+    pub const UNPADDED: Self = Self { size: 1, padded: 1, pieces: 1 };
+
     /// For each place in the padded form of `count` values, returns the value that lies there.
-    fn sources(self, count: usize) -> impl Iterator<Item = Option<usize>> {
+    pub fn sources(self, count: usize) -> impl Iterator<Item = Option<usize>> {
         let (size, padded) = (self.size / self.pieces, self.padded / self.pieces);
         (0..count / size * padded)
             .map(move |at| (at % padded < size).then_some(at / padded * size + at % padded))
@@ -60,7 +60,7 @@ impl Linear {
         heads: Option<impl Into<HeadLayout>>,
         to_bf16: bool,
     ) -> [Tensor; 2] {
-        let layout = heads.map_or(HeadLayout { size: 1, padded: 1, pieces: 1 }, Into::into);
+        let layout = heads.map_or(HeadLayout::UNPADDED, Into::into);
         let mut outputs: Vec<Option<(&Self, usize)>> = Vec::new();
         for layer in layers {
             outputs.extend(layout.sources(layer.weight.rows()).map(|row| Some((layer, row?))));
@@ -85,8 +85,7 @@ fn as_columns(sources: &[Option<&[f32]>], convert: impl Fn(f32) -> f32 + Sync) -
     const SIDE: usize = 16;
     let (depth, width) =
         (sources.iter().flatten().next().map_or(0, |row| row.len()), sources.len());
-    let mut result = Tensor::zeros([1, 1, depth, width]);
-    result.data_mut().par_chunks_mut(SIDE * width).enumerate().for_each(|(band, rows)| {
+    Tensor::from_chunks([1, 1, depth, width], SIDE * width, |band, rows| {
         let height = rows.len() / width;
         for (first, sources) in (0..).step_by(SIDE).zip(sources.chunks(SIDE)) {
             let mut square = [[0.0; SIDE]; SIDE];
@@ -100,6 +99,5 @@ fn as_columns(sources: &[Option<&[f32]>], convert: impl Fn(f32) -> f32 + Sync) -
                 }
             }
         }
-    });
-    result
+    })
 }

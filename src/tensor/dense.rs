@@ -1,5 +1,7 @@
 //! A row-major f32 tensor, which holds every device format exactly.
 
+use std::mem::MaybeUninit;
+
 use anyhow::{Result, ensure};
 use rayon::prelude::*;
 
@@ -37,10 +39,31 @@ impl Tensor {
         shape: impl Into<Vec<usize>>,
         fill: impl Fn(usize, &mut [f32]) + Sync,
     ) -> Self {
-        let mut tensor = Self::zeros(shape);
-        let cols = tensor.cols().max(1);
-        tensor.data.par_chunks_mut(cols).enumerate().for_each(|(index, row)| fill(index, row));
-        tensor
+        let shape = shape.into();
+        let cols = shape.last().copied().unwrap_or(1);
+        Self::from_chunks(shape, cols, fill)
+    }
+
+    /// Fills each run of `length` values, in parallel, given its index. A run starts as zeros.
+    #[allow(unsafe_code)]
+    pub(crate) fn from_chunks(
+        shape: impl Into<Vec<usize>>,
+        length: usize,
+        fill: impl Fn(usize, &mut [f32]) + Sync,
+    ) -> Self {
+        let shape = shape.into();
+        let count = shape.iter().product();
+        let mut data = Vec::with_capacity(count);
+        // Zeroing all of it first would take a pass through memory, on one thread.
+        let chunks = data.spare_capacity_mut()[..count].par_chunks_mut(length.max(1));
+        chunks.enumerate().for_each(|(index, chunk)| {
+            chunk.fill(MaybeUninit::new(0.0));
+            // SAFETY: every value of the chunk has just been written.
+            fill(index, unsafe { &mut *(std::ptr::from_mut(chunk) as *mut [f32]) });
+        });
+        // SAFETY: the chunks cover the first `count` values.
+        unsafe { data.set_len(count) };
+        Self { shape, data }
     }
 
     pub fn shape(&self) -> &[usize] {
@@ -95,16 +118,10 @@ impl Tensor {
 
     pub fn map(&self, function: impl Fn(f32) -> f32 + Sync) -> Self {
         const CHUNK: usize = 1 << 12;
-        let mut result = Self::zeros(self.shape.clone());
-        result.data.par_chunks_mut(CHUNK).zip(self.data.par_chunks(CHUNK)).for_each(
-            |(targets, values)| {
-                targets
-                    .iter_mut()
-                    .zip(values)
-                    .for_each(|(target, &value)| *target = function(value));
-            },
-        );
-        result
+        Self::from_chunks(self.shape.clone(), CHUNK, |index, targets| {
+            let values = &self.data[index * CHUNK..];
+            targets.iter_mut().zip(values).for_each(|(target, &value)| *target = function(value));
+        })
     }
 
     /// The shape with its last two dimensions replaced.

@@ -14,7 +14,7 @@ impl Stream {
     }
 
     /// The stream that starts at a given SplitMix64 counter.
-    pub fn starting_at(counter: u64) -> Self {
+    pub const fn starting_at(counter: u64) -> Self {
         Self(counter)
     }
 

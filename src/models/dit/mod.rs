@@ -240,7 +240,10 @@ impl Model {
         self.check(layer)?;
         let key = self.key(layer);
         let (checkpoint, name) = match &self.source {
-            Source::MadeUp { seed } => return Ok(made_up::linear(&key, self.shape(layer), *seed)),
+            Source::MadeUp { seed } => {
+                let shape = self.shape(layer);
+                return Ok(made_up::linear(&made_up::outputs(&key, shape, *seed), shape[1]));
+            }
             Source::Files { checkpoint, name } => (checkpoint, name),
         };
         let read = |kind: &str| -> Result<Tensor> {

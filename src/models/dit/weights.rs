@@ -6,9 +6,11 @@ use std::collections::hash_map::Entry;
 
 use anyhow::Result;
 
-use super::{Layer, Linear, Model};
+use super::{Layer, Linear, Model, Source, made_up};
 use crate::graph::{Operand, Projection, Stage};
 use crate::hardware::DType;
+use crate::models::linear::HeadLayout;
+use crate::tensor::Tensor;
 
 /// Each weight stays on the device until its dtype changes or it is released.
 #[derive(Default)]
@@ -35,18 +37,7 @@ impl Weights {
         let operands = match loaded.entry((stage, site)) {
             Entry::Occupied(entry) => entry.into_mut(),
             Entry::Vacant(entry) => {
-                let size = model.architecture.head_dim;
-                let load = |part| {
-                    let layer = model.linear(Layer::Projection(stage, part))?;
-                    Ok(if part == Projection::Out {
-                        layer.taking_padded_heads(size)
-                    } else {
-                        layer
-                    })
-                };
-                let layers = site.parts().into_iter().map(load).collect::<Result<Vec<_>>>()?;
-                let tensors =
-                    Linear::side_by_side(&layers, site.makes_heads().then_some(size), !self.exact);
+                let tensors = self.laid_out(model, stage, site)?;
                 entry.insert(tensors.map(|tensor| Operand::new(tensor, DType::Bf16)))
             }
         };
@@ -54,6 +45,28 @@ impl Weights {
             operands[0] = Operand::new(operands[0].tensor().clone(), dtype);
         }
         Ok(operands.clone())
+    }
+
+    fn laid_out(&self, model: &Model, stage: Stage, site: Projection) -> Result<[Tensor; 2]> {
+        let (heads, has_padded_inputs) = (model.architecture.head_dim, site == Projection::Out);
+        let layers = site.parts().into_iter().map(|part| Layer::Projection(stage, part));
+        if let Source::MadeUp { seed } = model.source {
+            let made_up = |layer| made_up::outputs(&model.key(layer), model.shape(layer), seed);
+            let [_, inputs] = model.architecture.shape(stage, site.parts()[0]);
+            let layouts = [site.makes_heads(), has_padded_inputs]
+                .map(|is_padded| if is_padded { heads.into() } else { HeadLayout::UNPADDED });
+            return Ok(made_up::side_by_side(
+                &layers.flat_map(made_up).collect::<Vec<_>>(),
+                inputs,
+                layouts,
+            ));
+        }
+        let load = |layer| {
+            let layer = model.linear(layer)?;
+            Ok(if has_padded_inputs { layer.taking_padded_heads(heads) } else { layer })
+        };
+        let layers = layers.map(load).collect::<Result<Vec<_>>>()?;
+        Ok(Linear::side_by_side(&layers, site.makes_heads().then_some(heads), !self.exact))
     }
 
     pub fn release(&self) {
