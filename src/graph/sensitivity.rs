@@ -11,9 +11,11 @@ use anyhow::{Context, Result};
 use ndarray::Axis;
 
 use super::{Trace, Value};
-use crate::hardware::{Format, Matmul, TILE, tiles};
-use crate::ops::{Exact, Held, Inputs, Matrix, Operation, Signature, narrow};
+use crate::hardware::{Fidelity, Format, Matmul, TILE, tiles};
+use crate::ops::{Exact, Matrix, narrow, widen};
 use crate::tensix::formats::upload;
+use crate::tensix::matmul::{Order, Product, Recipe};
+use crate::tensix::matrix::Kernel;
 use crate::tensor::random::Stream;
 use crate::tensor::{Tensor, round_to_bf16};
 
@@ -24,7 +26,6 @@ const NEGLIGIBLE: f32 = 1e-12;
 
 /// Some columns of one matmul, with their exact values and their gradients.
 pub(crate) struct Probe {
-    types: Signature,
     /// The activations, the weights and any bias, rounded to bf16.
     operands: Vec<Tensor>,
     tile_columns: Vec<usize>,
@@ -32,9 +33,9 @@ pub(crate) struct Probe {
     gradient: Matrix,
     /// A column's error grows with its size, so the sample stands for the whole in that proportion.
     scale: f64,
-    uploads: HashMap<(usize, Format), Held>,
-    /// Many settings give the same bits.
-    errors: HashMap<(Format, Format, Option<u64>), f64>,
+    uploads: HashMap<(usize, Format), Tensor>,
+    /// Many settings have the same stand-in.
+    errors: HashMap<(Format, Format, Recipe), f64>,
 }
 
 impl Probe {
@@ -56,7 +57,6 @@ impl Probe {
         let energy = |matrix: ndarray::ArrayView2<f64>| matrix.map_axis(Axis(0), |v| v.dot(&v));
         let exposure = energy(at_output.view()) * energy(output.view());
         Ok(Self {
-            types: step.types.clone(),
             operands: trace.inputs(step)?.present().enumerate().map(sample).collect(),
             tile_columns,
             exact: output.select(Axis(1), &columns),
@@ -69,24 +69,35 @@ impl Probe {
 
     /// What running the matmul as `case` adds to the squared error of the final output.
     pub fn squared_error(&mut self, case: &Matmul) -> Result<f64> {
-        let key = (case.a_dtype, case.w_dtype, case.arithmetic_key());
+        let recipe = stand_in(case);
+        let key = (case.a_dtype, case.w_dtype, recipe);
         if let Some(&known) = self.errors.get(&key) {
             return Ok(known);
         }
-        let mut inputs = Inputs(Vec::new());
         let formats = [case.a_dtype, case.w_dtype, Format::Bf16];
         for (role, (operand, format)) in self.operands.iter().zip(formats).enumerate() {
             let dtype = format.dtype().context("fp32 operands are not emulated")?;
-            let held = self.uploads.entry((role, format)).or_insert_with(|| Held {
-                tensor: upload(operand, dtype).into(),
-                tile_columns: Some(self.tile_columns.clone()),
-            });
-            inputs.0.push(Some(held.clone()));
+            self.uploads.entry((role, format)).or_insert_with(|| upload(operand, dtype));
         }
-        let output =
-            Exact::Given(case.emulate(&self.types, &inputs, case.device_grid)?.remove(0).into());
+        let uploaded = |role: usize| self.uploads.get(&(role, formats[role]));
+        let (a, w) = uploaded(0).zip(uploaded(1)).context("a matmul has two operands")?;
+        let product = Product { a, w, bias: uploaded(2), tile_columns: Some(&self.tile_columns) };
+        let output = widen(&product.follow(recipe, Kernel::fastest())?);
         // A weight's rounding errs alike in every row, so rows are summed before squaring.
-        let reaching = ((&output.matrix() - &self.exact) * &self.gradient).sum_axis(Axis(0));
+        let reaching = ((output - &self.exact) * &self.gradient).sum_axis(Axis(0));
         Ok(*self.errors.entry(key).or_insert(self.scale * reaching.dot(&reaching)))
     }
+}
+
+/// The case's recipe, without what changes its error by less than the sample could show. That leaves
+/// a third of the work.
+fn stand_in(case: &Matmul) -> Recipe {
+    let mut recipe = case.recipe();
+    // bfp4's own rounding dwarfs what any later phase restores, and the fourth phase restores little.
+    let finest = if case.w_dtype == Format::Bfp4 { Fidelity::LoFi } else { Fidelity::HiFi3 };
+    recipe.sums.fidelity = recipe.sums.fidelity.min(finest);
+    if recipe.sums.fp32_acc {
+        recipe.sums.order = Order::Straight;
+    }
+    recipe
 }

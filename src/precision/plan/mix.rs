@@ -48,11 +48,7 @@ impl Ranking {
     pub fn new(matmuls: &[Sensitivity]) -> Self {
         let mut ranking = Self { start: Vec::new(), savings: Vec::new() };
         for (matmul, Sensitivity { choices, .. }) in matmuls.iter().enumerate() {
-            // Between settings that give the same bits, the first has the fewest fidelity phases.
-            let most_accurate = choices.iter().min_by(|a, b| {
-                (a.squared_error.total_cmp(&b.squared_error))
-                    .then(a.predicted_us.total_cmp(&b.predicted_us))
-            });
+            let most_accurate = choices.iter().min_by(by_error);
             let mut from = *most_accurate.expect("every matmul has a setting");
             ranking.start.push(from);
             // Taking the best rate each time walks the lower convex hull, so the rates only rise.
@@ -70,6 +66,18 @@ impl Ranking {
         ranking
     }
 
+    /// Each matmul's most accurate setting of at most two phases, which emulates three times as fast.
+    pub fn quick_mix(&self, matmuls: &[Sensitivity]) -> Mix {
+        let quickest = |(matmul, start): (&Sensitivity, &Choice)| {
+            let quick =
+                matmul.choices.iter().filter(|own| own.setting.compute.fidelity.phases() <= 2);
+            *quick.min_by(by_error).unwrap_or(start)
+        };
+        let choices: Vec<Choice> = matmuls.iter().zip(&self.start).map(quickest).collect();
+        let added_squared_error = squared_error(&choices) - squared_error(&self.start);
+        Mix { choices, taken: vec![false; self.savings.len()], added_squared_error }
+    }
+
     /// Takes each saving in turn that still fits in `allowance` of squared error.
     pub fn mix(&self, allowance: f64) -> Mix {
         let mut mix =
@@ -84,6 +92,15 @@ impl Ranking {
         }
         mix
     }
+}
+
+pub(super) fn squared_error(choices: &[Choice]) -> f64 {
+    choices.iter().map(|choice| choice.squared_error).sum()
+}
+
+/// Between settings that tie, the first has the fewest fidelity phases.
+fn by_error(a: &&Choice, b: &&Choice) -> std::cmp::Ordering {
+    a.squared_error.total_cmp(&b.squared_error).then(a.predicted_us.total_cmp(&b.predicted_us))
 }
 
 fn by_rate(a: &Saving, b: &Saving) -> std::cmp::Ordering {

@@ -70,8 +70,8 @@ pub(crate) fn search(
     let mut search =
         Search { model, budget, tactics, matmuls, ranking, variants: vec![], trials: vec![] };
 
-    let floor = search.most_accurate_mix(tuned)?;
-    let (mix, mixed) = search.cheapest_mix(floor)?;
+    let (precise, floor) = search.precise_mix(tuned)?;
+    let (mix, mixed) = search.cheapest_mix(precise, floor)?;
     let [(floor_error, floor_estimate), (mixed_error, mixed_estimate)] =
         [floor, mixed].map(|run| {
             (budget.squared_error(&search.trials[run]), estimate(&search.variants[run], matmuls))

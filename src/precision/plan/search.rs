@@ -2,11 +2,17 @@
 
 use anyhow::{Context, Result};
 
-use super::mix::{Mix, Ranking};
+use super::mix::{Mix, Ranking, squared_error};
 use super::sensitivity::Sensitivity;
 use super::{Budget, Plannable, Trial};
 use crate::console;
 use crate::precision::Variant;
+
+const QUICK_MIX: &str = "two_phases";
+/// The quick mix is tried if its estimate is below this share of the squared budget.
+const QUICK_MIX_LOAD: f64 = 0.4;
+/// A smaller share of the predicted time is not worth another run.
+const LEAST_GAIN: f64 = 0.01;
 
 /// These say how a search spends its full runs.
 pub(crate) struct Tactics {
@@ -58,26 +64,33 @@ impl Search<'_> {
         Ok(self.trials.len() - 1)
     }
 
-    /// Runs every matmul at its most accurate setting, on each base until one is within the budget.
-    pub fn most_accurate_mix(&mut self, tuned: bool) -> Result<usize> {
-        for base in &self.tactics.bases {
-            let base = Variant { tuned, ..base.clone() };
-            let place = self.run(self.ranking.mix(0.0).variant(self.matmuls, &base))?;
+    /// Runs precise mixes until one is within the budget, and returns the last. They are the quick mix
+    /// if it should leave most of the budget, and then the most accurate mix on each base.
+    pub fn precise_mix(&mut self, tuned: bool) -> Result<(Mix, usize)> {
+        let (bases, quick) = (&self.tactics.bases, self.ranking.quick_mix(self.matmuls));
+        let leaves_room = self.budget.slope() * squared_error(&quick.choices) < QUICK_MIX_LOAD;
+        let quick = bases.first().filter(|_| leaves_room).map(|base| (quick, QUICK_MIX, base));
+        let accurate = bases.iter().map(|base| (self.ranking.mix(0.0), base.name.as_str(), base));
+        let mut last = None;
+        for (mix, name, base) in quick.into_iter().chain(accurate).collect::<Vec<_>>() {
+            let base = Variant { name: name.into(), tuned, ..base.clone() };
+            let place = self.run(mix.variant(self.matmuls, &base))?;
+            last = Some((mix, place));
             if self.trials[place].within_budget {
                 break;
             }
         }
-        self.trials.len().checked_sub(1).context("the search has no variant to start from")
+        last.context("the search has no variant to start from")
     }
 
     /// A secant search for the allowance of estimated error that just meets the budget. It starts
-    /// from `floor`, the run of the most accurate mix, and returns the cheapest mix that passed.
-    pub fn cheapest_mix(&mut self, floor: usize) -> Result<(Mix, usize)> {
-        let (floor_load, base) =
-            (self.budget.load(&self.trials[floor]), self.variants[floor].clone());
-        let mut best = (self.ranking.mix(0.0), floor);
+    /// from the run of a precise mix, and returns the cheapest mix that passed.
+    pub fn cheapest_mix(&mut self, precise: Mix, floor: usize) -> Result<(Mix, usize)> {
+        let start = (precise.added_squared_error, self.budget.load(&self.trials[floor]));
+        let (base, mut best) = (self.variants[floor].clone(), (precise, floor));
         // These are the estimate and the load of the cheapest mix that passed, and of the last that failed.
-        let (mut passing, mut failing) = ((0.0, floor_load), None::<(f64, f64)>);
+        let (mut passing, mut failing) = (start, None::<(f64, f64)>);
+        let mut failing_us = 0.0;
         // At first the estimates are taken at their word.
         let mut slope = self.budget.slope();
         let &Tactics { mixes, most_mixes, aim, near_enough, .. } = self.tactics;
@@ -103,15 +116,17 @@ impl Search<'_> {
             let point = (mix.added_squared_error, self.budget.load(trial));
             if trial.within_budget {
                 // Errors can cancel, but the next step must stay finite.
-                slope = ((point.1 - floor_load) / point.0).max(slope / 4.0);
+                slope = ((point.1 - start.1) / (point.0 - start.0).max(f64::MIN_POSITIVE))
+                    .max(slope / 4.0);
                 passing = point;
                 if trial.us() < self.trials[best.1].us() {
                     best = (mix, place);
                 }
             } else {
-                failing = Some(point);
+                (failing, failing_us) = (Some(point), trial.us());
             }
-            if passing.0 > 0.0 && (passing.1 >= near_enough || attempt >= mixes) {
+            let little_is_left = self.trials[best.1].us() < failing_us * (1.0 + LEAST_GAIN);
+            if best.1 != floor && (passing.1 >= near_enough || attempt >= mixes || little_is_left) {
                 break;
             }
         }

@@ -1,7 +1,10 @@
 //! The time and the error of each setting of each matmul.
 
+use std::collections::BTreeMap;
+
 use anyhow::{Context, Result, ensure};
 use ndarray::s;
+use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use super::Plannable;
@@ -94,7 +97,7 @@ pub(super) fn measure(
         if by_kl { divergence_projection(output, seed) } else { random_projection(output, seed) };
     let mut sensitivities = Vec::new();
     for stage in stages.into_iter().rev() {
-        let (mut sites, mut at_entry) = (Vec::new(), None);
+        let (mut probes, mut at_entry) = (BTreeMap::<_, Vec<_>>::new(), None);
         for chunk in 0..model.chunks(stage) {
             let graph = model.exact(stage, chunk)?;
             let trace = Trace::of(&graph, None)?;
@@ -110,12 +113,15 @@ pub(super) fn measure(
                 let gradient = gradients.get(&Value::Result { step, part: 0 });
                 let gradient = gradient.context("a matmul does not reach its stage's output")?;
                 let stream = Stream::new(seed, &format!("dit-plan {stage} {projection}"));
-                sites.push((projection, Probe::new(&trace, step, gradient, stream)?));
+                probes
+                    .entry(projection)
+                    .or_default()
+                    .push(Probe::new(&trace, step, gradient, stream)?);
             }
             let own = graph.entry.and_then(|entry| gradients.remove(&entry));
             at_entry = at_entry.into_iter().chain(own).reduce(|sum: Matrix, own| sum + own);
         }
-        sensitivities.splice(..0, of_stage(model, stage, tuned, &mut sites)?);
+        sensitivities.splice(..0, of_stage(model, stage, tuned, probes)?);
         at_output = at_entry.context("a stage's input does not reach its output")?;
         progress.advance();
     }
@@ -127,33 +133,29 @@ fn of_stage(
     model: &dyn Plannable,
     stage: Stage,
     tuned: bool,
-    probes: &mut [(Projection, Probe)],
+    probes: BTreeMap<Projection, Vec<Probe>>,
 ) -> Result<Vec<Sensitivity>> {
-    let mut projections: Vec<Projection> = probes.iter().map(|&(site, _)| site).collect();
-    projections.sort();
-    projections.dedup();
-    let unmeasured = |projection| Sensitivity { stage, projection, choices: Vec::new() };
-    let mut sites: Vec<Sensitivity> = projections.into_iter().map(unmeasured).collect();
-    for setting in settings(tuned) {
-        let program =
-            model.outline(stage, &Variant { tuned, ..Variant::default() }.stating(setting))?;
-        'sites: for site in &mut sites {
-            let mut choice = Choice { setting, predicted_us: 0.0, squared_error: 0.0 };
-            let cases = program.sites().filter(|&(_, own, _)| own == site.projection);
-            let probes = probes.iter_mut().filter(|(own, _)| *own == site.projection);
-            for ((step, _, case), (_, probe)) in cases.zip(probes) {
-                let assessment = matmul::assess(case, &model.chooser().card);
+    let base = Variant { tuned, ..Variant::default() };
+    let outline = |setting| Ok((setting, model.outline(stage, &base.clone().stating(setting))?));
+    let programs = settings(tuned).into_iter().map(outline).collect::<Result<Vec<_>>>()?;
+    let card = &model.chooser().card;
+    let of_site = |(projection, mut probes): (Projection, Vec<Probe>)| {
+        let mut choices = Vec::new();
+        'settings: for (setting, program) in &programs {
+            let mut choice = Choice { setting: *setting, predicted_us: 0.0, squared_error: 0.0 };
+            let cases = program.sites().filter(|&(_, own, _)| own == projection);
+            for ((step, _, case), probe) in cases.zip(&mut probes) {
+                let assessment = matmul::assess(case, card);
                 let (Some(us), None) = (assessment.predicted_us, assessment.error) else {
-                    continue 'sites;
+                    continue 'settings;
                 };
                 choice.predicted_us += if step < program.timed_from { 0.0 } else { us };
                 choice.squared_error += probe.squared_error(case)?;
             }
-            site.choices.extend(choice.squared_error.is_finite().then_some(choice));
+            choices.extend(choice.squared_error.is_finite().then_some(choice));
         }
-    }
-    for Sensitivity { projection, choices, .. } in &sites {
         ensure!(!choices.is_empty(), "no setting of {stage} {projection} is legal and finite");
-    }
-    Ok(sites)
+        Ok(Sensitivity { stage, projection, choices })
+    };
+    probes.into_par_iter().map(of_site).collect()
 }
