@@ -86,7 +86,7 @@ impl Program {
         }
     }
 
-    /// Moves every tensor that is interleaved in DRAM to L1, as `--memory L1` asks.
+    /// Moves every tensor that is interleaved in DRAM to L1, as `replay --memory L1` asks.
     pub fn move_to_l1(&mut self) {
         let mut placements =
             Vec::from_iter(self.inputs.iter_mut().map(|spec| &mut spec.memory.placement));

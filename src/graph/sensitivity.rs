@@ -34,7 +34,7 @@ pub(crate) struct Probe {
     /// A column's error grows with its size, so the sample stands for the whole in that proportion.
     scale: f64,
     uploads: HashMap<(usize, Format), Tensor>,
-    /// Many settings have the same stand-in.
+    /// Remembered, because many settings have the same [`stand_in`].
     errors: HashMap<(Format, Format, Recipe), f64>,
 }
 

@@ -6,7 +6,7 @@ use std::str::FromStr;
 
 use crate::named_enum;
 
-/// The deepest model; GR00T has 16 or 32 blocks.
+/// The most blocks that a model may have. GR00T has 16 or 32.
 pub const MAX_BLOCKS: usize = 1024;
 
 /// What runs as one graph: a transformer block, or the output head after the last.

@@ -90,7 +90,7 @@ fn meanings() -> impl Iterator<Item = (&'static str, &'static str)> {
 }
 
 impl Card {
-    /// The places among [`Card::constants`] of the matmul's, and of the other operations'.
+    /// Where the matmul's constants lie in [`Card::constants`]. The other operations' follow them.
     pub(crate) const MATMUL_CONSTANTS: Range<usize> =
         0..Timing::MEANINGS.len() + ExtraTiming::MEANINGS.len();
     pub(crate) const OP_CONSTANTS: Range<usize> =
@@ -112,7 +112,7 @@ impl Card {
         Self { timing, extra_timing, op_timing, ..self.clone() }
     }
 
-    /// The card with constants that owe nothing to a fit.
+    /// The card with matmul constants that owe nothing to a fit. `op_timing` is left as it is.
     pub(crate) fn nominal(self) -> Self {
         Self { timing: Timing::NOMINAL, extra_timing: ExtraTiming::NOMINAL, ..self }
     }

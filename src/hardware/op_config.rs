@@ -10,7 +10,7 @@ pub struct LayerNormConfig {
     pub compute: ComputeConfig,
 }
 
-/// Chunk sizes are in rows. `exp_approx_mode` is always off.
+/// Chunk sizes are in rows.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct SdpaConfig {
     pub scale: f32,

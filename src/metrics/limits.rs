@@ -90,7 +90,7 @@ impl Measure {
     }
 }
 
-/// A measure comes with its value or its limit, where there is one.
+/// A measure and a number for it, if there is one: an output's value, or a limit.
 pub(crate) type Figure = (Measure, Option<f64>);
 
 /// A case that breaks one of these limits is inaccurate, and cannot win.
@@ -116,7 +116,7 @@ impl Limits {
         self.0.iter().filter_map(|(&measure, &limit)| Some((measure, limit?)))
     }
 
-    /// Refuses a limit that no output could meet.
+    /// Refuses a lower limit above 1, which no output could meet.
     pub fn attainable(self) -> Result<Self> {
         for (measure, limit) in self.iter() {
             let (name, scale, _) = measure.facts();

@@ -48,8 +48,8 @@ impl Predictions {
         mean(&self.tops.iter().zip(&reference.tops).map(agrees).collect::<Vec<_>>())
     }
 
-    /// Noise with a KL divergence of 1 would change about this share of the first choices, which
-    /// grows as the divergence's root. The margins over the second choices are taken as exponential.
+    /// Noise of KL divergence `d` changes the first choice in about this share of rows times √`d`.
+    /// The first choices' margins over the second are taken to be exponentially distributed.
     pub fn change_rate(&self) -> f64 {
         let of_row = |(row, &top): (usize, &usize)| {
             let others = self.log_probabilities(row).enumerate().filter(|&(at, _)| at != top);

@@ -1,4 +1,4 @@
-//! ttnn's operations. Each has one file that says all there is to know of it without a device.
+//! ttnn's operations. Each has one module that says all there is to know of it without a device.
 
 mod activation;
 mod add;

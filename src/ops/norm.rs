@@ -103,7 +103,7 @@ impl<const RMS: bool> Operation for Norm<RMS> {
         let jobs = Jobs::new(x.tiles() as f64 / width, grid);
         // A block of tiles fills the registers.
         let per_wait = width / (width / if fp32_acc { 4.0 } else { 8.0 }).ceil();
-        // Every core fetches the weight and the bias while it reduces its first row. Ports keep an
+        // Every core fetches the weight and the bias while it reduces its first row. Models keep an
         // RMS norm's weight row-major, where it has no padding.
         let vector_tiles = jobs.cores * if RMS { width / TILE as f64 } else { width };
         let vector = |spec| Transfer { spec, tiles: vector_tiles, core_tiles: 0.0, waits: 0.0 };

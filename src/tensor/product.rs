@@ -3,7 +3,7 @@
 use ndarray::{ArrayView2, Axis};
 use rayon::prelude::*;
 
-/// Output columns a task; only this much of the right operand is ever widened to f64.
+/// Each task makes this many output columns, and widens only those of the right operand to f64.
 const STRIP: usize = 128;
 
 /// A row-major slice as a matrix with `cols` columns. Take `.t()` for an [out, in] weight.

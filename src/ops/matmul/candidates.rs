@@ -22,7 +22,7 @@ pub(crate) struct Candidate {
 /// The usual K block is the largest divisor of Kt up to this.
 const DEEP: usize = 8;
 const SHALLOW: usize = 4;
-/// The largest side of a block in tt_dit's heuristic.
+/// The largest side of a block that [`minimal`] picks.
 const MAX_MINIMAL_BLOCK: usize = 16;
 
 /// The family's candidates for the case's shape, grid and accumulation. They need not fit L1.
@@ -148,7 +148,7 @@ fn mcast1d(case: &Matmul) -> Vec<Candidate> {
     pairs.map(|(mcast_in0, depth)| candidate(mcast_in0, depth)).collect()
 }
 
-/// tt_dit's heuristic, which counts whole tiles only.
+/// The heuristic of tt_dit, Tenstorrent's library of diffusion models. It counts whole tiles only.
 fn minimal(case: &Matmul) -> Minimal {
     let [mt, kt, nt] = [case.m * case.batch / case.w_batch(), case.k, case.n]
         .map(|elements| (elements / TILE).max(1));

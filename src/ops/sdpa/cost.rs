@@ -6,7 +6,7 @@ use crate::ops::Signature;
 use crate::ops::cost::{Jobs, Transfer, Work};
 use crate::ops::matmul::math_cycles;
 
-/// ttnn's readers wait after each tile or few, so that all cores have about this many bytes in flight.
+/// ttnn's readers wait so that all cores together have about 512 reads of 1,152 bytes in flight.
 const READS_IN_FLIGHT: [usize; 2] = [512, 1152];
 
 fn tiles_per_wait(spec: &Spec, [columns, rows]: Grid) -> f64 {

@@ -100,7 +100,7 @@ pub fn add(left: f32, right: f32, fp32_acc: bool) -> f32 {
     accumulate(0.0, [aligned_sum(&terms), Term::default()], fp32_acc)
 }
 
-/// One MVMUL for one output: sixteen values of K, as two groups.
+/// One multiply instruction (MVMUL) for one output: sixteen values of K, as two groups.
 pub fn dot_step(
     dst: f32,
     activations: &[f32; 16],

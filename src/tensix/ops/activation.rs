@@ -36,7 +36,7 @@ pub(crate) fn activate_registers(rows: &mut [[f32; TILE]], activation: Activatio
     }
 }
 
-/// The result for each bf16 value. One feed-forward layer holds more values than bf16 has.
+/// The result for each bf16 value. Filling it costs less than evaluating one feed-forward layer.
 fn table(activation: Activation) -> &'static [f32] {
     const COUNT: usize = Activation::ALL.len();
     static TABLES: [OnceLock<Vec<f32>>; COUNT] = [const { OnceLock::new() }; COUNT];

@@ -147,7 +147,7 @@ impl Checkpoint {
         format!("{:016x}", stable_hash(&serde_json::json!(tensors).to_string()))
     }
 
-    /// Records the hash that `read` would, without holding a large tensor whole.
+    /// Records the hash of the stored values, without holding a large tensor whole.
     fn hash(&self, name: &str) -> Result<()> {
         const SLAB_ROWS: usize = 4096;
         let Some(&rows) = self.shape(name)?.first() else { return self.read(name).map(drop) };

@@ -16,7 +16,7 @@ use super::{Checkpoint, keys};
 pub(crate) type NamedShapes = Vec<(String, Vec<usize>)>;
 
 pub(crate) struct Headers {
-    /// They are in natural order.
+    /// Sorted by name, with layer 2 before layer 10.
     pub tensors: NamedShapes,
     pub config: Option<Value>,
 }

@@ -5,7 +5,7 @@ use anyhow::{Context, Result, ensure};
 use super::Checkpoint;
 use crate::tensor::Tensor;
 
-/// GPTQ, AWQ, compressed-tensors and MXFP4 end the names of packed integers so.
+/// GPTQ, AWQ, compressed-tensors and MXFP4 give these endings to the names of packed integers.
 const PACKED_ENDINGS: [&str; 4] = ["qweight", "qzeros", "_packed", "_blocks"];
 /// A tensor with one of these in its name shows that the integers beside it are codes.
 const CODE_BOOKS: [&str; 5] = ["scale", "zeros", "absmax", "quant_", "SCB"];

@@ -38,8 +38,8 @@ pub(super) fn choose(case: &Matmul) -> Result<MatmulConfig, String> {
     }
 }
 
-/// The config behind a profiled `auto` call that ran on `cores` cores. Releases of 2025 also gave
-/// the 1D kernel an output in DRAM with a side of up to 16 tiles, which the count gives away.
+/// The config behind a profiled `auto` call that ran on `cores` cores. In 2025 ttnn also chose
+/// the 1D kernel for an output in DRAM with a side of up to 16 tiles, and the count shows if it did.
 pub(crate) fn resolve_profiled(case: &Matmul, cores: usize) -> MatmulConfig {
     let choice = Choice { case, estimate: Estimate::of(case), grid: case.device_grid };
     let earlier = [false, true].map(|mcast_in0| choice.one_dimensional(mcast_in0));

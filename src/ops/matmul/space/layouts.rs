@@ -1,4 +1,4 @@
-//! The ways to deal a matmul's output out to the cores, and the config that says each.
+//! The ways to deal a matmul's output out to the cores, and the config for each.
 
 use crate::hardware::{Grid, Matmul, MatmulConfig, MatmulFamily, Mcast, Minimal, Placement};
 use crate::ops::matmul::divisors::divisors;
