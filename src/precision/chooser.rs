@@ -21,7 +21,7 @@ pub(crate) struct Layer<'a> {
     pub has_bias: bool,
     /// The model's own activation after it.
     pub activation: Option<Activation>,
-    /// Loads the weight as `[1, 1, in, out]` in the setting's dtype, and the bias. An outline never does.
+    /// Loads the weight as `[1, 1, in, out]` in the setting's dtype, and the bias. No outline calls it.
     pub operands: &'a dyn Fn() -> Result<[Operand; 2]>,
 }
 

@@ -1,4 +1,5 @@
-//! GR00T's diffusion transformer. Its weights are read or made up one layer at a time so that the model is never held whole.
+//! GR00T's diffusion transformer. Its weights are read or made up one layer at a time, so that the
+//! model is never held whole.
 
 mod architecture;
 mod graph;

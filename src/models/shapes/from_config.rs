@@ -118,7 +118,7 @@ impl<'a> Tower<'a> {
         Ok(Self { config, width: config.size(WIDTH)?, layers, gated, bias })
     }
 
-    /// A class that fixes the first of `names` does so whatever the file says of the others.
+    /// Asks for one name at a time, so a class's default for the first beats the file's later names.
     fn has_bias(&self, names: &[&str]) -> Result<bool> {
         let said = names.iter().find_map(|name| self.config.get(&[name]).transpose());
         said.unwrap_or(Ok(self.bias))

@@ -31,7 +31,7 @@ impl<'a> Steps<'a> {
     pub fn stage(prefill: &'a Prefill, request: &'a Request, place: Placement) -> Result<Graph> {
         let graph = if request.load == Load::Nothing { Graph::outline() } else { Graph::default() };
         let mut steps = Self { prefill, request, graph };
-        // Rotation pads to whole tiles, and no causal row sees the padding. Otherwise ttnn hides it.
+        // Rotation pads a decoder's rows, and no causal row sees that. ttnn masks an encoder's padding.
         let is_padded = prefill.transformer.causal && request.load != Load::Exact;
         let rows = prefill.rows.next_multiple_of(if is_padded { TILE } else { 1 });
         let shape = [1, 1, rows, prefill.transformer.width];

@@ -25,7 +25,7 @@ pub(crate) struct Model {
     pub notes: Vec<String>,
 }
 
-/// Reads the config of a folder, a Hugging Face id or a file, which may be a checkpoint beside it.
+/// Reads the config of a folder, a Hugging Face id or a file. A checkpoint file has it alongside.
 pub(crate) fn config_of(source: &str) -> Result<Config> {
     let path = Path::new(source);
     if names::same(source, Gr00t::BUILT_IN) && !path.exists() {

@@ -35,7 +35,7 @@ impl Budget {
         let of_predictions = self.outlook.as_ref().map_or(0.0, |outlook| {
             let changed = (1.0 - trial.top1_agreement.unwrap_or(0.0)) * outlook.positions as f64;
             let ratio = trial.perplexity.zip(outlook.perplexity).map_or(1.0, |(own, of)| own / of);
-            // A count stands for the middle of its step, so that none is not taken for no error.
+            // The extra half keeps a run with no changed choice from seeming to have no error.
             self.prediction_load(outlook, changed + 0.5, ratio.ln())
         });
         self.limits.load(&figures).max(of_predictions)

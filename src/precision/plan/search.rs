@@ -18,7 +18,7 @@ const LEAST_GAIN: f64 = 0.01;
 pub(crate) struct Tactics {
     /// The settings that are not searched come from the first of these that can meet the budget.
     pub bases: Vec<Variant>,
-    /// Once a mix has passed, the search ends at this many.
+    /// The search ends after this many mixes if one has passed, and else after `most_mixes`.
     pub mixes: usize,
     pub most_mixes: usize,
     /// A mix aims at this share of the squared budget.

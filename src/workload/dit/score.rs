@@ -1,4 +1,4 @@
-//! A stage's figures in a report, and their sum over a variant's stages.
+//! Scoring one stage's outputs against their goldens.
 
 use anyhow::{Result, ensure};
 

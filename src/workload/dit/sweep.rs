@@ -192,7 +192,7 @@ impl<'a> DitSweep<'a> {
                 let mut first_score = None;
                 let outputs = run_and_time(&mut row, executor, &graph, timing, |outputs| {
                     let score = StageScore::of(outputs, &input, target)?;
-                    // Outputs that changed under timing meet the gate wherever they stand.
+                    // A second call means that timing changed the bits, so any stage is then gated.
                     let is_gated = problem.is_judged(stage) || first_score.is_some();
                     let gated = score.judged(is_gated.then_some(&self.conditions.gate));
                     first_score.get_or_insert(score);

@@ -41,7 +41,7 @@ impl GemmShape {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct GemmCase {
     pub shape: GemmShape,
-    /// The weights'. Inputs and outputs are bf16.
+    /// The weights' dtype. Inputs and outputs are bf16.
     pub dtype: DType,
     pub compute: ComputeConfig,
     pub method: Method,

@@ -179,7 +179,7 @@ impl Operands {
         let reference = self.reference.take().map_or_else(|| self.compute_reference(), Ok)?;
         let reference = self.reference.insert(reference);
         let mut accuracy = Accuracy::of(output.data(), reference, columns);
-        // Only a sample's rows have moved.
+        // Unsampled rows already have their places, which run through the whole batch.
         let whole_row = |row: usize| if self.sampled { self.sample.rows[row] } else { row };
         accuracy.worst_at =
             accuracy.worst_at.map(|[row, col]| [whole_row(row), self.sample.columns[col]]);

@@ -18,7 +18,7 @@ impl Check {
         self != Self::Full && backend == BackendKind::Emulator
     }
 
-    /// With no score and no gated on legality to give, the emulator has nothing to add to the plan.
+    /// The emulator need not run a case that is not scored and whose legality is already checked.
     pub fn skips_run_on(self, backend: BackendKind, validated: bool) -> bool {
         self == Self::None && backend == BackendKind::Emulator && validated
     }

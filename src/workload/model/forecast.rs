@@ -13,7 +13,7 @@ use crate::workload::measurement::rounded;
 /// The keys and values that a DiT computes once for all its steps count as a part of their own.
 pub(super) const HOISTED: &str = "hoisted_kv";
 
-/// A row has one of its `layers` for each of these.
+/// One stage's program without its tensors. Each becomes an entry in a row's `layers`.
 pub(super) struct Outline {
     pub part: &'static str,
     pub stage: Stage,

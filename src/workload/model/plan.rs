@@ -88,8 +88,8 @@ fn trial(row: &Row<ModelKeys>) -> Trial {
 }
 
 impl ModelSweep<'_> {
-    /// Replaces the variants with a plan and the best of them, with the gate as the budget. The
-    /// search may measure sensitivity on a `shorter` input, and `held_out` has no say in it.
+    /// Replaces the variants with a plan and the best of them, with the gate as the budget. Only
+    /// the network of `shorter` is used, to measure sensitivity on the input's first rows.
     pub fn find_plan(
         &mut self,
         shorter: Option<&Subject>,

@@ -15,7 +15,7 @@ use crate::tensor::Tensor;
 
 /// Each stage runs in f64 on the weights as they are stored, and its output is kept in f32.
 pub(super) struct Reference {
-    /// Each stage has one, as `[sequences, rows, columns]`.
+    /// Each stage's output, as `[sequences, rows, columns]`.
     pub states: Vec<Arc<Tensor>>,
     pub predictions: Option<Predictions>,
     pub figures: ReferenceFigures,

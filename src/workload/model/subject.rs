@@ -42,7 +42,7 @@ pub(crate) struct Subject {
     /// A subject with an input has only one.
     pub(super) parts: Vec<Part>,
     pub(super) input: Option<Input>,
-    /// A model that reads tokens gets this many, and can take at most that many.
+    /// The length of a decoder's input, and the sliding window that limits it.
     pub tokens: Option<usize>,
     pub most_tokens: Option<usize>,
     pub notes: Vec<String>,
@@ -240,7 +240,7 @@ impl Subject {
         }
     }
 
-    /// Labels it by its input, whose `name` is given, where the model goes without saying.
+    /// Replaces the label with the input's `name` and length.
     pub fn named(self, name: &str) -> Self {
         let size = self.tokens.map(|tokens| format!(" of {tokens} tokens")).unwrap_or_default();
         Self { label: format!("{name}{size}"), ..self }

@@ -22,7 +22,7 @@ use crate::record::ReferenceCheck;
 use crate::tensor::{Tensor, round_to_bf16};
 use tap_map::TAP_MAP;
 
-/// The blocks whose every check is reported, tapped or not: one of each kind.
+/// One block of each kind is rerun on bf16 inputs, and has report keys even without taps.
 const STUDIED: [Stage; 2] = [Stage::Block(0), Stage::Block(1)];
 
 /// One stage at one timestep: what it is given, and what it should give.
@@ -86,7 +86,7 @@ impl Visit<'_> {
         )
     }
 
-    /// The golden output of the block before, unless that block's is the reference's own in a chain.
+    /// The tap of the previous block's output. In a chain, only the first block starts from a tap.
     fn tapped_input(&self) -> Result<Option<Tensor>> {
         let stage = self.stage;
         let continues_chain = self.problem.chain && stage > self.problem.stages[0];
