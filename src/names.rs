@@ -114,7 +114,7 @@ impl<T: Display> Display for List<T> {
     }
 }
 
-/// Stored as typed, which is how reports have always recorded list flags.
+/// A report records a list flag as one string, the way it is typed.
 impl<T: Display> serde::Serialize for List<T> {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.collect_str(self)

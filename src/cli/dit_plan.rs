@@ -14,7 +14,7 @@ use crate::workload::dit::{DEFAULT_VARIANTS, DitSweep, Problem};
 
 const DEFAULT_OUT: &str = "results/dit_plan.json";
 
-/// Only the limits that the user sets bind, apart from the error's size.
+/// By default only `rel_l2` binds. The limits on PCC and gain start too wide to matter.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct Budget;
 

@@ -50,7 +50,7 @@ pub struct Args {
     #[command(flatten)]
     gate: StatedGate<ModelGate>,
 
-    // This stands before `run`, which takes the flag's value away.
+    // This must precede `run`, whose parsing removes `--memory` from clap's matches.
     #[command(flatten)]
     memory: StatedMemory,
 

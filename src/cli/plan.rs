@@ -16,7 +16,7 @@ use crate::sweep::gate::{GateKind, StatedGate};
 use crate::workload::model::{ModelSweep, NO_LIMIT, Sources, Subject};
 
 const DEFAULT_OUT: &str = "results/plan.json";
-/// Sensitivity is measured on this many tokens, which no later token can change.
+/// Sensitivity is measured on at most this many tokens.
 const SAMPLED_TOKENS: usize = 128;
 /// The built-in held-out text is as long as the planned one, within these bounds. It is never repeated.
 const HELD_OUT_TOKENS: [usize; 2] = [64, 256];
@@ -62,7 +62,7 @@ pub struct Args {
     #[command(flatten)]
     budget: StatedGate<Budget>,
 
-    // This stands before `run`, which takes the flag's value away.
+    // This must precede `run`, whose parsing removes `--memory` from clap's matches.
     #[command(flatten)]
     memory: StatedMemory,
 

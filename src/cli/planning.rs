@@ -14,7 +14,7 @@ use crate::sweep::file::RunTable;
 use crate::workload::matmul::Check;
 use crate::{console, output};
 
-/// Turns a sweep's flag into a search's.
+/// Renames, rewords or hides a flag that a planning command inherits from the sweeps.
 pub(super) fn flag(arg: Arg) -> Arg {
     match arg.get_id().as_str() {
         "max_rel_l2" => arg.long("budget").visible_alias("max-rel-l2"),

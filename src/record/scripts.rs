@@ -104,7 +104,7 @@ fn matmul_row(json: &Value, grid: Grid) -> Result<Row> {
 }
 
 fn dit_row((id, json): (&String, &Value)) -> Result<Row> {
-    // This is not our own "blocks 0-1", whose total is a sum of medians.
+    // Our own totals add up medians. Another shape keeps `compare` from pairing them with this.
     let shape = "blocks 0-1, fastest sample".into();
     let mut row = row_of(Kind::DitBlock, id.clone(), shape, object(json));
     let outputs = row.keys.taps().into_iter().filter(|(name, _)| name.ends_with(".out"));

@@ -160,7 +160,7 @@ impl<J: Job> Running<'_, J> {
             }
             retime::record_clock(&mut row, self.executor);
             self.job.derive_rates(&mut row);
-            // A refusal known from the plan is no result yet, and must not replace an earlier report.
+            // An earlier report is replaced only once a case has really run.
             let place = self.keep(row, runs || self.journal.has_started())?;
             let Row { id, status, error, .. } = &self.report.rows[place];
             if status.is_fault() {

@@ -130,7 +130,7 @@ impl<'a> Session<'a> {
     }
 }
 
-/// A checkpoint or a folder of taps also has files that this run does not open.
+/// Refuses to replace a tensor file, even one of a checkpoint's that this run does not open.
 pub(crate) fn keep_tensors(out: &Path) -> Result<()> {
     output::keep_if(out, "the tensors", |file| TensorFile::open(file).is_ok())
 }

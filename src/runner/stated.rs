@@ -1,4 +1,4 @@
-//! Holding a run to what its flags state: each is honoured, refused, or named on stderr.
+//! The card that a run's flags describe, and warnings for the flags that cannot be followed.
 
 use anyhow::Result;
 use clap::{Args, FromArgMatches};

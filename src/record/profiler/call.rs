@@ -23,7 +23,7 @@ pub(super) struct Call {
     /// The error says why the line gives no case.
     case: Result<Matmul, String>,
     obstacle: Option<&'static str>,
-    /// This is kept for `auto` alone, whose choice it gives away.
+    /// The core count is kept only for `auto`, where it shows which config ttnn chose.
     cores: Option<usize>,
     is_gelu_form_unknown: bool,
 }

@@ -90,7 +90,7 @@ struct DeviceReading {
     shards: HashMap<TensorKind, Option<ShardSpec>>,
 }
 
-/// A kind is a shape and a memory.
+/// A profile gives tensors no ids, so they are matched by shape and memory.
 type TensorKind = ([usize; 4], String);
 
 struct Group {
@@ -229,7 +229,7 @@ impl DeviceReading {
         Ok(())
     }
 
-    /// A matmul may replace the shards that it is asked for, so it is not believed.
+    /// A matmul may replace the shards that it is asked for, so its output's count as unknown.
     fn remember_shards(&mut self, sheet: &Sheet, is_matmul: bool) {
         let Some(kind) = sharded_kind(sheet, OUTPUT) else { return };
         let text = sheet.text(ATTRIBUTES).filter(|_| !is_matmul).unwrap_or_default();

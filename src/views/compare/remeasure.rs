@@ -28,10 +28,10 @@ impl Comparison<'_> {
                 ("--reps", reps.unwrap_or(DEFAULT_REPS).saturating_mul(MORE_REPS).to_string())
             }
             Change::UnclearError if self.new.kind == Kind::DitBlock => {
-                // It scores every element already; only other inputs say more.
+                // A DiT run scores every element already, so only other inputs say more.
                 ("--seed", self.new.run.seed.wrapping_add(1).to_string())
             }
-            // It scores every element already, and its input is the user's.
+            // A model run scores every element too, and its input is the user's.
             Change::UnclearError if self.new.kind == Kind::Model => return None,
             Change::UnclearError => ("--check", "full".into()),
             _ => return None,

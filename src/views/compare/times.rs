@@ -12,7 +12,7 @@ use crate::record::{Keys, Row, Times};
 /// Many cases pass the threshold by chance. Those within this share of the limit are not listed.
 const ORDINARY: f64 = 2.0 / 3.0;
 
-/// This is one time of a case, or of one of its |row| row.keys.stage_times(), in both runs.
+/// This is one time of a case, or of one of its stages, in both runs.
 struct Timing {
     part: String,
     kind: &'static str,

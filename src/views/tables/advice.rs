@@ -213,7 +213,7 @@ fn remarks_on(row: &Row, suggestion: &Suggestion) -> Vec<String> {
         remarks.push(format!("uncertain: the model gives {ratio:.2} times the profiled time"));
     }
     remarks.extend(keys.remarks.iter().cloned());
-    // The filler makes room for the indent.
+    // `wrapped` drops leading spaces, so underscores stand in for the indent.
     let indented =
         |remark: String| wrapped(&format!("_____ {remark}")).replacen("_____", "     ", 1);
     remarks.into_iter().map(indented).collect()

@@ -28,7 +28,7 @@ pub(super) fn entries(report: &Report, winner: &Row) -> Result<Vec<Entry>> {
     if report.flag("memory") == Some(Memory::L1) {
         chooser.home = Placement::L1;
     }
-    // An outline reads only the shapes of these.
+    // A graph that is built without weights reads only the shapes of these.
     let [x, tokens] = [
         [summary.rows, architecture.width()],
         [summary.context_tokens, architecture.context_width],
