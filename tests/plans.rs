@@ -74,6 +74,18 @@ fn estimates_from_the_first_tokens_are_near_the_divergence_of_all() {
 }
 
 #[test]
+fn sensitivity_is_measured_on_the_start_of_the_planned_input() {
+    let folder = Folder::new();
+    let [whole, start] = [140, 128].map(|rows| {
+        let flags = format!("--rows {rows} --max-kl 0.001 --variants bf16_HiFi4_fp32acc");
+        folder.emulate(&format!("plan {} {flags} --out p.json", source("llama"))).exits(0);
+        let plan = &folder.json("p.json")["results"]["plan"];
+        number(&plan["sensitivity"][0]["settings"][0]["squared_error"])
+    });
+    assert_eq!(whole, start);
+}
+
+#[test]
 fn the_held_out_figures_are_those_of_model_and_do_not_steer_the_search() {
     let (folder, llama) = (Folder::new(), source("llama"));
     // Six tokens can all agree with the reference, but a model with random weights has near ties in 187.

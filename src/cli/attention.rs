@@ -11,7 +11,6 @@ use super::{Outcome, show};
 use crate::hardware::{DType, Fidelity};
 use crate::names::List;
 use crate::output;
-use crate::record::{Keys, Status};
 use crate::runner::Session;
 use crate::runner::options::{RunOptions, as_text};
 use crate::sweep::axes::{Switch, axis_of, flag_axis, switch_axis, switches};
@@ -140,7 +139,5 @@ pub fn run(args: Args) -> Result<Outcome> {
     conditions.check_memory(cases.len(), [])?;
     let mut workload = Attention::of(cases, conditions, inputs, args.save_outputs.clone());
     workload.output_paths().try_for_each(|path| output::check_unused(&path))?;
-    show(session.execute(&mut workload, &args, Value::Null)?, |report| {
-        report.rows.iter().all(|row| !row.keys.is_baseline() || row.status == Status::Ok)
-    })
+    show(session.execute(&mut workload, &args, Value::Null)?, |_| true)
 }

@@ -152,6 +152,9 @@ pub fn run(mut args: Args) -> Result<Outcome> {
     let mut variants = args.model.variants(&file)?;
     let gate = args.gate.over(&file.gate)?;
     if args.cpu_only {
+        if args.run.backend.backend == BackendChoice::Device {
+            console::no_effect("--backend device", "with --cpu-only");
+        }
         variants.clear();
         args.run.backend.backend = BackendChoice::Emulator;
         args.run.out = Some(cpu_only_path(args.run.out.as_deref().unwrap_or(DEFAULT_OUT.as_ref())));

@@ -6,6 +6,7 @@ use anyhow::Result;
 
 use super::Outcome;
 use crate::record::store;
+use crate::runner::keep_tensors;
 use crate::views::merge::{load_part, merge};
 use crate::{console, output};
 
@@ -30,6 +31,7 @@ pub fn run(args: Args) -> Result<Outcome> {
     output::keep_if(&args.out, "the shard", |file| {
         store::load(file).is_ok_and(|report| report.run.shard.is_some())
     })?;
+    keep_tensors(&args.out)?;
     output::claim(&args.out)?;
     store::save(&args.out, &merged.report)?;
     merged.mixed_cards.iter().chain(&merged.failures).for_each(console::note);

@@ -50,7 +50,6 @@ pub struct Args {
     #[command(flatten)]
     gate: StatedGate<ModelGate>,
 
-    // This must precede `run`, whose parsing removes `--memory` from clap's matches.
     #[command(flatten)]
     memory: StatedMemory,
 
@@ -58,7 +57,8 @@ pub struct Args {
     run: RunOptions,
 }
 
-/// This tells a `--memory` that the user gave from the flag's default.
+/// This tells a `--memory` that the user gave from the flag's default. It must precede the run's options,
+/// whose parsing removes the flag from clap's matches.
 pub(super) struct StatedMemory(pub Option<Placement>);
 
 impl clap::Args for StatedMemory {

@@ -6,9 +6,9 @@ use anyhow::{Result, ensure};
 use serde::Serialize;
 use serde_json::Value;
 
+use super::model::StatedMemory;
 use super::options::CheckOptions;
 use super::{Outcome, show};
-use crate::backend::device::Memory;
 use crate::hardware::{DType, Fidelity, Placement, Spec};
 use crate::names::{self, List};
 use crate::ops::Op;
@@ -85,6 +85,10 @@ pub struct Args {
 
     #[command(flatten)]
     #[serde(skip)]
+    memory: StatedMemory,
+
+    #[command(flatten)]
+    #[serde(skip)]
     run: RunOptions,
 }
 
@@ -124,10 +128,9 @@ pub fn run(args: Args) -> Result<Outcome> {
         placements.clone().all(|placement| !placement.is_sharded()),
         "only a matmul is modelled on shards; --placements takes dram and l1"
     );
-    let in_l1 = (args.run.backend.device.memory == Memory::L1).then_some(Placement::L1);
     let flags = OpAxes {
         dtype: flag_axis(&args.dtypes),
-        placement: axis_of(placements.copied().chain(in_l1)),
+        placement: axis_of(placements.copied().chain(args.memory.0)),
         fidelity: flag_axis(&args.fidelities),
         fp32_acc: switch_axis(&args.fp32_acc),
         math_approx_mode: switch_axis(&args.math_approx),

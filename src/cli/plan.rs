@@ -62,7 +62,6 @@ pub struct Args {
     #[command(flatten)]
     budget: StatedGate<Budget>,
 
-    // This must precede `run`, whose parsing removes `--memory` from clap's matches.
     #[command(flatten)]
     memory: StatedMemory,
 
@@ -90,7 +89,8 @@ pub fn run(mut args: Args) -> Result<Outcome> {
 
     let held_out = held_out(sources, &args.held_out, &subject, seed)?;
     let is_long = subject.tokens.is_some_and(|tokens| tokens > SAMPLED_TOKENS);
-    let shorter = is_long.then(|| sample(sources, Some(SAMPLED_TOKENS), seed)).transpose()?;
+    let shorter = Sources { rows: Some(SAMPLED_TOKENS), ..sources };
+    let shorter = is_long.then(|| Subject::open(shorter)).transpose()?;
     let conditions = session.conditions.clone();
     let emulator = &mut Emulator::new(conditions.grid);
     let mut sweep = ModelSweep::of(&subject, uniform, conditions, args.memory.0, None)?;
@@ -122,19 +122,17 @@ fn budget(stated: &Limits, subject: &Subject) -> Limits {
     limits.into_iter().map(|(measure, limit)| (measure, Some(limit))).collect()
 }
 
-/// Opens the model on the built-in sample that no plan is made on.
-fn sample(sources: Sources, rows: Option<usize>, seed: u64) -> Result<Subject> {
-    let input = Some(Source::Sample { sample: Sample::HeldOut, seed: seed.wrapping_add(1) });
-    Subject::open(Sources { input, rows, ..sources })
-}
-
 fn held_out(sources: Sources, files: &[PathBuf], planned: &Subject, seed: u64) -> Result<Subject> {
     let source = match (sources.input, files) {
         (_, []) => {
             let [fewest, most] = HELD_OUT_TOKENS;
             let fewest = fewest.min(planned.most_tokens.unwrap_or(fewest));
-            let subject = sample(sources, planned.tokens.map(|own| own.clamp(fewest, most)), seed)?;
-            return Ok(subject.named("a built-in sample"));
+            let rows = planned.tokens.map(|own| own.clamp(fewest, most));
+            let input =
+                Some(Source::Sample { sample: Sample::HeldOut, seed: seed.wrapping_add(1) });
+            return Ok(
+                Subject::open(Sources { input, rows, ..sources })?.named("a built-in sample")
+            );
         }
         (Some(Source::Images(_)), _) => Source::Images(files),
         (Some(Source::Text(_)), [file]) => Source::Text(file),

@@ -89,6 +89,7 @@ pub fn run(mut args: Args) -> Result<Outcome> {
 
 /// Returns what goes before each file's ids in the names of its results, if they are kept.
 fn claim_output(args: &Args, files: &[VectorFile]) -> Result<Vec<String>> {
+    args.record.iter().chain(&args.out).try_for_each(|out| super::report::keep_reports(out))?;
     if let Some(out) = &args.record {
         ensure!(files.len() == 1, "--record takes one file of cases, not {}", files.len());
         output::claim(out)?;

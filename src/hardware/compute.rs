@@ -58,7 +58,7 @@ impl Fidelity {
     }
 }
 
-/// ttnn's compute kernel config. `math_approx_mode` is always off.
+/// The part of ttnn's compute kernel config that every kernel reads.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct ComputeConfig {

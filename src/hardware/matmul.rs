@@ -45,6 +45,10 @@ impl Placements {
     pub fn all(self) -> [Placement; 3] {
         [self.a, self.w, self.out]
     }
+
+    pub fn any_sharded(self) -> bool {
+        self.all().into_iter().any(Placement::is_sharded)
+    }
 }
 
 /// `batch` products of `[M, K]` by `[K, N]`.

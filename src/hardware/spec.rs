@@ -83,6 +83,7 @@ pub(crate) struct ShardSpec {
 
 /// ttnn's memory config.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub(crate) struct Memory {
     pub placement: Placement,
     /// Only a sharded tensor has this.

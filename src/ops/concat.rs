@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::movement::{Method, Movement};
 use super::{Inputs, Signature};
 use crate::hardware::Spec;
+use crate::tensix::formats::BLOCK;
 use crate::tensor::Tensor;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -26,6 +27,10 @@ impl Movement for Concat {
                 .all(|part| others(part).is_some() && others(part) == others(&inputs[0])),
             "the tensors cannot be joined along dimension {axis}"
         );
+        ensure!(
+            inputs.present().all(|part| part.format == inputs[0].format),
+            "the tensors must have the same dtype"
+        );
         let mut shape = inputs[0].shape.clone();
         shape[axis] = inputs.present().map(|part| part.shape[axis]).sum();
         Ok(vec![shape])
@@ -34,6 +39,11 @@ impl Movement for Concat {
     fn method(&self, types: &Signature) -> Method {
         let sizes = types.inputs.present().map(|part| part.shape[self.axis]);
         Method::of_cuts(&types.inputs[0], self.axis, sizes)
+    }
+
+    fn keeps_blocks(&self, types: &Signature) -> bool {
+        let is_whole = |part: &Spec| part.cols().is_multiple_of(BLOCK);
+        self.axis + 1 < types.inputs[0].shape.len() || types.inputs.present().all(is_whole)
     }
 
     fn rearrange(&self, inputs: &[&Tensor]) -> Result<Vec<Tensor>> {

@@ -2,8 +2,8 @@
 //! which hand the work on in steps, and all cores share the NoC and DRAM.
 
 use super::Signature;
-use super::matmul::{math_cycles, overlap};
-use crate::hardware::{Card, ComputeConfig, Format, Grid, P150_DRAM_GRID, Spec};
+use super::matmul::{bank_share, math_cycles, overlap};
+use crate::hardware::{Card, ComputeConfig, Format, Grid, Spec};
 
 /// The tiles of one tensor that readers fetch or writers store.
 pub(super) struct Transfer<'a> {
@@ -83,7 +83,7 @@ impl<'a> Work<'a> {
 
     pub fn us(&self, card: &Card) -> f64 {
         let timing = &card.op_timing;
-        let banks = card.dram_banks as f64 / P150_DRAM_GRID[0] as f64;
+        let banks = bank_share(card.dram_banks);
         // Sizes are in kilobytes, so that a rate in GB/s gives microseconds.
         let stage = |transfers: &[Transfer], mut core_us: f64, dram_gbs: f64| {
             let mut dram = 0.0;

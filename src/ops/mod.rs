@@ -22,7 +22,7 @@ mod typecast;
 
 use std::sync::Arc;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
@@ -213,9 +213,11 @@ impl Op {
     /// As [`Self::from_keys`], with ttnn's defaults for a call on `x` where a key is absent or null.
     pub fn with_defaults(keys: &Map<String, Value>, x: &Spec) -> Result<Self> {
         let tag = keys.get("op").and_then(Value::as_str).context("`op` must name an operation")?;
-        ensure!(Self::tags().contains(&tag), names::unknown("operation", tag, Self::tags()));
+        let known = Self::tags().into_iter().find(|known| names::same(known, tag));
+        let tag = known.with_context(|| names::unknown("operation", tag, Self::tags()))?;
         let mut all = Self::defaults(tag, x).as_object().cloned().unwrap_or_default();
         all.extend(keys.clone().into_iter().filter(|(_, value)| !value.is_null()));
+        all.insert("op".into(), tag.into());
         Self::from_keys(&all).context(tag.to_string())
     }
 

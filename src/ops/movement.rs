@@ -4,7 +4,8 @@
 use anyhow::Result;
 
 use super::{Exact, Held, Inputs, Matrix, Operation, Signature, Work};
-use crate::hardware::{Card, Grid, Spec, TILE};
+use crate::hardware::{Card, DType, Grid, Spec, TILE};
+use crate::tensix::formats::typecast;
 use crate::tensor::Tensor;
 
 /// How ttnn moves the values.
@@ -44,10 +45,21 @@ pub(crate) trait Movement {
 
     fn method(&self, types: &Signature) -> Method;
 
+    /// Whether the values that share an exponent in a block format stay together.
+    fn keeps_blocks(&self, _types: &Signature) -> bool {
+        true
+    }
+
     /// As [`Operation::check`].
     fn check(&self, types: &Signature) -> Result<u64, String> {
         types.streaming_buffers_end()
     }
+}
+
+/// The block format that the results are rounded to again, if the move breaks up its blocks.
+fn repacked(movement: &impl Movement, types: &Signature) -> Option<DType> {
+    let dtype = types.inputs[0].format.dtype()?;
+    (dtype != DType::Bf16 && !movement.keeps_blocks(types)).then_some(dtype)
 }
 
 /// For each output value, its position among the values of all inputs, kept in the bits of an f32.
@@ -93,13 +105,16 @@ impl<M: Movement> Operation for M {
         Some(work.us(card))
     }
 
-    fn emulate(
-        &self,
-        _types: &Signature,
-        inputs: &Inputs<Held>,
-        _grid: Grid,
-    ) -> Result<Vec<Tensor>> {
-        self.rearrange(&inputs.present().map(|held| &**held).collect::<Vec<_>>())
+    fn unverified(&self, types: &Signature) -> Option<String> {
+        repacked(self, types).map(|dtype| format!("a {} that breaks up {dtype} blocks", M::NAME))
+    }
+
+    fn emulate(&self, types: &Signature, inputs: &Inputs<Held>, _: Grid) -> Result<Vec<Tensor>> {
+        let moved = self.rearrange(&inputs.present().map(|held| &**held).collect::<Vec<_>>())?;
+        Ok(match repacked(self, types) {
+            Some(dtype) => moved.iter().map(|tensor| typecast(tensor, dtype)).collect(),
+            None => moved,
+        })
     }
 
     fn reference(&self, types: &Signature, inputs: &Inputs<Exact>) -> Result<Vec<Matrix>> {

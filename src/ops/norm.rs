@@ -126,7 +126,8 @@ impl<const RMS: bool> Operation for Norm<RMS> {
     }
 
     fn unverified(&self, types: &Signature) -> Option<String> {
-        self.kernel(&types.inputs[0]).ok()?.unverified(types.inputs[0].cols())
+        let of_kernel = self.kernel(&types.inputs[0]).ok()?.unverified(types.inputs[0].cols());
+        of_kernel.or_else(|| types.unverified_parameters())
     }
 
     fn emulate(&self, types: &Signature, inputs: &Inputs<Held>, _: Grid) -> Result<Vec<Tensor>> {

@@ -32,6 +32,10 @@ impl Movement for Permute {
         if keeps_tiles { Method::Tiles } else { Method::Rows }
     }
 
+    fn keeps_blocks(&self, _: &Signature) -> bool {
+        self.order.last() == Some(&(self.order.len() - 1))
+    }
+
     fn rearrange(&self, inputs: &[&Tensor]) -> Result<Vec<Tensor>> {
         Ok(vec![inputs[0].permuted(&self.order)?])
     }

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::movement::{Method, Movement};
 use super::{Inputs, Signature};
 use crate::hardware::{Spec, TILE};
+use crate::tensix::formats::BLOCK;
 use crate::tensor::Tensor;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -29,6 +30,11 @@ impl Movement for Reshape {
         let same_padding =
             rows == new_rows || rows.is_multiple_of(TILE) && new_rows.is_multiple_of(TILE);
         if cols == new_cols && same_padding { Method::View } else { Method::Rows }
+    }
+
+    fn keeps_blocks(&self, types: &Signature) -> bool {
+        let widths = [&types.inputs[0], &types.outputs[0]].map(Spec::cols);
+        widths[0] == widths[1] || widths.iter().all(|width| width.is_multiple_of(BLOCK))
     }
 
     fn rearrange(&self, inputs: &[&Tensor]) -> Result<Vec<Tensor>> {

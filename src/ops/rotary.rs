@@ -99,6 +99,10 @@ impl Operation for Rotary {
         Some(Work::by_tile(types, sources, width as f64, tile_cycles, grid).us(card))
     }
 
+    fn unverified(&self, types: &Signature) -> Option<String> {
+        types.unverified_parameters()
+    }
+
     fn emulate(&self, types: &Signature, inputs: &Inputs<Held>, grid: Grid) -> Result<Vec<Tensor>> {
         Ok(vec![rotary(
             &inputs[0],

@@ -81,6 +81,12 @@ impl Signature {
         if is_bfp4 { Err("it takes bf16 or bfp8, not bfp4".into()) } else { Ok(()) }
     }
 
+    /// Only bf16 weights and tables were compared with the simulator.
+    pub fn unverified_parameters(&self) -> Option<String> {
+        let other = self.inputs.present().skip(1).find(|spec| spec.format != Format::Bf16)?;
+        Some(format!("a weight or table in {}", other.format))
+    }
+
     /// A call that goes tile by tile holds two tiles of each tensor at a time.
     pub fn streaming_buffers_end(&self) -> Result<u64, String> {
         let tensors = self.inputs.present().take(2).chain(&self.outputs);

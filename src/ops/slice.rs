@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::movement::{Method, Movement};
 use super::{Inputs, Signature};
 use crate::hardware::Spec;
+use crate::tensix::formats::BLOCK;
 use crate::tensor::Tensor;
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -30,6 +31,10 @@ impl Movement for Slice {
 
     fn method(&self, types: &Signature) -> Method {
         Method::of_cuts(&types.inputs[0], self.axis, [self.start].into_iter())
+    }
+
+    fn keeps_blocks(&self, types: &Signature) -> bool {
+        self.axis + 1 < types.inputs[0].shape.len() || self.start.is_multiple_of(BLOCK)
     }
 
     fn rearrange(&self, inputs: &[&Tensor]) -> Result<Vec<Tensor>> {

@@ -68,7 +68,7 @@ impl Chooser {
         };
         case.check_limits()?;
         // The shards follow from the config, so it cannot wait for `finish`.
-        if tuned && is_sharded(&case) {
+        if tuned && case.memory.any_sharded() {
             self.tune(&mut case);
         }
 
@@ -111,7 +111,7 @@ impl Chooser {
         program.settle_l1(self.grid);
         for step in program.steps.iter_mut().filter(|_| tuned) {
             match &mut step.op {
-                Op::Matmul(case) if !is_sharded(case) => self.tune(case),
+                Op::Matmul(case) if !case.memory.any_sharded() => self.tune(case),
                 _ => {}
             }
         }
@@ -123,8 +123,4 @@ impl Chooser {
             case.config = *self.tuned.borrow_mut().entry(*case).or_insert_with(search);
         }
     }
-}
-
-fn is_sharded(case: &Matmul) -> bool {
-    case.memory.all().into_iter().any(Placement::is_sharded)
 }

@@ -1,6 +1,7 @@
 //! What a run leaves behind: typed rows, the report with its file and journal, and the formats of
 //! other tools.
 
+pub(crate) mod command;
 pub(crate) mod journal;
 mod keys;
 mod kind;

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::{AnyKeys, Keys, Kind, Lossless, Results, Row, Run};
+use super::{AnyKeys, Keys, Kind, Lossless, Results, Row, Run, Status};
 use crate::groups::grouped;
 use crate::hardware::{BackendKind, Platform};
 
@@ -111,8 +111,14 @@ impl<K: Keys> Report<K> {
         shapes.iter().map(|shape| shape[0].shape.as_str()).collect()
     }
 
+    /// Says whether the row alone fails the run. Attention's baseline checks the reference, so it must pass.
+    pub fn is_failed_by(&self, row: &Row<K>) -> bool {
+        let must_pass = self.kind == Kind::Attention && row.keys.is_baseline();
+        row.status.is_fault() || must_pass && row.status != Status::Ok
+    }
+
     /// Says whether no case broke and every shape has an `ok` case at some setting.
     pub fn passed(&self) -> bool {
-        !self.rows.iter().any(|row| row.status.is_fault()) && self.unmet_shapes().is_empty()
+        !self.rows.iter().any(|row| self.is_failed_by(row)) && self.unmet_shapes().is_empty()
     }
 }

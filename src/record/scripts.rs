@@ -67,10 +67,7 @@ fn object(json: &Value) -> Map<String, Value> {
 
 /// Reads a grid in any spelling: `[11, 10]`, `"11-10"`, `"(x=11,y=10)"` or `{"x": 11, "y": 10}`.
 fn grid_in(json: &Value) -> Option<Grid> {
-    let text = json.to_string();
-    let numbers =
-        text.split(|c: char| !c.is_ascii_digit()).filter_map(|digits| digits.parse().ok());
-    numbers.collect::<Vec<usize>>().try_into().ok()
+    super::profiler::numbers(&json.to_string()).collect::<Vec<_>>().try_into().ok()
 }
 
 /// Makes a row whose own keys are all of the script's, except for those that every row has.

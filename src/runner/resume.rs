@@ -8,7 +8,7 @@ use serde::de::DeserializeOwned;
 
 use crate::hardware::Platform;
 use crate::output;
-use crate::record::{Report, Row, store};
+use crate::record::{Report, Row, command, store};
 
 /// These facts must be the same in a run and its continuation.
 fn identity<K>(report: &Report<K>) -> [(&'static str, String); 9] {
@@ -48,10 +48,10 @@ pub(super) fn take_over<K: DeserializeOwned>(
     {
         if theirs != ours {
             bail!(
-                "cannot resume {}: it has another {what}: {theirs} there, {ours} here. Run `gr00t-bench {}` \
+                "cannot resume {}: it has another {what}: {theirs} there, {ours} here. Run `{}` \
                  with --resume, or choose another --out",
                 path.display(),
-                earlier.run.command.join(" ")
+                command::typed(&earlier.run.command)
             );
         }
     }

@@ -10,8 +10,9 @@ use crate::workload::{Job, set_times};
 const MARGIN: f64 = 1.10;
 const MOST_LEADERS: usize = 4;
 
-fn time_us<K>(row: &Row<K>) -> f64 {
-    row.times.measured_us().unwrap_or(f64::INFINITY)
+/// The time that winners are ranked by.
+fn time_us<K: Keys>(row: &Row<K>) -> f64 {
+    row.times.measured_us().unwrap_or(f64::INFINITY) + row.keys.conversion_us()
 }
 
 /// Lowers the row's `min_aiclk_mhz` to the lowest clock of the timings that were just made.
@@ -79,11 +80,14 @@ pub(super) fn in_rotation<J: Job>(
 }
 
 /// Gives the fastest row, and each whose samples cannot be told from its own, the others' ids.
-fn mark_ties<K>(leaders: &mut [Row<K>]) {
+fn mark_ties<K: Keys>(leaders: &mut [Row<K>]) {
     let passing = || leaders.iter().filter(|row| row.status == Status::Ok);
     let fastest = passing().min_by(|a, b| time_us(a).total_cmp(&time_us(b)));
     let Some(best) = fastest.and_then(|row| row.times.measured_samples()) else { return };
+    // Samples leave out the charge for moving the activations, so they compare only at equal charges.
+    let charge = fastest.map(|row| row.keys.conversion_us());
     let tied: Vec<String> = passing()
+        .filter(|row| Some(row.keys.conversion_us()) == charge)
         .filter(|row| row.times.measured_samples().is_some_and(|own| own.ties_with(best)))
         .map(|row| row.id.clone())
         .collect();

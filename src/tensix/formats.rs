@@ -7,7 +7,7 @@ use crate::hardware::{DType, Format, TILE};
 use crate::tensor::{Tensor, round_to_bf16};
 
 /// How many neighbours in a row share one exponent in a block format.
-const BLOCK: usize = 16;
+pub(crate) const BLOCK: usize = 16;
 const SIGN: u32 = 1 << 31;
 const EXPONENT: u32 = 0xff << 23;
 

@@ -162,16 +162,22 @@ impl Tensor {
         let shape: Vec<usize> = order.iter().map(|&axis| self.shape[axis]).collect();
         let strides: Vec<usize> =
             order.iter().map(|&axis| self.shape[axis + 1..].iter().product()).collect();
-        Ok(Self::from_rows(shape.clone(), |mut index, row| {
+        Ok(Self::from_strided(&self.data, &shape, &strides))
+    }
+
+    /// Copies a strided view of `source` into row-major order.
+    pub(super) fn from_strided(source: &[f32], shape: &[usize], strides: &[usize]) -> Self {
+        let step = strides.last().copied().unwrap_or(0);
+        Self::from_rows(shape, |mut index, row| {
             let mut start = 0;
-            for axis in (0..rank - 1).rev() {
-                start += index % shape[axis] * strides[axis];
-                index /= shape[axis];
+            for (&size, &stride) in shape.iter().zip(strides).rev().skip(1) {
+                start += index % size * stride;
+                index /= size;
             }
             for (col, value) in row.iter_mut().enumerate() {
-                *value = self.data[start + col * strides[rank - 1]];
+                *value = source[start + col * step];
             }
-        }))
+        })
     }
 
     /// The part from `start` to `end` along `axis`.

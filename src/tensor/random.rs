@@ -1,6 +1,7 @@
 //! Seeded values that can be drawn in any order, so that a sample of a tensor needs no more than
 //! itself. Only integer arithmetic is used: every machine gets the same bits.
 
+use super::Tensor;
 use crate::names::stable_hash;
 
 /// An endless indexed sequence of random words (SplitMix64).
@@ -48,6 +49,15 @@ impl Stream {
         (total - 6 * 0xffff) as f32 / 65536.0
     }
 
+    /// A tensor of [`Self::normal`] values in row-major order, each times `deviation`.
+    pub(crate) fn normal_tensor(self, shape: impl Into<Vec<usize>>, deviation: f32) -> Tensor {
+        Tensor::from_rows(shape, |index, row| {
+            for (place, value) in (index * row.len()..).zip(row) {
+                *value = deviation * self.normal(place as u64);
+            }
+        })
+    }
+
     /// Up to `count` different numbers from `0..bound`, in rising order.
     pub fn choose(self, count: usize, bound: usize) -> Vec<usize> {
         let mut numbers: Vec<usize> = (0..bound).collect();
@@ -59,7 +69,7 @@ impl Stream {
 }
 
 /// A hash of the tensors' values, so that a run is not resumed on other inputs.
-pub(crate) fn fingerprint<'a>(tensors: impl IntoIterator<Item = &'a super::Tensor>) -> u64 {
-    let values = tensors.into_iter().flat_map(super::Tensor::data);
+pub(crate) fn fingerprint<'a>(tensors: impl IntoIterator<Item = &'a Tensor>) -> u64 {
+    let values = tensors.into_iter().flat_map(Tensor::data);
     values.fold(0, |hash, value| Stream::starting_at(hash).word(u64::from(value.to_bits()) + 1))
 }

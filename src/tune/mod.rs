@@ -57,6 +57,13 @@ pub(crate) fn search(
     );
     let by_task = grouped(settings.iter().copied(), MatmulSetting::task);
     check_case_count(&[problems.len(), by_task.len(), CASES_PER_SHAPE])?;
+    let start = settings.first().map(|setting| setting.case.a_shard);
+    if settings.iter().any(|each| each.case.a_shard.is_some() && Some(each.case.a_shard) != start) {
+        crate::console::no_effect(
+            "`a_shard`",
+            "beyond its first value in the first `a_memory`; tune chooses the other shards",
+        );
+    }
     let (mut spaces, mut peaks) = (Vec::new(), Vec::new());
     for (problem, count) in problems {
         for alike in &by_task {

@@ -158,7 +158,7 @@ impl<'a> SearchSpace<'a> {
     /// Returns the configs that the default sweep would try at each precision. They are for
     /// interleaved tensors.
     pub(super) fn originals(&self) -> Vec<Contender> {
-        let is_interleaved = |case: &Matmul| !case.memory.all().iter().any(|at| at.is_sharded());
+        let is_interleaved = |case: &Matmul| !case.memory.any_sharded();
         let cases = self.cases.iter().flat_map(|case| self.placed(case)).filter(is_interleaved);
         let trials = cases.flat_map(|case| {
             let families = [MatmulFamily::Mcast2d, MatmulFamily::Minimal];

@@ -6,8 +6,8 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use serde_json::{Map, Value, json};
 
-use super::command::without_flags;
-use crate::record::{Keys, Kind, Report, Row, Status, fields, store};
+use crate::record::command::without_flags;
+use crate::record::{ReferenceFindings, Report, Row, fields, store};
 
 /// One message spells out this many ids or shards.
 const NAMED: usize = 8;
@@ -79,15 +79,12 @@ pub(crate) fn merge(mut parts: Vec<Part>) -> Result<Merged> {
 
 /// Says why the unsplit run would exit 1, with a line for each cause. `scripts/nightly.sh` reads these lines.
 fn failed_checks(report: &Report) -> Vec<String> {
-    let has_failed = |row: &&Row| {
-        let must_pass = report.kind == Kind::Attention && row.keys.is_baseline();
-        row.status.is_fault() || must_pass && row.status != Status::Ok
-    };
-    let cases = report.rows.iter().filter(has_failed).map(|row| format!("case {}", row.id));
+    let failed = report.rows.iter().filter(|row| report.is_failed_by(row));
+    let cases = failed.map(|row| format!("case {}", row.id));
     // A missing part may hold a shape's only `ok` case.
     let shapes = report.unmet_shapes().into_iter().filter(|_| report.run.complete);
     let shapes = shapes.map(|shape| format!("no case of {shape} is ok"));
-    let taps = report.notes.iter().filter(|note| note.contains("does NOT match the golden taps"));
+    let taps = report.notes.iter().filter(|note| note.contains(ReferenceFindings::MISMATCH));
     cases.chain(shapes).chain(taps.cloned()).map(|cause| format!("failed: {cause}")).collect()
 }
 

@@ -6,7 +6,6 @@ pub(crate) mod html;
 pub(crate) mod merge;
 pub(crate) mod tables;
 
-mod command;
 mod markdown;
 mod xml;
 

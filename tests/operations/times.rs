@@ -107,6 +107,14 @@ fn a_line_that_cannot_be_honoured_is_refused() {
     for (case, cause) in [
         (json!({"op": "softmax", "inputs": [x]}), "rms_norm"),
         (json!({"op": "silu"}), "`inputs`"),
+        (
+            json!({"op": "concat", "axis": 0, "inputs": [x, {"shape": [1, 1, 32, 32], "dtype": "bfp4"}]}),
+            "same dtype",
+        ),
+        (
+            json!({"op": "to_memory", "inputs": [x], "to": {"placement": "l1", "shards": 1}}),
+            "`shards`",
+        ),
         (json!({"op": "silu", "inputs": [x, x]}), "not 2 inputs"),
         (json!({"op": "add", "inputs": [x]}), "no `b`"),
         (json!({"op": "silu", "inputs": [{"shape": [0]}]}), "from 1 to"),
@@ -123,4 +131,16 @@ fn a_line_that_cannot_be_honoured_is_refused() {
         folder.write("cases.jsonl", case.to_string());
         folder.run("predict cases.jsonl").refuses(&["line 1", cause]);
     }
+}
+
+#[test]
+fn a_move_into_shards_that_cannot_hold_the_tensor_is_illegal() {
+    let case = |grid: [usize; 2]| {
+        let to = json!({"placement": "l1_width_sharded", "shard": {"grid": grid, "shape": [1, 1]}});
+        json!({"op": "TO_MEMORY", "inputs": [{"shape": [32, 128]}], "to": to})
+    };
+    let [fits, too_few, too_wide] = predict([[4, 1], [3, 1], [12, 1]].map(case));
+    assert!(fits["error"].is_null(), "{fits}");
+    assert!(too_few["error"].as_str().unwrap().contains("1 x 4 shards"), "{too_few}");
+    assert!(too_wide["error"].as_str().unwrap().contains("device grid"), "{too_wide}");
 }

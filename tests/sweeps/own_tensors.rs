@@ -95,6 +95,12 @@ fn activations_go_to_the_layer_that_they_name() {
     }
     run(&["layers.11.input", "layers.28.input"]).refuses(&["--activations", weights[0]]);
     assert!(run(&["layers.28.input"]).exits(0).stderr.contains("another layer"));
+
+    // Two weights may share one activation, even when there are as many activations as weights.
+    let weights = ["mlp.gate_proj.weight", "mlp.up_proj.weight"];
+    save(&folder, "w.st", &weights.map(|name| (name, Tensor::zeros([32, 32]))));
+    let rows = json_lines(&run(&["attn.input", "mlp.input"]).exits(0).stdout);
+    assert_eq!([&rows[0]["M"], &rows[1]["M"]], [2, 2]);
 }
 
 fn save_raw(folder: &Folder, tensors: &[(&str, Dtype, &[usize], Vec<u8>)]) {
@@ -198,4 +204,24 @@ fn the_export_of_an_unchecked_run_warns() {
     folder.emulate("prefill-matmul --shape 32x32x32 --no-check --out r.json").exits(0);
     let export = folder.run("export r.json --format ttnn").exits(0);
     assert!([export.stdout, export.stderr].iter().all(|text| text.contains("was not checked")));
+}
+
+#[test]
+fn fp8_checkpoints_that_differ_only_in_their_scales_are_told_apart() {
+    let folder = Folder::new();
+    let fingerprint = |scale: f32, is_read: bool| {
+        let weight = ("a.weight", Dtype::F8_E4M3, &[1, 2][..], vec![0x38, 0x40]);
+        save_raw(
+            &folder,
+            &[weight, ("a.weight_scale", Dtype::F32, &[1], scale.to_le_bytes().into())],
+        );
+        let checkpoint = Checkpoint::open(folder.path("q.st").to_str().unwrap()).unwrap();
+        checkpoint.shape("a.weight").unwrap();
+        if is_read {
+            checkpoint.read("a.weight").unwrap();
+        }
+        checkpoint.fingerprint()
+    };
+    assert_ne!(fingerprint(1.0, false), fingerprint(2.0, false));
+    assert_eq!(fingerprint(2.0, true), fingerprint(2.0, false));
 }

@@ -114,10 +114,11 @@ impl Model {
         };
         let heads = size(&dit, "num_attention_heads", usual.heads)?;
         let width = heads * size(&dit, "attention_head_dim", usual.head_dim)?;
+        let backbone_width = size(head, "backbone_embedding_dim", usual.context_width)?;
         let architecture = Architecture {
             blocks: size(&dit, "num_layers", usual.blocks)?,
             feed_forward: 4 * width,
-            context_width: size(head, "backbone_embedding_dim", usual.context_width)?,
+            context_width: size(&dit, "cross_attention_dim", backbone_width)?,
             output_width: dit.optional_size(&["output_dim"])?.or(usual.output_width),
             ..Architecture::from_config(config, width)?
         };

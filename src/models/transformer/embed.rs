@@ -6,6 +6,7 @@ use ndarray::{Array2, Array3, ArrayView2, Axis, s};
 use super::input::Input;
 use super::resample::Filter;
 use super::{Embedding, Model, Patches};
+use crate::host_memory;
 use crate::tensor::Tensor;
 use crate::tensor::product::{product, view};
 
@@ -26,7 +27,10 @@ impl Model {
     fn look_up(&self, ids: &Array2<usize>, vocabulary: usize) -> Result<Array3<f64>> {
         let (name, width) =
             (self.transformer.names.embedding() + ".weight", self.transformer.width);
-        let mut values = Vec::new();
+        // The caller keeps an f32 copy.
+        let bytes = ids.len().saturating_mul(width * (size_of::<f64>() + size_of::<f32>()));
+        host_memory::ensure_room(bytes, format_args!("embedding {} tokens", ids.len()))?;
+        let mut values = Vec::with_capacity(ids.len() * width);
         for &id in ids {
             let row = self.rows(&name, &[vocabulary, width], id..id + 1)?;
             values.extend(row.data().iter().map(|&value| f64::from(value)));

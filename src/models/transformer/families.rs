@@ -7,6 +7,7 @@ use serde_json::{Map, Value};
 use super::{
     Activation, Biases, Embedding, Family, Head, Names, Norm, Patches, Rotary, Transformer,
 };
+use crate::hardware::MAX_DIMENSION;
 use crate::models::Config;
 
 const MAX_LAYERS: usize = 1024;
@@ -168,6 +169,7 @@ fn encoder(config: &Config, family: Family, has_head: bool) -> Result<Transforme
     ensure!(!patches.grid(patches.image).contains(&0), "`patch_size` is larger than `image_size`");
     let labels = config.get::<Map<String, Value>>(&["id2label"])?.map(|labels| labels.len());
     let classes = config.get(&["num_labels"])?.or(labels).unwrap_or(2);
+    ensure!(classes <= MAX_DIMENSION, "`num_labels` is {classes}; the limit is {MAX_DIMENSION}");
     let qkv = !is_vit || config.get(&["qkv_bias"])?.unwrap_or(true);
     Ok(Transformer {
         norm_eps: config.get(&["layer_norm_eps"])?.unwrap_or(eps),

@@ -31,7 +31,7 @@ pub(crate) fn candidates(family: MatmulFamily, case: &Matmul) -> Vec<Candidate> 
     let only = |config| {
         vec![Candidate { variant: family.to_string(), config, layout: None, cores_used: None }]
     };
-    let interleaved = case.memory.all().iter().all(|placement| !placement.is_sharded());
+    let interleaved = !case.memory.any_sharded();
     match family {
         MatmulFamily::Auto => only(MatmulConfig::Auto),
         MatmulFamily::Mcast2d if interleaved => mcast2d(case),

@@ -21,14 +21,14 @@ pub(crate) use auto::{resolve, resolve_profiled};
 pub(crate) use blocking::{Blocking, Kernel, cores_used};
 pub(crate) use candidates::{Candidate, candidates, why_no_candidates};
 pub(crate) use fusion::Fusion;
-pub(crate) use legality::refusal;
+pub(crate) use legality::{refusal, shards_hold};
 pub use lines::parse_lines;
 pub(crate) use shards::{a_spec, out_spec, w_spec};
 pub(crate) use space::{
     Placed, fastest_at_each_depth, fastest_in, fastest_placed, fastest_reblocked, spare_l1_bytes,
 };
 pub use timing::Bound;
-pub(crate) use timing::{conversion_us, math_cycles, overlap};
+pub(crate) use timing::{bank_share, conversion_us, math_cycles, overlap};
 
 pub(crate) use crate::hardware::Matmul;
 use crate::hardware::{Card, MatmulConfig, MatmulFamily, ShardSpec};

@@ -141,7 +141,7 @@ impl Search<'_> {
     ) -> Result<Option<usize>> {
         let mut queue = Vec::new();
         for (variant, error) in variants {
-            queue.extend(self.legal_us(variant)?.map(|us| (us, error, variant)));
+            queue.extend(self.legal_us(variant).map(|us| (us, error, variant)));
         }
         queue.sort_by(|a, b| a.0.total_cmp(&b.0).then(a.1.total_cmp(&b.1)));
         for (.., variant) in queue {
@@ -154,12 +154,12 @@ impl Search<'_> {
     }
 
     /// The variant's predicted time, unless ttnn refuses it.
-    fn legal_us(&self, variant: &Variant) -> Result<Option<f64>> {
+    fn legal_us(&self, variant: &Variant) -> Option<f64> {
         let chooser = self.model.chooser();
         let of_stage = |stage| {
             let assessment =
-                self.model.outline(stage, variant)?.assess(chooser.grid, &chooser.card);
-            Ok(assessment.predicted_us.filter(|_| assessment.refusal.is_none()))
+                self.model.outline(stage, variant).ok()?.assess(chooser.grid, &chooser.card);
+            assessment.predicted_us.filter(|_| assessment.refusal.is_none())
         };
         self.model.stages().into_iter().map(of_stage).sum()
     }

@@ -205,6 +205,11 @@ pub(crate) struct ReferenceFindings {
     pub fp32_ref_on_bf16_inputs_vs_golden: IndexMap<String, Option<f64>>,
 }
 
+impl ReferenceFindings {
+    /// A report's note holds these words if the check failed. `merge` looks for them.
+    pub const MISMATCH: &str = "does NOT match the golden taps";
+}
+
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(untagged)]

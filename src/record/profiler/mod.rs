@@ -9,6 +9,7 @@ mod sheet;
 mod tensors;
 mod write;
 
+pub(crate) use attributes::numbers;
 pub(crate) use call::ProfiledMatmul;
 pub(crate) use read::{Profile, Selection, is_profile};
 pub(crate) use write::write;

@@ -30,7 +30,7 @@ macro_rules! methods {
 
 #[inline(always)]
 fn mul_add(a: f32, b: f32, c: f32) -> f32 {
-    if cfg!(any(target_arch = "aarch64", target_feature = "fma")) {
+    if cfg!(target_feature = "fma") {
         a.mul_add(b, c)
     } else {
         // The kernel's products are short enough that f64 holds every bit that decides a rounding.

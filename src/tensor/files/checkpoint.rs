@@ -89,12 +89,12 @@ impl Checkpoint {
 
     /// An fp8 weight is multiplied by its scales, and quantized integers are refused.
     pub fn read(&self, name: &str) -> Result<Tensor> {
-        let tensor = self.dequantized(name, self.holder(name)?.read(name)?)?;
+        let tensor = self.holder(name)?.read(name)?;
         if self.used().get(name).is_none_or(Option::is_none) {
             let hash = tensor.checksum();
             self.used().insert(name.into(), Some(hash));
         }
-        Ok(tensor)
+        self.dequantized(name, tensor)
     }
 
     /// Reads only part of the first dimension.
@@ -103,7 +103,11 @@ impl Checkpoint {
             return self.read(name);
         }
         self.used().entry(name.into()).or_default();
-        self.holder(name)?.read_rows(name, rows)
+        ensure!(
+            self.fp8_scale_of(name).is_none(),
+            "{name} is fp8 with scales, which cannot be read by rows; store it in bf16"
+        );
+        self.dequantized(name, self.holder(name)?.read_rows(name, rows)?)
     }
 
     /// Finds a file that is stored with the weights, such as the tokenizer.
@@ -139,6 +143,8 @@ impl Checkpoint {
         if used.is_empty() {
             used.extend(self.shard_of.keys().map(|name| (name.clone(), None)));
         }
+        let scales: Vec<_> = used.keys().filter_map(|name| self.fp8_scale_of(name)).collect();
+        used.extend(scales.into_iter().map(|name| (name, None)));
         // A tensor that cannot be read is an error only for those who need its values.
         used.iter().filter(|(_, hash)| hash.is_none()).for_each(|(name, _)| drop(self.hash(name)));
         let describe = |(name, hash): (String, _)| (self.shape(&name).ok(), name, hash);

@@ -18,6 +18,12 @@ impl Checkpoint {
         after.into_iter().chain(beside).find(|scale| scale != name && self.contains(scale))
     }
 
+    /// As [`Self::scale_of`], but only if the tensor is stored in fp8.
+    pub(super) fn fp8_scale_of(&self, name: &str) -> Option<String> {
+        let is_fp8 = self.holder(name).ok()?.element(name).ok()?.is_fp8();
+        self.scale_of(name).filter(|_| is_fp8)
+    }
+
     /// The values that the `stored` ones stand for.
     pub(super) fn dequantized(&self, name: &str, stored: Tensor) -> Result<Tensor> {
         let element = self.holder(name)?.element(name)?;
@@ -33,7 +39,7 @@ impl Checkpoint {
                  dequantize it, or use the model's bf16 or fp8 checkpoint"
             );
         }
-        let Some(scale) = self.scale_of(name).filter(|_| element.is_fp8()) else {
+        let Some(scale) = self.fp8_scale_of(name) else {
             return Ok(stored);
         };
         let kind = self.holder(&scale)?.element(&scale)?;

@@ -77,7 +77,8 @@ impl Stored {
                 let span = span.with_context(|| {
                     format!("its strides reach over the limit of {MAX_ELEMENTS} values")
                 })?;
-                gather(&self.read_run(file, element, span)?, shape, strides)
+                Tensor::from_strided(&self.read_run(file, element, span)?, shape, strides)
+                    .into_data()
             }
         };
         Tensor::new(shape.clone(), data)
@@ -163,20 +164,4 @@ fn span(shape: &[usize], strides: &[usize]) -> Option<usize> {
     axes.try_fold(1usize, |span, (&size, &stride)| {
         span.checked_add((size - 1).checked_mul(stride)?)
     })
-}
-
-/// Copies a strided view into row-major order.
-fn gather(source: &[f32], shape: &[usize], strides: &[usize]) -> Vec<f32> {
-    let step = strides.last().copied().unwrap_or(0);
-    let fill = |mut index: usize, row: &mut [f32]| {
-        let mut start = 0;
-        for (&size, &stride) in shape.iter().zip(strides).rev().skip(1) {
-            start += index % size * stride;
-            index /= size;
-        }
-        for (col, value) in row.iter_mut().enumerate() {
-            *value = source[start + col * step];
-        }
-    };
-    Tensor::from_rows(shape, fill).into_data()
 }

@@ -101,7 +101,7 @@ fn configs(
     freedom: &Freedom,
     card: &Card,
 ) -> Vec<MatmulConfig> {
-    let is_sharded = current.memory.all().iter().any(|placement| placement.is_sharded());
+    let is_sharded = current.memory.any_sharded();
     let own = current.config.family();
     let mut configs = Vec::new();
     if is_sharded && freedom.families.contains(&own) {

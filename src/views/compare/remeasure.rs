@@ -2,7 +2,7 @@
 
 use super::{Change, Comparison};
 use crate::record::Kind;
-use crate::views::command::{typed, without_flags};
+use crate::record::command::{typed, without_flags};
 
 const MORE_REPS: u64 = 4;
 const DEFAULT_REPS: u64 = 5;
@@ -31,8 +31,12 @@ impl Comparison<'_> {
                 // A DiT run scores every element already, so only other inputs say more.
                 ("--seed", self.new.run.seed.wrapping_add(1).to_string())
             }
-            // A model run scores every element too, and its input is the user's.
-            Change::UnclearError if self.new.kind == Kind::Model => return None,
+            // These take no other `--check`.
+            Change::UnclearError
+                if matches!(self.new.kind, Kind::Model | Kind::Op | Kind::Advise) =>
+            {
+                return None;
+            }
             Change::UnclearError => ("--check", "full".into()),
             _ => return None,
         };

@@ -17,9 +17,9 @@ impl Test {
         let message = format!("{}: {}", row.status, row.error.as_deref().unwrap_or_default());
         let outcome = match row.status {
             Status::Ok => None,
+            status if report.is_failed_by(row) => Some(("error", status.name(), message)),
             // These are findings: a sweep is expected to have some.
-            Status::Illegal | Status::Inaccurate => Some(("skipped", row.status.name(), message)),
-            fault => Some(("error", fault.name(), message)),
+            status => Some(("skipped", status.name(), message)),
         };
         let time = (report.time_key(row), report.time_if_run(row));
         let figures = [time, ("pcc", row.accuracy.pcc), ("rel_l2", row.accuracy.rel_l2)];

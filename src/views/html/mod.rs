@@ -219,7 +219,7 @@ fn remark(row: &Row) -> Option<String> {
         row.error.clone(),
         row.keys.caution(),
         (ties > 0).then(|| format!("tied in time with {ties} more")),
-        row.keys.is_baseline().then(|| "computed on the host, for comparison".into()),
+        row.keys.is_baseline().then(|| "for comparison only".into()),
     ];
     remarks.into_iter().flatten().reduce(|all, next| format!("{all}; {next}"))
 }

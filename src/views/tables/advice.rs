@@ -5,7 +5,7 @@ use crate::console::{table, wrapped};
 use crate::groups::grouped;
 use crate::hardware::{Matmul, MatmulFamily, Placement};
 use crate::record::{
-    self, AdviceKeys, MAX_MISS, ProfileResults, Results, Suggestion, Tally, other_settings,
+    self, AdviceKeys, MAX_MISS, ProfileResults, Results, Suggestion, Tally, Times, other_settings,
 };
 
 type Report = record::Report<AdviceKeys>;
@@ -61,13 +61,20 @@ fn answer(report: &Report, results: &ProfileResults, fixes: &[(&Row, &Suggestion
     let ProfileResults { device, total_calls, total_us, matmul_calls, matmul_us, .. } = *results;
     let (saving, [columns, rows]) = (saving_us(fixes), report.device.grid);
     let doubtful: Vec<_> = fixes.iter().copied().filter(|(row, _)| row.keys.uncertain).collect();
+    let is_traced = |(row, suggestion): &(&Row, &Suggestion)| {
+        row.times.trace_us.and(suggestion.times.trace_us).is_some()
+    };
+    let basis = match fixes.iter().filter(|fix| is_traced(fix)).count() {
+        0 => "predicted",
+        traced if traced == fixes.len() => "measured",
+        _ => "partly predicted",
+    };
     let mut saves = match fixes.len() {
         0 if matmul_calls == 0 => "No fix: this part of the profile has no matmul".into(),
         0 => "No fix: no matmul has a config that is clearly faster".into(),
         count => format!(
-            "{count} {} would save a {} {saving:.0} us, {} of the profile",
+            "{count} {} would save a {basis} {saving:.0} us, {} of the profile",
             if count == 1 { "fix" } else { "fixes" },
-            report.time_basis(),
             percent(saving / total_us)
         ),
     };
@@ -143,6 +150,7 @@ fn list(report: &Report, fixes: &[(&Row, &Suggestion)]) -> String {
     }
     let (shown, rest) = fixes.split_at(fixes.len().min(MOST_FIXES));
     let is_silicon = report.device.is_silicon();
+    let shown_us = |times: &Times| if is_silicon { times.trace_us } else { times.predicted_us };
     let is_outside = |suggestion: &Suggestion| !is_silicon && suggestion.extrapolated.is_some();
     let lines = shown.iter().flat_map(|&(row, suggestion)| {
         let keys = &row.keys;
@@ -150,7 +158,7 @@ fn list(report: &Report, fixes: &[(&Row, &Suggestion)]) -> String {
             format!("  now {}", cells::or_dash(keys.variant.as_ref())),
             keys.calls.to_string(),
             fixed(Some(keys.profiled_us), 1),
-            fixed(row.times.ranking_us(is_silicon), 1),
+            fixed(shown_us(&row.times), 1),
             fixed(row.accuracy.rel_l2, 4),
             String::new(),
         ];
@@ -158,8 +166,7 @@ fn list(report: &Report, fixes: &[(&Row, &Suggestion)]) -> String {
             format!("  use {}", suggestion.variant),
             String::new(),
             String::new(),
-            fixed(suggestion.times.ranking_us(is_silicon), 1)
-                + if is_outside(suggestion) { "*" } else { "" },
+            fixed(shown_us(&suggestion.times), 1) + if is_outside(suggestion) { "*" } else { "" },
             fixed(suggestion.rel_l2, 4),
             percent(keys.saving_share),
         ];

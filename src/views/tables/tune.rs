@@ -77,7 +77,7 @@ fn winners(report: &Report, shapes: &[Vec<&Row>]) -> Option<String> {
         ),
         (
             won.iter().any(|(row, _)| conversion_us(row).is_some()),
-            "A time after + is that of moving the activations.",
+            "A time after + is the predicted time of moving the activations.",
         ),
         (
             true,

@@ -113,7 +113,7 @@ impl<'a> Plan<'a> {
 
     /// The plan and the best uniform variant, as a file for `dit-block --sweep`.
     pub fn sweep_file(&self) -> Result<String> {
-        self.file.written_by("dit-plan", "dit-block", "--checkpoint and --golden")
+        self.file.written_by("dit-plan", "dit-block", "--checkpoint, --golden and --memory")
     }
 }
 

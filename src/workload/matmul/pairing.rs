@@ -3,7 +3,6 @@
 use anyhow::{Result, bail};
 
 use crate::console;
-use crate::sweep::file::distinct;
 
 /// These words tell no activation from another.
 const FILLERS: [&str; 9] =
@@ -26,10 +25,9 @@ pub(super) fn partners(weights: &[Named], activations: &[Named]) -> Result<Vec<u
     let is_numbered = |all: &[Named]| all.iter().any(|(name, _)| !layer_numbers(name).is_empty());
     let may_go_in_order =
         weights.len() == activations.len() && !(is_numbered(weights) && is_numbered(activations));
+    let is_list = activations.iter().all(|(name, _)| name.parse::<usize>().is_ok());
     let places = match by_name.iter().position(Option::is_none) {
-        _ if may_go_in_order && distinct(by_name.iter().flatten()).len() < weights.len() => {
-            (0..weights.len()).collect()
-        }
+        lonely if may_go_in_order && (lonely.is_some() || is_list) => (0..weights.len()).collect(),
         Some(lonely) => bail!(
             "--activations matches {} tensors, and their names do not single one out for {}; give \
              one for all layers, or name each after its layer",

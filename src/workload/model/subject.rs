@@ -13,10 +13,10 @@ use crate::models::transformer::gr00t::{self, Gr00t};
 use crate::models::transformer::input::{self, Source};
 use crate::models::transformer::{Head, Model, Prefill, Transformer, config_of};
 use crate::models::{Config, Network, dit};
-use crate::names;
 use crate::tensor::Tensor;
 use crate::tensor::files::Checkpoint;
 use crate::workload::dit::{Problem, Scope, Sources as DitSources};
+use crate::{console, names};
 
 /// A decoder that is only timed gets this many rows, unless the user says.
 const USUAL_ROWS: usize = 512;
@@ -193,14 +193,26 @@ impl Subject {
     fn timed(Sources { model: name, part, rows, .. }: Sources, config: &Config) -> Result<Self> {
         // GR00T's config lacks most sizes, and weights that are on this machine show them for free.
         let is_gr00t = Gr00t::is_described_by(config);
-        let stored =
-            (is_gr00t && Path::new(name).exists()).then(|| Checkpoint::open(name).ok()).flatten();
+        let open = || {
+            let warn = |error: &_| {
+                console::note(format_args!(
+                    "warning: {error:#}; N1.6's sizes stand in for those that the config lacks"
+                ))
+            };
+            Checkpoint::open(name).inspect_err(warn).ok()
+        };
+        let stored = (is_gr00t && Path::new(name).is_dir()).then(open).flatten();
         let action_head = |rows: Option<usize>, context_rows| {
             let model = match stored {
                 Some(_) => dit::Model::open(name, 0)?,
                 None => dit::Model::described_by(config)?,
             };
             let rows = rows.unwrap_or(model.architecture.usual_rows);
+            let most = dit::MAX_TOKENS;
+            ensure!(
+                rows.max(context_rows) <= most,
+                "the DiT takes at most {most} rows and {most} tokens"
+            );
             anyhow::Ok(ActionHead { model, rows, context_rows, inputs: None })
         };
         match part {

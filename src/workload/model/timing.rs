@@ -60,14 +60,9 @@ fn seeded(outline: &Outline) -> Result<Graph> {
     let (mut graph, mut tensors, stream) =
         (Graph::default(), HashMap::new(), Stream::new(0, "timing"));
     for spec in inputs {
-        let tensor = tensors.entry(&spec.shape).or_insert_with(|| {
-            Arc::new(Tensor::from_rows(spec.shape.clone(), |index, row| {
-                let first = index * row.len();
-                (first..)
-                    .zip(row)
-                    .for_each(|(at, value)| *value = DEVIATION * stream.normal(at as u64));
-            }))
-        });
+        let tensor = tensors
+            .entry(&spec.shape)
+            .or_insert_with(|| Arc::new(stream.normal_tensor(spec.shape.clone(), DEVIATION)));
         graph.operands.push(Operand::in_format(Arc::clone(tensor), spec.format, None));
     }
     graph.program = outline.program.clone();

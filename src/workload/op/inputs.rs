@@ -23,12 +23,7 @@ pub(crate) fn of_four_dimensions(shape: &[usize]) -> Result<Vec<usize>> {
 /// The values fit bf16, so an operation that only moves them has no error in that format.
 pub(super) fn made_up(op: &Op, x: &Spec, seed: u64) -> Tensors {
     let draw = |(role, (name, spec)): (usize, (&str, Spec))| {
-        let (stream, cols) = (Stream::new(seed, name), spec.cols());
-        let noise = Tensor::from_rows(spec.shape, |index, row| {
-            for (place, value) in (index * cols..).zip(row) {
-                *value = stream.normal(place as u64);
-            }
-        });
+        let noise = Stream::new(seed, name).normal_tensor(spec.shape, 1.0);
         Some(op.typical_values(role, noise).map(round_to_bf16).into())
     };
     Inputs(op.roles().all().into_iter().zip(op.typical_inputs(x)).enumerate().map(draw).collect())

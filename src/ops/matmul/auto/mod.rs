@@ -65,7 +65,7 @@ impl Choice<'_> {
         let (memory, [columns, rows]) = (self.case.memory, self.grid);
         let [mt, kt, nt] = self.case.tiles();
         let in_dram = memory.all().iter().all(|placement| !placement.is_in_l1());
-        let interleaved = memory.all().iter().all(|placement| !placement.is_sharded());
+        let interleaved = !memory.any_sharded();
         let narrow = interleaved && (is_narrow(mt, nt) || (in_dram && mt.min(nt) == 1));
         let shared_a = interleaved && self.case.a_batch() < self.case.batch;
         if in_dram && interleaved {

@@ -37,8 +37,8 @@ pub(super) fn check(case: &Matmul, config: MatmulConfig, blocking: &Blocking) ->
     }
 }
 
-pub(super) fn fits_device(case: &Matmul, what: &str, [columns, rows]: Grid) -> RuleCheck {
-    let [max_columns, max_rows] = case.device_grid;
+pub(super) fn fits_device(device: Grid, what: &str, [columns, rows]: Grid) -> RuleCheck {
+    let [max_columns, max_rows] = device;
     require!(
         columns <= max_columns && rows <= max_rows,
         "{what} ({columns}, {rows}) must fit within the device grid ({max_columns}, {max_rows})"
@@ -63,7 +63,7 @@ fn divides_evenly(case: &Matmul, blocks: &Mcast) -> RuleCheck {
         MatmulFamily::Reuse => ["per_core_M", "per_core_N"],
         _ => ["out_block_h", "out_block_w"],
     };
-    fits_device(case, "the grid", blocks.grid)?;
+    fits_device(case.device_grid, "the grid", blocks.grid)?;
     divisible("Kt", kt, "in0_block_w", blocks.in0_block_w)?;
     divisible(names[0], height, "out_subblock_h", sub_height)?;
     divisible(names[1], width, "out_subblock_w", sub_width)?;
@@ -144,6 +144,6 @@ fn minimal(case: &Matmul, blocks: &Minimal) -> RuleCheck {
         columns >= 2 && rows >= 2,
         "minimal needs a grid of at least 2x2, not {columns}x{rows}"
     );
-    fits_device(case, "the grid", [columns, rows])?;
+    fits_device(case.device_grid, "the grid", [columns, rows])?;
     fits_destination(case, blocks.subblock)
 }

@@ -6,6 +6,7 @@ mod placement;
 
 pub(super) use hazards::hazard;
 pub(super) use placement::kernel_takes;
+pub(crate) use placement::shards_hold;
 
 use super::{Blocking, a_spec, auto, l1, out_spec, w_spec};
 use crate::hardware::{Card, Matmul};

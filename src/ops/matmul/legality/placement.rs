@@ -5,7 +5,7 @@ use super::{RuleCheck, divisible, equal, require};
 use crate::hardware::Placement::{
     self, DramWidthSharded, L1BlockSharded, L1HeightSharded, L1WidthSharded,
 };
-use crate::hardware::{Matmul, MatmulConfig, MatmulFamily, ShardSpec, Spec, tiles};
+use crate::hardware::{Grid, Matmul, MatmulConfig, MatmulFamily, ShardSpec, Spec, tiles};
 use crate::ops::matmul::shards::{a_shard, w_shard};
 use crate::ops::matmul::{Blocking, Fusion, Kernel, a_spec, out_spec, w_spec};
 
@@ -25,12 +25,12 @@ pub(super) fn operands(case: &Matmul) -> RuleCheck {
         "with a sharded operand the activation must be a field of the program config, and {} has none",
         case.config.family()
     );
-    shards_hold(case, ROLES[0], &a_spec(case))?;
-    shards_hold(case, ROLES[1], &w_spec(case))
+    shards_hold(ROLES[0], &a_spec(case), case.device_grid, case.banks())?;
+    shards_hold(ROLES[1], &w_spec(case), case.device_grid, case.banks())
 }
 
-/// Checks that a tensor's shards cover it, and that each has a core or a bank.
-fn shards_hold(case: &Matmul, role: &str, spec: &Spec) -> RuleCheck {
+/// Checks that a tensor's shards cover it, and that each has one of the device's cores or banks.
+pub(crate) fn shards_hold(role: &str, spec: &Spec, device: Grid, banks: usize) -> RuleCheck {
     let Some(ShardSpec { grid: [x, y], shape: [height, width], col_major }) = spec.memory.shard
     else {
         return Ok(());
@@ -63,14 +63,13 @@ fn shards_hold(case: &Matmul, role: &str, spec: &Spec) -> RuleCheck {
          the grid ({x}, {y}) holds"
     );
     if placement == DramWidthSharded {
-        let banks = case.banks();
         require!(
             x <= banks && y == 1,
             "the {role}' grid ({x}, {y}) exceeds the {banks} DRAM banks"
         );
         return Ok(());
     }
-    fits_device(case, &format!("the shard grid of the {role}"), [x, y])
+    fits_device(device, &format!("the shard grid of the {role}"), [x, y])
 }
 
 /// The kinds of shard that a kernel takes for its activations, weights and output.
@@ -126,7 +125,7 @@ pub(super) fn check(case: &Matmul, config: MatmulConfig, blocking: &Blocking) ->
         weights(case, blocking, shard)?;
     }
     if case.memory.out.is_sharded() {
-        shards_hold(case, ROLES[2], &out_spec(case))?;
+        shards_hold(ROLES[2], &out_spec(case), case.device_grid, case.banks())?;
         output(case, blocking)?;
     }
     Ok(())

@@ -69,7 +69,7 @@ pub(super) fn layouts(kernel: Kernel, case: &Matmul) -> Vec<Blocking> {
         Kernel::DramSharded if case.batch * mt == 1 => vec![Blocking::dram_sharded(case, 1)],
         Kernel::Reuse if passes == case.batch => {
             // Several matrices in one part are only of use where each core has a single shard.
-            let sharded = case.memory.all().iter().any(|placement| placement.is_sharded());
+            let sharded = case.memory.any_sharded();
             let several = divisors(if sharded { case.batch } else { 1 }).into_iter().skip(1);
             let heights = divisors(mt).into_iter().chain(several.map(|count| count * mt));
             let of_height = |tiles: usize| {

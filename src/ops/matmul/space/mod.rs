@@ -157,7 +157,7 @@ impl<'a> Search<'a> {
         let tensor_bytes = l1::tensor_bytes(case);
         let whole = Blocking { block: layout.per_core, ..layout };
         let plainest = Matmul { config: layouts::config(case, &whole), ..*case };
-        let sharded = case.memory.all().iter().any(|placement| placement.is_sharded());
+        let sharded = case.memory.any_sharded();
         let hopeful = floor + conversion_us + separate_us < self.time_to_beat(depth)
             && l1::fits(case, 0, tensor_bytes).is_ok()
             && (!sharded || legality::broken_rule(&plainest).is_none());

@@ -9,6 +9,7 @@ mod streams;
 pub(super) use compute::cycles_per_k_tile;
 pub(crate) use compute::math_cycles;
 pub(super) use floor::Floor;
+pub(crate) use memory::bank_share;
 pub(crate) use streams::conversion_us;
 pub(super) use streams::separate_us;
 

@@ -9,8 +9,15 @@ use crate::hardware::{Card, Format, Grid, Matmul, Memory, Spec};
 use crate::ops::matmul::{Fusion, out_spec};
 
 /// The time of reading `from` and writing `to`, with `tile_cycles` of work on each tile.
-fn stream_us(from: &Spec, to: &Spec, tile_cycles: f64, grid: Grid, card: &Card) -> f64 {
-    let (timing, extra, banks) = (&card.timing, &card.extra_timing, bank_share(card.dram_banks));
+fn stream_us(
+    from: &Spec,
+    to: &Spec,
+    tile_cycles: f64,
+    grid: Grid,
+    banks: usize,
+    card: &Card,
+) -> f64 {
+    let (timing, extra, banks) = (&card.timing, &card.extra_timing, bank_share(banks));
     // The cores that hold shards do the work, and otherwise all share it.
     let shard_tiles = |spec: &Spec| {
         let shard = spec.memory.shard.filter(|_| spec.memory.placement.is_in_l1());
@@ -39,7 +46,7 @@ pub(crate) fn conversion_us(from: &Spec, to: Memory, grid: Grid, card: &Card) ->
     if from.memory == to {
         return 0.0;
     }
-    stream_us(from, &from.clone().placed(to), 0.0, grid, card)
+    stream_us(from, &from.clone().placed(to), 0.0, grid, card.dram_banks, card)
 }
 
 /// The time of the bias and the activation that ttnn runs after the matmul.
@@ -50,7 +57,7 @@ pub(crate) fn separate_us(case: &Matmul, card: &Card) -> f64 {
     let activation = fusion.separate_activation.map(|kind| activation_cycles(kind, in_fp32, card));
     let each = [bias, activation].into_iter().flatten().map(|tile_cycles| {
         let out = out_spec(case);
-        stream_us(&out, &out, tile_cycles, case.device_grid, card)
+        stream_us(&out, &out, tile_cycles, case.device_grid, case.banks(), card)
     });
     each.sum()
 }

@@ -23,8 +23,8 @@ impl Arguments {
     pub fn of(case: &Matmul, indent: &str) -> Self {
         // `auto` is spelt out where it can be, so that a later ttnn cannot choose otherwise.
         let (fusion, explicit) = (Fusion::of(case), Matmul { config: resolve(case), ..*case });
-        let is_same = Fusion::of(&explicit).fused_bias == fusion.fused_bias
-            && !case.memory.all().into_iter().any(Placement::is_sharded);
+        let is_same =
+            Fusion::of(&explicit).fused_bias == fusion.fused_bias && !case.memory.any_sharded();
         let config = if is_same { explicit.config } else { case.config };
         let holds_activation = fusion.fused_activation.is_some()
             && matches!(

@@ -50,8 +50,9 @@ impl Golden {
                 false => "check that the taps came from this checkpoint, in fp32",
             };
             notes.push(format!(
-                "warning: the CPU reference does NOT match the golden taps {} (PCC > {}, rel_l2 <= {}), \
+                "warning: the CPU reference {} {} (PCC > {}, rel_l2 <= {}), \
                  so every score is suspect; {cause}",
+                ReferenceFindings::MISMATCH,
                 first_few(&self.mismatches),
                 TAP_MAP.thresholds.reference_min_pcc,
                 TAP_MAP.thresholds.reference_max_rel_l2,

@@ -113,11 +113,6 @@ impl Step {
     }
 }
 
-fn normal([rows, cols]: [usize; 2], seed: u64, name: &str) -> Tensor {
-    let stream = Stream::new(seed, name);
-    Tensor::from_rows([rows, cols], |row, values| {
-        for (index, value) in (row * cols..).zip(values) {
-            *value = stream.normal(index as u64);
-        }
-    })
+fn normal(shape: [usize; 2], seed: u64, name: &str) -> Tensor {
+    Stream::new(seed, name).normal_tensor(shape, 1.0)
 }
