@@ -30,6 +30,7 @@ fn commands() -> Vec<(&'static str, String)> {
             .join(",")
     };
     let (llm, vit) = (tenfold(&[128, 256, 512, 1024]), tenfold(&[256, 352, 1792]));
+    let smol = |more: &str| format!("{SMOL} --variants bfp8_HiFi2_fp32acc{more}");
     vec![
         ("default sweep", "prefill-matmul".into()),
         ("llm group", "prefill-matmul --groups llm".into()),
@@ -39,9 +40,12 @@ fn commands() -> Vec<(&'static str, String)> {
         ("tune", "tune".into()),
         ("batched GEMM", "batched-gemm".into()),
         ("attention", "attention".into()),
-        // These two download the model. Their difference is the cost of one variant.
-        ("SmolLM2", format!("{SMOL} --variants bfp8_HiFi2_fp32acc")),
-        ("SmolLM2, twice", format!("{SMOL} --variants bfp8_HiFi2_fp32acc,bf16_HiFi2_fp32acc")),
+        ("DiT plan", "dit-plan --budget 0.03 --tuned".into()),
+        // These download the model. Their differences from the first are the costs of single variants.
+        ("SmolLM2", smol("")),
+        ("SmolLM2 + LoFi", smol(",bfp8_LoFi_fp32acc")),
+        ("SmolLM2 + HiFi2", smol(",bf16_HiFi2_fp32acc")),
+        ("SmolLM2 + HiFi4", smol(",bf16_HiFi4_fp32acc")),
         ("advise", "advise 200.csv".into()),
         ("advise, all new", "advise 200000.csv".into()),
         ("SmolLM2 plan", SMOL.replacen("model", "plan", 1) + " --max-kl 0.02 --tuned"),

@@ -180,6 +180,24 @@ fn sums_that_barely_need_rounding_equal_the_scalar_kernel() {
     }
 }
 
+#[test]
+fn a_tile_with_a_few_rows_near_underflow_equals_the_scalar_kernel() {
+    let tile = |seed| tile_of(everyday(seed, 32, 32).data(), 32, [0, 0]);
+    let (mut a, w, mut start) = (tile(1), tile(2), tile(3));
+    for (row, power) in [(0, -80), (7, -100), (8, -122), (31, 100)] {
+        a[row] = a[row].map(|value| value * 2f32.powi(power));
+        start[row] = [0.0; 32];
+    }
+    start[12] = start[12].map(|value| value * 2f32.powi(90));
+    let mut expected = start;
+    scalar::multiply_accumulate(&mut expected, &a, &w, Fidelity::HiFi4, true);
+    for kernel in Kernel::available() {
+        let (mut sums, a, w) = (start, ActivationTile::new(&a), WeightTile::new(&w));
+        kernel.multiply_accumulate(&mut sums, &a, &w, Fidelity::HiFi4, true);
+        assert_eq!(difference(sums.as_flattened(), expected.as_flattened()), None, "{kernel:?}");
+    }
+}
+
 fn everyday(seed: u64, rows: usize, cols: usize) -> Tensor {
     Values { seed, lowest: 120, spread: 8, mantissa_mask: 0x7f_0000, zeros_in_8: 0, signed: true }
         .tensor(rows, cols, BF16)

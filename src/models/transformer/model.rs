@@ -31,8 +31,9 @@ pub(crate) fn config_of(source: &str) -> Result<Config> {
     if names::same(source, Gr00t::BUILT_IN) && !path.exists() {
         return Gr00t::built_in_config();
     }
+    let name = source.to_lowercase();
     let is_checkpoint =
-        path.is_file() && (!source.ends_with(".json") || source.ends_with("index.json"));
+        path.is_file() && (!name.ends_with(".json") || name.ends_with("index.json"));
     let json = if is_checkpoint {
         model_config(&path.with_file_name("config.json").to_string_lossy())
     } else {

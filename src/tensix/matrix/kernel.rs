@@ -31,16 +31,16 @@ pub(super) const MOST_TILES_IN_RANGE: usize = 1 << 12;
 const MOST_MISSES: usize = 6;
 
 /// Whether the kernel takes this product, if its sums are in range.
-pub(super) fn takes(a: &ActivationTile, w: &WeightTile) -> bool {
-    a.range.least + w.range.least >= LEAST_PRODUCT
-        && a.range.most + w.range.most <= MOST_PRODUCT
-        && a.range.most.max(w.range.most) <= MOST_OPERAND
+pub(super) fn takes(a: ExponentRange, w: ExponentRange) -> bool {
+    a.least + w.least >= LEAST_PRODUCT
+        && a.most + w.most <= MOST_PRODUCT
+        && a.most.max(w.most) <= MOST_OPERAND
 }
 
-pub(super) fn in_range(sums: &Tile) -> bool {
+pub(super) fn in_range(sums: &[f32]) -> bool {
     let range = vectorised(
         #[inline(always)]
-        || ExponentRange::of(sums.as_flattened()),
+        || ExponentRange::of(sums),
     );
     range.least >= LEAST_SUM && range.most <= MOST_SUM
 }

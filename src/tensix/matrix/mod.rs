@@ -18,6 +18,7 @@ use std::sync::LazyLock;
 
 #[cfg(target_arch = "aarch64")]
 use neon::Neon as Baseline;
+use operands::ExponentRange;
 pub use operands::{ActivationTile, WeightTile};
 #[cfg(not(target_arch = "aarch64"))]
 use portable::Portable as Baseline;
@@ -131,10 +132,44 @@ impl MatrixUnit {
     }
 
     pub fn multiply_accumulate(&mut self, dst: &mut Tile, a: &ActivationTile, w: &WeightTile) {
-        let Self { fidelity, fp32_acc, .. } = *self;
-        let in_range = kernel::takes(a, w) && (self.sums_in_range || kernel::in_range(dst));
+        let in_range = kernel::takes(a.range, w.range)
+            && (self.sums_in_range || kernel::in_range(dst.as_flattened()));
         self.sums_in_range &= in_range;
-        match if in_range { self.kernel } else { Kernel::Scalar } {
+        if in_range { self.run_kernel(dst, a, w) } else { self.sort_rows(dst, a.values(), w) }
+    }
+
+    /// Gives the kernel the rows that are in range, and the scalar version the rest. Attention's
+    /// weights often come near underflow in only a few rows.
+    #[cold]
+    fn sort_rows(&self, dst: &mut Tile, a: &Tile, w: &WeightTile) {
+        let is_easy: [bool; TILE] = std::array::from_fn(|row| {
+            kernel::takes(ExponentRange::of(&a[row]), w.range) && kernel::in_range(&dst[row])
+        });
+        let easy_rows = |tile: &Tile| {
+            std::array::from_fn(|row| if is_easy[row] { tile[row] } else { [0.0; TILE] })
+        };
+        let mut sums = easy_rows(dst);
+        if is_easy.contains(&true) {
+            self.run_kernel(&mut sums, &ActivationTile::new(&easy_rows(a)), w);
+        }
+        for (row, dst) in dst.iter_mut().enumerate() {
+            if is_easy[row] {
+                *dst = sums[row];
+            } else {
+                scalar::multiply_accumulate_row(
+                    dst,
+                    &a[row],
+                    w.values(),
+                    self.fidelity,
+                    self.fp32_acc,
+                );
+            }
+        }
+    }
+
+    fn run_kernel(&self, dst: &mut Tile, a: &ActivationTile, w: &WeightTile) {
+        let Self { fidelity, fp32_acc, .. } = *self;
+        match self.kernel {
             Kernel::Scalar => {
                 scalar::multiply_accumulate(dst, a.values(), w.values(), fidelity, fp32_acc)
             }

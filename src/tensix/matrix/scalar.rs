@@ -114,14 +114,23 @@ pub fn dot_step(
 
 /// Adds `a` times `w` into `dst`: the phases in order, each over both halves of K.
 pub fn multiply_accumulate(dst: &mut Tile, a: &Tile, w: &Tile, fidelity: Fidelity, fp32_acc: bool) {
-    for col in 0..TILE {
+    for (dst, activations) in dst.iter_mut().zip(a) {
+        multiply_accumulate_row(dst, activations, w, fidelity, fp32_acc);
+    }
+}
+
+pub(super) fn multiply_accumulate_row(
+    dst: &mut [f32; TILE],
+    activations: &[f32; TILE],
+    w: &Tile,
+    fidelity: Fidelity,
+    fp32_acc: bool,
+) {
+    for (col, sum) in dst.iter_mut().enumerate() {
         let weights: [f32; TILE] = std::array::from_fn(|k| w[k][col]);
-        for (dst_row, activations) in dst.iter_mut().zip(a) {
-            for phase in 0..fidelity.phases() {
-                for (a_half, w_half) in activations.as_chunks().0.iter().zip(weights.as_chunks().0)
-                {
-                    dst_row[col] = dot_step(dst_row[col], a_half, w_half, phase, fp32_acc);
-                }
+        for phase in 0..fidelity.phases() {
+            for (a_half, w_half) in activations.as_chunks().0.iter().zip(weights.as_chunks().0) {
+                *sum = dot_step(*sum, a_half, w_half, phase, fp32_acc);
             }
         }
     }

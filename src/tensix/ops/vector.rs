@@ -2,7 +2,7 @@
 
 use std::ops::Neg;
 
-use super::vector_unit::mad;
+use super::vector_unit::{fused_mad, mad};
 use crate::hardware::TILE;
 use crate::tensix::matrix::vectorised;
 
@@ -78,8 +78,21 @@ impl Vector {
 
 #[inline(never)]
 fn mad_lanes(a: &Vector, b: &Vector, c: &Vector) -> Vector {
-    Vector::from_fn(
+    vectorised(
         #[inline(always)]
-        |lane| mad(a.0[lane], b.0[lane], c.0[lane]),
+        || {
+            let (mut lanes, mut all_are_sure) = ([0.0; TILE], true);
+            for (lane, value) in lanes.iter_mut().enumerate() {
+                let (fused, is_sure) = fused_mad(a.0[lane], b.0[lane], c.0[lane]);
+                *value = fused;
+                all_are_sure &= is_sure;
+            }
+            if !all_are_sure {
+                for (lane, value) in lanes.iter_mut().enumerate() {
+                    *value = mad(a.0[lane], b.0[lane], c.0[lane]);
+                }
+            }
+            Vector(lanes)
+        },
     )
 }

@@ -76,6 +76,20 @@ pub fn mad(a: f32, b: f32, c: f32) -> f32 {
     if in_range { result } else { mad_out_of_range(flush(a), flush(b), flush(c)) }
 }
 
+/// A true fused multiply-add, and whether [`mad`] is sure to give the same.
+///
+/// Cutting one term with a sticky bit changes no rounding, if the other term's last bit is clear and
+/// the sum cancels at most one leading bit.
+#[inline(always)]
+pub(super) fn fused_mad(a: f32, b: f32, c: f32) -> (f32, bool) {
+    let is_moderate = |x: f32| (x.abs().to_bits() == 0) | (exponent(x).abs_diff(127) <= 40);
+    let (fused, product_exponent) = (a.mul_add(b, c), exponent(a) + exponent(b) - 127);
+    let one_is_whole = (c == 0.0) | (b == 1.0) | (product_exponent <= exponent(c) + 2);
+    let cancels_little = exponent(fused) + 1 >= product_exponent.max(exponent(c));
+    let rounds_alike = (a * b == 0.0) | one_is_whole & cancels_little;
+    (fused, is_moderate(a) & is_moderate(b) & is_moderate(c) & rounds_alike)
+}
+
 /// [`mad`] where the product is zero, underflows or overflows, or an operand is not finite.
 #[inline(always)]
 fn mad_out_of_range(a: f32, b: f32, c: f32) -> f32 {
@@ -125,6 +139,28 @@ mod tests {
             assert_eq!(mul(a, b), a * b, "{a} x {b}");
             assert_eq!(mad(1.0, a, b), a + b, "{a} + {b}");
         }
+    }
+
+    #[test]
+    fn the_fused_shortcut_is_taken_only_where_it_gives_the_same_bits() {
+        let (stream, mut taken, mut differing) = (Stream::new(2, "operands"), 0, 0);
+        let operand = |index: u64| {
+            let word = stream.word(index);
+            let spread = [1, 2, 4, 32, 256][(word >> 32) as usize % 5];
+            let biased = (127 - spread / 2 + (word >> 40) as i32 % spread).max(0);
+            let mask = [!0, !0, !0xfff, !FRACTION | 3, !FRACTION, SIGN][(word >> 56) as usize % 6];
+            let value = with_exponent(f32::from_bits(word as u32), biased);
+            f32::from_bits(value.to_bits() & mask)
+        };
+        for index in 0..4_000_000 {
+            let [a, b, c] = [0, 1, 2].map(|role| operand(3 * index + role));
+            let (fused, is_sure) = fused_mad(a, b, c);
+            let is_same = fused.to_bits() == mad(a, b, c).to_bits();
+            assert!(is_same || !is_sure, "{a:e} x {b:e} + {c:e}");
+            taken += usize::from(is_sure);
+            differing += usize::from(!is_same);
+        }
+        assert!(taken > 1_000_000 && differing > 10_000, "{taken} {differing}");
     }
 
     #[test]
