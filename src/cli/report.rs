@@ -6,6 +6,7 @@ use anyhow::Result;
 
 use super::Outcome;
 use crate::record::{Kind, Report, store};
+use crate::tensor::files::TensorFile;
 use crate::views::html;
 use crate::views::tables;
 use crate::{console, output};
@@ -58,7 +59,9 @@ pub(super) fn print_frontiers(report: &Report) -> Result<()> {
 
 /// Only a report may replace a report.
 pub(super) fn keep_reports(out: &Path) -> Result<()> {
-    output::keep_if(out, "the report", |file| store::load(file).is_ok())
+    // Tensors can be large, and their header tells at once that they are no report.
+    let is_report = |file: &Path| TensorFile::open(file).is_err() && store::load(file).is_ok();
+    output::keep_if(out, "the report", is_report)
 }
 
 /// Writes something made from reports.

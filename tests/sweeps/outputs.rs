@@ -8,7 +8,7 @@ use gr00t_bench::tensor::Tensor;
 use gr00t_bench::tensor::files::write_safetensors;
 use serde_json::Value;
 
-use crate::common::{Finished, Folder};
+use crate::common::{Finished, Folder, golden};
 
 const MATMUL: &str = "prefill-matmul --backend emulator --families auto --dtypes bf16 --quick";
 const TUNE: &str = "tune --backend emulator --families auto --dtypes bf16 --shape 32x32x32";
@@ -83,6 +83,20 @@ fn a_pattern_after_an_output_flag_does_not_cost_its_first_match() {
     }
     assert_kept(&folder, "all.json", "merge all.json --out all.json");
     assert_kept(&folder, "card.toml", &tiny("--card card.toml --out card.toml"));
+}
+
+#[test]
+fn tensors_and_reports_do_not_replace_each_other() {
+    let folder = Folder::new();
+    folder.run(&tiny("--out r.json")).exits(0);
+    write_tensors(&folder, "w.safetensors", &["w"], &[32, 32], 0);
+    assert_kept(&folder, "w.safetensors", "merge r.json --out w.safetensors");
+    let vectors = fs::read_dir(golden("vectors")).unwrap().map(|entry| entry.unwrap().path());
+    let vectors = vectors.filter(|path| path.extension().unwrap() == "safetensors").min().unwrap();
+    for flag in ["--out", "--record"] {
+        let line = format!("replay '{}' --backend emulator {flag} r.json", vectors.display());
+        assert_kept(&folder, "r.json", &line);
+    }
 }
 
 #[test]

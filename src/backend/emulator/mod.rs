@@ -81,8 +81,15 @@ impl Executor for Emulator {
             values.extend((0..).map(|part| Value::Result { step: place, part }).zip(results));
             freed.iter().for_each(|value| drop(values.remove(value)));
         }
-        let output = |value| Ok(Tensor::clone(values.get(value).context(missing)?));
-        graph.program.outputs.iter().map(output).collect()
+        let output = |value| Ok(Arc::clone(&values.get(value).context(missing)?.tensor));
+        let outputs =
+            graph.program.outputs.iter().map(output).collect::<anyhow::Result<Vec<_>>>()?;
+        drop(values);
+        // Only what the cache still holds is copied, and `map` does that on all cores.
+        let owned = |tensor| {
+            Arc::try_unwrap(tensor).unwrap_or_else(|kept: Arc<Tensor>| kept.map(|value| value))
+        };
+        Ok(outputs.into_iter().map(owned).collect())
     }
 
     fn time(&mut self, _graph: &Graph, _plan: TimingPlan) -> Result<Option<Timed>, BackendError> {
