@@ -11,7 +11,7 @@ use std::process::{Command, Stdio};
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
-use gr00t_bench::console;
+use gr00t_bench::views::console;
 use nix::sys::resource::{UsageWho, getrusage};
 use profile::{AUTO, Line};
 

@@ -5,15 +5,15 @@ use std::process::{Command, Stdio};
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
-use gr00t_bench::console;
 use gr00t_bench::hardware::{DType, Fidelity};
 use gr00t_bench::metrics::median;
 use gr00t_bench::tensix::formats::upload;
 use gr00t_bench::tensix::matmul::{Arithmetic, Order, Product};
 use gr00t_bench::tensix::matrix::Kernel;
+use gr00t_bench::tensor::Distribution;
 use gr00t_bench::tensor::Tensor;
 use gr00t_bench::tensor::files::write_safetensors;
-use gr00t_bench::workload::matmul::Distribution;
+use gr00t_bench::views::console;
 use serde_json::json;
 
 const M: usize = 1024;

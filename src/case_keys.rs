@@ -7,7 +7,7 @@ use anyhow::{Result, bail};
 use serde_json::{Map, Value};
 
 use crate::hardware::Matmul;
-use crate::{console, names};
+use crate::names;
 
 enum Unread {
     /// The key would change the result, so it may only state its default, in one of these spellings.
@@ -63,13 +63,13 @@ const OMITTED_AT_DEFAULT: [&str; 8] = [
 ];
 
 /// Reads a matmul case, and returns it with the keys that only label it.
-pub(crate) fn read_matmul(json: &Value) -> Result<(Matmul, Map<String, Value>)> {
+pub fn read_matmul(json: &Value) -> Result<(Matmul, Map<String, Value>)> {
     let case = Matmul::from_json(json)?;
     Ok((case, labels(json, &of_matmul(&case))?))
 }
 
 /// Every key that a matmul case reads, with its value.
-pub(crate) fn of_matmul(case: &Matmul) -> Map<String, Value> {
+pub fn of_matmul(case: &Matmul) -> Map<String, Value> {
     let mut keys = crate::record::fields(case);
     for key in OMITTED_AT_DEFAULT {
         keys.entry(key).or_insert(Value::Null);
@@ -81,7 +81,7 @@ pub(crate) fn of_matmul(case: &Matmul) -> Map<String, Value> {
 
 /// The keys of `stated` that are not among those `read`. One that would change the result is an
 /// error, and one that looks misspelt gets a warning.
-pub(crate) fn labels(stated: &Value, read: &Map<String, Value>) -> Result<Map<String, Value>> {
+pub fn labels(stated: &Value, read: &Map<String, Value>) -> Result<Map<String, Value>> {
     let mut labels = stated.as_object().cloned().unwrap_or_default();
     labels.retain(|key, _| !read.contains_key(key));
     for (key, value) in labels.iter().filter(|(_, value)| !value.is_null()) {
@@ -129,9 +129,9 @@ fn warn_of_near_miss(key: &str, read: &Map<String, Value>) {
 }
 
 /// A file tends to repeat its mistake in every case.
-pub(crate) fn warn_once(warning: String) {
+pub fn warn_once(warning: String) {
     static GIVEN: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
     if GIVEN.lock().is_ok_and(|mut given| given.insert(warning.clone())) {
-        console::note(format_args!("warning: {warning}"));
+        log::warn!("{warning}");
     }
 }

@@ -8,7 +8,7 @@ use anyhow::{Result, ensure};
 use nix::sys::resource::{Resource, getrlimit};
 
 /// Fails with both figures if `what` needs more than the tightest limit leaves.
-pub(crate) fn ensure_room(bytes: usize, what: impl Display) -> Result<()> {
+pub fn ensure_room(bytes: usize, what: impl Display) -> Result<()> {
     // Each thread reserves address space at its first allocation, which must be counted as used.
     rayon::broadcast(|_| Box::new(0));
     let left = |limit: Option<usize>, used| {

@@ -22,7 +22,7 @@ pub fn read(path: &Path, max_bytes: u64) -> Result<String> {
 }
 
 /// Opens an input, which no output may then replace. The path `-` is standard input.
-pub(crate) fn open(path: &Path) -> Result<Box<dyn Read>> {
+pub fn open(path: &Path) -> Result<Box<dyn Read>> {
     if path == Path::new("-") {
         output::reading(Path::new("/dev/stdin"))?;
         return Ok(Box::new(io::stdin()));
@@ -70,7 +70,7 @@ fn decode_utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<String> {
 }
 
 /// Python's `json` writes `NaN` and `Infinity`, which JSON lacks; they become null.
-pub(crate) fn python_json(source: &str) -> serde_json::Result<serde_json::Value> {
+pub fn python_json(source: &str) -> serde_json::Result<serde_json::Value> {
     serde_json::from_str(source).or_else(|_| serde_json::from_str(&without_python_floats(source)))
 }
 

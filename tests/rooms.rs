@@ -7,7 +7,7 @@ const ROOMS: &[&str] = &[
     "names",
     "groups",
     "output",
-    "console",
+    "notes",
     "text",
     "host_memory",
     "hardware",
@@ -27,7 +27,6 @@ const ROOMS: &[&str] = &[
     "runner",
     "views",
     "cli",
-    "compat",
 ];
 
 fn rust_files(path: &Path) -> Vec<PathBuf> {
@@ -47,9 +46,7 @@ fn rooms_named(source: &str) -> Vec<String> {
             .take_while(|&c| c.is_alphanumeric() || c == '_')
             .collect::<String>()
     };
-    // A room may keep a released path alive, but may not use what is behind it.
-    let statements = source.split(';').filter(|text| !text.contains("pub use crate::compat::"));
-    let paths = statements.flat_map(|statement| statement.split("crate::").skip(1));
+    let paths = source.split("crate::").skip(1);
     let names = paths.flat_map(|path| match path.strip_prefix('{') {
         Some(group) => group.split('}').next().unwrap().split(',').map(first_name).collect(),
         None => vec![first_name(path)],
@@ -79,7 +76,6 @@ fn each_room_uses_only_those_before_it() {
 
 #[test]
 fn every_form_of_import_is_seen() {
-    let source =
-        "use crate::{cli, views::html};\npub use crate::compat::old;\nfn f() { crate::tune::g() }";
+    let source = "use crate::{cli, views::html};\nfn f() { crate::tune::g() }";
     assert_eq!(rooms_named(source), ["cli", "views", "tune"]);
 }

@@ -1,13 +1,12 @@
 //! `tune`, its search and its export.
-#![allow(deprecated)]
 
 mod common;
 
 use common::{Folder, json_lines};
 use gr00t_bench::hardware::{
-    Card, ComputeConfig, DType, Family, Fidelity, MatmulCase, Mcast, Minimal, ProgramConfig,
+    Card, ComputeConfig, DType, Fidelity, Matmul, MatmulConfig, MatmulFamily, Mcast, Minimal,
 };
-use gr00t_bench::program::{assess, candidates, fastest_at_each_depth, fastest_config};
+use gr00t_bench::ops::matmul::{assess, candidates, fastest_at_each_depth, fastest_config};
 use gr00t_bench::tensor::Tensor;
 use gr00t_bench::tensor::files::write_safetensors;
 use serde_json::{Value, json};
@@ -29,7 +28,7 @@ fn pairs([height, width]: [usize; 2]) -> impl Iterator<Item = [usize; 2]> + Clon
 }
 
 /// Every config whose blocks divide, made without the search's shortcuts.
-fn every_config(case: &MatmulCase) -> Vec<ProgramConfig> {
+fn every_config(case: &Matmul) -> Vec<MatmulConfig> {
     let [mt, kt, nt] = case.tiles();
     let parts = |whole: [usize; 2]| {
         pairs(whole).filter(move |part| [0, 1].iter().all(|&i| whole[i].is_multiple_of(part[i])))
@@ -39,7 +38,7 @@ fn every_config(case: &MatmulCase) -> Vec<ProgramConfig> {
         for block in parts(size) {
             all.extend(pairs(case.device_grid).map(|grid| {
                 let ([m_block, n_block], grid) = (size, Some(grid));
-                ProgramConfig::Minimal(Minimal {
+                MatmulConfig::Minimal(Minimal {
                     m_block,
                     k_block: depth,
                     n_block,
@@ -56,8 +55,8 @@ fn every_config(case: &MatmulCase) -> Vec<ProgramConfig> {
                     out_subblock,
                     out_block: Some(block),
                 };
-                all.push(ProgramConfig::Mcast2d { blocks, transpose_mcast: flag });
-                all.push(ProgramConfig::Mcast1d { blocks, mcast_in0: flag });
+                all.push(MatmulConfig::mcast2d(blocks, flag));
+                all.push(MatmulConfig::mcast1d(blocks, flag));
             }
         }
     }
@@ -72,10 +71,10 @@ fn the_search_finds_what_brute_force_does() {
         ([32, 256, 640], Fidelity::LoFi, false),
         ([550, 160, 64], Fidelity::HiFi2, false),
     ] {
-        let plain = MatmulCase::new(dims, DType::Bfp8, ComputeConfig::new(fidelity, fp32_acc));
-        let case = MatmulCase { device_grid: [4, 3], ..plain };
+        let plain = Matmul::new(dims, DType::Bfp8, ComputeConfig::new(fidelity, fp32_acc));
+        let case = Matmul { device_grid: [4, 3], ..plain };
         let time = |config| {
-            let assessment = assess(&MatmulCase { config, ..case }, &card);
+            let assessment = assess(&Matmul { config, ..case }, &card);
             assessment.predicted_us.filter(|_| assessment.error.is_none())
         };
         let best = every_config(&case).into_iter().filter_map(time).fold(f64::INFINITY, f64::min);
@@ -94,13 +93,14 @@ fn generated_configs_are_legal_and_never_taller_than_the_output() {
     {
         let compute = ComputeConfig::new(Fidelity::HiFi2, index % 2 == 0);
         let device_grid = [[11, 10], [13, 10], [2, 1]][index % 3];
-        let case =
-            MatmulCase { bias: true, device_grid, ..MatmulCase::new(*dims, DType::Bf16, compute) };
-        let mut configs = fastest_at_each_depth(Family::ALL, &case, &card);
-        configs.extend(candidates(Family::Mcast1d, &case).iter().map(|candidate| candidate.config));
+        let case = Matmul { bias: true, device_grid, ..Matmul::new(*dims, DType::Bf16, compute) };
+        let mut configs = fastest_at_each_depth(MatmulFamily::ALL, &case, &card);
+        configs.extend(
+            candidates(MatmulFamily::Mcast1d, &case).iter().map(|candidate| candidate.config),
+        );
         assert!(configs.len() >= 3);
         for config in configs {
-            let assessment = assess(&MatmulCase { config, ..case }, &card);
+            let assessment = assess(&Matmul { config, ..case }, &card);
             assert_eq!(
                 (assessment.error, assessment.warning),
                 (None, None),

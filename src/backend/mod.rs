@@ -6,16 +6,12 @@ pub mod emulator;
 
 use serde::{Deserialize, Serialize};
 
-#[allow(deprecated)]
-pub use crate::compat::backend::{Backend, Graph, Op, Program};
-pub use crate::graph::{Operand, Value, WeakOperand};
-
 use crate::graph;
 use crate::hardware::Platform;
 use crate::tensor::Tensor;
 
 /// A backend: the emulator, or a device.
-pub(crate) trait Executor {
+pub trait Executor {
     fn platform(&self) -> &Platform;
 
     /// Runs the graph once and returns its outputs.
@@ -80,7 +76,7 @@ pub enum BackendError {
 
 impl BackendError {
     /// Says at which `place` of a case the error arose.
-    pub(crate) fn within(mut self, place: impl std::fmt::Display) -> Self {
+    pub fn within(mut self, place: impl std::fmt::Display) -> Self {
         use BackendError::{Crash, Failed, Hang, Illegal};
         if let Illegal(reason) | Failed(reason) | Hang(reason) | Crash(reason) = &mut self {
             *reason = format!("{place}: {reason}");

@@ -8,10 +8,10 @@ use serde_json::json;
 
 use super::Outcome;
 use crate::backend::device::Memory;
-use crate::console;
 use crate::hardware::{MatmulFamily, Placement};
 use crate::metrics::{Figure, Measure};
 use crate::names::List;
+use crate::notes;
 use crate::record::Status;
 use crate::record::profiler::{Profile, Selection};
 use crate::runner::Session;
@@ -19,6 +19,7 @@ use crate::runner::options::RunOptions;
 use crate::sweep::file::{GridSize, RunTable};
 use crate::sweep::gate::{GateKind, StatedGate};
 use crate::tune::advice::{Advice, Freedom};
+use crate::views::console;
 use crate::views::tables;
 use crate::workload::matmul::Check;
 
@@ -90,10 +91,10 @@ pub fn run(args: Args) -> Result<Outcome> {
         "--weight-memory takes dram, l1 or dram_width_sharded"
     );
     if args.families.iter().any(|list| list.0.contains(&MatmulFamily::Auto)) {
-        console::no_effect("--families auto", "on advise, which suggests explicit configs");
+        notes::no_effect("--families auto", "on advise, which suggests explicit configs");
     }
     if args.run.no_validate {
-        console::no_effect("--no-validate", "on advise, which suggests only legal configs");
+        notes::no_effect("--no-validate", "on advise, which suggests only legal configs");
     }
     if args.run.backend.device.memory != Memory::Dram {
         bail!("--memory does not apply: the profile places the tensors; see --weight-memory");

@@ -8,7 +8,6 @@ use serde_json::json;
 
 use super::options::CheckOptions;
 use super::{Outcome, show};
-use crate::console;
 use crate::hardware::DType;
 use crate::names::List;
 use crate::runner::Session;
@@ -16,6 +15,7 @@ use crate::runner::options::{RunOptions, as_text};
 use crate::sweep::axes::{ComputeFlags, axis_of, flag_axis, switch_axis};
 use crate::sweep::file::{Axis, Size, distinct, parse_sizes};
 use crate::sweep::gate::StatedGate;
+use crate::views::console;
 use crate::views::tables;
 use crate::workload::gemm::sweep_file::{BatchAxes, GemmGate, GemmSweepFile};
 use crate::workload::gemm::{BatchedGemm, Layout, Method};

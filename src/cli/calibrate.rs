@@ -7,12 +7,14 @@ use anyhow::Result;
 use super::Outcome;
 use super::report::keep_reports;
 use crate::hardware::{Card, OpTiming};
+use crate::notes;
 use crate::ops::matmul::calibrate::{self, Timed};
+use crate::output;
 use crate::record::profiler::{Profile, Selection, is_profile};
 use crate::tune::measurements::{self, Legal};
+use crate::views::console;
 use crate::views::tables::calibration::{constants, errors};
 use crate::views::tables::cells;
-use crate::{console, output};
 
 /// Fit the timing model to times measured on a card, and write the card file for --card
 ///
@@ -54,7 +56,7 @@ pub fn run(args: Args) -> Result<Outcome> {
         start.op_timing = OpTiming::NOMINAL;
     }
     if args.selection != Selection::default() && !args.files.iter().any(|file| is_profile(file)) {
-        console::no_effect("a device or a signpost", "without a profile");
+        notes::no_effect("a device or a signpost", "without a profile");
     }
     // The card file must record the banks that were measured, or --dram-grid would scale it again.
     if let Some(dram_grid) = dram_grid {
@@ -81,7 +83,7 @@ pub fn run(args: Args) -> Result<Outcome> {
     let parts =
         [judged("", cards, &matmuls, folds), judged(" of other operations", cards, &calls, folds)];
     console::print(cells::sections(parts))?;
-    console::note(format_args!("wrote {}", args.out.display()));
+    log::info!("wrote {}", args.out.display());
     Ok(Outcome::Passed)
 }
 
@@ -92,7 +94,7 @@ fn judged<T: Timed>(whose: &str, [start, card]: [&Card; 2], rows: &[T], folds: u
     }
     let held_out = calibrate::held_out(start, rows, folds);
     if held_out.is_none() {
-        console::note("cross-validation needs two shapes or more; trust this card on no other");
+        log::info!("cross-validation needs two shapes or more; trust this card on no other");
     }
     let scores = [
         ("before the fit", Some(calibrate::scored(start, rows))),

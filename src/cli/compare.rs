@@ -6,9 +6,9 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 
 use super::Outcome;
-use crate::console;
 use crate::record::store;
 use crate::views::compare::{Comparison, Rule};
+use crate::views::console;
 
 /// The cases listed under each heading without --all.
 const LISTED: usize = 100;

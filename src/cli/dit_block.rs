@@ -8,9 +8,9 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::{Outcome, show};
-use crate::console;
 use crate::graph::Blocks;
 use crate::names::List;
+use crate::notes;
 use crate::precision::{Variant, VariantFile};
 use crate::runner::Session;
 use crate::runner::options::{BackendChoice, RunOptions, as_text};
@@ -141,9 +141,13 @@ pub(super) fn settled(
 
 /// Runs the reference, and gives any warning about it before the long part of the run.
 pub(super) fn compute_golden(problem: &Problem) -> Result<Golden> {
-    console::note(format_args!("running the f64 reference of {}", problem.label()));
+    log::info!("running the f64 reference of {}", problem.label());
     let golden = Golden::compute(problem)?;
-    golden.notes(problem).iter().filter(|note| note.starts_with("warning")).for_each(console::note);
+    golden
+        .notes(problem)
+        .iter()
+        .filter(|note| note.starts_with("warning"))
+        .for_each(|note| log::info!("{note}"));
     Ok(golden)
 }
 
@@ -153,7 +157,7 @@ pub fn run(mut args: Args) -> Result<Outcome> {
     let gate = args.gate.over(&file.gate)?;
     if args.cpu_only {
         if args.run.backend.backend == BackendChoice::Device {
-            console::no_effect("--backend device", "with --cpu-only");
+            notes::no_effect("--backend device", "with --cpu-only");
         }
         variants.clear();
         args.run.backend.backend = BackendChoice::Emulator;

@@ -6,10 +6,10 @@ use super::Outcome;
 use crate::backend::BackendError;
 use crate::backend::device::DeviceOptions;
 use crate::backend::device::doctor::{Finding, Verdict, examine};
-use crate::console;
 use crate::hardware::{P150_DRAM_GRID, P150_GRID};
 use crate::runner::options::catch_interrupts;
 use crate::sweep::file::GridSize;
+use crate::views::console;
 
 /// Check the card, driver, Python, ttnn, SFPI and grid, and say what to fix
 ///

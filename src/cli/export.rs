@@ -6,8 +6,8 @@ use anyhow::{Context, Result};
 
 use super::Outcome;
 use super::report::write_view;
-use crate::console;
 use crate::record::store;
+use crate::views::console;
 use crate::views::export::{Format, export};
 
 /// Print a report in another tool's format
@@ -35,7 +35,7 @@ pub fn run(args: Args) -> Result<Outcome> {
     let text = export(&report, args.format, args.winners)
         .with_context(|| format!("cannot export {} as {}", args.report.display(), args.format))?;
     if !report.device.is_silicon() {
-        console::note("note: this report's times are predicted, not measured");
+        log::info!("note: this report's times are predicted, not measured");
     }
     match &args.out {
         Some(path) => write_view(path, &(text + "\n"))?,

@@ -5,10 +5,10 @@ use std::path::PathBuf;
 use anyhow::Result;
 
 use super::Outcome;
+use crate::output;
 use crate::record::store;
 use crate::runner::keep_tensors;
 use crate::views::merge::{load_part, merge};
-use crate::{console, output};
 
 /// Join the reports of a sweep's shards into one
 ///
@@ -34,8 +34,8 @@ pub fn run(args: Args) -> Result<Outcome> {
     keep_tensors(&args.out)?;
     output::claim(&args.out)?;
     store::save(&args.out, &merged.report)?;
-    merged.mixed_cards.iter().chain(&merged.failures).for_each(console::note);
+    merged.mixed_cards.iter().chain(&merged.failures).for_each(|note| log::info!("{note}"));
     let (held, total) = (merged.report.rows.len(), merged.report.run.cases);
-    console::note(format_args!("wrote {held} of {total} cases to {}", args.out.display()));
+    log::info!("wrote {held} of {total} cases to {}", args.out.display());
     Ok(Outcome::passed_if(merged.failures.is_empty()))
 }

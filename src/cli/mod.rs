@@ -20,6 +20,7 @@ mod predict;
 mod prefill_matmul;
 mod replay;
 mod report;
+mod stderr;
 mod tune;
 mod worker;
 
@@ -29,10 +30,11 @@ use clap::error::{ContextKind, ErrorKind};
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::backend::BackendError;
+use crate::output;
 use crate::record::Report;
 use crate::runner::VERSION;
+use crate::views::console;
 use crate::views::tables;
-use crate::{console, output};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -109,12 +111,13 @@ fn show(report: Option<Report>, also_holds: impl Fn(&Report) -> bool) -> anyhow:
 pub fn main() -> ExitCode {
     // With this signal caught, a file size limit fails the write with a message.
     let _ = signal_hook::flag::register(signal_hook::consts::SIGXFSZ, Default::default());
+    stderr::install();
     let _guard = output::Guard::start();
     ExitCode::from(match dispatch(parse().command) {
         Ok(Outcome::Passed) => 0,
         Ok(Outcome::Failed) => 1,
         Err(error) => {
-            console::note(format_args!("error: {error:#}"));
+            log::error!("{error:#}");
             exit_code(&error)
         }
     })

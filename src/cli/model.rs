@@ -10,12 +10,12 @@ use serde_json::json;
 
 use super::{Outcome, show};
 use crate::backend::device::Memory;
-use crate::console;
 use crate::hardware::Placement;
 use crate::metrics::Limits;
 use crate::models::transformer::gr00t::Part;
 use crate::models::transformer::input::{Sample, Source};
 use crate::names::List;
+use crate::notes;
 use crate::precision::{Variant, VariantFile};
 use crate::runner::Session;
 use crate::runner::options::{RunOptions, as_text};
@@ -164,7 +164,7 @@ pub(super) fn check_gate(subject: &Subject, flags: &Limits, file: &Limits) -> Re
     }
     for (measure, _) in file.iter() {
         if let Some(why) = subject.lacks(measure) {
-            console::no_effect(format_args!("the sweep's {measure}"), why);
+            notes::no_effect(format_args!("the sweep's {measure}"), why);
         }
     }
     Ok(())
@@ -180,9 +180,9 @@ pub fn run(args: Args) -> Result<Outcome> {
     let subject = Subject::open(args.model.sources((!args.no_check).then_some(conditions.seed)))?;
     check_gate(&subject, &args.gate.0, &file.gate.0)?;
     for (measure, _) in args.gate.0.iter().filter(|_| args.no_check) {
-        console::no_effect(measure.flag(), "when accuracy is not checked");
+        notes::no_effect(measure.flag(), "when accuracy is not checked");
     }
-    subject.notes.iter().for_each(|note| console::note(format_args!("note: {note}")));
+    subject.notes.iter().for_each(|note| log::info!("note: {note}"));
 
     let settled = json!({
         "image": args.model.images(),

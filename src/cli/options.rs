@@ -2,10 +2,10 @@
 
 use serde::Serialize;
 
-use crate::console;
-use crate::hardware::{DType, Format, MatmulFamily, Placement};
+use crate::hardware::{DType, MatmulFamily, Placement};
 use crate::metrics::Limits;
 use crate::names::{self, List};
+use crate::notes;
 use crate::sweep::axes::{ComputeFlags, Switch, axis_of, flag_axis, switch_axis, switches};
 use crate::sweep::file::{GridSize, Size};
 use crate::workload::Conditions;
@@ -27,7 +27,7 @@ impl CheckOptions {
     pub fn check(&self, stated: &Limits) -> Check {
         let check = if self.no_check { Check::None } else { self.check };
         for (measure, _) in stated.iter().filter(|_| check == Check::None) {
-            console::no_effect(measure.flag(), "when accuracy is not checked");
+            notes::no_effect(measure.flag(), "when accuracy is not checked");
         }
         check
     }
@@ -46,7 +46,7 @@ pub struct MatmulFlags {
 
     /// Output dtypes: bf16, bfp8, fp32 [default: bf16]
     #[arg(long, alias = "out-dtype", value_name = "LIST")]
-    out_dtypes: Option<List<Format>>,
+    out_dtypes: Option<List<DType>>,
 
     /// Where the activations lie: dram, l1, l1_width_sharded, l1_height_sharded, l1_block_sharded,
     /// or all [default: as --memory]

@@ -8,7 +8,6 @@ use serde_json::json;
 use super::model::{MEMORY_HELP, ModelOptions, StatedMemory, check_gate};
 use super::{Outcome, planning, show};
 use crate::backend::emulator::Emulator;
-use crate::console;
 use crate::metrics::{Figure, Limits, Measure};
 use crate::models::transformer::input::{Sample, Source};
 use crate::runner::options::RunOptions;
@@ -85,7 +84,7 @@ pub fn run(mut args: Args) -> Result<Outcome> {
     let subject = Subject::open(sources)?;
     check_gate(&subject, &args.budget.0, &file.gate.0)?;
     session.conditions.gate = budget(&stated, &subject);
-    subject.notes.iter().for_each(|note| console::note(format_args!("note: {note}")));
+    subject.notes.iter().for_each(|note| log::info!("note: {note}"));
 
     let held_out = held_out(sources, &args.held_out, &subject, seed)?;
     let is_long = subject.tokens.is_some_and(|tokens| tokens > SAMPLED_TOKENS);
@@ -113,10 +112,7 @@ fn budget(stated: &Limits, subject: &Subject) -> Limits {
         let has_logits = subject.lacks(Measure::Kl).is_none();
         let (measure, limit) =
             if has_logits { (Measure::Kl, 0.02) } else { (Measure::RelL2, 0.05) };
-        console::note(format_args!(
-            "note: no budget is given, so it is {} {limit}",
-            measure.flag()
-        ));
+        log::info!("note: no budget is given, so it is {} {limit}", measure.flag());
         limits.push((measure, limit));
     }
     limits.into_iter().map(|(measure, limit)| (measure, Some(limit))).collect()
@@ -147,7 +143,7 @@ fn held_out(sources: Sources, files: &[PathBuf], planned: &Subject, seed: u64) -
     let subject = Subject::open(Sources { input: Some(source), ..sources });
     let subject = subject.context("cannot use --held-out")?;
     let own_notes = subject.notes.iter().filter(|note| !planned.notes.contains(note));
-    own_notes.for_each(|note| console::note(format_args!("note: for --held-out, {note}")));
+    own_notes.for_each(|note| log::info!("note: for --held-out, {note}"));
     let names: Vec<_> = files.iter().map(|file| file.to_string_lossy()).collect();
     Ok(subject.named(&names.join(", ")))
 }

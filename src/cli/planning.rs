@@ -7,12 +7,12 @@ use clap::Arg;
 
 use super::report::keep_reports;
 use crate::metrics::Limits;
+use crate::output;
 use crate::record::{Report, Status};
 use crate::runner::options::RunOptions;
 use crate::runner::{Session, keep_tensors};
 use crate::sweep::file::RunTable;
 use crate::workload::matmul::Check;
-use crate::{console, output};
 
 /// Renames, rewords or hides a flag that a planning command inherits from the sweeps.
 pub(super) fn flag(arg: Arg) -> Arg {
@@ -59,7 +59,7 @@ impl SweepPath {
     pub fn write_if(&self, meets_budget: bool, text: &str) -> Result<()> {
         if meets_budget {
             output::write_atomically(&self.0, text.as_bytes())?;
-            console::note(format_args!("wrote {}", self.0.display()));
+            log::info!("wrote {}", self.0.display());
         }
         Ok(())
     }
@@ -75,7 +75,7 @@ fn output_paths(out: PathBuf) -> (PathBuf, PathBuf) {
     let ends_in = |ending| out.extension().is_some_and(|own| own.eq_ignore_ascii_case(ending));
     if output::is_stream(&out) {
         let other = if ends_in("toml") { "report" } else { "sweep file" };
-        console::note(format_args!("note: --out is a stream, so no {other} is written beside it"));
+        log::info!("note: --out is a stream, so no {other} is written beside it");
         if ends_in("toml") { ("/dev/null".into(), out) } else { (out, "/dev/null".into()) }
     } else if ends_in("json") {
         (out.clone(), out.with_extension("toml"))

@@ -9,8 +9,9 @@ use super::Outcome;
 use crate::hardware::Card;
 use crate::ops::matmul;
 use crate::record::fields;
+use crate::views::console;
 use crate::workload::op::Call;
-use crate::{case_keys, console, text};
+use crate::{case_keys, text};
 
 /// Say whether ttnn accepts each case, its L1 use and its predicted time
 ///

@@ -8,9 +8,9 @@ use serde_json::json;
 
 use super::options::{CheckOptions, MatmulFlags};
 use super::{Outcome, show};
-use crate::console;
 use crate::hardware::BackendKind;
 use crate::names::List;
+use crate::notes;
 use crate::record::Kind;
 use crate::runner::Session;
 use crate::runner::options::{RunOptions, as_text};
@@ -18,6 +18,7 @@ use crate::sweep::axes::axis_of;
 use crate::sweep::file::{Limit, Size, distinct};
 use crate::sweep::gate::StatedGate;
 use crate::tune::headroom;
+use crate::views::console;
 use crate::workload::Conditions;
 use crate::workload::matmul::shapes::{RowsFlag, ShapeFlags};
 use crate::workload::matmul::{
@@ -87,7 +88,7 @@ pub fn run(args: Args) -> Result<Outcome> {
     let aiclk_mhz = args.aiclk_mhz.map_or(conditions.card.clock_mhz, |Limit(mhz)| mhz);
     ensure!(aiclk_mhz > 0.0, "--aiclk-mhz must be above 0");
     if args.aiclk_mhz.is_some() && conditions.backend == BackendKind::Emulator {
-        console::no_effect("--aiclk-mhz", "on predicted times, whose clock is in the --card file");
+        notes::no_effect("--aiclk-mhz", "on predicted times, whose clock is in the --card file");
     }
     let settings = args.settings(&sweep, &conditions)?;
     let rows = [
@@ -127,7 +128,7 @@ impl Args {
         let mut settings = flags.settings(&sweep.settings, &sweep.axes)?;
         let is_special = |setting: &MatmulSetting| setting.distribution != Distribution::Normal;
         if self.shapes.tensors.activations.is_some() && settings.iter().any(is_special) {
-            console::no_effect("the sweep's `distribution`", "with --activations");
+            notes::no_effect("the sweep's `distribution`", "with --activations");
             flags.distribution = axis_of([Distribution::Normal]);
             settings = flags.settings(&sweep.settings, &sweep.axes)?;
         }

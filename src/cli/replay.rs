@@ -6,12 +6,13 @@ use anyhow::{Result, bail, ensure};
 
 use super::Outcome;
 use crate::backend::device::Memory;
+use crate::output;
 use crate::runner::options::{BackendChoice, BackendOptions, catch_interrupts};
 use crate::sweep::file::{GridSize, RunTable};
 use crate::tensor::files::write_safetensors;
+use crate::views::console;
 use crate::workload::replay::VectorFile;
 use crate::workload::replay::tally::{Tally, output_prefixes};
-use crate::{console, output};
 
 /// Run the cases of vector files and compare the results bit for bit
 #[derive(clap::Args)]
@@ -64,6 +65,7 @@ pub fn run(mut args: Args) -> Result<Outcome> {
             file,
             prefixes.get(place).map(String::as_str),
             backend.as_mut(),
+            |verdict| console::print(console::wrapped(verdict)),
         )
     });
     let closed = backend.close();
@@ -73,13 +75,9 @@ pub fn run(mut args: Args) -> Result<Outcome> {
         write_safetensors(out, &named, &[("computed_on", backend.platform().label())])?;
     } else if let Some(out) = args.record.as_ref().filter(|_| !tally.outputs.is_empty()) {
         files[0].record(out, &tally.outputs, backend.platform())?;
-        console::note(format_args!(
-            "wrote {}, recorded on the {}",
-            out.display(),
-            backend.platform().label()
-        ));
+        log::info!("wrote {}, recorded on the {}", out.display(), backend.platform().label());
     } else if args.out.is_some() || args.record.is_some() {
-        console::note("no results were computed, so no file was written");
+        log::info!("no results were computed, so no file was written");
     }
     replayed?;
     closed?;

@@ -5,11 +5,13 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 
 use super::Outcome;
+use crate::notes;
+use crate::output;
 use crate::record::{Kind, Report, store};
 use crate::tensor::files::TensorFile;
+use crate::views::console;
 use crate::views::html;
 use crate::views::tables;
-use crate::{console, output};
 
 /// Print a report's tables again, or write it as a web page
 #[derive(clap::Args)]
@@ -49,7 +51,7 @@ pub fn run(args: Args) -> Result<Outcome> {
 
 pub(super) fn print_frontiers(report: &Report) -> Result<()> {
     if report.kind != Kind::Tune {
-        console::no_effect("--frontiers", "on a report that is not from tune");
+        notes::no_effect("--frontiers", "on a report that is not from tune");
     }
     for table in tables::frontiers(report) {
         console::print(format_args!("{table}\n"))?;
@@ -68,6 +70,6 @@ pub(super) fn keep_reports(out: &Path) -> Result<()> {
 pub(super) fn write_view(path: &Path, text: &str) -> Result<()> {
     keep_reports(path)?;
     output::write_atomically(path, text.as_bytes())?;
-    console::note(format_args!("wrote {}", path.display()));
+    log::info!("wrote {}", path.display());
     Ok(())
 }

@@ -10,14 +10,15 @@ use super::options::MatmulFlags;
 use super::report::print_frontiers;
 use super::{Outcome, show};
 use crate::names::List;
+use crate::notes;
 use crate::runner::Session;
 use crate::runner::options::{RunOptions, as_text};
 use crate::sweep::axes::AxisTable;
 use crate::sweep::file::distinct;
 use crate::sweep::gate::StatedGate;
+use crate::tune;
 use crate::workload::matmul::shapes::ShapeFlags;
 use crate::workload::matmul::{Check, MatmulAxes, MatmulSweepFile};
-use crate::{console, tune};
 
 /// Search all legal configs and settings for the fastest that is accurate enough
 ///
@@ -85,10 +86,10 @@ pub fn run(args: Args) -> Result<Outcome> {
     let narrows = |axes: &MatmulAxes| axes.over(&searched) != searched.over(axes);
     if args.sweep.is_some() && sweep.settings.iter().chain([&sweep.axes]).any(narrows) {
         let why = "on tune, whose search is narrowed by flags such as --dtypes and --fidelities";
-        console::no_effect("the w_dtype, config or compute config in [axes] or [[settings]]", why);
+        notes::no_effect("the w_dtype, config or compute config in [axes] or [[settings]]", why);
     }
     if args.run.no_validate {
-        console::no_effect("--no-validate", "on tune, which searches only legal configs");
+        notes::no_effect("--no-validate", "on tune, which searches only legal configs");
     }
     let axes = args.axes.axes(&session.conditions).over(&searched);
     let settings = axes.settings(&sweep.settings, &sweep.axes)?;

@@ -6,14 +6,14 @@ use crate::hardware::{Card, Grid, Spec};
 
 /// Something that is true of one step.
 #[derive(Debug, Clone)]
-pub(crate) struct Remark {
+pub struct Remark {
     /// The step's site, or else its operation.
     pub step: &'static str,
     pub reason: String,
 }
 
 #[derive(Debug, Clone)]
-pub(crate) struct Assessment {
+pub struct Assessment {
     /// The first reason for which ttnn refuses the program.
     pub refusal: Option<Remark>,
     /// The first step that lies outside the data that the timing model was fitted to.

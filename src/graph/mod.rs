@@ -10,12 +10,12 @@ mod site;
 
 use anyhow::{Context, Result, bail, ensure};
 
-pub(crate) use assess::Remark;
+pub use assess::Remark;
 pub use operand::{Operand, WeakOperand};
 pub use program::Value;
-pub(crate) use program::{Program, Step};
-pub(crate) use reference::Trace;
-pub(crate) use sensitivity::Probe;
+pub use program::{Program, Step};
+pub use reference::Trace;
+pub use sensitivity::Probe;
 pub use site::{Blocks, MAX_BLOCKS, Projection, Stage};
 
 use crate::hardware::{DType, Memory, Spec};
@@ -24,7 +24,7 @@ use crate::tensor::Tensor;
 
 /// A program and its operands.
 #[derive(Debug, Clone, Default)]
-pub(crate) struct Graph {
+pub struct Graph {
     pub program: Program,
     /// One for each of the program's inputs. An outline has none.
     pub operands: Vec<Operand>,
@@ -72,7 +72,7 @@ impl Graph {
         let (spec, mut values) = (&self.program.inputs[index], values.to_vec());
         values.resize(spec.values(), 0.0);
         let operand = self.operands.get_mut(index).context("an outline takes no tensor")?;
-        *operand = Operand::in_format(Tensor::new(spec.shape.clone(), values)?, spec.format, None);
+        *operand = Operand::sampled(Tensor::new(spec.shape.clone(), values)?, spec.format, None);
         Ok(())
     }
 
@@ -120,11 +120,7 @@ impl Graph {
 
     /// `x` in `dtype`, likewise.
     pub fn cast(&mut self, x: Value, dtype: DType) -> Result<Value> {
-        if self.spec(x)?.format == dtype.into() {
-            Ok(x)
-        } else {
-            self.apply(Typecast { dtype }, [x])
-        }
+        if self.spec(x)?.format == dtype { Ok(x) } else { self.apply(Typecast { dtype }, [x]) }
     }
 
     /// Names the step that was appended last, so that a precision can be planned for it.

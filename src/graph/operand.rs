@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
 
-use crate::hardware::{DType, Format, Spec};
+use crate::hardware::{DType, Spec};
 use crate::tensor::Tensor;
 
 /// A host tensor and the format it takes on the device. A backend uploads it on first use and keeps
@@ -15,7 +15,7 @@ pub struct Operand(Arc<Resident>);
 struct Resident {
     id: u64,
     tensor: Arc<Tensor>,
-    format: Format,
+    dtype: DType,
     tile_columns: Option<Vec<usize>>,
 }
 
@@ -41,17 +41,9 @@ impl Operand {
         dtype: DType,
         tile_columns: Option<Vec<usize>>,
     ) -> Self {
-        Self::in_format(tensor, dtype.into(), tile_columns)
-    }
-
-    pub(crate) fn in_format(
-        tensor: impl Into<Arc<Tensor>>,
-        format: Format,
-        tile_columns: Option<Vec<usize>>,
-    ) -> Self {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         let id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
-        Self(Arc::new(Resident { id, tensor: tensor.into(), format, tile_columns }))
+        Self(Arc::new(Resident { id, tensor: tensor.into(), dtype, tile_columns }))
     }
 
     pub fn tile_columns(&self) -> Option<&[usize]> {
@@ -67,11 +59,11 @@ impl Operand {
     }
 
     pub fn dtype(&self) -> DType {
-        self.0.format.dtype().unwrap_or_default()
+        self.0.dtype
     }
 
-    pub(crate) fn spec(&self) -> Spec {
-        Spec::new(self.tensor().shape(), self.0.format)
+    pub fn spec(&self) -> Spec {
+        Spec::new(self.tensor().shape(), self.0.dtype)
     }
 
     pub fn downgrade(&self) -> WeakOperand {

@@ -17,7 +17,7 @@ pub enum Value {
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Step {
+pub struct Step {
     pub op: Op,
     pub inputs: Inputs<Value>,
     pub types: Signature,
@@ -26,7 +26,7 @@ pub(crate) struct Step {
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Program {
+pub struct Program {
     pub inputs: Vec<Spec>,
     pub steps: Vec<Step>,
     /// Steps before this one run once and are not timed.

@@ -9,7 +9,7 @@ use super::{Graph, Program, Projection, Step, Value};
 use crate::ops::{Exact, Inputs, Matrix};
 
 /// Every value of a graph, computed in f64 from the operands before they were rounded.
-pub(crate) struct Trace {
+pub struct Trace {
     pub program: Program,
     values: HashMap<Value, Exact>,
 }

@@ -11,7 +11,7 @@ use anyhow::{Context, Result};
 use ndarray::Axis;
 
 use super::{Trace, Value};
-use crate::hardware::{Fidelity, Format, Matmul, TILE, tiles};
+use crate::hardware::{DType, Fidelity, Matmul, TILE, tiles};
 use crate::ops::{Exact, Matrix, narrow, widen};
 use crate::tensix::formats::upload;
 use crate::tensix::matmul::{Order, Product, Recipe};
@@ -25,7 +25,7 @@ const SAMPLED_TILES: usize = 4;
 const NEGLIGIBLE: f32 = 1e-12;
 
 /// Some columns of one matmul, with their exact values and their gradients.
-pub(crate) struct Probe {
+pub struct Probe {
     /// The activations, the weights and any bias, rounded to bf16.
     operands: Vec<Tensor>,
     tile_columns: Vec<usize>,
@@ -33,9 +33,9 @@ pub(crate) struct Probe {
     gradient: Matrix,
     /// A column's error grows with its size, so the sample stands for the whole in that proportion.
     scale: f64,
-    uploads: HashMap<(usize, Format), Tensor>,
+    uploads: HashMap<(usize, DType), Tensor>,
     /// Remembered, because many settings have the same [`stand_in`].
-    errors: HashMap<(Format, Format, Recipe), f64>,
+    errors: HashMap<(DType, DType, Recipe), f64>,
 }
 
 impl Probe {
@@ -74,9 +74,9 @@ impl Probe {
         if let Some(&known) = self.errors.get(&key) {
             return Ok(known);
         }
-        let formats = [case.a_dtype, case.w_dtype, Format::Bf16];
+        let formats = [case.a_dtype, case.w_dtype, DType::Bf16];
         for (role, (operand, format)) in self.operands.iter().zip(formats).enumerate() {
-            let dtype = format.dtype().context("fp32 operands are not emulated")?;
+            let dtype = format.as_operand()?;
             self.uploads.entry((role, format)).or_insert_with(|| upload(operand, dtype));
         }
         let uploaded = |role: usize| self.uploads.get(&(role, formats[role]));
@@ -94,7 +94,7 @@ impl Probe {
 fn stand_in(case: &Matmul) -> Recipe {
     let mut recipe = case.recipe();
     // bfp4's own rounding dwarfs what any later phase restores, and the fourth phase restores little.
-    let finest = if case.w_dtype == Format::Bfp4 { Fidelity::LoFi } else { Fidelity::HiFi3 };
+    let finest = if case.w_dtype == DType::Bfp4 { Fidelity::LoFi } else { Fidelity::HiFi3 };
     recipe.sums.fidelity = recipe.sums.fidelity.min(finest);
     if recipe.sums.fp32_acc {
         recipe.sums.order = Order::Straight;

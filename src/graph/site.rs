@@ -17,7 +17,7 @@ pub enum Stage {
 }
 
 impl Stage {
-    pub(crate) fn block(self) -> Option<usize> {
+    pub fn block(self) -> Option<usize> {
         if let Self::Block(block) = self { Some(block) } else { None }
     }
 

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::{ExtraTiming, OpTiming, Timing};
-use crate::{console, text};
+use crate::text;
 
 const VERSION: i64 = 1;
 const P150A: &str = include_str!("card_p150a.toml");
@@ -24,9 +24,9 @@ pub struct Card {
     pub assumed: Assumed,
     pub timing: Timing,
     #[serde(default)]
-    pub(crate) extra_timing: ExtraTiming,
+    pub extra_timing: ExtraTiming,
     #[serde(default)]
-    pub(crate) op_timing: OpTiming,
+    pub op_timing: OpTiming,
     pub fitted: Fitted,
 }
 
@@ -91,20 +91,20 @@ fn meanings() -> impl Iterator<Item = (&'static str, &'static str)> {
 
 impl Card {
     /// Where the matmul's constants lie in [`Card::constants`]. The other operations' follow them.
-    pub(crate) const MATMUL_CONSTANTS: Range<usize> =
+    pub const MATMUL_CONSTANTS: Range<usize> =
         0..Timing::MEANINGS.len() + ExtraTiming::MEANINGS.len();
-    pub(crate) const OP_CONSTANTS: Range<usize> =
+    pub const OP_CONSTANTS: Range<usize> =
         Self::MATMUL_CONSTANTS.end..Self::MATMUL_CONSTANTS.end + OpTiming::MEANINGS.len();
 
     /// The name and value of each constant that `calibrate` fits.
-    pub(crate) fn constants(&self) -> Vec<(&'static str, f64)> {
+    pub fn constants(&self) -> Vec<(&'static str, f64)> {
         let values =
             [self.timing.values(), self.extra_timing.values(), self.op_timing.values()].concat();
         meanings().map(|(name, _)| name).zip(values).collect()
     }
 
     /// Replaces each of those constants with `change(its place, its value)`.
-    pub(crate) fn map_constants(&self, change: impl Fn(usize, f64) -> f64) -> Self {
+    pub fn map_constants(&self, change: impl Fn(usize, f64) -> f64) -> Self {
         let extra = |place, value| change(Timing::MEANINGS.len() + place, value);
         let (timing, extra_timing) = (self.timing.map(&change), self.extra_timing.map(extra));
         let op_timing =
@@ -113,7 +113,7 @@ impl Card {
     }
 
     /// The card with matmul constants that owe nothing to a fit. `op_timing` is left as it is.
-    pub(crate) fn nominal(self) -> Self {
+    pub fn nominal(self) -> Self {
         Self { timing: Timing::NOMINAL, extra_timing: ExtraTiming::NOMINAL, ..self }
     }
 
@@ -134,9 +134,7 @@ impl Card {
         let card: Self = toml::from_str(text)?;
         card.check()?;
         if card.assumed.softmax_tile_cycles != released_softmax_cycles() {
-            console::note(
-                "warning: `softmax_tile_cycles` has no effect; set `score_cycles` in [op_timing]",
-            );
+            log::warn!("`softmax_tile_cycles` has no effect; set `score_cycles` in [op_timing]");
         }
         Ok(card)
     }

@@ -58,7 +58,7 @@ constants! {
     /// The constants that the released [`Timing`] has no room for. A card file that leaves one out
     /// takes the built-in value.
     #[serde(default)]
-    pub(crate) struct ExtraTiming;
+    pub struct ExtraTiming;
     l1_step_us = 0.25, "A sender's wait in each K step, where its operand is interleaved in L1";
     shard_step_us = 0.5, "The same where it holds a shard, and takes over from the sender before it";
     l1_read_gbs = 400.0, "All of a matmul's reads of an operand that is interleaved in L1";
@@ -82,7 +82,7 @@ constants! {
     /// The constants of every operation but the matmul. `docs/operations.md` shows how they combine.
     /// A card file that leaves one out takes the built-in value.
     #[serde(default)]
-    pub(crate) struct OpTiming;
+    pub struct OpTiming;
     start_us = 0.35, "Starting a kernel";
     core_start_us = 0.006, "What each of its cores adds to that";
     dram_wait_us = 0.36, "A core's wait for DRAM to answer";

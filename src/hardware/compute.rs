@@ -1,6 +1,7 @@
 //! Number formats and the settings of the compute kernel.
 
-use serde::{Deserialize, Serialize};
+use anyhow::{Result, ensure};
+use serde::{Deserialize, Serialize, Serializer};
 
 use crate::named_enum;
 
@@ -12,16 +13,29 @@ named_enum! {
         Bf16 = "bf16" | "bfloat16" | "ttnn.bfloat16" | "DataType.BFLOAT16",
         Bfp8 = "bfp8" | "bfp8_b" | "bfloat8_b" | "ttnn.bfloat8_b" | "DataType.BFLOAT8_B",
         Bfp4 = "bfp4" | "bfp4_b" | "bfloat4_b" | "ttnn.bfloat4_b" | "DataType.BFLOAT4_B",
+        Fp32 = "fp32" | "float32" | "ttnn.float32" | "DataType.FLOAT32",
     }
 }
 
 impl DType {
+    /// The formats that the matrix unit's operands are emulated in.
+    pub const OPERANDS: [Self; 3] = [Self::Bf16, Self::Bfp8, Self::Bfp4];
+
+    pub fn as_operand(self) -> Result<Self> {
+        ensure!(
+            Self::OPERANDS.contains(&self),
+            "{self} inputs are not modelled; use bf16, bfp8 or bfp4"
+        );
+        Ok(self)
+    }
+
     /// The bytes of one tile, shared exponents included.
     pub fn tile_bytes(self) -> usize {
         match self {
             Self::Bf16 => 2048,
             Self::Bfp8 => 1088,
             Self::Bfp4 => 576,
+            Self::Fp32 => 4096,
         }
     }
 
@@ -31,6 +45,7 @@ impl DType {
             Self::Bf16 => "bfloat16",
             Self::Bfp8 => "bfloat8_b",
             Self::Bfp4 => "bfloat4_b",
+            Self::Fp32 => "float32",
         }
     }
 }
@@ -58,7 +73,7 @@ impl Fidelity {
     }
 }
 
-/// The part of ttnn's compute kernel config that every kernel reads.
+/// ttnn's compute kernel config.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct ComputeConfig {
@@ -66,11 +81,20 @@ pub struct ComputeConfig {
     pub fp32_acc: bool,
     #[serde(default)]
     pub packer_l1_acc: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub math_approx_mode: bool,
 }
 
 impl ComputeConfig {
     pub const fn new(fidelity: Fidelity, fp32_acc: bool) -> Self {
-        Self { fidelity, fp32_acc, packer_l1_acc: false }
+        Self { fidelity, fp32_acc, packer_l1_acc: false, math_approx_mode: false }
+    }
+
+    /// Writes `math_approx_mode` even where it is off, for an operation that has it on by default.
+    pub fn in_full<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut keys = serde_json::json!(self);
+        keys["math_approx_mode"] = self.math_approx_mode.into();
+        keys.serialize(serializer)
     }
 
     /// A short name such as `HiFi2_fp32acc`, as case ids spell it.
@@ -103,6 +127,6 @@ impl Preset {
             Self::SdpaHifi2 => (Fidelity::HiFi2, false, false),
             Self::SdpaHifi4 => (Fidelity::HiFi4, false, false),
         };
-        ComputeConfig { fidelity, fp32_acc, packer_l1_acc }
+        ComputeConfig { packer_l1_acc, ..ComputeConfig::new(fidelity, fp32_acc) }
     }
 }

@@ -3,12 +3,12 @@
 /// The L1 of one Blackhole core.
 pub const L1_BYTES: u64 = 1_572_864;
 /// What firmware and kernels take below the first buffer in ttnn 0.81.1.
-pub(crate) const RESERVED_BYTES: u64 = 111_744;
+pub const RESERVED_BYTES: u64 = 111_744;
 /// Tensors start below the small L1 region, to which the device backend gives this size.
-pub(crate) const SMALL_REGION_BYTES: u64 = 32_768;
+pub const SMALL_REGION_BYTES: u64 = 32_768;
 
 /// The address that the buffers may reach. Without tensors they may cover the small region too.
-pub(crate) fn buffer_limit(tensor_bytes: u64) -> u64 {
+pub fn buffer_limit(tensor_bytes: u64) -> u64 {
     match tensor_bytes {
         0 => L1_BYTES,
         bytes => (L1_BYTES - SMALL_REGION_BYTES).saturating_sub(bytes),
@@ -16,7 +16,7 @@ pub(crate) fn buffer_limit(tensor_bytes: u64) -> u64 {
 }
 
 /// The address at which `bytes` of circular buffers end, or the refusal if that is beyond L1.
-pub(crate) fn buffers_end(bytes: usize) -> Result<u64, String> {
+pub fn buffers_end(bytes: usize) -> Result<u64, String> {
     match RESERVED_BYTES + bytes as u64 {
         end @ ..=L1_BYTES => Ok(end),
         end => Err(format!("circular buffers grow to {end} B, beyond the L1 size of {L1_BYTES} B")),

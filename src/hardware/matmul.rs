@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::{
-    ComputeConfig, Format, Grid, MAX_GRID_SIDE, MatmulConfig, P150_DRAM_GRID, P150_GRID, Placement,
+    ComputeConfig, DType, Grid, MAX_GRID_SIDE, MatmulConfig, P150_DRAM_GRID, P150_GRID, Placement,
     ShardSpec, tiles,
 };
 use crate::{named_enum, names};
@@ -15,7 +15,7 @@ pub const MAX_DIMENSION: usize = 1 << 22;
 
 named_enum! {
     /// A function that ttnn applies to a matmul's output.
-    pub(crate) enum Activation as "activation" {
+    pub enum Activation as "activation" {
         Relu = "relu",
         Silu = "silu",
         Gelu = "gelu",
@@ -25,7 +25,7 @@ named_enum! {
 }
 
 named_enum! {
-    pub(crate) enum Operand as "operand" {
+    pub enum Operand as "operand" {
         Activations = "a",
         Weights = "w",
     }
@@ -35,7 +35,7 @@ named_enum! {
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
-pub(crate) struct Placements {
+pub struct Placements {
     pub a: Placement,
     pub w: Placement,
     pub out: Placement,
@@ -54,7 +54,7 @@ impl Placements {
 /// `batch` products of `[M, K]` by `[K, N]`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
-pub(crate) struct Matmul {
+pub struct Matmul {
     #[serde(rename = "M")]
     pub m: usize,
     #[serde(rename = "K")]
@@ -67,14 +67,12 @@ pub(crate) struct Matmul {
     #[serde(default, skip_serializing_if = "is_default")]
     pub broadcast: Option<Operand>,
     #[serde(default)]
-    pub a_dtype: Format,
-    pub w_dtype: Format,
+    pub a_dtype: DType,
+    pub w_dtype: DType,
     #[serde(default)]
-    pub out_dtype: Format,
+    pub out_dtype: DType,
     #[serde(flatten)]
     pub compute: ComputeConfig,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub math_approx_mode: bool,
     #[serde(default)]
     pub bias: bool,
     #[serde(default, skip_serializing_if = "is_default")]
@@ -116,18 +114,17 @@ fn p150_grid() -> Grid {
 
 impl Matmul {
     /// A bf16 product in a p150a's DRAM with ttnn's own config; change the rest by struct update.
-    pub fn new([m, k, n]: [usize; 3], w_dtype: impl Into<Format>, compute: ComputeConfig) -> Self {
+    pub fn new([m, k, n]: [usize; 3], w_dtype: DType, compute: ComputeConfig) -> Self {
         Self {
             m,
             k,
             n,
             batch: 1,
             broadcast: None,
-            a_dtype: Format::Bf16,
-            w_dtype: w_dtype.into(),
-            out_dtype: Format::Bf16,
+            a_dtype: DType::Bf16,
+            w_dtype,
+            out_dtype: DType::Bf16,
             compute,
-            math_approx_mode: false,
             bias: false,
             fused_activation: None,
             memory: Placements::default(),

@@ -7,7 +7,7 @@ use super::matmul_config_file::Fields;
 use crate::named_enum;
 
 named_enum! {
-    pub(crate) enum MatmulFamily as "family" {
+    pub enum MatmulFamily as "family" {
         Auto = "auto",
         Mcast2d = "mcast2d" | "MatmulMultiCoreReuseMultiCastProgramConfig",
         Mcast1d = "mcast1d" | "MatmulMultiCoreReuseMultiCast1DProgramConfig",
@@ -36,7 +36,7 @@ impl MatmulFamily {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(try_from = "Fields", into = "Fields")]
-pub(crate) enum MatmulConfig {
+pub enum MatmulConfig {
     /// ttnn chooses.
     Auto,
     /// ttnn chooses for this `core_grid`, by other rules.

@@ -4,29 +4,24 @@ mod card;
 mod card_banks;
 mod card_timing;
 mod compute;
-pub(crate) mod l1;
+pub mod l1;
 mod matmul;
 mod matmul_config;
 mod matmul_config_file;
-mod op_config;
 mod platform;
 mod spec;
 
 pub use card::{Card, Fitted};
-pub(crate) use card_banks::BLACKHOLE_GRID;
+pub use card_banks::BLACKHOLE_GRID;
 pub use card_timing::Timing;
-pub(crate) use card_timing::{ExtraTiming, OpTiming};
+pub use card_timing::{ExtraTiming, OpTiming};
 pub use compute::{ComputeConfig, DType, Fidelity, Preset};
 pub use matmul::MAX_DIMENSION;
-pub(crate) use matmul::{Activation, Matmul, Operand, Placements};
-pub(crate) use matmul_config::{MatmulConfig, MatmulFamily};
+pub use matmul::{Activation, Matmul, Operand, Placements};
+pub use matmul_config::{MatmulConfig, MatmulFamily};
 pub use matmul_config::{Mcast, Minimal};
-pub use op_config::{LayerNormConfig, SdpaConfig};
 pub use platform::{BackendKind, DeviceKind, Platform};
-pub(crate) use spec::{Format, Memory, Placement, ShardSpec, Spec};
-
-#[allow(deprecated)]
-pub use crate::compat::hardware::{Family, MatmulCase, ProgramConfig};
+pub use spec::{Memory, Placement, ShardSpec, Spec};
 
 /// The side of a tile, in elements.
 pub const TILE: usize = 32;

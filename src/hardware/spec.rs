@@ -1,54 +1,15 @@
 //! What is known of a tensor on the device without its values: its shape, format and placement.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::{DType, Grid, MAX_DIMENSION, tiles};
 use crate::named_enum;
 
 named_enum! {
-    /// Any format that a tensor can have on the device. [`DType`] holds those of a sweep's operands.
-    #[derive(Default)]
-    pub(crate) enum Format as "dtype" {
-        #[default]
-        Bf16 = "bf16" | "bfloat16" | "ttnn.bfloat16" | "DataType.BFLOAT16",
-        Bfp8 = "bfp8" | "bfp8_b" | "bfloat8_b" | "ttnn.bfloat8_b" | "DataType.BFLOAT8_B",
-        Bfp4 = "bfp4" | "bfp4_b" | "bfloat4_b" | "ttnn.bfloat4_b" | "DataType.BFLOAT4_B",
-        Fp32 = "fp32" | "float32" | "ttnn.float32" | "DataType.FLOAT32",
-    }
-}
-
-impl Format {
-    /// The same format as an operand's dtype. fp32 is not one.
-    pub fn dtype(self) -> Option<DType> {
-        DType::ALL.iter().copied().find(|&dtype| Self::from(dtype) == self)
-    }
-
-    /// The bytes of one tile, shared exponents included.
-    pub fn tile_bytes(self) -> usize {
-        self.dtype().map_or(4096, DType::tile_bytes)
-    }
-
-    /// Returns the name in ttnn's Python module.
-    pub fn ttnn_name(self) -> &'static str {
-        self.dtype().map_or("float32", DType::ttnn_name)
-    }
-}
-
-impl From<DType> for Format {
-    fn from(dtype: DType) -> Self {
-        match dtype {
-            DType::Bf16 => Self::Bf16,
-            DType::Bfp8 => Self::Bfp8,
-            DType::Bfp4 => Self::Bfp4,
-        }
-    }
-}
-
-named_enum! {
     /// Where a tensor's tiles lie. `dram` and `l1` are interleaved.
     #[derive(Default)]
-    pub(crate) enum Placement as "memory" {
+    pub enum Placement as "memory" {
         #[default]
         Dram = "dram",
         L1 = "l1",
@@ -73,7 +34,7 @@ impl Placement {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
-pub(crate) struct ShardSpec {
+pub struct ShardSpec {
     pub grid: Grid,
     /// One shard's height and width, in tiles.
     pub shape: [usize; 2],
@@ -84,7 +45,7 @@ pub(crate) struct ShardSpec {
 /// ttnn's memory config.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct Memory {
+pub struct Memory {
     pub placement: Placement,
     /// Only a sharded tensor has this.
     pub shard: Option<ShardSpec>,
@@ -98,16 +59,16 @@ impl From<Placement> for Memory {
 
 /// The type of a value in a graph.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub(crate) struct Spec {
+pub struct Spec {
     pub shape: Vec<usize>,
-    pub format: Format,
+    pub format: DType,
     pub memory: Memory,
 }
 
 impl Spec {
     /// A tensor interleaved in DRAM.
-    pub fn new(shape: impl Into<Vec<usize>>, format: impl Into<Format>) -> Self {
-        Self { shape: shape.into(), format: format.into(), memory: Memory::default() }
+    pub fn new(shape: impl Into<Vec<usize>>, format: DType) -> Self {
+        Self { shape: shape.into(), format, memory: Memory::default() }
     }
 
     /// Refuses a shape that is empty, or so large that counting its bytes could overflow.
@@ -127,7 +88,7 @@ impl Spec {
 
     /// Its format, for an operation that takes no fp32.
     pub fn dtype(&self) -> Result<DType> {
-        self.format.dtype().context("fp32 inputs to it are not modelled")
+        self.format.as_operand()
     }
 
     /// A tensor of another shape, in the same format and place.

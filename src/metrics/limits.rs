@@ -10,7 +10,7 @@ use crate::named_enum;
 
 named_enum! {
     /// Each measure goes by the key of its limit, which also names its flag.
-    pub(crate) enum Measure as "limit" {
+    pub enum Measure as "limit" {
         Cosine = "min_cosine",
         Pcc = "min_pcc",
         RelL2 = "max_rel_l2",
@@ -91,12 +91,12 @@ impl Measure {
 }
 
 /// A measure and a number for it, if there is one: an output's value, or a limit.
-pub(crate) type Figure = (Measure, Option<f64>);
+pub type Figure = (Measure, Option<f64>);
 
 /// A case that breaks one of these limits is inaccurate, and cannot win.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(transparent)]
-pub(crate) struct Limits(pub BTreeMap<Measure, Option<f64>>);
+pub struct Limits(pub BTreeMap<Measure, Option<f64>>);
 
 /// Where a measure is given twice, the later limit holds.
 impl FromIterator<Figure> for Limits {
@@ -166,7 +166,7 @@ impl Limits {
 }
 
 impl Accuracy {
-    pub(crate) fn figures(&self) -> [Figure; 3] {
+    pub fn figures(&self) -> [Figure; 3] {
         [(Measure::Pcc, self.pcc), (Measure::RelL2, self.rel_l2), (Measure::Gain, self.gain)]
     }
 }

@@ -8,7 +8,7 @@ use rayon::prelude::*;
 use crate::tensor::Tensor;
 
 /// Each row of logits stands for a distribution over classes or next tokens.
-pub(crate) struct Predictions {
+pub struct Predictions {
     logits: Arc<Tensor>,
     /// Each row's log-probabilities are its logits less this.
     log_sums: Vec<f64>,

@@ -6,9 +6,6 @@ mod logits;
 mod timing;
 
 pub use accuracy::Accuracy;
-pub(crate) use limits::{Figure, Limits, Measure};
-pub(crate) use logits::Predictions;
+pub use limits::{Figure, Limits, Measure};
+pub use logits::Predictions;
 pub use timing::{Samples, median};
-
-#[allow(deprecated)]
-pub use crate::compat::gate::Gate;

@@ -20,7 +20,7 @@ static CLASSES: LazyLock<Keys> = LazyLock::new(|| {
 /// Each getter takes the names under which a setting is saved, and reads the first that the file
 /// has, or else the first that its class has. A stated `null` is `None`.
 #[derive(Debug, Clone, Default)]
-pub(crate) struct Config {
+pub struct Config {
     stated: Keys,
     defaults: Keys,
     model_type: String,

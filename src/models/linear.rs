@@ -11,7 +11,7 @@ pub struct Linear {
 
 /// This says where a head's values lie among the zeros that pad it.
 #[derive(Debug, Clone, Copy)]
-pub(crate) struct HeadLayout {
+pub struct HeadLayout {
     pub size: usize,
     pub padded: usize,
     /// The head is cut into this many equal pieces, and each is padded at its end.
@@ -49,13 +49,13 @@ impl HeadLayout {
 
 impl Linear {
     /// Returns the layer for inputs whose heads are padded.
-    pub(crate) fn taking_padded_heads(self, heads: impl Into<HeadLayout>) -> Self {
+    pub fn taking_padded_heads(self, heads: impl Into<HeadLayout>) -> Self {
         Self { weight: heads.into().spread(&self.weight), ..self }
     }
 
     /// Returns the `[in, out]` weight and the bias of one matmul that computes `layers` side by side.
     /// With `heads`, each head of the output is padded.
-    pub(crate) fn side_by_side(
+    pub fn side_by_side(
         layers: &[Self],
         heads: Option<impl Into<HeadLayout>>,
         to_bf16: bool,

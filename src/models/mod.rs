@@ -1,11 +1,11 @@
 //! Models: their configs, their tensors, and the graph of each stage.
 
 mod config;
-pub(crate) mod dit;
+pub mod dit;
 mod linear;
 mod network;
-pub(crate) mod shapes;
-pub(crate) mod transformer;
+pub mod shapes;
+pub mod transformer;
 
-pub(crate) use config::Config;
-pub(crate) use network::{Load, Network, Request};
+pub use config::Config;
+pub use network::{Load, Network, Request};

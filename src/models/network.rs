@@ -11,7 +11,7 @@ use crate::precision::{Chooser, Variant};
 
 /// This says what a graph gets for its weights.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Load {
+pub enum Load {
     /// The graph is an outline.
     Nothing,
     /// A port rounds its weights to bf16 before it converts them.
@@ -22,7 +22,7 @@ pub(crate) enum Load {
 
 /// One graph is asked for with these.
 #[derive(Clone)]
-pub(crate) struct Request<'a> {
+pub struct Request<'a> {
     pub stage: Stage,
     /// The graph has one output for each of these chunks.
     pub chunks: Range<usize>,
@@ -31,7 +31,7 @@ pub(crate) struct Request<'a> {
     pub load: Load,
 }
 
-pub(crate) trait Network {
+pub trait Network {
     fn stages(&self) -> Vec<Stage>;
 
     /// Returns the rows and columns that a stage gives for one sequence, without padding.

@@ -16,7 +16,7 @@ const TANH_SCALE: f64 = 0.797_884_560_802_865_4;
 const TANH_CUBIC: f64 = 0.044_715;
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Activate {
+pub struct Activate {
     pub function: Activation,
 }
 

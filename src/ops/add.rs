@@ -4,15 +4,15 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use super::{Exact, Held, Inputs, Matrix, Operation, Roles, Signature};
-use crate::hardware::{Format, Grid, Spec};
+use crate::hardware::{DType, Grid, Spec};
 use crate::tensix::ops::sum;
 use crate::tensor::Tensor;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Add {
+pub struct Add {
     /// Without this, the result has the format of `a`.
     #[serde(default)]
-    pub out_dtype: Option<Format>,
+    pub out_dtype: Option<DType>,
 }
 
 impl Operation for Add {

@@ -10,7 +10,7 @@ use crate::tensix::formats::BLOCK;
 use crate::tensor::Tensor;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Concat {
+pub struct Concat {
     pub axis: usize,
 }
 

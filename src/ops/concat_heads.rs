@@ -9,7 +9,7 @@ use crate::hardware::{Spec, l1, tiles};
 use crate::tensor::Tensor;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub(crate) struct ConcatHeads {}
+pub struct ConcatHeads {}
 
 impl Movement for ConcatHeads {
     const NAME: &str = "nlp_concat_heads";

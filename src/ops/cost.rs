@@ -3,7 +3,7 @@
 
 use super::Signature;
 use super::matmul::{bank_share, math_cycles, overlap};
-use crate::hardware::{Card, ComputeConfig, Format, Grid, Spec};
+use crate::hardware::{Card, ComputeConfig, DType, Grid, Spec};
 
 /// The tiles of one tensor that readers fetch or writers store.
 pub(super) struct Transfer<'a> {
@@ -117,8 +117,8 @@ pub(super) fn product_cycles(compute: ComputeConfig) -> f64 {
 }
 
 /// The time of reading and writing so many bytes of DRAM, with all of `grid` and no arithmetic.
-pub(crate) fn dram_stream_us(bytes: [f64; 2], grid: Grid, card: &Card) -> f64 {
-    let tile = Spec::new([1], Format::Bf16);
+pub fn dram_stream_us(bytes: [f64; 2], grid: Grid, card: &Card) -> f64 {
+    let tile = Spec::new([1], DType::Bf16);
     let [read, written] = bytes.map(|bytes| Jobs::new(bytes / tile.bytes(), grid));
     let work = Work {
         cores: read.cores.max(written.cores),

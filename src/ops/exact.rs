@@ -9,11 +9,11 @@ use crate::tensor::Tensor;
 use crate::tensor::product::{product, view};
 
 /// A tensor in f64, with the rows of all its matrices stacked.
-pub(crate) type Matrix = Array2<f64>;
+pub type Matrix = Array2<f64>;
 
 /// An operand stays in f32, so that a large weight is never held in f64.
 #[derive(Clone)]
-pub(crate) enum Exact {
+pub enum Exact {
     Given(Arc<Tensor>),
     Computed(Arc<Matrix>),
 }
@@ -53,16 +53,13 @@ impl Exact {
 }
 
 /// `left` times `right`, on all cores.
-pub(crate) fn times<R: Copy + Into<f64> + Sync>(
-    left: ArrayView2<f64>,
-    right: ArrayView2<R>,
-) -> Matrix {
+pub fn times<R: Copy + Into<f64> + Sync>(left: ArrayView2<f64>, right: ArrayView2<R>) -> Matrix {
     Matrix::from_shape_vec((left.nrows(), right.ncols()), product(left, right))
         .expect("a product has this shape")
 }
 
 /// Applies `function` to every value, on all cores.
-pub(crate) fn mapped(matrix: Matrix, function: impl Fn(f64) -> f64 + Sync) -> Matrix {
+pub fn mapped(matrix: Matrix, function: impl Fn(f64) -> f64 + Sync) -> Matrix {
     let mut matrix =
         if matrix.is_standard_layout() { matrix } else { matrix.as_standard_layout().into_owned() };
     let values = matrix.as_slice_mut().expect("the layout is standard");
@@ -70,11 +67,11 @@ pub(crate) fn mapped(matrix: Matrix, function: impl Fn(f64) -> f64 + Sync) -> Ma
     matrix
 }
 
-pub(crate) fn widen(tensor: &Tensor) -> Matrix {
+pub fn widen(tensor: &Tensor) -> Matrix {
     view(tensor.data(), tensor.cols()).mapv(f64::from)
 }
 
-pub(crate) fn narrow(matrix: &Matrix) -> Tensor {
+pub fn narrow(matrix: &Matrix) -> Tensor {
     Tensor::from_rows([matrix.nrows(), matrix.ncols()], |row, values| {
         values.iter_mut().zip(matrix.row(row)).for_each(|(value, &wide)| *value = wide as f32);
     })

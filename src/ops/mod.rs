@@ -6,7 +6,7 @@ mod concat;
 mod concat_heads;
 mod cost;
 mod exact;
-pub(crate) mod matmul;
+pub mod matmul;
 mod movement;
 mod mul;
 mod norm;
@@ -27,17 +27,17 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use self::cost::Work;
-pub(crate) use self::cost::dram_stream_us;
-pub(crate) use self::exact::{Exact, Matrix, mapped, narrow, times, widen};
-pub(crate) use self::norm::Norm;
-pub(crate) use self::signature::{Inputs, Roles, Signature};
+pub use self::cost::dram_stream_us;
+pub use self::exact::{Exact, Matrix, mapped, narrow, times, widen};
+pub use self::norm::Norm;
+pub use self::signature::{Inputs, Roles, Signature};
 use crate::hardware::{Activation, Card, Grid, Spec};
 use crate::names;
 use crate::tensor::Tensor;
 
 /// A tensor's values as the device would hold them.
 #[derive(Clone)]
-pub(crate) struct Held {
+pub struct Held {
     pub tensor: Arc<Tensor>,
     /// Where each tile column stands in the whole weight, if this is a sample of one.
     pub tile_columns: Option<Vec<usize>>,
@@ -52,7 +52,7 @@ impl std::ops::Deref for Held {
 }
 
 /// One ttnn call. The methods after `outputs` may assume inputs that it has accepted.
-pub(crate) trait Operation {
+pub trait Operation {
     /// ttnn's name for the call.
     fn name(&self) -> &'static str;
 
@@ -130,13 +130,13 @@ pub(crate) trait Operation {
 
 macro_rules! operations {
     ($($tag:literal => $module:ident::$type:ident),+ $(,)?) => {
-        $(pub(crate) use self::$module::$type;)+
+        $(pub use self::$module::$type;)+
 
         /// Any operation, in the form that vector files and the worker's messages share.
         #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
         #[serde(tag = "op")]
         #[allow(clippy::large_enum_variant, reason = "a graph has few steps")]
-        pub(crate) enum Op {
+        pub enum Op {
             $(#[serde(rename = $tag)] $type($type),)+
         }
 

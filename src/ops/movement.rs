@@ -9,7 +9,7 @@ use crate::tensix::formats::typecast;
 use crate::tensor::Tensor;
 
 /// How ttnn moves the values.
-pub(crate) enum Method {
+pub enum Method {
     /// Nothing moves, and no kernel runs.
     View,
     /// Whole tiles are dealt out to the cores.
@@ -35,7 +35,7 @@ pub(super) fn whole_tiles(head_dim: usize) -> Result<(), String> {
     })
 }
 
-pub(crate) trait Movement {
+pub trait Movement {
     const NAME: &str;
 
     /// The shapes of the results, which take the first input's format and place.
@@ -58,7 +58,7 @@ pub(crate) trait Movement {
 
 /// The block format that the results are rounded to again, if the move breaks up its blocks.
 fn repacked(movement: &impl Movement, types: &Signature) -> Option<DType> {
-    let dtype = types.inputs[0].format.dtype()?;
+    let dtype = types.inputs[0].dtype().ok()?;
     (dtype != DType::Bf16 && !movement.keeps_blocks(types)).then_some(dtype)
 }
 

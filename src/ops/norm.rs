@@ -7,21 +7,19 @@ use serde_json::{Value, json};
 
 use super::cost::{Jobs, Transfer, Work, product_cycles};
 use super::{Exact, Held, Inputs, Matrix, Operation, Roles, Signature};
-use crate::hardware::{Card, ComputeConfig, Format, Grid, LayerNormConfig, Spec, TILE, l1, tiles};
+use crate::hardware::{Card, ComputeConfig, DType, Grid, Spec, TILE, l1, tiles};
 use crate::tensix;
 use crate::tensor::Tensor;
 
-pub(crate) type LayerNorm = Norm<false>;
-pub(crate) type RmsNorm = Norm<true>;
+pub type LayerNorm = Norm<false>;
+pub type RmsNorm = Norm<true>;
 
 /// An RMS norm is a layer norm that leaves the mean in.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Norm<const RMS: bool> {
+pub struct Norm<const RMS: bool> {
     pub eps: f64,
-    #[serde(flatten)]
+    #[serde(flatten, serialize_with = "ComputeConfig::in_full")]
     pub compute: ComputeConfig,
-    #[serde(default)]
-    pub math_approx_mode: bool,
 }
 
 /// Each row's mean, as a column.
@@ -30,21 +28,17 @@ fn row_means(x: &Matrix) -> Matrix {
 }
 
 impl<const RMS: bool> Norm<RMS> {
-    pub fn new(eps: f64, compute: ComputeConfig) -> Self {
-        Self { eps, compute, math_approx_mode: false }
-    }
-
     fn kernel(&self, x: &Spec) -> Result<tensix::ops::Norm> {
-        let (config, math_approx) = (self.config(), self.math_approx_mode);
-        Ok(tensix::ops::Norm { rms: RMS, config, math_approx, dtype: x.dtype()? })
+        Ok(tensix::ops::Norm {
+            rms: RMS,
+            eps: self.eps as f32,
+            compute: self.compute,
+            dtype: x.dtype()?,
+        })
     }
 
     fn centred(x: Matrix) -> Matrix {
         if RMS { x } else { &x - &row_means(&x) }
-    }
-
-    pub fn config(&self) -> LayerNormConfig {
-        LayerNormConfig { eps: self.eps as f32, compute: self.compute }
     }
 
     /// The normalised rows, and the column of deviations that they were divided by.
@@ -69,7 +63,7 @@ impl<const RMS: bool> Operation for Norm<RMS> {
     }
 
     fn typical_inputs(&self, x: &Spec) -> Vec<Spec> {
-        let vector = Spec::new([1, x.cols()], Format::Bf16);
+        let vector = Spec::new([1, x.cols()], DType::Bf16);
         [vec![x.clone()], vec![vector; if RMS { 1 } else { 2 }]].concat()
     }
 

@@ -9,7 +9,7 @@ use crate::hardware::Spec;
 use crate::tensor::Tensor;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Permute {
+pub struct Permute {
     pub order: Vec<usize>,
 }
 

@@ -10,7 +10,7 @@ use crate::hardware::{Spec, tiles};
 use crate::tensor::Tensor;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub(crate) struct QkvHeads {
+pub struct QkvHeads {
     pub heads: usize,
     /// Without this, there are as many heads of keys and of values as of queries.
     #[serde(default)]

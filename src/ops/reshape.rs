@@ -10,7 +10,7 @@ use crate::tensix::formats::BLOCK;
 use crate::tensor::Tensor;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Reshape {
+pub struct Reshape {
     pub shape: Vec<usize>,
 }
 

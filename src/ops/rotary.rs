@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::cost::{Work, product_cycles};
 use super::{Exact, Held, Inputs, Matrix, Operation, Roles, Signature};
-use crate::hardware::{Card, ComputeConfig, Fidelity, Format, Grid, Spec, TILE, l1, tiles};
+use crate::hardware::{Card, ComputeConfig, DType, Fidelity, Grid, Spec, TILE, l1, tiles};
 use crate::tensix::ops::{rotary, rotary_refusal};
 use crate::tensor::Tensor;
 
@@ -14,7 +14,7 @@ use crate::tensor::Tensor;
 const THETA: f32 = 1e4;
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Rotary {
+pub struct Rotary {
     #[serde(flatten)]
     pub compute: ComputeConfig,
 }
@@ -53,7 +53,7 @@ impl Operation for Rotary {
 
     fn typical_inputs(&self, x: &Spec) -> Vec<Spec> {
         let [_, seq, width] = x.matrices();
-        let table = Spec::new([1, 1, seq, width], Format::Bf16);
+        let table = Spec::new([1, 1, seq, width], DType::Bf16);
         vec![x.clone(), table.clone(), table]
     }
 

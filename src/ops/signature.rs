@@ -3,9 +3,9 @@
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
-use crate::hardware::{Format, Spec, l1};
+use crate::hardware::{DType, Spec, l1};
 
-pub(crate) struct Roles {
+pub struct Roles {
     pub required: &'static [&'static str],
     pub optional: &'static [&'static str],
 }
@@ -21,7 +21,7 @@ impl Roles {
 
 /// Something for each input, in the order of the operation's roles.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Inputs<T>(pub Vec<Option<T>>);
+pub struct Inputs<T>(pub Vec<Option<T>>);
 
 impl<T> Inputs<T> {
     pub fn optional(&self, role: usize) -> Option<&T> {
@@ -43,7 +43,7 @@ impl Inputs<Spec> {
         self[0].matrices() == self[1].matrices()
     }
 
-    pub(super) fn of_binary_operation(&self, format: Option<Format>) -> Result<Vec<Spec>> {
+    pub(super) fn of_binary_operation(&self, format: Option<DType>) -> Result<Vec<Spec>> {
         let (a, b) = (&self[0], &self[1]);
         let is_row = b.matrices() == [1, 1, a.cols()];
         ensure!(
@@ -65,7 +65,7 @@ impl<T> std::ops::Index<usize> for Inputs<T> {
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Signature {
+pub struct Signature {
     pub inputs: Inputs<Spec>,
     pub outputs: Vec<Spec>,
 }
@@ -77,13 +77,13 @@ impl Signature {
 
     /// The norms and the head splits take no bfp4.
     pub fn refuse_bfp4(&self) -> Result<(), String> {
-        let is_bfp4 = self.inputs[0].format == Format::Bfp4;
+        let is_bfp4 = self.inputs[0].format == DType::Bfp4;
         if is_bfp4 { Err("it takes bf16 or bfp8, not bfp4".into()) } else { Ok(()) }
     }
 
     /// Only bf16 weights and tables were compared with the simulator.
     pub fn unverified_parameters(&self) -> Option<String> {
-        let other = self.inputs.present().skip(1).find(|spec| spec.format != Format::Bf16)?;
+        let other = self.inputs.present().skip(1).find(|spec| spec.format != DType::Bf16)?;
         Some(format!("a weight or table in {}", other.format))
     }
 

@@ -10,7 +10,7 @@ use crate::tensix::formats::BLOCK;
 use crate::tensor::Tensor;
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Slice {
+pub struct Slice {
     pub axis: usize,
     pub start: usize,
     pub end: usize,

@@ -9,7 +9,7 @@ use crate::hardware::{Card, Grid, MAX_DIMENSION, Memory, P150_DRAM_GRID, Spec};
 use crate::tensor::Tensor;
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub(crate) struct ToMemory {
+pub struct ToMemory {
     pub to: Memory,
 }
 

@@ -4,12 +4,12 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use super::{Exact, Held, Inputs, Matrix, Operation, Signature};
-use crate::hardware::{DType, Format, Grid, Spec};
+use crate::hardware::{DType, Grid, Spec};
 use crate::tensix::formats;
 use crate::tensor::Tensor;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Typecast {
+pub struct Typecast {
     pub dtype: DType,
 }
 
@@ -19,12 +19,12 @@ impl Operation for Typecast {
     }
 
     fn outputs(&self, inputs: &Inputs<Spec>) -> Result<Vec<Spec>> {
-        Ok(vec![Spec { format: self.dtype.into(), ..inputs[0].clone() }])
+        Ok(vec![Spec { format: self.dtype, ..inputs[0].clone() }])
     }
 
     fn emulate(&self, types: &Signature, inputs: &Inputs<Held>, _: Grid) -> Result<Vec<Tensor>> {
         Ok(vec![match types.inputs[0].format {
-            Format::Fp32 => formats::typecast_fp32(&inputs[0], self.dtype),
+            DType::Fp32 => formats::typecast_fp32(&inputs[0], self.dtype),
             _ => formats::typecast(&inputs[0], self.dtype),
         }])
     }

@@ -27,10 +27,10 @@ fn files() -> MutexGuard<'static, Option<Files>> {
 }
 
 /// The rules hold while this lives, and its end releases the locks.
-pub(crate) struct Guard(());
+pub struct Guard(());
 
 impl Guard {
-    pub(crate) fn start() -> Self {
+    pub fn start() -> Self {
         *files() = Some(Files::default());
         Self(())
     }
@@ -43,7 +43,7 @@ impl Drop for Guard {
 }
 
 /// Records that `path` is an input.
-pub(crate) fn reading(path: &Path) -> Result<()> {
+pub fn reading(path: &Path) -> Result<()> {
     let Some(files) = &mut *files() else { return Ok(()) };
     if let Some((output, _)) = files.outputs.iter().find(|(output, _)| is_one_file(path, output)) {
         bail!(would_overwrite(output, path));
@@ -53,7 +53,7 @@ pub(crate) fn reading(path: &Path) -> Result<()> {
 }
 
 /// Lets `read` open an output on purpose, as resuming does.
-pub(crate) fn unguarded<T>(read: impl FnOnce() -> T) -> T {
+pub fn unguarded<T>(read: impl FnOnce() -> T) -> T {
     let suspended = files().take();
     let result = read();
     *files() = suspended;
@@ -61,7 +61,7 @@ pub(crate) fn unguarded<T>(read: impl FnOnce() -> T) -> T {
 }
 
 /// Refuses a path that this command reads, or has claimed for another output.
-pub(crate) fn check_unused(path: &Path) -> Result<()> {
+pub fn check_unused(path: &Path) -> Result<()> {
     let Some(files) = &*files() else { return Ok(()) };
     if let Some(input) = files.inputs.iter().find(|input| is_one_file(path, input)) {
         bail!(would_overwrite(path, input));
@@ -77,7 +77,7 @@ pub(crate) fn check_unused(path: &Path) -> Result<()> {
 
 /// Refuses to replace a file that `holds` takes for `what`, though the command does not read it.
 /// A shell pattern after `--out` hands its first match to that flag.
-pub(crate) fn keep_if(path: &Path, what: &str, holds: impl FnOnce(&Path) -> bool) -> Result<()> {
+pub fn keep_if(path: &Path, what: &str, holds: impl FnOnce(&Path) -> bool) -> Result<()> {
     let is_kept = matches!(Target::of(path), Ok(Target::File(file)) if unguarded(|| holds(&file)));
     ensure!(
         !is_kept,
@@ -88,7 +88,7 @@ pub(crate) fn keep_if(path: &Path, what: &str, holds: impl FnOnce(&Path) -> bool
 }
 
 /// Checks `path` before any work is done for it, and keeps it for this command until the end.
-pub(crate) fn claim(path: &Path) -> Result<()> {
+pub fn claim(path: &Path) -> Result<()> {
     let lock = checked_and_locked(path)?;
     if let Some(files) = &mut *files() {
         files.outputs.push((path.into(), lock));
@@ -106,7 +106,7 @@ pub(super) fn claim_briefly(path: &Path) -> Result<Option<Lock>> {
 }
 
 /// Whether an output goes to stdout, which then must carry nothing else.
-pub(crate) fn takes_stdout() -> bool {
+pub fn takes_stdout() -> bool {
     files().as_ref().is_some_and(|files| files.takes_stdout)
 }
 

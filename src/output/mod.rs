@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use tempfile::NamedTempFile;
 
-pub(crate) use guard::{Guard, check_unused, claim, keep_if, reading, takes_stdout, unguarded};
+pub use guard::{Guard, check_unused, claim, keep_if, reading, takes_stdout, unguarded};
 
 /// Linux follows no more links than this.
 const MAX_LINKS: usize = 40;

@@ -8,13 +8,13 @@ use anyhow::Result;
 use super::Setting;
 use crate::graph::{Graph, Operand, Program, Projection, Value};
 use crate::hardware::{
-    Activation, Card, DType, Format, Grid, Matmul, MatmulConfig, Placement, Placements, Spec,
+    Activation, Card, ComputeConfig, DType, Grid, Matmul, MatmulConfig, Placement, Placements, Spec,
 };
 use crate::ops::matmul::{a_spec, fastest_config, w_spec};
 use crate::ops::{Activate, Op};
 
 /// One linear layer of a model.
-pub(crate) struct Layer<'a> {
+pub struct Layer<'a> {
     pub site: Projection,
     pub setting: Setting,
     pub outputs: usize,
@@ -25,7 +25,7 @@ pub(crate) struct Layer<'a> {
     pub operands: &'a dyn Fn() -> Result<[Operand; 2]>,
 }
 
-pub(crate) struct Chooser {
+pub struct Chooser {
     pub grid: Grid,
     pub card: Card,
     /// Where operands lie unless a variant or the model says.
@@ -46,14 +46,14 @@ impl Chooser {
     pub fn linear(&self, graph: &mut Graph, x: Value, layer: Layer) -> Result<Value> {
         let Setting { w_dtype, compute, config, tuned, keys } = layer.setting;
         let given = graph.spec(x)?.clone();
-        let a_dtype = keys.a_dtype.or(given.format.dtype()).unwrap_or_default();
+        let a_dtype = keys.a_dtype.unwrap_or(given.dtype().unwrap_or_default()).as_operand()?;
         let ([batch, m, k], place) = (given.matrices(), given.memory.placement);
+        let math_approx_mode = keys.math_approx_mode.unwrap_or(false);
         let mut case = Matmul {
             batch,
             broadcast: (batch > 1).then_some(crate::hardware::Operand::Weights),
-            a_dtype: a_dtype.into(),
-            out_dtype: keys.out_dtype.unwrap_or(Format::Bf16),
-            math_approx_mode: keys.math_approx_mode.unwrap_or(false),
+            a_dtype: a_dtype,
+            out_dtype: keys.out_dtype.unwrap_or(DType::Bf16),
             bias: layer.has_bias,
             fused_activation: layer.activation.and(keys.fused_activation),
             memory: Placements {
@@ -64,7 +64,11 @@ impl Chooser {
             a_shard: keys.a_shard,
             device_grid: self.grid,
             config: config.unwrap_or(MatmulConfig::Auto),
-            ..Matmul::new([m, k, layer.outputs], w_dtype, compute)
+            ..Matmul::new(
+                [m, k, layer.outputs],
+                w_dtype.as_operand()?,
+                ComputeConfig { math_approx_mode, ..compute },
+            )
         };
         case.check_limits()?;
         // The shards follow from the config, so it cannot wait for `finish`.

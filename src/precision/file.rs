@@ -19,7 +19,7 @@ const MAX_NAME_BYTES: usize = 200;
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields, bound = "K: GateKind + Default")]
-pub(crate) struct VariantFile<K = StandardGate> {
+pub struct VariantFile<K = StandardGate> {
     #[serde(default, skip_serializing, rename = "version")]
     pub _version: Version,
     pub blocks: Option<Blocks>,

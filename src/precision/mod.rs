@@ -3,10 +3,10 @@
 
 mod chooser;
 mod file;
-pub(crate) mod plan;
+pub mod plan;
 mod variant;
 
-pub(crate) use chooser::{Chooser, Layer};
-pub(crate) use file::VariantFile;
-pub(crate) use plan::Findings;
-pub(crate) use variant::{Override, Setting, Variant};
+pub use chooser::{Chooser, Layer};
+pub use file::VariantFile;
+pub use plan::Findings;
+pub use variant::{Override, Setting, Variant};

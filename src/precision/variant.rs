@@ -6,13 +6,13 @@ use serde::{Deserialize, Serialize};
 use crate::graph::{Blocks, Projection, Stage};
 use crate::groups::grouped;
 use crate::hardware::{
-    Activation, ComputeConfig, DType, Fidelity, Format, MatmulConfig, Placement, Preset, ShardSpec,
+    Activation, ComputeConfig, DType, Fidelity, MatmulConfig, Placement, Preset, ShardSpec,
 };
 use crate::ops::{Norm, Sdpa};
 
 /// How one matmul runs.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub(crate) struct Setting {
+pub struct Setting {
     pub w_dtype: DType,
     #[serde(flatten)]
     pub compute: ComputeConfig,
@@ -41,7 +41,7 @@ macro_rules! tables {
         /// What is unset follows `preset`, or else is bf16 weights at HiFi2 with fp32 accumulation.
         #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
         #[serde(deny_unknown_fields)]
-        pub(crate) struct Variant {
+        pub struct Variant {
             pub name: String,
             #[serde(default)]
             pub w_dtype: DType,
@@ -63,7 +63,7 @@ macro_rules! tables {
         /// An override changes some settings for some matmuls, or for some blocks.
         #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
         #[serde(deny_unknown_fields)]
-        pub(crate) struct Override {
+        pub struct Override {
             /// Without this, it covers every block and the head.
             #[serde(alias = "layers", skip_serializing_if = "Option::is_none")]
             pub blocks: Option<Blocks>,
@@ -80,13 +80,13 @@ macro_rules! tables {
 
         /// What is stated for the norms and the attention of one stage.
         #[derive(Debug, Clone, Copy, Default, PartialEq)]
-        pub(crate) struct LayerKeys {
+        pub struct LayerKeys {
             $($(#[$layer_doc])* pub $layer: Option<$layer_type>,)+
         }
 
         /// What is stated for one matmul, besides its precision and its config.
         #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
-        pub(crate) struct MatmulKeys {
+        pub struct MatmulKeys {
             $($(#[$matmul_doc])* pub $matmul: Option<$matmul_type>,)+
         }
 
@@ -97,7 +97,7 @@ macro_rules! tables {
         impl $name {
             fn over_matmul(&self, base: Setting) -> Setting {
                 let Setting { compute, keys, .. } = base;
-                let compute = ComputeConfig { $($compute: self.$compute.unwrap_or(compute.$compute),)+ };
+                let compute = ComputeConfig { $($compute: self.$compute.unwrap_or(compute.$compute),)+ ..compute };
                 Setting { compute, keys: MatmulKeys { $($matmul: self.$matmul.or(keys.$matmul),)+ }, ..base }
             }
 
@@ -135,7 +135,7 @@ tables! {
     matmul {
         /// The activations are cast to this format first.
         a_dtype: DType,
-        out_dtype: Format,
+        out_dtype: DType,
         /// The activations are moved there first.
         a_memory: Placement,
         a_shard: ShardSpec,
@@ -151,7 +151,8 @@ impl LayerKeys {
     pub fn norm<const RMS: bool>(&self, eps: f64) -> Norm<RMS> {
         let fidelity = self.norm_fidelity.unwrap_or(Fidelity::HiFi4);
         let compute = ComputeConfig::new(fidelity, self.norm_fp32_acc.unwrap_or(true));
-        Norm { eps, compute, math_approx_mode: self.norm_math_approx_mode.unwrap_or(false) }
+        let math_approx_mode = self.norm_math_approx_mode.unwrap_or(false);
+        Norm { eps, compute: ComputeConfig { math_approx_mode, ..compute } }
     }
 
     /// Non-causal attention over heads of `head_dim` before padding. `chunk` and `compute` are the
@@ -161,12 +162,13 @@ impl LayerKeys {
             scale: (head_dim as f64).powf(-0.5),
             q_chunk: self.q_chunk.unwrap_or(chunk),
             k_chunk: self.k_chunk.unwrap_or(chunk),
-            compute: ComputeConfig::new(
-                self.sdpa_fidelity.unwrap_or(compute.fidelity),
-                self.sdpa_fp32_acc.unwrap_or(compute.fp32_acc),
-            ),
+            compute: ComputeConfig {
+                fidelity: self.sdpa_fidelity.unwrap_or(compute.fidelity),
+                fp32_acc: self.sdpa_fp32_acc.unwrap_or(compute.fp32_acc),
+                packer_l1_acc: false,
+                math_approx_mode: self.sdpa_math_approx_mode.unwrap_or(false),
+            },
             is_causal: false,
-            math_approx_mode: self.sdpa_math_approx_mode.unwrap_or(false),
             exp_approx_mode: self.exp_approx_mode.unwrap_or(false),
         }
     }
@@ -207,7 +209,7 @@ impl Variant {
     }
 
     /// Returns the weights' dtype and the compute config, if all matmuls share them.
-    pub fn uniform_precision(&self) -> Option<(Format, ComputeConfig)> {
+    pub fn uniform_precision(&self) -> Option<(DType, ComputeConfig)> {
         let setting = self.setting(Stage::Block(0), Projection::Ff1);
         let is_uniform = self.overrides.is_empty() && self.ff_dtype.is_none();
         is_uniform.then_some((setting.w_dtype.into(), setting.compute))

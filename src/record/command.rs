@@ -1,7 +1,7 @@
 //! Editing the command line that a report records.
 
 /// Drops each of `flags` with its value, written as `--flag value` or `--flag=value`.
-pub(crate) fn without_flags(command: &[String], flags: &[&str]) -> Vec<String> {
+pub fn without_flags(command: &[String], flags: &[&str]) -> Vec<String> {
     let mut kept = Vec::new();
     let mut words = command.iter();
     while let Some(word) = words.next() {
@@ -15,7 +15,7 @@ pub(crate) fn without_flags(command: &[String], flags: &[&str]) -> Vec<String> {
 }
 
 /// Returns the command as it is typed into a POSIX shell.
-pub(crate) fn typed(command: &[String]) -> String {
+pub fn typed(command: &[String]) -> String {
     let quote = |word: &String| {
         let word = word.replace('\0', "");
         shlex::try_quote(&word).unwrap_or_default().into_owned()

@@ -26,7 +26,7 @@ fn journal_path(report_path: &Path) -> PathBuf {
 }
 
 /// Claims a report's path and its journal's for this run.
-pub(crate) fn claim(report_path: &Path) -> Result<()> {
+pub fn claim(report_path: &Path) -> Result<()> {
     output::claim(report_path)?;
     if output::is_stream(report_path) { Ok(()) } else { output::claim(&journal_path(report_path)) }
 }
@@ -36,7 +36,7 @@ fn heading<K>(report: &Report<K>) -> String {
     serde_json::json!({ "sweep": report.run.sweep, "started": report.run.started }).to_string()
 }
 
-pub(crate) struct Journal {
+pub struct Journal {
     report_path: PathBuf,
     file: Option<File>,
     next_save: Instant,

@@ -9,13 +9,13 @@ use super::{
     AdviceKeys, AttentionKeys, DitKeys, DitResults, Frontier, GemmKeys, Lossless, MatmulKeys,
     ModelKeys, ModelResults, OpKeys, Operation, ProfileResults, Suggestion, Times,
 };
-use crate::hardware::{ComputeConfig, Format, Grid};
+use crate::hardware::{ComputeConfig, DType, Grid};
 use crate::metrics::Accuracy;
 use crate::named_enum;
 
 named_enum! {
     /// The kind names the subcommand that wrote a report.
-    pub(crate) enum Kind as "report kind" {
+    pub enum Kind as "report kind" {
         PrefillMatmul = "prefill-matmul",
         DitBlock = "dit-block",
         BatchedGemm = "batched-gemm",
@@ -59,7 +59,7 @@ impl Kind {
 
 /// The views that serve every kind of report ask a row's keys these questions.
 #[enum_dispatch]
-pub(crate) trait Keys {
+pub trait Keys {
     /// A baseline is there only for comparison, and cannot win.
     fn is_baseline(&self) -> bool {
         false
@@ -76,7 +76,7 @@ pub(crate) trait Keys {
     }
 
     /// Returns the dtype that the sweep varies and the compute config, if the case has one of each.
-    fn precision(&self) -> Option<(Format, ComputeConfig)> {
+    fn precision(&self) -> Option<(DType, ComputeConfig)> {
         None
     }
 
@@ -125,7 +125,7 @@ pub(crate) trait Keys {
 #[derive(Debug, Clone, Serialize)]
 #[serde(untagged)]
 #[expect(clippy::large_enum_variant, reason = "the largest is by far the most common")]
-pub(crate) enum AnyKeys {
+pub enum AnyKeys {
     Matmul(MatmulKeys),
     Dit(DitKeys),
     Gemm(GemmKeys),
@@ -139,7 +139,7 @@ pub(crate) enum AnyKeys {
 /// A row has these when its keys are not those of its kind, as when a later release wrote a dtype
 /// that this one lacks. Its common figures can still be shown, compared and exported.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub(crate) struct UnreadKeys {
+pub struct UnreadKeys {
     #[serde(skip)]
     pub reason: String,
     #[serde(default, skip_serializing)]
@@ -161,7 +161,7 @@ impl Keys for UnreadKeys {
 /// Results are the findings that belong to no one case.
 #[derive(Debug, Clone, Default, Serialize)]
 #[serde(untagged)]
-pub(crate) enum Results {
+pub enum Results {
     #[default]
     None,
     /// Each shape has a frontier.

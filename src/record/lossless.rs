@@ -9,7 +9,7 @@ use serde_json::{Map, Value};
 /// A later release may add keys to a report, and the Python scripts leave many out. So a value that
 /// came from a file is written back with exactly the keys that it had, until it is changed.
 #[derive(Debug, Clone, Default)]
-pub(crate) struct Lossless<T> {
+pub struct Lossless<T> {
     value: T,
     stored: Option<Arc<Map<String, Value>>>,
     is_changed: bool,
@@ -31,15 +31,6 @@ impl<T> Lossless<T> {
     ) -> Result<Lossless<U>, E> {
         let Self { value, stored, is_changed } = self;
         Ok(Lossless { value: convert(value)?, stored, is_changed })
-    }
-}
-
-impl<T: Serialize> Lossless<T> {
-    /// Adds keys that `T` does not have.
-    pub fn with_keys(self, added: &Map<String, Value>) -> Self {
-        let mut stored = fields(&self);
-        stored.extend(added.clone());
-        Self { stored: Some(Arc::new(stored)), is_changed: false, ..self }
     }
 }
 

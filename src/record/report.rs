@@ -15,7 +15,7 @@ pub const SCHEMA_VERSION: u32 = 1;
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(bound = "")]
-pub(crate) struct Report<K = AnyKeys> {
+pub struct Report<K = AnyKeys> {
     pub schema_version: u32,
     pub kind: Kind,
     pub backend: BackendKind,

@@ -44,7 +44,7 @@ pub struct Times {
 
 impl Times {
     /// Adds up the stages' times. A figure that any stage lacks is absent.
-    pub(crate) fn total(stages: &[Self]) -> Self {
+    pub fn total(stages: &[Self]) -> Self {
         let samples = |of: fn(&Times) -> &Option<Samples>| {
             let all: Vec<&Samples> =
                 stages.iter().map(|times| of(times).as_ref()).collect::<Option<_>>()?;
@@ -81,7 +81,7 @@ impl Times {
 /// A device reports these after it has timed a case.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
-pub(crate) struct AfterTiming {
+pub struct AfterTiming {
     /// This says whether the timed calls gave the same bits as the first call.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub same_after_timing: Option<bool>,
@@ -99,7 +99,7 @@ impl AsMut<Self> for AfterTiming {
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema), schemars(rename = "{K}Row"))]
 #[serde(bound(deserialize = "Lossless<K>: Deserialize<'de>"))]
-pub(crate) struct Row<K = AnyKeys> {
+pub struct Row<K = AnyKeys> {
     /// The id is the same in every run that holds this case.
     pub id: String,
     /// This is the case's place in the whole sweep, from 0.
@@ -122,7 +122,7 @@ pub(crate) struct Row<K = AnyKeys> {
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default)]
-pub(crate) struct OnCard {
+pub struct OnCard {
     /// This is the lowest clock seen during timing. It is null if the driver does not offer it.
     #[serde(skip_serializing_if = "Option::is_none", deserialize_with = "present")]
     pub min_aiclk_mhz: Option<Option<f64>>,

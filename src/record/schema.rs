@@ -35,7 +35,6 @@ by_name!(
     hardware::DType,
     hardware::DeviceKind,
     hardware::Fidelity,
-    hardware::Format,
     hardware::MatmulFamily,
     hardware::Operand,
     hardware::Placement,

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 /// Writes a line for each object. After the `leading` columns, the rest stand in order of first
 /// use, and nested keys get names such as `config.grid`.
-pub(crate) fn write(leading: &[&str], objects: impl IntoIterator<Item = Value>) -> Result<String> {
+pub fn write(leading: &[&str], objects: impl IntoIterator<Item = Value>) -> Result<String> {
     let mut columns: IndexSet<String> = leading.iter().map(|&name| name.into()).collect();
     let mut lines = Vec::new();
     for object in objects {

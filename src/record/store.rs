@@ -12,20 +12,20 @@ use crate::{output, text};
 
 /// Reads a report of ours or of a Python script. The report of a killed run gains the cases that
 /// only its journal holds.
-pub(crate) fn load(path: &Path) -> Result<Report> {
+pub fn load(path: &Path) -> Result<Report> {
     let json = text::python_json(&text::read(path, text::MAX_DATA_BYTES)?);
     from_file_json(path, json.with_context(|| format!("{} is not JSON", path.display()))?)
 }
 
 /// Does what [`load`] does, for a file that has been parsed already.
-pub(crate) fn from_file_json(path: &Path, json: Value) -> Result<Report> {
+pub fn from_file_json(path: &Path, json: Value) -> Result<Report> {
     let mut report =
         from_json(json).with_context(|| format!("{} is not a readable report", path.display()))?;
     journal::recover(path, &mut report)?;
     Ok(report)
 }
 
-pub(crate) fn from_json(json: Value) -> Result<Report> {
+pub fn from_json(json: Value) -> Result<Report> {
     let report = match json.get("schema_version") {
         None => scripts::read(&json)?,
         Some(version) if *version == SCHEMA_VERSION => read_ours(json)?,
@@ -69,7 +69,7 @@ struct File<'a, K> {
 
 /// Replaces the file in one step, with the rows in the sweep's order. A DiT's rows go into
 /// `results` under their ids, where the Python script had them.
-pub(crate) fn save<K: Serialize>(path: &Path, report: &Report<K>) -> Result<()> {
+pub fn save<K: Serialize>(path: &Path, report: &Report<K>) -> Result<()> {
     let mut rows: Vec<&Row<K>> = report.rows.iter().collect();
     rows.sort_by_key(|row| row.index);
     let (mut header, mut results, mut rows) = (fields(report), fields(&report.results), Some(rows));

@@ -1,11 +1,11 @@
 //! Runs any job's cases on an executor, shape by shape, and saves each result as it comes.
 
-pub(crate) mod options;
+pub mod options;
 mod plan;
 mod resume;
 mod retime;
 mod session;
-pub(crate) mod shard;
+pub mod shard;
 mod stated;
 
 use std::collections::HashMap;
@@ -17,13 +17,13 @@ use std::time::{Instant, SystemTime};
 use anyhow::{Result, bail};
 use serde_json::{Map, Value, json};
 
-pub(crate) use self::plan::Plan;
-pub(crate) use self::session::{Session, VERSION, keep_tensors};
+pub use self::plan::Plan;
+pub use self::session::{Session, VERSION, keep_tensors};
 use crate::backend::{BackendError, Executor, TimingPlan};
-use crate::console::Steps;
 use crate::groups::grouped;
 use crate::hardware::{Card, Platform};
 use crate::names::stable_hash;
+use crate::notes::Progress;
 use crate::record::journal::Journal;
 use crate::record::{Report, Row, Run, SCHEMA_VERSION, Shard, Status};
 use crate::workload::Job;
@@ -47,7 +47,7 @@ pub struct Runner {
 impl Runner {
     /// Runs the plan, saves the report and closes the executor. After an error the report at `out`
     /// still holds every finished case.
-    pub(crate) fn execute<J: Job>(
+    pub fn execute<J: Job>(
         &self,
         plan: Plan<J::Keys>,
         job: &mut J,
@@ -76,7 +76,7 @@ impl Runner {
             job,
             executor,
             places: report.rows.iter().enumerate().map(|(place, row)| (row.index, place)).collect(),
-            progress: Steps::of_cases(report.rows.len(), plan.rows.len()),
+            progress: Progress::of_cases(report.rows.len(), plan.rows.len()),
             journal: Journal::new(&self.out),
             earlier_wall_s: report.wall_s,
             started: Instant::now(),
@@ -137,7 +137,7 @@ struct Running<'a, J: Job> {
     /// This maps a case's index to its row's place in the report.
     places: HashMap<usize, usize>,
     journal: Journal,
-    progress: Steps,
+    progress: Progress,
     earlier_wall_s: f64,
     started: Instant,
 }
@@ -164,8 +164,7 @@ impl<J: Job> Running<'_, J> {
             let place = self.keep(row, runs || self.journal.has_started())?;
             let Row { id, status, error, .. } = &self.report.rows[place];
             if status.is_fault() {
-                self.progress
-                    .note(format_args!("{status}: {id}: {}", error.as_deref().unwrap_or_default()));
+                log::info!("{status}: {id}: {}", error.as_deref().unwrap_or_default());
             }
             self.progress.advance();
         }

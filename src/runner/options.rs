@@ -14,7 +14,7 @@ use crate::backend::emulator::Emulator;
 use crate::hardware::{BackendKind, Grid, P150_DRAM_GRID, P150_GRID};
 use crate::record::Shard;
 use crate::sweep::file::{GridSize, RunTable};
-use crate::{console, named_enum, output};
+use crate::{named_enum, output};
 
 named_enum! {
     pub enum BackendChoice as "backend" {
@@ -73,16 +73,14 @@ impl BackendOptions {
         let (grid, dram_grid) = self.grids(sweep);
         if self.kind() == BackendKind::Emulator {
             let why = if self.backend == BackendChoice::Auto { " (no card found)" } else { "" };
-            console::note(format_args!(
-                "backend: emulator{why}; any times are predicted, not measured"
-            ));
+            log::info!("backend: emulator{why}; any times are predicted, not measured");
             return Ok(Box::new(Emulator::new(grid).interrupted_by(interrupted)));
         }
         self.device.device_log.as_deref().map(output::check_unused).transpose()?;
         let backend = device::start(&self.device, [grid, dram_grid], interrupted)?;
         let platform = backend.platform();
         let caveat = if platform.is_silicon() { "" } else { "; nothing is timed on it" };
-        console::note(format_args!("backend: device ({}){caveat}", platform.label()));
+        log::info!("backend: device ({}){caveat}", platform.label());
         Ok(backend)
     }
 }

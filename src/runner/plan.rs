@@ -10,7 +10,7 @@ use crate::record::{Row, Shard};
 use crate::sweep::check_case_count;
 use crate::workload::Overview;
 
-pub(crate) struct Plan<K> {
+pub struct Plan<K> {
     pub rows: Vec<Row<K>>,
     pub(super) overview: Overview,
     pub(super) sweep_cases: usize,

@@ -12,21 +12,21 @@ use crate::backend::device::Memory;
 use crate::backend::{BackendError, TimingPlan};
 use crate::hardware::{Grid, Placement};
 use crate::metrics::Limits;
+use crate::output;
 use crate::record::{Report, fields, journal};
 use crate::sweep::file::RunTable;
 use crate::tensix::matrix::Kernel;
 use crate::tensor::files::TensorFile;
+use crate::views::console;
 use crate::workload::matmul::Check;
 use crate::workload::{Conditions, Job};
-use crate::{console, output};
 
-pub(crate) const VERSION: &str =
-    concat!(env!("CARGO_PKG_VERSION"), " (", env!("GR00T_BENCH_COMMIT"), ")");
+pub const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), " (", env!("GR00T_BENCH_COMMIT"), ")");
 
 const WARMUP_CALLS: usize = 2;
 
 /// A session settles the flags with the sweep file's `[run]` table.
-pub(crate) struct Session<'a> {
+pub struct Session<'a> {
     pub conditions: Conditions,
     out: PathBuf,
     options: &'a RunOptions,
@@ -78,7 +78,7 @@ impl<'a> Session<'a> {
         let plan = Plan::new(workload.describe(), workload.plan(), *shard, only, skip)?;
         if self.options.list {
             plan.rows.iter().try_for_each(|row| console::print(listed(row)))?;
-            console::note(format_args!("{} cases", plan.rows.len()));
+            log::info!("{} cases", plan.rows.len());
             return Ok(None);
         }
         let runner = self.runner([fields(flags), fields(settled)])?;
@@ -95,7 +95,7 @@ impl<'a> Session<'a> {
             }
             result => result,
         }?;
-        console::note(format_args!("wrote {}", self.out.display()));
+        log::info!("wrote {}", self.out.display());
         Ok(Some(report))
     }
 
@@ -131,7 +131,7 @@ impl<'a> Session<'a> {
 }
 
 /// Refuses to replace a tensor file, even one of a checkpoint's that this run does not open.
-pub(crate) fn keep_tensors(out: &Path) -> Result<()> {
+pub fn keep_tensors(out: &Path) -> Result<()> {
     output::keep_if(out, "the tensors", |file| TensorFile::open(file).is_ok())
 }
 

@@ -10,7 +10,7 @@ const OVERHEAD_US: u64 = 2000;
 
 /// Keeps the rows of one shard. The costliest shape left goes to the least loaded shard, so every host
 /// works out the same split on its own.
-pub(crate) fn select<K>(rows: Vec<Row<K>>, kind: Kind, shard: Shard) -> Vec<Row<K>> {
+pub fn select<K>(rows: Vec<Row<K>>, kind: Kind, shard: Shard) -> Vec<Row<K>> {
     let unit =
         |row: &Row<K>| if kind.shards_by_case() { row.id.clone() } else { row.shape.clone() };
     let mut costs: HashMap<String, u64> = HashMap::new();

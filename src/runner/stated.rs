@@ -4,8 +4,8 @@ use anyhow::Result;
 use clap::{Args, FromArgMatches};
 
 use super::options::RunOptions;
-use crate::console;
 use crate::hardware::{BackendKind, Card, P150_DRAM_GRID};
+use crate::notes;
 use crate::record::fields;
 use crate::sweep::file::{GridSize, RunTable};
 
@@ -17,11 +17,14 @@ pub(super) fn card(options: &RunOptions, sweep: &RunTable) -> Result<Card> {
     let card = Card::load(options.card.as_deref())?;
     let (grid, dram_grid) = options.backend.grids(sweep);
     if !Card::is_modelled(grid, dram_grid) {
-        console::note(format_args!(
-            "warning: a card with {}x{} cores and {}x{} DRAM banks is not modelled; legality, \
+        log::warn!(
+            "a card with {}x{} cores and {}x{} DRAM banks is not modelled; legality, \
              emulated bits and predicted times are those of Blackhole",
-            grid[0], grid[1], dram_grid[0], dram_grid[1]
-        ));
+            grid[0],
+            grid[1],
+            dram_grid[0],
+            dram_grid[1]
+        );
     }
     // The built-in sweeps name a p150's banks, which must not undo those of a card file.
     let in_sweep = sweep.dram_grid.filter(|&GridSize(grid)| grid != P150_DRAM_GRID);
@@ -36,12 +39,12 @@ pub(super) fn check_backend(options: &RunOptions) {
     for key in changed_keys(options).into_iter().filter(|key| key != "memory") {
         let flag = format!("--{}", key.replace('_', "-"));
         if L1_SIZES.contains(&key.as_str()) {
-            console::note(format_args!(
-                "warning: {flag} is not modelled; predicted times and the check of legality assume \
+            log::warn!(
+                "{flag} is not modelled; predicted times and the check of legality assume \
                  the default L1"
-            ));
+            );
         } else if emulates && (device_keys.contains_key(&key) || key == "iters" || key == "reps") {
-            console::no_effect(flag, "on the emulator");
+            notes::no_effect(flag, "on the emulator");
         }
     }
 }

@@ -7,13 +7,11 @@ use serde::Serialize;
 
 use super::check_case_count;
 use super::file::{Axis, distinct};
-#[allow(deprecated)]
-pub use crate::compat::axes::{Axes, Configs, Setting, expand};
 use crate::hardware::{Fidelity, Preset};
 use crate::names::List;
 
 /// A table gives values to some axes. The flags make one, and so does each table of a sweep file.
-pub(crate) trait AxisTable: Sized {
+pub trait AxisTable: Sized {
     /// A point has one value on every axis.
     type Point: Clone + Eq + Hash;
 
@@ -52,7 +50,7 @@ macro_rules! axis_table {
         $(#[$meta])*
         #[derive(Debug, Clone, Default, PartialEq, serde::Deserialize)]
         #[serde(deny_unknown_fields)]
-        pub(crate) struct $table {
+        pub struct $table {
             $($(#[serde(alias = $alias)])* pub $axis: Option<$crate::sweep::file::Axis<$type>>),+
         }
 
@@ -85,12 +83,12 @@ macro_rules! axis_table {
 pub(crate) use axis_table;
 
 /// Returns an axis's distinct values, or one `None` if it is not given.
-pub(crate) fn choices<T: Clone + Eq + Hash>(axis: &Option<Axis<T>>) -> Vec<Option<T>> {
+pub fn choices<T: Clone + Eq + Hash>(axis: &Option<Axis<T>>) -> Vec<Option<T>> {
     axis.clone().map_or(vec![None], |Axis(values)| distinct(values.into_iter().map(Some)))
 }
 
 /// Makes an axis of the values, unless there are none.
-pub(crate) fn axis_of<T>(values: impl IntoIterator<Item = T>) -> Option<Axis<T>> {
+pub fn axis_of<T>(values: impl IntoIterator<Item = T>) -> Option<Axis<T>> {
     Some(Axis(Vec::from_iter(values))).filter(|Axis(values)| !values.is_empty())
 }
 
@@ -99,7 +97,7 @@ pub fn flag_axis<T: Clone>(list: &Option<List<T>>) -> Option<Axis<T>> {
     list.clone().map(|List(values)| Axis(values))
 }
 
-pub(crate) fn switch_axis(list: &Option<List<Switch>>) -> Option<Axis<bool>> {
+pub fn switch_axis(list: &Option<List<Switch>>) -> Option<Axis<bool>> {
     axis_of(list.as_ref()?.0.iter().map(|&Switch(on)| on))
 }
 
@@ -120,7 +118,7 @@ impl std::str::FromStr for Switch {
 }
 
 /// Parses a list of switches, in which `both` stands for `false,true`.
-pub(crate) fn switches(text: &str) -> Result<List<Switch>, String> {
+pub fn switches(text: &str) -> Result<List<Switch>, String> {
     text.to_lowercase().replace("both", "false,true").parse()
 }
 

@@ -6,8 +6,6 @@ use anyhow::{Result, anyhow, bail};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-#[allow(deprecated)]
-pub use crate::compat::{axes::first_given, gate::GateOptions};
 use crate::hardware::{Grid, MAX_DIMENSION, MAX_GRID_SIDE};
 use crate::{names, text};
 
@@ -88,7 +86,7 @@ impl std::fmt::Display for Size {
 }
 
 /// Parses sizes as typed in a flag: `128x2048x4096` or `128,2048,4096`.
-pub(crate) fn sizes(text: &str) -> Result<Vec<usize>, String> {
+pub fn sizes(text: &str) -> Result<Vec<usize>, String> {
     let words = text.trim().trim_end_matches(',').split(['x', 'X', '×', ',']);
     words.map(|word| word.parse().map(|Size(size)| size)).collect()
 }
@@ -201,7 +199,7 @@ impl<'de, T: Deserialize<'de>> Deserialize<'de> for Axis<T> {
 }
 
 /// Returns the items with the `wanted` names, and refuses a name that none of them has.
-pub(crate) fn named<T: Clone>(
+pub fn named<T: Clone>(
     what: &str,
     items: &[T],
     wanted: &[String],

@@ -11,13 +11,13 @@ use crate::metrics::{Figure, Limits, Measure};
 use crate::names;
 
 /// A command's gate takes these measures, each with its default limit.
-pub(crate) trait GateKind: Ord {
+pub trait GateKind: Ord {
     const DEFAULTS: &'static [Figure];
 }
 
 /// Matmuls and the DiT have this gate.
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct StandardGate;
+pub struct StandardGate;
 
 impl GateKind for StandardGate {
     const DEFAULTS: &'static [Figure] = &[
@@ -29,7 +29,7 @@ impl GateKind for StandardGate {
 
 #[derive(Debug, Clone, Default, Serialize)]
 #[serde(transparent, bound = "")]
-pub(crate) struct StatedGate<K = StandardGate>(pub Limits, #[serde(skip)] PhantomData<K>);
+pub struct StatedGate<K = StandardGate>(pub Limits, #[serde(skip)] PhantomData<K>);
 
 impl<K: GateKind> StatedGate<K> {
     pub fn new(limits: Limits) -> Self {

@@ -2,12 +2,7 @@
 
 pub mod axes;
 pub mod file;
-pub(crate) mod gate;
-
-#[allow(deprecated)]
-pub use crate::compat::axes::{attention, gemm, matmul};
-#[allow(deprecated)]
-pub use crate::compat::workload::{runner_api as runner, shard};
+pub mod gate;
 
 /// A sweep may have this many cases, which is several hundred times the default's.
 pub const MAX_CASES: usize = 500_000;

@@ -3,11 +3,11 @@
 use rayon::prelude::*;
 
 use super::matrix::vectorised;
-use crate::hardware::{DType, Format, TILE};
+use crate::hardware::{DType, TILE};
 use crate::tensor::{Tensor, round_to_bf16};
 
 /// How many neighbours in a row share one exponent in a block format.
-pub(crate) const BLOCK: usize = 16;
+pub const BLOCK: usize = 16;
 const SIGN: u32 = 1 << 31;
 const EXPONENT: u32 = 0xff << 23;
 
@@ -17,6 +17,7 @@ pub fn upload(tensor: &Tensor, dtype: DType) -> Tensor {
         DType::Bf16 => tensor.map(round_to_bf16),
         DType::Bfp8 => map_blocks(tensor, upload_block::<7>),
         DType::Bfp4 => map_blocks(tensor, upload_block::<3>),
+        DType::Fp32 => tensor.clone(),
     }
 }
 
@@ -26,36 +27,38 @@ pub fn typecast(tensor: &Tensor, dtype: DType) -> Tensor {
         DType::Bf16 => tensor.map(pack_bf16),
         DType::Bfp8 => map_blocks(tensor, typecast_block::<7>),
         DType::Bfp4 => map_blocks(tensor, typecast_block::<3>),
+        DType::Fp32 => tensor.clone(),
     }
 }
 
 /// The vector unit rounds an fp32 tensor to bf16, with ties to even. A block format ignores its low half.
-pub(crate) fn typecast_fp32(tensor: &Tensor, dtype: DType) -> Tensor {
+pub fn typecast_fp32(tensor: &Tensor, dtype: DType) -> Tensor {
     match dtype {
         DType::Bf16 => tensor.map(round_to_bf16),
+        DType::Fp32 => tensor.clone(),
         _ => typecast(&tensor.map(|value| f32::from_bits(value.to_bits() & !0 << 16)), dtype),
     }
 }
 
 /// What an operation's packer writes of some registers, which start and end with a block. Unlike
 /// [`typecast`], it rounds each value at its own exponent before it rounds to bfp8's shared one.
-pub(crate) fn pack(registers: &mut [f32], format: Format) {
+pub fn pack(registers: &mut [f32], format: DType) {
     vectorised(
         #[inline(always)]
         || match format {
-            Format::Fp32 => {}
-            Format::Bf16 => registers.iter_mut().for_each(|value| *value = pack_bf16(*value)),
-            Format::Bfp8 => pack_blocks::<7>(registers),
-            Format::Bfp4 => pack_blocks::<3>(registers),
+            DType::Fp32 => {}
+            DType::Bf16 => registers.iter_mut().for_each(|value| *value = pack_bf16(*value)),
+            DType::Bfp8 => pack_blocks::<7>(registers),
+            DType::Bfp4 => pack_blocks::<3>(registers),
         },
     );
 }
 
 /// A tensor whose rows `fill` computes in registers. Each row starts as zeros and is padded to whole
 /// tiles, since what an operation leaves in the padding shares an exponent with the last columns.
-pub(crate) fn packed_rows(
+pub fn packed_rows(
     shape: &[usize],
-    format: Format,
+    format: DType,
     fill: impl Fn(usize, &mut [f32]) + Sync,
 ) -> Tensor {
     let mut tensor = Tensor::zeros(shape);

@@ -46,7 +46,7 @@ impl Tensor {
 
     /// Fills each run of `length` values, in parallel, given its index. A run starts as zeros.
     #[allow(unsafe_code)]
-    pub(crate) fn from_chunks(
+    pub fn from_chunks(
         shape: impl Into<Vec<usize>>,
         length: usize,
         fill: impl Fn(usize, &mut [f32]) + Sync,
@@ -78,7 +78,7 @@ impl Tensor {
         &mut self.data
     }
 
-    pub(crate) fn checksum(&self) -> u32 {
+    pub fn checksum(&self) -> u32 {
         crc32fast::hash(bytemuck::cast_slice(&self.data))
     }
 

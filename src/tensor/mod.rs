@@ -1,7 +1,7 @@
 //! Host tensors, and the files they come from.
 
 mod dense;
-pub(crate) mod distribution;
+pub mod distribution;
 pub mod files;
 pub mod product;
 pub mod random;

@@ -50,7 +50,7 @@ impl Stream {
     }
 
     /// A tensor of [`Self::normal`] values in row-major order, each times `deviation`.
-    pub(crate) fn normal_tensor(self, shape: impl Into<Vec<usize>>, deviation: f32) -> Tensor {
+    pub fn normal_tensor(self, shape: impl Into<Vec<usize>>, deviation: f32) -> Tensor {
         Tensor::from_rows(shape, |index, row| {
             for (place, value) in (index * row.len()..).zip(row) {
                 *value = deviation * self.normal(place as u64);
@@ -69,7 +69,7 @@ impl Stream {
 }
 
 /// A hash of the tensors' values, so that a run is not resumed on other inputs.
-pub(crate) fn fingerprint<'a>(tensors: impl IntoIterator<Item = &'a Tensor>) -> u64 {
+pub fn fingerprint<'a>(tensors: impl IntoIterator<Item = &'a Tensor>) -> u64 {
     let values = tensors.into_iter().flat_map(Tensor::data);
     values.fold(0, |hash, value| Stream::starting_at(hash).word(u64::from(value.to_bits()) + 1))
 }

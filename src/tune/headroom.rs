@@ -8,7 +8,7 @@ use crate::record::{Report, Row};
 const CLEARLY_FASTER: f64 = 1.2;
 
 /// Returns a sentence if the model expects another config to beat some winner at its own setting.
-pub(crate) fn hint(report: &Report, card: &Card) -> Option<String> {
+pub fn hint(report: &Report, card: &Card) -> Option<String> {
     let speedup = |winner: &&Row| {
         let case = report.matmul(winner).ok()?;
         let best = Matmul { config: fastest_config(&case, card), ..case };

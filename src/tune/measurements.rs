@@ -6,21 +6,19 @@ use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
 use crate::backend::device::Memory;
-#[allow(deprecated)]
-pub use crate::compat::jobs::read_measurements as read;
 use crate::hardware::{Grid, Matmul};
 use crate::ops::matmul::calibrate::Measurement;
 use crate::ops::matmul::parse_lines;
 use crate::record::profiler::{Profile, ProfiledMatmul, Selection, is_profile};
 use crate::record::{Keys, Kind, Report, store};
 use crate::workload::op::Call;
-use crate::{case_keys, console, text};
+use crate::{case_keys, text};
 
 /// A fit takes no more matmuls than this from a profile, the heaviest first.
 const MOST_PROFILED: usize = 1000;
 
 #[derive(Default)]
-pub(crate) struct Measured {
+pub struct Measured {
     /// Each case comes with its time in microseconds.
     pub times: Vec<(Matmul, f64)>,
     /// These are the times of other operations.
@@ -30,7 +28,7 @@ pub(crate) struct Measured {
 }
 
 /// The matmuls and the other operations have separate constants, and are fitted apart.
-pub(crate) struct Legal {
+pub struct Legal {
     pub matmuls: Vec<Measurement>,
     pub calls: Vec<(Call, f64)>,
     /// These are the DRAM banks of their card, if any file says.
@@ -38,7 +36,7 @@ pub(crate) struct Legal {
 }
 
 /// Returns the legal cases of all the files.
-pub(crate) fn read_legal(paths: &[PathBuf], selection: &Selection) -> Result<Legal> {
+pub fn read_legal(paths: &[PathBuf], selection: &Selection) -> Result<Legal> {
     let (mut rows, mut all_calls, mut all_banks) = (Vec::new(), Vec::new(), None);
     for path in paths {
         let Measured { times, calls, dram_grid } =
@@ -54,16 +52,14 @@ pub(crate) fn read_legal(paths: &[PathBuf], selection: &Selection) -> Result<Leg
         let legal = |(case, us)| Measurement::of(case, us).map_err(|rule| refusals.push(rule)).ok();
         rows.extend(times.into_iter().filter_map(legal));
         if let (count, Some(first)) = (refusals.len(), refusals.first()) {
-            console::note(format_args!(
-                "{path}: left out {count} illegal cases; the first: {first}"
-            ));
+            log::info!("{path}: left out {count} illegal cases; the first: {first}");
         }
     }
     ensure!(rows.len() + all_calls.len() > 0, "no legal case is left to fit");
     Ok(Legal { matmuls: rows, calls: all_calls, dram_grid: all_banks })
 }
 
-pub(crate) fn read_file(path: &Path) -> Result<Measured> {
+pub fn read_file(path: &Path) -> Result<Measured> {
     let mut measured = Measured::default();
     let source = text::read(path, text::MAX_DATA_BYTES)?;
     let cases = match serde_json::from_str::<Value>(&source) {
@@ -91,7 +87,7 @@ fn from_profile(path: &Path, selection: &Selection) -> Result<Measured> {
     let Profile { matmuls, is_predicted, notes, .. } = Profile::read(path, selection, None)?;
     let path = path.display();
     ensure!(!is_predicted, "cannot calibrate from {path}: its times are predicted, not measured");
-    notes.iter().for_each(|note| console::note(format_args!("{path}: {note}")));
+    notes.iter().for_each(|note| log::info!("{path}: {note}"));
     let timed = |matmul: &ProfiledMatmul| {
         Some((matmul.case.filter(|_| matmul.obstacle.is_none())?, matmul.tally.mean_us()))
     };
@@ -99,9 +95,9 @@ fn from_profile(path: &Path, selection: &Selection) -> Result<Measured> {
     ensure!(!times.is_empty(), "{path} holds no matmul that is modelled");
     if times.len() < matmuls.len() {
         let (taken, all) = (times.len(), matmuls.len());
-        console::note(format_args!(
+        log::info!(
             "{path}: took the heaviest {taken} modelled matmuls of {all}; `advise` lists them all"
-        ));
+        );
     }
     Ok(Measured { times, ..Measured::default() })
 }

@@ -1,8 +1,8 @@
 //! The search for the fastest setting that meets an accuracy budget: the timing model ranks, the
 //! emulator rejects, and a card measures the few that lead.
 
-pub(crate) mod advice;
-pub(crate) mod headroom;
+pub mod advice;
+pub mod headroom;
 pub mod measurements;
 pub mod model;
 mod scorer;
@@ -15,13 +15,11 @@ use std::time::Instant;
 use anyhow::{Result, ensure};
 
 pub use screen::Screened;
-pub(crate) use space::{SearchSpace, searched_axes};
+pub use space::{SearchSpace, searched_axes};
 pub use workload::Tuning;
 
-#[allow(deprecated)]
-pub use crate::compat::jobs::{Space, screen};
-use crate::console;
 use crate::groups::grouped;
+use crate::notes;
 use crate::sweep::check_case_count;
 use crate::workload::Conditions;
 use crate::workload::matmul::{
@@ -45,7 +43,7 @@ fn preferred<T>(cases: impl Iterator<Item = (T, f64, f64)>) -> Option<T> {
 
 /// Screens each problem, and returns the cases that are worth running. A problem that comes from a
 /// model says how often the model runs it. A card will measure `top` leaders of each.
-pub(crate) fn search(
+pub fn search(
     problems: &[(Problem, Option<usize>)],
     settings: &[MatmulSetting],
     conditions: &Conditions,
@@ -59,7 +57,7 @@ pub(crate) fn search(
     check_case_count(&[problems.len(), by_task.len(), CASES_PER_SHAPE])?;
     let start = settings.first().map(|setting| setting.case.a_shard);
     if settings.iter().any(|each| each.case.a_shard.is_some() && Some(each.case.a_shard) != start) {
-        crate::console::no_effect(
+        crate::notes::no_effect(
             "`a_shard`",
             "beyond its first value in the first `a_memory`; tune chooses the other shards",
         );
@@ -80,7 +78,7 @@ pub(crate) fn search(
     conditions.check_memory(spaces.len() * CASES_PER_SHAPE, peaks)?;
 
     let (started, mut screened) = (Instant::now(), Vec::new());
-    let mut progress = console::Steps::new("searching", spaces.len(), "shapes");
+    let mut progress = notes::Progress::new("searching", spaces.len(), "shapes");
     for (space, count) in &spaces {
         screened.push(Screened { count: *count, ..Screened::of(space, top)? });
         progress.advance();

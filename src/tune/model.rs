@@ -3,7 +3,6 @@
 use anyhow::Result;
 use serde_json::Value;
 
-use crate::console;
 use crate::models::Config;
 use crate::models::shapes::{LM_HEAD, Shape, Shapes, from_config};
 use crate::sweep::check_case_count;
@@ -18,12 +17,9 @@ pub fn problems(config: &Value, rows: &[usize]) -> Result<Vec<Problem>> {
 }
 
 /// Returns the matrices of the model at `source`, each with how often the model runs it if that is known.
-pub(crate) fn counted_problems(
-    source: &str,
-    rows: &[usize],
-) -> Result<Vec<(Problem, Option<usize>)>> {
+pub fn counted_problems(source: &str, rows: &[usize]) -> Result<Vec<(Problem, Option<usize>)>> {
     let shapes = Shapes::of(source)?;
-    shapes.notes.iter().for_each(|note| console::note(format_args!("note: {note}")));
+    shapes.notes.iter().for_each(|note| log::info!("note: {note}"));
     let counts = shapes.list.iter().map(|shape| shape.count).cycle();
     Ok(at_rows(&shapes.list, rows)?.into_iter().zip(counts).collect())
 }

@@ -133,6 +133,6 @@ fn is_as_precise(a: &Matmul, b: &Matmul) -> bool {
         && a.compute.fidelity >= b.compute.fidelity
         && a.a_dtype.tile_bytes() >= b.a_dtype.tile_bytes()
         && a.out_dtype.tile_bytes() >= b.out_dtype.tile_bytes()
-        && (b.math_approx_mode || !a.math_approx_mode)
+        && (b.compute.math_approx_mode || !a.compute.math_approx_mode)
         && a.w_dtype.tile_bytes() >= b.w_dtype.tile_bytes()
 }

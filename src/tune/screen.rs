@@ -29,7 +29,7 @@ pub struct Screened {
 }
 
 impl Screened {
-    pub(crate) fn of(space: &SearchSpace, top: usize) -> Result<Self> {
+    pub fn of(space: &SearchSpace, top: usize) -> Result<Self> {
         let fastest = space.fastest();
         let [m, k, n] = space.problem.dims;
         ensure!(

@@ -7,7 +7,7 @@ use rayon::prelude::*;
 
 use crate::groups::grouped;
 use crate::hardware::{
-    Card, ComputeConfig, DType, Fidelity, Format, Matmul, MatmulConfig, MatmulFamily, Placements,
+    Card, ComputeConfig, DType, Fidelity, Matmul, MatmulConfig, MatmulFamily, Placements,
 };
 use crate::ops::matmul::{self, Blocking, Placed, a_spec};
 use crate::record::Role;
@@ -20,9 +20,9 @@ use crate::workload::matmul::{ConfigSource, MatmulAxes, MatmulSetting, MatmulTri
 const PROBE_MARGIN: f64 = 1.25;
 
 /// `tune` searches these values, unless a flag narrows them.
-pub(crate) fn searched_axes() -> MatmulAxes {
+pub fn searched_axes() -> MatmulAxes {
     MatmulAxes {
-        w_dtype: axis_of(DType::ALL.to_vec()),
+        w_dtype: axis_of(DType::OPERANDS.to_vec()),
         family: axis_of(MatmulFamily::ALL.to_vec()),
         fidelity: axis_of(Fidelity::ALL.to_vec()),
         fp32_acc: axis_of([false, true]),
@@ -59,7 +59,7 @@ impl Contender {
     }
 }
 
-pub(crate) struct SearchSpace<'a> {
+pub struct SearchSpace<'a> {
     pub(super) problem: Arc<Problem>,
     /// These are the problem's matmuls at each precision, with ttnn's own config and the first
     /// placements. The activations start where these have them.
@@ -124,7 +124,7 @@ impl<'a> SearchSpace<'a> {
 
     /// Searching every placement at every compute config would take too long. This searches them at
     /// the cheapest and the dearest, and returns the families and placements that lead at either.
-    fn probe_placements(&self) -> HashSet<([Format; 3], MatmulFamily, Placements)> {
+    fn probe_placements(&self) -> HashSet<([DType; 3], MatmulFamily, Placements)> {
         let cost = |Matmul { compute, .. }: &Matmul| {
             (compute.fidelity, compute.fp32_acc, compute.packer_l1_acc)
         };
@@ -205,7 +205,7 @@ impl<'a> SearchSpace<'a> {
     }
 }
 
-fn dtypes(case: &Matmul) -> [Format; 3] {
+fn dtypes(case: &Matmul) -> [DType; 3] {
     [case.a_dtype, case.w_dtype, case.out_dtype]
 }
 
@@ -217,8 +217,8 @@ pub(super) fn unplaced(case: &Matmul) -> Matmul {
 /// HiFi2 and HiFi4 add the weights' low mantissa bits, of which bfp4 has none.
 fn has_cheaper_twin(case: &Matmul, cases: &[Matmul]) -> bool {
     let fidelity = match (case.w_dtype, case.compute.fidelity) {
-        (Format::Bfp4, Fidelity::HiFi2) => Fidelity::LoFi,
-        (Format::Bfp4, Fidelity::HiFi4) => Fidelity::HiFi3,
+        (DType::Bfp4, Fidelity::HiFi2) => Fidelity::LoFi,
+        (DType::Bfp4, Fidelity::HiFi4) => Fidelity::HiFi3,
         _ => return false,
     };
     cases.contains(&Matmul { compute: ComputeConfig { fidelity, ..case.compute }, ..*case })

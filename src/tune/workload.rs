@@ -39,11 +39,7 @@ struct Entry {
 impl Tuning {
     /// On the emulator every screened case becomes a row. A card, or a full check, gets the
     /// shortlist alone.
-    pub(crate) fn of(
-        shapes: Vec<Screened>,
-        conditions: Conditions,
-        aiclk_mhz: f64,
-    ) -> Result<Self> {
+    pub fn of(shapes: Vec<Screened>, conditions: Conditions, aiclk_mhz: f64) -> Result<Self> {
         let repeats_screening =
             conditions.backend == BackendKind::Emulator && conditions.check == Check::Sample;
         let (mut entries, mut frontiers) = (Vec::new(), IndexMap::new());

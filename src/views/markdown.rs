@@ -1,7 +1,7 @@
 //! GitHub-flavoured Markdown in which names stay text.
 
 /// Escapes text so that it renders as itself, in a paragraph or a table cell.
-pub(crate) fn escape(text: &str) -> String {
+pub fn escape(text: &str) -> String {
     let characters: Vec<char> = text.chars().collect();
     let is_word = |at: usize| characters.get(at).is_some_and(|c| c.is_alphanumeric());
     let mut escaped = String::with_capacity(text.len());
@@ -22,7 +22,7 @@ pub(crate) fn escape(text: &str) -> String {
     escaped
 }
 
-pub(crate) fn table(header: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> String {
+pub fn table(header: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> String {
     let line = |cells: Vec<String>| format!("| {} |", cells.join(" | "));
     let mut lines = vec![
         line(header.iter().map(|title| escape(title)).collect()),
@@ -33,7 +33,7 @@ pub(crate) fn table(header: &[&str], rows: impl IntoIterator<Item = Vec<String>>
 }
 
 /// Writes a fenced block, whose fence is longer than any run of backticks inside.
-pub(crate) fn code_block(code: &str) -> String {
+pub fn code_block(code: &str) -> String {
     let longest_run = code.split(|character| character != '`').map(str::len).max().unwrap_or(0);
     let fence = "`".repeat(longest_run.max(2) + 1);
     format!("{fence}sh\n{code}\n{fence}")

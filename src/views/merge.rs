@@ -24,9 +24,9 @@ pub(super) const DEVICE_FACTS: [&str; 7] = [
 ];
 
 /// A part is a file's name and its report.
-pub(crate) type Part = (String, Report);
+pub type Part = (String, Report);
 
-pub(crate) struct Merged {
+pub struct Merged {
     pub report: Report,
     /// These are the gaps, the duplicates, and whatever would have failed the unsplit run.
     pub failures: Vec<String>,
@@ -34,7 +34,7 @@ pub(crate) struct Merged {
     pub mixed_cards: Vec<String>,
 }
 
-pub(crate) fn load_part(path: &Path) -> Result<Part> {
+pub fn load_part(path: &Path) -> Result<Part> {
     let (name, report) = (path.display().to_string(), store::load(path)?);
     ensure!(
         !report.run.sweep.is_empty(),
@@ -43,7 +43,7 @@ pub(crate) fn load_part(path: &Path) -> Result<Part> {
     Ok((name, report))
 }
 
-pub(crate) fn merge(mut parts: Vec<Part>) -> Result<Merged> {
+pub fn merge(mut parts: Vec<Part>) -> Result<Merged> {
     // The result must not depend on the order in which a shell lists the files.
     parts.sort_by_key(|(_, report)| report.run.shard.map(|shard| (shard.index, shard.count)));
     let first = parts.first().context("there is no report to merge")?;

@@ -1,10 +1,11 @@
 //! What is made from finished reports: tables, merges, comparisons, exports and the HTML page.
 
-pub(crate) mod compare;
-pub(crate) mod export;
-pub(crate) mod html;
-pub(crate) mod merge;
-pub(crate) mod tables;
+pub mod compare;
+pub mod console;
+pub mod export;
+pub mod html;
+pub mod merge;
+pub mod tables;
 
 mod markdown;
 mod xml;

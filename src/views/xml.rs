@@ -1,7 +1,7 @@
 //! XML and HTML in which names stay text.
 
 /// Escapes text for element content and quoted attributes. What XML 1.0 cannot hold becomes U+FFFD.
-pub(crate) fn escape(text: &str) -> String {
+pub fn escape(text: &str) -> String {
     let mut escaped = String::with_capacity(text.len());
     for character in text.chars() {
         match character {

@@ -11,7 +11,7 @@ use crate::metrics::Limits;
 const BYTES_PER_CASE: usize = 15_000;
 
 #[derive(Debug, Clone)]
-pub(crate) struct Conditions {
+pub struct Conditions {
     pub backend: BackendKind,
     pub card: Card,
     pub grid: Grid,

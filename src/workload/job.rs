@@ -11,7 +11,7 @@ use crate::record::{AnyKeys, Keys, Kind, Lossless, Report, Results, Row};
 
 /// The runner takes a job's cases shape by shape, so a job keeps only the current shape's operands
 /// and reference.
-pub(crate) trait Job {
+pub trait Job {
     type Keys: Keys + Clone + Serialize + DeserializeOwned + Into<AnyKeys>;
 
     fn describe(&self) -> Overview;
@@ -43,7 +43,7 @@ pub(crate) trait Job {
     fn conclude(&self, _report: &mut Report<Self::Keys>) {}
 }
 
-pub(crate) struct Overview {
+pub struct Overview {
     pub kind: Kind,
     /// This holds everything but the case ids and the seed that decides the results: the gate, the
     /// sampling, the input files' contents. `--resume` and `merge` refuse a report where it differs.

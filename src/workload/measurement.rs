@@ -18,7 +18,7 @@ pub struct GatedAccuracy {
 
 impl GatedAccuracy {
     /// `others` holds the figures that the gate needs beside `accuracy`.
-    pub(crate) fn judged(accuracy: Accuracy, others: &[Figure], gate: &Limits) -> Self {
+    pub fn judged(accuracy: Accuracy, others: &[Figure], gate: &Limits) -> Self {
         Self { failure: gate.failure(&accuracy, others), accuracy }
     }
 }
@@ -27,7 +27,7 @@ impl GatedAccuracy {
 ///
 /// `score` is not called on the mock. It is called a second time only if the timed calls gave other
 /// bits than the first; the row's `same_after_timing` says which.
-pub(crate) fn run_and_time<K: AsMut<AfterTiming>>(
+pub fn run_and_time<K: AsMut<AfterTiming>>(
     row: &mut Row<K>,
     executor: &mut dyn Executor,
     graph: &Graph,

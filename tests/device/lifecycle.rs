@@ -3,7 +3,7 @@
 use std::fs;
 
 use gr00t_bench::hardware::DeviceKind;
-use gr00t_bench::report::store;
+use gr00t_bench::record::store;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use serde_json::{Value, json};

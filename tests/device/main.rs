@@ -2,7 +2,6 @@
 //!
 //! The backend starts its worker by running its own executable again, so this one plays three
 //! parts: the tests, the whole `gr00t-bench` command line, and a worker with the scripted driver.
-#![allow(deprecated)]
 
 mod advice;
 #[path = "../common/mod.rs"]

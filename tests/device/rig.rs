@@ -5,7 +5,7 @@ use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
 use clap::Parser;
-use gr00t_bench::backend::Backend;
+use gr00t_bench::backend::Executor;
 use gr00t_bench::backend::device::{self, DeviceOptions};
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
@@ -63,7 +63,7 @@ impl Rig {
         Background(command.process_group(0).stdout(Stdio::null()).stderr(stderr).spawn().unwrap())
     }
 
-    pub fn open(&self, flags: &[&str]) -> Box<dyn Backend> {
+    pub fn open(&self, flags: &[&str]) -> Box<dyn Executor> {
         #[derive(Parser)]
         struct Flags {
             #[command(flatten)]
@@ -73,7 +73,7 @@ impl Rig {
             Flags::parse_from([&["test", "--no-lock", "--reset-command="], flags].concat()).device;
         options.python = Some(self.board.0.clone());
         options.device_log = Some(self.folder.path("device.log"));
-        device::open(&options, [11, 10], [8, 1], Default::default()).unwrap()
+        device::start(&options, [[11, 10], [8, 1]], Default::default()).unwrap()
     }
 
     pub fn rows(&self) -> Vec<Value> {

@@ -7,10 +7,12 @@ use std::process::Command;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
+use gr00t_bench::backend::BackendError;
 use gr00t_bench::backend::device::DeviceOptions;
 use gr00t_bench::backend::device::worker::{Call, Driver, Installation, Result};
-use gr00t_bench::backend::{BackendError, Op};
-use gr00t_bench::hardware::{DType, DeviceKind, Fidelity, Platform};
+use gr00t_bench::graph::Step;
+use gr00t_bench::hardware::{DeviceKind, Fidelity, Platform, Spec};
+use gr00t_bench::ops::Op;
 use gr00t_bench::tensor::Tensor;
 use nix::sys::signal::{Signal, raise};
 use serde_json::json;
@@ -231,7 +233,7 @@ impl Driver for Scripted {
         Ok(())
     }
 
-    fn upload(&self, tensor: &Tensor, _: DType) -> Result<Buffer> {
+    fn upload(&self, tensor: &Tensor, _: &Spec) -> Result<Buffer> {
         let buffer = self.0.allocate(tensor.shape().into())?;
         self.0.spend(TRANSFER);
         self.0.board.note(&format!("upload {:?}", [tensor.rows(), tensor.cols()]));
@@ -258,17 +260,17 @@ impl Driver for Scripted {
         Ok(buffer.address as u64)
     }
 
-    fn prepare(&self, op: &Op) -> Result<Call<Buffer>> {
-        let (a, b, product) = match *op {
-            Op::Matmul { a, w, case, .. } => (a, w, Some((case.k, case.n, case.compute.fidelity))),
-            Op::Add { a, b } => (a, b, None),
+    fn prepare(&self, step: &Step) -> Result<Call<Buffer>> {
+        let product = match &step.op {
+            Op::Matmul(case) => Some((case.k, case.n, case.compute.fidelity)),
+            Op::Add(_) => None,
             _ => {
                 return Err(BackendError::Failed(
                     "the scripted device only multiplies and adds".into(),
                 ));
             }
         };
-        let device = self.0.clone();
+        let (device, a, b) = (self.0.clone(), step.inputs[0], step.inputs[1]);
         Ok(Box::new(move |values| {
             let (a, b) = (values.get(a)?, values.get(b)?);
             let mut shape = a.shape.clone();

@@ -1,8 +1,10 @@
 //! The arithmetic of timing against the scripted clock, and what stays resident. Expected times are
 //! worked out by hand from the costs in `scripted.rs`.
 
-use gr00t_bench::backend::{BackendError, Graph, Op, Operand, TimingPlan, Value};
-use gr00t_bench::hardware::{ComputeConfig, DType, Fidelity, MatmulCase};
+use gr00t_bench::backend::{BackendError, TimingPlan};
+use gr00t_bench::graph::{Graph, Operand, Value};
+use gr00t_bench::hardware::{ComputeConfig, DType, Fidelity, Matmul};
+use gr00t_bench::ops::Add;
 use gr00t_bench::tensor::Tensor;
 
 use crate::rig::Rig;
@@ -24,8 +26,8 @@ fn ones() -> Operand {
 }
 
 fn square(graph: &mut Graph, x: Value, fidelity: Fidelity) -> Value {
-    let case = MatmulCase::new([2; 3], DType::Bf16, ComputeConfig::new(fidelity, false));
-    graph.push(Op::Matmul { a: x, w: x, bias: None, case })
+    let case = Matmul::new([2; 3], DType::Bf16, ComputeConfig::new(fidelity, false));
+    graph.apply(case, [x, x]).unwrap()
 }
 
 /// `x` squared at each fidelity in turn.
@@ -62,7 +64,7 @@ fn hoisted_steps_are_left_out_of_the_time() {
     let hoisted = square(&mut graph, x, Fidelity::HiFi4);
     graph.start_timed_part();
     let product = square(&mut graph, hoisted, Fidelity::LoFi);
-    let sum = graph.push(Op::Add { a: product, b: hoisted });
+    let sum = graph.apply(Add::default(), [product, hoisted]).unwrap();
     graph.output(sum);
     graph.output(hoisted);
 
@@ -104,7 +106,7 @@ fn operands_make_way_when_memory_runs_out() {
         assert_eq!(backend.run(&squares(x, &[Fidelity::LoFi])).unwrap()[0].data(), [2.0; 4]);
     }
     let mut too_large = squares(&operands[0], &[Fidelity::LoFi]);
-    too_large.inputs.extend(operands);
+    operands.iter().for_each(|x| _ = too_large.input(x));
     assert!(
         matches!(backend.run(&too_large), Err(BackendError::Illegal(why)) if why.contains("Out of Memory"))
     );

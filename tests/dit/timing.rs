@@ -1,13 +1,16 @@
 //! The device's keys, with a scripted card that computes as the emulator does.
-#![allow(deprecated)]
 
 use gr00t_bench::backend::emulator::Emulator;
-use gr00t_bench::backend::{Backend, BackendError, Graph, Op, Timed, TimingPlan};
-use gr00t_bench::hardware::{Card, DeviceKind, P150_GRID, Platform};
-use gr00t_bench::metrics::Gate;
-use gr00t_bench::report::fields;
-use gr00t_bench::workload::Workload;
-use gr00t_bench::workload::dit::{DitSweep, Golden, Problem, Scope, Settings, Sources, SweepFile};
+use gr00t_bench::backend::{BackendError, Executor, Timed, TimingPlan};
+use gr00t_bench::graph::Graph;
+use gr00t_bench::hardware::{BackendKind, Card, DeviceKind, P150_GRID, Placement, Platform};
+use gr00t_bench::metrics::{Limits, Measure};
+use gr00t_bench::ops::Op;
+use gr00t_bench::precision::VariantFile;
+use gr00t_bench::record::fields;
+use gr00t_bench::workload::dit::{DEFAULT_VARIANTS, DitSweep, Golden, Problem, Scope, Sources};
+use gr00t_bench::workload::matmul::Check;
+use gr00t_bench::workload::{Conditions, Job};
 
 use super::*;
 
@@ -26,7 +29,7 @@ impl Scripted {
     }
 }
 
-impl Backend for Scripted {
+impl Executor for Scripted {
     fn platform(&self) -> &Platform {
         &self.platform
     }
@@ -43,7 +46,7 @@ impl Backend for Scripted {
     fn time(&mut self, graph: &Graph, _: TimingPlan) -> Result<Option<Timed>, BackendError> {
         let timed_steps = &graph.program.steps[graph.program.timed_from..];
         let matmuls =
-            timed_steps.iter().filter(|op| matches!(op, Op::Matmul { .. })).count() as f64;
+            timed_steps.iter().filter(|step| matches!(step.op, Op::Matmul { .. })).count() as f64;
         let samples = |share: f64| [12.0, 10.0, 17.0].map(|us| us * matmuls * share).to_vec();
         let mut outputs = self.emulator.run(graph)?;
         if self.corrupts_under_timing {
@@ -67,20 +70,26 @@ fn row_on(mut backend: Scripted) -> (Value, Result<(), BackendError>) {
     let sources = Sources { checkpoint: Some(golden("dit/tiny/checkpoint")), ..Sources::default() };
     let problem = Problem::open(&sources, &Scope::default()).unwrap();
     let golden = Golden::compute(&problem).unwrap();
-    let variants = SweepFile::load(None).unwrap().select(&[PRECISE.into()]).unwrap();
-    let settings = Settings {
-        gate: Gate::DEFAULT,
+    let variants =
+        <VariantFile>::load(None, DEFAULT_VARIANTS).unwrap().select(&[PRECISE.into()]).unwrap();
+    let conditions = Conditions {
+        backend: BackendKind::Device,
+        memory: Placement::Dram,
+        seed: 0,
+        check: Check::Full,
+        gate: Limits::from_iter([(Measure::RelL2, Some(0.05))]),
         card: Card::default(),
         grid: P150_GRID,
         validate: true,
-        save_outputs: None,
+        only_lists: false,
     };
-    let mut sweep = DitSweep::new(&problem, variants, settings).unwrap().scored_against(&golden);
+    let mut sweep =
+        DitSweep::of(&problem, variants, conditions, None).unwrap().scored_against(&golden);
     let mut row = sweep.plan().remove(0);
     let outcome = sweep.run(&mut row, &mut backend, TimingPlan { warmup: 1, iters: 1, reps: 3 });
 
     // The graph that is timed again in rotation holds the same eight timed matmuls.
-    let whole = sweep.graph(0, &backend).unwrap().unwrap();
+    let whole = sweep.graph(0, &backend.platform).unwrap().unwrap();
     assert_eq!(
         backend
             .time(&whole, TimingPlan { warmup: 1, iters: 1, reps: 3 })

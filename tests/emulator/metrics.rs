@@ -1,7 +1,11 @@
 //! Accuracy figures against values worked out by hand, and the errors that PCC alone misses.
-#![allow(deprecated)]
 
-use gr00t_bench::metrics::{Accuracy, Gate, Samples};
+use gr00t_bench::metrics::{Accuracy, Limits, Measure, Samples};
+
+fn failure(accuracy: &Accuracy) -> Option<String> {
+    let limits = [(Measure::Pcc, 0.999), (Measure::RelL2, 0.05), (Measure::Gain, 0.03)];
+    Limits::from_iter(limits.map(|(measure, limit)| (measure, Some(limit)))).failure(accuracy, &[])
+}
 
 fn ramp() -> Vec<f32> {
     (0..64).map(|index| index as f32 / 8.0 - 4.0).collect()
@@ -29,7 +33,7 @@ fn a_scaled_or_shifted_output_fails_at_a_pcc_of_one() {
         let output: Vec<f32> = ramp().iter().map(|value| value * scale + shift).collect();
         let accuracy = Accuracy::of(&output, &ramp(), 8);
         assert_near(accuracy.pcc, 1.0);
-        assert!(Gate::DEFAULT.failure(&accuracy).unwrap().contains(reason));
+        assert!(failure(&accuracy).unwrap().contains(reason));
     }
 }
 
@@ -40,11 +44,7 @@ fn constants_have_no_pcc_and_are_judged_by_the_error() {
     {
         let accuracy = Accuracy::of(&[output; 1000], &[reference; 1000], 10);
         assert_eq!(accuracy.pcc, None);
-        assert_eq!(
-            Gate::DEFAULT.failure(&accuracy).is_none(),
-            passes,
-            "{output} against {reference}"
-        );
+        assert_eq!(failure(&accuracy).is_none(), passes, "{output} against {reference}");
     }
 }
 
@@ -54,7 +54,7 @@ fn one_value_that_is_not_finite_fails_and_is_located() {
     output[21] = f32::NAN;
     let accuracy = Accuracy::of(&output, &ramp(), 8);
     assert_eq!((accuracy.non_finite, accuracy.worst_at), (Some(1), Some([2, 5])));
-    assert!(Gate::DEFAULT.failure(&accuracy).unwrap().contains("not finite"));
+    assert!(failure(&accuracy).unwrap().contains("not finite"));
 }
 
 #[test]

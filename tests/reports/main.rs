@@ -10,7 +10,6 @@ mod merge;
 mod night_as_a_whole;
 mod nights;
 mod originals;
-mod released;
 mod snapshots;
 mod versions;
 
@@ -18,6 +17,9 @@ use common::{Folder, golden};
 use serde_json::{Value, json};
 
 const KINDS: [&str; 5] = ["prefill-matmul", "dit-block", "batched-gemm", "attention", "tune"];
+
+/// The other commands whose reports are stored.
+const OTHER_REPORTS: [&str; 5] = ["dit-plan", "model", "plan", "op", "advise"];
 
 /// A report that the emulator wrote at version 1.
 fn committed(kind: &str) -> Value {

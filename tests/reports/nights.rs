@@ -1,10 +1,9 @@
 //! How often `compare` fails seeded, simulated nights. `docs/report.md` quotes the printed rates.
-#![allow(deprecated)]
 
 use gr00t_bench::metrics::Samples;
-use gr00t_bench::report::views::compare::{Comparison, Rule};
-use gr00t_bench::report::{Report, Row, store};
+use gr00t_bench::record::{AnyKeys, Report, Row, UnreadKeys, store};
 use gr00t_bench::tensor::random::Stream;
+use gr00t_bench::views::compare::{Comparison, Rule};
 
 use crate::{as_if_measured, committed};
 
@@ -22,7 +21,8 @@ struct Card {
 impl Card {
     fn new(cases: usize, noise: Noise) -> Self {
         let mut report = store::from_json(as_if_measured(committed("prefill-matmul"))).unwrap();
-        let row = |case: usize| Row::planned(case.to_string(), (case / 36).to_string(), ());
+        let keys = || AnyKeys::from(UnreadKeys::default());
+        let row = |case: usize| Row::planned(case.to_string(), (case / 36).to_string(), keys());
         report.rows = (0..cases).map(row).collect();
         Self { report, noise }
     }

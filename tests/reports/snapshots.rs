@@ -7,7 +7,9 @@ use serde_json::{Value, json};
 
 use crate::common::{Finished, golden};
 use crate::originals::as_mb1;
-use crate::{KINDS, as_if_measured, cases, committed, first_ok, folder_with, set_trace};
+use crate::{
+    KINDS, OTHER_REPORTS, as_if_measured, cases, committed, first_ok, folder_with, set_trace,
+};
 
 /// Most exports are of the winners alone, which keeps the files small.
 const COMMANDS: [&str; 8] = [
@@ -65,7 +67,7 @@ fn earlier(report: &Value) -> Value {
 
 #[test]
 fn the_emulators_reports() {
-    for kind in KINDS.into_iter().chain(["dit-plan"]) {
+    for kind in KINDS.into_iter().chain(OTHER_REPORTS) {
         assert_snapshot(kind, &earlier(&committed(kind)), &committed(kind));
     }
 }

@@ -1,9 +1,10 @@
 //! Reports stay readable: those of version 1, and those that an editor or a shell has been at.
 
+use gr00t_bench::record::store;
 use serde_json::{Value, json};
 
 use crate::common::{Folder, golden};
-use crate::{KINDS, assert_says, cases, committed, first_ok, folder_with};
+use crate::{KINDS, OTHER_REPORTS, assert_says, cases, committed, first_ok, folder_with};
 
 const VIEWS: [&str; 8] = [
     "report r.json",
@@ -28,6 +29,17 @@ fn every_command_reads_version_1_of_every_kind() {
         assert_eq!(cases(&mut folder.json("merged.json")), cases(&mut report), "{kind}");
         let id = first_ok(&mut report)["id"].as_str().unwrap();
         outputs[4..].iter().chain([&outputs[1]]).for_each(|output| assert_says(output, &[id]));
+    }
+}
+
+#[test]
+fn a_stored_report_is_saved_again_byte_for_byte() {
+    let folder = Folder::new();
+    for kind in KINDS.into_iter().chain(OTHER_REPORTS) {
+        let path = golden(&format!("reports/v1/{kind}.json"));
+        store::save(&folder.path(kind), &store::load(path.as_ref()).unwrap()).unwrap();
+        let saved = std::fs::read(folder.path(kind)).unwrap();
+        assert!(saved == std::fs::read(path).unwrap(), "{kind}");
     }
 }
 

@@ -1,11 +1,10 @@
 //! Killed runs, full disks and shards: no finished case is lost or repeated.
-#![allow(deprecated)]
 
 use std::collections::HashSet;
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
-use gr00t_bench::report::store;
+use gr00t_bench::record::store;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use serde_json::{Value, json};
@@ -39,12 +38,13 @@ fn a_killed_run_resumes_to_the_same_rows_without_repeating_any() {
     let mut child = start(&folder);
     child.kill().unwrap();
     child.wait().unwrap();
-    let mut killed = store::load(&folder.path("r.json")).unwrap();
+    let killed = store::load(&folder.path("r.json")).unwrap();
     assert!(!killed.run.complete && killed.rows.len() < killed.run.cases);
 
     // A mark survives only on rows that are not run again.
-    killed.rows.iter_mut().for_each(|row| row.set("mark", true));
-    store::save(&folder.path("r.json"), &killed).unwrap();
+    let mut marked = json!(killed);
+    marked["rows"].as_array_mut().unwrap().iter_mut().for_each(|row| row["mark"] = true.into());
+    folder.write("r.json", marked.to_string());
     let _ = std::fs::remove_file(folder.path("r.json.journal"));
     folder.run(&format!("{SWEEP} --out r.json --resume")).exits(0);
     let mut rows = folder.rows("r.json");

@@ -20,7 +20,6 @@ use super::processes::{self, GRACE};
 use super::protocol::{self, Reply, Request};
 use super::{Session, environment};
 use crate::backend::BackendError;
-use crate::console;
 use crate::tensor::Tensor;
 
 /// How often a wait for the worker looks for Ctrl-C and the deadline.
@@ -222,7 +221,7 @@ impl WorkerProcess {
                 }
                 Some(held) => {
                     if queued.is_zero() {
-                        console::note(format_args!("{held}; waiting"));
+                        log::info!("{held}; waiting");
                     }
                     queued += waited;
                 }

@@ -11,7 +11,6 @@ use super::DeviceOptions;
 use super::environment::variable;
 use super::processes::{self, TICK};
 use crate::backend::BackendError;
-use crate::console;
 
 /// The file to lock, if any. Either flag overrides both variables, which clap would call a conflict.
 pub fn path(options: &DeviceOptions, device_name: &str) -> Result<Option<PathBuf>, BackendError> {
@@ -68,7 +67,7 @@ pub fn acquire(
             )));
         }
         if !std::mem::replace(&mut announced, true) {
-            console::note(format_args!("{}; waiting", held()));
+            log::info!("{}; waiting", held());
         }
         std::thread::sleep(TICK);
     }

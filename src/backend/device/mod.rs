@@ -24,9 +24,6 @@ use std::sync::atomic::AtomicBool;
 
 pub use options::{DeviceOptions, Memory};
 
-#[allow(deprecated)]
-pub use crate::compat::backend::open;
-
 use super::{BackendError, Executor};
 use crate::hardware::Grid;
 use card::Host;
@@ -40,7 +37,7 @@ pub fn card_present(_options: &DeviceOptions) -> bool {
 }
 
 /// Locks the card, starts a worker on it, and checks its compute grid and DRAM grid.
-pub(crate) fn start(
+pub fn start(
     options: &DeviceOptions,
     expected_grids: [Grid; 2],
     interrupted: Arc<AtomicBool>,

@@ -7,7 +7,6 @@ use super::connection::Connection;
 use super::reset::{self, Reset};
 use super::{Session, environment, health, remedy};
 use crate::backend::{BackendError, Executor, Timed, TimingPlan};
-use crate::console;
 use crate::graph::Graph;
 use crate::hardware::Platform;
 use crate::tensor::Tensor;
@@ -46,14 +45,14 @@ impl Supervisor {
             Err(error)
                 if is_fault(&error) && matches!(Reset::decide(&session), Reset::Command(_)) =>
             {
-                console::note(format_args!("cannot use the device: {error}"));
+                log::info!("cannot use the device: {error}");
                 reset_card(&session, &mut resets).and_then(|()| connect(&session, true))
             }
             result => result,
         };
         let connection = connection.map_err(|error| explain_failed_start(error, &session))?;
         let platform = describe(connection.platform.clone(), &session);
-        console::note(format_args!("device log: {}", session.log.path.display()));
+        log::info!("device log: {}", session.log.path.display());
         let state = State::Ready(connection);
         let mut supervisor =
             Self { state, session, platform, resets, restarts: 0, min_aiclk_mhz: None };
@@ -118,9 +117,9 @@ impl Supervisor {
                         self.session.log.path.display()
                     )));
                 }
-                Err(error) if is_fault(&error) => console::note(format_args!(
-                    "recovery {attempt} of {MAX_RECOVERIES} failed: {error}"
-                )),
+                Err(error) if is_fault(&error) => {
+                    log::info!("recovery {attempt} of {MAX_RECOVERIES} failed: {error}")
+                }
                 result => return result,
             }
             attempt += 1;
@@ -215,13 +214,13 @@ fn connect(session: &Session, after_fault: bool) -> Result<Connection, BackendEr
 fn reset_card(session: &Session, count: &mut usize) -> Result<(), BackendError> {
     match Reset::decide(session) {
         Reset::NotWanted => {}
-        Reset::Withheld(why) => console::note(format_args!("not resetting the card: {why}")),
+        Reset::Withheld(why) => log::info!("not resetting the card: {why}"),
         Reset::Command(line) => {
-            console::note(format_args!("resetting the device: {line}"));
+            log::info!("resetting the device: {line}");
             *count += 1;
             match reset::run(&line, session) {
                 // The command may have failed on another card, so the probe has the last word.
-                Err(error) if is_fault(&error) => console::note(error),
+                Err(error) if is_fault(&error) => log::info!("{}", error),
                 result => result?,
             }
         }

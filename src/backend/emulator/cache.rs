@@ -40,11 +40,10 @@ impl Cache {
             };
             let is_bf16 =
                 || host.data().par_chunks(1 << 14).all(|values| changed_bits(values) == 0);
-            let tensor = match operand.spec().format.dtype() {
-                Some(dtype) if dtype != DType::Bf16 || !is_bf16() => {
-                    formats::upload(host, dtype).into()
-                }
-                _ => Arc::clone(host),
+            let tensor = match operand.dtype() {
+                DType::Fp32 => Arc::clone(host),
+                DType::Bf16 if is_bf16() => Arc::clone(host),
+                dtype => formats::upload(host, dtype).into(),
             };
             Held { tensor, tile_columns: operand.tile_columns().map(Vec::from) }
         };

@@ -36,7 +36,7 @@ impl Emulator {
         })
     }
 
-    pub(crate) fn standing_for(platform: Platform) -> Self {
+    pub fn standing_for(platform: Platform) -> Self {
         Self { platform, cache: cache::Cache::default(), interrupted: Arc::default() }
     }
 

@@ -22,7 +22,7 @@ pub struct Keys<'a> {
 }
 
 /// One stage with its inputs.
-pub(crate) struct Call<'a> {
+pub struct Call<'a> {
     pub stage: Stage,
     pub x: &'a Tensor,
     /// How many rows of `x` are not padding.
@@ -33,7 +33,7 @@ pub(crate) struct Call<'a> {
 }
 
 /// The DiT at one variant.
-pub(crate) struct Dit<'a> {
+pub struct Dit<'a> {
     pub model: &'a Model,
     pub variant: &'a Variant,
     pub chooser: &'a Chooser,
@@ -177,7 +177,7 @@ impl Steps<'_> {
         let layer = Layer { site, setting, outputs, has_bias: true, activation, operands };
         let y = chooser.linear(self.graph, a, layer)?;
         // Attention takes no fp32.
-        let is_fp32 = self.graph.spec(y)?.format.dtype().is_none();
+        let is_fp32 = self.graph.spec(y)?.format == DType::Fp32;
         if is_fp32 && site.makes_heads() { self.graph.cast(y, DType::Bf16) } else { Ok(y) }
     }
 

@@ -26,7 +26,7 @@ fn silu(x: f64) -> f64 {
 }
 
 impl Model {
-    pub(crate) fn time_embedding(&self, timestep: u32) -> Result<Tensor> {
+    pub fn time_embedding(&self, timestep: u32) -> Result<Tensor> {
         let half = TIME_CHANNELS / 2;
         let waves = Matrix::from_shape_fn((1, TIME_CHANNELS), |(_, channel)| {
             let frequency = 10_000f64.powf(-((channel % half) as f64) / (half - 1) as f64);
@@ -38,7 +38,7 @@ impl Model {
     }
 
     /// Returns the function from a timestep's embedding to the stage's modulation.
-    pub(crate) fn modulator(&self, stage: Stage) -> Result<impl Fn(&Tensor) -> Modulation> {
+    pub fn modulator(&self, stage: Stage) -> Result<impl Fn(&Tensor) -> Modulation> {
         let layer = self.linear(Layer::Modulation(stage))?;
         Ok(move |embedding: &Tensor| {
             let both = apply(&layer, &widen(embedding).mapv(silu));

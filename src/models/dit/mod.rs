@@ -13,9 +13,9 @@ use serde_json::{Value, json};
 pub use architecture::{Architecture, Attends, MAX_TOKENS};
 
 pub use graph::Keys;
-pub(crate) use graph::{Call, Dit};
+pub use graph::{Call, Dit};
 pub use host::Modulation;
-pub(crate) use weights::Weights;
+pub use weights::Weights;
 
 use super::Config;
 use super::linear::Linear;
@@ -99,13 +99,13 @@ impl Model {
     }
 
     /// Returns a model that has these sizes, for graphs that need no values.
-    pub(crate) fn of_sizes(architecture: Architecture) -> Result<Self> {
+    pub fn of_sizes(architecture: Architecture) -> Result<Self> {
         architecture.check_limits()?;
         Ok(Self { architecture, ..Self::made_up(0) })
     }
 
     /// Takes the sizes that a GR00T config states, and N1.6's for the rest. The weights are made up.
-    pub(crate) fn described_by(config: &Config) -> Result<Self> {
+    pub fn described_by(config: &Config) -> Result<Self> {
         let (head, usual) = (config.nested("action_head_cfg"), Architecture::N1_6);
         let head = head.as_ref().unwrap_or(config);
         let dit = head.nested("diffusion_model_cfg").unwrap_or_default();

@@ -14,7 +14,7 @@ use crate::tensor::Tensor;
 
 /// Each weight stays on the device until its dtype changes or it is released.
 #[derive(Default)]
-pub(crate) struct Weights {
+pub struct Weights {
     /// The reference takes them as they are stored. A port rounds them to bf16 before it converts them.
     pub(super) exact: bool,
     loaded: RefCell<HashMap<(Stage, Projection), [Operand; 2]>>,

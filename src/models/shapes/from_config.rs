@@ -25,7 +25,7 @@ const EXPERTS: &[&str] = &["num_experts", "num_local_experts", "n_routed_experts
 /// A matrix's name, K, N, whether it has a bias, and how many times it runs.
 type Matrix = (&'static str, usize, usize, bool, usize);
 
-pub(crate) fn from_config(config: &Config) -> Result<Shapes> {
+pub fn from_config(config: &Config) -> Result<Shapes> {
     let mut shapes = Shapes::default();
     collect(config, WHOLE, config.is_built_as(WITH_LM_HEAD)?, &mut shapes)?;
     let (widths, heads) = (WIDTH.join(", "), HEADS.join(", "));

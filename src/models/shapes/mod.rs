@@ -8,12 +8,12 @@ mod tests;
 
 use anyhow::{Result, ensure};
 
-pub(crate) use self::from_config::from_config;
+pub use self::from_config::from_config;
 use self::from_tensors::from_tensors;
 use super::Config;
 use crate::tensor::files::{Headers, model_config};
 
-pub(crate) const LM_HEAD: &str = "lm_head";
+pub const LM_HEAD: &str = "lm_head";
 /// The endings of the classes that turn their last hidden state into logits over the vocabulary.
 const WITH_LM_HEAD: &[&str] = &["ForCausalLM", "LMHeadModel", "ForConditionalGeneration"];
 const EXPERTS_PER_TOKEN: &[&str] = &["num_experts_per_tok", "experts_per_token", "moe_topk"];
@@ -22,7 +22,7 @@ const WHOLE: &str = "model";
 
 /// A weight of `[k, n]`.
 #[derive(Debug, Clone, PartialEq)]
-pub(crate) struct Shape {
+pub struct Shape {
     pub tower: String,
     pub name: String,
     pub k: usize,
@@ -33,7 +33,7 @@ pub(crate) struct Shape {
 }
 
 #[derive(Debug, Default)]
-pub(crate) struct Shapes {
+pub struct Shapes {
     pub list: Vec<Shape>,
     /// What the user should know about how they were found.
     pub notes: Vec<String>,

@@ -18,7 +18,7 @@ const PATCHES_PER_TOKEN: usize = 4;
 const TEXT_TOKENS: usize = 35;
 
 named_enum! {
-    pub(crate) enum Part as "part" {
+    pub enum Part as "part" {
         Vision = "vision",
         Llm = "llm",
         Dit = "dit",
@@ -26,7 +26,7 @@ named_enum! {
 }
 
 /// One inference on one camera's frame runs these before its DiT.
-pub(crate) struct Gr00t {
+pub struct Gr00t {
     pub vision: Prefill,
     pub projector: Projector,
     /// Its rows are also the DiT's context.

@@ -211,7 +211,7 @@ impl<'a> Steps<'a> {
         let y =
             self.linear(site, x, (outputs, transformer.has_bias(parts[0])), activation, read)?;
         // Attention takes no fp32.
-        let is_fp32 = self.graph.spec(y)?.format.dtype().is_none();
+        let is_fp32 = self.graph.spec(y)?.format == DType::Fp32;
         if is_fp32 && site.makes_heads() { self.graph.cast(y, DType::Bf16) } else { Ok(y) }
     }
 

@@ -5,9 +5,9 @@
 
 mod embed;
 mod families;
-pub(crate) mod gr00t;
+pub mod gr00t;
 mod graph;
-pub(crate) mod input;
+pub mod input;
 mod model;
 mod names;
 mod prefill;
@@ -19,15 +19,15 @@ mod tests;
 
 use anyhow::{Result, bail, ensure};
 
-pub(crate) use self::model::{Model, Weights, config_of};
-pub(crate) use self::names::{Names, NormSite, Projection};
-pub(crate) use self::prefill::Prefill;
-pub(crate) use self::projector::Projector;
-pub(crate) use self::rotary::Rotary;
+pub use self::model::{Model, Weights, config_of};
+pub use self::names::{Names, NormSite, Projection};
+pub use self::prefill::Prefill;
+pub use self::projector::Projector;
+pub use self::rotary::Rotary;
 use crate::named_enum;
 
 named_enum! {
-    pub(crate) enum Family as "model_type" {
+    pub enum Family as "model_type" {
         Llama = "llama",
         Qwen2 = "qwen2",
         Qwen3 = "qwen3",
@@ -37,7 +37,7 @@ named_enum! {
 }
 
 named_enum! {
-    pub(crate) enum Activation as "activation" {
+    pub enum Activation as "activation" {
         Silu = "silu" | "swish",
         Gelu = "gelu",
         GeluTanh = "gelu_pytorch_tanh" | "gelu_new" | "gelu_fast",
@@ -45,7 +45,7 @@ named_enum! {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Norm {
+pub enum Norm {
     /// It has a weight and no bias.
     Rms,
     /// It has a weight and a bias.
@@ -53,7 +53,7 @@ pub(crate) enum Norm {
 }
 
 #[derive(Debug, Clone, PartialEq)]
-pub(crate) struct Transformer {
+pub struct Transformer {
     pub family: Family,
     pub layers: usize,
     pub width: usize,
@@ -79,20 +79,20 @@ pub(crate) struct Transformer {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Biases {
+pub struct Biases {
     pub qkv: bool,
     pub out: bool,
     pub feed_forward: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Embedding {
+pub enum Embedding {
     Tokens { vocabulary: usize },
     Patches(Patches),
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Patches {
+pub struct Patches {
     /// An image's height and width, in pixels.
     pub image: [usize; 2],
     pub patch: [usize; 2],
@@ -104,7 +104,7 @@ pub(crate) struct Patches {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Head {
+pub enum Head {
     /// The output is the last hidden state, after its norm.
     None,
     /// It gives logits at every position, and has no bias.

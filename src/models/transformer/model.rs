@@ -13,12 +13,12 @@ use crate::tensor::Tensor;
 use crate::tensor::files::{Checkpoint, ensure_finite, model_config};
 
 /// A linear layer's `[out, in]` weight or a norm's `[width]` one, with its bias.
-pub(crate) struct Weights {
+pub struct Weights {
     pub weight: Tensor,
     pub bias: Option<Tensor>,
 }
 
-pub(crate) struct Model {
+pub struct Model {
     pub transformer: Transformer,
     pub checkpoint: Checkpoint,
     /// What the user should know about how the model was read.
@@ -26,7 +26,7 @@ pub(crate) struct Model {
 }
 
 /// Reads the config of a folder, a Hugging Face id or a file. A checkpoint file has it alongside.
-pub(crate) fn config_of(source: &str) -> Result<Config> {
+pub fn config_of(source: &str) -> Result<Config> {
     let path = Path::new(source);
     if names::same(source, Gr00t::BUILT_IN) && !path.exists() {
         return Gr00t::built_in_config();

@@ -6,7 +6,7 @@ use super::Family;
 use crate::named_enum;
 
 named_enum! {
-    pub(crate) enum Projection as "projection" {
+    pub enum Projection as "projection" {
         Q = "q",
         K = "k",
         V = "v",
@@ -19,7 +19,7 @@ named_enum! {
 
 /// One of a layer's norms.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum NormSite {
+pub enum NormSite {
     Attention,
     FeedForward,
     Q,
@@ -107,7 +107,7 @@ const SIGLIP: Style = Style {
 };
 
 #[derive(Debug, Clone, PartialEq)]
-pub(crate) struct Names {
+pub struct Names {
     style: &'static Style,
     /// It is empty or ends with a dot.
     prefix: String,

@@ -13,7 +13,7 @@ use crate::models::{Load, Network, Request};
 /// One matmul of the head gives at most this many logits, so that its weights are never held whole.
 const MAX_CHUNK_COLUMNS: usize = 8192;
 
-pub(crate) struct Prefill {
+pub struct Prefill {
     pub transformer: Transformer,
     /// Without weights, it has only outlines.
     pub model: Option<Model>,

@@ -12,7 +12,7 @@ use crate::precision::Layer;
 /// Its rows are neighbouring patches side by side. It applies a layer norm, a linear layer, the exact
 /// GELU and a second linear layer. Both linear layers have a bias and `width` outputs.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Projector {
+pub struct Projector {
     pub rows: usize,
     pub inputs: usize,
     pub width: usize,

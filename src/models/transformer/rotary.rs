@@ -9,7 +9,7 @@ use crate::models::Config;
 
 /// A head `x` becomes `x * cos + [-second half, first half] * sin`.
 #[derive(Debug, Clone, PartialEq)]
-pub(crate) struct Rotary {
+pub struct Rotary {
     head_dim: usize,
     theta: f64,
     /// The length of the sequences that the model was trained on before it was stretched.

@@ -2,12 +2,12 @@
 
 use super::auto::subblock;
 use super::{resolve, shards};
-use crate::hardware::{ComputeConfig, Format, Matmul, MatmulConfig, Mcast};
+use crate::hardware::{ComputeConfig, DType, Matmul, MatmulConfig, Mcast};
 use crate::named_enum;
 
 named_enum! {
     /// How operands reach the cores.
-    pub(crate) enum Kernel as "kernel" {
+    pub enum Kernel as "kernel" {
         Mcast2d = "mcast2d",
         Mcast2dTransposed = "mcast2d_transposed",
         /// One core multicasts the activations; every core reads its own weights.
@@ -34,7 +34,7 @@ impl Kernel {
 
 /// Sizes are in tiles; pairs are along M, then N.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Blocking {
+pub struct Blocking {
     pub kernel: Kernel,
     pub cores: [usize; 2],
     pub per_core: [usize; 2],
@@ -142,10 +142,10 @@ impl Blocking {
     }
 
     /// The format in which partial sums wait between steps.
-    pub fn partial_format(&self, case: &Matmul) -> Format {
+    pub fn partial_format(&self, case: &Matmul) -> DType {
         match (case.compute.fp32_acc, self.packer_accumulates(case)) {
-            (true, _) => Format::Fp32,
-            (false, true) => Format::Bf16,
+            (true, _) => DType::Fp32,
+            (false, true) => DType::Bf16,
             (false, false) => case.out_dtype,
         }
     }
@@ -156,7 +156,7 @@ impl Blocking {
 }
 
 /// How many cores compute a part of the output.
-pub(crate) fn cores_used(case: &Matmul) -> usize {
+pub fn cores_used(case: &Matmul) -> usize {
     let [mt, _, nt] = case.tiles();
     let Blocking { kernel, cores, per_core, .. } = Blocking::of(case);
     match kernel {

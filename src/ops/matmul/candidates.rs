@@ -11,7 +11,7 @@ use super::{Blocking, fastest_at_each_depth, refusal};
 use crate::hardware::{Card, Grid, Matmul, MatmulConfig, MatmulFamily, Mcast, Minimal, TILE};
 
 #[derive(Debug, Clone, PartialEq)]
-pub(crate) struct Candidate {
+pub struct Candidate {
     /// The name in reports, such as `mcast2d:full:ibw8`.
     pub variant: String,
     pub config: MatmulConfig,
@@ -27,7 +27,7 @@ const MAX_MINIMAL_BLOCK: usize = 16;
 
 /// The family's candidates for the case's shape, grid and accumulation. They need not fit L1.
 /// With shards, and in `dram_sharded` and `reuse`, few configs are legal, so the search finds them.
-pub(crate) fn candidates(family: MatmulFamily, case: &Matmul) -> Vec<Candidate> {
+pub fn candidates(family: MatmulFamily, case: &Matmul) -> Vec<Candidate> {
     let only = |config| {
         vec![Candidate { variant: family.to_string(), config, layout: None, cores_used: None }]
     };
@@ -42,7 +42,7 @@ pub(crate) fn candidates(family: MatmulFamily, case: &Matmul) -> Vec<Candidate> 
 }
 
 /// The reason to give where [`candidates`] is empty.
-pub(crate) fn why_no_candidates(family: MatmulFamily, case: &Matmul) -> String {
+pub fn why_no_candidates(family: MatmulFamily, case: &Matmul) -> String {
     let refusals = kernels(family).iter().map(|&kernel| kernel_takes(case, kernel).err());
     match refusals.collect::<Option<Vec<String>>>() {
         Some(refusals) => refusals.join("; "),

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Blocking, Fusion};
-use crate::hardware::{Activation, Fitted, Format, Matmul, Placement};
+use crate::hardware::{Activation, DType, Fitted, Matmul, Placement};
 
 /// A batch on one weight counts as one tall matrix.
 fn sizes(case: &Matmul) -> [(&'static str, usize); 4] {
@@ -22,7 +22,7 @@ fn settings(case: &Matmul) -> Vec<String> {
     let placements = ["activations", "weights", "output"].into_iter().zip(case.memory.all());
     let outside_dram = placements.filter(|(_, placement)| *placement != Placement::Dram);
     settings.extend(outside_dram.map(|(role, placement)| format!("{role} in {placement}")));
-    settings.extend((case.out_dtype == Format::Fp32).then(|| "fp32 output".into()));
+    settings.extend((case.out_dtype == DType::Fp32).then(|| "fp32 output".into()));
     let fusion = Fusion::of(case);
     let costly = fusion.fused_activation.filter(|&activation| activation != Activation::Relu);
     settings.extend(costly.map(|activation| format!("fused {activation}")));

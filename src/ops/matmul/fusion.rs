@@ -5,7 +5,7 @@ use crate::hardware::{Activation, Matmul, MatmulConfig, Placement};
 /// What the matmul's own kernel does, and what follows it. The separate operations are `ttnn.add`
 /// and then the unary one, each in the output's dtype and placement.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Fusion {
+pub struct Fusion {
     pub fused_bias: bool,
     pub separate_bias: bool,
     pub fused_activation: Option<Activation>,

@@ -3,7 +3,7 @@
 use super::legality::{RuleCheck, require};
 use super::{Blocking, Fusion, Kernel, a_spec, out_spec, w_spec};
 pub(super) use crate::hardware::l1::{L1_BYTES, RESERVED_BYTES, SMALL_REGION_BYTES, buffer_limit};
-use crate::hardware::{Format, Matmul, Placement, Spec};
+use crate::hardware::{DType, Matmul, Placement, Spec};
 
 /// What the given tensors of the case and `l1_taken` take together.
 fn resident(case: &Matmul, specs: &[fn(&Matmul) -> Spec]) -> u64 {
@@ -26,7 +26,7 @@ pub(super) fn tensor_bytes(case: &Matmul) -> u64 {
 pub(super) fn buffer_end(case: &Matmul, blocking: &Blocking) -> u64 {
     let Blocking { kernel, per_core, block, depth, steps, passes, .. } = *blocking;
     let [a_tile, w_tile, out_tile] =
-        [case.a_dtype, case.w_dtype, case.out_dtype].map(Format::tile_bytes);
+        [case.a_dtype, case.w_dtype, case.out_dtype].map(DType::tile_bytes);
     if kernel == Kernel::MultiCore {
         return RESERVED_BYTES + 2 * (a_tile + w_tile + out_tile) as u64;
     }
@@ -66,7 +66,7 @@ pub(super) fn buffer_end(case: &Matmul, blocking: &Blocking) -> u64 {
         unless(out_in_place, out_tile) + unless(whole && partial_tile == out_tile, partial_tile)
     };
     let height = if kernel == Kernel::Reuse { per_core[0] } else { block[0] };
-    let bias = unless(!Fusion::of(case).fused_bias, block[1] * Format::Bf16.tile_bytes());
+    let bias = unless(!Fusion::of(case).fused_bias, block[1] * DType::Bf16.tile_bytes());
     RESERVED_BYTES + (inputs + height * block[1] * per_output_tile + bias) as u64
 }
 
@@ -98,7 +98,7 @@ fn second_output_fits(case: &Matmul, tensor_bytes: u64) -> RuleCheck {
     if !fusion.separate_bias && fusion.separate_activation.is_none() {
         return Ok(());
     }
-    let bias_tiles = if fusion.separate_bias { 2 * Format::Bf16.tile_bytes() } else { 0 };
+    let bias_tiles = if fusion.separate_bias { 2 * DType::Bf16.tile_bytes() } else { 0 };
     let buffer_end = RESERVED_BYTES + 2 * (2 * case.out_dtype.tile_bytes() + bias_tiles) as u64;
     let bytes = tensor_bytes + out_spec(case).l1_bytes(case.device_grid);
     require!(

@@ -17,26 +17,26 @@ mod timing;
 
 use serde::Serialize;
 
-pub(crate) use auto::{resolve, resolve_profiled};
-pub(crate) use blocking::{Blocking, Kernel, cores_used};
-pub(crate) use candidates::{Candidate, candidates, why_no_candidates};
-pub(crate) use fusion::Fusion;
-pub(crate) use legality::{refusal, shards_hold};
+pub use auto::{resolve, resolve_profiled};
+pub use blocking::{Blocking, Kernel, cores_used};
+pub use candidates::{Candidate, candidates, why_no_candidates};
+pub use fusion::Fusion;
+pub use legality::{refusal, shards_hold};
 pub use lines::parse_lines;
-pub(crate) use shards::{a_spec, out_spec, w_spec};
-pub(crate) use space::{
+pub use shards::{a_spec, out_spec, w_spec};
+pub use space::{
     Placed, fastest_at_each_depth, fastest_in, fastest_placed, fastest_reblocked, spare_l1_bytes,
 };
 pub use timing::Bound;
-pub(crate) use timing::{bank_share, conversion_us, math_cycles, overlap};
+pub use timing::{bank_share, conversion_us, math_cycles, overlap};
 
-pub(crate) use crate::hardware::Matmul;
+pub use crate::hardware::Matmul;
 use crate::hardware::{Card, MatmulConfig, MatmulFamily, ShardSpec};
 
 /// What can be said of a case without running it. A case that breaks a rule has only its `config`
 /// and `error`; one that only lacks memory has everything.
 #[derive(Debug, Clone, PartialEq, Serialize)]
-pub(crate) struct Assessment {
+pub struct Assessment {
     /// The case's config, with `auto` made explicit.
     pub config: MatmulConfig,
     pub kernel: Option<Kernel>,
@@ -64,11 +64,11 @@ pub(crate) struct Assessment {
 }
 
 /// The legal config with the lowest predicted time, of any family.
-pub(crate) fn fastest_config(case: &Matmul, card: &Card) -> MatmulConfig {
+pub fn fastest_config(case: &Matmul, card: &Card) -> MatmulConfig {
     fastest_in(MatmulFamily::ALL, case, card).unwrap_or(MatmulConfig::Auto)
 }
 
-pub(crate) fn assess(case: &Matmul, card: &Card) -> Assessment {
+pub fn assess(case: &Matmul, card: &Card) -> Assessment {
     let case = &on_card(case, card);
     let broken_rule = legality::broken_rule(case);
     let blocking = broken_rule.is_none().then(|| Blocking::of(case));

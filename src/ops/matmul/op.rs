@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use ndarray::{Axis, concatenate};
 
 use super::{Blocking, Fusion, Kernel, a_spec, assess, l1, out_spec, refusal, w_spec};
-use crate::hardware::{Card, Format, Grid, Matmul, MatmulFamily, Spec};
+use crate::hardware::{Card, DType, Grid, Matmul, MatmulFamily, Spec};
 use crate::ops::{Exact, Held, Inputs, Matrix, Operation, Roles, Signature, mapped, times};
 use crate::tensix::matmul::{Product, Recipe};
 use crate::tensix::matrix;
@@ -123,7 +123,7 @@ impl Operation for Matmul {
     }
 
     fn emulate(&self, _: &Signature, inputs: &Inputs<Held>, _: Grid) -> Result<Vec<Tensor>> {
-        let is_fp32 = [self.a_dtype, self.w_dtype].contains(&Format::Fp32);
+        let is_fp32 = [self.a_dtype, self.w_dtype].contains(&DType::Fp32);
         ensure!(!is_fp32, "the emulator does not multiply fp32 operands");
         let (a, w, bias) = (&*inputs[0], &inputs[1], inputs.optional(2).map(|bias| &**bias));
         let repeated = (w.batch() > a.batch()).then(|| {

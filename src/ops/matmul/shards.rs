@@ -5,20 +5,20 @@ use super::{Blocking, Kernel, resolve};
 use crate::hardware::{Grid, Matmul, MatmulConfig, Memory, Placement, ShardSpec, Spec};
 
 /// The activations, as `[1, 1 or batch, M, K]`.
-pub(crate) fn a_spec(case: &Matmul) -> Spec {
+pub fn a_spec(case: &Matmul) -> Spec {
     let memory = Memory { placement: case.memory.a, shard: a_shard(case) };
     Spec::new([1, case.a_batch(), case.m, case.k], case.a_dtype).placed(memory)
 }
 
 /// The weights, as `[1, 1 or batch, K, N]`.
-pub(crate) fn w_spec(case: &Matmul) -> Spec {
+pub fn w_spec(case: &Matmul) -> Spec {
     let memory = Memory { placement: case.memory.w, shard: w_shard(case) };
     Spec::new([1, case.w_batch(), case.k, case.n], case.w_dtype).placed(memory)
 }
 
 /// The output, as `[1, batch, M, N]`. Shards that fill only part of a row of cores are given the
 /// rectangle around them.
-pub(crate) fn out_spec(case: &Matmul) -> Spec {
+pub fn out_spec(case: &Matmul) -> Spec {
     let memory = Memory { placement: case.memory.out, shard: out_shard(case) };
     Spec::new([1, case.batch, case.m, case.n], case.out_dtype).placed(memory)
 }

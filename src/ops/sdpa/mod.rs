@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{Exact, Held, Inputs, Matrix, Operation, Roles, Signature};
-use crate::hardware::{Card, ComputeConfig, Grid, SdpaConfig, Spec};
+use crate::hardware::{Card, ComputeConfig, Grid, Spec};
 use crate::tensix::ops::{Attention, SdpaShape};
 use crate::tensor::Tensor;
 
@@ -19,16 +19,14 @@ const QUERY_BAND: usize = 64;
 
 /// Chunk sizes are in rows.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Sdpa {
+pub struct Sdpa {
     pub scale: f64,
     pub q_chunk: usize,
     pub k_chunk: usize,
-    #[serde(flatten)]
+    #[serde(flatten, serialize_with = "ComputeConfig::in_full")]
     pub compute: ComputeConfig,
     #[serde(default)]
     pub is_causal: bool,
-    #[serde(default)]
-    pub math_approx_mode: bool,
     #[serde(default)]
     pub exp_approx_mode: bool,
 }
@@ -74,34 +72,17 @@ impl Sdpa {
         let mask = inputs.optional(3).map(|mask| &mask.shape[..]);
         ensure!(k.format == v.format, "the keys are {} and the values {}", k.format, v.format);
         let kernel = Attention {
-            config: self.config(),
+            scale: self.scale as f32,
+            q_chunk: self.q_chunk,
+            k_chunk: self.k_chunk,
+            compute: self.compute,
             causal: self.is_causal,
-            math_approx: self.math_approx_mode,
             exp_approx: self.exp_approx_mode,
             q_dtype: q.dtype()?,
             kv_dtype: k.dtype()?,
             mask_dtype: inputs.optional(3).map(Spec::dtype).transpose()?.unwrap_or_default(),
         };
         Ok((kernel, SdpaShape::of_shapes(&q.shape, &k.shape, &v.shape, mask)?))
-    }
-
-    pub fn config(&self) -> SdpaConfig {
-        let Self { scale, q_chunk, k_chunk, compute, .. } = *self;
-        SdpaConfig { scale: scale as f32, q_chunk, k_chunk, compute }
-    }
-}
-
-impl From<SdpaConfig> for Sdpa {
-    fn from(SdpaConfig { scale, q_chunk, k_chunk, compute }: SdpaConfig) -> Self {
-        Self {
-            scale: scale.into(),
-            q_chunk,
-            k_chunk,
-            compute,
-            is_causal: false,
-            math_approx_mode: false,
-            exp_approx_mode: false,
-        }
     }
 }
 

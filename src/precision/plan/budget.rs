@@ -7,14 +7,14 @@ use crate::metrics::{Limits, Measure};
 /// A budget that leaves no room still has to rank the runs.
 const LEAST_ROOM: f64 = 1e-12;
 
-pub(crate) struct Budget {
+pub struct Budget {
     pub limits: Limits,
     /// With this the squared error is the KL divergence, and without it the square of `rel_l2`.
     pub outlook: Option<Outlook>,
 }
 
 /// These facts about the reference's predictions say what a KL divergence does to them.
-pub(crate) struct Outlook {
+pub struct Outlook {
     pub positions: usize,
     /// About this share of first choices changes, times the root of the KL divergence.
     pub change_rate: f64,

@@ -7,7 +7,7 @@ use crate::graph::Projection;
 use crate::metrics::Limits;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Findings {
+pub struct Findings {
     pub budget: Limits,
     pub met: bool,
     pub chosen_trial: String,
@@ -26,7 +26,7 @@ pub(crate) struct Findings {
 
 /// How one full run of a variant went.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Trial {
+pub struct Trial {
     pub name: String,
     pub predicted_us: Option<f64>,
     pub within_budget: bool,
@@ -46,7 +46,7 @@ pub(crate) struct Trial {
 
 /// These runs are on an input that the search never saw.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub(crate) struct HeldOut {
+pub struct HeldOut {
     /// This names the input and its size.
     pub input: String,
     pub reference_perplexity: Option<f64>,
@@ -55,7 +55,7 @@ pub(crate) struct HeldOut {
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Estimate {
+pub struct Estimate {
     pub name: String,
     pub estimated_rel_l2: Option<f64>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -64,7 +64,7 @@ pub(crate) struct Estimate {
 
 /// One matmul's move to a cheaper setting.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub(crate) struct RankedSaving {
+pub struct RankedSaving {
     pub stage: String,
     pub projection: Projection,
     pub from: String,
@@ -76,7 +76,7 @@ pub(crate) struct RankedSaving {
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub(crate) struct PlannedSite {
+pub struct PlannedSite {
     pub stage: String,
     pub projection: Projection,
     pub planned: String,

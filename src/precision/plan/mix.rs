@@ -139,7 +139,7 @@ mod tests {
             predicted_us,
             squared_error,
         };
-        let choices = DType::ALL.iter().zip(costs).map(choice).collect();
+        let choices = DType::OPERANDS.iter().zip(costs).map(choice).collect();
         Sensitivity { stage, projection: Projection::Ff1, choices }
     }
 

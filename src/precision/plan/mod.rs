@@ -11,11 +11,11 @@ mod sensitivity;
 use anyhow::Result;
 use indexmap::IndexMap;
 
-pub(crate) use self::budget::{Budget, Outlook};
-pub(crate) use self::findings::{Estimate, Findings, HeldOut, PlannedSite, RankedSaving, Trial};
+pub use self::budget::{Budget, Outlook};
+pub use self::findings::{Estimate, Findings, HeldOut, PlannedSite, RankedSaving, Trial};
 use self::mix::Ranking;
 use self::search::Search;
-pub(crate) use self::search::Tactics;
+pub use self::search::Tactics;
 use self::sensitivity::Sensitivity;
 use super::{Chooser, Override, Variant};
 use crate::graph::{Graph, Program, Stage};
@@ -26,7 +26,7 @@ use crate::ops::Matrix;
 const PLAN: &str = "plan";
 
 /// A chain of stages, each a graph whose matmuls are labelled.
-pub(crate) trait Plannable {
+pub trait Plannable {
     fn stages(&self) -> Vec<Stage>;
 
     fn chooser(&self) -> &Chooser;
@@ -49,14 +49,14 @@ pub(crate) trait Plannable {
     fn run(&mut self, variant: &Variant) -> Result<Trial>;
 }
 
-pub(crate) struct Plan {
+pub struct Plan {
     /// The plan, and then any best uniform variant. Each has its place among the model's runs.
     pub variants: Vec<(Variant, usize)>,
     pub findings: Findings,
 }
 
 /// The plan is never slower than the best of `uniform`. Its program configs are tuned if theirs are.
-pub(crate) fn search(
+pub fn search(
     model: &mut dyn Plannable,
     uniform: &[Variant],
     budget: &Budget,
@@ -151,7 +151,7 @@ fn estimate(variant: &Variant, matmuls: &[Sensitivity]) -> f64 {
 
 /// The variant with its tuned configs written out, so that another card description cannot change
 /// its bits. Matmuls that share a site get the config of the last, which has the least room in L1.
-pub(crate) fn pinned(model: &dyn Plannable, variant: &Variant) -> Result<Variant> {
+pub fn pinned(model: &dyn Plannable, variant: &Variant) -> Result<Variant> {
     let mut configs = IndexMap::new();
     for stage in model.stages().into_iter().filter(|_| variant.tuned) {
         let program = model.outline(stage, variant)?;

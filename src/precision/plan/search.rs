@@ -5,7 +5,6 @@ use anyhow::{Context, Result};
 use super::mix::{Mix, Ranking, squared_error};
 use super::sensitivity::Sensitivity;
 use super::{Budget, Plannable, Trial};
-use crate::console;
 use crate::precision::Variant;
 
 const QUICK_MIX: &str = "two_phases";
@@ -15,7 +14,7 @@ const QUICK_MIX_LOAD: f64 = 0.4;
 const LEAST_GAIN: f64 = 0.01;
 
 /// These say how a search spends its full runs.
-pub(crate) struct Tactics {
+pub struct Tactics {
     /// The settings that are not searched come from the first of these that can meet the budget.
     pub bases: Vec<Variant>,
     /// The search ends after this many mixes if one has passed, and else after `most_mixes`.
@@ -52,13 +51,13 @@ impl Search<'_> {
         let figures = [("kl", trial.kl), ("top-1", trial.top1_agreement), ("rel_l2", trial.rel_l2)];
         let figures =
             figures.iter().filter_map(|&(name, value)| Some(format!("{name} {:.5}, ", value?)));
-        console::note(format_args!(
+        log::info!(
             "tried {}: {:.1} us predicted, {}{} the budget",
             variant.name.escape_debug(),
             trial.us(),
             figures.collect::<String>(),
             if trial.within_budget { "within" } else { "over" },
-        ));
+        );
         self.variants.push(variant);
         self.trials.push(trial);
         Ok(self.trials.len() - 1)

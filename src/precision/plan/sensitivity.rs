@@ -8,16 +8,16 @@ use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use super::Plannable;
-use crate::console::Steps;
 use crate::graph::{Probe, Projection, Stage, Trace, Value};
 use crate::hardware::{ComputeConfig, DType, Fidelity};
+use crate::notes::Progress;
 use crate::ops::{Matrix, matmul};
 use crate::precision::{Setting, Variant};
 use crate::tensor::random::Stream;
 
 /// One way to run a matmul.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Choice {
+pub struct Choice {
     #[serde(flatten)]
     pub setting: Setting,
     /// Its share of the timed part, which is zero for a hoisted matmul.
@@ -36,12 +36,13 @@ pub(super) struct Sensitivity {
 
 fn settings(tuned: bool) -> Vec<Setting> {
     let mut settings = Vec::new();
-    for &w_dtype in DType::ALL {
+    for w_dtype in DType::OPERANDS {
         for &fidelity in Fidelity::ALL {
             for [fp32_acc, packer_l1_acc] in
                 [[true, false], [true, true], [false, false], [false, true]]
             {
-                let compute = ComputeConfig { fidelity, fp32_acc, packer_l1_acc };
+                let compute =
+                    ComputeConfig { packer_l1_acc, ..ComputeConfig::new(fidelity, fp32_acc) };
                 settings.push(Setting {
                     w_dtype,
                     compute,
@@ -92,7 +93,7 @@ pub(super) fn measure(
     seed: u64,
 ) -> Result<Vec<Sensitivity>> {
     let (stages, output) = (model.stages(), model.output()?);
-    let mut progress = Steps::new("sensitivity", stages.len(), "layers");
+    let mut progress = Progress::new("sensitivity", stages.len(), "layers");
     let mut at_output =
         if by_kl { divergence_projection(output, seed) } else { random_projection(output, seed) };
     let mut sensitivities = Vec::new();

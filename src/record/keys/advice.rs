@@ -5,16 +5,16 @@ use std::ops::AddAssign;
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
-use crate::hardware::{ComputeConfig, Format, Grid, Matmul};
+use crate::hardware::{ComputeConfig, DType, Grid, Matmul};
 use crate::record::{Keys, Operation, Times};
 
 /// The advice is uncertain where the model misses the profiled time by more than this share.
-pub(crate) const MAX_MISS: f64 = 0.25;
+pub const MAX_MISS: f64 = 0.25;
 
 /// A tally is a number of calls and the time of them all.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
-pub(crate) struct Tally {
+pub struct Tally {
     pub calls: usize,
     pub us: f64,
 }
@@ -40,7 +40,7 @@ impl AddAssign for Tally {
 /// The row's own times and accuracy are those of the current config.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
-pub(crate) struct AdviceKeys {
+pub struct AdviceKeys {
     pub name: String,
     pub calls: usize,
     /// This is the mean kernel time of a call in the profile.
@@ -65,7 +65,7 @@ pub(crate) struct AdviceKeys {
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
-pub(crate) struct Suggestion {
+pub struct Suggestion {
     #[serde(flatten)]
     pub case: Matmul,
     pub variant: String,
@@ -86,7 +86,7 @@ impl AdviceKeys {
 }
 
 impl Keys for AdviceKeys {
-    fn precision(&self) -> Option<(Format, ComputeConfig)> {
+    fn precision(&self) -> Option<(DType, ComputeConfig)> {
         self.case.map(|case| (case.w_dtype, case.compute))
     }
 
@@ -115,7 +115,7 @@ impl Keys for AdviceKeys {
 /// These describe the part of the profile that was chosen.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
-pub(crate) struct ProfileResults {
+pub struct ProfileResults {
     pub device: usize,
     pub devices: Vec<usize>,
     pub total_calls: usize,

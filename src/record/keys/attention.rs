@@ -6,12 +6,12 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{AttentionShape, Verification};
-use crate::hardware::{ComputeConfig, Fidelity, Format, Grid};
+use crate::hardware::{ComputeConfig, DType, Fidelity, Grid};
 use crate::record::{AfterTiming, Keys, Operation, fields};
 
 /// The cases of one problem share a reference, and compete for one winner.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub(crate) struct AttentionProblem {
+pub struct AttentionProblem {
     pub shape: AttentionShape,
     /// Neighbouring heads share their keys and values if there are fewer of these than heads.
     pub kv_heads: usize,
@@ -44,7 +44,7 @@ impl fmt::Display for AttentionProblem {
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
-pub(crate) struct AttentionKeys {
+pub struct AttentionKeys {
     #[serde(flatten)]
     pub shape: AttentionShape,
     /// An older report lacks this, the next key and the two modes. It has plain attention.
@@ -55,7 +55,7 @@ pub(crate) struct AttentionKeys {
     pub group: String,
     /// A baseline is computed on the host. It cannot win, and the next five keys are null for it.
     pub baseline: bool,
-    pub kv_dtype: Option<Format>,
+    pub kv_dtype: Option<DType>,
     pub fidelity: Option<Fidelity>,
     pub fp32_acc: Option<bool>,
     pub q_chunk: Option<usize>,
@@ -80,7 +80,7 @@ pub(crate) struct AttentionKeys {
 /// This many heads and queries were scored.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
-pub(crate) struct CheckedPart {
+pub struct CheckedPart {
     pub checked_heads: usize,
     pub checked_seq: usize,
 }
@@ -107,7 +107,7 @@ impl Keys for AttentionKeys {
         self.baseline
     }
 
-    fn precision(&self) -> Option<(Format, ComputeConfig)> {
+    fn precision(&self) -> Option<(DType, ComputeConfig)> {
         Some((self.kv_dtype?, ComputeConfig::new(self.fidelity?, self.fp32_acc?)))
     }
 

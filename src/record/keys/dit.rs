@@ -8,7 +8,7 @@ use serde_json::{Map, Value};
 
 use super::{Verification, entries};
 use crate::graph::Projection;
-use crate::hardware::{ComputeConfig, Format, MatmulConfig};
+use crate::hardware::{ComputeConfig, DType, MatmulConfig};
 use crate::metrics::{Accuracy, Samples};
 use crate::precision::{Findings, Variant};
 use crate::record::lossless::present;
@@ -16,7 +16,7 @@ use crate::record::{AfterTiming, Keys, Lossless, Times};
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
-pub(crate) struct DitKeys {
+pub struct DitKeys {
     /// The variant is written as in a sweep file.
     #[serde(default, deserialize_with = "variant")]
     #[cfg_attr(test, schemars(with = "Map<String, Value>"))]
@@ -48,7 +48,7 @@ fn stages<'de, D: Deserializer<'de>>(keys: D) -> Result<IndexMap<String, StageKe
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
-pub(crate) struct StageKeys {
+pub struct StageKeys {
     /// This covers the operations that run at every denoising step.
     pub predicted_us: Option<f64>,
     /// This covers the context's keys and values, which are computed once for all steps.
@@ -64,7 +64,7 @@ pub(crate) struct StageKeys {
 /// A stage has these once it has run.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
-pub(crate) struct StageOutcome {
+pub struct StageOutcome {
     #[serde(flatten)]
     pub score: StageScore,
     /// The two `_block_` times are the fastest samples, and the other two are the medians.
@@ -99,7 +99,7 @@ impl StageOutcome {
 /// A stage's outputs are compared with the golden on the rows that are not padding.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
-pub(crate) struct StageScore {
+pub struct StageScore {
     pub out_vs_fp32_golden: Accuracy,
     /// This scores what the block added to its input, which the input's own size does not flatter.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -115,7 +115,7 @@ pub(crate) struct StageScore {
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
-pub(crate) struct TimestepKeys {
+pub struct TimestepKeys {
     pub timestep: u32,
     /// This is the accuracy of the worst stage among those that the gate judges.
     pub accuracy: Accuracy,
@@ -134,7 +134,7 @@ impl DitKeys {
 }
 
 impl Keys for DitKeys {
-    fn precision(&self) -> Option<(Format, ComputeConfig)> {
+    fn precision(&self) -> Option<(DType, ComputeConfig)> {
         self.variant.as_ref()?.uniform_precision()
     }
 
@@ -181,7 +181,7 @@ impl Keys for DitKeys {
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
-pub(crate) struct DitResults {
+pub struct DitResults {
     #[serde(flatten)]
     pub reference: Option<ReferenceFindings>,
     pub model: Option<ModelSummary>,
@@ -196,7 +196,7 @@ pub(crate) struct DitResults {
 /// The f64 reference is itself checked, against the user's taps.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
-pub(crate) struct ReferenceFindings {
+pub struct ReferenceFindings {
     pub cpu_reference_vs_golden: IndexMap<String, ReferenceCheck>,
     pub input_bf16_rounding_pcc_x0: Option<f64>,
     pub input_bf16_rounding_pcc_enc: Option<f64>,
@@ -213,7 +213,7 @@ impl ReferenceFindings {
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(untagged)]
-pub(crate) enum ReferenceCheck {
+pub enum ReferenceCheck {
     /// A mask leaves this many keys visible.
     VisibleKeys(usize),
     /// A run with a deliberately wrong mask reaches this PCC.
@@ -223,7 +223,7 @@ pub(crate) enum ReferenceCheck {
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
-pub(crate) struct ModelSummary {
+pub struct ModelSummary {
     pub architecture: Map<String, Value>,
     pub rows: usize,
     pub context_tokens: usize,

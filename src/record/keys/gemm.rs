@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::hardware::{ComputeConfig, Format, Grid, Matmul, MatmulConfig};
+use crate::hardware::{ComputeConfig, DType, Grid, Matmul, MatmulConfig};
 use crate::named_enum;
 use crate::record::{AfterTiming, Keys, Operation};
 
@@ -26,14 +26,14 @@ named_enum! {
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
-pub(crate) struct GemmKeys {
+pub struct GemmKeys {
     pub layout: Layout,
     pub b: usize,
     pub m: usize,
     pub n: usize,
     pub k: usize,
     /// This is the weights' dtype. Inputs and outputs are bf16.
-    pub dtype: Format,
+    pub dtype: DType,
     pub method: Method,
     pub config: MatmulConfig,
     pub gflop: Option<f64>,
@@ -52,7 +52,7 @@ pub(crate) struct GemmKeys {
 /// Each time gives a rate in TFLOPS and one in TB/s.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
-pub(crate) struct GemmRates {
+pub struct GemmRates {
     pub tflops_trace: Option<f64>,
     pub tbs_trace: Option<f64>,
     pub tflops_eager: Option<f64>,
@@ -62,7 +62,7 @@ pub(crate) struct GemmRates {
 }
 
 impl Keys for GemmKeys {
-    fn precision(&self) -> Option<(Format, ComputeConfig)> {
+    fn precision(&self) -> Option<(DType, ComputeConfig)> {
         Some((self.dtype, self.compute))
     }
 

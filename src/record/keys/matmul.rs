@@ -5,14 +5,14 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use super::{Speedups, TuneKeys};
-use crate::hardware::{ComputeConfig, Format, Grid, Matmul, MatmulConfig, Placement, ShardSpec};
+use crate::hardware::{ComputeConfig, DType, Grid, Matmul, MatmulConfig, Placement, ShardSpec};
 use crate::ops::matmul::Bound;
 use crate::record::{AfterTiming, AnyKeys, Keys, Operation, Report, Row, fields};
 use crate::tensor::distribution::Distribution;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
-pub(crate) struct MatmulKeys {
+pub struct MatmulKeys {
     pub group: String,
     pub name: String,
     #[serde(flatten)]
@@ -60,7 +60,7 @@ pub(crate) struct MatmulKeys {
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
-pub(crate) struct MatmulRates {
+pub struct MatmulRates {
     pub tflops_trace: Option<f64>,
     /// The peak is that of the whole grid at the case's fidelity.
     pub pct_peak_trace: Option<f64>,
@@ -72,7 +72,7 @@ pub(crate) struct MatmulRates {
 /// describes the cores.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(into = "Map<String, Value>", try_from = "Map<String, Value>")]
-pub(crate) struct ListedCase {
+pub struct ListedCase {
     pub matmul: Matmul,
     pub layout: Option<String>,
     pub cores_used: Option<usize>,
@@ -144,7 +144,7 @@ impl Keys for MatmulKeys {
         self.tune.as_ref().and_then(|tune| tune.conversion_us).unwrap_or(0.0)
     }
 
-    fn precision(&self) -> Option<(Format, ComputeConfig)> {
+    fn precision(&self) -> Option<(DType, ComputeConfig)> {
         Some((self.case.matmul.w_dtype, self.case.matmul.compute))
     }
 
@@ -173,19 +173,19 @@ impl AsMut<AfterTiming> for MatmulKeys {
 
 /// Returns an id such as `llm/qkv/128x2048x4096/bfp8/HiFi2_fp32acc/mcast2d:full:ibw8`. What is at
 /// its default is left out, so that a new axis changes no old id. `--memory` gives the `preset`.
-pub(crate) fn case_id(shape: &str, case: &Matmul, variant: &str, preset: Placement) -> String {
+pub fn case_id(shape: &str, case: &Matmul, variant: &str, preset: Placement) -> String {
     let activations =
-        if case.a_dtype == Format::Bf16 { String::new() } else { format!("_a-{}", case.a_dtype) };
+        if case.a_dtype == DType::Bf16 { String::new() } else { format!("_a-{}", case.a_dtype) };
     let others: String =
         other_settings(case, preset).iter().map(|word| format!("{word}/")).collect();
     format!("{shape}/{}{activations}/{}/{others}{variant}", case.w_dtype, case.compute.label())
 }
 
 /// Names the output's dtype, the approximation and the placements, where they are not the default.
-pub(crate) fn other_settings(case: &Matmul, preset: Placement) -> Vec<String> {
+pub fn other_settings(case: &Matmul, preset: Placement) -> Vec<String> {
     let mut words = Vec::new();
-    words.extend((case.out_dtype != Format::Bf16).then(|| format!("out-{}", case.out_dtype)));
-    words.extend(case.math_approx_mode.then(|| "approx".into()));
+    words.extend((case.out_dtype != DType::Bf16).then(|| format!("out-{}", case.out_dtype)));
+    words.extend(case.compute.math_approx_mode.then(|| "approx".into()));
     for (role, placement) in ["a", "w", "out"].into_iter().zip(case.memory.all()) {
         words.extend((placement != preset).then(|| format!("{role}-{placement}")));
     }

@@ -17,24 +17,24 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-pub(crate) use advice::*;
-pub(crate) use attention::*;
+pub use advice::*;
+pub use attention::*;
 pub use attention_shape::AttentionShape;
-pub(crate) use dit::*;
-pub(crate) use gemm::*;
+pub use dit::*;
+pub use gemm::*;
 pub use gemm::{Layout, Method};
-pub(crate) use matmul::*;
-pub(crate) use model::*;
-pub(crate) use op::*;
+pub use matmul::*;
+pub use model::*;
+pub use op::*;
 pub use tune::Role;
-pub(crate) use tune::*;
+pub use tune::*;
 
 use crate::graph::Program;
 
 /// The emulator adds these to a case that holds more than matmuls.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
-pub(crate) struct Verification {
+pub struct Verification {
     /// This says whether cases like this one have matched the simulator bit for bit.
     pub verified: bool,
     /// This says what has not been checked against it.

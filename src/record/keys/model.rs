@@ -11,17 +11,17 @@ use serde_json::Value;
 use super::Verification;
 use super::dit::variant;
 use crate::graph::Projection;
-use crate::hardware::{ComputeConfig, Format, Matmul, MatmulConfig};
+use crate::hardware::{ComputeConfig, DType, Matmul, MatmulConfig};
 use crate::metrics::{Accuracy, Figure, Measure};
 use crate::precision::{Findings, Variant};
 use crate::record::{AfterTiming, Keys, Lossless, Times};
 
 /// This holds a time in microseconds under each name.
-pub(crate) type Breakdown = IndexMap<String, f64>;
+pub type Breakdown = IndexMap<String, f64>;
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
-pub(crate) struct ModelKeys {
+pub struct ModelKeys {
     /// This is the variant's name.
     pub variant: String,
     /// The variant is written as in a sweep file.
@@ -53,7 +53,7 @@ pub(crate) struct ModelKeys {
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub(crate) struct NamedMatmul {
+pub struct NamedMatmul {
     pub names: Vec<String>,
     pub case: Matmul,
 }
@@ -61,7 +61,7 @@ pub(crate) struct NamedMatmul {
 /// A layer's times are for one call. Its accuracy is that of its output, with all earlier errors.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
-pub(crate) struct LayerFigures {
+pub struct LayerFigures {
     /// The name is one such as `block0` or `head`.
     pub name: String,
     pub part: String,
@@ -82,7 +82,7 @@ pub(crate) struct LayerFigures {
 }
 
 /// Adds up the times that share a name, in order of first appearance.
-pub(crate) fn added_up<'a>(times: impl IntoIterator<Item = (&'a str, f64)>) -> Breakdown {
+pub fn added_up<'a>(times: impl IntoIterator<Item = (&'a str, f64)>) -> Breakdown {
     let mut sums = Breakdown::new();
     times.into_iter().for_each(|(name, us)| *sums.entry(name.into()).or_default() += us);
     sums
@@ -106,7 +106,7 @@ impl ModelKeys {
 }
 
 impl Keys for ModelKeys {
-    fn precision(&self) -> Option<(Format, ComputeConfig)> {
+    fn precision(&self) -> Option<(DType, ComputeConfig)> {
         self.settings.as_ref()?.uniform_precision()
     }
 
@@ -144,7 +144,7 @@ impl Keys for ModelKeys {
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default)]
-pub(crate) struct ModelResults {
+pub struct ModelResults {
     /// This is null if accuracy was not checked.
     pub reference: Option<ReferenceFigures>,
     /// The times do not cover these.
@@ -158,7 +158,7 @@ pub(crate) struct ModelResults {
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default)]
-pub(crate) struct ReferenceFigures {
+pub struct ReferenceFigures {
     pub output_shape: Vec<usize>,
     pub perplexity: Option<f64>,
     /// A classifier gives each image one of these, and its config may have a label for it.

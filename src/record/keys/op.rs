@@ -4,15 +4,15 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use super::Verification;
-use crate::hardware::{ComputeConfig, Fidelity, Format, Grid, Placement, Spec};
+use crate::hardware::{ComputeConfig, DType, Fidelity, Grid, Placement, Spec};
 use crate::record::{AfterTiming, Keys, Operation};
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
-pub(crate) struct OpKeys {
+pub struct OpKeys {
     pub op: String,
     /// This and the placement are those of the activations. Weights and tables are bf16 in DRAM.
-    pub dtype: Format,
+    pub dtype: DType,
     pub placement: Placement,
     /// This and the next two are null for an operation that lacks them.
     pub fidelity: Option<Fidelity>,
@@ -33,10 +33,10 @@ pub(crate) struct OpKeys {
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
-pub(crate) struct TensorKeys {
+pub struct TensorKeys {
     pub shape: Vec<usize>,
     #[serde(default)]
-    pub dtype: Format,
+    pub dtype: DType,
     #[serde(default)]
     pub memory: Placement,
 }
@@ -55,7 +55,7 @@ impl TensorKeys {
 }
 
 impl Keys for OpKeys {
-    fn precision(&self) -> Option<(Format, ComputeConfig)> {
+    fn precision(&self) -> Option<(DType, ComputeConfig)> {
         Some((self.dtype, ComputeConfig::new(self.fidelity?, self.fp32_acc?)))
     }
 

@@ -19,7 +19,7 @@ named_enum! {
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
-pub(crate) struct TuneKeys {
+pub struct TuneKeys {
     pub role: Role,
     pub emulated_rel_l2: Option<f64>,
     /// No case of the shape met the budget, and this one came closest.
@@ -37,7 +37,7 @@ pub(crate) struct TuneKeys {
 /// A winner is this many times as fast as its best `ok` rivals. Other rows hold nulls.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
-pub(crate) struct Speedups {
+pub struct Speedups {
     pub winner: bool,
     pub speedup_over_auto: Option<f64>,
     /// The rivals are the candidates of `prefill-matmul`, which include `auto`.
@@ -69,14 +69,14 @@ impl Speedups {
 /// The points come fastest first, and each is more accurate than all before it.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
-pub(crate) struct Frontier {
+pub struct Frontier {
     pub frontier: Vec<FrontierPoint>,
 }
 
 /// A point's figures are the timing model's and the emulator's, on every backend.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
-pub(crate) struct FrontierPoint {
+pub struct FrontierPoint {
     #[serde(flatten)]
     pub case: Matmul,
     pub variant: String,

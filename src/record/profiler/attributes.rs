@@ -59,7 +59,7 @@ impl<'a> Attributes<'a> {
     }
 }
 
-pub(crate) fn numbers(text: &str) -> impl Iterator<Item = usize> {
+pub fn numbers(text: &str) -> impl Iterator<Item = usize> {
     text.split(|c: char| !c.is_ascii_digit()).filter_map(|digits| digits.parse().ok())
 }
 

@@ -29,7 +29,7 @@ pub(super) struct Call {
 }
 
 /// This is one distinct matmul of a profile, with all its calls.
-pub(crate) struct ProfiledMatmul {
+pub struct ProfiledMatmul {
     /// The name gives the sizes, as in `32x320x256x1024`, where a batch comes first.
     pub name: String,
     /// Its config is explicit, unless ttnn fell back on the kernel that no config names.
@@ -171,7 +171,6 @@ impl Line<'_> {
             broadcast,
             a_dtype: a.format,
             out_dtype: out.format,
-            math_approx_mode: compute.is_on("math_approx_mode"),
             bias: tensors::columns(BIAS).any(|column| sheet.text(&column).is_some()),
             fused_activation: self
                 .activation()
@@ -198,6 +197,7 @@ impl Line<'_> {
             fidelity: fidelity.parse().map_err(|_| anyhow!("its fidelity is {fidelity:?}"))?,
             fp32_acc: compute.is_on("fp32_dest_acc_en"),
             packer_l1_acc: compute.is_on("packer_l1_acc"),
+            math_approx_mode: compute.is_on("math_approx_mode"),
         })
     }
 

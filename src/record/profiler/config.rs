@@ -91,7 +91,7 @@ pub(super) fn write(case: &Matmul) -> String {
     let fusion = Fusion::of(case);
     let compute = [
         ("math_fidelity", case.compute.fidelity.to_string()),
-        ("math_approx_mode", u8::from(case.math_approx_mode).to_string()),
+        ("math_approx_mode", u8::from(case.compute.math_approx_mode).to_string()),
         ("fp32_dest_acc_en", u8::from(case.compute.fp32_acc).to_string()),
         ("packer_l1_acc", u8::from(case.compute.packer_l1_acc).to_string()),
     ];

@@ -9,10 +9,10 @@ mod sheet;
 mod tensors;
 mod write;
 
-pub(crate) use attributes::numbers;
-pub(crate) use call::ProfiledMatmul;
-pub(crate) use read::{Profile, Selection, is_profile};
-pub(crate) use write::write;
+pub use attributes::numbers;
+pub use call::ProfiledMatmul;
+pub use read::{Profile, Selection, is_profile};
+pub use write::write;
 
 const OP_CODE: &str = "OP CODE";
 const OP_TYPE: &str = "OP TYPE";

@@ -22,7 +22,7 @@ const SUSPECT_SPREAD: f64 = 2.0;
 
 #[derive(Debug, Clone, Default, PartialEq, clap::Args, Serialize)]
 #[command(next_help_heading = "Part of a profile")]
-pub(crate) struct Selection {
+pub struct Selection {
     /// The DEVICE ID whose operations count [default: the lowest]
     #[arg(long, value_name = "ID")]
     pub device: Option<usize>,
@@ -36,7 +36,7 @@ pub(crate) struct Selection {
     pub end_signpost: Option<String>,
 }
 
-pub(crate) struct Profile {
+pub struct Profile {
     pub device: usize,
     pub devices: Vec<usize>,
     pub grid: Grid,
@@ -49,7 +49,7 @@ pub(crate) struct Profile {
 }
 
 /// Says whether the file is named like a profile.
-pub(crate) fn is_profile(path: &Path) -> bool {
+pub fn is_profile(path: &Path) -> bool {
     let extension = path.extension().unwrap_or_default();
     ["csv", "tsv", "gz"].iter().any(|known| extension.eq_ignore_ascii_case(known))
 }

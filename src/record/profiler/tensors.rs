@@ -5,7 +5,7 @@ use serde_json::{Map, Value};
 
 use super::attributes::Attributes;
 use super::sheet::{SIZE_SUFFIX, Sheet, parse_number};
-use crate::hardware::{Format, MAX_DIMENSION, Placement, ShardSpec, Spec, TILE};
+use crate::hardware::{DType, MAX_DIMENSION, Placement, ShardSpec, Spec, TILE};
 
 pub(super) const ACTIVATIONS: &str = "INPUT_0";
 pub(super) const WEIGHTS: &str = "INPUT_1";
@@ -33,7 +33,7 @@ pub(super) fn shape(sheet: &Sheet, role: &str) -> Result<[usize; 4]> {
     Ok(shape)
 }
 
-pub(super) fn format(name: &str) -> Result<Format> {
+pub(super) fn format(name: &str) -> Result<DType> {
     name.parse().map_err(|_| anyhow!("a tensor is {name}"))
 }
 

@@ -8,12 +8,12 @@ use super::{
     ARCH, ATTRIBUTES, AVAILABLE_CORES, CORES, DEVICE, DURATION, FIDELITY, OP_CODE, OP_TYPE,
     PREDICTED, config,
 };
-use crate::hardware::{Format, Placement, Spec};
+use crate::hardware::{DType, Placement, Spec};
 use crate::ops::matmul::{self, a_spec, out_spec, w_spec};
 use crate::record::{Keys, Kind, Operation, Report, Row, fields, spreadsheet};
 
 /// Writes a line for each of the `rows` that has a time.
-pub(crate) fn write(report: &Report, rows: &[&Row]) -> Result<String> {
+pub fn write(report: &Report, rows: &[&Row]) -> Result<String> {
     // tt-perf-report calls every duration "Device Time". Only the name reaches all of its tables.
     let mark = if report.device.is_silicon() { "" } else { PREDICTED };
     let preset = report.flag("memory").unwrap_or_default();
@@ -71,7 +71,7 @@ fn specs(operation: &Operation, preset: Placement) -> [Option<Spec>; 4] {
                 let spec = spec.reshaped([batch * calls, rows, cols]);
                 Some(if is_placed { spec } else { spec.placed(preset) })
             });
-            [a, w, case.bias.then(|| Spec::new([1, case.n], Format::Bf16)), out]
+            [a, w, case.bias.then(|| Spec::new([1, case.n], DType::Bf16)), out]
         }
         Operation::Other(_, specs) => {
             let input = |role: usize| specs.get(role).filter(|_| role + 1 < specs.len()).cloned();

@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use ndarray::{ArrayViewMut2, Axis, aview2, s};
 use rayon::prelude::*;
 
-pub(crate) use recipe::Recipe;
+pub use recipe::Recipe;
 pub use recipe::{Arithmetic, Order};
 
 use super::formats::{add_in_l1, add_in_l1_bf16, pack, truncate_to_tf32};
@@ -14,7 +14,7 @@ use super::matrix::{
     ActivationTile, Kernel, MatrixUnit, Tile, WeightTile, ZERO_TILE, prefetch, tile_of, vectorised,
 };
 use super::ops::{self, Datapath};
-use crate::hardware::{Format, TILE, tiles};
+use crate::hardware::{DType, TILE, tiles};
 use crate::tensor::Tensor;
 
 /// Tile rows that share each loaded weight tile.
@@ -37,7 +37,7 @@ impl Product<'_> {
 
     /// The result in the recipe's format. Each tile is summed by one thread, so the thread count
     /// cannot change it.
-    pub(crate) fn follow(&self, recipe: Recipe, kernel: Kernel) -> Result<Tensor> {
+    pub fn follow(&self, recipe: Recipe, kernel: Kernel) -> Result<Tensor> {
         let (a, w) = (self.a, self.w);
         ensure!(
             a.cols() == w.rows()
@@ -73,7 +73,7 @@ impl Product<'_> {
             result = ops::sum(
                 &result,
                 &bias.clone().reshape([cols])?,
-                [recipe.out, Format::Bf16],
+                [recipe.out, DType::Bf16],
                 recipe.out,
             )?;
         }

@@ -2,11 +2,11 @@
 
 use std::ops::Range;
 
-use crate::hardware::{Activation, ComputeConfig, Fidelity, Format};
+use crate::hardware::{Activation, ComputeConfig, DType, Fidelity};
 
 /// All that a matmul's settings do to its bits. Cases with equal recipes give equal results.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub(crate) struct Recipe {
+pub struct Recipe {
     pub sums: Arithmetic,
     /// A straight sum waits in L1 in the output's block format after every so many tiles of K, and
     /// before a fused bias.
@@ -18,7 +18,7 @@ pub(crate) struct Recipe {
     pub activation: Option<Activation>,
     /// The activation is an operation of its own, which comes last.
     pub separate_activation: bool,
-    pub out: Format,
+    pub out: DType,
 }
 
 impl From<Arithmetic> for Recipe {
@@ -30,7 +30,7 @@ impl From<Arithmetic> for Recipe {
             separate_bias: false,
             activation: None,
             separate_activation: false,
-            out: Format::Bf16,
+            out: DType::Bf16,
         }
     }
 }
@@ -41,7 +41,7 @@ impl Recipe {
         compute: ComputeConfig,
         [k_tiles, k_block]: [usize; 2],
         fused_bias: bool,
-        out: Format,
+        out: DType,
     ) -> Self {
         let blocks = k_tiles.div_ceil(k_block.max(1));
         let packer_sums = compute.packer_l1_acc && blocks > 1;
@@ -50,8 +50,7 @@ impl Recipe {
             (true, false, 3..) => Order::PackedThenReloaded { k_block },
             _ => Order::Straight,
         };
-        let spills =
-            !packer_sums && !compute.fp32_acc && matches!(out, Format::Bfp8 | Format::Bfp4);
+        let spills = !packer_sums && !compute.fp32_acc && matches!(out, DType::Bfp8 | DType::Bfp4);
         Self { spill_every: spills.then_some(k_block), out, ..Self::summing(compute, order) }
     }
 
@@ -60,7 +59,7 @@ impl Recipe {
         compute: ComputeConfig,
         [k_tiles, k_block]: [usize; 2],
         [n_per_core, n_block]: [usize; 2],
-        out: Format,
+        out: DType,
     ) -> Self {
         let order = match (k_block < k_tiles, n_block < n_per_core) {
             (true, true) => Order::Snake { k_block, n_block, n_per_core },

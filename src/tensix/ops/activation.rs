@@ -7,7 +7,7 @@ use std::sync::OnceLock;
 use super::functions::{exp_for_register, exp2_quadratic, reciprocal, tanh};
 use super::vector::Vector;
 use super::vector_unit::{flush, truncate_to_bf16};
-use crate::hardware::{Activation, Format, TILE};
+use crate::hardware::{Activation, DType, TILE};
 use crate::tensix::formats::{pack_bf16, packed_rows};
 use crate::tensor::Tensor;
 
@@ -15,15 +15,15 @@ use crate::tensor::Tensor;
 const GELU_FLOOR: f32 = -5.542_594_4;
 
 /// The activation as an operation of its own. The result has `x`'s format.
-pub(crate) fn activate(x: &Tensor, activation: Activation, format: Format) -> Tensor {
+pub fn activate(x: &Tensor, activation: Activation, format: DType) -> Tensor {
     packed_rows(x.shape(), format, |index, row| {
         row[..x.cols()].copy_from_slice(x.row(index));
-        activate_registers(row.as_chunks_mut().0, activation, format == Format::Fp32);
+        activate_registers(row.as_chunks_mut().0, activation, format == DType::Fp32);
     })
 }
 
 /// The activation on values that are still in their registers.
-pub(crate) fn activate_registers(rows: &mut [[f32; TILE]], activation: Activation, fp32_acc: bool) {
+pub fn activate_registers(rows: &mut [[f32; TILE]], activation: Activation, fp32_acc: bool) {
     if fp32_acc {
         for row in rows {
             *row = evaluate(activation, Vector(*row), true).map(flush).0;

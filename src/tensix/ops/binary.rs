@@ -5,15 +5,15 @@ use anyhow::{Result, ensure};
 
 use super::datapath::Datapath;
 use super::vector_unit::{mad, mul};
-use crate::hardware::{Fidelity, Format};
+use crate::hardware::{DType, Fidelity};
 use crate::tensix::formats::packed_rows;
 use crate::tensix::matrix::vectorised;
 use crate::tensor::{Tensor, round_to_bf16};
 
 /// The element-wise sum. `b` has `a`'s shape, or is one row that is added to every row.
-pub(crate) fn sum(a: &Tensor, b: &Tensor, formats: [Format; 2], out: Format) -> Result<Tensor> {
+pub fn sum(a: &Tensor, b: &Tensor, formats: [DType; 2], out: DType) -> Result<Tensor> {
     let path = datapath(formats, out);
-    if formats == [Format::Fp32; 2] {
+    if formats == [DType::Fp32; 2] {
         combine(
             "add",
             [a, b],
@@ -33,9 +33,9 @@ pub(crate) fn sum(a: &Tensor, b: &Tensor, formats: [Format; 2], out: Format) -> 
 }
 
 /// The element-wise product, of the same shapes as [`sum`] takes.
-pub(crate) fn product(a: &Tensor, b: &Tensor, formats: [Format; 2], out: Format) -> Result<Tensor> {
+pub fn product(a: &Tensor, b: &Tensor, formats: [DType; 2], out: DType) -> Result<Tensor> {
     let path = datapath(formats, out);
-    if formats.iter().any(|format| matches!(format, Format::Bfp8 | Format::Bfp4)) {
+    if formats.iter().any(|format| matches!(format, DType::Bfp8 | DType::Bfp4)) {
         return combine(
             "multiply",
             [a, b],
@@ -59,14 +59,14 @@ pub(crate) fn product(a: &Tensor, b: &Tensor, formats: [Format; 2], out: Format)
     )
 }
 
-fn datapath([a, b]: [Format; 2], out: Format) -> Datapath {
-    Datapath { fidelity: Fidelity::HiFi4, fp32_acc: [a, b, out].contains(&Format::Fp32) }
+fn datapath([a, b]: [DType; 2], out: DType) -> Datapath {
+    Datapath { fidelity: Fidelity::HiFi4, fp32_acc: [a, b, out].contains(&DType::Fp32) }
 }
 
 fn combine(
     verb: &str,
     [a, b]: [&Tensor; 2],
-    format: Format,
+    format: DType,
     operation: impl Fn(f32, f32) -> f32 + Copy + Sync,
 ) -> Result<Tensor> {
     let height = b.batch() * b.rows();

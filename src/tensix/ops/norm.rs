@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use super::datapath::Datapath;
 use super::functions::reciprocal_root;
 use super::vector_unit::{mul, truncate_to_bf16};
-use crate::hardware::{DType, LayerNormConfig, tiles};
+use crate::hardware::{ComputeConfig, DType, tiles};
 use crate::tensix::formats::packed_rows;
 use crate::tensix::matrix::vectorised;
 use crate::tensor::{Tensor, round_to_bf16};
@@ -14,32 +14,17 @@ use crate::tensor::{Tensor, round_to_bf16};
 /// The 95% of a core's free L1 that ttnn lets a norm's buffers take.
 const L1_BUDGET: usize = 1_388_064;
 
-/// Normalises each row of a bf16 `x`, then scales it by `weight` and shifts it by `bias`.
-pub fn layer_norm(
-    x: &Tensor,
-    weight: Option<&Tensor>,
-    bias: Option<&Tensor>,
-    config: &LayerNormConfig,
-) -> Result<Tensor> {
-    Norm::layer(*config).compute(x, weight, bias)
-}
-
 /// All that decides a norm's bits.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub(crate) struct Norm {
+pub struct Norm {
     pub rms: bool,
-    pub config: LayerNormConfig,
-    pub math_approx: bool,
+    pub eps: f32,
+    pub compute: ComputeConfig,
     /// The input and the result are in this format. Weight and bias are bf16.
     pub dtype: DType,
 }
 
 impl Norm {
-    /// A layer norm of bf16 values, without the approximate mode.
-    pub fn layer(config: LayerNormConfig) -> Self {
-        Self { rms: false, config, math_approx: false, dtype: DType::Bf16 }
-    }
-
     pub fn name(&self) -> &'static str {
         if self.rms { "rms_norm" } else { "layer_norm" }
     }
@@ -63,8 +48,8 @@ impl Norm {
             }
         }
         let resident = self.row_fits_l1(width, weight.iter().chain(&bias).count());
-        let path = Datapath::from(self.config.compute);
-        Ok(packed_rows(x.shape(), self.dtype.into(), |index, row| {
+        let path = Datapath::from(self.compute);
+        Ok(packed_rows(x.shape(), self.dtype, |index, row| {
             row[..width].copy_from_slice(x.row(index));
             vectorised(
                 #[inline(always)]
@@ -88,7 +73,7 @@ impl Norm {
     /// squares on the vector unit.
     #[inline(always)]
     fn normalise(&self, row: &mut [f32], width: usize, resident: bool) {
-        let path = Datapath::from(self.config.compute);
+        let path = Datapath::from(self.compute);
         let mean = |values: &[f32]| path.store(mul(path.sum(values), (width as f32).recip()));
         if !self.rms {
             let centre = mean(&row[..width]);
@@ -104,8 +89,8 @@ impl Norm {
                 (false, false) => round_to_bf16(mul(value, value)),
             };
         }
-        let variance = path.add(mean(&squares), truncate_to_bf16(self.config.eps));
-        let scale = path.store_rounded(reciprocal_root(variance, self.math_approx));
+        let variance = path.add(mean(&squares), truncate_to_bf16(self.eps));
+        let scale = path.store_rounded(reciprocal_root(variance, self.compute.math_approx_mode));
         for value in row {
             *value = path.multiply(*value, scale);
         }
@@ -123,7 +108,7 @@ impl Norm {
 
     fn whole_row_bytes(&self, width: usize, vectors: usize) -> usize {
         let bf16 = DType::Bf16.tile_bytes();
-        let (block, working) = if self.config.compute.fp32_acc { (4, 2 * bf16) } else { (8, bf16) };
+        let (block, working) = if self.compute.fp32_acc { (4, 2 * bf16) } else { (8, bf16) };
         let row = tiles(width).next_multiple_of(block);
         let input_and_output = (row + 2 * block) * self.dtype.tile_bytes();
         let vectors_and_constants = (vectors * row + 4) * bf16;
@@ -137,7 +122,7 @@ impl Norm {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::hardware::{ComputeConfig, Fidelity};
+    use crate::hardware::Fidelity;
 
     /// The widths are the last at which ttnn 0.81.1 builds its resident kernel for a p150a, by the
     /// number of vectors.
@@ -150,7 +135,7 @@ mod tests {
             (true, false, &[10240, 6656]),
         ] {
             let compute = ComputeConfig::new(Fidelity::HiFi4, fp32_acc);
-            let norm = Norm { rms, ..Norm::layer(LayerNormConfig { eps: 0.0, compute }) };
+            let norm = Norm { rms, eps: 0.0, compute, dtype: DType::Bf16 };
             for (vectors, &width) in widths.iter().enumerate() {
                 assert!(norm.row_fits_l1(width, vectors), "{width}");
                 assert!(!norm.row_fits_l1(width + 1, vectors), "{width}");

@@ -4,13 +4,13 @@
 use anyhow::{Result, bail};
 
 use super::datapath::Datapath;
-use crate::hardware::{ComputeConfig, DType, Fidelity, Format, Grid, TILE, tiles};
+use crate::hardware::{ComputeConfig, DType, Fidelity, Grid, TILE, tiles};
 use crate::tensix::formats::{pack, packed_rows};
 use crate::tensix::matrix::vectorised;
 use crate::tensor::Tensor;
 
 /// Why ttnn would refuse to rotate `x` by tables of the shapes `cos` and `sin`, or rotate it wrongly.
-pub(crate) fn rotary_refusal(x: &[usize], cos: &[usize], sin: &[usize]) -> Option<String> {
+pub fn rotary_refusal(x: &[usize], cos: &[usize], sin: &[usize]) -> Option<String> {
     let &[_, _, seq, width] = x else {
         return Some(format!("rotary takes [batch, heads, seq, head_dim], not {x:?}"));
     };
@@ -25,7 +25,7 @@ pub(crate) fn rotary_refusal(x: &[usize], cos: &[usize], sin: &[usize]) -> Optio
 
 /// Rotates `x`, which is in `dtype`, by bf16 tables. The result is in `dtype` too, and as in ttnn its
 /// sequence is padded to whole tiles.
-pub(crate) fn rotary(
+pub fn rotary(
     x: &Tensor,
     [cos, sin]: [&Tensor; 2],
     dtype: DType,
@@ -39,14 +39,14 @@ pub(crate) fn rotary(
     // ttnn leaves the compute config off the cores that take the most rows, unless a head is one tile.
     let default = Datapath { fidelity: Fidelity::HiFi4, fp32_acc: false };
     let on_default = if width == TILE { 0 } else { busiest_share(x.batch() * seq / TILE, grid) };
-    Ok(packed_rows(&x.shape_with(seq, width), dtype.into(), |index, row| {
+    Ok(packed_rows(&x.shape_with(seq, width), dtype, |index, row| {
         let (head, position) = (index / seq, index % seq);
         if position < x.rows() {
             let path = if index / TILE < on_default { default } else { compute.into() };
             let rows = [x.row(head * x.rows() + position), cos.row(position), sin.row(position)];
             vectorised(
                 #[inline(always)]
-                || rotate(row, rows, path, dtype.into()),
+                || rotate(row, rows, path, dtype),
             );
         }
     }))
@@ -60,7 +60,7 @@ fn busiest_share(jobs: usize, [columns, rows]: Grid) -> usize {
 
 /// One row, as the registers hold it. Each step before the last passes through a buffer in L1.
 #[inline(always)]
-fn rotate(result: &mut [f32], [x, cos, sin]: [&[f32]; 3], path: Datapath, format: Format) {
+fn rotate(result: &mut [f32], [x, cos, sin]: [&[f32]; 3], path: Datapath, format: DType) {
     let half = x.len() / 2;
     let mut turned = [&x[half..], &x[..half]].concat();
     let is_one_tile = x.len() == TILE;
@@ -81,7 +81,7 @@ fn rotate(result: &mut [f32], [x, cos, sin]: [&[f32]; 3], path: Datapath, format
         for (value, &factor) in values.iter_mut().zip(table) {
             *value = path.multiply(*value, factor);
         }
-        pack(values, if is_one_tile { format } else { Format::Bf16 });
+        pack(values, if is_one_tile { format } else { DType::Bf16 });
     }
     for (value, &turned) in result.iter_mut().zip(&turned) {
         *value = path.add(*value, turned);

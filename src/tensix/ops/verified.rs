@@ -2,38 +2,28 @@
 //! every mode. The other operations treat each element alike, so their size does not matter.
 
 use super::{Attention, Norm, SdpaShape};
-use crate::hardware::{LayerNormConfig, SdpaConfig};
 
 const WIDEST_ROW: usize = 12_800;
 const LARGEST_HEAD: usize = 384;
 const LARGEST_CHUNK: usize = 512;
 const LARGEST_CAUSAL_HEAD: usize = 256;
 
-/// Why a layer norm's bits are not vouched for, if they are not.
-pub fn unverified_layer_norm(width: usize, config: &LayerNormConfig) -> Option<String> {
-    Norm::layer(*config).unverified(width)
-}
-
 impl Norm {
     /// Why the bits are not vouched for, if they are not.
     pub fn unverified(&self, width: usize) -> Option<String> {
-        unusual(self.name(), "eps", self.config.eps)
+        unusual(self.name(), "eps", self.eps)
             .or_else(|| beyond(self.name(), "width", width, WIDEST_ROW))
     }
-}
-
-/// Why an attention's bits are not vouched for, if they are not.
-pub fn unverified_sdpa(shape: &SdpaShape, config: &SdpaConfig) -> Option<String> {
-    unusual("sdpa", "scale", config.scale)
-        .or_else(|| beyond("sdpa", "head size", shape.head_dim, LARGEST_HEAD))
-        .or_else(|| beyond("sdpa", "chunk", config.q_chunk.max(config.k_chunk), LARGEST_CHUNK))
 }
 
 impl Attention {
     /// Why the bits are not vouched for, if they are not.
     pub fn unverified(&self, shape: &SdpaShape) -> Option<String> {
         let causal = || beyond("causal sdpa", "head size", shape.head_dim, LARGEST_CAUSAL_HEAD);
-        unverified_sdpa(shape, &self.config).or_else(|| causal().filter(|_| self.causal))
+        unusual("sdpa", "scale", self.scale)
+            .or_else(|| beyond("sdpa", "head size", shape.head_dim, LARGEST_HEAD))
+            .or_else(|| beyond("sdpa", "chunk", self.q_chunk.max(self.k_chunk), LARGEST_CHUNK))
+            .or_else(|| causal().filter(|_| self.causal))
     }
 }
 

@@ -98,7 +98,7 @@ impl Checkpoint {
     }
 
     /// Reads only part of the first dimension.
-    pub(crate) fn read_rows(&self, name: &str, rows: Range<usize>) -> Result<Tensor> {
+    pub fn read_rows(&self, name: &str, rows: Range<usize>) -> Result<Tensor> {
         if rows.start == 0 && self.shape(name)?.first() == Some(&rows.end) {
             return self.read(name);
         }
@@ -111,7 +111,7 @@ impl Checkpoint {
     }
 
     /// Finds a file that is stored with the weights, such as the tokenizer.
-    pub(crate) fn beside(&self, file: &str) -> Result<Option<PathBuf>> {
+    pub fn beside(&self, file: &str) -> Result<Option<PathBuf>> {
         self.place.find(file)
     }
 

@@ -13,9 +13,9 @@ use super::checkpoint::{
 use super::hub::HubModel;
 use super::{Checkpoint, keys};
 
-pub(crate) type NamedShapes = Vec<(String, Vec<usize>)>;
+pub type NamedShapes = Vec<(String, Vec<usize>)>;
 
-pub(crate) struct Headers {
+pub struct Headers {
     /// Sorted by name, with layer 2 before layer 10.
     pub tensors: NamedShapes,
     pub config: Option<Value>,

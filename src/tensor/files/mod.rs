@@ -16,7 +16,7 @@ use anyhow::{Result, bail};
 pub use self::safetensors::write_safetensors;
 pub use checkpoint::{Checkpoint, model_config};
 pub use file::TensorFile;
-pub(crate) use headers::Headers;
+pub use headers::Headers;
 
 use super::Tensor;
 

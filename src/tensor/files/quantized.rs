@@ -12,7 +12,7 @@ const CODE_BOOKS: [&str; 5] = ["scale", "zeros", "absmax", "quant_", "SCB"];
 
 impl Checkpoint {
     /// The tensor that multiplies an fp8 weight. Despite its name, `weight_scale_inv` multiplies too.
-    pub(crate) fn scale_of(&self, name: &str) -> Option<String> {
+    pub fn scale_of(&self, name: &str) -> Option<String> {
         let beside = ["scale_weight", "scale"].map(|leaf| format!("{}{leaf}", module_of(name)));
         let after = ["_scale_inv", "_scale"].map(|ending| format!("{name}{ending}"));
         after.into_iter().chain(beside).find(|scale| scale != name && self.contains(scale))

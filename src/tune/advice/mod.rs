@@ -10,7 +10,7 @@ use rayon::prelude::*;
 use serde_json::json;
 
 use self::operands::Operands;
-pub(crate) use self::search::Freedom;
+pub use self::search::Freedom;
 use crate::backend::{BackendError, Executor, TimingPlan};
 use crate::graph::Graph;
 use crate::hardware::{BackendKind, Matmul, Platform};
@@ -22,7 +22,7 @@ use crate::workload::{Conditions, Job, Overview, set_times};
 /// The matmuls after this many share one tally, which bounds a report's size.
 const MAX_ROWS: usize = 20_000;
 
-pub(crate) struct Advice {
+pub struct Advice {
     rows: Vec<Row<AdviceKeys>>,
     results: ProfileResults,
     notes: Vec<String>,

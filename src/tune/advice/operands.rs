@@ -8,7 +8,7 @@ use anyhow::Result;
 use crate::backend::Executor;
 use crate::backend::emulator::Emulator;
 use crate::graph::{Graph, Operand};
-use crate::hardware::{DType, Format, Matmul};
+use crate::hardware::{DType, Matmul};
 use crate::metrics::Accuracy;
 use crate::ops::Operation;
 use crate::ops::matmul::{a_spec, w_spec};
@@ -44,7 +44,7 @@ impl Operands {
         let mut graph = Graph::default();
         let mut inputs = Vec::new();
         for (tensor, spec) in [(&self.a, a_spec(case)), (&self.w, w_spec(case))] {
-            let operand = Operand::in_format(Arc::clone(tensor), spec.format, None);
+            let operand = Operand::sampled(Arc::clone(tensor), spec.format, None);
             inputs.push(graph.input_in(&operand, spec.memory));
         }
         inputs.extend(self.bias.as_ref().map(|bias| graph.input(bias)));
@@ -58,7 +58,7 @@ impl Operands {
 pub(super) struct Scorer {
     operands: Operands,
     reference: Vec<f64>,
-    known: HashMap<(Format, Option<u64>), Accuracy>,
+    known: HashMap<(DType, Option<u64>), Accuracy>,
 }
 
 impl Scorer {

@@ -4,8 +4,8 @@ use serde::Serialize;
 
 use crate::groups::grouped;
 use crate::hardware::{
-    Card, ComputeConfig, DType, Fidelity, Format, Matmul, MatmulConfig, MatmulFamily, Mcast,
-    Placement, Placements,
+    Card, ComputeConfig, DType, Fidelity, Matmul, MatmulConfig, MatmulFamily, Mcast, Placement,
+    Placements,
 };
 use crate::metrics::Limits;
 use crate::ops::matmul::{
@@ -20,7 +20,7 @@ const GAIN_PER_RISK: f64 = 0.03;
 
 /// These say what a suggestion may change.
 #[derive(Debug, Serialize)]
-pub(crate) struct Freedom {
+pub struct Freedom {
     pub families: Vec<MatmulFamily>,
     /// The weights may stay, or move to one of these.
     pub weight_memory: Vec<Placement>,
@@ -77,17 +77,17 @@ fn settings(case: &Matmul, freedom: &Freedom) -> Vec<Matmul> {
         settings.push(Matmul { memory: Placements { w, ..case.memory }, w_shard: None, ..*case });
     }
     // The emulator cannot hold fp32 operands to a budget.
-    if freedom.budget.is_none() || [case.a_dtype, case.w_dtype].contains(&Format::Fp32) {
+    if freedom.budget.is_none() || [case.a_dtype, case.w_dtype].contains(&DType::Fp32) {
         return settings;
     }
-    let dtypes = DType::ALL.iter().map(|&dtype| Format::from(dtype));
+    let dtypes = DType::OPERANDS.into_iter();
     let mut all = Vec::new();
     for w_dtype in dtypes.filter(|&dtype| has_weights || dtype == case.w_dtype) {
         for &fidelity in Fidelity::ALL {
             for [fp32_acc, packer_l1_acc] in
                 [[true, true], [true, false], [false, true], [false; 2]]
             {
-                let compute = ComputeConfig { fidelity, fp32_acc, packer_l1_acc };
+                let compute = ComputeConfig { fidelity, fp32_acc, packer_l1_acc, ..case.compute };
                 all.extend(settings.iter().map(|case| Matmul { w_dtype, compute, ..*case }));
             }
         }

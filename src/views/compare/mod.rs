@@ -5,7 +5,7 @@ mod noise;
 mod print;
 mod remeasure;
 mod rule;
-pub(crate) mod times;
+pub mod times;
 mod winners;
 
 use std::collections::{HashMap, HashSet};
@@ -44,7 +44,7 @@ struct Finding<'a> {
     difference: Difference,
 }
 
-pub(crate) struct Comparison<'a> {
+pub struct Comparison<'a> {
     old: &'a Report,
     new: &'a Report,
     rule: Rule,

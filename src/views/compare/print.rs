@@ -4,7 +4,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::{Change, Comparison, percent};
-use crate::console::TABLE_WIDTH;
+use crate::views::console::TABLE_WIDTH;
 use crate::views::markdown;
 
 /// A section holds the cases under one heading.
@@ -68,7 +68,7 @@ impl Comparison<'_> {
         blocks.join("\n\n")
     }
 
-    pub(crate) fn data(&self, limit: usize) -> Value {
+    pub fn data(&self, limit: usize) -> Value {
         json!({
             "conclusion": self.conclusion(),
             "is_regression": self.has_regression(),
@@ -122,7 +122,7 @@ impl Comparison<'_> {
         winners.into_iter().chain(Change::ALL.iter().filter_map(of_change)).collect()
     }
 
-    pub(crate) fn conclusion(&self) -> String {
+    pub fn conclusion(&self) -> String {
         let counts = Change::ALL.iter().map(|&change| (self.with(change).len(), change));
         let counts = counts
             .filter(|&(count, _)| count > 0)

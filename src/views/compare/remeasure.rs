@@ -9,7 +9,7 @@ const DEFAULT_REPS: u64 = 5;
 
 impl Comparison<'_> {
     /// Returns the ids of the cases that did or may have got worse. If their mean did, all may have.
-    pub(crate) fn suspects(&self) -> Vec<&str> {
+    pub fn suspects(&self) -> Vec<&str> {
         if self.slower_mean().is_some() {
             return self.common.iter().map(|(_, row)| &*row.id).collect();
         }

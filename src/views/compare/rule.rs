@@ -22,7 +22,7 @@ pub struct Rule {
     pub accuracy_only: bool,
 }
 
-pub(crate) struct Difference {
+pub struct Difference {
     pub change: Change,
     /// The detail gives the figures, old then new.
     pub detail: String,
@@ -41,15 +41,15 @@ pub(super) struct Pair {
 
 impl Rule {
     /// These are the thresholds where the user gives none.
-    pub(crate) const TIME_PERCENT: f64 = 5.0;
-    pub(crate) const ERROR_PERCENT: f64 = 10.0;
+    pub const TIME_PERCENT: f64 = 5.0;
+    pub const ERROR_PERCENT: f64 = 10.0;
 
-    pub(crate) fn in_percent(time: f64, error: f64, accuracy_only: bool) -> Self {
+    pub fn in_percent(time: f64, error: f64, accuracy_only: bool) -> Self {
         Self { time_threshold: time / 100.0, error_threshold: error / 100.0, accuracy_only }
     }
 
     /// Returns `None` if either row was not scored.
-    pub(crate) fn error_difference(&self, old: &Row, new: &Row) -> Option<Option<Difference>> {
+    pub fn error_difference(&self, old: &Row, new: &Row) -> Option<Option<Difference>> {
         let mut pairs = loss_pairs(old, new);
         pairs.extend(in_common(old, new, |row| &row.accuracy, |row| row.keys.taps(), error_pairs));
         let changes = [Change::LessAccurate, Change::UnclearError, Change::MoreAccurate];

@@ -29,7 +29,7 @@ impl Timing {
 }
 
 /// This is the geometric mean of the cases' ratios. Its figures are logarithms.
-pub(crate) struct Mean {
+pub struct Mean {
     pub change: f64,
     pub is_slower: bool,
     /// The first case's noise stands for all in the summary.
@@ -38,7 +38,7 @@ pub(crate) struct Mean {
 
 /// Returns each case's difference, and their mean. A case's outer `None` means that the two runs
 /// have no time of one kind for it, and its inner `None` that nothing changed.
-pub(crate) fn judge(
+pub fn judge(
     rule: &Rule,
     cases: &[(&Row, &Row)],
     measured: bool,

@@ -8,7 +8,7 @@ use crate::views::pcc_error;
 
 /// The action matches series by name, so the name holds the kind of time: a prediction can never
 /// continue a measured series. Its alerts are ratios, which suit errors and not PCC.
-pub(crate) fn render(report: &Report, rows: &[&Row]) -> Result<String> {
+pub fn render(report: &Report, rows: &[&Row]) -> Result<String> {
     let mut entries = Vec::new();
     let origin = report.origin();
     let time_unit = if report.device.is_silicon() { "us" } else { "us (predicted)" };

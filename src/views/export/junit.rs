@@ -63,7 +63,7 @@ fn counts<'a>(tests: impl Iterator<Item = &'a Test> + Clone) -> String {
     )
 }
 
-pub(crate) fn render(report: &Report, rows: &[&Row]) -> String {
+pub fn render(report: &Report, rows: &[&Row]) -> String {
     let mut suites: Vec<(&str, Vec<Test>)> = Vec::new();
     for shape in grouped(rows, |row| &row.shape) {
         suites.push((&shape[0].shape, shape.iter().map(|row| Test::of(report, row)).collect()));

@@ -3,7 +3,7 @@
 mod benchmark;
 mod junit;
 mod summary;
-pub(crate) mod ttnn;
+pub mod ttnn;
 
 use anyhow::Result;
 use serde_json::json;
@@ -23,7 +23,7 @@ named_enum! {
 }
 
 /// Returns the file's text, without a final newline.
-pub(crate) fn export(report: &Report, format: Format, winners_only: bool) -> Result<String> {
+pub fn export(report: &Report, format: Format, winners_only: bool) -> Result<String> {
     let rows: Vec<&Row> =
         if winners_only { report.winners() } else { report.rows.iter().collect() };
     let mut text = match format {

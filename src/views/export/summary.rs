@@ -11,7 +11,7 @@ use crate::views::tables::cells;
 /// This limit keeps a night when everything broke within the size of a job summary.
 const MOST_FAULTS: usize = 50;
 
-pub(crate) fn render(report: &Report, winners_only: bool) -> String {
+pub fn render(report: &Report, winners_only: bool) -> String {
     let remarks =
         [vec![report.tally()], report.caveats(), report.notes.clone(), cells::ties(report)]
             .concat();

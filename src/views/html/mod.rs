@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::compare::{Comparison, Rule};
 use super::export::ttnn;
 use super::{pcc_error, tables, xml};
-use crate::hardware::{Card, Fidelity, Format, Matmul, Placement};
+use crate::hardware::{Card, DType, Fidelity, Matmul, Placement};
 use crate::metrics::Accuracy;
 use crate::record::{AnyKeys, Keys, Kind, Operation, Report, Row, Status};
 
@@ -30,7 +30,7 @@ const DRAM_PEAK_GBS: f64 = 512.0;
 const LISTED_CHANGES: usize = 100;
 
 /// Takes each report with its file's name. The page opens on the newest.
-pub(crate) fn page<'a>(reports: &'a [(String, Report)]) -> Result<String> {
+pub fn page<'a>(reports: &'a [(String, Report)]) -> Result<String> {
     let mut reports: Vec<_> = reports.iter().collect();
     reports.sort_by_key(|(_, report)| &report.run.started);
     let view = |(place, (file, report)): (usize, &&'a (String, Report))| {
@@ -126,7 +126,7 @@ struct CaseView<'a> {
     remark: Option<String>,
     winner: bool,
     baseline: bool,
-    dtype: Option<Format>,
+    dtype: Option<DType>,
     fidelity: Option<Fidelity>,
     accumulation: Option<&'static str>,
     #[serde(flatten)]

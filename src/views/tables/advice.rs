@@ -1,12 +1,12 @@
 //! The tables of `advise`: the answer, where the time goes, the fixes, and what has none.
 
 use super::cells::{self, fixed};
-use crate::console::{table, wrapped};
 use crate::groups::grouped;
 use crate::hardware::{Matmul, MatmulFamily, Placement};
 use crate::record::{
     self, AdviceKeys, MAX_MISS, ProfileResults, Results, Suggestion, Tally, Times, other_settings,
 };
+use crate::views::console::{table, wrapped};
 
 type Report = record::Report<AdviceKeys>;
 type Row = record::Row<AdviceKeys>;
@@ -16,7 +16,7 @@ const MOST_KINDS: usize = 8;
 const MOST_REASONS: usize = 12;
 const MOST_FIXES: usize = 25;
 
-pub(crate) fn render(report: &Report) -> String {
+pub fn render(report: &Report) -> String {
     let Results::Advise(results) = &*report.results else { return String::new() };
     let mut fixes: Vec<(&Row, &Suggestion)> =
         report.rows.iter().filter_map(|row| Some((row, row.keys.suggestion.as_deref()?))).collect();
@@ -138,7 +138,11 @@ fn setting(case: &Matmul) -> String {
     let mut words = vec![cells::matmul_setting(case).join(" ")];
     words.extend(case.bias.then(|| "bias".into()));
     words.extend(case.fused_activation.map(|activation| activation.to_string()));
-    let plain = Matmul { math_approx_mode: false, a_shard: None, ..*case };
+    let plain = Matmul {
+        compute: crate::hardware::ComputeConfig { math_approx_mode: false, ..case.compute },
+        a_shard: None,
+        ..*case
+    };
     words.extend(other_settings(&plain, Placement::Dram));
     words.join(" ")
 }

@@ -1,15 +1,15 @@
 //! The tables of `attention`: the best chunk sizes at each setting, then each shape's winner.
 
 use super::cells::{self, fixed, or_dash};
-use crate::console;
 use crate::groups::grouped;
 use crate::metrics::Limits;
 use crate::record::{self, AttentionKeys, CheckedPart, Keys, Status};
+use crate::views::console;
 
 type Report = record::Report<AttentionKeys>;
 type Row = record::Row<AttentionKeys>;
 
-pub(crate) fn render(report: &Report) -> String {
+pub fn render(report: &Report) -> String {
     let (shapes, winners) = (report.shapes(), report.winners());
     let remarks = (shapes.iter().filter_map(|shape| no_winner(report, shape)))
         .chain(off_scale(&winners))

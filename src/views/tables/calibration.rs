@@ -2,11 +2,11 @@
 
 use std::ops::Range;
 
-use crate::console;
 use crate::hardware::Card;
 use crate::ops::matmul::calibrate::{Regret, Score};
+use crate::views::console;
 
-pub(crate) fn constants(before: &Card, after: &Card, places: Range<usize>) -> String {
+pub fn constants(before: &Card, after: &Card, places: Range<usize>) -> String {
     let rows =
         before.constants().into_iter().zip(after.constants()).take(places.end).skip(places.start);
     console::table(
@@ -17,7 +17,7 @@ pub(crate) fn constants(before: &Card, after: &Card, places: Range<usize>) -> St
     )
 }
 
-pub(crate) fn errors(scores: &[(&str, Option<Score>)]) -> String {
+pub fn errors(scores: &[(&str, Option<Score>)]) -> String {
     let percent = |share: f64| format!("{:.1}%", share * 100.0);
     let rows = scores.iter().filter_map(|(label, score)| {
         let Score { by_row, by_shape, regret } = (*score)?;

@@ -2,12 +2,12 @@
 
 use std::fmt::Display;
 
-use crate::console::wrapped;
-use crate::hardware::{ComputeConfig, Format, Matmul, Placement};
+use crate::hardware::{ComputeConfig, DType, Matmul, Placement};
 use crate::record::{Keys, MatmulKeys, Report, Row, other_settings};
+use crate::views::console::wrapped;
 
 /// Returns the value as text, or `-` where there is none.
-pub(crate) fn or_dash(value: Option<impl Display>) -> String {
+pub fn or_dash(value: Option<impl Display>) -> String {
     value.map_or_else(|| "-".into(), |value| value.to_string())
 }
 
@@ -17,13 +17,13 @@ pub fn fixed(value: Option<f64>, places: usize) -> String {
 }
 
 /// Returns the name of the time that ranks this report's cases, which says whether it was measured.
-pub(crate) fn time_header<K>(report: &Report<K>) -> &'static str {
+pub fn time_header<K>(report: &Report<K>) -> &'static str {
     if report.device.is_silicon() { "trace_us" } else { "predicted_us" }
 }
 
 /// Returns that time, marked `e` if the trace failed and it is the eager one, or `*` if the model
 /// extrapolated it.
-pub(crate) fn time<K: Keys>(report: &Report<K>, row: &Row<K>) -> String {
+pub fn time<K: Keys>(report: &Report<K>, row: &Row<K>) -> String {
     let is_eager = report.time_key(row) == "eager_us" && row.times.eager_us.is_some();
     let mark = match (is_eager, report.is_extrapolated(row)) {
         (true, _) => "e",
@@ -34,14 +34,14 @@ pub(crate) fn time<K: Keys>(report: &Report<K>, row: &Row<K>) -> String {
 }
 
 /// Returns `fp32` or `bf16`, with `+l1` if the packer helps to accumulate.
-pub(crate) fn accumulation(compute: ComputeConfig) -> String {
+pub fn accumulation(compute: ComputeConfig) -> String {
     let packer = if compute.packer_l1_acc { "+l1" } else { "" };
     format!("{}{packer}", if compute.fp32_acc { "fp32" } else { "bf16" })
 }
 
 /// Returns the weights' dtype, and after it the activations' unless that is bf16.
-pub(crate) fn dtypes(weights: impl Display, activations: Format) -> String {
-    if activations == Format::Bf16 {
+pub fn dtypes(weights: impl Display, activations: DType) -> String {
+    if activations == DType::Bf16 {
         weights.to_string()
     } else {
         format!("{weights}/{activations}")
@@ -49,17 +49,17 @@ pub(crate) fn dtypes(weights: impl Display, activations: Format) -> String {
 }
 
 /// Returns the dtypes, the fidelity and the accumulation.
-pub(crate) fn matmul_setting(&Matmul { w_dtype, a_dtype, compute, .. }: &Matmul) -> [String; 3] {
+pub fn matmul_setting(&Matmul { w_dtype, a_dtype, compute, .. }: &Matmul) -> [String; 3] {
     [dtypes(w_dtype, a_dtype), compute.fidelity.to_string(), accumulation(compute)]
 }
 
 /// Returns the config's name, with a line below it for each setting that is not the default.
-pub(crate) fn config(variant: &str, case: &Matmul) -> String {
+pub fn config(variant: &str, case: &Matmul) -> String {
     [vec![variant.into()], other_settings(case, Placement::Dram)].concat().join("\n")
 }
 
 /// Adds to that what the buffers and the tensors take of each core's L1, if any tensor is there.
-pub(crate) fn config_with_l1(keys: &MatmulKeys) -> String {
+pub fn config_with_l1(keys: &MatmulKeys) -> String {
     let l1 = keys.l1_bytes.zip(keys.l1_tensor_bytes).map(|(buffers, tensors)| {
         format!("\nL1 {}+{} KiB", buffers.div_ceil(1024), tensors.div_ceil(1024))
     });
@@ -67,35 +67,35 @@ pub(crate) fn config_with_l1(keys: &MatmulKeys) -> String {
 }
 
 /// Explains those two figures, if the report has them.
-pub(crate) fn l1_legend(report: &Report<MatmulKeys>) -> Option<String> {
+pub fn l1_legend(report: &Report<MatmulKeys>) -> Option<String> {
     let legend =
         "L1 gives the end of a core's circular buffers, then what tensors hold, of 1536 KiB.";
     report.rows.iter().any(|row| row.keys.l1_tensor_bytes.is_some()).then(|| legend.into())
 }
 
-pub(crate) fn common_header(report: &Report) -> [&'static str; 6] {
+pub fn common_header(report: &Report) -> [&'static str; 6] {
     ["case", "status", time_header(report), "pcc", "rel_l2", "gain"]
 }
 
 /// Returns the figures that a case of any kind has.
-pub(crate) fn common(report: &Report, row: &Row) -> Vec<String> {
+pub fn common(report: &Report, row: &Row) -> Vec<String> {
     let accuracy = &row.accuracy;
     let scores = [fixed(accuracy.pcc, 6), fixed(accuracy.rel_l2, 5), fixed(accuracy.gain, 4)];
     [[row.id.clone(), row.status.to_string(), time(report, row)], scores].concat()
 }
 
 /// Wraps each sentence, and puts them one below the other.
-pub(crate) fn paragraph(sentences: impl IntoIterator<Item = String>) -> String {
+pub fn paragraph(sentences: impl IntoIterator<Item = String>) -> String {
     sentences.into_iter().map(|line| wrapped(&line)).collect::<Vec<_>>().join("\n")
 }
 
 /// Puts an empty line between the sections that are not empty.
-pub(crate) fn sections(sections: impl IntoIterator<Item = String>) -> String {
+pub fn sections(sections: impl IntoIterator<Item = String>) -> String {
     sections.into_iter().filter(|text| !text.is_empty()).collect::<Vec<_>>().join("\n\n")
 }
 
 /// Returns a sentence for each winner that ties with other cases.
-pub(crate) fn ties<K: Keys>(report: &Report<K>) -> Vec<String> {
+pub fn ties<K: Keys>(report: &Report<K>) -> Vec<String> {
     let tie = |winner: &Row<K>| {
         let others: Vec<&str> = (winner.on_card.tied_with.iter())
             .map(|id| id.strip_prefix(&winner.shape).unwrap_or(id).trim_start_matches('/'))
@@ -106,12 +106,12 @@ pub(crate) fn ties<K: Keys>(report: &Report<K>) -> Vec<String> {
     report.winners().into_iter().filter_map(tie).collect()
 }
 
-pub(crate) fn most_accurate<'a, K>(rows: &[&'a Row<K>]) -> Option<&'a Row<K>> {
+pub fn most_accurate<'a, K>(rows: &[&'a Row<K>]) -> Option<&'a Row<K>> {
     rows.iter().copied().min_by(|a, b| a.rel_l2_or_infinity().total_cmp(&b.rel_l2_or_infinity()))
 }
 
 /// Says how the `closest` case of a shape failed.
-pub(crate) fn no_winner<K>(closest: &Row<K>) -> String {
+pub fn no_winner<K>(closest: &Row<K>) -> String {
     let reason = closest.error.as_deref().unwrap_or("it has no time");
     format!("No winner: the closest case, {}, is {}: {reason}", closest.id, closest.status)
 }

@@ -2,10 +2,10 @@
 
 use super::cells::{self, fixed, or_dash};
 use super::plan;
-use crate::console::table;
 use crate::metrics::Accuracy;
 use crate::record::Status;
 use crate::record::{self, DitKeys, DitResults, ReferenceCheck, Results, StageKeys, StageScore};
+use crate::views::console::table;
 
 type Report = record::Report<DitKeys>;
 type Row = record::Row<DitKeys>;
@@ -13,7 +13,7 @@ type Row = record::Row<DitKeys>;
 /// With more variants than this, only the winner's error is printed stage by stage.
 const DETAILED_VARIANTS: usize = 3;
 
-pub(crate) fn render(report: &Report) -> String {
+pub fn render(report: &Report) -> String {
     let results = match &*report.results {
         Results::Dit(results) => results,
         _ => &DitResults::default(),

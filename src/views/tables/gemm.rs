@@ -1,21 +1,21 @@
 //! The summary of `batched-gemm`, for a terminal or as Markdown.
 
 use super::cells::{self, fixed};
-use crate::console::{table, wrapped};
 use crate::record::{self, GemmKeys, Status};
+use crate::views::console::{table, wrapped};
 use crate::views::markdown;
 
 type Report = record::Report<GemmKeys>;
 type Row = record::Row<GemmKeys>;
 
-pub(crate) fn render(report: &Report) -> String {
+pub fn render(report: &Report) -> String {
     let basis =
         if report.device.is_silicon() { "measured" } else { "times and rates are predicted" };
     let table = table(&header(report, "TFLOPS", "TB/s"), lines(report));
     [vec![format!("Batched GEMM ({basis})"), table], remarks(report)].concat().join("\n")
 }
 
-pub(crate) fn markdown(any: &record::Report) -> String {
+pub fn markdown(any: &record::Report) -> String {
     let Ok(report) = &any.clone().converted() else { return super::render(any) };
     let header = match report.device.is_silicon() {
         true => header(report, "TFLOPS", "TB/s"),

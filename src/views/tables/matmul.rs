@@ -1,14 +1,14 @@
 //! The tables of `prefill-matmul`: the fastest config at each setting, then each shape's winner.
 
 use super::cells::{self, fixed};
-use crate::console::{table, wrapped};
 use crate::groups::grouped;
 use crate::record::{self, MatmulKeys, Status};
+use crate::views::console::{table, wrapped};
 
 type Report = record::Report<MatmulKeys>;
 type Row = record::Row<MatmulKeys>;
 
-pub(crate) fn render(report: &Report) -> String {
+pub fn render(report: &Report) -> String {
     let warning = |row: &Row| Some(format!("Warning: {}: {}", row.id, row.keys.warning.as_ref()?));
     let remarks = cells::l1_legend(report)
         .into_iter()

@@ -2,26 +2,26 @@
 
 mod advice;
 mod attention;
-pub(crate) mod calibration;
-pub(crate) mod cells;
+pub mod calibration;
+pub mod cells;
 mod dit;
-pub(crate) mod gemm;
+pub mod gemm;
 mod matmul;
 mod model;
 mod op;
 mod plan;
 mod tune;
 
-pub(crate) use self::tune::frontiers;
-use crate::console::{table, wrapped};
+pub use self::tune::frontiers;
 use crate::record::{AnyKeys, Keys, Kind, Report};
+use crate::views::console::{table, wrapped};
 
-pub(crate) fn render(report: &Report) -> String {
+pub fn render(report: &Report) -> String {
     format!("{}\n\n{}", body(report).trim_end(), footer(report))
 }
 
 /// Returns the tables without the footer.
-pub(crate) fn body(report: &Report) -> String {
+pub fn body(report: &Report) -> String {
     let own = report.clone();
     let tables = match report.kind {
         Kind::PrefillMatmul => own.converted().map(|report| matmul::render(&report)),
@@ -50,7 +50,7 @@ fn common_figures(report: &Report) -> String {
 }
 
 /// Says how the cases ended, and where the numbers came from.
-pub(crate) fn footer<K: Keys>(report: &Report<K>) -> String {
+pub fn footer<K: Keys>(report: &Report<K>) -> String {
     // A caveat below says that times are predicted.
     let origin = report.origin();
     let summary =

@@ -1,9 +1,9 @@
 //! The tables of `model`: the answer, every variant, and then where the error and the time arise.
 
 use super::cells::{self, fixed, or_dash};
-use crate::console::table;
 use crate::names::List;
 use crate::record::{self, Keys, LayerFigures, ModelKeys, ModelResults, Results, Status, added_up};
+use crate::views::console::table;
 
 type Report = record::Report<ModelKeys>;
 type Row = record::Row<ModelKeys>;
@@ -13,7 +13,7 @@ const DEPTHS: usize = 7;
 /// The top classes of this many images fit in a cell.
 const LISTED_IMAGES: usize = 3;
 
-pub(crate) fn render(report: &Report) -> String {
+pub fn render(report: &Report) -> String {
     let results = match &*report.results {
         Results::Model(results) => results,
         _ => &ModelResults::default(),

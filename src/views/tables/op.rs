@@ -1,13 +1,13 @@
 //! The tables of `op`: each shape's cases, and its winner.
 
 use super::cells::{self, fixed, or_dash};
-use crate::console;
 use crate::record::{self, Keys, OpKeys};
+use crate::views::console;
 
 type Report = record::Report<OpKeys>;
 type Row = record::Row<OpKeys>;
 
-pub(crate) fn render(report: &Report) -> String {
+pub fn render(report: &Report) -> String {
     let shapes = report.shapes();
     let without_winner = shapes.iter().filter(|rows| report.winner(rows).is_none());
     let caution =

@@ -3,16 +3,16 @@
 use std::collections::BTreeMap;
 
 use super::cells::{self, fixed};
-use crate::console::{table, wrapped};
 use crate::precision::Findings;
 use crate::precision::plan::{HeldOut, Trial};
 use crate::record::{Keys, Report};
+use crate::views::console::{table, wrapped};
 
 /// This many savings are printed on each side of the cut.
 const SAVINGS_SHOWN: usize = 4;
 
 /// The report's first row is the plan, and its second is the best uniform variant.
-pub(crate) fn render<K: Keys>(report: &Report<K>, plan: &Findings) -> String {
+pub fn render<K: Keys>(report: &Report<K>, plan: &Findings) -> String {
     let verdicts =
         conclusion(report, plan).into_iter().chain(plan.held_out.iter().flat_map(verdict));
     let verdicts = verdicts.collect::<Vec<_>>().join("\n");

@@ -1,14 +1,14 @@
 //! The tables of `tune`: a line for each winner, and on request each shape's frontier.
 
 use super::cells::{self, fixed, or_dash};
-use crate::console::{table, wrapped};
 use crate::hardware::{Placement, Placements};
 use crate::record::{self, FrontierPoint, MatmulKeys, Results, Speedups};
+use crate::views::console::{table, wrapped};
 
 type Report = record::Report<MatmulKeys>;
 type Row = record::Row<MatmulKeys>;
 
-pub(crate) fn render(report: &Report) -> String {
+pub fn render(report: &Report) -> String {
     let shapes = report.shapes();
     let losers = shapes.iter().filter(|rows| report.winner(rows).is_none());
     let remarks = losers.filter_map(|rows| no_winner(rows)).chain(cells::ties(report));
@@ -16,7 +16,7 @@ pub(crate) fn render(report: &Report) -> String {
 }
 
 /// Returns a table for each shape that was searched.
-pub(crate) fn frontiers(report: &record::Report) -> Vec<String> {
+pub fn frontiers(report: &record::Report) -> Vec<String> {
     report.shapes().iter().filter_map(|rows| frontier(report, &rows[0].shape)).collect()
 }
 

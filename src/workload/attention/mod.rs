@@ -4,7 +4,7 @@ mod host;
 mod inputs;
 mod operands;
 mod score;
-pub(crate) mod sweep_file;
+pub mod sweep_file;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -14,10 +14,7 @@ use serde_json::json;
 
 pub use crate::record::AttentionShape as Shape;
 pub use inputs::Inputs;
-pub(crate) use sweep_file::AttentionGate;
-
-#[allow(deprecated)]
-pub use crate::compat::{gate::GateLimits, jobs::Options};
+pub use sweep_file::AttentionGate;
 
 use self::operands::{Operands, graph};
 use self::sweep_file::{AttentionCase, AttentionSetting};
@@ -49,7 +46,7 @@ pub struct Attention {
 }
 
 impl Attention {
-    pub(crate) fn of(
+    pub fn of(
         cases: Vec<AttentionCase>,
         conditions: Conditions,
         inputs: Option<Arc<Inputs>>,
@@ -74,7 +71,7 @@ impl Attention {
             causal: Some(problem.causal),
             group: group.clone(),
             baseline: setting.is_none(),
-            kv_dtype: setting.map(|setting| setting.kv_dtype.into()),
+            kv_dtype: setting.map(|setting| setting.kv_dtype),
             fidelity: setting.map(|setting| setting.fidelity),
             fp32_acc: setting.map(|setting| setting.fp32_acc),
             q_chunk: setting.map(|setting| setting.q_chunk),
@@ -139,7 +136,7 @@ impl Attention {
     }
 
     /// Lists the files that `save_outputs` asks for.
-    pub(crate) fn output_paths(&self) -> impl Iterator<Item = PathBuf> {
+    pub fn output_paths(&self) -> impl Iterator<Item = PathBuf> {
         let rows = if self.save_outputs.is_some() { Job::plan(self) } else { Vec::new() };
         rows.into_iter().filter_map(|row| self.output_path(&row))
     }

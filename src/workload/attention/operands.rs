@@ -36,9 +36,10 @@ pub(super) fn graph(
     let attention = Sdpa {
         scale: shape.scale(),
         is_causal: causal,
-        math_approx_mode: setting.math_approx_mode,
         exp_approx_mode: setting.exp_approx_mode,
-        ..setting.config(&shape).into()
+        q_chunk: setting.q_chunk,
+        k_chunk: setting.k_chunk,
+        compute: setting.compute(),
     };
     let by_head = graph.apply(attention, inputs)?;
     let by_token = graph.apply(ConcatHeads {}, [by_head])?;

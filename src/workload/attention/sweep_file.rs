@@ -7,14 +7,14 @@ use anyhow::{Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::Shape;
-use crate::hardware::{ComputeConfig, DType, Fidelity, SdpaConfig, TILE};
+use crate::groups::grouped;
+use crate::hardware::{ComputeConfig, DType, Fidelity, TILE};
 use crate::metrics::{Figure, Measure};
 use crate::record::AttentionProblem;
 use crate::sweep::axes::{AxisTable, axis_table};
 use crate::sweep::check_case_count;
 use crate::sweep::file::{self, Axis, RunTable, Size, Version, named};
 use crate::sweep::gate::{GateKind, StatedGate};
-use crate::{console, groups::grouped};
 
 const BUILT_IN: &str = include_str!("../../../sweeps/attention.toml");
 
@@ -50,7 +50,7 @@ impl std::fmt::Display for Chunk {
 }
 
 #[derive(Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct AttentionGate;
+pub struct AttentionGate;
 
 impl GateKind for AttentionGate {
     const DEFAULTS: &'static [Figure] =
@@ -78,7 +78,7 @@ axis_table! {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub(crate) struct AttentionSetting {
+pub struct AttentionSetting {
     pub kv_dtype: DType,
     pub fidelity: Fidelity,
     pub fp32_acc: bool,
@@ -108,15 +108,14 @@ impl AttentionSetting {
         format!("{kv_dtype}_{compute}_q{q_chunk}_k{k_chunk}{math}{exp}")
     }
 
-    pub fn config(&self, shape: &Shape) -> SdpaConfig {
-        let compute = ComputeConfig::new(self.fidelity, self.fp32_acc);
-        let (q_chunk, k_chunk) = (self.q_chunk, self.k_chunk);
-        SdpaConfig { scale: shape.scale() as f32, q_chunk, k_chunk, compute }
+    pub fn compute(&self) -> ComputeConfig {
+        let plain = ComputeConfig::new(self.fidelity, self.fp32_acc);
+        ComputeConfig { math_approx_mode: self.math_approx_mode, ..plain }
     }
 }
 
 #[derive(Debug, Clone)]
-pub(crate) struct AttentionCase {
+pub struct AttentionCase {
     pub group: String,
     pub problem: AttentionProblem,
     /// The baseline on the host has no setting.
@@ -134,7 +133,7 @@ struct Group {
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub(crate) struct AttentionSweepFile {
+pub struct AttentionSweepFile {
     #[serde(rename = "version")]
     _version: Version,
     pub run: RunTable,
@@ -188,7 +187,7 @@ impl AttentionSweepFile {
             if cases.is_empty() {
                 bail!(reason);
             }
-            console::note(format_args!("warning: {reason}, so those cases are left out"));
+            log::warn!("{reason}, so those cases are left out");
         }
         ensure!(
             !cases.is_empty(),

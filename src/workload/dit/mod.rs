@@ -11,12 +11,10 @@ mod score;
 mod sweep;
 
 pub use golden::Golden;
-pub(crate) use golden::{Context, Step};
+pub use golden::{Context, Step};
 pub use problem::{Problem, Scope, Sources};
-pub(crate) use sweep::DEFAULT_VARIANTS;
+pub use sweep::DEFAULT_VARIANTS;
 pub use sweep::DitSweep;
 
-#[allow(deprecated)]
-pub use crate::compat::dit::{Override, Setting, Settings, SweepFile, Variant};
 pub use crate::graph::{Blocks, MAX_BLOCKS, Projection, Stage};
 pub use crate::models::dit::{Architecture, Model};

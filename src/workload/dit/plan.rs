@@ -4,7 +4,6 @@ use anyhow::{Context, Result};
 
 use super::DitSweep;
 use crate::backend::{BackendError, Executor, TimingPlan};
-use crate::console;
 use crate::graph::{Graph, Program, Stage};
 use crate::hardware::{BackendKind, DType, Fidelity, Platform};
 use crate::models::dit::Weights;
@@ -86,11 +85,11 @@ fn tactics() -> Tactics {
 
 impl<'a> Plan<'a> {
     /// The budget is the sweep's gate, and the plan is compared with the sweep's variants.
-    pub(crate) fn find(sweep: DitSweep<'a>, emulator: &mut dyn Executor) -> Result<Self> {
+    pub fn find(sweep: DitSweep<'a>, emulator: &mut dyn Executor) -> Result<Self> {
         let (problem, uniform) = (sweep.problem, sweep.variants.clone());
         let Conditions { gate: limits, grid, seed, .. } = sweep.conditions.clone();
         let budget = Budget { limits, outlook: None };
-        console::note(format_args!("measuring the sensitivity of {}", problem.label()));
+        log::info!("measuring the sensitivity of {}", problem.label());
         let mut chain = Chain { sweep, emulator, rows: Vec::new() };
         let plan = plan::search(&mut chain, &uniform, &budget, &tactics(), seed)?;
 

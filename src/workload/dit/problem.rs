@@ -204,7 +204,7 @@ impl Problem {
     }
 
     /// The run as reports describe it.
-    pub(crate) fn model_summary(&self) -> ModelSummary {
+    pub fn model_summary(&self) -> ModelSummary {
         ModelSummary {
             architecture: fields(self.architecture()),
             rows: self.rows(),

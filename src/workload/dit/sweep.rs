@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use serde_json::{Map, Value, json};
+use serde_json::json;
 
 use super::record::{Finished, record_stages, summarise};
 use super::score::unpadded;
@@ -22,7 +22,7 @@ use crate::tensor::{Tensor, round_to_bf16};
 use crate::workload::measurement::{rounded, run_and_time};
 use crate::workload::{Conditions, Job, Overview};
 
-pub(crate) const DEFAULT_VARIANTS: &str = include_str!("../../../sweeps/dit-block.toml");
+pub const DEFAULT_VARIANTS: &str = include_str!("../../../sweeps/dit-block.toml");
 
 /// Up to this many weights (four of GR00T's blocks) stay loaded from one variant to the next.
 /// A longer run streams them, stage by stage.
@@ -31,19 +31,17 @@ const RESIDENT_WEIGHTS: usize = 140_000_000;
 pub struct DitSweep<'a> {
     pub(super) problem: &'a Problem,
     golden: Option<&'a Golden>,
-    pub(crate) conditions: Conditions,
+    pub conditions: Conditions,
     save_outputs: Option<PathBuf>,
     pub(super) chooser: Chooser,
     pub(super) variants: Vec<Variant>,
     weights: Weights,
-    pub(crate) load_s: Option<f64>,
+    pub load_s: Option<f64>,
     pub(super) plan_findings: Option<Findings>,
-    /// A library's caller may add keys of its own to the report's `results`.
-    pub findings: Map<String, Value>,
 }
 
 impl<'a> DitSweep<'a> {
-    pub(crate) fn of(
+    pub fn of(
         problem: &'a Problem,
         variants: Vec<Variant>,
         conditions: Conditions,
@@ -63,7 +61,6 @@ impl<'a> DitSweep<'a> {
             weights: Weights::default(),
             load_s: None,
             plan_findings: None,
-            findings: Map::new(),
         })
     }
 
@@ -269,6 +266,6 @@ impl Job for DitSweep<'_> {
             load_s: self.load_s,
             plan: self.plan_findings.clone(),
         }));
-        Lossless::from(results).with_keys(&self.findings)
+        Lossless::from(results)
     }
 }

@@ -2,7 +2,7 @@
 
 mod calls;
 mod operands;
-pub(crate) mod sweep_file;
+pub mod sweep_file;
 
 use anyhow::Result;
 use serde_json::json;
@@ -13,8 +13,6 @@ use super::matmul::{Check, check_size};
 use super::measurement::{GatedAccuracy, rounded, run_and_time};
 use super::{Conditions, Job, Overview};
 use crate::backend::{BackendError, Executor, TimingPlan};
-#[allow(deprecated)]
-pub use crate::compat::jobs::GemmSettings as Settings;
 use crate::graph::Graph;
 use crate::hardware::{ComputeConfig, DType, Platform, tiles};
 use crate::metrics::Measure;
@@ -69,7 +67,7 @@ pub struct BatchedGemm {
 
 impl BatchedGemm {
     /// Refuses a shape too large to hold in memory, before any is run.
-    pub(crate) fn of(cases: Vec<GemmCase>, conditions: Conditions) -> Result<Self> {
+    pub fn of(cases: Vec<GemmCase>, conditions: Conditions) -> Result<Self> {
         let cases = calls::plan_all(cases, &conditions)?;
         let running = cases.iter().filter(|(_, calls)| conditions.runs(calls.refusal.is_none()));
         let peak = |shape: GemmShape| {
@@ -123,7 +121,7 @@ impl Job for BatchedGemm {
                 m,
                 n,
                 k,
-                dtype: case.dtype.into(),
+                dtype: case.dtype,
                 method: case.method,
                 config: calls.matmul.config,
                 gflop: Some(rounded(case.flop() / 1e9, 2)),

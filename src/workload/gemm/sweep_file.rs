@@ -12,13 +12,13 @@ use crate::sweep::axes::{AxisTable, axis_table};
 use crate::sweep::file::{self, Limit, RunTable, Size, Version};
 use crate::sweep::gate::{GateKind, StandardGate, StatedGate};
 
-pub(crate) const BUILT_IN: &str = include_str!("../../../sweeps/batched-gemm.toml");
+pub const BUILT_IN: &str = include_str!("../../../sweeps/batched-gemm.toml");
 
 /// Each entry is a call of its own in the `per_entry` method.
 const MAX_BATCH: usize = 4096;
 
 #[derive(Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct GemmGate;
+pub struct GemmGate;
 
 impl GateKind for GemmGate {
     const DEFAULTS: &'static [Figure] = {
@@ -29,7 +29,7 @@ impl GateKind for GemmGate {
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub(crate) struct GemmSweepFile {
+pub struct GemmSweepFile {
     #[serde(rename = "version")]
     _version: Version,
     /// This limit may also stand outside `[gate]`.
@@ -64,7 +64,7 @@ axis_table! {
     } => GemmCase {
         let (Size(b), [Size(m), Size(n), Size(k)]) = (batch?, mnk?);
         let shape = GemmShape { layout: layout?, b, m, n, k };
-        let compute = ComputeConfig { fidelity, fp32_acc, packer_l1_acc };
+        let compute = ComputeConfig { packer_l1_acc, ..ComputeConfig::new(fidelity, fp32_acc) };
         GemmCase { shape, dtype: dtype?, compute, method: method? }
     }
 }
@@ -73,6 +73,7 @@ impl BatchAxes {
     /// Takes each axis from these flags, else from the file, else from the default sweep.
     pub fn cases(&self, file: &Self) -> Result<Vec<GemmCase>> {
         let cases = self.over(&file.over(&GemmSweepFile::load(None)?.axes)).cross()?;
+        cases.iter().try_for_each(|case| case.dtype.as_operand().map(drop))?;
         let batch = cases.iter().map(|case| case.shape.b).max().unwrap_or(1);
         ensure!(batch <= MAX_BATCH, "the batch is {batch}; the limit is {MAX_BATCH}");
         Ok(cases)

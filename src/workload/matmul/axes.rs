@@ -9,8 +9,8 @@ use serde::Deserialize;
 
 use super::{Distribution, Inputs, Problem};
 use crate::hardware::{
-    Activation, ComputeConfig, DType, Fidelity, Format, Matmul, MatmulConfig, MatmulFamily,
-    Operand, Placement, Placements, Preset, ShardSpec,
+    Activation, ComputeConfig, DType, Fidelity, Matmul, MatmulConfig, MatmulFamily, Operand,
+    Placement, Placements, Preset, ShardSpec,
 };
 use crate::names;
 use crate::sweep::axes::{AxisTable, axis_of, axis_table};
@@ -21,7 +21,7 @@ axis_table! {
     struct MatmulAxes {
         w_dtype: DType = DType::Bf16;
         a_dtype: DType = DType::Bf16;
-        out_dtype: Format = Format::Bf16;
+        out_dtype: DType = DType::Bf16;
         distribution: Distribution = Distribution::Normal;
         batch: Size = Size(1);
         fused_activation: Fused;
@@ -42,14 +42,13 @@ axis_table! {
         let case = Matmul {
             batch: batch.0,
             broadcast: (batch.0 > 1).then_some(Operand::Weights),
-            a_dtype: a_dtype.into(),
+            a_dtype: a_dtype,
             out_dtype,
-            math_approx_mode,
             fused_activation: fused_activation.or(config.activation).and_then(|fused| fused.0),
             memory: Placements { a: a_memory, w: w_memory, out: out_memory },
             a_shard: a_shard.filter(|_| a_memory.is_sharded()),
             l1_taken: l1_taken.into(),
-            ..Matmul::new([1; 3], w_dtype, ComputeConfig { fidelity, fp32_acc, packer_l1_acc })
+            ..Matmul::new([1; 3], w_dtype, ComputeConfig { fidelity, fp32_acc, packer_l1_acc, math_approx_mode })
         };
         let configs = match (config.source, core_grid) {
             (ConfigSource::Candidates(MatmulFamily::Auto), Some(GridSize(grid))) => {
@@ -75,11 +74,14 @@ impl MatmulAxes {
         let [shards, grids] =
             [is_given(|axes| axes.a_shard.is_some()), is_given(|axes| axes.core_grid.is_some())];
         let settings = Self::cross_all(tables.into_iter())?;
+        for MatmulSetting { case, .. } in &settings {
+            case.a_dtype.as_operand().and(case.w_dtype.as_operand())?;
+        }
         if shards && settings.iter().all(|setting| setting.case.a_shard.is_none()) {
-            crate::console::no_effect("`a_shard`", "on activations that are not sharded");
+            crate::notes::no_effect("`a_shard`", "on activations that are not sharded");
         }
         if grids && settings.iter().all(|setting| setting.configs.family() != MatmulFamily::Auto) {
-            crate::console::no_effect("`core_grid`", "without the family auto");
+            crate::notes::no_effect("`core_grid`", "without the family auto");
         }
         Ok(settings)
     }
@@ -88,7 +90,7 @@ impl MatmulAxes {
 /// This is a fused activation, or `none`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Deserialize)]
 #[serde(try_from = "String")]
-pub(crate) struct Fused(Option<Activation>);
+pub struct Fused(Option<Activation>);
 
 impl FromStr for Fused {
     type Err = String;
@@ -114,7 +116,7 @@ impl fmt::Display for Fused {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub(crate) enum ConfigSource {
+pub enum ConfigSource {
     Candidates(MatmulFamily),
     Explicit(MatmulConfig),
 }
@@ -131,7 +133,7 @@ impl ConfigSource {
 /// A config in a file may hold its fused activation, as ttnn's own configs do.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Deserialize)]
 #[serde(try_from = "toml::Table")]
-pub(crate) struct ListedConfig {
+pub struct ListedConfig {
     pub source: ConfigSource,
     activation: Option<Fused>,
 }
@@ -163,7 +165,7 @@ impl From<MatmulConfig> for ListedConfig {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub(crate) struct MatmulSetting {
+pub struct MatmulSetting {
     /// This matmul has no shape, card or config yet.
     pub case: Matmul,
     pub distribution: Distribution,

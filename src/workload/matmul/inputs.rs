@@ -25,7 +25,7 @@ impl Inputs {
 
     /// Made-up values are alike everywhere, so a sample stands for them. The user's may hold padding
     /// or a few large channels, which a sample would miss.
-    pub(crate) fn can_be_sampled(&self) -> bool {
+    pub fn can_be_sampled(&self) -> bool {
         self.makes_up_weights() && self.makes_up_activations()
     }
 

@@ -8,9 +8,10 @@ use serde::Serialize;
 
 use super::{Inputs, Problem, pairing};
 use crate::groups::grouped;
+use crate::notes;
 use crate::tensor::Tensor;
 use crate::tensor::files::{Checkpoint, ensure_finite};
-use crate::{console, host_memory, named_enum};
+use crate::{host_memory, named_enum};
 
 /// The rows of made-up activations that real weights meet, unless the user says.
 const DEFAULT_ROWS: usize = 256;
@@ -112,7 +113,7 @@ impl WeightOptions {
     pub fn problems(&self, rows: &[usize]) -> Result<Option<Vec<Problem>>> {
         let Some(spec) = &self.weights else {
             if self.weights_layout != WeightLayout::OutIn {
-                console::no_effect("--weights-layout", "without --weights");
+                notes::no_effect("--weights-layout", "without --weights");
             }
             return Ok(None);
         };
@@ -155,11 +156,11 @@ impl WeightOptions {
                 bail!("{} is not a matrix: its shape is {shape:?}", layer.label)
             }
             Some((layer, _)) => {
-                console::note(format_args!(
+                log::info!(
                     "left out {} tensors that are not matrices, such as {}",
                     others.len(),
                     layer.key
-                ));
+                );
             }
             None => ensure!(!matrices.is_empty(), "{spec} holds no tensors"),
         }

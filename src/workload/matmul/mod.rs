@@ -6,30 +6,26 @@ mod layers;
 mod operands;
 mod pairing;
 mod sample;
-pub(crate) mod shapes;
-pub(crate) mod sweep_file;
-pub(crate) mod trial;
+pub mod shapes;
+pub mod sweep_file;
+pub mod trial;
 
 use std::sync::Arc;
 
 use anyhow::Result;
 use serde_json::json;
 
-pub(crate) use axes::{ConfigSource, Fused, ListedConfig, MatmulAxes, MatmulSetting};
+pub use axes::{ConfigSource, Fused, ListedConfig, MatmulAxes, MatmulSetting};
 pub use inputs::{Inputs, Problem};
 pub use layers::WeightOptions;
 pub use operands::{Operands, check_size};
-pub(crate) use operands::{check_operands, peak_bytes};
+pub use operands::{check_operands, peak_bytes};
 pub use sample::{Check, TileSample};
-pub(crate) use shapes::Group;
-pub(crate) use sweep_file::MatmulSweepFile;
-pub(crate) use trial::MatmulTrial;
+pub use shapes::Group;
+pub use sweep_file::MatmulSweepFile;
+pub use trial::MatmulTrial;
 pub use trial::shape_key;
 
-#[allow(deprecated)]
-pub use crate::compat::jobs::{MatmulSettings as Settings, Trial, config_label};
-#[allow(deprecated)]
-pub use crate::compat::workload::case_id;
 pub use crate::tensor::distribution::Distribution;
 
 use super::measurement::{GatedAccuracy, rounded, run_and_time};
@@ -53,7 +49,7 @@ pub struct MatmulSweep {
 
 impl MatmulSweep {
     /// Refuses a shape too large to hold in memory, before any is run.
-    pub(crate) fn of(
+    pub fn of(
         kind: Kind,
         trials: Vec<MatmulTrial>,
         conditions: Conditions,

@@ -3,12 +3,11 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 
 use super::{Check, Problem, TileSample, shape_key};
-use crate::console;
 use crate::graph::{Graph, Operand};
-use crate::hardware::{self, Activation, DType, Format, Matmul, Preset, Spec};
+use crate::hardware::{self, Activation, DType, Matmul, Preset, Spec};
 use crate::metrics::Accuracy;
 use crate::ops::matmul::{a_spec, w_spec};
 use crate::sweep::file::distinct;
@@ -33,11 +32,7 @@ pub fn check_size([m, k, n]: [usize; 3], batch: usize, sampled: bool) -> Result<
 }
 
 /// Refuses a case whose operands cannot be made.
-pub(crate) fn check_operands(
-    problem: &Problem,
-    case: &Matmul,
-    conditions: &Conditions,
-) -> Result<()> {
+pub fn check_operands(problem: &Problem, case: &Matmul, conditions: &Conditions) -> Result<()> {
     ensure!(
         case.batch == 1 || problem.inputs.makes_up_activations(),
         "a batch needs made-up activations; --activations gives one matrix for each weight"
@@ -47,8 +42,8 @@ pub(crate) fn check_operands(
 }
 
 /// Returns about the most bytes that scoring these cases of a shape holds.
-pub(crate) fn peak_bytes(problem: &Problem, cases: &[Matmul], sampled: bool) -> usize {
-    let formats = |of: fn(&Matmul) -> Format| distinct(cases.iter().map(of)).len();
+pub fn peak_bytes(problem: &Problem, cases: &[Matmul], sampled: bool) -> usize {
+    let formats = |of: fn(&Matmul) -> DType| distinct(cases.iter().map(of)).len();
     let dtypes = [formats(|case| case.a_dtype), formats(|case| case.w_dtype)];
     let [m, k, n] = problem.dims;
     let is_made_up = problem.inputs.can_be_sampled();
@@ -73,7 +68,7 @@ pub struct Operands {
     w: Arc<Tensor>,
     bias: Option<Operand>,
     /// The activations (0) and the weights (1) in each format, so that each is uploaded once.
-    uploaded: HashMap<(usize, Format), Operand>,
+    uploaded: HashMap<(usize, DType), Operand>,
     reference: Option<Vec<f64>>,
     /// Outputs that have been scored. Many configs give the same bits, and comparing is the cheaper.
     scored: Vec<(Tensor, Accuracy)>,
@@ -82,7 +77,7 @@ pub struct Operands {
 impl Operands {
     /// Only the emulator can run `sampled` operands, which hold the first entry of a batch. The
     /// user's own tensors are never sampled.
-    pub(crate) fn of(
+    pub fn of(
         problem: &Arc<Problem>,
         batch: usize,
         activation: Option<Activation>,
@@ -121,21 +116,21 @@ impl Operands {
     }
 
     /// Returns how many tiles of the output are scored.
-    pub(crate) fn tiles(&self) -> usize {
+    pub fn tiles(&self) -> usize {
         self.a.batch() * self.sample.tiles()
     }
 
     /// Says whether the reference, once computed, is zero everywhere.
-    pub(crate) fn has_zero_reference(&self) -> bool {
+    pub fn has_zero_reference(&self) -> bool {
         self.reference.as_ref().is_some_and(|reference| is_zero(reference))
     }
 
-    pub(crate) fn product(&mut self, case: &Matmul) -> Result<Graph> {
+    pub fn product(&mut self, case: &Matmul) -> Result<Graph> {
         let mut graph = Graph::default();
         let mut inputs = Vec::new();
         let operands = [(&self.a, a_spec(case)), (&self.w, w_spec(case))];
         for (role, (tensor, Spec { format, memory, .. })) in operands.into_iter().enumerate() {
-            let dtype = format.dtype().context("fp32 operands cannot be run")?;
+            let dtype = format.as_operand()?;
             let tile_columns =
                 (self.sampled && role == 1).then(|| self.sample.tile_columns.clone());
             let make = || Operand::sampled(Arc::clone(tensor), dtype, tile_columns);
@@ -159,10 +154,10 @@ impl Operands {
         };
         let (reference, _) = self.product(&task)?.reference()?.into_raw_vec_and_offset();
         if is_zero(&reference) {
-            console::note(format_args!(
-                "warning: the reference of {} is all zero, so its errors say nothing about precision",
+            log::warn!(
+                "the reference of {} is all zero, so its errors say nothing about precision",
                 shape_key(&self.problem)
-            ));
+            );
         }
         Ok(reference)
     }

@@ -2,8 +2,6 @@
 
 use anyhow::{Result, bail};
 
-use crate::console;
-
 /// These words tell no activation from another.
 const FILLERS: [&str; 9] =
     ["input", "inputs", "in", "x", "act", "activation", "activations", "hidden", "states"];
@@ -15,9 +13,7 @@ pub(super) type Named<'a> = (&'a str, usize);
 pub(super) fn partners(weights: &[Named], activations: &[Named]) -> Result<Vec<usize>> {
     if let [(only, _)] = activations {
         if let Some((weight, _)) = weights.iter().find(|(name, _)| layers_differ(name, only)) {
-            console::note(format_args!(
-                "warning: {weight} takes {only}, which names another layer"
-            ));
+            log::warn!("{weight} takes {only}, which names another layer");
         }
         return Ok(vec![0; weights.len()]);
     }
@@ -37,7 +33,7 @@ pub(super) fn partners(weights: &[Named], activations: &[Named]) -> Result<Vec<u
         None => Vec::from_iter(by_name.into_iter().flatten()),
     };
     for ((weight, _), &place) in weights.iter().zip(&places) {
-        console::note(format_args!("{weight} takes {}", activations[place].0));
+        log::info!("{weight} takes {}", activations[place].0);
     }
     Ok(places)
 }

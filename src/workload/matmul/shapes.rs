@@ -4,8 +4,8 @@ use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::{Problem, WeightOptions};
-use crate::console;
 use crate::names::{self, List};
+use crate::notes;
 use crate::sweep::check_case_count;
 use crate::sweep::file::{Axis, Size, distinct, named, parse_sizes};
 
@@ -72,14 +72,14 @@ impl Group {
     }
 }
 
-pub(crate) fn problems_of(groups: &[Group]) -> Result<Vec<Problem>> {
+pub fn problems_of(groups: &[Group]) -> Result<Vec<Problem>> {
     let count = |group: &Group| group.rows.len().max(1).saturating_mul(group.shapes.len());
     check_case_count(&[groups.iter().map(count).fold(0, usize::saturating_add)])?;
     Ok(groups.iter().flat_map(Group::problems).collect())
 }
 
 /// A flag replaces the `rows` of the groups that it is for, or of all if it names none.
-pub(crate) struct RowsFlag<'a> {
+pub struct RowsFlag<'a> {
     pub flag: &'a str,
     pub groups: &'a [&'a str],
     pub rows: Vec<usize>,
@@ -113,7 +113,7 @@ impl<'a> RowsFlag<'a> {
 
 #[derive(clap::Args, Serialize)]
 #[command(next_help_heading = "Shapes")]
-pub(crate) struct ShapeFlags {
+pub struct ShapeFlags {
     /// The sweep's groups to run; the built-in ones are llm, siglip and qwenvit [default: all]
     #[arg(long, value_name = "LIST", conflicts_with_all = ["shape", "weights"])]
     groups: Option<List<String>>,
@@ -155,7 +155,7 @@ impl ShapeFlags {
             let is_set =
                 |each: &Problem| flag.is_for(&each.group) && flag.rows.contains(&each.dims[0]);
             if !problems.iter().any(is_set) {
-                console::no_effect(flag.flag, "on the chosen shapes");
+                notes::no_effect(flag.flag, "on the chosen shapes");
             }
         }
         Ok(problems)

@@ -8,7 +8,6 @@ use anyhow::{Result, ensure};
 use serde::Deserialize;
 
 use super::{ConfigSource, Group, MatmulAxes, MatmulSetting, MatmulTrial, Problem};
-use crate::console;
 use crate::groups::grouped;
 use crate::hardware::{Matmul, MatmulFamily};
 use crate::ops::matmul::{candidates, why_no_candidates};
@@ -17,11 +16,11 @@ use crate::sweep::file::{self, RunTable, Version, distinct};
 use crate::sweep::gate::StatedGate;
 use crate::workload::Conditions;
 
-pub(crate) const BUILT_IN: &str = include_str!("../../../sweeps/prefill-matmul.toml");
+pub const BUILT_IN: &str = include_str!("../../../sweeps/prefill-matmul.toml");
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub(crate) struct MatmulSweepFile {
+pub struct MatmulSweepFile {
     #[serde(rename = "version")]
     _version: Version,
     pub run: RunTable,
@@ -43,7 +42,7 @@ impl MatmulSweepFile {
 }
 
 /// Tries every setting on every problem: by dtypes, then problem, then config, then the rest.
-pub(crate) fn trials(
+pub fn trials(
     problems: &[Problem],
     settings: &[MatmulSetting],
     conditions: &Conditions,
@@ -72,7 +71,7 @@ pub(crate) fn trials(
         "there is no config for {}",
         gaps.join(", or for ")
     );
-    gaps.iter().for_each(|gap| console::note(format_args!("note: left out {gap}")));
+    gaps.iter().for_each(|gap| log::info!("note: left out {gap}"));
     Ok(trials)
 }
 

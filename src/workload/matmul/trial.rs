@@ -10,7 +10,7 @@ use crate::workload::Conditions;
 use crate::workload::measurement::rounded;
 
 #[derive(Clone)]
-pub(crate) struct MatmulTrial {
+pub struct MatmulTrial {
     /// Trials that share this allocation share operands and a reference.
     pub problem: Arc<Problem>,
     pub case: Matmul,
@@ -104,7 +104,7 @@ pub fn shape_key(problem: &Problem) -> String {
 }
 
 /// Spells out a whole config, as in `mcast2d:11x10:ibw8:core1x12:sub1x4`.
-pub(crate) fn spelt_out(config: &MatmulConfig) -> String {
+pub fn spelt_out(config: &MatmulConfig) -> String {
     let pair = |[first, second]: [usize; 2]| format!("{first}x{second}");
     let mcast = |blocks: &Mcast, direction: &str| {
         let out_block =

@@ -13,10 +13,10 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 
-pub(crate) use self::plan::NO_LIMIT;
+pub use self::plan::NO_LIMIT;
 use self::reference::Reference;
 use self::subject::Output;
-pub(crate) use self::subject::{Sources, Subject};
+pub use self::subject::{Sources, Subject};
 use crate::backend::{BackendError, Executor, TimingPlan};
 use crate::graph::Graph;
 use crate::hardware::{BackendKind, Placement, Platform};
@@ -29,13 +29,13 @@ use crate::tensor::files::write_safetensors;
 use crate::workload::{Conditions, Job, Overview};
 use crate::{names, output};
 
-pub(crate) const DEFAULT_VARIANTS: &str = include_str!("../../../sweeps/model.toml");
+pub const DEFAULT_VARIANTS: &str = include_str!("../../../sweeps/model.toml");
 /// The reference's saved output goes by this name.
 const REFERENCE: &str = "reference";
 
 /// Errors add up over a model's layers, so its gate is wider than one matmul's.
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct ModelGate;
+pub struct ModelGate;
 
 impl GateKind for ModelGate {
     const DEFAULTS: &'static [Figure] = &[
@@ -48,7 +48,7 @@ impl GateKind for ModelGate {
     ];
 }
 
-pub(crate) struct ModelSweep<'a> {
+pub struct ModelSweep<'a> {
     subject: &'a Subject,
     variants: Vec<Variant>,
     conditions: Conditions,

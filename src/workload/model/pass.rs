@@ -7,10 +7,10 @@ use anyhow::{Context, Result};
 
 use super::subject::Input;
 use crate::backend::{BackendError, Executor};
-use crate::console::Steps;
 use crate::graph::{Graph, Stage};
 use crate::hardware::Spec;
 use crate::models::{Load, Network, Request};
+use crate::notes::Progress;
 use crate::precision::{Chooser, Variant};
 use crate::tensor::Tensor;
 
@@ -25,7 +25,7 @@ pub(super) fn through(
     mut visit: impl FnMut(usize, &Arc<Tensor>),
 ) -> Result<Arc<Tensor>> {
     let (stages, mut state) = (network.stages(), Arc::clone(&input.embedded));
-    let mut progress = Steps::new(label, stages.len(), "layers");
+    let mut progress = Progress::new(label, stages.len(), "layers");
     for (depth, stage) in stages.into_iter().enumerate() {
         let [rows, cols] = network.output(stage);
         let mut next = Tensor::zeros([state.batch(), rows, cols]);

@@ -4,7 +4,6 @@ use anyhow::{Context, Result, ensure};
 
 use super::{ModelGate, ModelSweep, Subject};
 use crate::backend::{Executor, TimingPlan};
-use crate::console;
 use crate::graph::{Graph, Program, Stage};
 use crate::metrics::{Limits, Measure};
 use crate::models::Network;
@@ -16,7 +15,7 @@ use crate::sweep::gate::GateKind;
 use crate::workload::{Conditions, Job};
 
 /// A sweep file cannot take away one of `model`'s default limits, so it sets it to this.
-pub(crate) const NO_LIMIT: f64 = 1e6;
+pub const NO_LIMIT: f64 = 1e6;
 
 /// Up to this many multiply-adds, a run takes so little time that no uniform variant is skipped.
 const CHEAP_RUN: usize = 1 << 31;
@@ -179,7 +178,7 @@ impl ModelSweep<'_> {
         variants: Vec<Variant>,
         emulator: &mut dyn Executor,
     ) -> Result<HeldOut> {
-        console::note(format_args!("checking on the held-out input: {}", subject.label));
+        log::info!("checking on the held-out input: {}", subject.label);
         let memory = (!self.chooser.tries_l1).then_some(self.chooser.home);
         let mut other = ModelSweep::of(subject, Vec::new(), self.conditions.clone(), memory, None)?;
         other.prepare()?;

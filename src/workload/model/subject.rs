@@ -13,10 +13,10 @@ use crate::models::transformer::gr00t::{self, Gr00t};
 use crate::models::transformer::input::{self, Source};
 use crate::models::transformer::{Head, Model, Prefill, Transformer, config_of};
 use crate::models::{Config, Network, dit};
+use crate::names;
 use crate::tensor::Tensor;
 use crate::tensor::files::Checkpoint;
 use crate::workload::dit::{Problem, Scope, Sources as DitSources};
-use crate::{console, names};
 
 /// A decoder that is only timed gets this many rows, unless the user says.
 const USUAL_ROWS: usize = 512;
@@ -27,7 +27,7 @@ const MODULATION: &str = "the DiT's timestep embedding, scales and shifts, which
 const TRANSFERS: &str = "transfers between the host and the card";
 
 #[derive(Clone, Copy)]
-pub(crate) struct Sources<'a> {
+pub struct Sources<'a> {
     pub model: &'a str,
     pub part: Option<gr00t::Part>,
     /// Without an input the model is only timed, and its weights are not read.
@@ -36,7 +36,7 @@ pub(crate) struct Sources<'a> {
 }
 
 #[derive(Default)]
-pub(crate) struct Subject {
+pub struct Subject {
     /// It names what runs, such as `llama, 30 layers of 576, 512 rows`.
     pub label: String,
     /// A subject with an input has only one.
@@ -65,7 +65,7 @@ pub(super) struct Input {
 }
 
 /// This says what the last stage's columns are.
-pub(crate) enum Output {
+pub enum Output {
     Features,
     /// The ids are there if they are those of a text.
     Tokens {
@@ -195,9 +195,7 @@ impl Subject {
         let is_gr00t = Gr00t::is_described_by(config);
         let open = || {
             let warn = |error: &_| {
-                console::note(format_args!(
-                    "warning: {error:#}; N1.6's sizes stand in for those that the config lacks"
-                ))
+                log::warn!("{error:#}; N1.6's sizes stand in for those that the config lacks")
             };
             Checkpoint::open(name).inspect_err(warn).ok()
         };

@@ -63,7 +63,7 @@ fn seeded(outline: &Outline) -> Result<Graph> {
         let tensor = tensors
             .entry(&spec.shape)
             .or_insert_with(|| Arc::new(stream.normal_tensor(spec.shape.clone(), DEVIATION)));
-        graph.operands.push(Operand::in_format(Arc::clone(tensor), spec.format, None));
+        graph.operands.push(Operand::sampled(Arc::clone(tensor), spec.format, None));
     }
     graph.program = outline.program.clone();
     Ok(graph)

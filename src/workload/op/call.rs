@@ -14,7 +14,7 @@ use crate::ops::matmul::calibrate::Timed;
 use crate::record::{TensorKeys, fields};
 
 #[derive(Debug, Clone)]
-pub(crate) struct Call {
+pub struct Call {
     /// It has one step.
     program: Program,
     device_grid: Grid,
@@ -24,7 +24,7 @@ pub(crate) struct Call {
 
 /// What `predict` says of a call.
 #[derive(Serialize)]
-pub(crate) struct Prediction {
+pub struct Prediction {
     l1_bytes: Option<u64>,
     l1_tensor_bytes: u64,
     error: Option<String>,

@@ -30,14 +30,14 @@ axis_table! {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub(crate) struct OpSetting {
+pub struct OpSetting {
     pub dtype: DType,
     pub placement: Placement,
     pub compute: Compute,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize)]
-pub(crate) struct Compute {
+pub struct Compute {
     pub fidelity: Option<Fidelity>,
     pub fp32_acc: Option<bool>,
     pub math_approx_mode: Option<bool>,
@@ -58,7 +58,7 @@ impl OpSetting {
 }
 
 #[derive(Debug, Clone)]
-pub(crate) struct OpCase {
+pub struct OpCase {
     /// This names the operation, its shape and the keys that the user set.
     pub shape: String,
     pub setting: OpSetting,
@@ -68,7 +68,7 @@ pub(crate) struct OpCase {
 }
 
 /// An operation's name and the keys that the user set.
-pub(crate) struct NamedOp {
+pub struct NamedOp {
     pub name: String,
     pub keys: Map<String, Value>,
 }

@@ -5,17 +5,16 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 
-use crate::console;
 use crate::hardware::Spec;
 use crate::ops::{Inputs, Op};
 use crate::tensor::files::{TensorFile, ensure_finite};
 use crate::tensor::random::Stream;
 use crate::tensor::{Tensor, round_to_bf16};
 
-pub(crate) type Tensors = Inputs<Arc<Tensor>>;
+pub type Tensors = Inputs<Arc<Tensor>>;
 
 /// Puts ones before a shape of fewer than four dimensions, which many of ttnn's calls need.
-pub(crate) fn of_four_dimensions(shape: &[usize]) -> Result<Vec<usize>> {
+pub fn of_four_dimensions(shape: &[usize]) -> Result<Vec<usize>> {
     Spec::check_shape(shape)?;
     Ok([&vec![1; 4usize.saturating_sub(shape.len())], shape].concat())
 }
@@ -30,14 +29,11 @@ pub(super) fn made_up(op: &Op, x: &Spec, seed: u64) -> Tensors {
 }
 
 /// Reads the tensors that have the names of the operation's roles.
-pub(crate) fn read(path: &Path, op: &Op) -> Result<Tensors> {
+pub fn read(path: &Path, op: &Op) -> Result<Tensors> {
     let (file, roles) = (TensorFile::open(path)?, op.roles());
     if let Some(name) = file.names().iter().find(|name| !roles.all().contains(&name.as_str())) {
         let (path, roles) = (path.display(), roles.all().join(", "));
-        console::note(format_args!(
-            "warning: `{name}` in {path} is not used; {} takes {roles}",
-            op.tag()
-        ));
+        log::warn!("`{name}` in {path} is not used; {} takes {roles}", op.tag());
     }
     let read = |role: &str| {
         if !file.contains(role) && roles.optional.contains(&role) {

@@ -2,15 +2,15 @@
 
 mod call;
 mod cases;
-pub(crate) mod inputs;
+pub mod inputs;
 
 use std::collections::HashMap;
 
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
 
-pub(crate) use call::Call;
-pub(crate) use cases::{NamedOp, OpAxes};
+pub use call::Call;
+pub use cases::{NamedOp, OpAxes};
 
 use self::cases::OpCase;
 use self::inputs::Tensors;
@@ -19,7 +19,7 @@ use super::measurement::{GatedAccuracy, rounded, run_and_time};
 use super::{Conditions, Job, Overview};
 use crate::backend::{BackendError, Executor, TimingPlan};
 use crate::graph::{Graph, Operand, Trace, Value};
-use crate::hardware::{BackendKind, Format, Platform, Spec};
+use crate::hardware::{BackendKind, DType, Platform, Spec};
 use crate::metrics::Accuracy;
 use crate::record::{Kind, OpKeys, Row, Status, TensorKeys, Verification};
 use crate::tensor::Tensor;
@@ -29,7 +29,7 @@ use crate::tensor::random::fingerprint;
 /// reference with its intermediate results.
 const BYTES_PER_VALUE: usize = 64;
 
-pub(crate) struct SingleOp {
+pub struct SingleOp {
     /// Each case has the outline of its graph.
     cases: Vec<(OpCase, Graph)>,
     conditions: Conditions,
@@ -41,7 +41,7 @@ pub(crate) struct SingleOp {
 struct Operands {
     shape: String,
     tensors: Tensors,
-    uploaded: HashMap<(usize, Format), Operand>,
+    uploaded: HashMap<(usize, DType), Operand>,
     /// This holds the values of all outputs, one after the other.
     reference: Option<Vec<f64>>,
 }
@@ -53,9 +53,7 @@ fn outline(OpCase { op, x, .. }: &OpCase, given: Option<&Tensors>) -> Result<Gra
         None => typical.get(role).cloned(),
         Some(tensors) => {
             let shape = tensors.optional(role)?.shape();
-            Some(
-                typical.get(role).map_or(Spec::new(shape, Format::Bf16), |own| own.reshaped(shape)),
-            )
+            Some(typical.get(role).map_or(Spec::new(shape, DType::Bf16), |own| own.reshaped(shape)))
         }
     };
     let mut graph = Graph::outline();
@@ -100,7 +98,7 @@ impl SingleOp {
         let mut graph = Graph::default();
         let inputs = operands.tensors.present().zip(&outline.program.inputs);
         for (place, (tensor, &Spec { format, .. })) in inputs.enumerate() {
-            let make = || Operand::in_format(tensor.clone(), format, None);
+            let make = || Operand::sampled(tensor.clone(), format, None);
             graph
                 .operands
                 .push(operands.uploaded.entry((place, format)).or_insert_with(make).clone());
@@ -151,7 +149,7 @@ impl Job for SingleOp {
             let types = &graph.program.steps[0].types;
             let keys = OpKeys {
                 op: op.tag().into(),
-                dtype: setting.dtype.into(),
+                dtype: setting.dtype,
                 placement: setting.placement,
                 fidelity: setting.compute.fidelity,
                 fp32_acc: setting.compute.fp32_acc,

@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use crate::graph::{Graph, Operand};
-use crate::hardware::{Format, Grid, Matmul};
+use crate::hardware::{DType, Grid, Matmul};
 use crate::ops::matmul::{a_spec, w_spec};
 use crate::ops::{Op, Roles};
 use crate::record::fields;
@@ -72,14 +72,14 @@ impl Case {
     }
 
     /// The key that may state a role's dtype, and that dtype.
-    fn dtype(&self, op: Option<&Op>, role: &str) -> Result<(Option<String>, Format)> {
+    fn dtype(&self, op: Option<&Op>, role: &str) -> Result<(Option<String>, DType)> {
         let key = match (op, role) {
             (None, _) => "dtype".into(),
             (_, "k" | "v") => "kv_dtype".into(),
             (_, "a" | "b" | "q" | "w" | "x") => format!("{role}_dtype"),
-            _ => return Ok((None, Format::Bf16)),
+            _ => return Ok((None, DType::Bf16)),
         };
-        let stated = self.keys.get(&key).map(Format::deserialize).transpose();
+        let stated = self.keys.get(&key).map(DType::deserialize).transpose();
         Ok((Some(key.clone()), stated.context(key)?.unwrap_or_default()))
     }
 
@@ -116,7 +116,7 @@ impl Case {
             let (_, dtype) = self.dtype(op, role)?;
             let tensor: Option<Tensor> =
                 self.inputs.get(*role).map(|name| tensors.read(name)).transpose()?;
-            Ok(tensor.map(|tensor| Operand::in_format(tensor, dtype, None)))
+            Ok(tensor.map(|tensor| Operand::sampled(tensor, dtype, None)))
         };
         required.iter().chain(optional).map(read).collect()
     }

@@ -1,7 +1,7 @@
 //! Vector files: single operations with the bits that the hardware gives for them.
 
 mod case;
-pub(crate) mod tally;
+pub mod tally;
 
 use std::collections::BTreeSet;
 use std::ops::DerefMut;
@@ -25,7 +25,7 @@ pub struct VectorFile {
     /// The grid that the vectors were recorded on, which decides ttnn's automatic configs.
     pub grid: Grid,
     /// This moves every tensor that a case leaves interleaved in DRAM to L1.
-    pub(crate) in_l1: bool,
+    pub in_l1: bool,
 }
 
 /// One case's result.
@@ -90,7 +90,7 @@ impl VectorFile {
     }
 
     /// Runs the cases one by one as the iterator is read.
-    pub(crate) fn replay_on<'a>(
+    pub fn replay_on<'a>(
         &'a self,
         mut backend: impl DerefMut<Target: Executor> + 'a,
     ) -> impl Iterator<Item = Result<Replayed>> + 'a {
@@ -118,7 +118,7 @@ impl VectorFile {
     }
 
     /// Writes these cases and their inputs as a new vector file, with `results` as the expected bits.
-    pub(crate) fn record(
+    pub fn record(
         &self,
         path: &Path,
         results: &[(String, Tensor)],

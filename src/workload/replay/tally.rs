@@ -8,11 +8,10 @@ use anyhow::{Context, Result, bail};
 
 use super::{Comparison, Replayed, VectorFile};
 use crate::backend::{BackendError, Executor};
-use crate::console;
 use crate::tensor::Tensor;
 
 #[derive(Default)]
-pub(crate) struct Tally {
+pub struct Tally {
     identical: usize,
     different: usize,
     failed: usize,
@@ -25,13 +24,14 @@ impl Tally {
         self.different + self.failed == 0
     }
 
-    /// Replays a file and prints each verdict. With a `prefix`, it keeps the results under it.
+    /// Replays a file and tells `show` each verdict. With a `prefix`, it keeps the results under it.
     pub fn add(
         &mut self,
         path: &Path,
         file: &VectorFile,
         prefix: Option<&str>,
         backend: &mut dyn Executor,
+        show: impl Fn(&str) -> Result<()>,
     ) -> Result<()> {
         let prefix = prefix.filter(|_| backend.platform().computes());
         let name = path.file_name().unwrap_or_default().to_string_lossy();
@@ -49,7 +49,7 @@ impl Tally {
                 (_, Comparison::NotCompared) => (&mut self.not_compared, "not compared".into()),
             };
             *count += 1;
-            console::print(console::wrapped(&format!("{name} {id} {op}: {verdict}")))?;
+            show(&format!("{name} {id} {op}: {verdict}"))?;
             if let (Some(prefix), Ok(tensor)) = (prefix, output) {
                 self.outputs.push((format!("{prefix}{id}"), tensor));
             }
@@ -69,7 +69,7 @@ impl fmt::Display for Tally {
 }
 
 /// Returns what must go before each file's ids to give every result a name of its own.
-pub(crate) fn output_prefixes(paths: &[PathBuf], files: &[VectorFile]) -> Result<Vec<String>> {
+pub fn output_prefixes(paths: &[PathBuf], files: &[VectorFile]) -> Result<Vec<String>> {
     let stem = |path: &PathBuf| {
         format!("output.{}.", path.file_stem().unwrap_or_default().to_string_lossy())
     };

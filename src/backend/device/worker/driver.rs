@@ -16,7 +16,7 @@ pub type Result<T> = std::result::Result<T, BackendError>;
 pub type Call<Buffer> = Box<dyn Fn(&Values<Buffer>) -> Result<Vec<Buffer>>>;
 
 /// An open device. Work is queued until `synchronize` or `download`.
-pub(crate) trait DeviceDriver: Sized {
+pub trait Driver: Sized {
     /// The loaded software, before it has a device.
     type Runtime;
     /// A tensor on the device, freed when dropped.

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::{Call, DeviceDriver, Progress, Result};
+use super::{Call, Driver, Progress, Result};
 use crate::backend::BackendError;
 use crate::graph::{Program, Step, Value};
 use crate::hardware::Memory;
@@ -38,7 +38,7 @@ impl<Buffer> Values<'_, Buffer> {
     }
 }
 
-pub(super) struct Execution<'a, D: DeviceDriver> {
+pub(super) struct Execution<'a, D: Driver> {
     pub driver: &'a D,
     pub program: &'a Program,
     pub values: Values<'a, D::Buffer>,
@@ -46,7 +46,7 @@ pub(super) struct Execution<'a, D: DeviceDriver> {
     freed_after: Vec<Vec<Value>>,
 }
 
-impl<'a, D: DeviceDriver> Execution<'a, D> {
+impl<'a, D: Driver> Execution<'a, D> {
     pub fn prepare(
         driver: &'a D,
         program: &'a Program,

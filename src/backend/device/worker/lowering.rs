@@ -5,7 +5,7 @@ use tt_metal_sys::{self as tt, ProgramConfig as Config};
 use super::{Call, Result, Ttnn};
 use crate::graph::Step;
 use crate::hardware::{
-    Activation, ComputeConfig, Fidelity, Format, Grid, Matmul, MatmulConfig, Mcast, Memory,
+    Activation, ComputeConfig, DType, Fidelity, Grid, Matmul, MatmulConfig, Mcast, Memory,
     Placement, TILE,
 };
 use crate::ops::{Inputs, Norm, Op, Slice};
@@ -34,12 +34,12 @@ fn xy([x, y]: Grid) -> tt::Xy {
     tt::Xy { x: narrow(x), y: narrow(y) }
 }
 
-pub(super) fn format(format: Format) -> tt::Format {
+pub(super) fn format(format: DType) -> tt::Format {
     match format {
-        Format::Bf16 => tt::Format::Bfloat16,
-        Format::Bfp8 => tt::Format::Bfloat8B,
-        Format::Bfp4 => tt::Format::Bfloat4B,
-        Format::Fp32 => tt::Format::Float32,
+        DType::Bf16 => tt::Format::Bfloat16,
+        DType::Bfp8 => tt::Format::Bfloat8B,
+        DType::Bfp4 => tt::Format::Bfloat4B,
+        DType::Fp32 => tt::Format::Float32,
     }
 }
 
@@ -72,9 +72,8 @@ impl Ttnn {
             }
             Op::Add(_) => single(step, move |x| x[0].add_into(x[1], result, memory.as_ref())),
             Op::Mul(_) => single(step, move |x| x[0].mul(x[1], result, memory.as_ref())),
-            Op::LayerNorm(Norm { eps, compute, math_approx_mode })
-            | Op::RmsNorm(Norm { eps, compute, math_approx_mode }) => {
-                let compute = self.compute(compute, math_approx_mode)?;
+            Op::LayerNorm(Norm { eps, compute }) | Op::RmsNorm(Norm { eps, compute }) => {
+                let compute = self.compute(compute)?;
                 let is_rms = matches!(step.op, Op::RmsNorm(_));
                 let norm = if is_rms { tt::Tensor::rms_norm } else { tt::Tensor::layer_norm_into };
                 single(step, move |x| {
@@ -83,7 +82,7 @@ impl Ttnn {
                 })
             }
             Op::Rotary(op) => {
-                let compute = self.compute(op.compute, false)?;
+                let compute = self.compute(op.compute)?;
                 single(step, move |x| {
                     x[0].rotary_embedding([x[1], x[2]], &compute, memory.as_ref())
                 })
@@ -93,7 +92,7 @@ impl Ttnn {
                     (narrow(op.q_chunk), narrow(op.k_chunk), op.exp_approx_mode);
                 let chunks = tt::Chunks { grid: self.grid, q_chunk, k_chunk, exp_approx_mode };
                 let program = Config::sdpa(&self.runtime, &chunks)?;
-                let compute = self.compute(op.compute, op.math_approx_mode)?;
+                let compute = self.compute(op.compute)?;
                 let mut settings = tt::Attention::new(op.scale as f32, program, compute);
                 (settings.is_causal, settings.memory) = (op.is_causal, memory);
                 single(step, move |x| {
@@ -101,7 +100,7 @@ impl Ttnn {
                 })
             }
             Op::Typecast(op) => {
-                single(step, move |x| x[0].typecast_into(format(op.dtype.into()), memory.as_ref()))
+                single(step, move |x| x[0].typecast_into(format(op.dtype), memory.as_ref()))
             }
             Op::ToMemory(op) => {
                 let memory = self.memory(op.to)?;
@@ -150,7 +149,7 @@ impl Ttnn {
         tt::MemoryConfig::sharded(&self.runtime, buffer, sharding, shard)
     }
 
-    fn compute(&self, config: ComputeConfig, math_approx: bool) -> tt::Result<tt::ComputeConfig> {
+    fn compute(&self, config: ComputeConfig) -> tt::Result<tt::ComputeConfig> {
         let fidelity = match config.fidelity {
             Fidelity::LoFi => tt::Fidelity::LoFi,
             Fidelity::HiFi2 => tt::Fidelity::HiFi2,
@@ -160,7 +159,7 @@ impl Ttnn {
         tt::ComputeConfig::new(
             &self.runtime,
             fidelity,
-            math_approx,
+            config.math_approx_mode,
             config.fp32_acc,
             config.packer_l1_acc,
         )
@@ -168,7 +167,7 @@ impl Ttnn {
 
     fn matmul(&self, case: &Matmul) -> tt::Result<tt::Linear> {
         let runtime = &self.runtime;
-        let compute = self.compute(case.compute, case.math_approx_mode)?;
+        let compute = self.compute(case.compute)?;
         let mut settings = tt::Linear::new(compute, format(case.out_dtype));
         // ttnn derives the shards of an output itself.
         settings.memory = Some(self.memory(case.memory.out.into())?);

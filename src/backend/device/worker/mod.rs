@@ -15,7 +15,7 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail};
-pub(crate) use driver::DeviceDriver;
+pub use driver::Driver;
 pub use driver::{Call, Result};
 pub use execution::Values;
 pub use ttnn::Ttnn;
@@ -23,15 +23,13 @@ pub use ttnn::Ttnn;
 pub use super::protocol::Installation;
 use super::protocol::{self, Reply, Request, Traced};
 use crate::backend::{BackendError, TimingPlan};
-#[allow(deprecated)]
-pub use crate::compat::driver::{Driver, serve};
 use crate::graph::Program;
 use crate::hardware::Platform;
 use crate::tensor::Tensor;
 use execution::Execution;
 
 /// Answers the supervisor, whose socket is standard input, until it says to close or hangs up.
-pub(crate) fn serve_with<D: DeviceDriver>() -> anyhow::Result<()> {
+pub fn serve<D: Driver>() -> anyhow::Result<()> {
     tt_metal_sys::die_on_fault_signals();
     let mut socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
     socket.local_addr().ok().context("`worker` is started by the device backend, not by hand")?;
@@ -63,13 +61,13 @@ pub(crate) fn serve_with<D: DeviceDriver>() -> anyhow::Result<()> {
     Ok(())
 }
 
-struct Server<D: DeviceDriver> {
+struct Server<D: Driver> {
     driver: D,
     platform: Platform,
     resident: HashMap<u64, D::Buffer>,
 }
 
-impl<D: DeviceDriver> Server<D> {
+impl<D: Driver> Server<D> {
     fn answer(&mut self, socket: &mut UnixStream) -> io::Result<()> {
         protocol::send(socket, &Reply::Opened(self.platform.clone()))?;
         loop {

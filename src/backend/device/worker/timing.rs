@@ -1,11 +1,11 @@
 //! Timing a program's timed part, call by call and as a replayed trace.
 
-use super::{DeviceDriver, Execution, Progress, Reply, Result, Traced};
+use super::{Driver, Execution, Progress, Reply, Result, Traced};
 use crate::backend::{BackendError, TimingPlan};
 
 /// Leaves the last replay's results in `execution`, unless the trace failed. Anywhere but on silicon
 /// a clock says nothing about the card, so the trace is replayed once and no sample is taken.
-pub(super) fn measure<D: DeviceDriver>(
+pub(super) fn measure<D: Driver>(
     execution: &mut Execution<D>,
     plan: TimingPlan,
     on_silicon: bool,
@@ -39,7 +39,7 @@ pub(super) fn measure<D: DeviceDriver>(
 }
 
 /// One trace holds all of a sample's calls, so that launching it is spread over them.
-fn traced<D: DeviceDriver>(
+fn traced<D: Driver>(
     execution: &mut Execution<D>,
     plan: TimingPlan,
     progress: &mut Progress,
@@ -58,7 +58,7 @@ fn traced<D: DeviceDriver>(
 
 /// Microseconds a call for each repetition of `queue_calls`, from an idle device to an idle device.
 fn sample(
-    driver: &impl DeviceDriver,
+    driver: &impl Driver,
     plan: TimingPlan,
     stage: &str,
     progress: &mut Progress,

@@ -6,7 +6,7 @@ use serde_json::{Map, json};
 use tt_metal_sys::{self as tt, ErrorKind, Runtime};
 
 use super::lowering::format;
-use super::{Call, DeviceDriver, Installation, Result};
+use super::{Call, Driver, Installation, Result};
 use crate::backend::BackendError;
 use crate::backend::device::card::Host;
 use crate::backend::device::{DeviceOptions, environment};
@@ -33,7 +33,7 @@ fn pair(xy: tt::Xy) -> Grid {
     [xy.x as usize, xy.y as usize]
 }
 
-impl DeviceDriver for Ttnn {
+impl Driver for Ttnn {
     type Runtime = Runtime;
     type Buffer = tt::Tensor;
     type Trace = tt::Trace;

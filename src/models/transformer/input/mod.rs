@@ -18,7 +18,7 @@ use crate::text;
 const SEEDED_TOKENS: usize = 128;
 
 #[derive(Debug, Clone, PartialEq)]
-pub(crate) enum Input {
+pub enum Input {
     /// The ids are `[sequences, tokens]`. Only those of a text have a perplexity that means anything.
     Ids { ids: Array2<usize>, is_text: bool },
     /// The values are `[images, channels, height, width]`.
@@ -26,7 +26,7 @@ pub(crate) enum Input {
 }
 
 #[derive(Debug, Clone, Copy)]
-pub(crate) enum Source<'a> {
+pub enum Source<'a> {
     Text(&'a Path),
     Images(&'a [PathBuf]),
     /// The file holds `input_ids` or `pixel_values`.
@@ -39,7 +39,7 @@ pub(crate) enum Source<'a> {
 
 /// The two samples share no sentence and no picture.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Sample {
+pub enum Sample {
     Main,
     HeldOut,
 }

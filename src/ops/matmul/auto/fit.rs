@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use crate::hardware::{Format, Grid, Matmul, Mcast};
+use crate::hardware::{DType, Grid, Matmul, Mcast};
 use crate::ops::matmul::blocking::destination_tiles;
 use crate::ops::matmul::divisors::divisors;
 use crate::ops::matmul::{Fusion, l1, shards};
@@ -22,14 +22,14 @@ impl<'a> Estimate<'a> {
             case,
             room: l1::room_for_auto(case),
             shard_width: shards::a_shard(case).map_or(0, |shard| shard.shape[1]),
-            bias_tile: if Fusion::of(case).fused_bias { Format::Bf16.tile_bytes() } else { 0 },
+            bias_tile: if Fusion::of(case).fused_bias { DType::Bf16.tile_bytes() } else { 0 },
         }
     }
 
     pub fn fits(&self, block: [usize; 2], depth: usize) -> bool {
         let case = self.case;
-        let wide_sums = case.compute.fp32_acc || case.out_dtype == Format::Fp32;
-        let partial = if wide_sums { Format::Fp32 } else { Format::Bf16 };
+        let wide_sums = case.compute.fp32_acc || case.out_dtype == DType::Fp32;
+        let partial = if wide_sums { DType::Fp32 } else { DType::Bf16 };
         let [a_tile, w_tile, partial_tile] =
             [case.a_dtype, case.w_dtype, partial].map(|format| format.tile_bytes() as f64);
         let [height, width] = block.map(|side| side as f64);
@@ -68,7 +68,7 @@ fn blocks_by_area([height, width]: [usize; 2]) -> Vec<[usize; 2]> {
 }
 
 /// Every subblock of at most `max_tiles` that divides `block`.
-pub(crate) fn subblocks(
+pub fn subblocks(
     [height, width]: [usize; 2],
     max_tiles: usize,
 ) -> impl Iterator<Item = [usize; 2]> {
@@ -83,6 +83,6 @@ pub(super) fn largest(choices: impl Iterator<Item = [usize; 2]>) -> [usize; 2] {
 }
 
 /// The subblock that ttnn prefers for `block`.
-pub(crate) fn subblock(block: [usize; 2], max_tiles: usize) -> [usize; 2] {
+pub fn subblock(block: [usize; 2], max_tiles: usize) -> [usize; 2] {
     largest(subblocks(block, max_tiles))
 }

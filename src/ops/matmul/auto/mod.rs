@@ -16,7 +16,7 @@ const NARROW_RATIO: usize = 8;
 
 /// The case's config, with `auto` made explicit. It stays `auto` where ttnn finds none, and where
 /// it falls back on the `multi_core` kernel.
-pub(crate) fn resolve(case: &Matmul) -> MatmulConfig {
+pub fn resolve(case: &Matmul) -> MatmulConfig {
     choose(case).unwrap_or(case.config)
 }
 
@@ -40,7 +40,7 @@ pub(super) fn choose(case: &Matmul) -> Result<MatmulConfig, String> {
 
 /// The config behind a profiled `auto` call that ran on `cores` cores. In 2025 ttnn also chose
 /// the 1D kernel for an output in DRAM with a side of up to 16 tiles, and the count shows if it did.
-pub(crate) fn resolve_profiled(case: &Matmul, cores: usize) -> MatmulConfig {
+pub fn resolve_profiled(case: &Matmul, cores: usize) -> MatmulConfig {
     let choice = Choice { case, estimate: Estimate::of(case), grid: case.device_grid };
     let earlier = [false, true].map(|mcast_in0| choice.one_dimensional(mcast_in0));
     let ran = |config: &MatmulConfig| cores_used(&Matmul { config: *config, ..*case }) == cores;

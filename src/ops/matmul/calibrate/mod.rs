@@ -14,7 +14,7 @@ use super::{Blocking, Kernel, coverage, legality, on_card, timing};
 use crate::hardware::{Card, Matmul};
 
 /// A measured time of any operation, as the fit sees it.
-pub(crate) trait Timed: Clone + Sync {
+pub trait Timed: Clone + Sync {
     /// The places among [`Card::constants`] of those that such times decide.
     const CONSTANTS: Range<usize>;
     /// The pull towards the starting values, which holds constants that the data leave open.
@@ -43,7 +43,7 @@ pub struct Measurement {
 
 impl Measurement {
     /// Fails with the broken rule if the model has no time for the case.
-    pub(crate) fn of(case: Matmul, us: f64) -> Result<Self, String> {
+    pub fn of(case: Matmul, us: f64) -> Result<Self, String> {
         match legality::broken_rule(&case) {
             Some(rule) => Err(rule),
             None => Ok(Self { case, blocking: Blocking::of(&case), us }),
@@ -77,7 +77,7 @@ impl Timed for Measurement {
 }
 
 /// How many measurements each shape has.
-pub(crate) fn shape_counts<T: Timed>(measurements: &[T]) -> BTreeMap<T::Shape, usize> {
+pub fn shape_counts<T: Timed>(measurements: &[T]) -> BTreeMap<T::Shape, usize> {
     let mut counts = BTreeMap::new();
     for measurement in measurements {
         *counts.entry(measurement.shape()).or_default() += 1;
@@ -92,7 +92,7 @@ pub fn calibrate(start: &Card, measurements: &[Measurement]) -> Card {
     card
 }
 
-pub(crate) fn fitted<T: Timed>(start: &Card, measurements: &[T]) -> Card {
+pub fn fitted<T: Timed>(start: &Card, measurements: &[T]) -> Card {
     let four_digits = |_, value: f64| format!("{value:.3e}").parse().unwrap_or(value);
     fit::fit(start, measurements).map_constants(four_digits)
 }
@@ -102,7 +102,7 @@ pub fn score(card: &Card, measurements: &[Measurement]) -> Score {
     scored(card, measurements)
 }
 
-pub(crate) fn scored<T: Timed>(card: &Card, measurements: &[T]) -> Score {
+pub fn scored<T: Timed>(card: &Card, measurements: &[T]) -> Score {
     let predicted: Vec<f64> = measurements.iter().map(|row| row.predicted_us(card)).collect();
     Score::of(measurements, &predicted)
 }
@@ -112,7 +112,7 @@ pub fn cross_validate(start: &Card, measurements: &[Measurement], folds: usize) 
     held_out(start, measurements, folds)
 }
 
-pub(crate) fn held_out<T: Timed>(start: &Card, measurements: &[T], folds: usize) -> Option<Score> {
+pub fn held_out<T: Timed>(start: &Card, measurements: &[T], folds: usize) -> Option<Score> {
     let shapes: Vec<T::Shape> = shape_counts(measurements).into_keys().collect();
     let folds = folds.min(shapes.len());
     if folds < 2 {

@@ -6,7 +6,7 @@ use crate::ops::matmul::shards::{a_shard, w_shard};
 use crate::ops::matmul::{Blocking, resolve};
 
 /// The case must break no rule.
-pub(crate) fn hazard(case: &Matmul) -> Option<String> {
+pub fn hazard(case: &Matmul) -> Option<String> {
     check(case).err()
 }
 

@@ -6,7 +6,7 @@ mod placement;
 
 pub(super) use hazards::hazard;
 pub(super) use placement::kernel_takes;
-pub(crate) use placement::shards_hold;
+pub use placement::shards_hold;
 
 use super::{Blocking, a_spec, auto, l1, out_spec, w_spec};
 use crate::hardware::{Card, Matmul};
@@ -24,7 +24,7 @@ macro_rules! require {
 pub(super) use require;
 
 /// Why ttnn refuses the case, with the figures.
-pub(crate) fn refusal(case: &Matmul) -> Option<String> {
+pub fn refusal(case: &Matmul) -> Option<String> {
     broken_rule(case).or_else(|| {
         l1::fits(case, l1::buffer_end(case, &Blocking::of(case)), l1::tensor_bytes(case)).err()
     })

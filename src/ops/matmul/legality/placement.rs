@@ -30,7 +30,7 @@ pub(super) fn operands(case: &Matmul) -> RuleCheck {
 }
 
 /// Checks that a tensor's shards cover it, and that each has one of the device's cores or banks.
-pub(crate) fn shards_hold(role: &str, spec: &Spec, device: Grid, banks: usize) -> RuleCheck {
+pub fn shards_hold(role: &str, spec: &Spec, device: Grid, banks: usize) -> RuleCheck {
     let Some(ShardSpec { grid: [x, y], shape: [height, width], col_major }) = spec.memory.shard
     else {
         return Ok(());
@@ -91,7 +91,7 @@ fn kinds_of_shard(kernel: Kernel) -> [&'static [Placement]; 3] {
 }
 
 /// Checks the placements alone, which no blocking can mend.
-pub(crate) fn kernel_takes(case: &Matmul, kernel: Kernel) -> RuleCheck {
+pub fn kernel_takes(case: &Matmul, kernel: Kernel) -> RuleCheck {
     let needs_shards = kernel == Kernel::DramSharded;
     for ((role, placement), kinds) in
         ROLES.iter().zip(case.memory.all()).zip(kinds_of_shard(kernel))

@@ -8,11 +8,7 @@ use crate::ops::matmul::{Blocking, l1, legality, on_card, timing};
 
 /// Returns the fastest legal config that has the kernel, grid and per-core sizes of the case's own,
 /// and so reads and writes the same shards. With `keeps_depth` it has the same K block too.
-pub(crate) fn fastest_reblocked(
-    case: &Matmul,
-    keeps_depth: bool,
-    card: &Card,
-) -> Option<MatmulConfig> {
+pub fn fastest_reblocked(case: &Matmul, keeps_depth: bool, card: &Card) -> Option<MatmulConfig> {
     let (case, own) = (on_card(case, card), Blocking::of(case));
     let depths = if keeps_depth { vec![own.depth] } else { divisors(case.tiles()[1]) };
     let configs = depths.into_iter().flat_map(|depth| at_depth(&case, depth));
@@ -54,7 +50,7 @@ fn at_depth(case: &Matmul, depth: usize) -> Vec<MatmulConfig> {
 }
 
 /// Returns the bytes of each core's L1 that a legal case leaves for other tensors.
-pub(crate) fn spare_l1_bytes(case: &Matmul) -> u64 {
+pub fn spare_l1_bytes(case: &Matmul) -> u64 {
     let limit = l1::buffer_limit(l1::tensor_bytes(case).max(1));
     limit.saturating_sub(l1::buffer_end(case, &Blocking::of(case)))
 }

@@ -7,7 +7,7 @@ mod tests;
 
 use std::collections::BTreeMap;
 
-pub(crate) use in_place::{fastest_reblocked, spare_l1_bytes};
+pub use in_place::{fastest_reblocked, spare_l1_bytes};
 pub(super) use layouts::kernels;
 
 use super::auto::subblocks;
@@ -22,18 +22,14 @@ const MAX_MINIMAL_BLOCK: usize = 64;
 
 /// The fastest legal config of some families, for the case's own placements. Where the case does
 /// not state its activations' shards, [`a_spec`] gives those that go with the config.
-pub(crate) fn fastest_in(
-    families: &[MatmulFamily],
-    case: &Matmul,
-    card: &Card,
-) -> Option<MatmulConfig> {
+pub fn fastest_in(families: &[MatmulFamily], case: &Matmul, card: &Card) -> Option<MatmulConfig> {
     let mut search = Search::new(card, false);
     search.try_case(families, case, None);
     search.best.into_values().next().map(|found| found.case.config)
 }
 
 /// The fastest config for each K block, on which the result's bits can depend, by rising depth.
-pub(crate) fn fastest_at_each_depth(
+pub fn fastest_at_each_depth(
     families: &[MatmulFamily],
     case: &Matmul,
     card: &Card,
@@ -45,7 +41,7 @@ pub(crate) fn fastest_at_each_depth(
 
 /// A case with the placements and the config that a search chose.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub(crate) struct Placed {
+pub struct Placed {
     pub case: Matmul,
     /// The predicted time, the conversion included.
     pub us: f64,
@@ -56,7 +52,7 @@ pub(crate) struct Placed {
 /// The fastest legal case among the `allowed` placements, of which the earlier wins a tie. The
 /// activations start where `case` has them, and moving them is charged. If they start in L1, the
 /// result's `l1_taken` counts the first copy too.
-pub(crate) fn fastest_placed(
+pub fn fastest_placed(
     families: &[MatmulFamily],
     case: &Matmul,
     allowed: &[Placements],

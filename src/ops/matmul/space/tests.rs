@@ -1,13 +1,13 @@
 use serde_json::Value;
 
 use super::*;
-use crate::hardware::{ComputeConfig, Fidelity, Format};
+use crate::hardware::{ComputeConfig, DType, Fidelity};
 use crate::ops::matmul::{assess, candidates, resolve, resolve_profiled, why_no_candidates};
 
 fn case(shape: [usize; 3], memory: Placements) -> Matmul {
     let compute =
         ComputeConfig { packer_l1_acc: true, ..ComputeConfig::new(Fidelity::LoFi, false) };
-    Matmul { memory, ..Matmul::new(shape, Format::Bfp8, compute) }
+    Matmul { memory, ..Matmul::new(shape, DType::Bfp8, compute) }
 }
 
 const DECODE: Placements = Placements {

@@ -6,7 +6,7 @@ use crate::ops::matmul::Blocking;
 const CYCLES_PER_PHASE: f64 = 16.0;
 
 /// One product of two tiles on the matrix unit.
-pub(crate) fn math_cycles(compute: ComputeConfig) -> f64 {
+pub fn math_cycles(compute: ComputeConfig) -> f64 {
     CYCLES_PER_PHASE * compute.fidelity.phases() as f64
 }
 

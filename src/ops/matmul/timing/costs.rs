@@ -4,7 +4,7 @@ pub(super) use super::compute::math_cycles;
 use super::compute::{activation_cycles, cycles_per_k_tile};
 use super::memory::{Source, pass_us, slowdowns};
 use super::overlap;
-use crate::hardware::{Card, Format, Matmul};
+use crate::hardware::{Card, DType, Matmul};
 use crate::ops::matmul::{Blocking, Fusion, Kernel};
 
 /// Times are in microseconds, for an average block of the busiest core. Pairs are activations,
@@ -59,7 +59,7 @@ impl Delivery {
         kernel: Kernel,
         source: Source,
         tiles: f64,
-        format: Format,
+        format: DType,
         sharers: f64,
         card: &Card,
     ) -> Self {
@@ -135,7 +135,7 @@ impl Costs {
             + subblocks * extra.subblock_step_cycles
             + extra.step_cycles);
         let partials =
-            tiles * blocking.partial_tile_bytes(case) as f64 / Format::Fp32.tile_bytes() as f64;
+            tiles * blocking.partial_tile_bytes(case) as f64 / DType::Fp32.tile_bytes() as f64;
         let compute = if blocking.packer_accumulates(case) {
             overlap([math, us(partials * timing.pack_cycles)])
         } else {

@@ -6,7 +6,7 @@ use crate::hardware::{Card, Matmul};
 use crate::ops::matmul::{Blocking, Kernel};
 
 /// The least that each stage of one layout takes, over the whole matmul.
-pub(crate) struct Floor {
+pub struct Floor {
     launch: f64,
     math: f64,
     /// A sender's time for its bytes, and its wait for each step, for activations and weights.

@@ -26,7 +26,7 @@ impl Source {
 }
 
 /// DRAM's rates are those of a p150a, and grow with the number of banks.
-pub(crate) fn bank_share(banks: usize) -> f64 {
+pub fn bank_share(banks: usize) -> f64 {
     banks as f64 / P150_DRAM_GRID[0] as f64
 }
 

@@ -7,10 +7,10 @@ mod memory;
 mod streams;
 
 pub(super) use compute::cycles_per_k_tile;
-pub(crate) use compute::math_cycles;
+pub use compute::math_cycles;
 pub(super) use floor::Floor;
-pub(crate) use memory::bank_share;
-pub(crate) use streams::conversion_us;
+pub use memory::bank_share;
+pub use streams::conversion_us;
 pub(super) use streams::separate_us;
 
 use super::{Blocking, Fusion, Kernel};
@@ -30,7 +30,7 @@ named_enum! {
 }
 
 /// The time of stages that run side by side: the longest, and a little more where they are close.
-pub(crate) fn overlap<const STAGES: usize>(times: [f64; STAGES]) -> f64 {
+pub fn overlap<const STAGES: usize>(times: [f64; STAGES]) -> f64 {
     let longest = times.into_iter().fold(f64::MIN_POSITIVE, f64::max);
     let sum: f64 = times.into_iter().map(|time| (time / longest).powi(16)).sum();
     longest * sum.sqrt().sqrt().sqrt().sqrt()

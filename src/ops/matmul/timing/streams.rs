@@ -5,7 +5,7 @@ use super::compute::activation_cycles;
 use super::costs::transfer_us;
 use super::memory::bank_share;
 use super::overlap;
-use crate::hardware::{Card, Format, Grid, Matmul, Memory, Spec};
+use crate::hardware::{Card, DType, Grid, Matmul, Memory, Spec};
 use crate::ops::matmul::{Fusion, out_spec};
 
 /// The time of reading `from` and writing `to`, with `tile_cycles` of work on each tile.
@@ -42,7 +42,7 @@ fn stream_us(
 }
 
 /// The time of `ttnn.to_memory_config`. It is 0 where the tensor already lies as `to` says.
-pub(crate) fn conversion_us(from: &Spec, to: Memory, grid: Grid, card: &Card) -> f64 {
+pub fn conversion_us(from: &Spec, to: Memory, grid: Grid, card: &Card) -> f64 {
     if from.memory == to {
         return 0.0;
     }
@@ -50,9 +50,9 @@ pub(crate) fn conversion_us(from: &Spec, to: Memory, grid: Grid, card: &Card) ->
 }
 
 /// The time of the bias and the activation that ttnn runs after the matmul.
-pub(crate) fn separate_us(case: &Matmul, card: &Card) -> f64 {
+pub fn separate_us(case: &Matmul, card: &Card) -> f64 {
     let fusion = Fusion::of(case);
-    let in_fp32 = case.out_dtype == Format::Fp32;
+    let in_fp32 = case.out_dtype == DType::Fp32;
     let bias = fusion.separate_bias.then_some(card.timing.finish_cycles);
     let activation = fusion.separate_activation.map(|kind| activation_cycles(kind, in_fp32, card));
     let each = [bias, activation].into_iter().flatten().map(|tile_cycles| {

@@ -2,8 +2,9 @@
 
 use std::ops::Range;
 
+use super::Attention;
 use super::SdpaShape;
-use crate::hardware::{SdpaConfig, tiles};
+use crate::hardware::tiles;
 
 /// The tiles that the 16-bit registers hold at once.
 const REGISTERS: usize = 8;
@@ -31,7 +32,8 @@ pub struct Blocking {
 }
 
 impl Blocking {
-    pub fn new(shape: &SdpaShape, config: &SdpaConfig, causal: bool) -> Self {
+    pub fn new(shape: &SdpaShape, config: &Attention) -> Self {
+        let causal = config.causal;
         let (q_chunk, k_chunk) = (tiles(config.q_chunk), tiles(config.k_chunk));
         let fp32_acc = config.compute.fp32_acc;
         let padding = if shape.masked || fp32_acc || causal { k_chunk } else { 1 };
@@ -113,12 +115,18 @@ mod tests {
         ] {
             let shape = SdpaShape { heads: 1, queries: q_chunk, keys, head_dim, masked: false };
             let compute = ComputeConfig::new(Fidelity::LoFi, false);
-            let config = SdpaConfig { scale: 1.0, q_chunk, k_chunk, compute };
-            assert_eq!(
-                Blocking::new(&shape, &config, false).swaps_kept_operand(),
-                fails,
-                "{shape:?}"
-            );
+            let config = Attention {
+                scale: 1.0,
+                q_chunk,
+                k_chunk,
+                compute,
+                causal: false,
+                exp_approx: false,
+                q_dtype: Default::default(),
+                kv_dtype: Default::default(),
+                mask_dtype: Default::default(),
+            };
+            assert_eq!(Blocking::new(&shape, &config).swaps_kept_operand(), fails, "{shape:?}");
         }
     }
 }

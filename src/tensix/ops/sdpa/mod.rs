@@ -13,34 +13,22 @@ use self::blocking::{Blocking, Chunk};
 use self::softmax::RunningSoftmax;
 use super::datapath::Datapath;
 use super::vector_unit::mul;
-use crate::hardware::{DType, SdpaConfig, TILE, tiles};
+use crate::hardware::{ComputeConfig, DType, TILE, tiles};
 use crate::tensix::formats::{add_in_l1_bf16, pack, pack_bf16};
 use crate::tensix::matrix::{
     ActivationTile, Tile, WeightTile, ZERO_TILE, multiply_accumulate, tile_of, vectorised,
 };
 use crate::tensor::{Tensor, round_to_bf16};
 
-/// Attention over `[batch, heads, seq, head_dim]`. The mask is added to the scaled scores, and
-/// either of its leading dimensions may be 1.
-///
-/// As in ttnn, a mask that ends inside a tile is padded with zeros, which admits the pad keys.
-pub fn sdpa(
-    q: &Tensor,
-    k: &Tensor,
-    v: &Tensor,
-    mask: Option<&Tensor>,
-    kv_dtype: DType,
-    config: &SdpaConfig,
-) -> Result<Tensor> {
-    Attention::plain(*config, kv_dtype).compute(q, k, v, mask)
-}
-
 /// All that decides an attention's bits.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub(crate) struct Attention {
-    pub config: SdpaConfig,
+pub struct Attention {
+    pub scale: f32,
+    /// Chunk sizes are in rows.
+    pub q_chunk: usize,
+    pub k_chunk: usize,
+    pub compute: ComputeConfig,
     pub causal: bool,
-    pub math_approx: bool,
     pub exp_approx: bool,
     /// The queries and the result are in this format.
     pub q_dtype: DType,
@@ -50,21 +38,11 @@ pub(crate) struct Attention {
 }
 
 impl Attention {
-    /// Non-causal attention of bf16 queries, without the approximate modes.
-    pub fn plain(config: SdpaConfig, kv_dtype: DType) -> Self {
-        let (q_dtype, mask_dtype) = (DType::Bf16, DType::Bf16);
-        Self {
-            config,
-            causal: false,
-            math_approx: false,
-            exp_approx: false,
-            q_dtype,
-            kv_dtype,
-            mask_dtype,
-        }
-    }
-
-    /// Takes what [`sdpa`] takes. Neighbouring heads of `q` share a head of `k` and `v` if those have fewer.
+    /// Attention over `[batch, heads, seq, head_dim]`. The mask is added to the scaled scores, and
+    /// either of its leading dimensions may be 1. As in ttnn, a mask that ends inside a tile is padded
+    /// with zeros, which admits the pad keys.
+    ///
+    /// Neighbouring heads of `q` share a head of `k` and `v` if those have fewer.
     pub fn compute(
         &self,
         q: &Tensor,
@@ -76,7 +54,7 @@ impl Attention {
         if let Err(reason) = self.check(&shape, None) {
             bail!(reason);
         }
-        let blocking = Blocking::new(&shape, &self.config, self.causal);
+        let blocking = Blocking::new(&shape, self);
         let (group, size) = (q.batch() / k.batch(), shape.queries * shape.head_dim);
         let mut result = Tensor::zeros(q.shape());
         let groups = result.data_mut().par_chunks_mut(group * size);
@@ -88,7 +66,7 @@ impl Attention {
                     attention: self,
                     shape: &shape,
                     blocking: &blocking,
-                    path: self.config.compute.into(),
+                    path: self.compute.into(),
                     queries: q.matrix(index),
                     keys: &keys,
                     values: &values,
@@ -149,7 +127,7 @@ impl Head<'_> {
                     *target = tile[index];
                 }
             }
-            pack(rows, self.attention.q_dtype.into());
+            pack(rows, self.attention.q_dtype);
         });
     }
 
@@ -204,7 +182,7 @@ impl Head<'_> {
         match self.mask {
             Some(mask) if real_keys > 0 => {
                 // The kernel scales after masking, so ttnn first divides the mask by the scale.
-                let inverse = round_to_bf16(self.attention.config.scale.recip());
+                let inverse = round_to_bf16(self.attention.scale.recip());
                 let mut tile = tile_of(mask, self.shape.keys, [row, col]);
                 for value in tile.as_flattened_mut() {
                     *value = pack_bf16(round_to_bf16(mul(*value, inverse)));

@@ -4,7 +4,7 @@ use anyhow::{Result, bail, ensure};
 
 use super::Attention;
 use super::blocking::{Blocking, row_group};
-use crate::hardware::{DType, Fidelity, Grid, SdpaConfig, TILE, l1, tiles};
+use crate::hardware::{DType, Fidelity, Grid, TILE, l1, tiles};
 use crate::tensor::Tensor;
 
 /// A chunk of this many rows is far beyond L1, and safe to multiply.
@@ -25,7 +25,7 @@ impl SdpaShape {
         Self::of_shapes(q.shape(), k.shape(), v.shape(), mask.map(Tensor::shape))
     }
 
-    pub(crate) fn of_shapes(
+    pub fn of_shapes(
         q: &[usize],
         k: &[usize],
         v: &[usize],
@@ -52,23 +52,12 @@ impl SdpaShape {
         }
         Ok(Self { heads: batch * heads, queries, keys, head_dim, masked: mask.is_some() })
     }
-
-    /// Why ttnn would refuse these settings or fail on them; without a grid, on every grid.
-    pub fn refusal(
-        &self,
-        kv_dtype: DType,
-        config: &SdpaConfig,
-        grid: Option<Grid>,
-    ) -> Option<String> {
-        Attention::plain(*config, kv_dtype).check(self, grid).err()
-    }
 }
 
 impl Attention {
     /// The address at which a core's circular buffers end, unless ttnn refuses the settings or fails
     /// on them. Without a grid, it must do so on every grid.
     pub fn check(&self, shape: &SdpaShape, grid: Option<Grid>) -> Result<u64, String> {
-        let config = &self.config;
         if self.causal && shape.masked {
             return Err("causal attention takes no mask".into());
         }
@@ -79,7 +68,7 @@ impl Attention {
             ));
         }
         for (name, size) in
-            [("head_dim", shape.head_dim), ("q_chunk", config.q_chunk), ("k_chunk", config.k_chunk)]
+            [("head_dim", shape.head_dim), ("q_chunk", self.q_chunk), ("k_chunk", self.k_chunk)]
         {
             if !(size.is_multiple_of(TILE) && (TILE..=MAX_CHUNK).contains(&size)) {
                 return Err(format!(
@@ -89,12 +78,12 @@ impl Attention {
         }
         let end = l1::buffers_end(self.buffer_bytes(shape, grid))?;
         // At LoFi the recorded instructions name the operand to keep, and ttnn reuses them unchanged.
-        let is_lofi_16 = config.compute.fidelity == Fidelity::LoFi && !config.compute.fp32_acc;
-        if is_lofi_16 && Blocking::new(shape, config, self.causal).swaps_kept_operand() {
+        let is_lofi_16 = self.compute.fidelity == Fidelity::LoFi && !self.compute.fp32_acc;
+        if is_lofi_16 && Blocking::new(shape, self).swaps_kept_operand() {
             return Err(format!(
                 "at LoFi without fp32_acc, ttnn 0.81.1's attention kernel hangs or faults on the \
                  simulator with chunks of {}/{} at this shape; use a q_chunk of 32, HiFi2 or fp32_acc",
-                config.q_chunk, config.k_chunk
+                self.q_chunk, self.k_chunk
             ));
         }
         Ok(end)
@@ -102,11 +91,10 @@ impl Attention {
 
     /// The chunks must be whole tiles.
     fn buffer_bytes(&self, shape: &SdpaShape, grid: Option<Grid>) -> usize {
-        let config = &self.config;
-        let [q, k, head] = [config.q_chunk, config.k_chunk, shape.head_dim].map(tiles);
+        let [q, k, head] = [self.q_chunk, self.k_chunk, shape.head_dim].map(tiles);
         let bf16 = DType::Bf16.tile_bytes();
-        let fp32_acc = config.compute.fp32_acc;
-        let q_chunks = shape.queries.div_ceil(config.q_chunk);
+        let fp32_acc = self.compute.fp32_acc;
+        let q_chunks = shape.queries.div_ceil(self.q_chunk);
         // Causal chunks are dealt out in pairs where they can be, an early one with a late one.
         let in_pairs = self.causal && q_chunks.is_multiple_of(2);
         let in_turns = grid.is_some_and(|[x, y]| shape.heads * q_chunks > x * y);
@@ -115,8 +103,8 @@ impl Attention {
         // some sequences of thousands of rows, where this counts 128 B too many.
         let passes_on = in_pairs && q <= 4 && (!fp32_acc || self.kv_dtype == DType::Bf16);
         let queue = if passes_on { 128 } else { 0 };
-        let padded = !shape.queries.is_multiple_of(config.q_chunk)
-            || !shape.keys.is_multiple_of(config.k_chunk);
+        let padded =
+            !shape.queries.is_multiple_of(self.q_chunk) || !shape.keys.is_multiple_of(self.k_chunk);
         let mask = match (shape.masked, padded, fp32_acc) {
             _ if self.causal => 2 * bf16,
             (true, _, _) => 2 * q * k * self.mask_dtype.tile_bytes(),
@@ -149,10 +137,18 @@ mod tests {
             ([120, 1024, 128, 512, 672], true, [DType::Bfp8, DType::Bf16], 2_884_736),
         ] {
             let compute = ComputeConfig::new(Fidelity::HiFi2, fp32_acc);
-            let plain =
-                Attention::plain(SdpaConfig { scale: 1.0, q_chunk, k_chunk, compute }, kv_dtype);
             let shape = SdpaShape { heads, queries: seq, keys: seq, head_dim, masked: false };
-            let causal = Attention { causal: true, q_dtype, ..plain };
+            let causal = Attention {
+                scale: 1.0,
+                q_chunk,
+                k_chunk,
+                compute,
+                causal: true,
+                exp_approx: false,
+                q_dtype,
+                kv_dtype,
+                mask_dtype: DType::Bf16,
+            };
             assert_eq!(
                 causal.buffer_bytes(&shape, Some(P150_GRID)) as u64 + l1::RESERVED_BYTES,
                 end,

@@ -27,7 +27,7 @@ pub struct RunningSoftmax {
 impl RunningSoftmax {
     pub fn new(attention: &Attention, rows: usize) -> Self {
         let largest = [f32::NEG_INFINITY; TILE];
-        let path = attention.config.compute.into();
+        let path = attention.compute.into();
         Self { path, attention: *attention, rows, largest, sums: ZERO_TILE, output: Vec::new() }
     }
 
@@ -51,7 +51,7 @@ impl RunningSoftmax {
     /// Turns scores into weights relative to the new largest score, and returns their sums.
     #[inline(always)]
     fn exponentiate(&mut self, scores: &mut [Tile]) -> Tile {
-        let (path, scale) = (self.path, self.attention.config.scale);
+        let (path, scale) = (self.path, self.attention.scale);
         let mut sums = ZERO_TILE;
         for (row, sums) in sums.iter_mut().enumerate().take(self.rows) {
             let row_scores = scores.iter().flat_map(|tile| &tile[row]).copied();
@@ -88,7 +88,7 @@ impl RunningSoftmax {
     fn carry_over(&self, earlier_largest: &[f32; TILE], sums: &mut Tile, output: &mut [Tile]) {
         let path = self.path;
         let drops = Vector::from_fn(|row| path.subtract(earlier_largest[row], self.largest[row]));
-        let drops = drops.times(truncate_to_bf16(self.attention.config.scale));
+        let drops = drops.times(truncate_to_bf16(self.attention.scale));
         let exp = if self.attention.exp_approx { exp_for_register } else { exp_rescale };
         let factors = exp(drops, path.fp32_acc).0;
         for row in 0..self.rows {
@@ -109,7 +109,7 @@ impl RunningSoftmax {
     pub fn finish(mut self) -> Vec<Tile> {
         let path = self.path;
         let sums = Vector(self.sums.map(|row| truncate_to_tf32(path.sum(&row))));
-        let inverses = match (self.attention.math_approx, path.fp32_acc) {
+        let inverses = match (self.attention.compute.math_approx_mode, path.fp32_acc) {
             (true, _) => sums.map(reciprocal_estimate),
             (false, true) => reciprocal(sums, true),
             (false, false) => sums.map(|sum| pack_bf16(reciprocal_bf16(sum))),

@@ -14,7 +14,6 @@ use serde_json::Value;
 use ureq::{Agent, Error, RedirectAuthHeaders, Request, Response};
 
 use super::settings;
-use crate::console;
 
 /// How long to wait for a listing before turning to the cache.
 const LIST_TIMEOUT: Duration = Duration::from_secs(10);
@@ -199,7 +198,7 @@ fn call(request: &Request) -> Result<Response, Outage> {
         let asked = response.header("Retry-After").and_then(|seconds| seconds.parse().ok());
         let wait = waits.next().map(|backoff| asked.unwrap_or(backoff));
         let wait = wait.filter(|&wait| wait <= MAX_RETRY_WAIT).ok_or(Outage::Busy(status))?;
-        console::note(format_args!("the Hub is busy (status {status}); trying again in {wait} s"));
+        log::info!("the Hub is busy (status {status}); trying again in {wait} s");
         std::thread::sleep(Duration::from_secs(wait));
     }
 }

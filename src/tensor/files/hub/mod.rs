@@ -13,7 +13,7 @@ use anyhow::{Context, Result, bail, ensure};
 
 use self::client::{Answer, Client, Outage, Remote};
 use super::checkpoint::files_in;
-use crate::{console, output};
+use crate::output;
 
 pub struct HubModel {
     id: String,
@@ -120,7 +120,7 @@ impl HubModel {
 
     fn turn_to_cache(&self, outage: &Outage) {
         if self.cache_only.set(outage.to_string()).is_ok() && self.commit().is_some() {
-            console::note(format_args!("note: using the cached {}: {outage}", self.id));
+            log::info!("note: using the cached {}: {outage}", self.id);
         }
     }
 
@@ -186,11 +186,7 @@ impl HubModel {
         let blob = blobs.join(&remote.etag);
         if !blob.exists() {
             let size = remote.bytes.map(|bytes| format!(" ({:.1} MB)", bytes as f64 / 1e6));
-            console::note(format_args!(
-                "downloading {file} of {}{}",
-                self.id,
-                size.unwrap_or_default()
-            ));
+            log::info!("downloading {file} of {}{}", self.id, size.unwrap_or_default());
             let partial = blobs.join(format!("{}.incomplete", remote.etag));
             self.client.download(remote, &partial)?;
             fs::rename(partial, blob)?;

@@ -8,9 +8,8 @@ mod shapes;
 use anyhow::{Result, bail, ensure};
 use serde_json::json;
 
-pub(crate) use self::python::snippet;
+pub use self::python::snippet;
 use self::python::{Arguments, boolean};
-use crate::console;
 use crate::groups::grouped;
 use crate::hardware::{Matmul, MatmulFamily};
 use crate::record::{AnyKeys, Keys, Kind, Report, Row, Suggestion};
@@ -43,7 +42,7 @@ impl Entry {
 }
 
 /// Writes an importable module.
-pub(crate) fn render(report: &Report) -> Result<String> {
+pub fn render(report: &Report) -> Result<String> {
     let (winners, mut warnings) = (report.winners(), warnings(report));
     let entries = match report.kind {
         Kind::BatchedGemm | Kind::Attention | Kind::Op => bail!(
@@ -58,7 +57,7 @@ pub(crate) fn render(report: &Report) -> Result<String> {
         Kind::DitBlock => dit::entries(report, winners[0])?,
         Kind::Model => model::entries(winners[0])?,
     };
-    warnings.iter().for_each(|warning| console::note(format_args!("warning: {warning}")));
+    warnings.iter().for_each(|warning| log::warn!("{warning}"));
     ensure!(
         !entries.is_empty() || report.kind == Kind::Advise,
         "no case suits all the layers that would share it"

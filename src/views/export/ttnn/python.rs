@@ -38,7 +38,7 @@ impl Arguments {
         // Every field is given, since ttnn's defaults depend on the other arguments.
         let compute = [
             ("math_fidelity", format!("ttnn.MathFidelity.{}", case.compute.fidelity)),
-            ("math_approx_mode", boolean(case.math_approx_mode)),
+            ("math_approx_mode", boolean(case.compute.math_approx_mode)),
             ("fp32_dest_acc_en", boolean(case.compute.fp32_acc)),
             ("packer_l1_acc", boolean(case.compute.packer_l1_acc)),
         ];
@@ -60,7 +60,7 @@ impl Arguments {
 }
 
 /// Writes the Python that builds one case's configs.
-pub(crate) fn snippet(case: &Matmul) -> String {
+pub fn snippet(case: &Matmul) -> String {
     let (config, activation, function) = match case.config {
         MatmulConfig::Minimal(_) => {
             ("config", "fused_activation", "ttnn.experimental.minimal_matmul")

@@ -27,7 +27,7 @@ impl Golden {
         hasher.finalize()
     }
 
-    pub(crate) fn findings(&self, problem: &Problem) -> ReferenceFindings {
+    pub fn findings(&self, problem: &Problem) -> ReferenceFindings {
         let rounding_pcc = |tensor: &Tensor| accuracy(&tensor.map(round_to_bf16), tensor).pcc;
         ReferenceFindings {
             cpu_reference_vs_golden: self.checks.clone(),
