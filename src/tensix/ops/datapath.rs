@@ -1,12 +1,11 @@
 //! The element-wise work of one compute kernel. The matrix unit reads its operands as tf32 and
 //! writes to registers of 16 or 32 bits.
 //!
-//! Sums and products equal those of [`scalar`], in a form that compiles to vector code.
+//! Sums and products equal those of [`crate::tensix::matrix::scalar`], in a form that compiles to vector code.
 
 use super::vector_unit::{exponent, flush, scaled, signed, significand, truncate_to_bf16};
-use crate::hardware::{ComputeConfig, Fidelity, TILE};
-use crate::tensix::formats::pack_bf16;
-use crate::tensix::matrix::scalar;
+use crate::hardware::{ComputeConfig, Fidelity};
+use crate::tensix::formats::{pack_bf16, truncate_to_tf32};
 
 #[derive(Debug, Clone, Copy)]
 pub struct Datapath {
@@ -63,18 +62,10 @@ impl Datapath {
         scaled(if self.fp32_acc { exact } else { narrow }, power, 0.0)
     }
 
-    /// A row's sum, taken as its product with a column of ones, tile by tile.
-    pub fn sum(self, row: &[f32]) -> f32 {
-        row.chunks(TILE).fold(0.0, |mut sum, values| {
-            let mut padded = [0.0; TILE];
-            padded[..values.len()].copy_from_slice(values);
-            for phase in 0..self.fidelity.phases() {
-                for half in padded.as_chunks().0 {
-                    sum = scalar::dot_step(sum, half, &[1.0; 16], phase, self.fp32_acc);
-                }
-            }
-            sum
-        })
+    /// What a source register keeps of a value in L1. Only fp32 loses anything.
+    #[inline(always)]
+    pub fn read(self, value: f32) -> f32 {
+        if self.fp32_acc { truncate_to_tf32(value) } else { truncate_to_bf16(value) }
     }
 
     /// What a register holds of a result of the vector unit.
@@ -112,6 +103,7 @@ fn carries(product: i32) -> i32 {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::tensix::matrix::scalar;
     use crate::tensor::random::Stream;
 
     /// Any bits at all, with exponents that are close or that take a product to the range's ends.

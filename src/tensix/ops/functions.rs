@@ -5,10 +5,14 @@ use std::f32::consts::{LN_2, LOG2_E};
 
 use super::vector::Vector;
 use super::vector_unit::{
-    exponent, mad, mul, reciprocal_estimate, scaled, to_integer, truncate_to_bf16, with_exponent,
+    exponent, flush, mad, mul, reciprocal_estimate, scaled, to_integer, truncate_to_bf16,
+    with_exponent,
 };
+use crate::tensix::formats::pack_bf16;
 
 const ONE: u32 = 1f32.to_bits();
+/// The bits of 1, in steps of 2^15, less what centres the error of the linear exponentials.
+const LINEAR_OFFSET: f32 = f32::from_bits(0x46fd_e9a3);
 
 /// The nearest whole numbers within `limit` of zero.
 fn whole(x: Vector, limit: i32) -> Vector {
@@ -28,18 +32,21 @@ pub fn exp(x: Vector) -> Vector {
 
 /// 2^(`rate` x) to about 0.2%: the whole part is the exponent, and a quadratic gives the mantissa.
 pub fn exp2_quadratic(x: Vector, rate: f32) -> Vector {
-    const QUADRATIC: [u32; 3] = [0x27ac_a418, 0x33a8_5ada, 0x3f80_3885];
+    exp2_from(x, rate, 0x3f80_3885)
+}
+
+/// The same, given the bits of the quadratic's constant term.
+fn exp2_from(x: Vector, rate: f32, constant: u32) -> Vector {
     let biased = x.mad(rate, 127.0).map(|x| if x.is_nan() { 255.0 } else { x.clamp(0.0, 255.0) });
     let fraction = biased.map(|x| (x.fract() * (1 << 23) as f32).trunc());
-    let mantissa = fraction.polynomial(&QUADRATIC);
+    let mantissa = fraction.polynomial(&[0x27ac_a418, 0x33a8_5ada, constant]);
     Vector::from_fn(|lane| with_exponent(mantissa.0[lane], biased.0[lane] as i32))
 }
 
 /// e^(`scale` x) to about 3%: a linear function of x is read as a float's bits.
 #[inline(always)]
 pub fn exp_linear(x: f32, scale: f32) -> f32 {
-    const OFFSET: f32 = f32::from_bits(0x46fd_e9a3);
-    let bits = to_integer(mad(256.0 * LOG2_E * scale, x, OFFSET), i16::MAX.into());
+    let bits = to_integer(mad(256.0 * LOG2_E * scale, x, LINEAR_OFFSET), i16::MAX.into());
     // The packer clamps what went negative, and flushes what has no exponent.
     if bits < 1 << 8 { 0.0 } else { f32::from_bits((bits as u32) << 15) }
 }
@@ -47,6 +54,23 @@ pub fn exp_linear(x: f32, scale: f32) -> f32 {
 /// e^x as ttnn's other operations take it: [`exp`] for 32-bit registers, and the quadratic for 16.
 pub fn exp_for_register(x: Vector, fp32_acc: bool) -> Vector {
     if fp32_acc { exp(x) } else { exp2_quadratic(x, LOG2_E) }
+}
+
+/// What ttnn's `exp_tile` leaves in a register. Its `approximate` form is [`exp_linear`] with a floor
+/// on x, and with no ceiling short of NaN.
+pub fn exp_tile(x: Vector, approximate: bool, fp32_acc: bool) -> Vector {
+    const FLOOR: f32 = -88.5;
+    match (approximate, fp32_acc) {
+        (true, _) => {
+            let floored = x.map(|x| if x.total_cmp(&FLOOR).is_lt() { FLOOR } else { x });
+            floored.mad(256.0 * LOG2_E, LINEAR_OFFSET).map(|steps| {
+                let bits = to_integer(steps, u16::MAX.into()).unsigned_abs() << 15;
+                flush(f32::from_bits(if fp32_acc { bits } else { bits & 0xffff_0000 }))
+            })
+        }
+        (false, true) => exp(x),
+        (false, false) => exp2_from(x, LOG2_E, 0x3f80_4000).map(pack_bf16),
+    }
 }
 
 /// e^x as attention takes it to rescale a running softmax, unless `exp_approx_mode` is on.
@@ -75,6 +99,21 @@ pub fn reciprocal_bf16(x: f32) -> f32 {
     let halfway = reciprocal_estimate(x).to_bits() | 0x8000;
     let residual = mad(x, f32::from_bits(halfway), -1.0);
     truncate_to_bf16(f32::from_bits(halfway.wrapping_add(residual.to_bits() >> 16)))
+}
+
+/// What ttnn's `reciprocal` of a tile leaves in a register. For 32 bits it corrects the estimate by
+/// three terms of a geometric series.
+pub fn reciprocal_tile(x: Vector, approximate: bool, fp32_acc: bool) -> Vector {
+    let estimate = x.map(reciprocal_estimate);
+    match (approximate, fp32_acc) {
+        (true, _) => estimate,
+        (false, true) => {
+            let miss = (-x).mad(estimate, 1.0);
+            let series = miss.mad(miss, miss).mad(miss, miss);
+            series.map(|series| series.min(1.0)).mad(estimate, estimate)
+        }
+        (false, false) => x.map(|x| flush(reciprocal_bf16(x))),
+    }
 }
 
 /// 1/sqrt(x): a guess made from x's bits, and a correction. That is linear if `approximate`, and
@@ -142,6 +181,9 @@ mod tests {
         assert_close("two steps", |x| reciprocal(x, true), f64::recip, 2e-7);
         assert_close("one step", |x| reciprocal(x, false), f64::recip, 1e-4);
         assert_close("reciprocal_bf16", |x| x.map(reciprocal_bf16), f64::recip, 0.008);
+        assert_close("rough exp_tile", |x| exp_tile(-x, true, false), decay, 0.04);
+        assert_close("16-bit exp_tile", |x| exp_tile(-x, false, false), decay, 0.007);
+        assert_close("reciprocal_tile", |x| reciprocal_tile(x, false, true), f64::recip, 2e-7);
         assert_close("root", |x| x.map(|x| reciprocal_root(x, false)), root, 2e-7);
         assert_close("rough root", |x| x.map(|x| reciprocal_root(x, true)), root, 1e-3);
         assert_close("tanh", tanh, f64::tanh, 3e-7);

@@ -6,6 +6,7 @@ mod binary;
 mod datapath;
 mod functions;
 mod norm;
+mod reduce;
 mod rotary;
 mod sdpa;
 mod vector;
