@@ -14,13 +14,30 @@ use crate::{named_enum, names};
 pub const MAX_DIMENSION: usize = 1 << 22;
 
 named_enum! {
-    /// A function that ttnn applies to a matmul's output.
+    /// A function of one value, which ttnn runs alone or fuses into another operation.
     pub enum Activation as "activation" {
         Relu = "relu",
         Silu = "silu",
         Gelu = "gelu",
         GeluApprox = "gelu_approx",
         GeluTanh = "gelu_tanh",
+        Sigmoid = "sigmoid",
+        SigmoidApprox = "sigmoid_approx",
+        SigmoidFastExp = "sigmoid_fast_exp",
+        Tanh = "tanh",
+        Exp = "exp",
+        ExpApprox = "exp_approx",
+        Sqrt = "sqrt",
+        SqrtApprox = "sqrt_approx",
+        Rsqrt = "rsqrt",
+        RsqrtApprox = "rsqrt_approx",
+        Reciprocal = "reciprocal",
+        Square = "square",
+        /// `ttnn.pow` with these exponents, which rounds otherwise than `square`.
+        Pow2 = "pow2",
+        Pow3 = "pow3",
+        Neg = "neg",
+        Abs = "abs",
     }
 }
 

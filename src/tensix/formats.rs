@@ -21,23 +21,25 @@ pub fn upload(tensor: &Tensor, dtype: DType) -> Tensor {
     }
 }
 
-/// The packer's conversion on the device, which rounds ties away from zero and truncates to bfp4.
-pub fn typecast(tensor: &Tensor, dtype: DType) -> Tensor {
-    match dtype {
-        DType::Bf16 => tensor.map(pack_bf16),
-        DType::Bfp8 => map_blocks(tensor, typecast_block::<7>),
-        DType::Bfp4 => map_blocks(tensor, typecast_block::<3>),
-        DType::Fp32 => tensor.clone(),
-    }
-}
-
-/// The vector unit rounds an fp32 tensor to bf16, with ties to even. A block format ignores its low half.
-pub fn typecast_fp32(tensor: &Tensor, dtype: DType) -> Tensor {
-    match dtype {
-        DType::Bf16 => tensor.map(round_to_bf16),
-        DType::Fp32 => tensor.clone(),
-        _ => typecast(&tensor.map(|value| f32::from_bits(value.to_bits() & !0 << 16)), dtype),
-    }
+/// `ttnn.typecast` of a tensor in the format `from`. The vector unit rounds fp32 to bf16, with ties to
+/// even. The packer does the rest: it rounds ties away from zero, and truncates to bfp4.
+pub fn typecast(tensor: &Tensor, from: DType, to: DType) -> Tensor {
+    // A block format ignores the low half of an fp32.
+    let kept_bits = if from == DType::Fp32 { !0 << 16 } else { !0 };
+    let high_half = |value: f32| f32::from_bits(value.to_bits() & kept_bits);
+    from_registers(tensor.shape(), |index, row| {
+        tensor.load_row(index, row);
+        vectorised(
+            #[inline(always)]
+            || match (from, to) {
+                (_, DType::Fp32) => {}
+                (DType::Fp32, DType::Bf16) => row.iter_mut().for_each(|x| *x = round_to_bf16(*x)),
+                (_, DType::Bf16) => pack(row, to),
+                (_, DType::Bfp8) => typecast_blocks::<7>(row, high_half),
+                (_, DType::Bfp4) => typecast_blocks::<3>(row, high_half),
+            },
+        );
+    })
 }
 
 /// What an operation's packer writes of some registers, which start and end with a block. Unlike
@@ -61,17 +63,25 @@ pub fn packed_rows(
     format: DType,
     fill: impl Fn(usize, &mut [f32]) + Sync,
 ) -> Tensor {
+    from_registers(shape, |index, registers| {
+        fill(index, registers);
+        pack(registers, format);
+    })
+}
+
+fn from_registers(shape: &[usize], fill: impl Fn(usize, &mut [f32]) + Sync) -> Tensor {
     let mut tensor = Tensor::zeros(shape);
     let cols = tensor.cols().max(1);
     let rows = tensor.data_mut().par_chunks_mut(cols).enumerate();
-    rows.for_each_init(Vec::new, |registers, (index, row)| {
+    let padding = rows.map_init(Vec::new, |registers, (index, row)| {
         registers.clear();
         registers.resize(cols.next_multiple_of(TILE), 0.0);
         fill(index, registers);
-        pack(registers, format);
         row.copy_from_slice(&registers[..cols]);
+        registers.get(cols).copied().unwrap_or(0.0)
     });
-    tensor
+    let padding = padding.collect();
+    tensor.with_padding(padding)
 }
 
 /// The packer's bf16: ties away from zero, NaN to infinity, and anything below normal to +0.
@@ -157,11 +167,14 @@ fn upload_block<const BITS: u32>(block: &mut [f32; BLOCK]) {
 }
 
 #[inline(always)]
-fn typecast_block<const BITS: u32>(block: &mut [f32; BLOCK]) {
-    for value in block.iter_mut() {
-        *value = if BITS < 7 { round_to_7_bits(pack_bf16(*value)) } else { pack_bf16(*value) };
+fn typecast_blocks<const BITS: u32>(registers: &mut [f32], read: impl Fn(f32) -> f32) {
+    for value in registers.iter_mut() {
+        let narrow = pack_bf16(read(*value));
+        *value = if BITS < 7 { round_to_7_bits(narrow) } else { narrow };
     }
-    pack_block::<BITS>(block);
+    for block in registers.as_chunks_mut().0 {
+        pack_block::<BITS>(std::hint::black_box(block));
+    }
 }
 
 #[inline(always)]

@@ -5,10 +5,18 @@ use std::mem::MaybeUninit;
 use anyhow::{Result, ensure};
 use rayon::prelude::*;
 
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone)]
 pub struct Tensor {
     shape: Vec<usize>,
     data: Vec<f32>,
+    /// For each row, the value that an operation left in the tile beyond its end. Empty means zeros.
+    padding: Vec<f32>,
+}
+
+impl PartialEq for Tensor {
+    fn eq(&self, other: &Self) -> bool {
+        self.shape == other.shape && self.data == other.data
+    }
 }
 
 /// The nearest bf16 value, ties to even, and one NaN for all: as torch and ttnn round.
@@ -26,12 +34,12 @@ impl Tensor {
         let shape = shape.into();
         let count = shape.iter().try_fold(1usize, |count, &size| count.checked_mul(size));
         ensure!(count == Some(data.len()), "shape {shape:?} does not hold {} values", data.len());
-        Ok(Self { shape, data })
+        Ok(Self { shape, data, padding: Vec::new() })
     }
 
     pub fn zeros(shape: impl Into<Vec<usize>>) -> Self {
         let shape = shape.into();
-        Self { data: vec![0.0; shape.iter().product()], shape }
+        Self { data: vec![0.0; shape.iter().product()], shape, padding: Vec::new() }
     }
 
     /// Fills each row, in parallel, given its index among all rows of all matrices.
@@ -63,7 +71,7 @@ impl Tensor {
         });
         // SAFETY: the chunks cover the first `count` values.
         unsafe { data.set_len(count) };
-        Self { shape, data }
+        Self { shape, data, padding: Vec::new() }
     }
 
     pub fn shape(&self) -> &[usize] {
@@ -106,6 +114,22 @@ impl Tensor {
         &self.data[index * self.cols()..][..self.cols()]
     }
 
+    /// What lies beyond the end of a row. In a block format it shares the last columns' exponent.
+    pub fn padding(&self, row: usize) -> f32 {
+        self.padding.get(row).copied().unwrap_or(0.0)
+    }
+
+    pub fn with_padding(self, padding: Vec<f32>) -> Self {
+        Self { padding, ..self }
+    }
+
+    /// Copies a row to the start of `registers`, and fills the rest with its padding.
+    pub fn load_row(&self, index: usize, registers: &mut [f32]) {
+        let (values, beyond) = registers.split_at_mut(self.cols());
+        values.copy_from_slice(self.row(index));
+        beyond.fill(self.padding(index));
+    }
+
     /// One matrix of the batch.
     pub fn matrix(&self, index: usize) -> &[f32] {
         let size = self.rows() * self.cols();
@@ -113,7 +137,9 @@ impl Tensor {
     }
 
     pub fn reshape(self, shape: impl Into<Vec<usize>>) -> Result<Self> {
-        Self::new(shape, self.data)
+        let cols = self.cols();
+        let reshaped = Self::new(shape, self.data)?;
+        Ok(if reshaped.cols() == cols { reshaped.with_padding(self.padding) } else { reshaped })
     }
 
     pub fn map(&self, function: impl Fn(f32) -> f32 + Sync) -> Self {

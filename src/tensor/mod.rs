@@ -1,9 +1,11 @@
 //! Host tensors, and the files they come from.
 
+mod broadcast;
 mod dense;
 pub mod distribution;
 pub mod files;
 pub mod product;
 pub mod random;
 
+pub use broadcast::{broadcast_row, broadcast_shape};
 pub use dense::{Tensor, round_to_bf16};

@@ -1,90 +1,216 @@
-//! `ttnn.add` and `ttnn.mul`. The operands' formats decide which unit does the work. Unless it is
-//! told otherwise, ttnn gives `out` the first one's format.
+//! `ttnn.add`, `subtract`, `multiply` and `divide`, which share their kernels. The operands' formats
+//! and `fast_and_approximate_mode` decide which unit does the work.
 
-use anyhow::{Result, ensure};
-
+use super::activation::activate_registers;
 use super::datapath::Datapath;
+use super::functions::{quotient, reciprocal};
+use super::vector::Vector;
 use super::vector_unit::{mad, mul};
-use crate::hardware::{DType, Fidelity};
-use crate::tensix::formats::packed_rows;
+use crate::hardware::{Activation, DType, Fidelity, TILE};
+use crate::tensix::formats::{pack, packed_rows};
 use crate::tensix::matrix::vectorised;
-use crate::tensor::{Tensor, round_to_bf16};
+use crate::tensor::{Tensor, broadcast_row, round_to_bf16};
 
-/// The element-wise sum. `b` has `a`'s shape, or is one row that is added to every row.
-pub fn sum(a: &Tensor, b: &Tensor, formats: [DType; 2], out: DType) -> Result<Tensor> {
-    let path = datapath(formats, out);
-    if formats == [DType::Fp32; 2] {
-        combine(
-            "add",
-            [a, b],
-            out,
-            #[inline(always)]
-            move |a, b| mad(1.0, a, b),
-        )
-    } else {
-        combine(
-            "add",
-            [a, b],
-            out,
-            #[inline(always)]
-            move |a, b| path.add(a, b),
-        )
-    }
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Arithmetic {
+    Add,
+    Subtract,
+    Multiply,
+    Divide,
 }
 
-/// The element-wise product, of the same shapes as [`sum`] takes.
-pub fn product(a: &Tensor, b: &Tensor, formats: [DType; 2], out: DType) -> Result<Tensor> {
-    let path = datapath(formats, out);
-    if formats.iter().any(|format| matches!(format, DType::Bfp8 | DType::Bfp4)) {
-        return combine(
-            "multiply",
-            [a, b],
-            out,
-            #[inline(always)]
-            move |a, b| path.multiply(a, b),
-        );
-    }
-    combine(
-        "multiply",
-        [a, b],
-        out,
-        #[inline(always)]
-        move |a, b| {
-            let exact = mul(a, b);
-            // In 16 bits a positive zero beats even an infinity.
-            let narrow =
-                if (a.to_bits() == 0) | (b.to_bits() == 0) { 0.0 } else { round_to_bf16(exact) };
-            if path.fp32_acc { exact } else { narrow }
-        },
-    )
+/// One side of the operator.
+#[derive(Debug, Clone, Copy)]
+pub enum Term<'a> {
+    Tensor(&'a Tensor, DType),
+    Scalar(f32),
 }
 
-fn datapath([a, b]: [DType; 2], out: DType) -> Datapath {
-    Datapath { fidelity: Fidelity::HiFi4, fp32_acc: [a, b, out].contains(&DType::Fp32) }
+/// All that decides the bits, beside the terms.
+#[derive(Debug, Clone, Copy)]
+pub struct BinaryKernel<'a> {
+    pub arithmetic: Arithmetic,
+    /// `fast_and_approximate_mode`, if the call states it.
+    pub fast: Option<bool>,
+    /// The functions that the left and the right term pass through first.
+    pub before: [&'a [Activation]; 2],
+    pub after: &'a [Activation],
+    /// A row-major tensor is repeated by the reader, and a tiled one may be by the matrix unit.
+    pub is_tiled: bool,
+    pub out: DType,
 }
 
-fn combine(
-    verb: &str,
-    [a, b]: [&Tensor; 2],
-    format: DType,
-    operation: impl Fn(f32, f32) -> f32 + Copy + Sync,
-) -> Result<Tensor> {
-    let height = b.batch() * b.rows();
-    ensure!(
-        a.cols() == b.cols() && (height == 1 || a.rows() == b.rows() && a.batch() == b.batch()),
-        "cannot {verb} {:?} and {:?}: the shapes differ",
-        a.shape(),
-        b.shape()
-    );
-    Ok(packed_rows(a.shape(), format, |index, row| {
-        let operands = a.row(index).iter().zip(b.row(index % height));
-        vectorised(
-            #[inline(always)]
-            move || {
-                for (result, (&left, &right)) in row.iter_mut().zip(operands) {
-                    *result = operation(left, right);
+/// How ttnn runs one call.
+#[derive(Debug, Clone, Copy)]
+struct Route {
+    on_vector_unit: bool,
+    path: Datapath,
+    /// The format of the first tensor, which a scalar's follows.
+    leading: DType,
+    formats: [DType; 2],
+}
+
+impl BinaryKernel<'_> {
+    /// The terms must broadcast to `shape`, and one at least must be a tensor.
+    pub fn compute(&self, terms: [Term; 2], shape: &[usize]) -> Tensor {
+        let route = self.route(terms);
+        let repacked = self.repacked_side(terms, route);
+        let rounds_to_even = (route.leading, self.out) == (DType::Fp32, DType::Bf16);
+        packed_rows(shape, self.out, |index, left| {
+            let right = &mut vec![0.0; left.len()][..];
+            for (side, row) in [&mut *left, &mut *right].into_iter().enumerate() {
+                load(terms[side], route.leading, shape, index, row);
+                if repacked == Some(side) {
+                    pack(row, route.formats[side]);
                 }
-            },
-        );
-    }))
+                self.prepare(side, route, row);
+            }
+            self.combine(route, left, right);
+            for &function in self.after {
+                activate_registers(left.as_chunks_mut().0, function, route.path.fp32_acc);
+            }
+            if rounds_to_even {
+                left.iter_mut().for_each(|value| *value = round_to_bf16(*value));
+            }
+        })
+    }
+
+    fn route(&self, terms: [Term; 2]) -> Route {
+        let stated = terms.map(|term| match term {
+            Term::Tensor(_, format) => Some(format),
+            Term::Scalar(_) => None,
+        });
+        let leading = stated[0].or(stated[1]).unwrap_or(self.out);
+        let all_are = |format| stated.iter().flatten().all(|&own| own == format);
+        let has_blocks = stated.iter().flatten().any(|own| matches!(own, DType::Bfp8 | DType::Bfp4));
+        let is_fast = match self.arithmetic {
+            Arithmetic::Add | Arithmetic::Subtract => self.fast.unwrap_or(true),
+            Arithmetic::Multiply => has_blocks || self.fast.unwrap_or(false),
+            Arithmetic::Divide => self.fast.unwrap_or(false),
+        };
+        let scalar = if leading == DType::Fp32 { leading } else { DType::Bf16 };
+        let formats = stated.map(|format| format.unwrap_or(scalar));
+        let fp32_acc = formats.contains(&DType::Fp32) || self.out == DType::Fp32;
+        Route {
+            on_vector_unit: !is_fast || all_are(DType::Fp32),
+            path: Datapath { fidelity: Fidelity::HiFi4, fp32_acc },
+            leading,
+            formats,
+        }
+    }
+
+    /// The term that the matrix unit repeats within a tile. It is packed again, and so loses any NaN
+    /// and the sign of a zero.
+    fn repacked_side(&self, terms: [Term; 2], route: Route) -> Option<usize> {
+        let [Term::Tensor(left, DType::Bf16), Term::Tensor(right, DType::Bf16)] = terms else {
+            return None;
+        };
+        let sizes = [left, right].map(|tensor| (tensor.rows(), tensor.cols()));
+        let side = |is_repeated: fn((usize, usize)) -> bool| {
+            let position = sizes.into_iter().position(is_repeated);
+            position.filter(|_| self.is_tiled && !route.path.fp32_acc && sizes[0] != sizes[1])
+        };
+        side(|size| size == (1, 1)).or(side(|size| size.0 == 1)).or(side(|size| size.1 == 1))
+    }
+
+    /// Applies a term's own functions, whose result waits in L1 in the term's format.
+    fn prepare(&self, side: usize, route: Route, row: &mut [f32]) {
+        let inverts = side == 1 && self.arithmetic == Arithmetic::Divide && !route.on_vector_unit;
+        if self.before[side].is_empty() && !inverts {
+            return;
+        }
+        if route.path.fp32_acc && !route.on_vector_unit {
+            // The matrix unit copies into 32 bits by adding zero.
+            row.iter_mut().for_each(|value| *value = route.path.add(*value, 0.0));
+        }
+        for &function in self.before[side].iter().chain(inverts.then_some(&Activation::Reciprocal)) {
+            activate_registers(row.as_chunks_mut().0, function, route.path.fp32_acc);
+        }
+        pack(row, route.formats[side]);
+    }
+
+    fn combine(&self, route: Route, left: &mut [f32], right: &[f32]) {
+        let Route { path: path @ Datapath { fp32_acc, .. }, on_vector_unit, .. } = route;
+        let sign = if self.arithmetic == Arithmetic::Subtract { -1.0 } else { 1.0 };
+        match (self.arithmetic, on_vector_unit) {
+            (Arithmetic::Add, false) => zip_with(
+                left,
+                right,
+                #[inline(always)]
+                |a, b| path.add(a, b),
+            ),
+            (Arithmetic::Subtract, false) => zip_with(
+                left,
+                right,
+                #[inline(always)]
+                |a, b| path.subtract(a, b),
+            ),
+            (Arithmetic::Multiply | Arithmetic::Divide, false) => zip_with(
+                left,
+                right,
+                #[inline(always)]
+                |a, b| path.multiply(a, b),
+            ),
+            (Arithmetic::Add | Arithmetic::Subtract, true) => zip_with(
+                left,
+                right,
+                #[inline(always)]
+                |a, b| {
+                    let exact = mad(sign, b, a);
+                    if fp32_acc { exact } else { round_to_bf16(exact) }
+                },
+            ),
+            (Arithmetic::Multiply, true) => zip_with(
+                left,
+                right,
+                #[inline(always)]
+                |a, b| {
+                    let exact = mul(a, b);
+                    // In 16 bits a positive zero beats even an infinity.
+                    let has_zero = (a.to_bits() == 0) | (b.to_bits() == 0);
+                    let narrow = if has_zero { 0.0 } else { round_to_bf16(exact) };
+                    if fp32_acc { exact } else { narrow }
+                },
+            ),
+            (Arithmetic::Divide, true) if fp32_acc => zip_with(left, right, quotient),
+            (Arithmetic::Divide, true) => {
+                for (a, b) in left.as_chunks_mut::<TILE>().0.iter_mut().zip(right.as_chunks().0) {
+                    *a = narrow_quotient(Vector(*a), Vector(*b)).0;
+                }
+            }
+        }
+    }
+}
+
+/// Fills `row` with the values of `term` that meet row `index` of a result of `shape`.
+fn load(term: Term, leading: DType, shape: &[usize], index: usize, row: &mut [f32]) {
+    match term {
+        Term::Scalar(value) if leading == DType::Fp32 => row.fill(value),
+        Term::Scalar(value) => row.fill(round_to_bf16(value)),
+        Term::Tensor(tensor, _) => {
+            let own = broadcast_row(tensor.shape(), shape, index);
+            if tensor.cols() < shape.last().copied().unwrap_or(1) {
+                row.fill(tensor.data()[own]);
+            } else {
+                tensor.load_row(own, row);
+            }
+        }
+    }
+}
+
+#[inline(always)]
+fn zip_with(left: &mut [f32], right: &[f32], operation: impl Fn(f32, f32) -> f32) {
+    vectorised(
+        #[inline(always)]
+        move || {
+            for (a, &b) in left.iter_mut().zip(right) {
+                *a = operation(*a, b);
+            }
+        },
+    );
+}
+
+fn narrow_quotient(a: Vector, b: Vector) -> Vector {
+    let by_zero = a.map(|a| if a.to_bits() == 0 { f32::NAN } else { f32::INFINITY.copysign(a) });
+    a.times(reciprocal(b, true)).or_where(b, |b| b.to_bits() == 0, by_zero).map(round_to_bf16)
 }

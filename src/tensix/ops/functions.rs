@@ -27,7 +27,8 @@ pub fn exp(x: Vector) -> Vector {
         [0x3ab4_a000, 0x3c09_2f6e, 0x3d2a_adad, 0x3e2a_aa28, 0x3eff_fffb, ONE, ONE];
     let power = whole(x.times(LOG2_E), i16::MAX.into());
     let unscaled = power.mad(-LN_2_LOW, power.mad(-LN_2_HIGH, x)).polynomial(&SERIES);
-    Vector::from_fn(|lane| scaled(unscaled.0[lane], power.0[lane] as i32, 0.0))
+    let result = Vector::from_fn(|lane| scaled(unscaled.0[lane], power.0[lane] as i32, 0.0));
+    result.or_where(x, f32::is_nan, f32::NAN.into())
 }
 
 /// 2^(`rate` x) to about 0.2%: the whole part is the exponent, and a quadratic gives the mantissa.
@@ -116,25 +117,59 @@ pub fn reciprocal_tile(x: Vector, approximate: bool, fp32_acc: bool) -> Vector {
     }
 }
 
-/// 1/sqrt(x): a guess made from x's bits, and a correction. That is linear if `approximate`, and
-/// otherwise a quadratic and then a Newton step.
+/// a/b in f32: the mantissas are divided, with one correction, and the exponents subtracted.
+pub fn quotient(a: f32, b: f32) -> f32 {
+    if [a, b].into_iter().any(|x| !x.is_normal()) {
+        // Only b's sign counts, and whether it is zero or infinite.
+        let scale = f32::from_bits((!b.to_bits() ^ 1 << 31) & 0xff80_0000);
+        return if b.is_nan() { f32::NAN } else { mul(a, scale) };
+    }
+    let (top, bottom) = (with_exponent(a, 127), with_exponent(b, 127));
+    let estimate = reciprocal_estimate(bottom);
+    let inverse = mad(estimate, -mad(bottom, estimate, -2.0), -0.0);
+    let rough = mul(top, inverse);
+    let mantissa = mad(mad(-rough, bottom, top), inverse, rough);
+    let biased = exponent(a) - (exponent(b) - 127) + exponent(mantissa);
+    mul(with_exponent(mantissa, biased >> 1), with_exponent(1.0, biased - (biased >> 1)))
+}
+
+/// 1/sqrt(x), which is NaN below zero.
 pub fn reciprocal_root(x: f32, approximate: bool) -> f32 {
+    if x < 0.0 { f32::NAN } else { unchecked_reciprocal_root(x, approximate) }
+}
+
+/// A guess made from x's bits, and a correction. That is linear if `approximate`, and otherwise a
+/// quadratic and then a Newton step. A negative x gives nonsense.
+pub fn unchecked_reciprocal_root(x: f32, approximate: bool) -> f32 {
     const LINEAR: f32 = f32::from_bits(0x3ff2_0bf7);
-    const QUADRATIC: [f32; 2] = [f32::from_bits(0x4010_3626), f32::from_bits(0x4012_14c9)];
     if x == 0.0 || x == f32::INFINITY {
-        return x.abs().recip();
+        return x.recip();
     }
-    if x < 0.0 {
-        return f32::NAN;
-    }
-    let origin: u32 = if approximate { 0x5f0b_3892 } else { 0x5f11_10a0 };
-    let guess = f32::from_bits(origin.wrapping_sub(x.to_bits() >> 1));
     if approximate {
+        let guess = f32::from_bits(0x5f0b_3892_u32.wrapping_sub(x.to_bits() >> 1));
         return mul(guess, mad(-guess, mul(x, guess), LINEAR));
     }
+    let (inverse, _, miss) = rough_roots(x);
+    let half =
+        if exponent(inverse) < 255 { with_exponent(inverse, exponent(inverse) - 1) } else { inverse };
+    mad(miss, half, inverse)
+}
+
+/// sqrt(x) by the same method. A negative x gives nonsense.
+pub fn unchecked_root(x: f32) -> f32 {
+    let (inverse, root, miss) = rough_roots(x);
+    let is_beyond = x.is_sign_positive() && !x.is_finite();
+    if is_beyond { inverse } else { mad(miss, mul(0.5, root), root) }
+}
+
+/// 1/sqrt(x) and sqrt(x) before the Newton step, and how far their product is below one.
+fn rough_roots(x: f32) -> (f32, f32, f32) {
+    const QUADRATIC: [f32; 2] = [f32::from_bits(0x4010_3626), f32::from_bits(0x4012_14c9)];
+    let guess = f32::from_bits(0x5f11_10a0_u32.wrapping_sub(x.to_bits() >> 1));
     let miss = mul(-guess, mul(x, guess));
-    let root = mul(guess, QUADRATIC.iter().fold(1.0, |sum, &term| mad(sum, miss, term)));
-    mad(mad(-root, mul(x, root), 1.0), 0.5 * root, root)
+    let inverse = mul(guess, QUADRATIC.iter().fold(1.0, |sum, &term| mad(sum, miss, term)));
+    let root = mul(x, inverse);
+    (inverse, root, mad(-inverse, root, 1.0))
 }
 
 /// tanh(x) as h / (h + 1), where h is half of e^(2|x|) - 1.
@@ -154,8 +189,8 @@ pub fn tanh(x: Vector) -> Vector {
     let size = (-denominator).mad(quotient, numerator).mad(inverse, quotient);
     // Beyond e^(2|x|) = 2^60 tanh(x) rounds to one, and below 2^-12 to x.
     let size = size.or_where(power, |power| power > 60.0, 1f32.into());
-    let signed = Vector::from_fn(|lane| size.0[lane].copysign(x.0[lane]));
-    signed.or_where(x, |x| exponent(x) < 127 - 12 || x.is_nan(), x)
+    let size = size.or_where(x, f32::is_nan, f32::NAN.into());
+    size.with_signs_of(x).or_where(x, |x| exponent(x) < 127 - 12, x)
 }
 
 #[cfg(test)]

@@ -69,6 +69,11 @@ impl Vector {
         self.mad(1.0, addend)
     }
 
+    #[inline(always)]
+    pub fn with_signs_of(self, other: Self) -> Self {
+        Self::from_fn(|lane| self.0[lane].copysign(other.0[lane]))
+    }
+
     /// Horner's rule, given the bits of the coefficients from the highest power down.
     pub fn polynomial(self, coefficients: &[u32]) -> Self {
         let terms = coefficients.iter().map(|&bits| Self::from(f32::from_bits(bits)));
