@@ -116,12 +116,15 @@ impl BinaryKernel<'_> {
     /// Applies a term's own functions, whose result waits in L1 in the term's format.
     fn prepare(&self, side: usize, route: Route, row: &mut [f32]) {
         let inverts = side == 1 && self.arithmetic == Arithmetic::Divide && !route.on_vector_unit;
-        if self.before[side].is_empty() && !inverts {
-            return;
-        }
-        if route.path.fp32_acc && !route.on_vector_unit {
-            // The matrix unit copies into 32 bits by adding zero.
+        let has_functions = inverts || !self.before[side].is_empty();
+        // The matrix unit copies into 32 bits by adding zero. Only fp32 has a way around it.
+        let is_copied =
+            if route.on_vector_unit { route.formats[side] != DType::Fp32 } else { has_functions };
+        if route.path.fp32_acc && is_copied {
             row.iter_mut().for_each(|value| *value = route.path.add(*value, 0.0));
+        }
+        if !has_functions {
+            return;
         }
         for &function in self.before[side].iter().chain(inverts.then_some(&Activation::Reciprocal)) {
             activate_registers(row.as_chunks_mut().0, function, route.path.fp32_acc);

@@ -158,8 +158,8 @@ pub fn unchecked_reciprocal_root(x: f32, approximate: bool) -> f32 {
 /// sqrt(x) by the same method. A negative x gives nonsense.
 pub fn unchecked_root(x: f32) -> f32 {
     let (inverse, root, miss) = rough_roots(x);
-    let is_beyond = x.is_sign_positive() && !x.is_finite();
-    if is_beyond { inverse } else { mad(miss, mul(0.5, root), root) }
+    let skips_step = x.is_sign_negative() == x.is_finite();
+    if skips_step { inverse } else { mad(miss, mul(0.5, root), root) }
 }
 
 /// 1/sqrt(x) and sqrt(x) before the Newton step, and how far their product is below one.
