@@ -6,16 +6,17 @@ use anyhow::{Result, bail, ensure};
 use serde::Serialize;
 use serde_json::json;
 
-use super::Outcome;
+use super::outcome::Outcome;
+use super::run_options::RunOptions;
+use super::selection::SelectionFlags;
+use super::session::Session;
 use crate::backend::device::Memory;
 use crate::hardware::{MatmulFamily, Placement};
 use crate::metrics::{Figure, Measure};
 use crate::names::List;
 use crate::notes;
 use crate::record::Status;
-use crate::record::profiler::{Profile, Selection};
-use crate::runner::Session;
-use crate::runner::options::RunOptions;
+use crate::record::profiler::Profile;
 use crate::sweep::file::{GridSize, RunTable};
 use crate::sweep::gate::{GateKind, StatedGate};
 use crate::tune::advice::{Advice, Freedom};
@@ -35,7 +36,7 @@ Examples:
   gr00t-bench advise ops.csv.gz --device 3 --start-signpost decode --end-signpost done
   gr00t-bench advise ops.csv --max-rel-l2 0.02 --weight-memory dram_width_sharded
   gr00t-bench export results/advise.json --format ttnn > matmul_configs.py")]
-pub struct Args {
+pub struct AdviseArgs {
     /// The profiler's ops_perf_results CSV, plain or gzipped (- for standard input)
     #[serde(skip)]
     profile: PathBuf,
@@ -58,7 +59,7 @@ pub struct Args {
 
     #[command(flatten)]
     #[serde(flatten)]
-    selection: Selection,
+    selection: SelectionFlags,
 
     #[command(flatten)]
     #[serde(skip)]
@@ -78,7 +79,7 @@ impl GateKind for Budget {
         &[(Measure::Pcc, None), (Measure::RelL2, None), (Measure::Gain, None)];
 }
 
-pub fn run(args: Args) -> Result<Outcome> {
+pub fn run(args: AdviseArgs) -> Result<Outcome> {
     let budget = args.budget.0.clone().attainable()?;
     let freedom = Freedom {
         families: args.families.as_ref().map_or(MatmulFamily::ALL, |list| &list.0).to_vec(),
@@ -100,7 +101,7 @@ pub fn run(args: Args) -> Result<Outcome> {
         bail!("--memory does not apply: the profile places the tensors; see --weight-memory");
     }
     let stated_grid = args.run.backend.grid.map(|GridSize(grid)| grid);
-    let mut profile = Profile::read(&args.profile, &args.selection, stated_grid)?;
+    let mut profile = Profile::read(&args.profile, &args.selection.selection(), stated_grid)?;
     if freedom.weight_memory.contains(&Placement::L1) {
         let note = "Weights in L1 are counted for one call; other layers' must fit the reserve.";
         profile.notes.push(note.into());

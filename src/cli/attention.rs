@@ -7,15 +7,16 @@ use anyhow::{Context, Result, ensure};
 use serde::Serialize;
 use serde_json::Value;
 
-use super::{Outcome, show};
+use super::outcome::{Outcome, show};
+use super::run_options::{RunOptions, as_text};
+use super::session::Session;
 use crate::hardware::{DType, Fidelity};
 use crate::names::List;
 use crate::output;
-use crate::runner::Session;
-use crate::runner::options::{RunOptions, as_text};
 use crate::sweep::axes::{Switch, axis_of, flag_axis, switch_axis, switches};
 use crate::sweep::file::Size;
 use crate::sweep::gate::StatedGate;
+use crate::tensor::files::SAVED_OUTPUTS;
 use crate::workload::attention::sweep_file::{AttentionAxes, AttentionSweepFile, Chunk};
 use crate::workload::attention::{Attention, AttentionGate, Inputs, Shape};
 use crate::workload::matmul::Check;
@@ -27,7 +28,7 @@ use crate::workload::matmul::Check;
   gr00t-bench attention --shape 16x256x64 --fidelities HiFi2,HiFi4 --k-chunks 128,256
   gr00t-bench attention --shape 16x512x128 --causal --kv-heads 8 --exp-approx both
   gr00t-bench attention --inputs qkv.safetensors --min-cosine 0.9999")]
-pub struct Args {
+pub struct AttentionArgs {
     /// A sweep file [default: the built-in sweeps/attention.toml]
     #[arg(long, value_name = "FILE")]
     #[serde(serialize_with = "as_text")]
@@ -107,7 +108,7 @@ pub struct Args {
     run: RunOptions,
 }
 
-pub fn run(args: Args) -> Result<Outcome> {
+pub fn run(args: AttentionArgs) -> Result<Outcome> {
     ensure!(
         args.check != Check::None,
         "attention always checks accuracy; use --check sample or full"
@@ -132,12 +133,11 @@ pub fn run(args: Args) -> Result<Outcome> {
     let cases = sweep.cases(groups, &shapes, &flags)?;
 
     let session = Session::new(&args.run, "results/attention.json", sweep.run, gate, args.check)?;
-    if let Some(folder) = args.save_outputs.as_ref().filter(|_| !args.run.list) {
-        output::check_writable(&folder.join("output.safetensors")).context("--save-outputs")?;
-    }
     let conditions = session.conditions.clone();
     conditions.check_memory(cases.len(), [])?;
     let mut workload = Attention::of(cases, conditions, inputs, args.save_outputs.clone());
-    workload.output_paths().try_for_each(|path| output::check_unused(&path))?;
+    if !args.run.list {
+        output::claim_all(workload.output_paths(), SAVED_OUTPUTS).context("--save-outputs")?;
+    }
     show(session.execute(&mut workload, &args, Value::Null)?, |_| true)
 }

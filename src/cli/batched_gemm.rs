@@ -7,11 +7,11 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::options::CheckOptions;
-use super::{Outcome, show};
+use super::outcome::{Outcome, show};
+use super::run_options::{RunOptions, as_text};
+use super::session::Session;
 use crate::hardware::DType;
 use crate::names::List;
-use crate::runner::Session;
-use crate::runner::options::{RunOptions, as_text};
 use crate::sweep::axes::{ComputeFlags, axis_of, flag_axis, switch_axis};
 use crate::sweep::file::{Axis, Size, distinct, parse_sizes};
 use crate::sweep::gate::StatedGate;
@@ -26,7 +26,7 @@ use crate::workload::gemm::{BatchedGemm, Layout, Method};
 Examples:
   gr00t-bench batched-gemm
   gr00t-bench batched-gemm -b 16 4 -s 1,1280,8192 64,1024,4096 -l mbn --markdown")]
-pub struct Args {
+pub struct BatchedGemmArgs {
     /// A sweep file of your own; flags override it [default: the built-in sweep]
     #[arg(long, value_name = "FILE")]
     #[serde(serialize_with = "as_text")]
@@ -73,7 +73,7 @@ pub struct Args {
     run: RunOptions,
 }
 
-pub fn run(args: Args) -> Result<Outcome> {
+pub fn run(args: BatchedGemmArgs) -> Result<Outcome> {
     let sweep = GemmSweepFile::load(args.sweep.as_deref())?;
     let (gate, check) = (args.gate.over(&sweep.gate)?, args.check.check(&args.gate.0));
     let session = Session::new(&args.run, "results/batched_gemm.json", sweep.run, gate, check)?;

@@ -4,13 +4,14 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
-use super::Outcome;
-use super::report::keep_reports;
+use super::file_kinds::CARD;
+use super::outcome::Outcome;
+use super::selection::SelectionFlags;
 use crate::hardware::{Card, OpTiming};
 use crate::notes;
 use crate::ops::matmul::calibrate::{self, Timed};
 use crate::output;
-use crate::record::profiler::{Profile, Selection, is_profile};
+use crate::record::profiler::{Selection, is_profile};
 use crate::tune::measurements::{self, Legal};
 use crate::views::console;
 use crate::views::tables::calibration::{constants, errors};
@@ -25,7 +26,7 @@ use crate::views::tables::cells;
   gr00t-bench calibrate results/mb1_prefill_matmul.json --out my-card.toml
   gr00t-bench calibrate ops_perf_results.csv --out my-card.toml
   gr00t-bench calibrate measured.jsonl --fresh --folds 10")]
-pub struct Args {
+pub struct CalibrateArgs {
     /// Profiles (.csv or .csv.gz), reports from a real card, or cases with `measured_us` as JSON Lines (- for standard input)
     #[arg(required = true)]
     files: Vec<PathBuf>,
@@ -42,32 +43,29 @@ pub struct Args {
     #[arg(long, value_name = "N", default_value_t = 5, value_parser = clap::value_parser!(u16).range(2..=100))]
     folds: u16,
     #[command(flatten)]
-    selection: Selection,
+    selection: SelectionFlags,
 }
 
-pub fn run(args: Args) -> Result<Outcome> {
+pub fn run(args: CalibrateArgs) -> Result<Outcome> {
     let mut start = Card::load(args.card.as_deref())?;
     let Legal { matmuls, calls, dram_grid } =
-        measurements::read_legal(&args.files, &args.selection)?;
+        measurements::read_legal(&args.files, &args.selection.selection())?;
     if args.fresh && !matmuls.is_empty() {
         start = start.nominal();
     }
     if args.fresh && !calls.is_empty() {
         start.op_timing = OpTiming::NOMINAL;
     }
-    if args.selection != Selection::default() && !args.files.iter().any(|file| is_profile(file)) {
+    if args.selection.selection() != Selection::default()
+        && !args.files.iter().any(|file| is_profile(file))
+    {
         notes::no_effect("a device or a signpost", "without a profile");
     }
     // The card file must record the banks that were measured, or --dram-grid would scale it again.
     if let Some(dram_grid) = dram_grid {
         start = start.with_dram_grid(dram_grid);
     }
-    keep_reports(&args.out)?;
-    output::keep_if(&args.out, "the measurements", |file| {
-        measurements::read_file(file).is_ok()
-            || Profile::read(file, &Selection::default(), None).is_ok()
-    })?;
-    output::claim(&args.out)?;
+    output::claim(&args.out, CARD)?;
 
     let mut card = start.clone();
     if !matmuls.is_empty() {

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 
-use super::Outcome;
+use super::outcome::Outcome;
 use crate::record::store;
 use crate::views::compare::{Comparison, Rule};
 use crate::views::console;
@@ -24,7 +24,7 @@ const LISTED: usize = 100;
   gr00t-bench compare last-good.json tonight.json --pinned accepted.json
   gr00t-bench compare emulator.json card.json --accuracy-only
   gr00t-bench compare old.json new.json --threshold 3 --markdown >> \"$GITHUB_STEP_SUMMARY\"")]
-pub struct Args {
+pub struct CompareArgs {
     /// The earlier report
     old: PathBuf,
     /// The report to judge
@@ -60,7 +60,7 @@ fn percentage(text: &str) -> Result<f64, String> {
     percent.ok_or_else(|| "expected a percentage from 0, such as 5 or 2.5%".into())
 }
 
-pub fn run(args: Args) -> Result<Outcome> {
+pub fn run(args: CompareArgs) -> Result<Outcome> {
     let (old, new) = (store::load(&args.old)?, store::load(&args.new)?);
     let pinned = args.pinned.as_deref().map(store::load).transpose()?;
     let rule = Rule::in_percent(args.threshold, args.error_threshold, args.accuracy_only);

@@ -7,13 +7,13 @@ use anyhow::Result;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::{Outcome, show};
+use super::outcome::{Outcome, show};
+use super::run_options::{BackendChoice, RunOptions, as_text};
+use super::session::Session;
 use crate::graph::Blocks;
 use crate::names::List;
 use crate::notes;
 use crate::precision::{Variant, VariantFile};
-use crate::runner::Session;
-use crate::runner::options::{BackendChoice, RunOptions, as_text};
 use crate::sweep::gate::StatedGate;
 use crate::workload::dit::{DEFAULT_VARIANTS, DitSweep, Golden, Problem, Scope, Sources};
 use crate::workload::matmul::Check;
@@ -27,7 +27,7 @@ const DEFAULT_OUT: &str = "results/mb2_bfp8_dit_block.json";
   gr00t-bench dit-block --variants bfp8_HiFi2_fp32acc
   gr00t-bench dit-block --checkpoint nvidia/GR00T-N1.6-3B --golden golden/fp32_math/tensors
   gr00t-bench dit-block --variants bfp8_HiFi2_fp32acc --blocks 0-31 --chain --timesteps 0,750")]
-pub struct Args {
+pub struct DitBlockArgs {
     #[command(flatten)]
     model: ModelOptions,
 
@@ -151,7 +151,7 @@ pub(super) fn compute_golden(problem: &Problem) -> Result<Golden> {
     Ok(golden)
 }
 
-pub fn run(mut args: Args) -> Result<Outcome> {
+pub fn run(mut args: DitBlockArgs) -> Result<Outcome> {
     let file = VariantFile::load(args.model.sweep.as_deref(), DEFAULT_VARIANTS)?;
     let mut variants = args.model.variants(&file)?;
     let gate = args.gate.over(&file.gate)?;

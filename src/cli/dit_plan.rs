@@ -3,11 +3,12 @@
 use anyhow::{Result, ensure};
 
 use super::dit_block::{ModelOptions, compute_golden, settled};
-use super::{Outcome, planning, show};
+use super::outcome::{Outcome, show};
+use super::planning;
+use super::run_options::RunOptions;
 use crate::backend::emulator::Emulator;
 use crate::metrics::{Figure, Measure};
 use crate::precision::VariantFile;
-use crate::runner::options::RunOptions;
 use crate::sweep::gate::{GateKind, StatedGate};
 use crate::workload::dit::plan::Plan;
 use crate::workload::dit::{DEFAULT_VARIANTS, DitSweep, Problem};
@@ -34,7 +35,7 @@ impl GateKind for Budget {
   gr00t-bench dit-plan --budget 0.02 --checkpoint nvidia/GR00T-N1.6-3B --golden golden/fp32_math
   gr00t-bench dit-block --sweep plan.toml --backend device"
 )]
-pub struct Args {
+pub struct DitPlanArgs {
     #[command(flatten)]
     budget: StatedGate<Budget>,
 
@@ -45,7 +46,7 @@ pub struct Args {
     run: RunOptions,
 }
 
-pub fn run(mut args: Args) -> Result<Outcome> {
+pub fn run(mut args: DitPlanArgs) -> Result<Outcome> {
     let file = VariantFile::load(args.model.sweep.as_deref(), DEFAULT_VARIANTS)?;
     let uniform = args.model.variants(&file)?;
     let budget = args.budget.over(&file.gate)?;
@@ -60,7 +61,7 @@ pub fn run(mut args: Args) -> Result<Outcome> {
     let emulator = &mut Emulator::new(conditions.grid);
     let sweep = DitSweep::of(&problem, uniform, conditions, None)?.scored_against(&golden);
     let mut plan = Plan::find(sweep, emulator)?;
-    sweep_path.write_if(plan.meets_budget(), &plan.sweep_file()?)?;
     let report = session.execute(&mut plan, &args.model, settled(&problem, &sources, &None))?;
+    sweep_path.write_if(plan.meets_budget(), &plan.sweep_file()?)?;
     show(report, |report| plan.meets_budget() && planning::plan_is_ok(report))
 }

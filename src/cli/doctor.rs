@@ -2,12 +2,14 @@
 
 use anyhow::Result;
 
-use super::Outcome;
+use super::file_kinds::DEVICE_LOG;
+use super::outcome::Outcome;
+use super::run_options::catch_interrupts;
 use crate::backend::BackendError;
 use crate::backend::device::DeviceOptions;
 use crate::backend::device::doctor::{Finding, Verdict, examine};
 use crate::hardware::{P150_DRAM_GRID, P150_GRID};
-use crate::runner::options::catch_interrupts;
+use crate::output;
 use crate::sweep::file::GridSize;
 use crate::views::console;
 
@@ -18,7 +20,7 @@ use crate::views::console;
 #[command(after_help = "Examples:
   gr00t-bench doctor
   gr00t-bench doctor --python ~/ttnn-env/bin/python --device-id 1 --grid 13x10")]
-pub struct Args {
+pub struct DoctorArgs {
     /// The compute grid to expect [default: 11x10]
     #[arg(long, value_name = "COLSxROWS")]
     grid: Option<GridSize>,
@@ -31,7 +33,8 @@ pub struct Args {
     device: DeviceOptions,
 }
 
-pub fn run(args: Args) -> Result<Outcome> {
+pub fn run(args: DoctorArgs) -> Result<Outcome> {
+    args.device.device_log.iter().try_for_each(|log| output::check(log, DEVICE_LOG))?;
     let grids = [(args.grid, P150_GRID), (args.dram_grid, P150_DRAM_GRID)]
         .map(|(flag, default)| flag.map_or(default, |GridSize(grid)| grid));
     let findings = examine(&args.device, grids, catch_interrupts()?)?;

@@ -4,7 +4,8 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 
-use super::Outcome;
+use super::file_kinds::exported_as;
+use super::outcome::Outcome;
 use super::report::write_view;
 use crate::record::store;
 use crate::views::console;
@@ -16,7 +17,7 @@ use crate::views::export::{Format, export};
   gr00t-bench export tune.json --format ttnn > matmul_configs.py
   gr00t-bench export tonight.json --format junit --out junit.xml
   gr00t-bench export tonight.json --format tt-perf-report --winners --out ops.csv")]
-pub struct Args {
+pub struct ExportArgs {
     /// A report of any kind
     report: PathBuf,
     /// csv, markdown, junit, github-benchmark, tt-perf-report, or ttnn (the winners as Python)
@@ -30,7 +31,7 @@ pub struct Args {
     out: Option<PathBuf>,
 }
 
-pub fn run(args: Args) -> Result<Outcome> {
+pub fn run(args: ExportArgs) -> Result<Outcome> {
     let report = store::load(&args.report)?;
     let text = export(&report, args.format, args.winners)
         .with_context(|| format!("cannot export {} as {}", args.report.display(), args.format))?;
@@ -38,7 +39,7 @@ pub fn run(args: Args) -> Result<Outcome> {
         log::info!("note: this report's times are predicted, not measured");
     }
     match &args.out {
-        Some(path) => write_view(path, &(text + "\n"))?,
+        Some(path) => write_view(path, exported_as(args.format), &(text + "\n"))?,
         None => console::print(text)?,
     }
     Ok(Outcome::Passed)

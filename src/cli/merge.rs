@@ -4,10 +4,10 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
-use super::Outcome;
+use super::file_kinds::MERGED_REPORT;
+use super::outcome::Outcome;
 use crate::output;
 use crate::record::store;
-use crate::runner::keep_tensors;
 use crate::views::merge::{load_part, merge};
 
 /// Join the reports of a sweep's shards into one
@@ -17,7 +17,7 @@ use crate::views::merge::{load_part, merge};
 /// Parts from different sweeps, seeds, backends or grids are refused.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  gr00t-bench merge shard-*.json --out nightly.json")]
-pub struct Args {
+pub struct MergeArgs {
     /// The parts, in any order
     #[arg(required = true, value_name = "REPORT")]
     reports: Vec<PathBuf>,
@@ -26,13 +26,9 @@ pub struct Args {
     out: PathBuf,
 }
 
-pub fn run(args: Args) -> Result<Outcome> {
+pub fn run(args: MergeArgs) -> Result<Outcome> {
     let merged = merge(args.reports.iter().map(|path| load_part(path)).collect::<Result<_>>()?)?;
-    output::keep_if(&args.out, "the shard", |file| {
-        store::load(file).is_ok_and(|report| report.run.shard.is_some())
-    })?;
-    keep_tensors(&args.out)?;
-    output::claim(&args.out)?;
+    output::claim(&args.out, MERGED_REPORT)?;
     store::save(&args.out, &merged.report)?;
     merged.mixed_cards.iter().chain(&merged.failures).for_each(|note| log::info!("{note}"));
     let (held, total) = (merged.report.rows.len(), merged.report.run.cases);

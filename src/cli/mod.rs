@@ -9,17 +9,23 @@ mod dit_block;
 mod dit_plan;
 mod doctor;
 mod export;
+mod file_kinds;
 mod help;
 mod merge;
 mod model;
 mod op;
 mod options;
+mod outcome;
 mod plan;
 mod planning;
 mod predict;
 mod prefill_matmul;
 mod replay;
 mod report;
+mod run_options;
+mod selection;
+mod session;
+mod stated;
 mod stderr;
 mod tune;
 mod worker;
@@ -29,12 +35,11 @@ use std::process::ExitCode;
 use clap::error::{ContextKind, ErrorKind};
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
+use self::outcome::Outcome;
+use self::session::VERSION;
 use crate::backend::BackendError;
 use crate::output;
-use crate::record::Report;
-use crate::runner::VERSION;
 use crate::views::console;
-use crate::views::tables;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -56,24 +61,24 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    Model(model::Args),
-    Plan(plan::Args),
-    PrefillMatmul(prefill_matmul::Args),
-    DitBlock(dit_block::Args),
-    DitPlan(dit_plan::Args),
-    BatchedGemm(batched_gemm::Args),
-    Attention(attention::Args),
-    Op(op::Args),
-    Tune(tune::Args),
-    Advise(advise::Args),
-    Predict(predict::Args),
-    Calibrate(calibrate::Args),
-    Compare(compare::Args),
-    Merge(merge::Args),
-    Report(report::Args),
-    Export(export::Args),
-    Replay(replay::Args),
-    Doctor(doctor::Args),
+    Model(model::ModelArgs),
+    Plan(plan::PlanArgs),
+    PrefillMatmul(prefill_matmul::PrefillMatmulArgs),
+    DitBlock(dit_block::DitBlockArgs),
+    DitPlan(dit_plan::DitPlanArgs),
+    BatchedGemm(batched_gemm::BatchedGemmArgs),
+    Attention(attention::AttentionArgs),
+    Op(op::OpArgs),
+    Tune(tune::TuneArgs),
+    Advise(advise::AdviseArgs),
+    Predict(predict::PredictArgs),
+    Calibrate(calibrate::CalibrateArgs),
+    Compare(compare::CompareArgs),
+    Merge(merge::MergeArgs),
+    Report(report::ReportArgs),
+    Export(export::ExportArgs),
+    Replay(replay::ReplayArgs),
+    Doctor(doctor::DoctorArgs),
     /// Print a completion script for a shell
     #[command(
         after_help = "Examples:\n  gr00t-bench completions bash > ~/.local/share/bash-completion/completions/gr00t-bench"
@@ -83,29 +88,7 @@ enum Command {
         shell: clap_complete::Shell,
     },
     #[command(hide = true)]
-    Worker(worker::Args),
-}
-
-/// This says how a command that ran to its end turned out.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-enum Outcome {
-    Passed,
-    /// Something that it was asked to check failed.
-    Failed,
-}
-
-impl Outcome {
-    fn passed_if(passed: bool) -> Self {
-        if passed { Self::Passed } else { Self::Failed }
-    }
-}
-
-/// Prints the tables of a run, unless its cases were only listed. The run passes if its report does
-/// and `also_holds`.
-fn show(report: Option<Report>, also_holds: impl Fn(&Report) -> bool) -> anyhow::Result<Outcome> {
-    let Some(report) = report else { return Ok(Outcome::Passed) };
-    console::print(tables::render(&report))?;
-    Ok(Outcome::passed_if(report.passed() && also_holds(&report)))
+    Worker(worker::WorkerArgs),
 }
 
 pub fn main() -> ExitCode {

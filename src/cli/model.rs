@@ -8,7 +8,9 @@ use clap::{ArgMatches, Command};
 use serde::Serialize;
 use serde_json::json;
 
-use super::{Outcome, show};
+use super::outcome::{Outcome, show};
+use super::run_options::{RunOptions, as_text};
+use super::session::Session;
 use crate::backend::device::Memory;
 use crate::hardware::Placement;
 use crate::metrics::Limits;
@@ -17,8 +19,6 @@ use crate::models::transformer::input::{Sample, Source};
 use crate::names::List;
 use crate::notes;
 use crate::precision::{Variant, VariantFile};
-use crate::runner::Session;
-use crate::runner::options::{RunOptions, as_text};
 use crate::sweep::gate::StatedGate;
 use crate::workload::matmul::Check;
 use crate::workload::model::{DEFAULT_VARIANTS, ModelGate, ModelSweep, Sources, Subject};
@@ -35,7 +35,7 @@ pub(super) const MEMORY_HELP: &str = "Put every tensor in DRAM or in L1 [default
   gr00t-bench model google/vit-base-patch16-224 --image cat.jpg --variants bfp8_HiFi2_fp32acc
   gr00t-bench model path/to/config.json --no-check --rows 1024
   gr00t-bench model gr00t-n1.6 --no-check")]
-pub struct Args {
+pub struct ModelArgs {
     #[command(flatten)]
     model: ModelOptions,
 
@@ -170,7 +170,7 @@ pub(super) fn check_gate(subject: &Subject, flags: &Limits, file: &Limits) -> Re
     Ok(())
 }
 
-pub fn run(args: Args) -> Result<Outcome> {
+pub fn run(args: ModelArgs) -> Result<Outcome> {
     let (file, variants) = args.model.sweep()?;
     let gate = args.gate.over(&file.gate)?;
     let check = if args.no_check { Check::None } else { Check::Full };

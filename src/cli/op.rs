@@ -8,12 +8,12 @@ use serde_json::Value;
 
 use super::model::StatedMemory;
 use super::options::CheckOptions;
-use super::{Outcome, show};
+use super::outcome::{Outcome, show};
+use super::run_options::{RunOptions, as_text};
+use super::session::Session;
 use crate::hardware::{DType, Fidelity, Placement, Spec};
 use crate::names::{self, List};
 use crate::ops::Op;
-use crate::runner::Session;
-use crate::runner::options::{RunOptions, as_text};
 use crate::sweep::axes::{Switch, axis_of, flag_axis, switch_axis, switches};
 use crate::sweep::file::{RunTable, distinct, sizes};
 use crate::sweep::gate::{StandardGate, StatedGate};
@@ -37,7 +37,7 @@ const NOT_SWEPT: [(&str, &str); 4] = [
   gr00t-bench op qkv_heads --shape 512x4096 --set heads=16 --set kv_heads=8
   gr00t-bench op silu --inputs activations.safetensors")]
 #[command(mut_arg("check", |check| check.hide(true)))]
-pub struct Args {
+pub struct OpArgs {
     #[arg(value_parser = parse_name, help = format!("The operation: {}", swept().join(", ")))]
     name: String,
 
@@ -120,7 +120,7 @@ fn parse_key(text: &str) -> Result<(String, Value), String> {
     Ok((key.trim().into(), serde_json::from_str(value).unwrap_or_else(|_| value.trim().into())))
 }
 
-pub fn run(args: Args) -> Result<Outcome> {
+pub fn run(args: OpArgs) -> Result<Outcome> {
     let named = NamedOp { name: args.name.clone(), keys: args.set.iter().cloned().collect() };
     ensure!(named.keys.len() == args.set.len(), "--set gives one key twice");
     let placements = args.placements.iter().flat_map(|List(placements)| placements);

@@ -6,11 +6,12 @@ use anyhow::{Context, Result, bail};
 use serde_json::json;
 
 use super::model::{MEMORY_HELP, ModelOptions, StatedMemory, check_gate};
-use super::{Outcome, planning, show};
+use super::outcome::{Outcome, show};
+use super::planning;
+use super::run_options::RunOptions;
 use crate::backend::emulator::Emulator;
 use crate::metrics::{Figure, Limits, Measure};
 use crate::models::transformer::input::{Sample, Source};
-use crate::runner::options::RunOptions;
 use crate::sweep::gate::{GateKind, StatedGate};
 use crate::workload::model::{ModelSweep, NO_LIMIT, Sources, Subject};
 
@@ -49,7 +50,7 @@ Examples:
   gr00t-bench plan google/vit-base-patch16-224 --image a.jpg b.jpg --held-out c.jpg --budget 0.05
   gr00t-bench model HuggingFaceTB/SmolLM2-135M-Instruct --sweep plan.toml --backend device"
 )]
-pub struct Args {
+pub struct PlanArgs {
     #[command(flatten)]
     model: ModelOptions,
 
@@ -68,7 +69,7 @@ pub struct Args {
     run: RunOptions,
 }
 
-pub fn run(mut args: Args) -> Result<Outcome> {
+pub fn run(mut args: PlanArgs) -> Result<Outcome> {
     let (file, uniform) = args.model.sweep()?;
     let stated = args.budget.over(&file.gate)?;
     let settled = json!({
@@ -98,8 +99,9 @@ pub fn run(mut args: Args) -> Result<Outcome> {
     // Only a plan that met its budget has been checked.
     let checked = sweep.findings.as_ref().and_then(|plan| plan.held_out.as_ref());
     let holds = checked.is_some_and(|on| args.held_out.is_empty() || on.trials[0].within_budget);
-    sweep_path.write_if(checked.is_some(), &sweep.sweep_file()?)?;
+    let (meets_budget, text) = (checked.is_some(), sweep.sweep_file()?);
     let report = session.execute(&mut sweep, &args.model, settled)?;
+    sweep_path.write_if(meets_budget, &text)?;
     show(report, |report| holds && planning::plan_is_ok(report))
 }
 

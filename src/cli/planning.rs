@@ -5,12 +5,12 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 use clap::Arg;
 
-use super::report::keep_reports;
+use super::file_kinds::{PLAN, PLAN_REPORT};
+use super::run_options::RunOptions;
+use super::session::Session;
 use crate::metrics::Limits;
 use crate::output;
 use crate::record::{Report, Status};
-use crate::runner::options::RunOptions;
-use crate::runner::{Session, keep_tensors};
 use crate::sweep::file::RunTable;
 use crate::workload::matmul::Check;
 
@@ -46,11 +46,14 @@ pub(super) fn begin<'a>(
         !list && only.is_empty() && skip.is_empty() && !resume && shard.is_none(),
         "{command} is one search, with no --list, --only, --skip, --resume or --shard"
     );
-    let (report_path, sweep_path) = output_paths(options.out.take().unwrap_or(default_out.into()));
+    let out = options.out.take().unwrap_or(default_out.into());
+    let (report_path, sweep_path) = output_paths(out.clone());
+    // The user did not name this report, so it must not take the place of another command's.
+    if report_path != out {
+        output::check(&report_path, PLAN_REPORT)?;
+    }
     let session = Session::new(options, report_path, sweep, budget, Check::Full)?;
-    keep_tensors(&sweep_path)?;
-    keep_reports(&sweep_path)?;
-    output::claim(&sweep_path)?;
+    output::claim(&sweep_path, PLAN)?;
     Ok((session, SweepPath(sweep_path)))
 }
 
@@ -79,7 +82,12 @@ fn output_paths(out: PathBuf) -> (PathBuf, PathBuf) {
         if ends_in("toml") { ("/dev/null".into(), out) } else { (out, "/dev/null".into()) }
     } else if ends_in("json") {
         (out.clone(), out.with_extension("toml"))
-    } else {
+    } else if ends_in("toml") {
         (out.with_extension("json"), out)
+    } else {
+        // In a name such as `kl0.01`, what follows the point is no extension.
+        let mut report = out.clone().into_os_string();
+        report.push(".json");
+        (report.into(), out)
     }
 }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use serde_json::Value;
 
-use super::Outcome;
+use super::outcome::Outcome;
 use crate::hardware::Card;
 use crate::ops::matmul;
 use crate::record::fields;
@@ -24,7 +24,7 @@ use crate::{case_keys, text};
     '"fp32_acc": true, "config": {"family": "auto"}}' | gr00t-bench predict -
   echo '{"op": "rms_norm", "inputs": [{"shape": [1, 1, 512, 2048], "memory": "l1"}]}' \
     | gr00t-bench predict -"#)]
-pub struct Args {
+pub struct PredictArgs {
     /// Cases as JSON Lines, or - for standard input
     file: PathBuf,
     /// A card description from `calibrate` [default: the built-in p150a]
@@ -32,7 +32,7 @@ pub struct Args {
     card: Option<PathBuf>,
 }
 
-pub fn run(args: Args) -> Result<Outcome> {
+pub fn run(args: PredictArgs) -> Result<Outcome> {
     let card = Card::load(args.card.as_deref())?;
     let lines = text::read(&args.file, text::MAX_DATA_BYTES)?;
     let answer = |json: &Value| {

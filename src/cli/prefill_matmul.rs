@@ -7,13 +7,13 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::options::{CheckOptions, MatmulFlags};
-use super::{Outcome, show};
+use super::outcome::{Outcome, show};
+use super::run_options::{RunOptions, as_text};
+use super::session::Session;
 use crate::hardware::BackendKind;
 use crate::names::List;
 use crate::notes;
 use crate::record::Kind;
-use crate::runner::Session;
-use crate::runner::options::{RunOptions, as_text};
 use crate::sweep::axes::axis_of;
 use crate::sweep::file::{Limit, Size, distinct};
 use crate::sweep::gate::StatedGate;
@@ -36,7 +36,7 @@ Examples:
   gr00t-bench prefill-matmul --groups siglip --a-memory dram,l1 --out-dtypes bf16,bfp8
   gr00t-bench prefill-matmul --weights 'google/vit-base-patch16-224:*.0.output.dense.weight'
   gr00t-bench prefill-matmul --sweep mine.toml --backend device --out tonight.json --resume")]
-pub struct Args {
+pub struct PrefillMatmulArgs {
     /// A sweep file of your own; flags override it [default: the built-in sweep]
     #[arg(long, value_name = "FILE")]
     #[serde(serialize_with = "as_text")]
@@ -79,7 +79,7 @@ pub struct Args {
     run: RunOptions,
 }
 
-pub fn run(args: Args) -> Result<Outcome> {
+pub fn run(args: PrefillMatmulArgs) -> Result<Outcome> {
     let mut sweep = MatmulSweepFile::load(args.sweep.as_deref())?;
     let (gate, check) = (args.gate.over(&sweep.gate)?, args.check.check(&args.gate.0));
     let session =
@@ -118,7 +118,7 @@ pub fn run(args: Args) -> Result<Outcome> {
     Ok(outcome)
 }
 
-impl Args {
+impl PrefillMatmulArgs {
     fn settings(
         &self,
         sweep: &MatmulSweepFile,

@@ -4,10 +4,11 @@ use std::path::PathBuf;
 
 use anyhow::{Result, bail, ensure};
 
-use super::Outcome;
+use super::file_kinds::{REPLAYED, VECTORS};
+use super::outcome::Outcome;
+use super::run_options::{BackendChoice, BackendOptions, catch_interrupts};
 use crate::backend::device::Memory;
 use crate::output;
-use crate::runner::options::{BackendChoice, BackendOptions, catch_interrupts};
 use crate::sweep::file::{GridSize, RunTable};
 use crate::tensor::files::write_safetensors;
 use crate::views::console;
@@ -21,7 +22,7 @@ Examples:
   gr00t-bench replay golden/vectors/*.safetensors
   gr00t-bench replay mine.safetensors --backend device --out results.safetensors
   gr00t-bench replay cases.safetensors --record vectors.safetensors")]
-pub struct Args {
+pub struct ReplayArgs {
     /// Vector files, in the format gr00t-bench-vectors/1
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
@@ -38,7 +39,7 @@ pub struct Args {
     backend: BackendOptions,
 }
 
-pub fn run(mut args: Args) -> Result<Outcome> {
+pub fn run(mut args: ReplayArgs) -> Result<Outcome> {
     let mut files =
         args.files.iter().map(|path| VectorFile::open(path)).collect::<Result<Vec<_>>>()?;
     files.iter_mut().for_each(|file| file.in_l1 = args.backend.device.memory == Memory::L1);
@@ -86,15 +87,13 @@ pub fn run(mut args: Args) -> Result<Outcome> {
 }
 
 /// Returns what goes before each file's ids in the names of its results, if they are kept.
-fn claim_output(args: &Args, files: &[VectorFile]) -> Result<Vec<String>> {
-    args.record.iter().chain(&args.out).try_for_each(|out| super::report::keep_reports(out))?;
+fn claim_output(args: &ReplayArgs, files: &[VectorFile]) -> Result<Vec<String>> {
     if let Some(out) = &args.record {
         ensure!(files.len() == 1, "--record takes one file of cases, not {}", files.len());
-        output::claim(out)?;
+        output::claim(out, VECTORS)?;
         return Ok(vec![String::new()]);
     }
     let Some(out) = &args.out else { return Ok(Vec::new()) };
-    output::keep_if(out, "the vectors", |file| VectorFile::open(file).is_ok())?;
-    output::claim(out)?;
+    output::claim(out, REPLAYED)?;
     output_prefixes(&args.files, files)
 }

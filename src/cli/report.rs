@@ -4,11 +4,12 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
-use super::Outcome;
+use super::file_kinds;
+use super::outcome::Outcome;
 use crate::notes;
 use crate::output;
+use crate::output::FileKind;
 use crate::record::{Kind, Report, store};
-use crate::tensor::files::TensorFile;
 use crate::views::console;
 use crate::views::html;
 use crate::views::tables;
@@ -18,7 +19,7 @@ use crate::views::tables;
 #[command(after_help = "Examples:
   gr00t-bench report results/mb1_prefill_matmul.json
   gr00t-bench report nights/*.json --html report.html")]
-pub struct Args {
+pub struct ReportArgs {
     /// Reports of any kind; several nights of one sweep give the page its trends
     #[arg(required = true, value_name = "REPORT")]
     reports: Vec<PathBuf>,
@@ -30,11 +31,11 @@ pub struct Args {
     frontiers: bool,
 }
 
-pub fn run(args: Args) -> Result<Outcome> {
+pub fn run(args: ReportArgs) -> Result<Outcome> {
     let load = |path: &PathBuf| Ok((path.display().to_string(), store::load(path)?));
     let reports: Vec<_> = args.reports.iter().map(load).collect::<Result<_>>()?;
     if let Some(path) = &args.html {
-        write_view(path, &html::page(&reports)?)?;
+        write_view(path, file_kinds::PAGE, &html::page(&reports)?)?;
         return Ok(Outcome::Passed);
     }
     for (place, (file, report)) in reports.iter().enumerate() {
@@ -59,16 +60,9 @@ pub(super) fn print_frontiers(report: &Report) -> Result<()> {
     Ok(())
 }
 
-/// Only a report may replace a report.
-pub(super) fn keep_reports(out: &Path) -> Result<()> {
-    // Tensors can be large, and their header tells at once that they are no report.
-    let is_report = |file: &Path| TensorFile::open(file).is_err() && store::load(file).is_ok();
-    output::keep_if(out, "the report", is_report)
-}
-
 /// Writes something made from reports.
-pub(super) fn write_view(path: &Path, text: &str) -> Result<()> {
-    keep_reports(path)?;
+pub(super) fn write_view(path: &Path, kind: FileKind, text: &str) -> Result<()> {
+    output::claim(path, kind)?;
     output::write_atomically(path, text.as_bytes())?;
     log::info!("wrote {}", path.display());
     Ok(())

@@ -7,12 +7,12 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::options::MatmulFlags;
+use super::outcome::{Outcome, show};
 use super::report::print_frontiers;
-use super::{Outcome, show};
+use super::run_options::{RunOptions, as_text};
+use super::session::Session;
 use crate::names::List;
 use crate::notes;
-use crate::runner::Session;
-use crate::runner::options::{RunOptions, as_text};
 use crate::sweep::axes::AxisTable;
 use crate::sweep::file::distinct;
 use crate::sweep::gate::StatedGate;
@@ -34,7 +34,7 @@ Examples:
   gr00t-bench tune --groups llm --rows 32 --a-memory all --w-memory all --out-memory all
   gr00t-bench tune --model google/vit-base-patch16-224 --rows 197
   gr00t-bench export results/tune.json --format ttnn > matmul_configs.py")]
-pub struct Args {
+pub struct TuneArgs {
     /// A sweep file, for its shapes, placements, gate, grid and seed [default: the built-in sweep]
     #[arg(long, value_name = "FILE")]
     #[serde(serialize_with = "as_text")]
@@ -78,7 +78,7 @@ pub struct Args {
     run: RunOptions,
 }
 
-pub fn run(args: Args) -> Result<Outcome> {
+pub fn run(args: TuneArgs) -> Result<Outcome> {
     let mut sweep = MatmulSweepFile::load(args.sweep.as_deref())?;
     let gate = args.gate.over(&sweep.gate)?;
     let session = Session::new(&args.run, "results/tune.json", sweep.run, gate, args.check)?;

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 
-use super::identity;
+use super::target::inode;
 use crate::names::stable_hash;
 
 pub(super) struct Lock {
@@ -27,7 +27,7 @@ impl Lock {
                 bail!("another run is writing it; wait for that run, or choose another file");
             }
             // The last holder may have removed the file just after we opened it.
-            if identity(file.metadata()) == identity(path.metadata()) {
+            if inode(file.metadata()) == inode(path.metadata()) {
                 return Ok(Self { path, _file: file });
             }
         }

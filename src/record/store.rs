@@ -1,12 +1,15 @@
 //! Reading and writing a report's file.
 
-use std::path::Path;
+use std::collections::HashMap;
+use std::fs;
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use serde::Serialize;
 use serde_json::{Map, Value};
 
-use super::{Kind, Report, Row, SCHEMA_VERSION, fields, journal, scripts};
+use super::{Kind, Report, Row, SCHEMA_VERSION, fields, scripts};
 use crate::hardware::MAX_GRID_SIDE;
 use crate::{output, text};
 
@@ -21,7 +24,7 @@ pub fn load(path: &Path) -> Result<Report> {
 pub fn from_file_json(path: &Path, json: Value) -> Result<Report> {
     let mut report =
         from_json(json).with_context(|| format!("{} is not a readable report", path.display()))?;
-    journal::recover(path, &mut report)?;
+    recover(path, &mut report)?;
     Ok(report)
 }
 
@@ -56,6 +59,41 @@ fn read_ours(mut json: Value) -> Result<Report> {
     report.rows = (1..).zip(rows).map(read).collect::<Result<_>>()?;
     report.results = kind.read_results(results);
     Ok(report)
+}
+
+pub(super) fn journal_path(report_path: &Path) -> PathBuf {
+    let mut name = report_path.as_os_str().to_owned();
+    name.push(".journal");
+    name.into()
+}
+
+/// A journal's first line ties it to one run.
+pub(super) fn journal_heading<K>(report: &Report<K>) -> String {
+    serde_json::json!({ "sweep": report.run.sweep, "started": report.run.started }).to_string()
+}
+
+/// Adds the rows of the journal beside `report_path`, if it belongs to this unfinished report.
+fn recover(report_path: &Path, report: &mut Report) -> Result<()> {
+    if report.run.complete {
+        return Ok(());
+    }
+    let path = journal_path(report_path);
+    output::reading(&path)?;
+    let bytes = match fs::read(&path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(()),
+        result => result.with_context(|| format!("cannot read {}", path.display()))?,
+    };
+    let mut lines = bytes.split(|&byte| byte == b'\n');
+    if lines.next() != Some(journal_heading(report).as_bytes()) {
+        return Ok(());
+    }
+    let mut rows: HashMap<usize, Row> = report.rows.drain(..).map(|row| (row.index, row)).collect();
+    // A kill or a full disk can cut the last line short; its case simply runs again.
+    let read = |line| Row::read(report.kind, serde_json::from_slice(line).ok()?).ok();
+    rows.extend(lines.filter_map(read).map(|row| (row.index, row)));
+    report.rows = rows.into_values().collect();
+    report.rows.sort_by_key(|row| row.index);
+    Ok(())
 }
 
 /// The file's form borrows the rows, so that saving needs no copy of them.

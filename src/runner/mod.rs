@@ -1,12 +1,9 @@
 //! Runs any job's cases on an executor, shape by shape, and saves each result as it comes.
 
-pub mod options;
 mod plan;
 mod resume;
 mod retime;
-mod session;
-pub mod shard;
-mod stated;
+mod shard;
 
 use std::collections::HashMap;
 use std::path::PathBuf;
@@ -18,7 +15,6 @@ use anyhow::{Result, bail};
 use serde_json::{Map, Value, json};
 
 pub use self::plan::Plan;
-pub use self::session::{Session, VERSION, keep_tensors};
 use crate::backend::{BackendError, Executor, TimingPlan};
 use crate::groups::grouped;
 use crate::hardware::{Card, Platform};
@@ -70,7 +66,9 @@ impl Runner {
         report.results = job.results();
         if self.resume {
             resume::take_over(&self.out, &mut report, &plan.rows)?;
+            report.rows.retain(|row| job.is_whole(row));
         }
+        job.begin()?;
         let mut run = Running {
             runner: self,
             job,
@@ -189,7 +187,7 @@ impl<J: Job> Running<'_, J> {
         let wall_s = self.earlier_wall_s + self.started.elapsed().as_secs_f64();
         report.wall_s = (wall_s * 10.0).round() / 10.0;
         if save {
-            self.journal.record::<J::Keys, _>(&report.rows[place], || &*report)?;
+            self.journal.record(&report.rows[place], report)?;
         }
         Ok(place)
     }

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use serde_json::{Map, Value, json};
 
 use crate::record::command::without_flags;
-use crate::record::{ReferenceFindings, Report, Row, fields, store};
+use crate::record::{Report, Results, Row, fields, store};
 
 /// One message spells out this many ids or shards.
 const NAMED: usize = 8;
@@ -84,8 +84,15 @@ fn failed_checks(report: &Report) -> Vec<String> {
     // A missing part may hold a shape's only `ok` case.
     let shapes = report.unmet_shapes().into_iter().filter(|_| report.run.complete);
     let shapes = shapes.map(|shape| format!("no case of {shape} is ok"));
-    let taps = report.notes.iter().filter(|note| note.contains(ReferenceFindings::MISMATCH));
-    cases.chain(shapes).chain(taps.cloned()).map(|cause| format!("failed: {cause}")).collect()
+    let missed = match &*report.results {
+        Results::Dit(results) => {
+            results.reference.iter().flat_map(|own| own.mismatches()).collect()
+        }
+        _ => Vec::new(),
+    };
+    let taps = (!missed.is_empty())
+        .then(|| format!("the reference does NOT match the golden taps {}", first_few(missed)));
+    cases.chain(shapes).chain(taps).map(|cause| format!("failed: {cause}")).collect()
 }
 
 fn ensure_same_sweep((first_name, first): &Part, (name, other): &Part) -> Result<()> {

@@ -20,6 +20,16 @@ pub trait Job {
     /// `illegal` is not run.
     fn plan(&self) -> Vec<Row<Self::Keys>>;
 
+    /// The runner calls this once it has accepted the run. A job writes no file before it.
+    fn begin(&mut self) -> anyhow::Result<()> {
+        Ok(())
+    }
+
+    /// Says whether a resumed case has all its files. One that lacks any runs again.
+    fn is_whole(&self, _row: &Row<Self::Keys>) -> bool {
+        true
+    }
+
     /// Runs case `row.index` and fills in the row. The runner turns an error into its status.
     fn run(
         &mut self,

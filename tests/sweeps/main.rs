@@ -6,9 +6,12 @@ mod case_keys;
 #[path = "../common/mod.rs"]
 mod common;
 mod default_sweep;
+mod guard;
 mod outputs;
 mod own_tensors;
 mod placements;
+#[path = "../common/profile.rs"]
+mod profile;
 mod real_tensors;
 mod resume;
 mod stated;

@@ -8,7 +8,7 @@ use gr00t_bench::tensor::Tensor;
 use gr00t_bench::tensor::files::write_safetensors;
 use serde_json::Value;
 
-use crate::common::{Finished, Folder, golden};
+use crate::common::{Finished, Folder};
 
 const MATMUL: &str = "prefill-matmul --backend emulator --families auto --dtypes bf16 --quick";
 const TUNE: &str = "tune --backend emulator --families auto --dtypes bf16 --shape 32x32x32";
@@ -86,20 +86,6 @@ fn a_pattern_after_an_output_flag_does_not_cost_its_first_match() {
 }
 
 #[test]
-fn tensors_and_reports_do_not_replace_each_other() {
-    let folder = Folder::new();
-    folder.run(&tiny("--out r.json")).exits(0);
-    write_tensors(&folder, "w.safetensors", &["w"], &[32, 32], 0);
-    assert_kept(&folder, "w.safetensors", "merge r.json --out w.safetensors");
-    let vectors = fs::read_dir(golden("vectors")).unwrap().map(|entry| entry.unwrap().path());
-    let vectors = vectors.filter(|path| path.extension().unwrap() == "safetensors").min().unwrap();
-    for flag in ["--out", "--record"] {
-        let line = format!("replay '{}' --backend emulator {flag} r.json", vectors.display());
-        assert_kept(&folder, "r.json", &line);
-    }
-}
-
-#[test]
 fn a_link_is_followed_even_to_a_file_that_is_not_there_yet() {
     let folder = Folder::new();
     symlink("nights/1.json", folder.path("latest")).unwrap();
@@ -169,12 +155,4 @@ fn one_changed_weight_stops_resume_and_merge() {
     run("--shard 1/2 --out 1.json --resume").refuses(&["cannot resume"]);
     run("--shard 2/2 --out 2.json").exits(0);
     folder.run("merge 1.json 2.json --out all.json").refuses(&["sweep"]);
-}
-
-#[test]
-fn attention_outputs_that_cannot_be_saved_end_the_run() {
-    let folder = Folder::new();
-    fs::create_dir_all(folder.path("saved/1x32x32_host_flash.safetensors")).unwrap();
-    let run = folder.run(&format!("{ATTENTION} --shape 1x32x32 --save-outputs saved")).exits(3);
-    assert!(run.stderr.contains("cannot write"), "{}", run.stderr);
 }

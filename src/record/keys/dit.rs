@@ -203,11 +203,20 @@ pub struct ReferenceFindings {
     /// Rounding a block's inputs to bf16 leaves this PCC at its output.
     #[serde(default)]
     pub fp32_ref_on_bf16_inputs_vs_golden: IndexMap<String, Option<f64>>,
+    /// The reference misses these taps, which fails the run.
+    pub mismatched_taps: Option<Vec<String>>,
 }
 
 impl ReferenceFindings {
-    /// A report's note holds these words if the check failed. `merge` looks for them.
-    pub const MISMATCH: &str = "does NOT match the golden taps";
+    /// A report that does not list the taps was held to the limits here.
+    pub fn mismatches(&self) -> Vec<String> {
+        let misses = |check: &ReferenceCheck| {
+            matches!(check, ReferenceCheck::Tap(tap) if tap.non_finite.is_some()
+                && (tap.pcc.is_some_and(|pcc| pcc <= 0.99999) || tap.rel_l2.is_none_or(|error| error > 0.005)))
+        };
+        let missed = self.cpu_reference_vs_golden.iter().filter(|(_, check)| misses(check));
+        self.mismatched_taps.clone().unwrap_or_else(|| missed.map(|(tap, _)| tap.clone()).collect())
+    }
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

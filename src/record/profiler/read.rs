@@ -5,7 +5,6 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use indexmap::{IndexMap, IndexSet};
-use serde::Serialize;
 
 use super::attributes::Attributes;
 use super::call::{Call, ProfiledMatmul};
@@ -20,19 +19,11 @@ use crate::record::Tally;
 /// Identical calls whose times differ by this factor may not be identical after all.
 const SUSPECT_SPREAD: f64 = 2.0;
 
-#[derive(Debug, Clone, Default, PartialEq, clap::Args, Serialize)]
-#[command(next_help_heading = "Part of a profile")]
+/// This is the part of a profile that counts. By default it is all of the lowest device's.
+#[derive(Default, PartialEq)]
 pub struct Selection {
-    /// The DEVICE ID whose operations count [default: the lowest]
-    #[arg(long, value_name = "ID")]
     pub device: Option<usize>,
-
-    /// Start after the first signpost of this name [default: at the beginning]
-    #[arg(long, value_name = "NAME")]
     pub start_signpost: Option<String>,
-
-    /// Stop at the next signpost of this name [default: at the end]
-    #[arg(long, value_name = "NAME")]
     pub end_signpost: Option<String>,
 }
 

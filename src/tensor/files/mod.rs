@@ -8,6 +8,7 @@ mod hub;
 mod keys;
 mod quantized;
 mod safetensors;
+mod saved;
 mod stored;
 mod torch;
 
@@ -17,6 +18,7 @@ pub use self::safetensors::write_safetensors;
 pub use checkpoint::{Checkpoint, model_config};
 pub use file::TensorFile;
 pub use headers::Headers;
+pub(crate) use saved::SAVED_OUTPUTS;
 
 use super::Tensor;
 

@@ -17,7 +17,7 @@ use crate::record::{
     AfterTiming, DitKeys, DitResults, Kind, Lossless, Results, Row, StageKeys, StageScore, Status,
     Verification,
 };
-use crate::tensor::files::write_safetensors;
+use crate::tensor::files::{SAVED_OUTPUTS, write_safetensors};
 use crate::tensor::{Tensor, round_to_bf16};
 use crate::workload::measurement::{rounded, run_and_time};
 use crate::workload::{Conditions, Job, Overview};
@@ -70,8 +70,8 @@ impl<'a> DitSweep<'a> {
     }
 
     pub fn check_outputs_writable(&self) -> Result<()> {
-        let mut paths = self.variants.iter().filter_map(|variant| self.outputs_path(variant));
-        paths.try_for_each(|path| crate::output::check_writable(&path))
+        let paths = self.variants.iter().filter_map(|variant| self.outputs_path(variant));
+        crate::output::claim_all(paths, SAVED_OUTPUTS)
     }
 
     pub(super) fn golden(&self) -> Result<&'a Golden> {

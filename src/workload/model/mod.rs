@@ -25,7 +25,7 @@ use crate::precision::{Chooser, Findings, Variant};
 use crate::record::{Kind, Lossless, ModelKeys, ModelResults, Results, Row, Status, Verification};
 use crate::sweep::gate::GateKind;
 use crate::tensor::Tensor;
-use crate::tensor::files::write_safetensors;
+use crate::tensor::files::{SAVED_OUTPUTS, write_safetensors};
 use crate::workload::{Conditions, Job, Overview};
 use crate::{names, output};
 
@@ -98,16 +98,14 @@ impl<'a> ModelSweep<'a> {
     pub fn prepare(&mut self) -> Result<()> {
         if let Some(input) = &self.subject.input {
             let stems = self.variants.iter().map(Variant::file_stem).chain([REFERENCE.into()]);
-            let mut paths = stems.filter_map(|stem| self.outputs_path(&stem));
-            paths.try_for_each(|path| output::check_writable(&path))?;
+            let paths = stems.filter_map(|stem| self.outputs_path(&stem));
+            output::claim_all(paths, SAVED_OUTPUTS)?;
             let network = self.subject.network();
             let bytes =
                 pass::host_bytes(network, input, &self.chooser, self.save_outputs.is_some())?;
             self.conditions
                 .check_memory(self.variants.len(), [(self.subject.label.clone(), bytes)])?;
-            let reference = Reference::compute(network, input)?;
-            self.save(REFERENCE, reference.output(), &reference)?;
-            self.reference = Some(reference);
+            self.reference = Some(Reference::compute(network, input)?);
         }
         // By now the reference has read, and so hashed, most of the weights.
         self.identity = self.subject.identity()?;
@@ -194,6 +192,10 @@ impl Job for ModelSweep<'_> {
 
     fn plan(&self) -> Vec<Row<ModelKeys>> {
         self.variants.iter().map(|variant| self.planned(variant)).collect()
+    }
+
+    fn begin(&mut self) -> Result<()> {
+        self.reference.iter().try_for_each(|own| self.save(REFERENCE, own.output(), own))
     }
 
     fn run(

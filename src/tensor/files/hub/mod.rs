@@ -133,7 +133,7 @@ impl HubModel {
         let (path, commit) = (self.folder.join("refs").join(&self.revision), self.commit());
         match commit.filter(|&commit| commit != self.revision) {
             Some(commit) if fs::read_to_string(&path).ok().as_deref() != Some(commit) => {
-                output::write_atomically(&path, commit.as_bytes())
+                output::unguarded(|| output::write_atomically(&path, commit.as_bytes()))
             }
             _ => Ok(()),
         }

@@ -34,6 +34,7 @@ impl Golden {
             input_bf16_rounding_pcc_x0: rounding_pcc(&problem.steps[0].input),
             input_bf16_rounding_pcc_enc: rounding_pcc(&problem.context.tokens),
             fp32_ref_on_bf16_inputs_vs_golden: self.rounding.clone(),
+            mismatched_taps: Some(self.mismatches.clone()),
         }
     }
 
@@ -50,9 +51,8 @@ impl Golden {
                 false => "check that the taps came from this checkpoint, in fp32",
             };
             notes.push(format!(
-                "warning: the CPU reference {} {} (PCC > {}, rel_l2 <= {}), \
+                "warning: the CPU reference does NOT match the golden taps {} (PCC > {}, rel_l2 <= {}), \
                  so every score is suspect; {cause}",
-                ReferenceFindings::MISMATCH,
                 first_few(&self.mismatches),
                 TAP_MAP.thresholds.reference_min_pcc,
                 TAP_MAP.thresholds.reference_max_rel_l2,

@@ -6,17 +6,17 @@ use anyhow::{Context, Result};
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 
-use super::options::{RunOptions, catch_interrupts};
-use super::{Plan, Runner, stated};
+use super::run_options::{RunOptions, catch_interrupts};
+use super::{file_kinds, stated};
 use crate::backend::device::Memory;
 use crate::backend::{BackendError, TimingPlan};
 use crate::hardware::{Grid, Placement};
 use crate::metrics::Limits;
 use crate::output;
 use crate::record::{Report, fields, journal};
+use crate::runner::{Plan, Runner};
 use crate::sweep::file::RunTable;
 use crate::tensix::matrix::Kernel;
-use crate::tensor::files::TensorFile;
 use crate::views::console;
 use crate::workload::matmul::Check;
 use crate::workload::{Conditions, Job};
@@ -60,7 +60,7 @@ impl<'a> Session<'a> {
         };
         stated::check_backend(options);
         if !options.list {
-            keep_tensors(&out)?;
+            output::claim(&out, file_kinds::REPORT)?;
             journal::claim(&out)?;
         }
         Ok(Self { conditions, out, options, sweep })
@@ -128,11 +128,6 @@ impl<'a> Session<'a> {
             interrupted: catch_interrupts()?,
         })
     }
-}
-
-/// Refuses to replace a tensor file, even one of a checkpoint's that this run does not open.
-pub fn keep_tensors(out: &Path) -> Result<()> {
-    output::keep_if(out, "the tensors", |file| TensorFile::open(file).is_ok())
 }
 
 /// Returns a planned case without the keys that only running it fills.

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use clap::{Args, FromArgMatches};
 
-use super::options::RunOptions;
+use super::run_options::RunOptions;
 use crate::hardware::{BackendKind, Card, P150_DRAM_GRID};
 use crate::notes;
 use crate::record::fields;

@@ -8,6 +8,7 @@ use anyhow::Result;
 use serde::{Serialize, Serializer};
 use signal_hook::consts::{SIGINT, SIGTERM};
 
+use super::file_kinds::DEVICE_LOG;
 use crate::backend::Executor;
 use crate::backend::device::{self, DeviceOptions};
 use crate::backend::emulator::Emulator;
@@ -76,7 +77,7 @@ impl BackendOptions {
             log::info!("backend: emulator{why}; any times are predicted, not measured");
             return Ok(Box::new(Emulator::new(grid).interrupted_by(interrupted)));
         }
-        self.device.device_log.as_deref().map(output::check_unused).transpose()?;
+        self.device.device_log.iter().try_for_each(|log| output::check(log, DEVICE_LOG))?;
         let backend = device::start(&self.device, [grid, dram_grid], interrupted)?;
         let platform = backend.platform();
         let caveat = if platform.is_silicon() { "" } else { "; nothing is timed on it" };
