@@ -22,7 +22,7 @@ use crate::sweep::gate::{GateKind, StatedGate};
 use crate::tune::advice::{Advice, Freedom};
 use crate::views::console;
 use crate::views::tables;
-use crate::workload::matmul::Check;
+use crate::workload::Check;
 
 /// Suggest a faster config for each matmul in a profile from tt-metal's profiler
 ///
@@ -113,6 +113,6 @@ pub fn run(args: AdviseArgs) -> Result<Outcome> {
     let Some(report) = session.execute(&mut advice, &args, settled)? else {
         return Ok(Outcome::Passed);
     };
-    console::print(tables::render(&report))?;
+    console::print(tables::render(&report, tables::Detail::Full))?;
     Ok(Outcome::passed_if(report.rows.iter().all(|row| row.status == Status::Ok)))
 }

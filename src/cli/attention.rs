@@ -7,19 +7,20 @@ use anyhow::{Context, Result, ensure};
 use serde::Serialize;
 use serde_json::Value;
 
+use super::axes::{axis, switches};
 use super::outcome::{Outcome, show};
 use super::run_options::{RunOptions, as_text};
 use super::session::Session;
 use crate::hardware::{DType, Fidelity};
 use crate::names::List;
 use crate::output;
-use crate::sweep::axes::{Switch, axis_of, flag_axis, switch_axis, switches};
+use crate::sweep::axes::axis_of;
 use crate::sweep::file::Size;
 use crate::sweep::gate::StatedGate;
 use crate::tensor::files::SAVED_OUTPUTS;
+use crate::workload::Check;
 use crate::workload::attention::sweep_file::{AttentionAxes, AttentionSweepFile, Chunk};
 use crate::workload::attention::{Attention, AttentionGate, Inputs, Shape};
-use crate::workload::matmul::Check;
 
 /// Check and time attention at each fidelity, K/V dtype and chunk size
 #[derive(clap::Args, Serialize)]
@@ -51,7 +52,7 @@ pub struct AttentionArgs {
     #[arg(long, alias = "is-causal", value_name = "LIST", value_parser = switches)]
     #[arg(num_args = 0..=1, default_missing_value = "true")]
     #[serde(skip_serializing_if = "Option::is_none")]
-    causal: Option<List<Switch>>,
+    causal: Option<List<bool>>,
 
     /// The heads of K and V, which neighbouring heads share [default: the sweep's, or one for each]
     #[arg(long, value_name = "LIST", conflicts_with = "inputs")]
@@ -64,7 +65,7 @@ pub struct AttentionArgs {
 
     /// Whether to accumulate in 32 bits: true, false or both [default: the sweep's]
     #[arg(long, value_name = "LIST", value_parser = switches)]
-    fp32_acc: Option<List<Switch>>,
+    fp32_acc: Option<List<bool>>,
 
     /// The formats of K and V, of bf16, bfp8 and bfp4 [default: the sweep's]
     #[arg(long, visible_alias = "dtypes", value_name = "LIST")]
@@ -82,13 +83,13 @@ pub struct AttentionArgs {
     #[arg(long, alias = "math-approx-mode", value_name = "LIST", value_parser = switches)]
     #[arg(num_args = 0..=1, default_missing_value = "true")]
     #[serde(skip_serializing_if = "Option::is_none")]
-    math_approx: Option<List<Switch>>,
+    math_approx: Option<List<bool>>,
 
     /// ttnn's exp_approx_mode: true, false or both [default: the sweep's]
     #[arg(long, alias = "exp-approx-mode", value_name = "LIST", value_parser = switches)]
     #[arg(num_args = 0..=1, default_missing_value = "true")]
     #[serde(skip_serializing_if = "Option::is_none")]
-    exp_approx: Option<List<Switch>>,
+    exp_approx: Option<List<bool>>,
 
     /// How much of a large made-up shape the emulator scores: sample or full
     #[arg(long, value_name = "HOW", default_value = "sample")]
@@ -120,15 +121,15 @@ pub fn run(args: AttentionArgs) -> Result<Outcome> {
     let groups = args.groups.as_ref().map_or(&[][..], |List(names)| names);
     let flags = AttentionAxes {
         kv_heads: axis_of(inputs.as_ref().map(|inputs| Size(inputs.k.batch())))
-            .or(flag_axis(&args.kv_heads)),
-        causal: switch_axis(&args.causal),
-        math_approx_mode: switch_axis(&args.math_approx),
-        exp_approx_mode: switch_axis(&args.exp_approx),
-        kv_dtype: flag_axis(&args.kv_dtypes),
-        fidelity: flag_axis(&args.fidelities),
-        fp32_acc: switch_axis(&args.fp32_acc),
-        q_chunk: flag_axis(&args.q_chunks),
-        k_chunk: flag_axis(&args.k_chunks),
+            .or(axis(&args.kv_heads)),
+        causal: axis(&args.causal),
+        math_approx_mode: axis(&args.math_approx),
+        exp_approx_mode: axis(&args.exp_approx),
+        kv_dtype: axis(&args.kv_dtypes),
+        fidelity: axis(&args.fidelities),
+        fp32_acc: axis(&args.fp32_acc),
+        q_chunk: axis(&args.q_chunks),
+        k_chunk: axis(&args.k_chunks),
     };
     let cases = sweep.cases(groups, &shapes, &flags)?;
 
@@ -139,5 +140,5 @@ pub fn run(args: AttentionArgs) -> Result<Outcome> {
     if !args.run.list {
         output::claim_all(workload.output_paths(), SAVED_OUTPUTS).context("--save-outputs")?;
     }
-    show(session.execute(&mut workload, &args, Value::Null)?, |_| true)
+    show(session.execute(&mut workload, &args, Value::Null)?, args.run.verbose, |_| true)
 }

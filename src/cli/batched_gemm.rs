@@ -6,14 +6,15 @@ use anyhow::Result;
 use serde::Serialize;
 use serde_json::json;
 
+use super::axes::{ComputeFlags, axis};
 use super::options::CheckOptions;
 use super::outcome::{Outcome, show};
 use super::run_options::{RunOptions, as_text};
 use super::session::Session;
 use crate::hardware::DType;
 use crate::names::List;
-use crate::sweep::axes::{ComputeFlags, axis_of, flag_axis, switch_axis};
-use crate::sweep::file::{Axis, Size, distinct, parse_sizes};
+use crate::sweep::axes::axis_of;
+use crate::sweep::file::{Size, distinct, parse_sizes};
 use crate::sweep::gate::StatedGate;
 use crate::views::console;
 use crate::views::tables;
@@ -78,15 +79,15 @@ pub fn run(args: BatchedGemmArgs) -> Result<Outcome> {
     let (gate, check) = (args.gate.over(&sweep.gate)?, args.check.check(&args.gate.0));
     let session = Session::new(&args.run, "results/batched_gemm.json", sweep.run, gate, check)?;
     let flags = BatchAxes {
-        dtype: joined(&args.dtype),
-        layout: joined(&args.layout),
-        batch: joined(&args.batch),
+        dtype: axis(&args.dtype),
+        layout: axis(&args.layout),
+        batch: axis(&args.batch),
         mnk: axis_of(args.mnk.iter().map(|sizes| sizes.map(Size))),
-        preset: flag_axis(&args.compute.presets),
-        fidelity: flag_axis(&args.compute.fidelities),
-        fp32_acc: switch_axis(&args.compute.fp32_acc),
-        packer_l1_acc: switch_axis(&args.compute.packer_l1_acc),
-        method: joined(&args.methods),
+        preset: axis(&args.compute.presets),
+        fidelity: axis(&args.compute.fidelities),
+        fp32_acc: axis(&args.compute.fp32_acc),
+        packer_l1_acc: axis(&args.compute.packer_l1_acc),
+        method: axis(&args.methods),
     };
     let cases = flags.cases(&sweep.axes)?;
     let shapes = || cases.iter().map(|case| case.shape);
@@ -103,11 +104,6 @@ pub fn run(args: BatchedGemmArgs) -> Result<Outcome> {
             console::print(tables::gemm::markdown(&report))?;
             Ok(Outcome::passed_if(report.passed()))
         }
-        report => show(report, |_| true),
+        report => show(report, args.run.verbose, |_| true),
     }
-}
-
-/// Makes an axis of a flag's values, whether they came apart or with commas between.
-fn joined<T: Clone>(lists: &[List<T>]) -> Option<Axis<T>> {
-    axis_of(lists.iter().flat_map(|List(values)| values.clone()))
 }

@@ -15,8 +15,8 @@ use crate::names::List;
 use crate::notes;
 use crate::precision::{Variant, VariantFile};
 use crate::sweep::gate::StatedGate;
+use crate::workload::Check;
 use crate::workload::dit::{DEFAULT_VARIANTS, DitSweep, Golden, Problem, Scope, Sources};
-use crate::workload::matmul::Check;
 use crate::workload::measurement::rounded;
 
 const DEFAULT_OUT: &str = "results/mb2_bfp8_dit_block.json";
@@ -174,13 +174,17 @@ pub fn run(mut args: DitBlockArgs) -> Result<Outcome> {
     settled["cpu_only"] = args.cpu_only.into();
     let mut sweep = DitSweep::of(&problem, variants, conditions, args.save_outputs)?;
     if args.run.list {
-        return show(session.execute(&mut sweep, &args.model, settled)?, |_| true);
+        return show(session.execute(&mut sweep, &args.model, settled)?, args.run.verbose, |_| {
+            true
+        });
     }
     sweep.check_outputs_writable()?;
     let golden = compute_golden(&problem)?;
     let mut sweep = sweep.scored_against(&golden);
     sweep.load_s = Some(rounded(started.elapsed().as_secs_f64(), 2));
-    show(session.execute(&mut sweep, &args.model, settled)?, |_| golden.matches_taps())
+    show(session.execute(&mut sweep, &args.model, settled)?, args.run.verbose, |_| {
+        golden.matches_taps()
+    })
 }
 
 /// Keeps a check of the reference from replacing a device's results.

@@ -63,5 +63,5 @@ pub fn run(mut args: DitPlanArgs) -> Result<Outcome> {
     let mut plan = Plan::find(sweep, emulator)?;
     let report = session.execute(&mut plan, &args.model, settled(&problem, &sources, &None))?;
     sweep_path.write_if(plan.meets_budget(), &plan.sweep_file()?)?;
-    show(report, |report| plan.meets_budget() && planning::plan_is_ok(report))
+    show(report, args.run.verbose, |report| plan.meets_budget() && planning::plan_is_ok(report))
 }

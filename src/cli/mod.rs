@@ -2,6 +2,7 @@
 
 mod advise;
 mod attention;
+mod axes;
 mod batched_gemm;
 mod calibrate;
 mod compare;
@@ -10,6 +11,7 @@ mod dit_plan;
 mod doctor;
 mod export;
 mod file_kinds;
+mod gate;
 mod help;
 mod merge;
 mod model;
@@ -25,6 +27,7 @@ mod report;
 mod run_options;
 mod selection;
 mod session;
+mod shapes;
 mod stated;
 mod stderr;
 mod tune;
@@ -109,6 +112,10 @@ pub fn main() -> ExitCode {
 /// clap would answer a `--no-check` that a command lacks by suggesting `--no-lock`, which is unsafe.
 fn parse() -> Cli {
     let matches = help::laid_out(Cli::command()).try_get_matches();
+    let flags = matches.iter().filter_map(|matches| Some(matches.subcommand()?.1));
+    if flags.filter_map(|flags| flags.try_get_one("verbose").ok()?).any(|&is_on: &bool| is_on) {
+        log::set_max_level(log::LevelFilter::Debug);
+    }
     matches.and_then(|matches| Cli::from_arg_matches(&matches)).unwrap_or_else(|error| {
         if error.get(ContextKind::InvalidArg).is_some_and(|flag| flag.to_string() == "--no-check")
             && error.kind() == ErrorKind::UnknownArgument

@@ -3,15 +3,13 @@
 use std::path::PathBuf;
 
 use anyhow::{Result, bail, ensure};
-use clap::parser::ValueSource;
-use clap::{ArgMatches, Command};
 use serde::Serialize;
 use serde_json::json;
 
+use super::options::StatedMemory;
 use super::outcome::{Outcome, show};
 use super::run_options::{RunOptions, as_text};
 use super::session::Session;
-use crate::backend::device::Memory;
 use crate::hardware::Placement;
 use crate::metrics::Limits;
 use crate::models::transformer::gr00t::Part;
@@ -20,7 +18,7 @@ use crate::names::List;
 use crate::notes;
 use crate::precision::{Variant, VariantFile};
 use crate::sweep::gate::StatedGate;
-use crate::workload::matmul::Check;
+use crate::workload::Check;
 use crate::workload::model::{DEFAULT_VARIANTS, ModelGate, ModelSweep, Sources, Subject};
 
 const DEFAULT_OUT: &str = "results/model.json";
@@ -55,32 +53,6 @@ pub struct ModelArgs {
 
     #[command(flatten)]
     run: RunOptions,
-}
-
-/// This tells a `--memory` that the user gave from the flag's default. It must precede the run's options,
-/// whose parsing removes the flag from clap's matches.
-pub(super) struct StatedMemory(pub Option<Placement>);
-
-impl clap::Args for StatedMemory {
-    fn augment_args(command: Command) -> Command {
-        command
-    }
-
-    fn augment_args_for_update(command: Command) -> Command {
-        command
-    }
-}
-
-impl clap::FromArgMatches for StatedMemory {
-    fn from_arg_matches(flags: &ArgMatches) -> Result<Self, clap::Error> {
-        let is_stated = flags.value_source("memory") == Some(ValueSource::CommandLine);
-        let is_l1 = flags.get_one("memory") == Some(&Memory::L1);
-        Ok(Self(is_stated.then_some(if is_l1 { Placement::L1 } else { Placement::Dram })))
-    }
-
-    fn update_from_arg_matches(&mut self, flags: &ArgMatches) -> Result<(), clap::Error> {
-        Self::from_arg_matches(flags).map(|stated| *self = stated)
-    }
 }
 
 #[derive(clap::Args, Serialize)]
@@ -195,5 +167,5 @@ pub fn run(args: ModelArgs) -> Result<Outcome> {
     if !args.run.list {
         sweep.prepare()?;
     }
-    show(session.execute(&mut sweep, &args.model, settled)?, |_| true)
+    show(session.execute(&mut sweep, &args.model, settled)?, args.run.verbose, |_| true)
 }

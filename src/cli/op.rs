@@ -6,18 +6,19 @@ use anyhow::{Result, ensure};
 use serde::Serialize;
 use serde_json::Value;
 
-use super::model::StatedMemory;
+use super::axes::{axis, switches};
 use super::options::CheckOptions;
+use super::options::StatedMemory;
 use super::outcome::{Outcome, show};
 use super::run_options::{RunOptions, as_text};
 use super::session::Session;
 use crate::hardware::{DType, Fidelity, Placement, Spec};
 use crate::names::{self, List};
 use crate::ops::Op;
-use crate::sweep::axes::{Switch, axis_of, flag_axis, switch_axis, switches};
+use crate::sweep::axes::axis_of;
 use crate::sweep::file::{RunTable, distinct, sizes};
 use crate::sweep::gate::{StandardGate, StatedGate};
-use crate::workload::matmul::Check;
+use crate::workload::Check;
 use crate::workload::op::{NamedOp, OpAxes, SingleOp, inputs};
 
 /// These have commands of their own, or make no sense on one tensor in one place.
@@ -68,12 +69,12 @@ pub struct OpArgs {
 
     /// 32-bit accumulation, if the operation has it: true, false or both [default: both]
     #[arg(long, value_name = "LIST", value_parser = switches)]
-    fp32_acc: Option<List<Switch>>,
+    fp32_acc: Option<List<bool>>,
 
     /// math_approx_mode, if the operation has it: true, false or both [default: both]
     #[arg(long, alias = "math-approx-mode", value_name = "LIST", value_parser = switches)]
     #[arg(num_args = 0..=1, default_missing_value = "true")]
-    math_approx: Option<List<Switch>>,
+    math_approx: Option<List<bool>>,
 
     #[command(flatten)]
     #[serde(flatten)]
@@ -129,11 +130,11 @@ pub fn run(args: OpArgs) -> Result<Outcome> {
         "only a matmul is modelled on shards; --placements takes dram and l1"
     );
     let flags = OpAxes {
-        dtype: flag_axis(&args.dtypes),
+        dtype: axis(&args.dtypes),
         placement: axis_of(placements.copied().chain(args.memory.0)),
-        fidelity: flag_axis(&args.fidelities),
-        fp32_acc: switch_axis(&args.fp32_acc),
-        math_approx_mode: switch_axis(&args.math_approx),
+        fidelity: axis(&args.fidelities),
+        fp32_acc: axis(&args.fp32_acc),
+        math_approx_mode: axis(&args.math_approx),
     };
     // An operation has the same roles at any shape.
     let read = |path| inputs::read(path, &named.on(&Spec::new([1], DType::Bf16), ())?);
@@ -148,5 +149,5 @@ pub fn run(args: OpArgs) -> Result<Outcome> {
     let out = format!("results/op_{}.json", args.name);
     let session = Session::new(&args.run, out, RunTable::default(), gate, check)?;
     let mut workload = SingleOp::of(cases, session.conditions.clone(), given)?;
-    show(session.execute(&mut workload, &args, Value::Null)?, |_| true)
+    show(session.execute(&mut workload, &args, Value::Null)?, args.run.verbose, |_| true)
 }

@@ -1,15 +1,14 @@
 //! Flags that several subcommands share.
 
+use clap::parser::ValueSource;
+use clap::{ArgMatches, Command};
 use serde::Serialize;
 
-use crate::hardware::{DType, MatmulFamily, Placement};
+use crate::backend::device::Memory;
+use crate::hardware::Placement;
 use crate::metrics::Limits;
-use crate::names::{self, List};
 use crate::notes;
-use crate::sweep::axes::{ComputeFlags, Switch, axis_of, flag_axis, switch_axis, switches};
-use crate::sweep::file::{GridSize, Size};
-use crate::workload::Conditions;
-use crate::workload::matmul::{Check, Distribution, Fused, MatmulAxes};
+use crate::workload::Check;
 
 #[derive(Debug, Clone, clap::Args, Serialize)]
 pub struct CheckOptions {
@@ -33,107 +32,28 @@ impl CheckOptions {
     }
 }
 
-#[derive(clap::Args, Serialize)]
-#[command(next_help_heading = "Axes")]
-pub struct MatmulFlags {
-    /// Weight dtypes: bf16, bfp8, bfp4
-    #[arg(long, value_name = "LIST")]
-    dtypes: Option<List<DType>>,
+/// This tells a `--memory` that the user gave from the flag's default. It must precede the run's options,
+/// whose parsing removes the flag from clap's matches.
+pub(super) struct StatedMemory(pub Option<Placement>);
 
-    /// Activation dtypes [default: bf16]
-    #[arg(long, value_name = "LIST")]
-    a_dtypes: Option<List<DType>>,
-
-    /// Output dtypes: bf16, bfp8, fp32 [default: bf16]
-    #[arg(long, alias = "out-dtype", value_name = "LIST")]
-    out_dtypes: Option<List<DType>>,
-
-    /// Where the activations lie: dram, l1, l1_width_sharded, l1_height_sharded, l1_block_sharded,
-    /// or all [default: as --memory]
-    #[arg(long, value_name = "LIST", value_parser = |text: &str| placements(text, false))]
-    a_memory: Option<List<Placement>>,
-
-    /// Where the weights lie: the same, or dram_width_sharded
-    #[arg(long, value_name = "LIST", value_parser = |text: &str| placements(text, true))]
-    w_memory: Option<List<Placement>>,
-
-    /// Where the output goes
-    #[arg(long, value_name = "LIST", value_parser = |text: &str| placements(text, false))]
-    out_memory: Option<List<Placement>>,
-
-    /// Bytes of each core's L1 that other tensors already hold [default: 0]
-    #[arg(long, value_name = "BYTES")]
-    l1_taken: Option<u32>,
-
-    /// Activations to apply: none, relu, silu, gelu, gelu_approx, gelu_tanh [default: none]
-    #[arg(long, alias = "fused-activation", value_name = "LIST")]
-    fused_activations: Option<List<Fused>>,
-
-    /// ttnn's math_approx_mode: true, false or both [default: false]
-    #[arg(long, value_name = "LIST", value_parser = switches, num_args = 0..=1, default_missing_value = "true")]
-    math_approx: Option<List<Switch>>,
-
-    /// How many matrices of activations share the one weight [default: 1]
-    #[arg(long, value_name = "LIST")]
-    batch: Option<List<Size>>,
-
-    /// A core_grid for the family auto; may be repeated
-    #[arg(long, value_name = "COLSxROWS")]
-    core_grid: Vec<GridSize>,
-
-    /// Config families: auto, mcast2d, mcast1d, minimal, dram_sharded, reuse
-    #[arg(long, value_name = "LIST")]
-    families: Option<List<MatmulFamily>>,
-
-    /// Made-up inputs: normal, uniform, ones, outliers, integers [default: normal]
-    #[arg(
-        long,
-        visible_alias = "distribution",
-        value_name = "LIST",
-        conflicts_with = "activations"
-    )]
-    distributions: Option<List<Distribution>>,
-
-    #[command(flatten)]
-    #[serde(flatten)]
-    compute: ComputeFlags,
-}
-
-/// Parses a list of placements. Only weights can be sharded across the DRAM banks.
-fn placements(text: &str, of_weights: bool) -> Result<List<Placement>, String> {
-    let is_valid = |placement: &Placement| of_weights || *placement != Placement::DramWidthSharded;
-    if names::same(text, "all") {
-        return Ok(List(Placement::ALL.iter().copied().filter(is_valid).collect()));
+impl clap::Args for StatedMemory {
+    fn augment_args(command: Command) -> Command {
+        command
     }
-    let list: List<Placement> = text.parse()?;
-    let is_possible = list.0.iter().all(is_valid);
-    is_possible.then_some(list).ok_or_else(|| "only weights can be dram_width_sharded".into())
+
+    fn augment_args_for_update(command: Command) -> Command {
+        command
+    }
 }
 
-impl MatmulFlags {
-    pub fn axes(&self, conditions: &Conditions) -> MatmulAxes {
-        let preset = Some(conditions.memory).filter(|&memory| memory != Placement::Dram);
-        let memory = |flag| flag_axis(flag).or(axis_of(preset));
-        MatmulAxes {
-            w_dtype: flag_axis(&self.dtypes),
-            a_dtype: flag_axis(&self.a_dtypes),
-            out_dtype: flag_axis(&self.out_dtypes),
-            distribution: flag_axis(&self.distributions),
-            batch: flag_axis(&self.batch),
-            fused_activation: flag_axis(&self.fused_activations),
-            a_memory: memory(&self.a_memory),
-            a_shard: None,
-            w_memory: memory(&self.w_memory),
-            out_memory: memory(&self.out_memory),
-            l1_taken: axis_of(self.l1_taken),
-            family: flag_axis(&self.families),
-            config: None,
-            core_grid: axis_of(self.core_grid.clone()),
-            preset: flag_axis(&self.compute.presets),
-            fidelity: flag_axis(&self.compute.fidelities),
-            fp32_acc: switch_axis(&self.compute.fp32_acc),
-            packer_l1_acc: switch_axis(&self.compute.packer_l1_acc),
-            math_approx_mode: switch_axis(&self.math_approx),
-        }
+impl clap::FromArgMatches for StatedMemory {
+    fn from_arg_matches(flags: &ArgMatches) -> Result<Self, clap::Error> {
+        let is_stated = flags.value_source("memory") == Some(ValueSource::CommandLine);
+        let is_l1 = flags.get_one("memory") == Some(&Memory::L1);
+        Ok(Self(is_stated.then_some(if is_l1 { Placement::L1 } else { Placement::Dram })))
+    }
+
+    fn update_from_arg_matches(&mut self, flags: &ArgMatches) -> Result<(), clap::Error> {
+        Self::from_arg_matches(flags).map(|stated| *self = stated)
     }
 }

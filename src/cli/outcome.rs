@@ -1,7 +1,8 @@
 //! How a command that ran to its end turned out.
 
 use crate::record::Report;
-use crate::views::{console, tables};
+use crate::views::console;
+use crate::views::tables::{self, Detail};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Outcome {
@@ -20,9 +21,10 @@ impl Outcome {
 /// and `also_holds`.
 pub fn show(
     report: Option<Report>,
+    verbose: bool,
     also_holds: impl Fn(&Report) -> bool,
 ) -> anyhow::Result<Outcome> {
     let Some(report) = report else { return Ok(Outcome::Passed) };
-    console::print(tables::render(&report))?;
+    console::print(tables::render(&report, Detail::of(verbose)))?;
     Ok(Outcome::passed_if(report.passed() && also_holds(&report)))
 }

@@ -5,7 +5,8 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, bail};
 use serde_json::json;
 
-use super::model::{MEMORY_HELP, ModelOptions, StatedMemory, check_gate};
+use super::model::{MEMORY_HELP, ModelOptions, check_gate};
+use super::options::StatedMemory;
 use super::outcome::{Outcome, show};
 use super::planning;
 use super::run_options::RunOptions;
@@ -102,7 +103,7 @@ pub fn run(mut args: PlanArgs) -> Result<Outcome> {
     let (meets_budget, text) = (checked.is_some(), sweep.sweep_file()?);
     let report = session.execute(&mut sweep, &args.model, settled)?;
     sweep_path.write_if(meets_budget, &text)?;
-    show(report, |report| holds && planning::plan_is_ok(report))
+    show(report, args.run.verbose, |report| holds && planning::plan_is_ok(report))
 }
 
 /// Returns the stated limits that can bind, or else the default budget.

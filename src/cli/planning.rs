@@ -12,7 +12,7 @@ use crate::metrics::Limits;
 use crate::output;
 use crate::record::{Report, Status};
 use crate::sweep::file::RunTable;
-use crate::workload::matmul::Check;
+use crate::workload::Check;
 
 /// Renames, rewords or hides a flag that a planning command inherits from the sweeps.
 pub(super) fn flag(arg: Arg) -> Arg {

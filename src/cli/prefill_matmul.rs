@@ -6,10 +6,12 @@ use anyhow::{Result, ensure};
 use serde::Serialize;
 use serde_json::json;
 
-use super::options::{CheckOptions, MatmulFlags};
+use super::axes::MatmulFlags;
+use super::options::{CheckOptions, StatedMemory};
 use super::outcome::{Outcome, show};
 use super::run_options::{RunOptions, as_text};
 use super::session::Session;
+use super::shapes::{RowsFlag, ShapeFlags};
 use crate::hardware::BackendKind;
 use crate::names::List;
 use crate::notes;
@@ -19,8 +21,6 @@ use crate::sweep::file::{Limit, Size, distinct};
 use crate::sweep::gate::StatedGate;
 use crate::tune::headroom;
 use crate::views::console;
-use crate::workload::Conditions;
-use crate::workload::matmul::shapes::{RowsFlag, ShapeFlags};
 use crate::workload::matmul::{
     Distribution, MatmulSetting, MatmulSweep, MatmulSweepFile, sweep_file,
 };
@@ -76,10 +76,15 @@ pub struct PrefillMatmulArgs {
 
     #[command(flatten)]
     #[serde(skip)]
+    memory: StatedMemory,
+
+    #[command(flatten)]
+    #[serde(skip)]
     run: RunOptions,
 }
 
 pub fn run(args: PrefillMatmulArgs) -> Result<Outcome> {
+    args.shapes.check()?;
     let mut sweep = MatmulSweepFile::load(args.sweep.as_deref())?;
     let (gate, check) = (args.gate.over(&sweep.gate)?, args.check.check(&args.gate.0));
     let session =
@@ -90,7 +95,7 @@ pub fn run(args: PrefillMatmulArgs) -> Result<Outcome> {
     if args.aiclk_mhz.is_some() && conditions.backend == BackendKind::Emulator {
         notes::no_effect("--aiclk-mhz", "on predicted times, whose clock is in the --card file");
     }
-    let settings = args.settings(&sweep, &conditions)?;
+    let settings = args.settings(&sweep)?;
     let rows = [
         RowsFlag::new("--llm-s", &["llm"], &args.llm_s),
         RowsFlag::new("--vit-m", &["siglip", "qwenvit"], &args.vit_m),
@@ -113,21 +118,17 @@ pub fn run(args: PrefillMatmulArgs) -> Result<Outcome> {
     let mut workload = MatmulSweep::of(Kind::PrefillMatmul, trials, conditions, aiclk_mhz)?;
     let report = session.execute(&mut workload, &args, settled)?;
     let hint = report.as_ref().and_then(|report| headroom::hint(report, &card));
-    let outcome = show(report, |_| true)?;
+    let outcome = show(report, args.run.verbose, |_| true)?;
     hint.into_iter().try_for_each(|hint| console::print(console::wrapped(&hint)))?;
     Ok(outcome)
 }
 
 impl PrefillMatmulArgs {
-    fn settings(
-        &self,
-        sweep: &MatmulSweepFile,
-        conditions: &Conditions,
-    ) -> Result<Vec<MatmulSetting>> {
-        let mut flags = self.axes.axes(conditions);
+    fn settings(&self, sweep: &MatmulSweepFile) -> Result<Vec<MatmulSetting>> {
+        let mut flags = self.axes.axes(self.memory.0);
         let mut settings = flags.settings(&sweep.settings, &sweep.axes)?;
         let is_special = |setting: &MatmulSetting| setting.distribution != Distribution::Normal;
-        if self.shapes.tensors.activations.is_some() && settings.iter().any(is_special) {
+        if self.shapes.activations.is_some() && settings.iter().any(is_special) {
             notes::no_effect("the sweep's `distribution`", "with --activations");
             flags.distribution = axis_of([Distribution::Normal]);
             settings = flags.settings(&sweep.settings, &sweep.axes)?;

@@ -12,7 +12,7 @@ use crate::output::FileKind;
 use crate::record::{Kind, Report, store};
 use crate::views::console;
 use crate::views::html;
-use crate::views::tables;
+use crate::views::tables::{self, Detail};
 
 /// Print a report's tables again, or write it as a web page
 #[derive(clap::Args)]
@@ -29,6 +29,9 @@ pub struct ReportArgs {
     /// For a report of `tune`, also print each shape's frontier of time against error
     #[arg(long, conflicts_with = "html")]
     frontiers: bool,
+    /// Print every table and note, even if they do not fit one screen
+    #[arg(long, conflicts_with = "html")]
+    verbose: bool,
 }
 
 pub fn run(args: ReportArgs) -> Result<Outcome> {
@@ -45,7 +48,7 @@ pub fn run(args: ReportArgs) -> Result<Outcome> {
         if args.frontiers {
             print_frontiers(report)?;
         }
-        console::print(tables::render(report))?;
+        console::print(tables::render(report, Detail::of(args.verbose)))?;
     }
     Ok(Outcome::Passed)
 }

@@ -110,6 +110,11 @@ pub struct RunOptions {
     #[serde(skip)]
     pub list: bool,
 
+    /// Print every table and note, even if they do not fit one screen
+    #[arg(long)]
+    #[serde(skip)]
+    pub verbose: bool,
+
     /// Fixes the made-up inputs and the sampled tiles [default: the sweep's, or 0]
     #[arg(long, value_name = "N")]
     pub seed: Option<u64>,

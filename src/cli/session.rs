@@ -18,7 +18,7 @@ use crate::runner::{Plan, Runner};
 use crate::sweep::file::RunTable;
 use crate::tensix::matrix::Kernel;
 use crate::views::console;
-use crate::workload::matmul::Check;
+use crate::workload::Check;
 use crate::workload::{Conditions, Job};
 
 pub const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), " (", env!("GR00T_BENCH_COMMIT"), ")");

@@ -6,19 +6,21 @@ use anyhow::{Context, Result};
 use serde::Serialize;
 use serde_json::json;
 
-use super::options::MatmulFlags;
+use super::axes::MatmulFlags;
+use super::options::StatedMemory;
 use super::outcome::{Outcome, show};
 use super::report::print_frontiers;
 use super::run_options::{RunOptions, as_text};
 use super::session::Session;
+use super::shapes::ShapeFlags;
 use crate::names::List;
 use crate::notes;
 use crate::sweep::axes::AxisTable;
 use crate::sweep::file::distinct;
 use crate::sweep::gate::StatedGate;
 use crate::tune;
-use crate::workload::matmul::shapes::ShapeFlags;
-use crate::workload::matmul::{Check, MatmulAxes, MatmulSweepFile};
+use crate::workload::Check;
+use crate::workload::matmul::{MatmulAxes, MatmulSweepFile};
 
 /// Search all legal configs and settings for the fastest that is accurate enough
 ///
@@ -75,10 +77,15 @@ pub struct TuneArgs {
 
     #[command(flatten)]
     #[serde(skip)]
+    memory: StatedMemory,
+
+    #[command(flatten)]
+    #[serde(skip)]
     run: RunOptions,
 }
 
 pub fn run(args: TuneArgs) -> Result<Outcome> {
+    args.shapes.check()?;
     let mut sweep = MatmulSweepFile::load(args.sweep.as_deref())?;
     let gate = args.gate.over(&sweep.gate)?;
     let session = Session::new(&args.run, "results/tune.json", sweep.run, gate, args.check)?;
@@ -91,7 +98,7 @@ pub fn run(args: TuneArgs) -> Result<Outcome> {
     if args.run.no_validate {
         notes::no_effect("--no-validate", "on tune, which searches only legal configs");
     }
-    let axes = args.axes.axes(&session.conditions).over(&searched);
+    let axes = args.axes.axes(args.memory.0).over(&searched);
     let settings = axes.settings(&sweep.settings, &sweep.axes)?;
     let mut problems = match &args.model {
         Some(source) => tune::model::counted_problems(source, &args.shapes.rows().rows)
@@ -112,5 +119,5 @@ pub fn run(args: TuneArgs) -> Result<Outcome> {
     });
     let report = session.execute(&mut tuning, &args, settled)?;
     report.iter().filter(|_| args.frontiers).try_for_each(print_frontiers)?;
-    show(report, |_| true)
+    show(report, args.run.verbose, |_| true)
 }

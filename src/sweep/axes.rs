@@ -3,12 +3,9 @@
 use std::hash::Hash;
 
 use anyhow::Result;
-use serde::Serialize;
 
 use super::check_case_count;
 use super::file::{Axis, distinct};
-use crate::hardware::{Fidelity, Preset};
-use crate::names::List;
 
 /// A table gives values to some axes. The flags make one, and so does each table of a sweep file.
 pub trait AxisTable: Sized {
@@ -90,61 +87,4 @@ pub fn choices<T: Clone + Eq + Hash>(axis: &Option<Axis<T>>) -> Vec<Option<T>> {
 /// Makes an axis of the values, unless there are none.
 pub fn axis_of<T>(values: impl IntoIterator<Item = T>) -> Option<Axis<T>> {
     Some(Axis(Vec::from_iter(values))).filter(|Axis(values)| !values.is_empty())
-}
-
-/// Makes an axis of a list flag.
-pub fn flag_axis<T: Clone>(list: &Option<List<T>>) -> Option<Axis<T>> {
-    list.clone().map(|List(values)| Axis(values))
-}
-
-pub fn switch_axis(list: &Option<List<Switch>>) -> Option<Axis<bool>> {
-    axis_of(list.as_ref()?.0.iter().map(|&Switch(on)| on))
-}
-
-/// A switch is `true` or `false` in a list flag, in any of the usual spellings.
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub struct Switch(pub bool);
-
-impl std::str::FromStr for Switch {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        match text.to_lowercase().as_str() {
-            "true" | "on" | "yes" | "1" => Ok(Self(true)),
-            "false" | "off" | "no" | "0" => Ok(Self(false)),
-            _ => Err(crate::names::unknown("value", text, ["true", "false", "both"])),
-        }
-    }
-}
-
-/// Parses a list of switches, in which `both` stands for `false,true`.
-pub fn switches(text: &str) -> Result<List<Switch>, String> {
-    text.to_lowercase().replace("both", "false,true").parse()
-}
-
-impl std::fmt::Display for Switch {
-    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        self.0.fmt(formatter)
-    }
-}
-
-// These flags replace a sweep's compute axes.
-#[derive(Debug, Clone, Default, clap::Args, Serialize)]
-pub struct ComputeFlags {
-    /// Math fidelities: LoFi, HiFi2, HiFi3, HiFi4
-    #[arg(long, alias = "fidelity", value_name = "LIST")]
-    pub fidelities: Option<List<Fidelity>>,
-
-    /// 32-bit accumulation: true, false or both
-    #[arg(long, value_name = "LIST", value_parser = switches)]
-    pub fp32_acc: Option<List<Switch>>,
-
-    /// Accumulation by the packer in L1: true, false or both
-    #[arg(long, value_name = "LIST", value_parser = switches)]
-    pub packer_l1_acc: Option<List<Switch>>,
-
-    /// Named compute configs: hifi2_fp32acc, hifi4_fp32acc, hifi4_fp32acc_noapprox, lofi_fp32acc,
-    /// sdpa_hifi2, sdpa_hifi4
-    #[arg(long, alias = "preset", value_name = "LIST")]
-    pub presets: Option<List<Preset>>,
 }

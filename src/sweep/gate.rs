@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::marker::PhantomData;
 
-use clap::{Arg, ArgMatches, Command};
 use serde::{Deserialize, Deserializer, Serialize};
 
 use super::file::Limit;
@@ -67,36 +66,5 @@ impl<'de, K: GateKind> Deserialize<'de> for StatedGate<K> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let table = BTreeMap::<Key<K>, Option<Limit>>::deserialize(deserializer)?;
         Ok(Self::new(table.iter().map(|(key, limit)| (key.0, limit.map(|to| to.0))).collect()))
-    }
-}
-
-impl<K: GateKind> clap::Args for StatedGate<K> {
-    fn augment_args(command: Command) -> Command {
-        command.args(K::DEFAULTS.iter().map(|&(measure, default)| {
-            let default = default.map_or("no limit".into(), |limit| limit.to_string());
-            Arg::new(measure.name())
-                .long(&*measure.name().replace('_', "-").leak())
-                .value_name("LIMIT")
-                .value_parser(clap::value_parser!(Limit))
-                .help(format!("{} [default: {default}]", measure.help()))
-                .help_heading("Accuracy gate")
-        }))
-    }
-
-    fn augment_args_for_update(command: Command) -> Command {
-        Self::augment_args(command)
-    }
-}
-
-impl<K: GateKind> clap::FromArgMatches for StatedGate<K> {
-    fn from_arg_matches(flags: &ArgMatches) -> Result<Self, clap::Error> {
-        let stated = |&(measure, _): &Figure| {
-            (measure, flags.get_one(measure.name()).map(|&Limit(limit)| limit))
-        };
-        Ok(Self::new(K::DEFAULTS.iter().map(stated).collect()))
-    }
-
-    fn update_from_arg_matches(&mut self, flags: &ArgMatches) -> Result<(), clap::Error> {
-        Self::from_arg_matches(flags).map(|stated| *self = stated)
     }
 }

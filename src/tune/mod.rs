@@ -21,10 +21,9 @@ pub use workload::Tuning;
 use crate::groups::grouped;
 use crate::notes;
 use crate::sweep::check_case_count;
+use crate::workload::Check;
 use crate::workload::Conditions;
-use crate::workload::matmul::{
-    Check, MatmulSetting, Problem, check_operands, peak_bytes, shape_key,
-};
+use crate::workload::matmul::{MatmulSetting, Problem, check_operands, peak_bytes, shape_key};
 
 /// The emulator runs about this many cases for one shape.
 const CASES_PER_SHAPE: usize = 50;

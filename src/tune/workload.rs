@@ -14,7 +14,8 @@ use crate::record::{
     Frontier, FrontierPoint, Kind, Lossless, MatmulKeys, Report, Results, Row, Speedups, Status,
     TuneKeys,
 };
-use crate::workload::matmul::{Check, MatmulSweep};
+use crate::workload::Check;
+use crate::workload::matmul::MatmulSweep;
 use crate::workload::{Conditions, Job, Overview};
 
 pub struct Tuning {

@@ -2,13 +2,32 @@
 
 use anyhow::Result;
 
-use super::matmul::Check;
 use crate::hardware::{BackendKind, Card, Grid, Placement};
-use crate::host_memory;
 use crate::metrics::Limits;
+use crate::{host_memory, named_enum};
 
 /// A case takes about this much as a planned row, as a result and in the saved report.
 const BYTES_PER_CASE: usize = 15_000;
+
+named_enum! {
+    pub enum Check as "check" {
+        /// Some whole tiles on the emulator; a device always computes, and is scored on, all of them.
+        Sample = "sample",
+        Full = "full",
+        None = "none",
+    }
+}
+
+impl Check {
+    pub fn samples_on(self, backend: BackendKind) -> bool {
+        self != Self::Full && backend == BackendKind::Emulator
+    }
+
+    /// The emulator need not run a case that is not scored and whose legality is already checked.
+    pub fn skips_run_on(self, backend: BackendKind, validated: bool) -> bool {
+        self == Self::None && backend == BackendKind::Emulator && validated
+    }
+}
 
 #[derive(Debug, Clone)]
 pub struct Conditions {

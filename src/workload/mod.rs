@@ -12,6 +12,6 @@ pub mod op;
 pub mod replay;
 mod trial;
 
-pub use conditions::Conditions;
+pub use conditions::{Check, Conditions};
 pub use job::{Job, Overview};
 pub use measurement::{GatedAccuracy, run_and_time, set_times};

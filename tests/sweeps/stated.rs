@@ -48,7 +48,6 @@ fn what_has_no_effect_is_named() {
     for (line, named) in [
         ("prefill-matmul --list --groups siglip --llm-s 64".into(), "--llm-s"),
         ("prefill-matmul --sweep m.toml --rows 64".into(), "--rows"),
-        (format!("prefill-matmul {TINY} --weights-layout in-out"), "--weights-layout"),
         (format!("prefill-matmul {TINY} --no-check --min-pcc 0.9"), "--min-pcc"),
         (format!("prefill-matmul {TINY} --aiclk-mhz 800"), "--aiclk-mhz"),
         (format!("prefill-matmul {TINY} --worker-l1-size 1MiB"), "--worker-l1-size"),

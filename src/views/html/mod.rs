@@ -39,7 +39,10 @@ pub fn page<'a>(reports: &'a [(String, Report)]) -> Result<String> {
     let views: Vec<_> = reports.iter().enumerate().map(view).collect();
     // Inside a script element, `<` could start `</script>` or a comment.
     let data = serde_json::to_string(&views)?.replace('<', "\\u003c");
-    let plain = reports.last().map(|(_, report)| tables::render(report)).unwrap_or_default();
+    let plain = reports
+        .last()
+        .map(|(_, report)| tables::render(report, tables::Detail::Full))
+        .unwrap_or_default();
     let plain = plain.lines().map(xml::escape).collect::<Vec<_>>().join("\n");
 
     // The slots are filled in one pass, so that a name such as `{{data}}` is left alone.
@@ -107,7 +110,7 @@ impl<'a> ReportView<'a> {
             "peaks": Fidelity::ALL.iter().map(peak).collect::<Vec<_>>(),
         });
         if report.kind == Kind::Advise {
-            about["advice"] = tables::body(report).into();
+            about["advice"] = tables::body(report, tables::Detail::Full).into();
         }
         let error = |accuracy: &Accuracy| {
             if has_rel_l2 { accuracy.rel_l2 } else { accuracy.pcc.map(pcc_error) }

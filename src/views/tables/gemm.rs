@@ -16,7 +16,9 @@ pub fn render(report: &Report) -> String {
 }
 
 pub fn markdown(any: &record::Report) -> String {
-    let Ok(report) = &any.clone().converted() else { return super::render(any) };
+    let Ok(report) = &any.clone().converted() else {
+        return super::render(any, super::Detail::Full);
+    };
     let header = match report.device.is_silicon() {
         true => header(report, "TFLOPS", "TB/s"),
         false => header(report, "predicted TFLOPS", "predicted TB/s"),

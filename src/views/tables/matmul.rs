@@ -1,5 +1,6 @@
 //! The tables of `prefill-matmul`: the fastest config at each setting, then each shape's winner.
 
+use super::Detail;
 use super::cells::{self, fixed};
 use crate::groups::grouped;
 use crate::record::{self, MatmulKeys, Status};
@@ -8,12 +9,12 @@ use crate::views::console::{table, wrapped};
 type Report = record::Report<MatmulKeys>;
 type Row = record::Row<MatmulKeys>;
 
-pub fn render(report: &Report) -> String {
+pub fn render(report: &Report, detail: Detail) -> String {
     let warning = |row: &Row| Some(format!("Warning: {}: {}", row.id, row.keys.warning.as_ref()?));
     let remarks = cells::l1_legend(report)
         .into_iter()
         .chain(cells::ties(report))
-        .chain(report.rows.iter().filter_map(warning));
+        .chain(detail.first_few(report.rows.iter().filter_map(warning)));
     cells::sections([best_configs(report), winners(report), cells::paragraph(remarks)])
 }
 

@@ -4,6 +4,7 @@ mod advice;
 mod attention;
 pub mod calibration;
 pub mod cells;
+mod detail;
 mod dit;
 pub mod gemm;
 mod matmul;
@@ -12,19 +13,20 @@ mod op;
 mod plan;
 mod tune;
 
+pub use self::detail::Detail;
 pub use self::tune::frontiers;
 use crate::record::{AnyKeys, Keys, Kind, Report};
 use crate::views::console::{table, wrapped};
 
-pub fn render(report: &Report) -> String {
-    format!("{}\n\n{}", body(report).trim_end(), footer(report))
+pub fn render(report: &Report, detail: Detail) -> String {
+    format!("{}\n\n{}", body(report, detail).trim_end(), footer(report))
 }
 
 /// Returns the tables without the footer.
-pub fn body(report: &Report) -> String {
+pub fn body(report: &Report, detail: Detail) -> String {
     let own = report.clone();
     let tables = match report.kind {
-        Kind::PrefillMatmul => own.converted().map(|report| matmul::render(&report)),
+        Kind::PrefillMatmul => own.converted().map(|report| matmul::render(&report, detail)),
         Kind::DitBlock => own.converted().map(|report| dit::render(&report)),
         Kind::BatchedGemm => own.converted().map(|report| gemm::render(&report)),
         Kind::Attention => own.converted().map(|report| attention::render(&report)),

@@ -18,7 +18,7 @@ pub use sweep_file::AttentionGate;
 
 use self::operands::{Operands, graph};
 use self::sweep_file::{AttentionCase, AttentionSetting};
-use super::matmul::Check;
+use super::Check;
 use super::measurement::{GatedAccuracy, rounded, run_and_time, same_bits};
 use super::{Conditions, Job, Overview};
 use crate::backend::{BackendError, Executor, TimingPlan};

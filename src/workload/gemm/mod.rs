@@ -9,7 +9,8 @@ use serde_json::json;
 
 use self::calls::Calls;
 use self::operands::Operands;
-use super::matmul::{Check, check_size};
+use super::Check;
+use super::matmul::check_size;
 use super::measurement::{GatedAccuracy, rounded, run_and_time};
 use super::{Conditions, Job, Overview};
 use crate::backend::{BackendError, Executor, TimingPlan};

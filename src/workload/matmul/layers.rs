@@ -4,7 +4,6 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
-use serde::Serialize;
 
 use super::{Inputs, Problem, pairing};
 use crate::groups::grouped;
@@ -17,28 +16,12 @@ use crate::{host_memory, named_enum};
 const DEFAULT_ROWS: usize = 256;
 
 named_enum! {
+    #[derive(Default)]
     pub enum WeightLayout as "weight layout" {
+        #[default]
         OutIn = "out-in" | "out_in",
         InOut = "in-out" | "in_out",
     }
-}
-
-#[derive(Debug, Clone, clap::Args, Serialize)]
-#[command(next_help_heading = "Real tensors")]
-pub struct WeightOptions {
-    /// Weights from a safetensors or .pt file, a checkpoint folder or a Hugging Face id; KEY may be
-    /// a pattern such as `*.mlp.*.weight`, and each layer it matches is a shape
-    #[arg(long, value_name = "SOURCE:KEY")]
-    pub weights: Option<String>,
-
-    /// How the weights are stored: out-in as in torch.nn.Linear, or in-out as in GPT-2
-    #[arg(long, value_name = "LAYOUT", default_value = "out-in")]
-    pub weights_layout: WeightLayout,
-
-    /// Activations of [..., in] for those weights: one tensor for all layers, or several that are
-    /// named after their layers
-    #[arg(long, value_name = "SOURCE:KEY", requires = "weights")]
-    pub activations: Option<String>,
 }
 
 /// One tensor of a checkpoint, seen as a matrix. It is read only when its shape's turn comes.
@@ -107,71 +90,67 @@ fn open(spec: &str) -> Result<Vec<(Layer, Vec<usize>)>> {
     keys.into_iter().zip(shapes).map(layer).collect()
 }
 
-impl WeightOptions {
-    /// A problem for each matched layer at each of `rows`, or `None` without `--weights`.
-    /// With no `rows`, real activations are used whole.
-    pub fn problems(&self, rows: &[usize]) -> Result<Option<Vec<Problem>>> {
-        let Some(spec) = &self.weights else {
-            if self.weights_layout != WeightLayout::OutIn {
-                notes::no_effect("--weights-layout", "without --weights");
-            }
-            return Ok(None);
-        };
-        let weights = self.matrices(spec).context("--weights")?;
-        let activations = match &self.activations {
-            Some(spec) => activations_for(&weights, spec)?,
-            None => Vec::new(),
-        };
-        // Bad values are bad input: they must stop the run now, not fail its cases one by one.
-        let uses = grouped(weights.iter().chain(&activations), |layer| layer.label.clone());
-        uses.iter().try_for_each(|same| same[0].read().map(drop))?;
+/// Returns a problem for each layer that `weights` matches, at each of `rows`. With no `rows`, real
+/// activations are used whole.
+pub fn problems(
+    weights: &str,
+    layout: WeightLayout,
+    activations: Option<&str>,
+    rows: &[usize],
+) -> Result<Vec<Problem>> {
+    let weights = matrices(weights, layout).context("--weights")?;
+    let activations = match activations {
+        Some(spec) => activations_for(&weights, spec)?,
+        None => Vec::new(),
+    };
+    // Bad values are bad input: they must stop the run now, not fail its cases one by one.
+    let uses = grouped(weights.iter().chain(&activations), |layer| layer.label.clone());
+    uses.iter().try_for_each(|same| same[0].read().map(drop))?;
 
-        let mut problems = Vec::new();
-        for (index, weight) in weights.iter().enumerate() {
-            let activation = activations.get(index);
-            let whole = [activation.map_or(DEFAULT_ROWS, |layer| layer.size[0])];
-            for &m in if rows.is_empty() { &whole } else { rows } {
-                activation.map_or(Ok(()), |activation| check_fit(activation, weight, m))?;
-                let inputs = Inputs {
-                    weights: Some(weight.clone()),
-                    activations: activation.cloned(),
-                    ..Inputs::default()
-                };
-                let [k, n] = weight.size;
-                problems
-                    .push(Problem { inputs, ..Problem::new("weights", &weight.key, [m, k, n]) });
-            }
+    let mut problems = Vec::new();
+    for (index, weight) in weights.iter().enumerate() {
+        let activation = activations.get(index);
+        let whole = [activation.map_or(DEFAULT_ROWS, |layer| layer.size[0])];
+        for &m in if rows.is_empty() { &whole } else { rows } {
+            activation.map_or(Ok(()), |activation| check_fit(activation, weight, m))?;
+            let inputs = Inputs {
+                weights: Some(weight.clone()),
+                activations: activation.cloned(),
+                ..Inputs::default()
+            };
+            let [k, n] = weight.size;
+            problems.push(Problem { inputs, ..Problem::new("weights", &weight.key, [m, k, n]) });
         }
-        Ok(Some(problems))
     }
+    Ok(problems)
+}
 
-    /// The matched tensors that are matrices, as `[in, out]`.
-    fn matrices(&self, spec: &str) -> Result<Vec<Layer>> {
-        let is_matrix = |(_, shape): &(Layer, Vec<usize>)| {
-            shape.len() >= 2 && shape.iter().rev().skip(2).all(|&size| size == 1)
-        };
-        let (matrices, others): (Vec<_>, Vec<_>) = open(spec)?.into_iter().partition(is_matrix);
-        match others.first() {
-            Some((layer, shape)) if matrices.is_empty() => {
-                bail!("{} is not a matrix: its shape is {shape:?}", layer.label)
-            }
-            Some((layer, _)) => {
-                log::info!(
-                    "left out {} tensors that are not matrices, such as {}",
-                    others.len(),
-                    layer.key
-                );
-            }
-            None => ensure!(!matrices.is_empty(), "{spec} holds no tensors"),
+/// The matched tensors that are matrices, as `[in, out]`.
+fn matrices(spec: &str, layout: WeightLayout) -> Result<Vec<Layer>> {
+    let is_matrix = |(_, shape): &(Layer, Vec<usize>)| {
+        shape.len() >= 2 && shape.iter().rev().skip(2).all(|&size| size == 1)
+    };
+    let (matrices, others): (Vec<_>, Vec<_>) = open(spec)?.into_iter().partition(is_matrix);
+    match others.first() {
+        Some((layer, shape)) if matrices.is_empty() => {
+            bail!("{} is not a matrix: its shape is {shape:?}", layer.label)
         }
-        let as_in_out = |(layer, _): (Layer, _)| match self.weights_layout {
-            WeightLayout::InOut => layer,
-            WeightLayout::OutIn => {
-                Layer { size: [layer.size[1], layer.size[0]], transposed: true, ..layer }
-            }
-        };
-        Ok(matrices.into_iter().map(as_in_out).collect())
+        Some((layer, _)) => {
+            log::info!(
+                "left out {} tensors that are not matrices, such as {}",
+                others.len(),
+                layer.key
+            );
+        }
+        None => ensure!(!matrices.is_empty(), "{spec} holds no tensors"),
     }
+    let as_in_out = |(layer, _): (Layer, _)| match layout {
+        WeightLayout::InOut => layer,
+        WeightLayout::OutIn => {
+            Layer { size: [layer.size[1], layer.size[0]], transposed: true, ..layer }
+        }
+    };
+    Ok(matrices.into_iter().map(as_in_out).collect())
 }
 
 /// The activations that `spec` holds for each of `weights`.

@@ -2,7 +2,7 @@
 
 mod axes;
 mod inputs;
-mod layers;
+pub mod layers;
 mod operands;
 mod pairing;
 mod sample;
@@ -17,10 +17,9 @@ use serde_json::json;
 
 pub use axes::{ConfigSource, Fused, ListedConfig, MatmulAxes, MatmulSetting};
 pub use inputs::{Inputs, Problem};
-pub use layers::WeightOptions;
 pub use operands::{Operands, check_size};
 pub use operands::{check_operands, peak_bytes};
-pub use sample::{Check, TileSample};
+pub use sample::TileSample;
 pub use shapes::Group;
 pub use sweep_file::MatmulSweepFile;
 pub use trial::MatmulTrial;
@@ -29,7 +28,7 @@ pub use trial::shape_key;
 pub use crate::tensor::distribution::Distribution;
 
 use super::measurement::{GatedAccuracy, rounded, run_and_time};
-use super::{Conditions, Job, Overview};
+use super::{Check, Conditions, Job, Overview};
 use crate::backend::{BackendError, Executor, TimingPlan};
 use crate::graph::Graph;
 use crate::groups::grouped;

@@ -5,13 +5,14 @@ use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 
-use super::{Check, Problem, TileSample, shape_key};
+use super::{Problem, TileSample, shape_key};
 use crate::graph::{Graph, Operand};
 use crate::hardware::{self, Activation, DType, Matmul, Preset, Spec};
 use crate::metrics::Accuracy;
 use crate::ops::matmul::{a_spec, w_spec};
 use crate::sweep::file::distinct;
 use crate::tensor::Tensor;
+use crate::workload::Check;
 use crate::workload::Conditions;
 use crate::workload::measurement::only_output;
 

@@ -1,28 +1,7 @@
 //! How much of an output is scored.
 
-use crate::hardware::{BackendKind, TILE, tiles};
-use crate::named_enum;
+use crate::hardware::{TILE, tiles};
 use crate::tensor::random::Stream;
-
-named_enum! {
-    pub enum Check as "check" {
-        /// Some whole tiles on the emulator; a device always computes, and is scored on, all of them.
-        Sample = "sample",
-        Full = "full",
-        None = "none",
-    }
-}
-
-impl Check {
-    pub fn samples_on(self, backend: BackendKind) -> bool {
-        self != Self::Full && backend == BackendKind::Emulator
-    }
-
-    /// The emulator need not run a case that is not scored and whose legality is already checked.
-    pub fn skips_run_on(self, backend: BackendKind, validated: bool) -> bool {
-        self == Self::None && backend == BackendKind::Emulator && validated
-    }
-}
 
 /// Enough for an error estimate good to about 0.3%.
 const SAMPLE_TILES: usize = 64;

@@ -14,7 +14,7 @@ pub use cases::{NamedOp, OpAxes};
 
 use self::cases::OpCase;
 use self::inputs::Tensors;
-use super::matmul::Check;
+use super::Check;
 use super::measurement::{GatedAccuracy, rounded, run_and_time};
 use super::{Conditions, Job, Overview};
 use crate::backend::{BackendError, Executor, TimingPlan};
