@@ -199,8 +199,11 @@ fn a_family_that_is_left_out_cannot_win() {
 }
 
 fn projections(config: Value) -> Vec<String> {
-    let problems = gr00t_bench::tune::model::problems(&config, &[7]).unwrap();
-    problems.iter().map(gr00t_bench::workload::matmul::shape_key).collect()
+    let folder = Folder::new();
+    folder.write("config.json", config.to_string());
+    let path = folder.path("config.json");
+    let found = gr00t_bench::tune::model::counted_problems(path.to_str().unwrap(), &[7]).unwrap();
+    found.iter().map(|(problem, _)| problem.key()).collect()
 }
 
 #[test]

@@ -14,13 +14,15 @@ use super::session::Session;
 use crate::hardware::{DType, Fidelity};
 use crate::names::List;
 use crate::output;
+use crate::record::AttentionShape;
 use crate::sweep::axes::axis_of;
 use crate::sweep::file::Size;
 use crate::sweep::gate::StatedGate;
 use crate::tensor::files::SAVED_OUTPUTS;
 use crate::workload::Check;
-use crate::workload::attention::sweep_file::{AttentionAxes, AttentionSweepFile, Chunk};
-use crate::workload::attention::{Attention, AttentionGate, Inputs, Shape};
+use crate::workload::attention::{
+    AttentionAxes, AttentionCase, AttentionGate, AttentionSweepFile, Chunk, OwnQkv,
+};
 
 /// Check and time attention at each fidelity, K/V dtype and chunk size
 #[derive(clap::Args, Serialize)]
@@ -41,7 +43,7 @@ pub struct AttentionArgs {
 
     /// A shape of your own, with a fourth size if the keys differ in number; may be repeated
     #[arg(long, value_name = "HEADSxSEQxHEAD_DIM")]
-    shape: Vec<Shape>,
+    shape: Vec<AttentionShape>,
 
     /// A safetensors or .pt file with q, k and v of [heads, seq, head_dim], to run in place of the groups
     #[arg(long, value_name = "FILE", conflicts_with_all = ["groups", "shape"])]
@@ -116,11 +118,11 @@ pub fn run(args: AttentionArgs) -> Result<Outcome> {
     );
     let sweep = AttentionSweepFile::load(args.sweep.as_deref())?;
     let gate = args.gate.over(&sweep.gate)?;
-    let inputs = args.inputs.as_deref().map(Inputs::read).transpose()?.map(Arc::new);
+    let inputs = args.inputs.as_deref().map(OwnQkv::read).transpose()?.map(Arc::new);
     let shapes = inputs.as_ref().map_or(args.shape.clone(), |inputs| vec![inputs.shape]);
     let groups = args.groups.as_ref().map_or(&[][..], |List(names)| names);
     let flags = AttentionAxes {
-        kv_heads: axis_of(inputs.as_ref().map(|inputs| Size(inputs.k.batch())))
+        kv_heads: axis_of(inputs.as_ref().map(|inputs| Size(inputs.tensors[1].batch())))
             .or(axis(&args.kv_heads)),
         causal: axis(&args.causal),
         math_approx_mode: axis(&args.math_approx),
@@ -131,14 +133,14 @@ pub fn run(args: AttentionArgs) -> Result<Outcome> {
         q_chunk: axis(&args.q_chunks),
         k_chunk: axis(&args.k_chunks),
     };
-    let cases = sweep.cases(groups, &shapes, &flags)?;
+    let mut cases = sweep.cases(groups, &shapes, &flags)?;
+    cases.iter_mut().for_each(|case| case.inputs.clone_from(&inputs));
 
-    let session = Session::new(&args.run, "results/attention.json", sweep.run, gate, args.check)?;
-    let conditions = session.conditions.clone();
-    conditions.check_memory(cases.len(), [])?;
-    let mut workload = Attention::of(cases, conditions, inputs, args.save_outputs.clone());
-    if !args.run.list {
-        output::claim_all(workload.output_paths(), SAVED_OUTPUTS).context("--save-outputs")?;
-    }
+    let check = if args.save_outputs.is_some() { Check::Full } else { args.check };
+    let session = Session::new(&args.run, "results/attention.json", sweep.run, gate, check)?;
+    let mut workload = AttentionCase::sweep(cases, session.conditions.clone())?;
+    workload.save_outputs.clone_from(&args.save_outputs);
+    let paths = workload.rows.iter().filter_map(|row| workload.output_path(row));
+    output::claim_all(paths.filter(|_| !args.run.list), SAVED_OUTPUTS).context("--save-outputs")?;
     show(session.execute(&mut workload, &args, Value::Null)?, args.run.verbose, |_| true)
 }

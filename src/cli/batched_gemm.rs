@@ -13,13 +13,13 @@ use super::run_options::{RunOptions, as_text};
 use super::session::Session;
 use crate::hardware::DType;
 use crate::names::List;
+use crate::record::{Layout, Method};
 use crate::sweep::axes::axis_of;
 use crate::sweep::file::{Size, distinct, parse_sizes};
 use crate::sweep::gate::StatedGate;
 use crate::views::console;
 use crate::views::tables;
-use crate::workload::gemm::sweep_file::{BatchAxes, GemmGate, GemmSweepFile};
-use crate::workload::gemm::{BatchedGemm, Layout, Method};
+use crate::workload::gemm::{BatchAxes, GemmCase, GemmGate, GemmSweepFile};
 
 /// Check and time b products of [m, k] by [n, k] transposed, in four ways
 #[derive(clap::Args, Serialize)]
@@ -57,7 +57,7 @@ pub struct BatchedGemmArgs {
     #[serde(flatten)]
     compute: ComputeFlags,
 
-    /// Print the summary as a Markdown table
+    /// Print every case in a Markdown table
     #[arg(long)]
     markdown: bool,
 
@@ -90,18 +90,17 @@ pub fn run(args: BatchedGemmArgs) -> Result<Outcome> {
         method: axis(&args.methods),
     };
     let cases = flags.cases(&sweep.axes)?;
-    let shapes = || cases.iter().map(|case| case.shape);
     let settled = json!({
-        "dtype": distinct(cases.iter().map(|case| case.dtype)),
-        "batch": distinct(shapes().map(|shape| shape.b)),
-        "mnk": distinct(shapes().map(|shape| [shape.m, shape.n, shape.k])),
-        "layout": distinct(shapes().map(|shape| shape.layout)),
+        "dtype": distinct(cases.iter().map(|case| case.matmul.w_dtype)),
+        "batch": distinct(cases.iter().map(|case| case.b)),
+        "mnk": distinct(cases.iter().map(|GemmCase { matmul, .. }| [matmul.m, matmul.n, matmul.k])),
+        "layout": distinct(cases.iter().map(|case| case.layout)),
         "methods": distinct(cases.iter().map(|case| case.method)),
     });
-    let mut workload = BatchedGemm::of(cases, session.conditions.clone())?;
+    let mut workload = GemmCase::sweep(cases, session.conditions.clone())?;
     match session.execute(&mut workload, &args, settled)? {
         Some(report) if args.markdown => {
-            console::print(tables::gemm::markdown(&report))?;
+            console::print(tables::markdown(&report))?;
             Ok(Outcome::passed_if(report.passed()))
         }
         report => show(report, args.run.verbose, |_| true),

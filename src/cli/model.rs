@@ -10,7 +10,6 @@ use super::options::StatedMemory;
 use super::outcome::{Outcome, show};
 use super::run_options::{RunOptions, as_text};
 use super::session::Session;
-use crate::hardware::Placement;
 use crate::metrics::Limits;
 use crate::models::transformer::gr00t::Part;
 use crate::models::transformer::input::{Sample, Source};

@@ -19,7 +19,7 @@ use crate::sweep::axes::axis_of;
 use crate::sweep::file::{RunTable, distinct, sizes};
 use crate::sweep::gate::{StandardGate, StatedGate};
 use crate::workload::Check;
-use crate::workload::op::{NamedOp, OpAxes, SingleOp, inputs};
+use crate::workload::op::{NamedOp, OpAxes, OpCase, inputs};
 
 /// These have commands of their own, or make no sense on one tensor in one place.
 const NOT_SWEPT: [(&str, &str); 4] = [
@@ -44,7 +44,7 @@ pub struct OpArgs {
 
     /// The first input's shape, such as 512x2048; may be repeated
     #[arg(long, value_name = "SIZES", value_parser = parse_shape, required_unless_present = "inputs")]
-    shape: Vec<Shape>,
+    shape: Vec<OneShape>,
 
     /// A safetensors or .pt file with a tensor for each role: x, a and b, weight, bias, cos and sin
     #[arg(long, value_name = "FILE", conflicts_with = "shape")]
@@ -94,7 +94,7 @@ pub struct OpArgs {
 }
 
 /// The alias keeps clap from taking one shape for a list of values.
-type Shape = Vec<usize>;
+type OneShape = Vec<usize>;
 
 fn swept() -> Vec<&'static str> {
     let mut tags = Op::tags();
@@ -111,7 +111,7 @@ fn parse_name(text: &str) -> Result<String, String> {
     known.map(String::from).ok_or_else(|| names::unknown("operation", text, swept()))
 }
 
-fn parse_shape(text: &str) -> Result<Shape, String> {
+fn parse_shape(text: &str) -> Result<OneShape, String> {
     inputs::of_four_dimensions(&sizes(text)?).map_err(|error| error.to_string())
 }
 
@@ -137,10 +137,11 @@ pub fn run(args: OpArgs) -> Result<Outcome> {
         math_approx_mode: axis(&args.math_approx),
     };
     // An operation has the same roles at any shape.
-    let read = |path| inputs::read(path, &named.on(&Spec::new([1], DType::Bf16), ())?);
+    let read = |path| inputs::read(path, &named.on(&Spec::new([1], DType::Bf16), Value::Null)?);
     let given = args.inputs.as_deref().map(read).transpose()?;
     let own_shape = given.iter().map(|tensors| tensors[0].shape().to_vec());
-    let cases = named.cases(&distinct(own_shape.chain(args.shape.clone())), &flags)?;
+    let mut cases = named.cases(&distinct(own_shape.chain(args.shape.clone())), &flags)?;
+    cases.iter_mut().for_each(|case| case.own.clone_from(&given));
 
     // The emulator is fast enough on these operations to score every value.
     let check =
@@ -148,6 +149,6 @@ pub fn run(args: OpArgs) -> Result<Outcome> {
     let gate = args.gate.over(&StatedGate::<StandardGate>::default())?;
     let out = format!("results/op_{}.json", args.name);
     let session = Session::new(&args.run, out, RunTable::default(), gate, check)?;
-    let mut workload = SingleOp::of(cases, session.conditions.clone(), given)?;
+    let mut workload = OpCase::sweep(cases, session.conditions.clone())?;
     show(session.execute(&mut workload, &args, Value::Null)?, args.run.verbose, |_| true)
 }

@@ -19,11 +19,10 @@ use crate::record::Kind;
 use crate::sweep::axes::axis_of;
 use crate::sweep::file::{Limit, Size, distinct};
 use crate::sweep::gate::StatedGate;
+use crate::tensor::distribution::Distribution;
 use crate::tune::headroom;
 use crate::views::console;
-use crate::workload::matmul::{
-    Distribution, MatmulSetting, MatmulSweep, MatmulSweepFile, sweep_file,
-};
+use crate::workload::matmul::{MatmulSetting, MatmulSweepFile, MatmulTrial, sweep_file};
 
 /// Sweep dtype, fidelity, accumulation and program config over prefill-shaped matmuls
 ///
@@ -115,7 +114,7 @@ pub fn run(args: PrefillMatmulArgs) -> Result<Outcome> {
         "aiclk_mhz": aiclk_mhz,
     });
     let card = conditions.card.clone();
-    let mut workload = MatmulSweep::of(Kind::PrefillMatmul, trials, conditions, aiclk_mhz)?;
+    let mut workload = MatmulTrial::sweep(Kind::PrefillMatmul, trials, conditions, aiclk_mhz)?;
     let report = session.execute(&mut workload, &args, settled)?;
     let hint = report.as_ref().and_then(|report| headroom::hint(report, &card));
     let outcome = show(report, args.run.verbose, |_| true)?;

@@ -7,8 +7,8 @@ use crate::names::{self, List};
 use crate::notes;
 use crate::sweep::file::{Size, distinct, named, parse_sizes};
 use crate::workload::matmul::layers::{self, WeightLayout};
-use crate::workload::matmul::shapes::problems_of;
-use crate::workload::matmul::{Group, Problem};
+use crate::workload::matmul::sweep_file::problems_of;
+use crate::workload::matmul::{MatmulProblem, ShapeGroup};
 
 #[derive(clap::Args, Serialize)]
 #[command(next_help_heading = "Shapes")]
@@ -60,15 +60,20 @@ impl ShapeFlags {
     }
 
     /// Sets the rows of `groups` from `--rows` and then from `others`, and returns the chosen shapes.
-    pub fn problems(&self, groups: &mut [Group], others: &[RowsFlag]) -> Result<Vec<Problem>> {
+    pub fn problems(
+        &self,
+        groups: &mut [ShapeGroup],
+        others: &[RowsFlag],
+    ) -> Result<Vec<MatmulProblem>> {
         let own = self.rows();
         let flags = || [&own].into_iter().chain(others).filter(|flag| !flag.rows.is_empty());
         flags().try_for_each(|flag| flag.apply(groups))?;
         let problems = if let Some(weights) = &self.weights {
             let layout = self.weights_layout.unwrap_or_default();
-            layers::problems(weights, layout, self.activations.as_deref(), &own.rows)?
+            let layers = layers::paired(weights, layout, self.activations.as_deref())?;
+            MatmulProblem::of_layers(&layers, &own.rows)?
         } else if !self.shape.is_empty() {
-            let custom = |&dims| Problem::new("custom", "matmul", dims);
+            let custom = |&dims| MatmulProblem::new("custom", "matmul", dims);
             distinct(&self.shape).into_iter().map(custom).collect()
         } else if let Some(List(wanted)) = &self.groups {
             problems_of(&named("group", groups, wanted, |group| &group.name)?)?
@@ -76,8 +81,9 @@ impl ShapeFlags {
             problems_of(groups)?
         };
         for flag in flags() {
-            let is_set =
-                |each: &Problem| flag.is_for(&each.group) && flag.rows.contains(&each.dims[0]);
+            let is_set = |each: &MatmulProblem| {
+                flag.is_for(&each.group) && flag.rows.contains(&each.dims[0])
+            };
             if !problems.iter().any(is_set) {
                 notes::no_effect(flag.flag, "on the chosen shapes");
             }
@@ -106,7 +112,7 @@ impl<'a> RowsFlag<'a> {
         self.groups.is_empty() || self.groups.iter().any(|name| names::same(name, group))
     }
 
-    pub fn apply(&self, groups: &mut [Group]) -> Result<()> {
+    pub fn apply(&self, groups: &mut [ShapeGroup]) -> Result<()> {
         ensure!(
             groups.iter().any(|group| self.is_for(&group.name)),
             "{} is for the group {}, which the sweep lacks; use --rows",

@@ -2,6 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
+/// A reference that varies by less than this share of itself is constant but for its own rounding.
+const ROUNDING: f64 = 1e-12;
+
 /// Each figure is `None` where it is undefined or was not obtained.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
@@ -81,6 +84,7 @@ impl Accuracy {
             defined(0.5 * (error_4 / (error_2 * error_2) - 1.0 / count).max(0.0).sqrt());
         Self {
             pcc: defined(covariance / (got_variance.sqrt() * want_variance.sqrt()))
+                .filter(|_| want_variance > ROUNDING.powi(2) * energy)
                 .map(|pcc| pcc.clamp(-1.0, 1.0)),
             max_abs: Some(max_abs),
             rel_l2,
@@ -89,6 +93,11 @@ impl Accuracy {
             worst_at: Some(position(first_bad.unwrap_or(worst))),
             ..unscored
         }
+    }
+
+    pub fn varies<R: Copy + Into<f64>>(reference: &[R]) -> bool {
+        let differ = |a: f64, b: f64| (a - b).abs() > ROUNDING.sqrt() * a.abs();
+        reference.iter().any(|&value| differ(reference[0].into(), value.into()))
     }
 
     /// Says whether an output was compared with its reference at all.

@@ -108,9 +108,6 @@ impl FromIterator<Figure> for Limits {
 }
 
 impl Limits {
-    /// Most commands allow a gain this far from 1.
-    pub const MAX_GAIN_ERROR: f64 = 0.03;
-
     /// Lists the measures that have a limit.
     pub fn iter(&self) -> impl Iterator<Item = (Measure, f64)> {
         self.0.iter().filter_map(|(&measure, &limit)| Some((measure, limit?)))
@@ -141,7 +138,7 @@ impl Limits {
         if let (None, Some(error)) = (accuracy.rel_l2, accuracy.max_abs.filter(|&off| off > 0.0)) {
             reasons.push(format!("off by {error} where the reference is zero"));
         }
-        let figures = [&accuracy.figures(), others].concat();
+        let figures = [others, &accuracy.figures()].concat();
         reasons.extend(self.apply(&figures, Measure::breach).flatten());
         (!reasons.is_empty()).then(|| reasons.join("; "))
     }

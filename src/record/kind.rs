@@ -65,6 +65,12 @@ pub trait Keys {
         false
     }
 
+    /// A hazard is a case that ttnn accepts, although its kernel reads or writes the wrong place. The
+    /// emulator's score says nothing of that, so it cannot win.
+    fn is_hazard(&self) -> bool {
+        false
+    }
+
     /// Says whether a search chose the case as its shape's winner, which need not be the fastest.
     fn is_chosen(&self) -> bool {
         false

@@ -125,7 +125,7 @@ impl<K: Serialize> Row<K> {
 
 impl<K: Keys> Row<K> {
     pub fn may_win(&self) -> bool {
-        self.status == Status::Ok && !self.keys.is_baseline()
+        self.status == Status::Ok && !self.keys.is_baseline() && !self.keys.is_hazard()
     }
 }
 

@@ -19,11 +19,8 @@ pub trait GateKind: Ord {
 pub struct StandardGate;
 
 impl GateKind for StandardGate {
-    const DEFAULTS: &'static [Figure] = &[
-        (Measure::Pcc, Some(0.999)),
-        (Measure::RelL2, Some(0.05)),
-        (Measure::Gain, Some(Limits::MAX_GAIN_ERROR)),
-    ];
+    const DEFAULTS: &'static [Figure] =
+        &[(Measure::Pcc, Some(0.999)), (Measure::RelL2, Some(0.05)), (Measure::Gain, Some(0.03))];
 }
 
 #[derive(Debug, Clone, Default, Serialize)]

@@ -2,14 +2,25 @@
 
 use anyhow::{Result, ensure};
 
-use super::preferred;
-use super::scorer::{Scored, Scorer, setting_of};
+use super::screener::{Scored, Screener, setting_of};
 use super::space::{Contender, SearchSpace, fastest_first};
 use crate::hardware::{ComputeConfig, Fidelity, Matmul, MatmulConfig, MatmulFamily};
 use crate::record::Role;
 use crate::sweep::file::distinct;
 use crate::workload::Conditions;
 use crate::workload::matmul::MatmulTrial;
+
+/// The timing model often misses a time by this share, so nearer predictions count as a tie.
+const MODEL_ERROR: f64 = 0.06;
+
+/// Returns the most accurate of the cases whose predicted times the model cannot tell from the
+/// fastest. Each case comes with its time and its error.
+pub(super) fn preferred<T>(cases: impl Iterator<Item = (T, f64, f64)>) -> Option<T> {
+    let cases: Vec<_> = cases.collect();
+    let fastest = cases.iter().map(|&(_, us, _)| us).fold(f64::INFINITY, f64::min);
+    let near = cases.into_iter().filter(|&(_, us, _)| us <= fastest * (1.0 + MODEL_ERROR));
+    near.min_by(|a, b| a.2.total_cmp(&b.2).then(a.1.total_cmp(&b.1))).map(|(case, ..)| case)
+}
 
 /// This is what the emulator found for one shape.
 #[derive(Clone)]
@@ -22,7 +33,6 @@ pub struct Screened {
     pub(super) families: Vec<MatmulFamily>,
     /// The activations start where this case has them.
     pub(super) start: Matmul,
-    pub(super) tiles_scored: usize,
     pub(super) zero_reference: bool,
     /// A model runs the shape this often.
     pub(super) count: Option<usize>,
@@ -37,42 +47,41 @@ impl Screened {
             "no config of the chosen families is legal for {m}x{k}x{n} in the chosen placements; its \
              tensors may not fit DRAM or L1, or the grid may be too small"
         );
-        let mut scorer = Scorer::new(&space.problem, &space.cases[0], space.conditions)?;
+        let mut screener = Screener::new(space.problem.key(), space.conditions);
         for contender in &fastest {
             let case = &contender.trial.case;
-            if scorer.may_extend_frontier(case) && !wastes_phases(case, space) {
-                scorer.passes(contender)?;
+            if screener.may_extend_frontier(case) && !wastes_phases(case, space) {
+                screener.passes(contender)?;
             }
         }
 
         // Another K block changes the rounding, which can bring a faster setting within the budget.
-        let passing = scorer.runs.iter().find(|run| run.failure.is_none());
+        let passing = screener.runs.iter().find(|run| run.failure.is_none());
         let to_beat = passing.map_or(f64::INFINITY, |run| run.contender.predicted_us);
         let ahead = fastest.iter().take_while(|contender| contender.predicted_us <= to_beat);
         let mut promising = distinct(
             ahead.map(|contender| Matmul { config: MatmulConfig::Auto, ..contender.trial.case }),
         );
-        promising.retain(|case| !scorer.fails_with_fp32(case) && !scorer.rules_out(case));
+        promising.retain(|case| !screener.fails_with_fp32(case) && !screener.rules_out(case));
         let contenders = fastest_first([fastest, space.at_each_depth(&promising)].concat());
 
-        let mut shortlist = scorer.first_passing(&contenders, top)?;
-        let passing = scorer.runs.iter().filter(|run| run.failure.is_none());
+        let mut shortlist = screener.first_passing(&contenders, top)?;
+        let passing = screener.runs.iter().filter(|run| run.failure.is_none());
         let choice = preferred(passing.map(|Scored { contender, accuracy, .. }| {
             (contender.trial.id(), contender.predicted_us, accuracy.rel_l2.unwrap_or(f64::INFINITY))
         }));
         shortlist = distinct(choice.into_iter().chain(shortlist));
         shortlist.truncate(top);
         for rivals in [space.autos(), space.originals()] {
-            shortlist.extend(scorer.first_passing(&rivals, 1)?);
+            shortlist.extend(screener.first_passing(&rivals, 1)?);
         }
         Ok(Self {
             shortlist,
             start: space.cases[0],
             families: space.families.clone(),
-            tiles_scored: scorer.operands.tiles(),
-            zero_reference: scorer.operands.has_zero_reference(),
+            zero_reference: screener.bench.has_zero_reference(),
             count: None,
-            scored: scorer.finish(),
+            scored: screener.finish(),
         })
     }
 
@@ -120,14 +129,14 @@ impl Screened {
         if contenders.is_empty() {
             return Ok(());
         }
-        let mut scorer = Scorer::new(&own.problem, &own.case, conditions)?;
-        scorer.runs = std::mem::take(&mut self.scored);
+        let mut screener = Screener::new(own.problem.key(), conditions);
+        screener.runs = std::mem::take(&mut self.scored);
         for contender in &contenders {
-            if scorer.passes(contender)? {
+            if screener.passes(contender)? {
                 self.shortlist.push(contender.trial.id());
             }
         }
-        self.scored = scorer.finish();
+        self.scored = screener.finish();
         Ok(())
     }
 }

@@ -14,7 +14,9 @@ use crate::record::Role;
 use crate::sweep::axes::axis_of;
 use crate::sweep::file::distinct;
 use crate::workload::Conditions;
-use crate::workload::matmul::{ConfigSource, MatmulAxes, MatmulSetting, MatmulTrial, Problem};
+use crate::workload::matmul::{
+    ConfigSource, MatmulAxes, MatmulProblem, MatmulSetting, MatmulTrial,
+};
 
 /// A family that takes more than this many times as long as the fastest is not tried again.
 const PROBE_MARGIN: f64 = 1.25;
@@ -43,11 +45,13 @@ pub(super) struct Contender {
 }
 
 impl Contender {
-    /// Returns `None` if the case is illegal. The activations come from where `start` has them.
+    /// Returns `None` if the case is illegal or a hazard. The activations come from where `start` has them.
     pub fn of(trial: MatmulTrial, role: Role, start: &Matmul, card: &Card) -> Option<Self> {
         let case = &trial.case;
         let assessment = matmul::assess(case, card);
-        let own_us = assessment.predicted_us.filter(|_| assessment.error.is_none())?;
+        let own_us = assessment
+            .predicted_us
+            .filter(|_| assessment.error.is_none() && assessment.warning.is_none())?;
         let is_moved = (case.memory.a, case.a_shard) != (start.memory.a, start.a_shard);
         let conversion_us = is_moved.then(|| {
             let from = a_spec(&Matmul { a_dtype: case.a_dtype, ..*start });
@@ -60,7 +64,7 @@ impl Contender {
 }
 
 pub struct SearchSpace<'a> {
-    pub(super) problem: Arc<Problem>,
+    pub(super) problem: Arc<MatmulProblem>,
     /// These are the problem's matmuls at each precision, with ttnn's own config and the first
     /// placements. The activations start where these have them.
     pub(super) cases: Vec<Matmul>,
@@ -73,7 +77,7 @@ pub struct SearchSpace<'a> {
 
 impl<'a> SearchSpace<'a> {
     pub fn new(
-        problem: &Arc<Problem>,
+        problem: &Arc<MatmulProblem>,
         settings: &[MatmulSetting],
         conditions: &'a Conditions,
     ) -> Self {

@@ -5,8 +5,8 @@ use std::collections::HashMap;
 use anyhow::Result;
 use indexmap::IndexMap;
 
-use super::scorer::Scored;
-use super::{Screened, preferred};
+use super::screen::{Screened, preferred};
+use super::screener::Scored;
 use crate::backend::{BackendError, Executor, TimingPlan};
 use crate::graph::Graph;
 use crate::hardware::{BackendKind, Platform};
@@ -15,62 +15,61 @@ use crate::record::{
     TuneKeys,
 };
 use crate::workload::Check;
-use crate::workload::matmul::MatmulSweep;
+use crate::workload::graph_sweep::GraphSweep;
+use crate::workload::matmul::MatmulTrial;
 use crate::workload::{Conditions, Job, Overview};
 
 pub struct Tuning {
-    sweep: MatmulSweep,
-    /// There is one entry for each of the sweep's cases.
-    entries: Vec<Entry>,
+    sweep: GraphSweep<MatmulTrial>,
+    /// Screening found this for each of the sweep's cases.
+    scores: Vec<Scored>,
     frontiers: IndexMap<String, Frontier>,
     /// The search took this many seconds before the run.
     pub(super) search_s: f64,
-    /// This says whether the backend would only repeat what screening did.
-    repeats_screening: bool,
+    conditions: Conditions,
 }
 
-struct Entry {
-    scored: Scored,
-    keys: TuneKeys,
-    tiles_scored: usize,
-    zero_reference: bool,
-    count: Option<usize>,
+/// Says whether the backend would only repeat what screening did.
+fn repeats_screening(conditions: &Conditions) -> bool {
+    conditions.backend == BackendKind::Emulator && conditions.check == Check::Sample
 }
 
 impl Tuning {
     /// On the emulator every screened case becomes a row. A card, or a full check, gets the
     /// shortlist alone.
-    pub fn of(shapes: Vec<Screened>, conditions: Conditions, aiclk_mhz: f64) -> Result<Self> {
-        let repeats_screening =
-            conditions.backend == BackendKind::Emulator && conditions.check == Check::Sample;
-        let (mut entries, mut frontiers) = (Vec::new(), IndexMap::new());
-        let leaders: Vec<_> =
-            shapes.iter().filter_map(|shape| Some(shape.leader()?.case)).collect();
-        for mut shape in shapes {
-            shape.try_leaders(&leaders, &conditions)?;
+    pub(super) fn of(mut shapes: Vec<Screened>, conditions: Conditions) -> Result<Self> {
+        let leaders = Vec::from_iter(shapes.iter().filter_map(|shape| Some(shape.leader()?.case)));
+        shapes.iter_mut().try_for_each(|shape| shape.try_leaders(&leaders, &conditions))?;
+        let (mut kept, mut frontiers) = (Vec::new(), IndexMap::new());
+        for shape in &shapes {
             let closest = shape.closest(&conditions);
-            let Screened { tiles_scored, zero_reference, count, .. } = shape;
-            for scored in shape.scored.iter().cloned() {
+            for scored in &shape.scored {
                 let id = scored.contender.trial.id();
-                let keys = TuneKeys {
-                    role: scored.contender.role,
-                    emulated_rel_l2: scored.accuracy.rel_l2,
-                    closest: closest.as_ref() == Some(&id),
-                    baseline: !shape.families.contains(&scored.case().config.family()),
-                    a_moved_from: scored.contender.conversion_us.and(Some(shape.start.memory.a)),
-                    conversion_us: scored.contender.conversion_us,
-                };
-                if repeats_screening || keys.closest || shape.shortlist.contains(&id) {
-                    entries.push(Entry { scored, keys, tiles_scored, zero_reference, count });
+                let is_closest = closest.as_ref() == Some(&id);
+                if repeats_screening(&conditions) || is_closest || shape.shortlist.contains(&id) {
+                    kept.push((shape, scored, is_closest));
                 }
             }
             let key = shape.scored.first().map(|run| run.contender.trial.shape_key());
             frontiers
                 .extend(key.map(|key| (key, Frontier { frontier: frontier(shape.searched()) })));
         }
-        let trials = entries.iter().map(|entry| entry.scored.contender.trial.clone()).collect();
-        let sweep = MatmulSweep::of(Kind::Tune, trials, conditions, aiclk_mhz)?;
-        Ok(Self { sweep, entries, frontiers, search_s: 0.0, repeats_screening })
+        let trials = kept.iter().map(|(_, scored, _)| scored.contender.trial.clone()).collect();
+        let clock_mhz = conditions.card.clock_mhz;
+        let mut sweep = MatmulTrial::sweep(Kind::Tune, trials, conditions.clone(), clock_mhz)?;
+        for (Row { keys, .. }, &(shape, scored, closest)) in sweep.rows.iter_mut().zip(&kept) {
+            (keys.zero_reference, keys.count) = (shape.zero_reference, shape.count.map(Some));
+            keys.tune = Some(TuneKeys {
+                role: scored.contender.role,
+                emulated_rel_l2: scored.accuracy.rel_l2,
+                closest,
+                baseline: !shape.families.contains(&scored.case().config.family()),
+                a_moved_from: scored.contender.conversion_us.and(Some(shape.start.memory.a)),
+                conversion_us: scored.contender.conversion_us,
+            });
+        }
+        let scores = kept.into_iter().map(|(_, scored, _)| scored.clone()).collect();
+        Ok(Self { sweep, scores, frontiers, search_s: 0.0, conditions })
     }
 }
 
@@ -116,13 +115,7 @@ impl Job for Tuning {
     }
 
     fn plan(&self) -> Vec<Row<MatmulKeys>> {
-        let mut rows = self.sweep.plan();
-        for (row, entry) in rows.iter_mut().zip(&self.entries) {
-            row.keys.zero_reference = entry.zero_reference;
-            row.keys.tune = Some(entry.keys.clone());
-            row.keys.count = entry.count.map(Some);
-        }
-        rows
+        self.sweep.plan()
     }
 
     fn run(
@@ -131,10 +124,10 @@ impl Job for Tuning {
         backend: &mut dyn Executor,
         timing: TimingPlan,
     ) -> Result<(), BackendError> {
-        let Entry { scored, tiles_scored, .. } = &self.entries[row.index];
-        if self.repeats_screening {
+        let scored = &self.scores[row.index];
+        if repeats_screening(&self.conditions) {
             row.accuracy = scored.accuracy.clone();
-            row.keys.tiles_scored = Some(*tiles_scored);
+            row.keys.tiles_scored = Some(scored.contender.trial.part(&self.conditions).tiles());
             if let Some(reason) = &scored.failure {
                 row.fail(Status::Inaccurate, reason);
             }

@@ -18,17 +18,6 @@ named_enum! {
     }
 }
 
-impl Check {
-    pub fn samples_on(self, backend: BackendKind) -> bool {
-        self != Self::Full && backend == BackendKind::Emulator
-    }
-
-    /// The emulator need not run a case that is not scored and whose legality is already checked.
-    pub fn skips_run_on(self, backend: BackendKind, validated: bool) -> bool {
-        self == Self::None && backend == BackendKind::Emulator && validated
-    }
-}
-
 #[derive(Debug, Clone)]
 pub struct Conditions {
     pub backend: BackendKind,
@@ -48,12 +37,12 @@ pub struct Conditions {
 impl Conditions {
     /// Says whether a sample may stand for the whole of an output.
     pub fn samples(&self) -> bool {
-        self.check.samples_on(self.backend)
+        self.check != Check::Full && self.backend == BackendKind::Emulator
     }
 
-    /// Says whether a case reaches the backend, given whether ttnn would take it.
-    pub fn runs(&self, is_legal: bool) -> bool {
-        (is_legal || !self.validate) && !self.check.skips_run_on(self.backend, self.validate)
+    /// The emulator need not run a case that is not scored and whose legality is already checked.
+    pub fn runs(&self) -> bool {
+        self.check != Check::None || self.backend != BackendKind::Emulator || !self.validate
     }
 
     /// Refuses a sweep whose rows, or whose largest shape beside them, the host cannot hold. Each

@@ -53,6 +53,7 @@ pub trait Job {
     fn conclude(&self, _report: &mut Report<Self::Keys>) {}
 }
 
+#[derive(Clone)]
 pub struct Overview {
     pub kind: Kind,
     /// This holds everything but the case ids and the seed that decides the results: the gate, the
@@ -61,4 +62,15 @@ pub struct Overview {
     /// This lists what is generated rather than read from the user's files: `weights`, `inputs`.
     pub made_up: Vec<String>,
     pub notes: Vec<String>,
+}
+
+impl Overview {
+    pub fn new<'a>(
+        kind: Kind,
+        identity: Value,
+        made_up: impl IntoIterator<Item = &'a str>,
+    ) -> Self {
+        let made_up = made_up.into_iter().map(String::from).collect();
+        Self { kind, identity, made_up, notes: Vec::new() }
+    }
 }

@@ -4,6 +4,7 @@ pub mod attention;
 mod conditions;
 pub mod dit;
 pub mod gemm;
+pub mod graph_sweep;
 mod job;
 pub mod matmul;
 pub mod measurement;

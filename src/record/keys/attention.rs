@@ -18,17 +18,20 @@ pub struct AttentionProblem {
     pub causal: bool,
 }
 
-impl From<AttentionShape> for AttentionProblem {
-    fn from(shape: AttentionShape) -> Self {
-        Self { shape, kv_heads: shape.heads, causal: false }
-    }
-}
-
 impl AttentionProblem {
+    /// Returns the shapes of q, k and v as ttnn is given them. It pads and masks a ragged sequence itself.
+    pub fn input_shapes(&self) -> [[usize; 4]; 3] {
+        let Self { shape, kv_heads, .. } = *self;
+        let kv = [1, kv_heads, shape.kv_seq, shape.padded_head_dim()];
+        [[1, shape.heads, shape.seq, shape.padded_head_dim()], kv, kv]
+    }
+
     /// Counts the work of the two products, for the keys that each query sees.
     pub fn flop(&self) -> f64 {
         let seq = self.shape.seq as f64;
-        self.shape.flop() * if self.causal { (seq + 1.0) / (2.0 * seq) } else { 1.0 }
+        4.0 * self.shape.scores() as f64
+            * self.shape.head_dim as f64
+            * if self.causal { (seq + 1.0) / (2.0 * seq) } else { 1.0 }
     }
 }
 
@@ -42,7 +45,7 @@ impl fmt::Display for AttentionProblem {
     }
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct AttentionKeys {
     #[serde(flatten)]
@@ -96,10 +99,6 @@ impl AttentionKeys {
         let modes = [(self.math_approx_mode, "math"), (self.exp_approx_mode, "exp")];
         modes.into_iter().filter_map(|(on, name)| on?.then_some(name)).collect()
     }
-
-    pub fn unverified(&self) -> Option<&str> {
-        self.verification.as_ref()?.unverified.as_deref()
-    }
 }
 
 impl Keys for AttentionKeys {
@@ -136,7 +135,7 @@ impl Keys for AttentionKeys {
     }
 
     fn caution(&self) -> Option<String> {
-        Some(format!("not verified: {}", self.unverified()?))
+        Some(format!("not verified: {}", self.verification.as_ref()?.unverified.as_ref()?))
     }
 }
 

@@ -5,15 +5,14 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use crate::hardware::TILE;
-use crate::tensix::ops::SdpaShape;
 
 const MAX_SEQ: usize = 8192;
 const MAX_HEAD_DIM: usize = 384;
 const HEAD_DIM_STEP: usize = 8;
-/// q, k and v may each hold this many values once padded. The host holds about a dozen as f32.
+/// q, k and v may each hold this many values once padded.
 const MAX_VALUES: usize = 1 << 27;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(try_from = "Sizes")]
 pub struct AttentionShape {
@@ -78,12 +77,6 @@ impl AttentionShape {
         self.head_dim.next_multiple_of(TILE)
     }
 
-    /// Returns the shape that ttnn is given. It pads and masks a ragged sequence itself.
-    pub fn on_device(&self) -> SdpaShape {
-        let (heads, head_dim) = (self.heads, self.padded_head_dim());
-        SdpaShape { heads, queries: self.seq, keys: self.kv_seq, head_dim, masked: false }
-    }
-
     /// The scale comes from the real head size, not the padded one.
     pub fn scale(&self) -> f64 {
         (self.head_dim as f64).powf(-0.5)
@@ -91,11 +84,6 @@ impl AttentionShape {
 
     pub fn scores(&self) -> usize {
         self.heads * self.seq * self.kv_seq
-    }
-
-    /// Counts the work of the two products.
-    pub fn flop(&self) -> f64 {
-        4.0 * self.scores() as f64 * self.head_dim as f64
     }
 }
 

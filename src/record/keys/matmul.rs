@@ -38,7 +38,7 @@ pub struct MatmulKeys {
     pub bound: Option<Bound>,
     /// This says how the case lies outside the data that the timing model was fitted to.
     pub extrapolated: Option<String>,
-    /// This names a hazard in a config that ttnn accepts.
+    /// This names a hazard in a config that ttnn accepts. Such a case cannot win.
     pub warning: Option<String>,
     pub tiles_scored: Option<usize>,
     pub tiles_total: Option<usize>,
@@ -134,6 +134,10 @@ impl Report {
 impl Keys for MatmulKeys {
     fn is_baseline(&self) -> bool {
         self.tune.as_ref().is_some_and(|tune| tune.baseline)
+    }
+
+    fn is_hazard(&self) -> bool {
+        self.warning.is_some()
     }
 
     fn is_chosen(&self) -> bool {

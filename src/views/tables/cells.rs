@@ -3,7 +3,7 @@
 use std::fmt::Display;
 
 use crate::hardware::{ComputeConfig, DType, Matmul, Placement};
-use crate::record::{Keys, MatmulKeys, Report, Row, other_settings};
+use crate::record::{Keys, Report, Row, other_settings};
 use crate::views::console::wrapped;
 
 /// Returns the value as text, or `-` where there is none.
@@ -58,19 +58,8 @@ pub fn config(variant: &str, case: &Matmul) -> String {
     [vec![variant.into()], other_settings(case, Placement::Dram)].concat().join("\n")
 }
 
-/// Adds to that what the buffers and the tensors take of each core's L1, if any tensor is there.
-pub fn config_with_l1(keys: &MatmulKeys) -> String {
-    let l1 = keys.l1_bytes.zip(keys.l1_tensor_bytes).map(|(buffers, tensors)| {
-        format!("\nL1 {}+{} KiB", buffers.div_ceil(1024), tensors.div_ceil(1024))
-    });
-    config(&keys.variant, &keys.case.matmul) + &l1.unwrap_or_default()
-}
-
-/// Explains those two figures, if the report has them.
-pub fn l1_legend(report: &Report<MatmulKeys>) -> Option<String> {
-    let legend =
-        "L1 gives the end of a core's circular buffers, then what tensors hold, of 1536 KiB.";
-    report.rows.iter().any(|row| row.keys.l1_tensor_bytes.is_some()).then(|| legend.into())
+pub fn yes_or_no(holds: bool) -> &'static str {
+    if holds { "yes" } else { "no" }
 }
 
 pub fn common_header(report: &Report) -> [&'static str; 6] {
@@ -111,7 +100,11 @@ pub fn most_accurate<'a, K>(rows: &[&'a Row<K>]) -> Option<&'a Row<K>> {
 }
 
 /// Says how the `closest` case of a shape failed.
-pub fn no_winner<K>(closest: &Row<K>) -> String {
-    let reason = closest.error.as_deref().unwrap_or("it has no time");
-    format!("No winner: the closest case, {}, is {}: {reason}", closest.id, closest.status)
+pub fn no_winner<K: Keys>(closest: &Row<K>) -> String {
+    let reason = match &closest.error {
+        Some(error) => format!("is {}: {error}", closest.status),
+        None if closest.keys.is_hazard() => "has a hazard.".into(),
+        None => "has no time.".into(),
+    };
+    format!("No winner: the closest case, {}, {reason}", closest.id)
 }

@@ -2,76 +2,60 @@
 
 use super::Detail;
 use super::cells::{self, fixed};
+use super::sweep::{self, Line};
 use crate::groups::grouped;
-use crate::record::{self, MatmulKeys, Status};
-use crate::views::console::{table, wrapped};
+use crate::record::{MatmulKeys, Report, Row, Status};
 
-type Report = record::Report<MatmulKeys>;
-type Row = record::Row<MatmulKeys>;
-
-pub fn render(report: &Report, detail: Detail) -> String {
-    let warning = |row: &Row| Some(format!("Warning: {}: {}", row.id, row.keys.warning.as_ref()?));
-    let remarks = cells::l1_legend(report)
-        .into_iter()
-        .chain(cells::ties(report))
-        .chain(detail.first_few(report.rows.iter().filter_map(warning)));
-    cells::sections([best_configs(report), winners(report), cells::paragraph(remarks)])
+pub fn render(report: &Report<MatmulKeys>, detail: Detail) -> String {
+    let winner = |row: &Row<MatmulKeys>| {
+        let scores =
+            [("pcc", fixed(row.accuracy.pcc, 5)), ("rel_l2", fixed(row.accuracy.rel_l2, 4))];
+        [setting(report, row), scores.into()].concat()
+    };
+    let winners =
+        sweep::winners(report, report.winners().into_iter().map(winner).collect(), detail);
+    let legend =
+        "L1 gives the end of a core's circular buffers, then what tensors hold, of 1536 KiB.";
+    let has_l1 = report.rows.iter().any(|row| row.keys.l1_tensor_bytes.is_some());
+    let remarks = has_l1.then(|| legend.into()).into_iter().chain(sweep::remarks(report, detail));
+    let what = "the fastest config at each setting";
+    sweep::with_details(best_configs(report), what, [winners, cells::paragraph(remarks)], detail)
 }
 
-fn best_configs(report: &Report) -> String {
+fn best_configs(report: &Report<MatmulKeys>) -> String {
     let has_rates = report.device.is_silicon();
-    let mut header = vec!["shape", "w", "fid", "acc", "variant", cells::time_header(report)];
-    header.extend(if has_rates { &["TFLOPS", "%peak", "pcc", ""][..] } else { &["pcc", ""] });
+    let (mark, legend) = if has_rates { ("!", " (! is inaccurate)") } else { ("inaccurate", "") };
     let settings = grouped(&report.rows, |row| {
         let case = &row.keys.case.matmul;
         (&row.shape, cells::matmul_setting(case), cells::config("", case))
     });
     let lines = settings.into_iter().filter_map(|rows| {
         let best = report.fastest(rows.into_iter().filter(|row| row.has_run()))?;
-        let mut line = setting_cells(report, best);
+        let (mut line, rates) = (setting(report, best), &best.keys.rates);
         if has_rates {
-            let rates = &best.keys.rates;
-            line.extend([fixed(rates.tflops_trace, 1), fixed(rates.pct_peak_trace, 1)]);
+            line.push(("TFLOPS", fixed(rates.tflops_trace, 1)));
+            line.push(("%peak", fixed(rates.pct_peak_trace, 1)));
         }
-        let mark = match best.status {
-            Status::Inaccurate if has_rates => "!",
-            Status::Inaccurate => "inaccurate",
-            _ => "",
-        };
-        line.extend([fixed(best.accuracy.pcc, 5), mark.into()]);
+        line.push(("pcc", fixed(best.accuracy.pcc, 5)));
+        line.push(("", if best.status == Status::Inaccurate { mark } else { "" }.into()));
         Some(line)
     });
-    let legend = if has_rates { " (! is inaccurate)" } else { "" };
-    format!(
-        "Fastest config for each shape, dtype, fidelity and accumulation{legend}\n{}",
-        table(&header, lines)
-    )
+    let title = format!("Fastest config for each shape, dtype, fidelity and accumulation{legend}");
+    sweep::table(&title, lines.collect())
 }
 
-fn winners(report: &Report) -> String {
-    let header =
-        ["shape", "w", "fid", "acc", "variant", cells::time_header(report), "pcc", "rel_l2"];
-    let (mut lines, mut losers) = (Vec::new(), Vec::new());
-    for shape in report.shapes() {
-        match report.winner(&shape) {
-            Some(winner) => {
-                let scores = [fixed(winner.accuracy.pcc, 5), fixed(winner.accuracy.rel_l2, 4)];
-                lines.push([setting_cells(report, winner), scores.into()].concat());
-            }
-            None => losers
-                .extend(cells::most_accurate(&shape).map(|row| wrapped(&cells::no_winner(row)))),
-        }
-    }
-    let title = if report.rows.iter().any(|row| row.accuracy.is_scored()) {
-        "Winner for each shape: the fastest case that passes the accuracy gate"
-    } else {
-        "Winner for each shape: the fastest legal case; accuracy was not checked"
-    };
-    [vec![title.into(), table(&header, lines)], losers].concat().join("\n")
-}
-
-fn setting_cells(report: &Report, row: &Row) -> Vec<String> {
-    let [dtypes, fidelity, accumulation] = cells::matmul_setting(&row.keys.case.matmul);
-    let (shape, variant) = (row.shape.replace('/', " "), cells::config_with_l1(&row.keys));
-    vec![shape, dtypes, fidelity, accumulation, variant, cells::time(report, row)]
+fn setting(report: &Report<MatmulKeys>, row: &Row<MatmulKeys>) -> Line {
+    let (keys, case) = (&row.keys, &row.keys.case.matmul);
+    let [dtypes, fidelity, accumulation] = cells::matmul_setting(case);
+    let l1 = keys.l1_bytes.zip(keys.l1_tensor_bytes).map(|(buffers, tensors)| {
+        format!("\nL1 {}+{} KiB", buffers.div_ceil(1024), tensors.div_ceil(1024))
+    });
+    vec![
+        ("shape", row.shape.replace('/', " ")),
+        ("w", dtypes),
+        ("fid", fidelity),
+        ("acc", accumulation),
+        ("variant", cells::config(&keys.variant, case) + &l1.unwrap_or_default()),
+        (cells::time_header(report), cells::time(report, row)),
+    ]
 }

@@ -6,11 +6,12 @@ pub mod calibration;
 pub mod cells;
 mod detail;
 mod dit;
-pub mod gemm;
+mod gemm;
 mod matmul;
 mod model;
 mod op;
 mod plan;
+mod sweep;
 mod tune;
 
 pub use self::detail::Detail;
@@ -22,18 +23,24 @@ pub fn render(report: &Report, detail: Detail) -> String {
     format!("{}\n\n{}", body(report, detail).trim_end(), footer(report))
 }
 
+/// Returns a report of `batched-gemm` as Markdown.
+pub fn markdown(report: &Report) -> String {
+    let table = report.clone().converted().map(|report| gemm::markdown(&report));
+    format!("{}\n\n{}", table.unwrap_or_else(|_| common_figures(report)), footer(report))
+}
+
 /// Returns the tables without the footer.
 pub fn body(report: &Report, detail: Detail) -> String {
     let own = report.clone();
     let tables = match report.kind {
         Kind::PrefillMatmul => own.converted().map(|report| matmul::render(&report, detail)),
         Kind::DitBlock => own.converted().map(|report| dit::render(&report)),
-        Kind::BatchedGemm => own.converted().map(|report| gemm::render(&report)),
-        Kind::Attention => own.converted().map(|report| attention::render(&report)),
+        Kind::BatchedGemm => own.converted().map(|report| gemm::render(&report, detail)),
+        Kind::Attention => own.converted().map(|report| attention::render(&report, detail)),
         Kind::Model => own.converted().map(|report| model::render(&report)),
-        Kind::Op => own.converted().map(|report| op::render(&report)),
+        Kind::Op => own.converted().map(|report| op::render(&report, detail)),
         Kind::Advise => own.converted().map(|report| advice::render(&report)),
-        Kind::Tune => own.converted().map(|report| tune::render(&report)),
+        Kind::Tune => own.converted().map(|report| tune::render(&report, detail)),
     };
     tables.unwrap_or_else(|_| common_figures(report))
 }

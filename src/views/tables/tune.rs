@@ -1,93 +1,75 @@
 //! The tables of `tune`: a line for each winner, and on request each shape's frontier.
 
 use super::cells::{self, fixed, or_dash};
+use super::{Detail, sweep};
 use crate::hardware::{Placement, Placements};
-use crate::record::{self, FrontierPoint, MatmulKeys, Results, Speedups};
-use crate::views::console::{table, wrapped};
+use crate::record::{FrontierPoint, MatmulKeys, Report, Results, Row, Speedups};
 
-type Report = record::Report<MatmulKeys>;
-type Row = record::Row<MatmulKeys>;
-
-pub fn render(report: &Report) -> String {
+pub fn render(report: &Report<MatmulKeys>, detail: Detail) -> String {
     let shapes = report.shapes();
     let losers = shapes.iter().filter(|rows| report.winner(rows).is_none());
-    let remarks = losers.filter_map(|rows| no_winner(rows)).chain(cells::ties(report));
-    cells::sections(winners(report, &shapes).into_iter().chain([cells::paragraph(remarks)]))
+    let losers = detail.first_few(losers.filter_map(|rows| no_winner(rows)));
+    let remarks = cells::paragraph([losers, detail.first_few(cells::ties(report))].concat());
+    cells::sections(winners(report, detail).into_iter().chain([remarks]))
 }
 
 /// Returns a table for each shape that was searched.
-pub fn frontiers(report: &record::Report) -> Vec<String> {
+pub fn frontiers(report: &Report) -> Vec<String> {
     report.shapes().iter().filter_map(|rows| frontier(report, &rows[0].shape)).collect()
 }
 
-fn frontier(report: &record::Report, shape: &str) -> Option<String> {
+fn frontier(report: &Report, shape: &str) -> Option<String> {
     let Results::Tune(frontiers) = &*report.results else { return None };
     let line = |point: &FrontierPoint| {
-        let mut line = cells::matmul_setting(&point.case).to_vec();
+        let mut line =
+            Vec::from_iter(["w", "fid", "acc"].into_iter().zip(cells::matmul_setting(&point.case)));
         line.extend([
-            cells::config(&point.variant, &point.case),
-            format!("{:.2}", point.predicted_us),
-            format!("{:.5}", point.rel_l2),
-            if point.within_budget { "met" } else { "missed" }.into(),
+            ("config", cells::config(&point.variant, &point.case)),
+            ("predicted_us", format!("{:.2}", point.predicted_us)),
+            ("rel_l2", format!("{:.5}", point.rel_l2)),
+            ("budget", if point.within_budget { "met" } else { "missed" }.into()),
         ]);
         line
     };
-    let lines = frontiers.get(shape)?.frontier.iter().map(line);
-    let header = ["w", "fid", "acc", "config", "predicted_us", "rel_l2", "budget"];
     let title =
         format!("Frontier of predicted time against emulated error: {}", shape.replace('/', " "));
-    Some(format!("{}\n{}", wrapped(&title), table(&header, lines)))
+    Some(sweep::table(&title, frontiers.get(shape)?.frontier.iter().map(line).collect()))
 }
 
-fn winners(report: &Report, shapes: &[Vec<&Row>]) -> Option<String> {
-    let won: Vec<(&Row, Speedups)> = (shapes.iter())
-        .filter_map(|shape| report.winner(shape).map(|won| (won, Speedups::of(report, shape, won))))
-        .collect();
-    let is_placed = won.iter().any(|(row, _)| row.keys.case.matmul.memory != Placements::default());
-    let conversion_us = |row: &Row| row.keys.tune.as_ref()?.conversion_us;
-    let line = |(winner, speedups): &(&Row, Speedups)| {
+fn winners(report: &Report<MatmulKeys>, detail: Detail) -> Option<String> {
+    let won = report.winners();
+    let is_placed = won.iter().any(|row| row.keys.case.matmul.memory != Placements::default());
+    let conversion_us = |row: &Row<MatmulKeys>| row.keys.tune.as_ref()?.conversion_us;
+    let line = |shape: &Vec<&Row<MatmulKeys>>| {
+        let winner = report.winner(shape)?;
         let (keys, case) = (&winner.keys, &winner.keys.case.matmul);
         let count = keys.count.flatten().map(|count| format!(", count {count}"));
         let moving = conversion_us(winner).map(|us| format!("+{us:.1}"));
+        let speedup = Speedups::of(report, shape, winner).speedup_over_auto;
         let mut line = vec![
-            winner.shape.replace('/', " ") + &count.unwrap_or_default(),
-            cells::matmul_setting(case).join(" "),
-            keys.variant.split(':').next().unwrap_or_default().into(),
+            ("shape", winner.shape.replace('/', " ") + &count.unwrap_or_default()),
+            ("setting", cells::matmul_setting(case).join(" ")),
+            ("family", case.config.family().to_string()),
+            ("a w out", case.memory.all().map(abbreviated).join(" ")),
+            (cells::time_header(report), cells::time(report, winner) + &moving.unwrap_or_default()),
+            ("rel_l2", fixed(winner.accuracy.rel_l2, 4)),
+            ("vs auto", or_dash(speedup.map(|ratio| format!("{ratio:.2}x")))),
         ];
-        line.extend(is_placed.then(|| case.memory.all().map(abbreviated).join(" ")));
-        line.extend([
-            cells::time(report, winner) + &moving.unwrap_or_default(),
-            fixed(winner.accuracy.rel_l2, 4),
-            or_dash(speedups.speedup_over_auto.map(|ratio| format!("{ratio:.2}x"))),
-        ]);
-        line
+        line.retain(|&(title, _)| is_placed || title != "a w out");
+        Some(line)
     };
-    let mut header = vec!["shape", "setting", "family"];
-    header.extend(is_placed.then_some("a w out"));
-    header.extend([cells::time_header(report), "rel_l2", "vs auto"]);
+    let is_moved = won.iter().any(|row| conversion_us(row).is_some());
     let legend = [
-        (
-            true,
-            "A setting is the weights' dtype, the fidelity and the width of the sums (+l1: packer_l1_acc).",
-        ),
-        (true, "`vs auto` is the speed-up over the best case that leaves the config to ttnn."),
-        (
-            is_placed,
-            "D is DRAM and L is L1, in width (w), height (h) or block (b) shards or else interleaved.",
-        ),
-        (
-            won.iter().any(|(row, _)| conversion_us(row).is_some()),
-            "A time after + is the predicted time of moving the activations.",
-        ),
-        (
-            true,
-            "`export --format ttnn` gives the whole configs, and --frontiers the other choices.",
-        ),
+        Some("A setting is the weights' dtype, the fidelity and the width of the sums (+l1: packer_l1_acc)."),
+        Some("`vs auto` is the speed-up over the best case that leaves the config to ttnn."),
+        is_placed.then_some("D is DRAM and L is L1, in width (w), height (h) or block (b) shards or else interleaved."),
+        is_moved.then_some("A time after + is the predicted time of moving the activations."),
+        Some("`export --format ttnn` gives the whole configs, and --frontiers the other choices."),
     ];
-    let legend = legend.into_iter().filter(|&(shown, _)| shown).map(|(_, line)| line.into());
+    let legend = cells::paragraph(legend.into_iter().flatten().map(String::from));
+    let lines = report.shapes().iter().filter_map(line).collect();
     (!won.is_empty()).then(|| {
-        let table = table(&header, won.iter().map(line));
-        format!("Winner for each shape\n{table}\n\n{}", cells::paragraph(legend))
+        format!("{}\n\n{legend}", sweep::first_winners("Winner for each shape", lines, detail))
     })
 }
 
@@ -97,7 +79,7 @@ fn abbreviated(placement: Placement) -> String {
     initials[..1].to_uppercase() + &initials[1..]
 }
 
-fn no_winner(shape: &[&Row]) -> Option<String> {
+fn no_winner(shape: &[&Row<MatmulKeys>]) -> Option<String> {
     let marked = shape.iter().find(|row| row.keys.tune.as_ref().is_some_and(|tune| tune.closest));
     let row = marked.copied().or(cells::most_accurate(shape))?;
     let reached = match &row.accuracy {

@@ -1,68 +1,58 @@
-//! Head-major q, k and v: made up, or the user's.
+//! Head-major q, k and v: made up, or the user's. Each head is padded by zeros to whole tiles.
 
 use std::path::Path;
+use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
-use super::Shape;
+use crate::host_memory;
+use crate::record::AttentionShape;
 use crate::tensor::Tensor;
 use crate::tensor::files::{TensorFile, ensure_finite};
-use crate::tensor::random::{Stream, fingerprint};
+use crate::tensor::random::Stream;
 
-/// Each is `[heads, rows, head_dim]`, where k and v may have fewer heads than q.
-pub struct Inputs {
-    pub shape: Shape,
-    pub q: Tensor,
-    pub k: Tensor,
-    pub v: Tensor,
+pub(super) const ROLES: [&str; 3] = ["q", "k", "v"];
+
+/// Uniform in [-1, 1). A shape with fewer heads or queries gets a part of the same values.
+pub(super) fn made_up(role: &str, shape: [usize; 4], head_dim: usize, seed: u64) -> Tensor {
+    let (stream, rows) = (Stream::new(seed, role), shape[2]);
+    Tensor::from_rows(shape, |index, row| {
+        let start = ((index / rows) as u64) << 32 | (index % rows * head_dim) as u64;
+        for (place, value) in (start..).zip(&mut row[..head_dim]) {
+            *value = 2.0 * stream.uniform(place) - 1.0;
+        }
+    })
 }
 
-impl Inputs {
-    /// Uniform in [-1, 1). A shape with fewer heads or queries gets a part of the same values.
-    pub fn made_up(shape: Shape, seed: u64) -> Self {
-        Self::with_kv_heads(shape, shape.heads, seed)
-    }
+pub struct OwnQkv {
+    pub shape: AttentionShape,
+    /// k and v may have fewer heads than q.
+    pub tensors: [Arc<Tensor>; 3],
+}
 
-    pub(super) fn with_kv_heads(shape: Shape, kv_heads: usize, seed: u64) -> Self {
-        let draw = |name: &str, heads: usize, rows: usize| {
-            let stream = Stream::new(seed, name);
-            Tensor::from_rows([heads, rows, shape.head_dim], |index, row| {
-                let start = ((index / rows) as u64) << 32 | (index % rows * shape.head_dim) as u64;
-                for (place, value) in (start..).zip(row) {
-                    *value = 2.0 * stream.uniform(place) - 1.0;
-                }
-            })
-        };
-        Self {
-            shape,
-            q: draw("q", shape.heads, shape.seq),
-            k: draw("k", kv_heads, shape.kv_seq),
-            v: draw("v", kv_heads, shape.kv_seq),
-        }
-    }
-
+impl OwnQkv {
     /// Reads the file's `q`, `k` and `v`, after checking their shapes.
     pub fn read(path: &Path) -> Result<Self> {
         let file = TensorFile::open(path)?;
         let [q, k, v] = [file.shape("q")?, file.shape("k")?, file.shape("v")?];
         let shape = shape_of(&q, &k, &v).with_context(|| path.display().to_string())?;
-        let read = |name: &str, rows: usize| {
+        let read = |name: &str, stored: &[usize]| -> Result<_> {
+            let what = format!("`{name}` in {}", path.display());
+            let values = stored.iter().product::<usize>();
+            let padding = shape.padded_head_dim().div_ceil(shape.head_dim);
+            host_memory::ensure_room(4 * values * (1 + padding), &what)?;
             let tensor = file.read(name)?;
-            ensure_finite(&tensor, format_args!("`{name}` in {}", path.display()))?;
-            let heads = tensor.batch();
-            tensor.reshape([heads, rows, shape.head_dim])
+            ensure_finite(&tensor, what)?;
+            let padded = [1, tensor.batch(), tensor.rows(), shape.padded_head_dim()];
+            let fill =
+                |index, row: &mut [f32]| row[..shape.head_dim].copy_from_slice(tensor.row(index));
+            Ok(Arc::new(Tensor::from_rows(padded, fill)))
         };
-        let (q, k, v) = (read("q", shape.seq)?, read("k", shape.kv_seq)?, read("v", shape.kv_seq)?);
-        Ok(Self { shape, q, k, v })
-    }
-
-    /// A hash of the values, so that a run is not resumed on other inputs.
-    pub fn fingerprint(&self) -> u64 {
-        fingerprint([&self.q, &self.k, &self.v])
+        Ok(Self { shape, tensors: [read("q", &q)?, read("k", &k)?, read("v", &v)?] })
     }
 }
 
-fn shape_of(q: &[usize], k: &[usize], v: &[usize]) -> Result<Shape> {
+fn shape_of(q: &[usize], k: &[usize], v: &[usize]) -> Result<AttentionShape> {
     let sizes = |name, shape: &[usize]| match *shape {
         [heads, rows, head_dim] | [1, heads, rows, head_dim] => Ok([heads, rows, head_dim]),
         _ => bail!("`{name}` has shape {shape:?}; it must be [heads, seq, head_dim]"),
@@ -73,5 +63,5 @@ fn shape_of(q: &[usize], k: &[usize], v: &[usize]) -> Result<Shape> {
         "`k` has shape {k:?} but `q` has {q:?}; their head_dim must agree, and the heads of `k` must divide those of `q`"
     );
     ensure!(sizes("v", v)? == keys, "`v` has shape {v:?} but `k` has {k:?}; they must agree");
-    Shape::new(heads, seq, head_dim, keys[1]).map_err(|reason| anyhow!(reason))
+    AttentionShape::new(heads, seq, head_dim, keys[1]).map_err(|reason| anyhow!(reason))
 }

@@ -6,15 +6,15 @@ use std::path::Path;
 use anyhow::{Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::Shape;
+use super::case::{AttentionCase, AttentionSetting};
 use crate::groups::grouped;
 use crate::hardware::{ComputeConfig, DType, Fidelity, TILE};
 use crate::metrics::{Figure, Measure};
-use crate::record::AttentionProblem;
+use crate::record::{AttentionProblem, AttentionShape};
 use crate::sweep::axes::{AxisTable, axis_table};
 use crate::sweep::check_case_count;
 use crate::sweep::file::{self, Axis, RunTable, Size, Version, named};
-use crate::sweep::gate::{GateKind, StatedGate};
+use crate::sweep::gate::{GateKind, StandardGate, StatedGate};
 
 const BUILT_IN: &str = include_str!("../../../sweeps/attention.toml");
 
@@ -53,80 +53,36 @@ impl std::fmt::Display for Chunk {
 pub struct AttentionGate;
 
 impl GateKind for AttentionGate {
-    const DEFAULTS: &'static [Figure] =
-        &[(Measure::Cosine, Some(0.999)), (Measure::RelL2, None), (Measure::Gain, None)];
+    /// A cosine is blind to an output's scale, and to its errors where the values share an offset.
+    const DEFAULTS: &'static [Figure] = {
+        let standard = StandardGate::DEFAULTS;
+        &[(Measure::Cosine, Some(0.999)), standard[0], standard[1], standard[2]]
+    };
 }
 
 axis_table! {
     struct AttentionAxes {
         kv_heads: Size;
         causal: bool = false;
-        kv_dtype: DType = AttentionSetting::GR00T.kv_dtype;
-        fidelity: Fidelity = AttentionSetting::GR00T.fidelity;
-        fp32_acc: bool = AttentionSetting::GR00T.fp32_acc;
-        q_chunk: Chunk = Chunk(AttentionSetting::GR00T.q_chunk);
-        k_chunk: Chunk = Chunk(AttentionSetting::GR00T.k_chunk);
+        kv_dtype: DType = DType::Bf16;
+        fidelity: Fidelity = Fidelity::HiFi2;
+        fp32_acc: bool = false;
+        q_chunk: Chunk = Chunk(64);
+        k_chunk: Chunk = Chunk(64);
         math_approx_mode: bool = false;
         exp_approx_mode: bool = false;
     } => (Option<Size>, bool, AttentionSetting) {
-        let (q_chunk, k_chunk) = (q_chunk.0, k_chunk.0);
-        let setting = AttentionSetting {
-            kv_dtype, fidelity, fp32_acc, q_chunk, k_chunk, math_approx_mode, exp_approx_mode,
-        };
-        (kv_heads, causal, setting)
+        let compute = ComputeConfig { math_approx_mode, ..ComputeConfig::new(fidelity, fp32_acc) };
+        let chunks = [q_chunk.0, k_chunk.0];
+        (kv_heads, causal, AttentionSetting { kv_dtype, compute, chunks, exp_approx_mode })
     }
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub struct AttentionSetting {
-    pub kv_dtype: DType,
-    pub fidelity: Fidelity,
-    pub fp32_acc: bool,
-    pub q_chunk: usize,
-    pub k_chunk: usize,
-    pub math_approx_mode: bool,
-    pub exp_approx_mode: bool,
-}
-
-impl AttentionSetting {
-    /// The GR00T port uses this setting.
-    pub const GR00T: Self = Self {
-        kv_dtype: DType::Bf16,
-        fidelity: Fidelity::HiFi2,
-        fp32_acc: false,
-        q_chunk: 64,
-        k_chunk: 64,
-        math_approx_mode: false,
-        exp_approx_mode: false,
-    };
-
-    pub fn label(&self) -> String {
-        let Self { kv_dtype, fidelity, fp32_acc, q_chunk, k_chunk, .. } = *self;
-        let compute = ComputeConfig::new(fidelity, fp32_acc).label();
-        let math = if self.math_approx_mode { "_math_approx" } else { "" };
-        let exp = if self.exp_approx_mode { "_exp_approx" } else { "" };
-        format!("{kv_dtype}_{compute}_q{q_chunk}_k{k_chunk}{math}{exp}")
-    }
-
-    pub fn compute(&self) -> ComputeConfig {
-        let plain = ComputeConfig::new(self.fidelity, self.fp32_acc);
-        ComputeConfig { math_approx_mode: self.math_approx_mode, ..plain }
-    }
-}
-
-#[derive(Debug, Clone)]
-pub struct AttentionCase {
-    pub group: String,
-    pub problem: AttentionProblem,
-    /// The baseline on the host has no setting.
-    pub setting: Option<AttentionSetting>,
 }
 
 #[derive(Debug, Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Group {
+struct AttentionGroup {
     name: String,
-    shapes: Axis<Shape>,
+    shapes: Axis<AttentionShape>,
     #[serde(default)]
     axes: AttentionAxes,
 }
@@ -139,7 +95,7 @@ pub struct AttentionSweepFile {
     pub run: RunTable,
     pub gate: StatedGate<AttentionGate>,
     axes: AttentionAxes,
-    groups: Vec<Group>,
+    groups: Vec<AttentionGroup>,
 }
 
 impl AttentionSweepFile {
@@ -152,7 +108,7 @@ impl AttentionSweepFile {
     pub fn cases(
         &self,
         names: &[String],
-        shapes: &[Shape],
+        shapes: &[AttentionShape],
         flags: &AttentionAxes,
     ) -> Result<Vec<AttentionCase>> {
         let mut groups = match (names, shapes) {
@@ -160,10 +116,14 @@ impl AttentionSweepFile {
             _ => named("group", &self.groups, names, |group| &group.name)?,
         };
         let shapes = Axis(shapes.to_vec());
-        groups.push(Group { name: OWN_GROUP.into(), shapes, axes: AttentionAxes::default() });
+        groups.push(AttentionGroup {
+            name: OWN_GROUP.into(),
+            shapes,
+            axes: AttentionAxes::default(),
+        });
 
         let (mut seen, mut cases, mut impossible) = (HashSet::new(), Vec::new(), Vec::new());
-        for Group { name, shapes: Axis(shapes), axes } in groups {
+        for AttentionGroup { name, shapes: Axis(shapes), axes } in groups {
             let points = flags.over(&axes.over(&self.axes)).cross()?;
             let forms = grouped(&points, |&(kv_heads, causal, _)| (kv_heads, causal));
             for (&shape, points) in
@@ -178,7 +138,8 @@ impl AttentionSweepFile {
                 }
                 let settings = [None].into_iter().chain(points.iter().map(|point| Some(point.2)));
                 let fresh = settings.filter(|&setting| seen.insert((problem, setting)));
-                let case = |setting| AttentionCase { group: name.clone(), problem, setting };
+                let case =
+                    |setting| AttentionCase { group: name.clone(), problem, setting, inputs: None };
                 cases.extend(fresh.map(case));
                 check_case_count(&[cases.len()])?;
             }

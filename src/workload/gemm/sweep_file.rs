@@ -5,14 +5,15 @@ use std::path::Path;
 use anyhow::{Result, ensure};
 use serde::Deserialize;
 
-use super::{GemmCase, GemmShape, Layout, Method};
-use crate::hardware::{ComputeConfig, DType, Fidelity, Preset};
+use super::GemmCase;
+use crate::hardware::{ComputeConfig, DType, Fidelity, Matmul, Preset};
 use crate::metrics::{Figure, Measure};
+use crate::record::{Layout, Method};
 use crate::sweep::axes::{AxisTable, axis_table};
 use crate::sweep::file::{self, Limit, RunTable, Size, Version};
 use crate::sweep::gate::{GateKind, StandardGate, StatedGate};
 
-pub const BUILT_IN: &str = include_str!("../../../sweeps/batched-gemm.toml");
+const BUILT_IN: &str = include_str!("../../../sweeps/batched-gemm.toml");
 
 /// Each entry is a call of its own in the `per_entry` method.
 const MAX_BATCH: usize = 4096;
@@ -63,9 +64,8 @@ axis_table! {
         method: Method;
     } => GemmCase {
         let (Size(b), [Size(m), Size(n), Size(k)]) = (batch?, mnk?);
-        let shape = GemmShape { layout: layout?, b, m, n, k };
         let compute = ComputeConfig { packer_l1_acc, ..ComputeConfig::new(fidelity, fp32_acc) };
-        GemmCase { shape, dtype: dtype?, compute, method: method? }
+        GemmCase { layout: layout?, b, method: method?, matmul: Matmul::new([m, k, n], dtype?, compute) }
     }
 }
 
@@ -73,8 +73,8 @@ impl BatchAxes {
     /// Takes each axis from these flags, else from the file, else from the default sweep.
     pub fn cases(&self, file: &Self) -> Result<Vec<GemmCase>> {
         let cases = self.over(&file.over(&GemmSweepFile::load(None)?.axes)).cross()?;
-        cases.iter().try_for_each(|case| case.dtype.as_operand().map(drop))?;
-        let batch = cases.iter().map(|case| case.shape.b).max().unwrap_or(1);
+        cases.iter().try_for_each(|case| case.matmul.w_dtype.as_operand().map(drop))?;
+        let batch = cases.iter().map(|case| case.b).max().unwrap_or(1);
         ensure!(batch <= MAX_BATCH, "the batch is {batch}; the limit is {MAX_BATCH}");
         Ok(cases)
     }

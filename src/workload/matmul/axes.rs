@@ -7,14 +7,16 @@ use std::sync::Arc;
 use anyhow::Result;
 use serde::Deserialize;
 
-use super::{Distribution, Inputs, Problem};
+use super::MatmulProblem;
 use crate::hardware::{
     Activation, ComputeConfig, DType, Fidelity, Matmul, MatmulConfig, MatmulFamily, Operand,
     Placement, Placements, Preset, ShardSpec,
 };
 use crate::names;
+use crate::notes::no_effect;
 use crate::sweep::axes::{AxisTable, axis_of, axis_table};
 use crate::sweep::file::{GridSize, Size};
+use crate::tensor::distribution::Distribution;
 use crate::workload::Conditions;
 
 axis_table! {
@@ -70,20 +72,37 @@ impl MatmulAxes {
             Self { family: None, config: axis_of(families.chain(explicit)), ..axes }
         };
         let tables: Vec<Self> = self.layered(tuples, crossed).into_iter().map(join).collect();
-        let is_given = |axis: fn(&Self) -> bool| tables.iter().any(axis);
-        let [shards, grids] =
-            [is_given(|axes| axes.a_shard.is_some()), is_given(|axes| axes.core_grid.is_some())];
-        let settings = Self::cross_all(tables.into_iter())?;
+        let settings = Self::cross_all(tables.iter().cloned())?;
         for MatmulSetting { case, .. } in &settings {
             case.a_dtype.as_operand().and(case.w_dtype.as_operand())?;
         }
-        if shards && settings.iter().all(|setting| setting.case.a_shard.is_none()) {
-            crate::notes::no_effect("`a_shard`", "on activations that are not sharded");
+        let is_given = |axis: fn(&Self) -> bool| tables.iter().any(axis);
+        if is_given(|axes| axes.a_shard.is_some())
+            && settings.iter().all(|setting| setting.case.a_shard.is_none())
+        {
+            no_effect("`a_shard`", "on activations that are not sharded");
         }
-        if grids && settings.iter().all(|setting| setting.configs.family() != MatmulFamily::Auto) {
-            crate::notes::no_effect("`core_grid`", "without the family auto");
+        if is_given(|axes| axes.core_grid.is_some())
+            && !is_given(|axes| axes.core_grid.is_some() && axes.has_auto())
+        {
+            no_effect("`core_grid`", "without the family auto, or on a config that has its own");
+        }
+        if is_given(Self::replaces_activation) {
+            no_effect("a config's own `fused_activation`", "beside the axis or flag of that name");
         }
         Ok(settings)
+    }
+
+    fn has_auto(&self) -> bool {
+        let is_auto =
+            |config: &ListedConfig| config.source == ConfigSource::Candidates(MatmulFamily::Auto);
+        self.config.as_ref().is_none_or(|axis| axis.0.iter().any(is_auto))
+    }
+
+    fn replaces_activation(&self) -> bool {
+        let mut own =
+            self.config.iter().flat_map(|axis| &axis.0).filter_map(|config| config.activation);
+        self.fused_activation.as_ref().is_some_and(|axis| own.any(|own| !axis.0.contains(&own)))
     }
 }
 
@@ -174,7 +193,7 @@ pub struct MatmulSetting {
 
 impl MatmulSetting {
     /// Returns the problem's matmul at this setting, with ttnn's own config.
-    pub fn case_of(&self, problem: &Problem, conditions: &Conditions) -> Matmul {
+    pub fn case_of(&self, problem: &MatmulProblem, conditions: &Conditions) -> Matmul {
         let ([m, k, n], banks) = (problem.dims, conditions.card.dram_banks);
         // Only weights that are sharded across the banks depend on how many there are.
         let is_across_banks = self.case.memory.w == Placement::DramWidthSharded;
@@ -196,8 +215,7 @@ impl MatmulSetting {
     }
 
     /// Returns a copy of the problem for this setting's task.
-    pub fn vary(&self, problem: &Problem) -> Arc<Problem> {
-        let inputs = Inputs { distribution: self.distribution, ..problem.inputs.clone() };
-        Arc::new(Problem { inputs, ..problem.clone() })
+    pub fn vary(&self, problem: &MatmulProblem) -> Arc<MatmulProblem> {
+        Arc::new(MatmulProblem { distribution: self.distribution, ..problem.clone() })
     }
 }

@@ -5,15 +5,12 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::{Inputs, Problem, pairing};
+use super::pairing;
 use crate::groups::grouped;
 use crate::notes;
 use crate::tensor::Tensor;
 use crate::tensor::files::{Checkpoint, ensure_finite};
 use crate::{host_memory, named_enum};
-
-/// The rows of made-up activations that real weights meet, unless the user says.
-const DEFAULT_ROWS: usize = 256;
 
 named_enum! {
     #[derive(Default)]
@@ -30,16 +27,29 @@ pub struct Layer {
     checkpoint: Arc<Checkpoint>,
     /// `SOURCE:KEY`, for messages.
     label: String,
-    key: String,
+    pub(super) key: String,
     source_fingerprint: Arc<str>,
     /// Rows and columns after any transposition.
-    size: [usize; 2],
+    pub(super) size: [usize; 2],
     transposed: bool,
 }
 
 impl Layer {
     pub(super) fn fingerprint(&self) -> String {
         format!("{}/{}/{};", self.source_fingerprint, self.key, self.transposed)
+    }
+
+    /// Refuses activations that cannot give `m` rows to `weights`.
+    pub(super) fn check_fit(&self, weights: &Self, m: usize) -> Result<()> {
+        let ([rows, width], [k, n], label) = (self.size, weights.size, &self.label);
+        let hint = if width == n { "; see --weights-layout" } else { "" };
+        ensure!(
+            width == k,
+            "{label} has {width} columns, but {} takes {k} inputs{hint}",
+            weights.label
+        );
+        ensure!(m <= rows, "{label} has {rows} rows, fewer than the {m} asked for");
+        Ok(())
     }
 
     fn read(&self) -> Result<Tensor> {
@@ -90,39 +100,19 @@ fn open(spec: &str) -> Result<Vec<(Layer, Vec<usize>)>> {
     keys.into_iter().zip(shapes).map(layer).collect()
 }
 
-/// Returns a problem for each layer that `weights` matches, at each of `rows`. With no `rows`, real
-/// activations are used whole.
-pub fn problems(
+/// Returns each layer that `weights` matches, with its `activations` if there are any.
+pub fn paired(
     weights: &str,
     layout: WeightLayout,
     activations: Option<&str>,
-    rows: &[usize],
-) -> Result<Vec<Problem>> {
+) -> Result<Vec<(Layer, Option<Layer>)>> {
     let weights = matrices(weights, layout).context("--weights")?;
-    let activations = match activations {
-        Some(spec) => activations_for(&weights, spec)?,
-        None => Vec::new(),
-    };
+    let activations = activations.map_or(Ok(Vec::new()), |spec| activations_for(&weights, spec))?;
     // Bad values are bad input: they must stop the run now, not fail its cases one by one.
     let uses = grouped(weights.iter().chain(&activations), |layer| layer.label.clone());
     uses.iter().try_for_each(|same| same[0].read().map(drop))?;
-
-    let mut problems = Vec::new();
-    for (index, weight) in weights.iter().enumerate() {
-        let activation = activations.get(index);
-        let whole = [activation.map_or(DEFAULT_ROWS, |layer| layer.size[0])];
-        for &m in if rows.is_empty() { &whole } else { rows } {
-            activation.map_or(Ok(()), |activation| check_fit(activation, weight, m))?;
-            let inputs = Inputs {
-                weights: Some(weight.clone()),
-                activations: activation.cloned(),
-                ..Inputs::default()
-            };
-            let [k, n] = weight.size;
-            problems.push(Problem { inputs, ..Problem::new("weights", &weight.key, [m, k, n]) });
-        }
-    }
-    Ok(problems)
+    let mut activations = activations.into_iter();
+    Ok(weights.into_iter().map(|layer| (layer, activations.next())).collect())
 }
 
 /// The matched tensors that are matrices, as `[in, out]`.
@@ -159,18 +149,4 @@ fn activations_for(weights: &[Layer], spec: &str) -> Result<Vec<Layer>> {
     let takes: Vec<_> = weights.iter().map(|layer| (&*layer.key, layer.size[0])).collect();
     let gives: Vec<_> = found.iter().map(|(layer, _)| (&*layer.key, layer.size[1])).collect();
     Ok(pairing::partners(&takes, &gives)?.into_iter().map(|place| found[place].0.clone()).collect())
-}
-
-fn check_fit(activation: &Layer, weight: &Layer, m: usize) -> Result<()> {
-    let [rows, width] = activation.size;
-    let hint = if width == weight.size[1] { "; see --weights-layout" } else { "" };
-    ensure!(
-        width == weight.size[0],
-        "{} has {width} columns, but {} takes {} inputs{hint}",
-        activation.label,
-        weight.label,
-        weight.size[0]
-    );
-    ensure!(m <= rows, "{} has {rows} rows, fewer than the {m} asked for", activation.label);
-    Ok(())
 }

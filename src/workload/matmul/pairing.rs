@@ -1,6 +1,9 @@
 //! Which of the user's activations goes with which weight.
 
 use anyhow::{Result, bail};
+use log::Level;
+
+const PAIRS_SHOWN: usize = 4;
 
 /// These words tell no activation from another.
 const FILLERS: [&str; 9] =
@@ -32,8 +35,12 @@ pub(super) fn partners(weights: &[Named], activations: &[Named]) -> Result<Vec<u
         ),
         None => Vec::from_iter(by_name.into_iter().flatten()),
     };
-    for ((weight, _), &place) in weights.iter().zip(&places) {
-        log::info!("{weight} takes {}", activations[place].0);
+    for (number, ((weight, _), &place)) in weights.iter().zip(&places).enumerate() {
+        let level = if number < PAIRS_SHOWN { Level::Info } else { Level::Debug };
+        log::log!(level, "{weight} takes {}", activations[place].0);
+    }
+    if weights.len() > PAIRS_SHOWN && !log::log_enabled!(Level::Debug) {
+        log::info!("--verbose lists all {} pairs", weights.len());
     }
     Ok(places)
 }

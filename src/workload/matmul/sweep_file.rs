@@ -7,16 +7,16 @@ use std::sync::Arc;
 use anyhow::{Result, ensure};
 use serde::Deserialize;
 
-use super::{ConfigSource, Group, MatmulAxes, MatmulSetting, MatmulTrial, Problem};
+use super::{ConfigSource, MatmulAxes, MatmulProblem, MatmulSetting, MatmulTrial};
 use crate::groups::grouped;
 use crate::hardware::{Matmul, MatmulFamily};
 use crate::ops::matmul::{candidates, why_no_candidates};
 use crate::sweep::check_case_count;
-use crate::sweep::file::{self, RunTable, Version, distinct};
+use crate::sweep::file::{self, Axis, RunTable, Size, Version, distinct};
 use crate::sweep::gate::StatedGate;
 use crate::workload::Conditions;
 
-pub const BUILT_IN: &str = include_str!("../../../sweeps/prefill-matmul.toml");
+const BUILT_IN: &str = include_str!("../../../sweeps/prefill-matmul.toml");
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -27,7 +27,7 @@ pub struct MatmulSweepFile {
     pub gate: StatedGate,
     pub axes: MatmulAxes,
     pub settings: Vec<MatmulAxes>,
-    pub groups: Vec<Group>,
+    pub groups: Vec<ShapeGroup>,
 }
 
 impl MatmulSweepFile {
@@ -41,9 +41,78 @@ impl MatmulSweepFile {
     }
 }
 
+/// A group's shapes are tried at every one of its `rows`, unless they have their own M.
+#[derive(Debug, Clone, Deserialize)]
+#[serde(try_from = "GroupTable")]
+pub struct ShapeGroup {
+    pub name: String,
+    pub rows: Vec<usize>,
+    shapes: Vec<ListedShape>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct GroupTable {
+    name: String,
+    rows: Option<Axis<Size>>,
+    shapes: Axis<ListedShape>,
+}
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct ListedShape {
+    name: String,
+    #[serde(rename = "M")]
+    m: Option<Size>,
+    #[serde(rename = "K")]
+    k: Size,
+    #[serde(rename = "N")]
+    n: Size,
+    #[serde(default)]
+    bias: bool,
+}
+
+impl TryFrom<GroupTable> for ShapeGroup {
+    type Error = String;
+
+    fn try_from(
+        GroupTable { name, rows, shapes: Axis(shapes) }: GroupTable,
+    ) -> Result<Self, String> {
+        if let Some(shape) = shapes.iter().find(|shape| shape.m.is_none() && rows.is_none()) {
+            return Err(format!(
+                "shape {:?} has no `M`, and its group {name:?} has no `rows`",
+                shape.name
+            ));
+        }
+        let rows = distinct(rows.iter().flat_map(|axis| &axis.0).map(|&Size(rows)| rows));
+        Ok(Self { name, rows, shapes })
+    }
+}
+
+impl ShapeGroup {
+    fn problems(&self) -> Vec<MatmulProblem> {
+        let problem = |shape: &ListedShape, m| MatmulProblem {
+            bias: shape.bias,
+            ..MatmulProblem::new(&self.name, &shape.name, [m, shape.k.0, shape.n.0])
+        };
+        let at_rows = self.rows.iter().flat_map(|&m| {
+            self.shapes.iter().filter(|shape| shape.m.is_none()).map(move |shape| problem(shape, m))
+        });
+        at_rows
+            .chain(self.shapes.iter().filter_map(|shape| Some(problem(shape, shape.m?.0))))
+            .collect()
+    }
+}
+
+pub fn problems_of(groups: &[ShapeGroup]) -> Result<Vec<MatmulProblem>> {
+    let count = |group: &ShapeGroup| group.rows.len().max(1).saturating_mul(group.shapes.len());
+    check_case_count(&[groups.iter().map(count).fold(0, usize::saturating_add)])?;
+    Ok(groups.iter().flat_map(ShapeGroup::problems).collect())
+}
+
 /// Tries every setting on every problem: by dtypes, then problem, then config, then the rest.
 pub fn trials(
-    problems: &[Problem],
+    problems: &[MatmulProblem],
     settings: &[MatmulSetting],
     conditions: &Conditions,
 ) -> Result<Vec<MatmulTrial>> {
@@ -79,7 +148,7 @@ pub fn trials(
 type Gap = (MatmulFamily, String);
 
 fn trials_of(
-    problem: &Arc<Problem>,
+    problem: &Arc<MatmulProblem>,
     setting: &MatmulSetting,
     conditions: &Conditions,
 ) -> Result<Vec<MatmulTrial>, Gap> {

@@ -1,4 +1,4 @@
-//! An operation's inputs: made up, or the user's.
+//! An operation's inputs from the user's file.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -6,12 +6,12 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 
 use crate::hardware::Spec;
+use crate::host_memory;
 use crate::ops::{Inputs, Op};
+use crate::tensor::Tensor;
 use crate::tensor::files::{TensorFile, ensure_finite};
-use crate::tensor::random::Stream;
-use crate::tensor::{Tensor, round_to_bf16};
 
-pub type Tensors = Inputs<Arc<Tensor>>;
+pub type OwnInputs = Inputs<Arc<Tensor>>;
 
 /// Puts ones before a shape of fewer than four dimensions, which many of ttnn's calls need.
 pub fn of_four_dimensions(shape: &[usize]) -> Result<Vec<usize>> {
@@ -19,17 +19,8 @@ pub fn of_four_dimensions(shape: &[usize]) -> Result<Vec<usize>> {
     Ok([&vec![1; 4usize.saturating_sub(shape.len())], shape].concat())
 }
 
-/// The values fit bf16, so an operation that only moves them has no error in that format.
-pub(super) fn made_up(op: &Op, x: &Spec, seed: u64) -> Tensors {
-    let draw = |(role, (name, spec)): (usize, (&str, Spec))| {
-        let noise = Stream::new(seed, name).normal_tensor(spec.shape, 1.0);
-        Some(op.typical_values(role, noise).map(round_to_bf16).into())
-    };
-    Inputs(op.roles().all().into_iter().zip(op.typical_inputs(x)).enumerate().map(draw).collect())
-}
-
 /// Reads the tensors that have the names of the operation's roles.
-pub fn read(path: &Path, op: &Op) -> Result<Tensors> {
+pub fn read(path: &Path, op: &Op) -> Result<OwnInputs> {
     let (file, roles) = (TensorFile::open(path)?, op.roles());
     if let Some(name) = file.names().iter().find(|name| !roles.all().contains(&name.as_str())) {
         let (path, roles) = (path.display(), roles.all().join(", "));
@@ -41,6 +32,7 @@ pub fn read(path: &Path, op: &Op) -> Result<Tensors> {
         }
         let what = format!("`{role}` in {}", path.display());
         let shape = of_four_dimensions(&file.shape(role)?).context(what.clone())?;
+        host_memory::ensure_room(4 * shape.iter().product::<usize>(), &what)?;
         let tensor = file.read(role)?;
         ensure_finite(&tensor, what)?;
         Ok(Some(tensor.reshape(shape)?.into()))

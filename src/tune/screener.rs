@@ -1,16 +1,15 @@
 //! Scoring contenders on the emulator, and inferring from those scores what need not be run.
 
-use std::sync::Arc;
-
 use anyhow::Result;
 
 use super::space::{Contender, unplaced};
 use crate::backend::Executor;
 use crate::backend::emulator::Emulator;
-use crate::hardware::{Matmul, MatmulConfig};
+use crate::hardware::{BackendKind, Matmul, MatmulConfig};
 use crate::metrics::{Accuracy, Limits, Measure};
-use crate::workload::Conditions;
-use crate::workload::matmul::{Operands, Problem};
+use crate::workload::graph_sweep::Bench;
+use crate::workload::matmul::MatmulTrial;
+use crate::workload::{Check, Conditions, GatedAccuracy};
 
 /// Noise must exceed the budget by this factor to condemn the less precise settings unseen.
 const SAFE_MARGIN: f64 = 1.05;
@@ -36,23 +35,24 @@ impl Scored {
     }
 }
 
-pub(super) struct Scorer<'a> {
-    pub operands: Operands,
+pub(super) struct Screener {
+    pub bench: Bench<MatmulTrial>,
     emulator: Emulator,
-    gate: &'a Limits,
+    conditions: Conditions,
     pub runs: Vec<Scored>,
 }
 
-impl<'a> Scorer<'a> {
-    pub fn new(problem: &Arc<Problem>, case: &Matmul, conditions: &'a Conditions) -> Result<Self> {
-        let operands =
-            Operands::of(problem, case.batch, case.fused_activation, conditions.seed, true)?;
-        Ok(Self {
-            operands,
-            emulator: Emulator::new(case.device_grid),
-            gate: &conditions.gate,
+impl Screener {
+    /// Screening takes a sample on the emulator, whatever runs the leaders.
+    pub fn new(shape: String, run: &Conditions) -> Self {
+        let conditions =
+            Conditions { backend: BackendKind::Emulator, check: Check::Sample, ..run.clone() };
+        Self {
+            bench: Bench::new(shape),
+            emulator: Emulator::new(run.grid),
+            conditions,
             runs: vec![],
-        })
+        }
     }
 
     pub fn passes(&mut self, contender: &Contender) -> Result<bool> {
@@ -63,9 +63,10 @@ impl<'a> Scorer<'a> {
         if let Some(known) = self.runs.iter().find(is_same) {
             return Ok(known.failure.is_none());
         }
-        let outputs = self.emulator.run(&self.operands.product(&trial.case)?)?;
-        let accuracy = self.operands.score(&outputs)?;
-        let failure = self.gate.failure(&accuracy, &[]);
+        let graph = self.bench.graph(trial, &self.conditions)?;
+        let outputs = self.emulator.run(&graph)?;
+        let (GatedAccuracy { accuracy, failure }, _) =
+            self.bench.score(trial, &graph, &outputs, &self.conditions)?;
         let passes = failure.is_none();
         self.runs.push(Scored { contender: contender.clone(), accuracy, failure });
         Ok(passes)
@@ -111,7 +112,7 @@ impl<'a> Scorer<'a> {
         let is_too_noisy = |&Accuracy { rel_l2, gain, pcc, .. }: &Accuracy| {
             let Some((error, gain)) = rel_l2.zip(gain) else { return false };
             let noise = (error.powi(2) - (gain - 1.0).powi(2)).max(0.0).sqrt();
-            self.gate.load(&[(Measure::RelL2, Some(noise)), (Measure::Pcc, pcc)])
+            self.conditions.gate.load(&[(Measure::RelL2, Some(noise)), (Measure::Pcc, pcc)])
                 > SAFE_MARGIN.powi(2)
         };
         case.compute.fp32_acc && self.fails_with_fp32(case)

@@ -1,9 +1,9 @@
 //! The cases of `op`. An operation has an axis if it has the key of that name.
 
 use anyhow::{Result, anyhow, bail, ensure};
-use serde::Serialize;
 use serde_json::{Map, Value, json};
 
+use super::case::{OpCase, OpSetting};
 use crate::hardware::{DType, Fidelity, Placement, Spec};
 use crate::names;
 use crate::ops::Op;
@@ -25,46 +25,8 @@ axis_table! {
         fp32_acc: bool;
         math_approx_mode: bool;
     } => OpSetting {
-        OpSetting { dtype, placement, compute: Compute { fidelity, fp32_acc, math_approx_mode } }
+        OpSetting { dtype, placement, fidelity, fp32_acc, math_approx_mode }
     }
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub struct OpSetting {
-    pub dtype: DType,
-    pub placement: Placement,
-    pub compute: Compute,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize)]
-pub struct Compute {
-    pub fidelity: Option<Fidelity>,
-    pub fp32_acc: Option<bool>,
-    pub math_approx_mode: Option<bool>,
-}
-
-impl OpSetting {
-    pub fn label(&self) -> String {
-        let Compute { fidelity, fp32_acc, math_approx_mode } = self.compute;
-        let parts = [
-            Some(self.dtype.name()),
-            Some(self.placement.name()),
-            fidelity.map(Fidelity::name),
-            fp32_acc.map(|on| if on { "fp32acc" } else { "nofp32acc" }),
-            math_approx_mode.and_then(|on| on.then_some("approx")),
-        ];
-        Vec::from_iter(parts.into_iter().flatten()).join("_")
-    }
-}
-
-#[derive(Debug, Clone)]
-pub struct OpCase {
-    /// This names the operation, its shape and the keys that the user set.
-    pub shape: String,
-    pub setting: OpSetting,
-    pub op: Op,
-    /// This is the first input.
-    pub x: Spec,
 }
 
 /// An operation's name and the keys that the user set.
@@ -75,7 +37,7 @@ pub struct NamedOp {
 
 impl NamedOp {
     /// Returns the operation on `x`, with `more` keys over the user's.
-    pub fn on(&self, x: &Spec, more: impl Serialize) -> Result<Op> {
+    pub fn on(&self, x: &Spec, more: Value) -> Result<Op> {
         let all = [self.keys.clone(), fields(more), fields(json!({ "op": self.name }))];
         Op::with_defaults(&all.into_iter().flatten().collect(), x)
             .map_err(|error| anyhow!("{error:#}; give the operation's keys with --set KEY=VALUE"))
@@ -87,7 +49,7 @@ impl NamedOp {
         for shape in shapes {
             let x = Spec::new(shape.clone(), DType::Bf16);
             let sizes = Vec::from_iter(shape.iter().map(usize::to_string)).join("x");
-            let mut own = self.on(&x, ())?.keys();
+            let mut own = self.on(&x, Value::Null)?.keys();
             let axes = self.axes(&mut own, flags)?;
             let mut label = format!("{}/{sizes}", self.name);
             for (key, value) in own.iter().filter(|(key, _)| self.keys.contains_key(*key)) {
@@ -95,8 +57,9 @@ impl NamedOp {
             }
             for setting in axes.cross()? {
                 let x = Spec::new(shape.clone(), setting.dtype).placed(setting.placement);
-                let op = self.on(&x, setting.compute)?;
-                cases.push(OpCase { shape: label.clone(), setting, op, x });
+                let OpSetting { fidelity, fp32_acc, math_approx_mode, .. } = setting;
+                let op = self.on(&x, json!({ "fidelity": fidelity, "fp32_acc": fp32_acc, "math_approx_mode": math_approx_mode }))?;
+                cases.push(OpCase { shape: label.clone(), setting, op, x, own: None });
             }
         }
         Ok(cases)
