@@ -21,7 +21,7 @@ use crate::sweep::gate::StatedGate;
 use crate::tensor::files::SAVED_OUTPUTS;
 use crate::workload::Check;
 use crate::workload::attention::{
-    AttentionAxes, AttentionCase, AttentionGate, AttentionSweepFile, Chunk, OwnQkv,
+    AttentionAxes, AttentionCase, AttentionGate, AttentionSweepFile, ChunkRows, OwnQkv,
 };
 
 /// Check and time attention at each fidelity, K/V dtype and chunk size
@@ -75,11 +75,11 @@ pub struct AttentionArgs {
 
     /// Queries in a chunk, in multiples of 32 [default: the sweep's]
     #[arg(long, value_name = "LIST")]
-    q_chunks: Option<List<Chunk>>,
+    q_chunks: Option<List<ChunkRows>>,
 
     /// Keys in a chunk, in multiples of 32 [default: the sweep's]
     #[arg(long, value_name = "LIST")]
-    k_chunks: Option<List<Chunk>>,
+    k_chunks: Option<List<ChunkRows>>,
 
     /// ttnn's math_approx_mode: true, false or both [default: the sweep's]
     #[arg(long, alias = "math-approx-mode", value_name = "LIST", value_parser = switches)]

@@ -163,9 +163,9 @@ impl<'de, T: Deserialize<'de>> Deserialize<'de> for Axis<T> {
         use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer};
         use serde::de::{Error, IntoDeserializer, MapAccess, SeqAccess, Visitor};
 
-        struct Values<T>(std::marker::PhantomData<T>);
+        struct AxisValues<T>(std::marker::PhantomData<T>);
 
-        impl<'de, T: Deserialize<'de>> Visitor<'de> for Values<T> {
+        impl<'de, T: Deserialize<'de>> Visitor<'de> for AxisValues<T> {
             type Value = Vec<T>;
 
             fn expecting(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
@@ -194,7 +194,7 @@ impl<'de, T: Deserialize<'de>> Deserialize<'de> for Axis<T> {
             }
         }
 
-        deserializer.deserialize_any(Values(std::marker::PhantomData)).map(Self)
+        deserializer.deserialize_any(AxisValues(std::marker::PhantomData)).map(Self)
     }
 }
 

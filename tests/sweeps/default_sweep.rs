@@ -15,7 +15,7 @@ fn large_numbers(error: &Value) -> Vec<u64> {
 #[test]
 fn rows_are_the_recorded_ones_with_the_same_refusals() {
     let folder = Folder::new();
-    let run = folder.emulate("prefill-matmul --no-check").exits(0);
+    let run = folder.emulate("prefill-matmul --no-check --verbose").exits(0);
     let rows = folder.rows(REPORT);
     let recorded =
         json_lines(&std::fs::read_to_string(golden("matmul/default-sweep.jsonl")).unwrap());

@@ -1,6 +1,7 @@
 //! The sweeping commands, driven as a user would on the emulator.
 
 mod accuracy;
+mod answers;
 mod batched_gemm;
 mod case_keys;
 #[path = "../common/mod.rs"]

@@ -43,6 +43,8 @@ fn seven_banks_are_slower_and_another_chip_is_named() {
 #[test]
 fn what_has_no_effect_is_named() {
     let folder = Folder::new();
+    let config = "{ family = 'auto', core_grid = [4, 4], fused_activation = 'relu' }";
+    folder.write("own.toml", format!("[axes]\nconfig = [{config}]"));
     folder.write("axes.toml", "[axes]\nfidelity = 'LoFi'");
     folder.write("m.toml", "[[groups]]\nname = 'g'\nshapes = { name = 's', M = 8, K = 8, N = 8 }");
     for (line, named) in [
@@ -55,12 +57,45 @@ fn what_has_no_effect_is_named() {
         (format!("prefill-matmul {TINY} --reps 9"), "--reps"),
         (format!("tune {TINY} --sweep axes.toml"), "[axes]"),
         (format!("tune {TINY} --no-validate"), "--no-validate"),
+        ("prefill-matmul --list --sweep own.toml --core-grid 2x2".into(), "core_grid"),
+        (
+            "prefill-matmul --list --sweep own.toml --fused-activations silu".into(),
+            "fused_activation",
+        ),
         ("batched-gemm -b 1 -s 8,8,8 --no-check --max-err 0.1".into(), "--max-err"),
     ] {
         let stderr = folder.emulate(&line).exits(0).stderr;
         let warnings: Vec<_> = stderr.lines().filter(|line| line.starts_with("warning")).collect();
         assert!(warnings.len() == 1 && warnings[0].contains(named), "{line}: {stderr}");
     }
+}
+
+#[test]
+fn what_cannot_be_followed_is_refused() {
+    let folder = Folder::new();
+    for command in
+        ["prefill-matmul --shape 8x8x8", "prefill-matmul --groups llm", "tune --model m --rows 8"]
+    {
+        for flag in ["--activations x.pt", "--weights-layout out-in"] {
+            folder.emulate(&format!("{command} {flag}")).refuses(&["needs --weights"]);
+        }
+    }
+    for flags in
+        ["prefill-matmul --dtypes", "tune --a-dtypes", "batched-gemm -d", "attention --kv-dtypes"]
+    {
+        folder.emulate(&format!("{flags} fp32")).refuses(&["fp32", "not modelled"]);
+    }
+}
+
+#[test]
+fn a_stated_memory_overrides_the_files_placements() {
+    let folder = Folder::new();
+    folder.write("l1.toml", "[axes]\na_memory = 'l1'");
+    let id = |flags| {
+        let run = folder.emulate(&format!("prefill-matmul {TINY} --sweep l1.toml --list {flags}"));
+        json_lines(&run.exits(0).stdout)[0]["id"].to_string()
+    };
+    assert!(id("").contains("a-l1") && !id("--memory DRAM").contains("a-l1"));
 }
 
 #[test]
@@ -102,6 +137,8 @@ fn what_the_memory_cannot_hold_is_refused_at_once() {
         "prefill-matmul --shape 32768x32x32768 --check full",
         "prefill-matmul --sweep many.toml --fidelities LoFi,HiFi2 --fp32-acc both --dtypes bf16,bfp8",
         "batched-gemm -b 16 -s 8192,1024,4096 --check full",
+        "attention --shape 32x8192x384 --check full",
+        "op relu --shape 8192x8192",
     ] {
         limited(line).refuses(&["needs about", "GB", "ulimit -v"]);
     }

@@ -2,7 +2,7 @@
 
 use super::Detail;
 use super::cells::{self, fixed, or_dash};
-use super::sweep::{self, Line};
+use super::sweep::{self, TitledCells};
 use crate::groups::grouped;
 use crate::record::{AttentionKeys, Keys, Report, Row, Status};
 use crate::sweep::file::distinct;
@@ -23,7 +23,7 @@ pub fn render(report: &Report<AttentionKeys>, detail: Detail) -> String {
     sweep::with_details(details, "the best chunk sizes at each setting", [winners, remarks], detail)
 }
 
-fn lines(report: &Report<AttentionKeys>, rows: Vec<&Row<AttentionKeys>>) -> Vec<Line> {
+fn lines(report: &Report<AttentionKeys>, rows: Vec<&Row<AttentionKeys>>) -> Vec<TitledCells> {
     // Longer names take the room of two columns. A case that does not repeat says so in its status.
     let has_room = (report.rows.iter())
         .all(|row| row.shape == row.keys.shape.to_string() && row.keys.approximations().is_empty());

@@ -2,7 +2,7 @@
 
 use super::Detail;
 use super::cells::{self, fixed, or_dash};
-use super::sweep::{self, Line};
+use super::sweep::{self, TitledCells};
 use crate::groups::grouped;
 use crate::record::{GemmKeys, Report, Row, Status};
 use crate::sweep::file::distinct;
@@ -50,7 +50,10 @@ fn winners(report: &Report<GemmKeys>, detail: Detail) -> String {
     sweep::winners(report, alike.into_iter().map(line).collect(), detail)
 }
 
-fn lines(report: &Report<GemmKeys>, [tflops_title, tbs_title]: [&'static str; 2]) -> Vec<Line> {
+fn lines(
+    report: &Report<GemmKeys>,
+    [tflops_title, tbs_title]: [&'static str; 2],
+) -> Vec<TitledCells> {
     let winners = report.winner_ids();
     let line = |row: &Row<GemmKeys>| {
         let GemmKeys { layout, b, m, n, k, dtype, method, err, compute, rates, .. } = &*row.keys;

@@ -2,7 +2,7 @@
 
 use super::Detail;
 use super::cells::{self, fixed};
-use super::sweep::{self, Line};
+use super::sweep::{self, TitledCells};
 use crate::groups::grouped;
 use crate::record::{MatmulKeys, Report, Row, Status};
 
@@ -44,7 +44,7 @@ fn best_configs(report: &Report<MatmulKeys>) -> String {
     sweep::table(&title, lines.collect())
 }
 
-fn setting(report: &Report<MatmulKeys>, row: &Row<MatmulKeys>) -> Line {
+fn setting(report: &Report<MatmulKeys>, row: &Row<MatmulKeys>) -> TitledCells {
     let (keys, case) = (&row.keys, &row.keys.case.matmul);
     let [dtypes, fidelity, accumulation] = cells::matmul_setting(case);
     let l1 = keys.l1_bytes.zip(keys.l1_tensor_bytes).map(|(buffers, tensors)| {

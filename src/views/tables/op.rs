@@ -2,11 +2,11 @@
 
 use super::Detail;
 use super::cells::{self, fixed, or_dash};
-use super::sweep::{self, Line};
+use super::sweep::{self, TitledCells};
 use crate::record::{Keys, OpKeys, Report, Row};
 
 pub fn render(report: &Report<OpKeys>, detail: Detail) -> String {
-    let line = |row: &Row<OpKeys>| -> Line {
+    let line = |row: &Row<OpKeys>| -> TitledCells {
         vec![
             ("dtype", row.keys.dtype.to_string()),
             ("memory", row.keys.placement.to_string()),

@@ -13,7 +13,7 @@ const SCREEN_LINES: usize = 30;
 const MOST_WINNERS: usize = 40;
 
 /// Each cell of a table's line comes with its column's title.
-pub type Line = Vec<(&'static str, String)>;
+pub type TitledCells = Vec<(&'static str, String)>;
 
 pub fn table<T: Display>(title: &str, lines: Vec<Vec<(T, String)>>) -> String {
     let Some(first) = lines.first() else { return String::new() };

@@ -7,4 +7,4 @@ mod sweep_file;
 
 pub use case::AttentionCase;
 pub use inputs::OwnQkv;
-pub use sweep_file::{AttentionAxes, AttentionGate, AttentionSweepFile, Chunk};
+pub use sweep_file::{AttentionAxes, AttentionGate, AttentionSweepFile, ChunkRows};

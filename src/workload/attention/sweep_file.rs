@@ -24,9 +24,9 @@ const OWN_GROUP: &str = "custom";
 /// A chunk holds this many rows, which fill whole tiles.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(try_from = "Size")]
-pub struct Chunk(pub usize);
+pub struct ChunkRows(pub usize);
 
-impl TryFrom<Size> for Chunk {
+impl TryFrom<Size> for ChunkRows {
     type Error = String;
 
     fn try_from(Size(rows): Size) -> Result<Self, String> {
@@ -35,7 +35,7 @@ impl TryFrom<Size> for Chunk {
     }
 }
 
-impl std::str::FromStr for Chunk {
+impl std::str::FromStr for ChunkRows {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
@@ -43,7 +43,7 @@ impl std::str::FromStr for Chunk {
     }
 }
 
-impl std::fmt::Display for Chunk {
+impl std::fmt::Display for ChunkRows {
     fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         self.0.fmt(formatter)
     }
@@ -67,8 +67,8 @@ axis_table! {
         kv_dtype: DType = DType::Bf16;
         fidelity: Fidelity = Fidelity::HiFi2;
         fp32_acc: bool = false;
-        q_chunk: Chunk = Chunk(64);
-        k_chunk: Chunk = Chunk(64);
+        q_chunk: ChunkRows = ChunkRows(64);
+        k_chunk: ChunkRows = ChunkRows(64);
         math_approx_mode: bool = false;
         exp_approx_mode: bool = false;
     } => (Option<Size>, bool, AttentionSetting) {

@@ -7,7 +7,6 @@ use anyhow::{Context, Result, bail, ensure};
 
 use super::pairing;
 use crate::groups::grouped;
-use crate::notes;
 use crate::tensor::Tensor;
 use crate::tensor::files::{Checkpoint, ensure_finite};
 use crate::{host_memory, named_enum};
@@ -23,7 +22,7 @@ named_enum! {
 
 /// One tensor of a checkpoint, seen as a matrix. It is read only when its shape's turn comes.
 #[derive(Clone)]
-pub struct Layer {
+pub struct StoredMatrix {
     checkpoint: Arc<Checkpoint>,
     /// `SOURCE:KEY`, for messages.
     label: String,
@@ -34,7 +33,7 @@ pub struct Layer {
     transposed: bool,
 }
 
-impl Layer {
+impl StoredMatrix {
     pub(super) fn fingerprint(&self) -> String {
         format!("{}/{}/{};", self.source_fingerprint, self.key, self.transposed)
     }
@@ -73,7 +72,7 @@ impl Layer {
 }
 
 /// The tensors that `SOURCE:KEY` names, each with its shape. A source alone means all of them.
-fn open(spec: &str) -> Result<Vec<(Layer, Vec<usize>)>> {
+fn open(spec: &str) -> Result<Vec<(StoredMatrix, Vec<usize>)>> {
     let (source, pattern) =
         spec.rsplit_once(':').filter(|_| !Path::new(spec).exists()).unwrap_or((spec, ""));
     let checkpoint = Arc::new(Checkpoint::open(source)?);
@@ -86,7 +85,7 @@ fn open(spec: &str) -> Result<Vec<(Layer, Vec<usize>)>> {
     let source_fingerprint: Arc<str> = checkpoint.fingerprint().into();
     let layer = |(key, shape): (String, Vec<usize>)| {
         let (&cols, leading) = shape.split_last().unwrap_or((&1, &[]));
-        let layer = Layer {
+        let layer = StoredMatrix {
             checkpoint: Arc::clone(&checkpoint),
             label: format!("{source}:{key}"),
             key,
@@ -105,7 +104,7 @@ pub fn paired(
     weights: &str,
     layout: WeightLayout,
     activations: Option<&str>,
-) -> Result<Vec<(Layer, Option<Layer>)>> {
+) -> Result<Vec<(StoredMatrix, Option<StoredMatrix>)>> {
     let weights = matrices(weights, layout).context("--weights")?;
     let activations = activations.map_or(Ok(Vec::new()), |spec| activations_for(&weights, spec))?;
     // Bad values are bad input: they must stop the run now, not fail its cases one by one.
@@ -116,8 +115,8 @@ pub fn paired(
 }
 
 /// The matched tensors that are matrices, as `[in, out]`.
-fn matrices(spec: &str, layout: WeightLayout) -> Result<Vec<Layer>> {
-    let is_matrix = |(_, shape): &(Layer, Vec<usize>)| {
+fn matrices(spec: &str, layout: WeightLayout) -> Result<Vec<StoredMatrix>> {
+    let is_matrix = |(_, shape): &(StoredMatrix, Vec<usize>)| {
         shape.len() >= 2 && shape.iter().rev().skip(2).all(|&size| size == 1)
     };
     let (matrices, others): (Vec<_>, Vec<_>) = open(spec)?.into_iter().partition(is_matrix);
@@ -134,17 +133,17 @@ fn matrices(spec: &str, layout: WeightLayout) -> Result<Vec<Layer>> {
         }
         None => ensure!(!matrices.is_empty(), "{spec} holds no tensors"),
     }
-    let as_in_out = |(layer, _): (Layer, _)| match layout {
+    let as_in_out = |(layer, _): (StoredMatrix, _)| match layout {
         WeightLayout::InOut => layer,
         WeightLayout::OutIn => {
-            Layer { size: [layer.size[1], layer.size[0]], transposed: true, ..layer }
+            StoredMatrix { size: [layer.size[1], layer.size[0]], transposed: true, ..layer }
         }
     };
     Ok(matrices.into_iter().map(as_in_out).collect())
 }
 
 /// The activations that `spec` holds for each of `weights`.
-fn activations_for(weights: &[Layer], spec: &str) -> Result<Vec<Layer>> {
+fn activations_for(weights: &[StoredMatrix], spec: &str) -> Result<Vec<StoredMatrix>> {
     let found = open(spec).context("--activations")?;
     let takes: Vec<_> = weights.iter().map(|layer| (&*layer.key, layer.size[0])).collect();
     let gives: Vec<_> = found.iter().map(|(layer, _)| (&*layer.key, layer.size[1])).collect();

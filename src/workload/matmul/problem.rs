@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 
-use super::layers::Layer;
+use super::layers::StoredMatrix;
 use crate::tensor::distribution::Distribution;
 
 /// The longest K that is run. Even a sample holds all of K.
@@ -30,8 +30,8 @@ pub struct MatmulProblem {
     pub bias: bool,
     /// This gives the values of each tensor that is not the user's own.
     pub distribution: Distribution,
-    pub weights: Option<Layer>,
-    pub activations: Option<Layer>,
+    pub weights: Option<StoredMatrix>,
+    pub activations: Option<StoredMatrix>,
 }
 
 impl MatmulProblem {
@@ -42,7 +42,10 @@ impl MatmulProblem {
 
     /// Returns a problem for each of the user's weights at each of `rows`. With no `rows`, their
     /// activations are used whole.
-    pub fn of_layers(layers: &[(Layer, Option<Layer>)], rows: &[usize]) -> Result<Vec<Self>> {
+    pub fn of_layers(
+        layers: &[(StoredMatrix, Option<StoredMatrix>)],
+        rows: &[usize],
+    ) -> Result<Vec<Self>> {
         /// Real weights meet this many rows of made-up activations, unless the user says.
         const DEFAULT_ROWS: usize = 256;
         let mut problems = Vec::new();
@@ -69,7 +72,11 @@ impl MatmulProblem {
 
     /// Changes when the files' contents do.
     pub fn fingerprint(&self) -> String {
-        [&self.weights, &self.activations].into_iter().flatten().map(Layer::fingerprint).collect()
+        [&self.weights, &self.activations]
+            .into_iter()
+            .flatten()
+            .map(StoredMatrix::fingerprint)
+            .collect()
     }
 
     /// Returns a key such as `llm/qkv/128x2048x4096`. What is at its default is left out, so that a
