@@ -24,8 +24,9 @@ import inspect
 import runpy
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path
+from types import MethodType
 from typing import Any
 
 import torch
@@ -49,7 +50,8 @@ class _Captured(BaseException):
 
 def is_dit(module: nn.Module) -> bool:
     parts = ("timestep_encoder", "transformer_blocks", "proj_out_2")
-    return all(hasattr(module, part) for part in parts)
+    # Its own children, since torch.compile's wrapper has the attributes of what it wraps.
+    return set(parts) <= dict(module.named_children()).keys()
 
 
 def find_dit(model: nn.Module) -> nn.Module:
@@ -60,6 +62,22 @@ def find_dit(model: nn.Module) -> nn.Module:
     raise ExportError(f"{type(model).__name__} holds no DiT; pass the model, such as policy.model")
 
 
+def uncompiled() -> AbstractContextManager[object]:
+    """Compiled code calls no hooks. torch has had the switch since 2.6."""
+    has_switch = hasattr(torch.compiler, "set_stance")
+    return torch.compiler.set_stance("force_eager") if has_switch else nullcontext()
+
+
+def replicate(dit: nn.Module) -> nn.Module:
+    """A copy on the CPU that runs its classes' own code."""
+    replica = copy.deepcopy(dit).cpu().eval()
+    for module in replica.modules():
+        # After `module.forward = torch.compile(module.forward)`, a copy would call the original.
+        if type(module).forward is not nn.Module.forward:
+            vars(module).pop("forward", None)
+    return replica
+
+
 @contextmanager
 def recording(dit: nn.Module, calls: list[Call]) -> Iterator[None]:
     """Appends the arguments of each call of `dit` to `calls`."""
@@ -67,12 +85,13 @@ def recording(dit: nn.Module, calls: list[Call]) -> Iterator[None]:
     def record(_: nn.Module, args: tuple[Any, ...], kwargs: Call) -> None:
         calls.append(_by_name(dit, args, kwargs))
 
-    with dit.register_forward_pre_hook(record, with_kwargs=True):
+    with uncompiled(), dit.register_forward_pre_hook(record, with_kwargs=True):
         yield
 
 
 def _by_name(dit: nn.Module, args: tuple[Any, ...], kwargs: Call) -> Call:
-    arguments = inspect.signature(dit.forward).bind(*args, **kwargs).arguments
+    forward = MethodType(type(dit).forward, dit)
+    arguments = inspect.signature(forward).bind(*args, **kwargs).arguments
     return {
         name: value.detach().cpu().clone() if isinstance(value, torch.Tensor) else value
         for name, value in arguments.items()
@@ -93,7 +112,7 @@ def replay(dit: nn.Module, call: Call, step: int, dtype: torch.dtype) -> Taps:
         # Only the batch's first sample, cloned so that the rest of its storage is not saved.
         taps[name] = value[:1].detach().clone()
 
-    with ExitStack() as hooks, torch.no_grad():
+    with ExitStack() as hooks, torch.no_grad(), uncompiled():
 
         def tap(path: str, name: str) -> None:
             hook = dit.get_submodule(path).register_forward_hook(
@@ -129,7 +148,7 @@ def write_taps(dit: nn.Module, calls: Sequence[Call], out: str | Path) -> None:
     context = calls[0]["encoder_hidden_states"]
     if not all(torch.equal(call["encoder_hidden_states"], context) for call in calls):
         raise ExportError("the DiT was called with different contexts; run only one inference")
-    replica = copy.deepcopy(dit).cpu().eval()
+    replica = replicate(dit)
     for folder, dtype in (("fp32_math", torch.float32), ("bf16_sdpa", torch.bfloat16)):
         tensors = Path(out) / folder / "tensors"
         tensors.mkdir(parents=True, exist_ok=True)
@@ -174,7 +193,7 @@ def export_from_script(command: Sequence[str], steps: int, out: str | Path) -> i
     sys.argv = list(command)
     sys.path.insert(0, str(Path(command[0]).resolve().parent))
     hook = nn.modules.module.register_module_forward_hook(record, with_kwargs=True)
-    with hook, suppress(_Captured, SystemExit):
+    with hook, uncompiled(), suppress(_Captured, SystemExit):
         runpy.run_path(command[0], run_name="__main__")
     if not found:
         raise ExportError(f"{command[0]} never called a DiT, so there is nothing to capture")

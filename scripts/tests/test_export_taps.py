@@ -11,10 +11,11 @@ import subprocess
 import sys
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import pytest
 import torch
-from export_taps import ExportError, export_taps
+from export_taps import ExportError, export_from_script, export_taps
 from safetensors.torch import load_file
 from small_gr00t import TIMESTEPS, Gr00t, Sizes, record_fixture
 
@@ -92,6 +93,32 @@ def test_an_unchanged_script_is_stopped_after_its_first_inference(tmp_path: Path
     command = [sys.executable, ROOT / "scripts/export_taps.py", "--out", tmp_path / "script"]
     subprocess.run([*command, "--", ROOT / "scripts/tests/small_gr00t.py"], check=True, timeout=600)
     torch.testing.assert_close(load_taps(tmp_path / "script"), load_taps(tmp_path / "library"))
+
+
+@pytest.mark.parametrize(
+    "compile_it",
+    [
+        "dit.forward = torch.compile(dit.forward)",
+        "policy.action_head['model'] = torch.compile(dit)",
+        "dit.transformer_blocks[1] = torch.compile(dit.transformer_blocks[1])",
+        "policy.get_action = torch.compile(policy.get_action)",
+    ],
+)
+def test_a_compiled_policy_gives_the_same_taps(compile_it: str, tmp_path: Path) -> None:
+    export(Sizes(), tmp_path / "eager")
+    script = tmp_path / "inference.py"
+    script.write_text(
+        "import torch\nfrom small_gr00t import Gr00t, Sizes\n"
+        f"policy = Gr00t(Sizes())\ndit = policy.action_head['model']\n{compile_it}\n"
+        "policy.get_action()\n"
+    )
+    with mock.patch.object(sys, "argv"), mock.patch.object(sys, "path", [*sys.path]):
+        export_from_script([str(script)], len(TIMESTEPS), tmp_path / "script")
+    names: dict[str, Any] = {}
+    exec(script.read_text().removesuffix("policy.get_action()\n"), names)
+    export_taps(names["policy"], names["policy"].get_action, tmp_path / "library")
+    for way in ("script", "library"):
+        torch.testing.assert_close(load_taps(tmp_path / way), load_taps(tmp_path / "eager"))
 
 
 def test_a_capture_that_would_mislead_is_refused(tmp_path: Path) -> None:
