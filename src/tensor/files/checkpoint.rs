@@ -1,33 +1,19 @@
 //! A model's weights: one file, a folder of shards, or a repository on the Hugging Face Hub.
 
 use std::collections::BTreeMap;
-use std::fs;
 use std::ops::Range;
-use std::path::{Component, Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde_json::Value;
 
-use super::hub::HubModel;
-use super::{TensorFile, keys};
+use super::file::TensorFile;
+use super::keys;
+use super::place::{CONFIG, Place};
 use crate::names::stable_hash;
+use crate::output;
 use crate::tensor::Tensor;
-use crate::{output, text};
-
-pub(super) const CONFIG: &str = "config.json";
-/// The names that transformers and diffusers give to weights, in order of preference.
-pub(super) const STANDARD_NAMES: [&str; 6] = [
-    "model.safetensors.index.json",
-    "model.safetensors",
-    "diffusion_pytorch_model.safetensors.index.json",
-    "diffusion_pytorch_model.safetensors",
-    "pytorch_model.bin.index.json",
-    "pytorch_model.bin",
-];
-/// Failing those, the first of these endings that any file has.
-pub(super) const ENDINGS: [&str; 5] =
-    [".safetensors.index.json", ".safetensors", ".pt", ".pth", ".bin"];
 
 /// Shards are opened, and downloaded, only when one of their tensors is asked for.
 pub struct Checkpoint {
@@ -40,29 +26,19 @@ pub struct Checkpoint {
     used: Mutex<BTreeMap<String, Option<u32>>>,
 }
 
-enum Place {
-    Folder(PathBuf),
-    Hub(Box<HubModel>),
-}
-
 impl Checkpoint {
     /// `source` is a file, a folder, or `owner/name` with an optional `@revision`.
     pub fn open(source: &str) -> Result<Self> {
-        let path = Path::new(source);
-        let (place, files) = if path.is_dir() {
-            let place = Place::Folder(snapshot_within(path));
-            let files = place.weight_files(source)?;
-            (place, files)
-        } else if let (Ok(_), Some(folder), Some(name)) =
-            (path.symlink_metadata(), path.parent(), path.file_name())
-        {
-            (Place::Folder(folder.to_owned()), vec![name.to_string_lossy().into_owned()])
-        } else {
-            let place = Place::Hub(Box::new(HubModel::open(source)?));
-            let files = place.weight_files(source)?;
-            (place, files)
-        };
-        if let Place::Folder(folder) = &place {
+        let place = Place::of(source)?;
+        let files = place.weight_files(source)?;
+        ensure!(
+            !files.is_empty(),
+            match &place {
+                Place::Folder { .. } => format!("{source} holds no safetensors or PyTorch file"),
+                Place::Hub(model) => model.explain_absent("a safetensors or PyTorch checkpoint"),
+            }
+        );
+        if let Place::Folder { folder, .. } = &place {
             // The config belongs to the checkpoint, even in a run that has no need of it.
             output::reading(&folder.join(CONFIG))?;
         }
@@ -129,7 +105,7 @@ impl Checkpoint {
 
     /// The `config.json` beside the weights, if there is one.
     pub fn config(&self) -> Result<Option<Value>> {
-        self.place.find(CONFIG)?.map(|path| read_json(&path)).transpose()
+        self.place.config()
     }
 
     /// Tells checkpoints apart, however they are split into files. A Hub model is known by its
@@ -173,7 +149,7 @@ impl Checkpoint {
     /// Takes in the tensors of a file, or those that an index lists.
     fn add(&mut self, file: &str) -> Result<()> {
         let entries = if file.ends_with(".json") {
-            read_index(&self.locate(file)?)?
+            self.place.read_index(file)?
         } else {
             self.shard(file)?.names().into_iter().map(|name| (name, file.to_owned())).collect()
         };
@@ -198,127 +174,8 @@ impl Checkpoint {
         if let Some(shard) = opened.get(file) {
             return Ok(shard.clone());
         }
-        let shard = Arc::new(TensorFile::open(&self.locate(file)?)?);
+        let shard = Arc::new(TensorFile::open(&self.place.locate(file)?)?);
         opened.insert(file.to_owned(), shard.clone());
         Ok(shard)
     }
-
-    fn locate(&self, file: &str) -> Result<PathBuf> {
-        self.place.find(file)?.with_context(|| match &self.place {
-            Place::Folder(folder) => {
-                format!("the shard {} is missing", folder.join(file).display())
-            }
-            Place::Hub(model) => model.explain_absent(&format!("the shard {file}")),
-        })
-    }
-}
-
-/// A model's configuration, from a JSON file, a folder or the Hub, without its weights.
-pub fn model_config(source: &str) -> Result<Value> {
-    let path = Path::new(source);
-    if path.is_dir() {
-        return read_json(&snapshot_within(path).join(CONFIG));
-    }
-    if source == "-" || path.symlink_metadata().is_ok() {
-        return read_json(path);
-    }
-    let model = HubModel::open(source)?;
-    read_json(&model.fetch(CONFIG)?.with_context(|| model.explain_absent(CONFIG))?)
-}
-
-impl Place {
-    fn find(&self, file: &str) -> Result<Option<PathBuf>> {
-        match self {
-            // A broken link counts as found, so that opening it says what is wrong.
-            Self::Folder(folder) => {
-                Ok(Some(folder.join(file)).filter(|path| path.symlink_metadata().is_ok()))
-            }
-            Self::Hub(model) => model.fetch(file),
-        }
-    }
-
-    fn weight_files(&self, source: &str) -> Result<Vec<String>> {
-        for name in STANDARD_NAMES {
-            if self.find(name)?.is_some() {
-                return Ok(vec![name.to_owned()]);
-            }
-        }
-        let mut files = match self {
-            Self::Folder(folder) => {
-                files_in(folder).with_context(|| format!("cannot list {source}"))?
-            }
-            Self::Hub(model) => model.files(),
-        };
-        // macOS leaves a `._NAME` beside each file that it copies.
-        files.retain(|file| !file.starts_with('.') && !file.contains('/'));
-        files.sort();
-        let is_torch_shard = |file: &String| file.contains("-of-");
-        for ending in ENDINGS {
-            let found: Vec<_> =
-                files.iter().filter(|file| file.ends_with(ending)).cloned().collect();
-            match found.len() {
-                0 => continue,
-                1 => {}
-                _ if ending.contains("safetensors") || found.iter().all(is_torch_shard) => {}
-                _ => bail!("{source} holds several files ({}); name one", keys::first_few(&found)),
-            }
-            return ensure_complete(source, &found).map(|()| found);
-        }
-        bail!(match self {
-            Self::Folder(_) => format!("{source} holds no safetensors or PyTorch file"),
-            Self::Hub(model) => model.explain_absent("a safetensors or PyTorch checkpoint"),
-        })
-    }
-}
-
-pub(super) fn files_in(folder: &Path) -> std::io::Result<Vec<String>> {
-    let names = fs::read_dir(folder)?;
-    names.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned())).collect()
-}
-
-/// Without an index, only names such as `model-00001-of-00003.safetensors` show a missing shard.
-fn ensure_complete(source: &str, files: &[String]) -> Result<()> {
-    let numbering = files.first().and_then(|file| {
-        let (head, tail) = file.rsplit_once("-of-")?;
-        let (stem, number) = head.rsplit_once('-')?;
-        Some((stem, number.len(), tail, tail.split('.').next()?.parse::<usize>().ok()?))
-    });
-    if let Some((stem, width, tail, count)) = numbering
-        && files.len() < count
-    {
-        let mut expected = (1..=count).map(|number| format!("{stem}-{number:0width$}-of-{tail}"));
-        if let Some(absent) = expected.find(|name| !files.contains(name)) {
-            bail!("the shard {absent} is missing from {source}");
-        }
-    }
-    Ok(())
-}
-
-/// People also point at a model's folder in the Hub cache, whose files lie two levels down.
-pub(super) fn snapshot_within(folder: &Path) -> PathBuf {
-    let commit = fs::read_to_string(folder.join("refs/main"));
-    let snapshot = commit.map(|commit| folder.join("snapshots").join(commit.trim()));
-    snapshot.ok().filter(|path| path.is_dir()).unwrap_or_else(|| folder.to_owned())
-}
-
-pub(super) fn read_json(path: &Path) -> Result<Value> {
-    text::python_json(&text::read(path, text::MAX_SETTINGS_BYTES)?)
-        .with_context(|| format!("{} is not valid JSON", path.display()))
-}
-
-pub(super) fn read_index(path: &Path) -> Result<Vec<(String, String)>> {
-    let index = read_json(path)?;
-    let map = index.get("weight_map").and_then(Value::as_object).with_context(|| {
-        format!("{} is not a checkpoint index: it has no weight_map", path.display())
-    })?;
-    let stays_inside = |file: &&str| {
-        Path::new(file)
-            .components()
-            .all(|part| matches!(part, Component::Normal(_) | Component::CurDir))
-    };
-    let entry = |(name, file): (&String, &Value)| match file.as_str().filter(stays_inside) {
-        Some(file) => Ok((name.clone(), file.to_owned())),
-        None => bail!("{} puts {name:?} in {file}, which is not a file beside it", path.display()),
-    };
-    map.iter().map(entry).collect()
 }

@@ -11,6 +11,7 @@ use super::element::Element;
 use super::stored::{Contents, Stored};
 use super::{keys, safetensors, torch};
 use crate::tensor::Tensor;
+use crate::text::{GIT_LFS_MARK, GIT_LFS_POINTER};
 
 /// A safetensors or PyTorch file. Opening it reads only its table of contents.
 #[derive(Debug)]
@@ -107,9 +108,7 @@ fn list(file: &File) -> Result<Contents> {
         [_, _, _, _, _, 0, 0, 0, b'{', ..] => safetensors::list(file),
         [b'P', b'K', 3, 4, ..] => torch::list_archive(file),
         [0x80, 2..=5, ..] if length > 8 && start[4..8] != [0; 4] => torch::list_legacy(file),
-        text if text.starts_with(b"version https://git-lfs") => {
-            bail!("it is a Git LFS pointer, not the file itself; run `git lfs pull`")
-        }
+        text if text.starts_with(GIT_LFS_MARK.as_bytes()) => bail!(GIT_LFS_POINTER),
         _ if length <= 8 => bail!("it is truncated: only {length} bytes"),
         [_, _, _, _, 0, 0, 0, 0, ..] => safetensors::list(file),
         other => bail!("it is {}not a safetensors or PyTorch file", describe(other)),

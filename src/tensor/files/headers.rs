@@ -1,66 +1,56 @@
 //! The names and shapes of a checkpoint's tensors, without their values.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::Path;
 
 use anyhow::{Context, Result};
 use rayon::prelude::*;
 use serde_json::Value;
 
-use super::checkpoint::{
-    CONFIG, ENDINGS, STANDARD_NAMES, files_in, read_index, read_json, snapshot_within,
-};
-use super::hub::HubModel;
-use super::{Checkpoint, keys};
-
-pub type NamedShapes = Vec<(String, Vec<usize>)>;
+use super::file::TensorFile;
+use super::place::{Place, is_named_as_weights};
+use super::{keys, safetensors};
 
 pub struct Headers {
     /// Sorted by name, with layer 2 before layer 10.
-    pub tensors: NamedShapes,
+    pub tensors: Vec<(String, Vec<usize>)>,
     pub config: Option<Value>,
 }
 
 impl Headers {
     /// Returns `None` if `source` has no checkpoint. No weights are downloaded.
     pub fn read(source: &str) -> Result<Option<Self>> {
-        let path = Path::new(source);
-        if source != "-" && path.symlink_metadata().is_err() {
-            return Self::on_hub(&HubModel::open(source)?);
-        }
-        let files = files_in(&snapshot_within(path)).unwrap_or_else(|_| vec![source.into()]);
-        if !files.iter().any(|file| ENDINGS.iter().any(|ending| file.ends_with(ending))) {
-            return Ok(None);
-        }
-        let checkpoint = Checkpoint::open(source)?;
-        let shape = |name: String| checkpoint.shape(&name).map(|shape| (name, shape));
-        let tensors = checkpoint.names().into_iter().map(shape).collect::<Result<_>>()?;
-        Ok(Some(Self { tensors, config: checkpoint.config()? }))
-    }
-
-    fn on_hub(model: &HubModel) -> Result<Option<Self>> {
-        let config = model.fetch(CONFIG)?.map(|path| read_json(&path)).transpose()?;
-        let header = |file: &str| {
-            model.tensor_shapes(file).with_context(|| format!("cannot read the header of {file}"))
+        let place = Place::of(source)?;
+        // A PyTorch file on the Hub has no header to ask for.
+        let has_header = |file: &String| match place {
+            Place::Folder { .. } => is_named_as_weights(file),
+            Place::Hub(_) => file.contains(".safetensors"),
         };
-        for name in STANDARD_NAMES.into_iter().filter(|name| name.contains("safetensors")) {
-            let shapes = if !name.ends_with(".json") {
-                header(name)?
-            } else if let Some(index) = model.fetch(name)? {
-                let shards: BTreeSet<_> =
-                    read_index(&index)?.into_iter().map(|entry| entry.1).collect();
-                let shard =
-                    |file: &String| header(file)?.with_context(|| model.explain_absent(file));
-                Some(shards.par_iter().map(shard).collect::<Result<Vec<_>>>()?.concat())
+        let mut shards = BTreeSet::new();
+        for file in place.weight_files(source)?.into_iter().filter(has_header) {
+            if file.ends_with(".json") {
+                shards.extend(place.read_index(&file)?.into_iter().map(|(_, shard)| shard));
             } else {
-                None
-            };
-            if let Some(shapes) = shapes.map(BTreeMap::from_iter) {
-                let names = keys::in_natural_order(shapes.keys()).into_iter();
-                let tensors = names.map(|name| (name.clone(), shapes[&name].clone())).collect();
-                return Ok(Some(Self { tensors, config }));
+                shards.insert(file);
             }
         }
-        Ok(None)
+        if shards.is_empty() {
+            return Ok(None);
+        }
+        let shapes = shards.par_iter().map(|file| shapes_in(&place, file));
+        let shapes = BTreeMap::from_iter(shapes.collect::<Result<Vec<_>>>()?.concat());
+        let names = keys::in_natural_order(shapes.keys()).into_iter();
+        let tensors = names.map(|name| (name.clone(), shapes[&name].clone())).collect();
+        Ok(Some(Self { tensors, config: place.config()? }))
     }
+}
+
+fn shapes_in(place: &Place, file: &str) -> Result<Vec<(String, Vec<usize>)>> {
+    if let Place::Hub(model) = place
+        && let Some(remote) = model.remote(file)?
+    {
+        return safetensors::shapes(&mut |start, bytes| model.client.range(&remote, start, bytes))
+            .with_context(|| format!("cannot read the header of {file}"));
+    }
+    let file = TensorFile::open(&place.locate(file)?)?;
+    file.names().into_iter().map(|name| Ok((name.clone(), file.shape(&name)?))).collect()
 }

@@ -1,6 +1,12 @@
-//! Ordering tensor names, and helping with one that is not there.
+//! Listing and ordering names, and helping with one that is not there.
 
 use std::fmt::Display;
+use std::path::Path;
+
+pub fn files_in(folder: &Path) -> std::io::Result<Vec<String>> {
+    let names = std::fs::read_dir(folder)?;
+    names.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned())).collect()
+}
 
 /// Sorted with runs of digits as numbers, so that layer 2 comes before layer 10.
 pub fn in_natural_order<'a>(names: impl IntoIterator<Item = &'a String>) -> Vec<String> {

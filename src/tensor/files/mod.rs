@@ -6,6 +6,7 @@ mod file;
 mod headers;
 mod hub;
 mod keys;
+mod place;
 mod quantized;
 mod safetensors;
 mod saved;
@@ -15,9 +16,10 @@ mod torch;
 use anyhow::{Result, bail};
 
 pub use self::safetensors::write_safetensors;
-pub use checkpoint::{Checkpoint, model_config};
+pub use checkpoint::Checkpoint;
 pub use file::TensorFile;
 pub use headers::Headers;
+pub use place::model_config;
 pub(crate) use saved::SAVED_OUTPUTS;
 
 use super::Tensor;

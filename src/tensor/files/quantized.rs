@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 
-use super::Checkpoint;
+use super::checkpoint::Checkpoint;
 use crate::tensor::Tensor;
 
 /// GPTQ, AWQ, compressed-tensors and MXFP4 give these endings to the names of packed integers.

@@ -9,7 +9,6 @@ use safetensors::Dtype;
 use safetensors::tensor::{Metadata, TensorView};
 
 use super::element::Element;
-use super::headers::NamedShapes;
 use super::stored::{Contents, MAX_HEADER_BYTES, Region, Stored};
 use crate::output;
 use crate::tensor::Tensor;
@@ -46,7 +45,7 @@ pub fn list(file: &File) -> Result<Contents> {
 }
 
 /// The name and shape of each tensor.
-pub fn shapes(read: &mut ReadRange) -> Result<NamedShapes> {
+pub fn shapes(read: &mut ReadRange) -> Result<Vec<(String, Vec<usize>)>> {
     let (header, _) = header(read)?;
     Ok(header.tensors().into_iter().map(|(name, info)| (name, info.shape.clone())).collect())
 }

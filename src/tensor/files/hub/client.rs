@@ -1,7 +1,9 @@
 //! The requests that the Hub and its mirrors answer: list a revision, locate a file, and fetch it.
 //!
-//! They are made as Python's client makes them. The `hf-hub` crate is not used, because it is large
-//! and cannot resume a download.
+//! They are made as Python's client makes them. The `hf-hub` crate can read no part of a file, and
+//! would break what the manual shows. Its 0.4 and 0.5 send the token to whatever host a download is
+//! redirected to, and fail the second of two runs after 5 s of one shared download. Its 1.0 starts a
+//! broken download again, and brings 119 more crates.
 
 use std::fs::OpenOptions;
 use std::io::{self, Read};
@@ -12,6 +14,7 @@ use anyhow::{Context, Result, bail, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::Value;
 use ureq::{Agent, Error, RedirectAuthHeaders, Request, Response};
+use url::Url;
 
 use super::settings;
 
@@ -35,7 +38,7 @@ pub enum Outage {
 }
 
 pub struct Client {
-    endpoint: String,
+    endpoint: Url,
     model: String,
     token: Option<String>,
     with_redirects: Agent,
@@ -47,7 +50,7 @@ pub struct Remote {
     pub commit: String,
     pub etag: String,
     pub bytes: Option<u64>,
-    url: String,
+    url: Url,
 }
 
 pub enum Answer {
@@ -57,8 +60,8 @@ pub enum Answer {
 }
 
 impl Client {
-    pub fn from_environment(model: &str) -> Self {
-        let endpoint = settings::endpoint();
+    pub fn from_environment(model: &str) -> Result<Self> {
+        let endpoint = settings::endpoint()?;
         let agent = |redirects| {
             ureq::builder()
                 .user_agent(concat!("gr00t-bench/", env!("CARGO_PKG_VERSION")))
@@ -70,17 +73,26 @@ impl Client {
                 .build()
         };
         let (with_redirects, without_redirects) = (agent(MAX_REDIRECTS), agent(0));
-        Self {
-            endpoint,
-            model: model.into(),
-            token: settings::token(),
-            with_redirects,
-            without_redirects,
-        }
+        let (model, token) = (model.into(), settings::token());
+        Ok(Self { endpoint, model, token, with_redirects, without_redirects })
     }
 
-    fn request(&self, agent: &Agent, method: &str, url: &str) -> Request {
-        let request = agent.request(method, url).set("Accept-Encoding", "identity");
+    /// The slashes of `revision` are escaped, as the Hub takes it for one segment.
+    fn url<'a>(
+        &self,
+        path: &'a str,
+        revision: &'a str,
+        rest: impl IntoIterator<Item = &'a str>,
+    ) -> Url {
+        let mut url = self.endpoint.clone();
+        if let Ok(mut segments) = url.path_segments_mut() {
+            segments.pop_if_empty().extend(path.split('/')).push(revision).extend(rest);
+        }
+        url
+    }
+
+    fn request(&self, agent: &Agent, method: &str, url: &Url) -> Request {
+        let request = agent.request_url(method, url).set("Accept-Encoding", "identity");
         match &self.token {
             Some(token) => request.set("Authorization", &format!("Bearer {token}")),
             None => request,
@@ -89,8 +101,7 @@ impl Client {
 
     /// The revision's commit and files. `None` if the server answers, but not with those.
     pub fn list(&self, revision: &str) -> Result<Option<(String, Vec<String>)>, Outage> {
-        let url =
-            format!("{}/api/models/{}/revision/{}", self.endpoint, self.model, encoded(revision));
+        let url = self.url(&format!("api/models/{}/revision", self.model), revision, None);
         let response =
             call(&self.request(&self.with_redirects, "GET", &url).timeout(LIST_TIMEOUT))?;
         let info: Value =
@@ -102,15 +113,7 @@ impl Client {
     }
 
     pub fn locate(&self, revision: &str, file: &str) -> Result<Answer> {
-        let path: Vec<String> = file.split('/').map(encoded).collect();
-        let mut url = format!(
-            "{}/{}/resolve/{}/{}",
-            self.endpoint,
-            self.model,
-            encoded(revision),
-            path.join("/")
-        );
-        let origin: String = self.endpoint.splitn(4, '/').take(3).collect::<Vec<_>>().join("/");
+        let mut url = self.url(&format!("{}/resolve", self.model), revision, file.split('/'));
         let mut method = "HEAD";
         for _ in 0..=MAX_REDIRECTS {
             let response = call(&self.request(&self.without_redirects, method, &url))?;
@@ -124,9 +127,10 @@ impl Client {
                 status => ensure!(status < 400, "{url} gave status {status}"),
             }
             // A model that was renamed, or a small file that the Hub serves itself.
-            if let Some(path) = response.header("Location").filter(|target| target.starts_with('/'))
-            {
-                url = format!("{origin}{path}");
+            let path = response.header("Location").filter(|target| target.starts_with('/'));
+            let moved = path.map(|path| url.join(path)).transpose()?;
+            if let Some(moved) = moved.filter(|moved| moved.origin() == url.origin()) {
+                url = moved;
                 continue;
             }
             let header =
@@ -201,15 +205,4 @@ fn call(request: &Request) -> Result<Response, Outage> {
         log::info!("the Hub is busy (status {status}); trying again in {wait} s");
         std::thread::sleep(Duration::from_secs(wait));
     }
-}
-
-/// One segment of a URL's path.
-fn encoded(text: &str) -> String {
-    let encode = |byte: u8| match byte {
-        b'a'..=b'z' | b'A'..=b'Z' | b'0'..=b'9' | b'-' | b'_' | b'.' => {
-            char::from(byte).to_string()
-        }
-        _ => format!("%{byte:02X}"),
-    };
-    text.bytes().map(encode).collect()
 }

@@ -1,7 +1,6 @@
 //! Models on the Hugging Face Hub, kept in the cache that Python's `huggingface_hub` uses.
 
 mod client;
-mod header;
 mod settings;
 
 use std::fs::{self, File};
@@ -12,7 +11,7 @@ use std::sync::OnceLock;
 use anyhow::{Context, Result, bail, ensure};
 
 use self::client::{Answer, Client, Outage, Remote};
-use super::checkpoint::files_in;
+use super::keys::files_in;
 use crate::output;
 
 pub struct HubModel {
@@ -20,7 +19,7 @@ pub struct HubModel {
     revision: String,
     /// The model's folder in the cache.
     folder: PathBuf,
-    client: Client,
+    pub client: Client,
     /// Why only the cache is used, once that is so.
     cache_only: OnceLock<String>,
     /// The revision's files, if the Hub listed them.
@@ -46,7 +45,7 @@ impl HubModel {
         let cached_commit = fs::read_to_string(folder.join("refs").join(revision)).ok();
         let mut commit = if is_commit { Some(revision.to_owned()) } else { cached_commit };
 
-        let (client, cache_only) = (Client::from_environment(id), OnceLock::new());
+        let (client, cache_only) = (Client::from_environment(id)?, OnceLock::new());
         let mut listed = Ok(None);
         if settings::is_offline() {
             cache_only.get_or_init(|| "HF_HUB_OFFLINE forbids a download".to_owned());
@@ -75,30 +74,45 @@ impl HubModel {
         self.commit.get().map(String::as_str)
     }
 
-    /// The files that the Hub lists, or else those in the cache.
-    pub fn files(&self) -> Vec<String> {
-        self.listing.clone().or_else(|| files_in(&self.snapshot()?).ok()).unwrap_or_default()
+    /// The files that the Hub lists. Without a listing, they are those in the cache and the first of
+    /// `guesses` that is to be had.
+    pub fn files(&self, guesses: &[&str]) -> Result<Vec<String>> {
+        if let Some(listing) = &self.listing {
+            return Ok(listing.clone());
+        }
+        for &file in guesses {
+            if self.cached(file).is_some() || self.remote(file)?.is_some() {
+                return Ok(vec![file.into()]);
+            }
+        }
+        Ok(self.snapshot().and_then(|folder| files_in(&folder).ok()).unwrap_or_default())
     }
 
     /// The file's path in the cache, after a download if need be. `None` if it is not to be had.
     pub fn fetch(&self, file: &str) -> Result<Option<PathBuf>> {
-        let cached =
-            self.snapshot().map(|snapshot| snapshot.join(file)).filter(|path| path.exists());
+        if let Some(remote) = self.remote(file)? {
+            self.download(&remote, file)
+                .with_context(|| format!("cannot download {file} of {}", self.id))?;
+        }
+        // A cache that cannot be written to still serves.
+        Ok(self.cached(file).inspect(|_| drop(self.record_commit())))
+    }
+
+    /// Where the Hub has a file that the cache lacks.
+    pub fn remote(&self, file: &str) -> Result<Option<Remote>> {
         let is_unlisted =
             self.listing.as_ref().is_some_and(|files| !files.iter().any(|one| one == file));
-        let may_download = cached.is_none() && !is_unlisted && self.cache_only.get().is_none();
-        let fetched = if may_download { self.download(file) } else { Ok(cached) };
-        let path = match fetched.as_ref().map_err(|error| error.downcast_ref()) {
+        if is_unlisted || self.cache_only.get().is_some() || self.cached(file).is_some() {
+            return Ok(None);
+        }
+        match self.locate(file) {
             // Without a listing the name was only a guess, and the cache may hold the right one.
-            Err(Some(outage)) if self.listing.is_none() => {
-                self.turn_to_cache(outage);
-                None
+            Err(error) if self.listing.is_none() && error.is::<Outage>() => {
+                self.turn_to_cache(&error);
+                Ok(None)
             }
-            _ => fetched.with_context(|| format!("cannot download {file} of {}", self.id))?,
-        };
-        // A cache that cannot be written to still serves.
-        let _ = path.as_ref().map(|_| self.record_commit());
-        Ok(path)
+            found => found.with_context(|| format!("cannot download {file} of {}", self.id)),
+        }
     }
 
     /// Why `fetch` did not find something.
@@ -118,7 +132,7 @@ impl HubModel {
         }
     }
 
-    fn turn_to_cache(&self, outage: &Outage) {
+    fn turn_to_cache(&self, outage: &impl std::fmt::Display) {
         if self.cache_only.set(outage.to_string()).is_ok() && self.commit().is_some() {
             log::info!("note: using the cached {}: {outage}", self.id);
         }
@@ -126,6 +140,10 @@ impl HubModel {
 
     fn snapshot(&self) -> Option<PathBuf> {
         Some(self.folder.join("snapshots").join(self.commit()?))
+    }
+
+    fn cached(&self, file: &str) -> Option<PathBuf> {
+        self.snapshot().map(|snapshot| snapshot.join(file)).filter(|path| path.exists())
     }
 
     /// Notes where the revision points, for use offline.
@@ -139,7 +157,7 @@ impl HubModel {
         }
     }
 
-    fn download(&self, file: &str) -> Result<Option<PathBuf>> {
+    fn locate(&self, file: &str) -> Result<Option<Remote>> {
         let client = &self.client;
         let mut answer = client.locate(&self.revision, file)?;
         // The branch may have moved since the other shards were fetched.
@@ -157,10 +175,13 @@ impl HubModel {
             Answer::Refused | Answer::Absent => return Ok(None),
         };
         ensure!(is_name(&remote.commit) && is_name(&remote.etag), "the Hub's answer is malformed");
-        let commit = self.commit.get_or_init(|| remote.commit.clone());
-        self.store_blob(&remote, file)?;
+        self.commit.get_or_init(|| remote.commit.clone());
+        Ok(Some(remote))
+    }
 
-        let link = self.folder.join("snapshots").join(commit).join(file);
+    fn download(&self, remote: &Remote, file: &str) -> Result<()> {
+        self.store_blob(remote, file)?;
+        let link = self.snapshot().context("its commit is unknown")?.join(file);
         link.parent().map(fs::create_dir_all).transpose()?;
         let up = "../".repeat(Path::new(file).components().count() + 1);
         if link.is_symlink() && !link.exists() {
@@ -168,7 +189,7 @@ impl HubModel {
         }
         match std::os::unix::fs::symlink(format!("{up}blobs/{}", remote.etag), &link) {
             Err(error) if error.kind() != ErrorKind::AlreadyExists => Err(error.into()),
-            _ => Ok(Some(link)),
+            _ => Ok(()),
         }
     }
 

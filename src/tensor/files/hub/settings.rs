@@ -4,6 +4,7 @@ use std::fs;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
+use url::Url;
 
 fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok().filter(|value| !value.is_empty())
@@ -40,15 +41,15 @@ pub fn token() -> Option<String> {
     Some(token.trim().to_owned()).filter(|token| !token.is_empty())
 }
 
-pub fn endpoint() -> String {
+pub fn endpoint() -> Result<Url> {
     let endpoint = variable("HF_ENDPOINT").unwrap_or_else(|| "https://huggingface.co".into());
-    endpoint.trim_end_matches('/').into()
+    let url = Url::parse(&endpoint).ok().filter(Url::has_host);
+    url.with_context(|| format!("HF_ENDPOINT is {endpoint:?}, which is not a URL"))
 }
 
 /// ureq takes a proxy from the environment, but not the hosts that are exempt from it.
-pub fn may_use_proxy(endpoint: &str) -> bool {
-    let host =
-        endpoint.split('/').nth(2).and_then(|host| host.split(':').next()).unwrap_or_default();
+pub fn may_use_proxy(endpoint: &Url) -> bool {
+    let host = endpoint.host_str().unwrap_or_default();
     let exempt = variable("no_proxy").or_else(|| variable("NO_PROXY")).unwrap_or_default();
     let mut domains = exempt.split(',').map(|domain| domain.trim().trim_start_matches('.'));
     !domains.any(|domain| domain == "*" || host == domain || host.ends_with(&format!(".{domain}")))
