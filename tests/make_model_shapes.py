@@ -27,6 +27,7 @@ CASES: list[tuple[str, dict[str, Any]]] = [
         for name in ["qwen2_vl", "qwen2_5_vl", "qwen3_vl", "qwen3_5"]
     ],
     ("AutoModelForCausalLM", {"model_type": "qwen3_5_text", "num_hidden_layers": 4}),
+    ("AutoModelForCausalLM", {"model_type": "gpt_oss", **ONE}),
     ("AutoModelForCausalLM", {"model_type": "deepseek_v3", "num_hidden_layers": 4}),
     ("AutoModelForCausalLM", {"model_type": "deepseek_v3", "q_lora_rank": None, **ONE}),
     ("AutoModelForCausalLM", {"model_type": "llama", "attention_bias": True, **ONE}),

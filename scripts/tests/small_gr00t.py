@@ -148,6 +148,7 @@ class Gr00t(nn.Module):
             "num_attention_heads": sizes.heads,
             "attention_head_dim": sizes.head_dim,
             "interleave_self_attention": True,
+            "positional_embeddings": None,
         }
         head: dict[str, Any] = {"action_horizon": sizes.rows - 1, "diffusion_model_cfg": dit}
         config = {"model_type": "gr00t_n1_5", "action_head_cfg": head}

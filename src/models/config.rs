@@ -43,6 +43,16 @@ impl Config {
         Self { stated: stated.clone(), defaults, model_type: model_type.into() }
     }
 
+    /// The same file, with the defaults of `class`.
+    pub fn as_class(&self, class: &str) -> Self {
+        Self::of_class(&self.stated, class)
+    }
+
+    /// Whether the file states no setting at all.
+    pub fn is_empty(&self) -> bool {
+        self.stated.is_empty()
+    }
+
     pub fn model_type(&self) -> &str {
         &self.model_type
     }

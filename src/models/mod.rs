@@ -4,6 +4,7 @@ mod config;
 pub mod dit;
 mod linear;
 mod network;
+mod prefix;
 pub mod shapes;
 pub mod transformer;
 

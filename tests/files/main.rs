@@ -4,6 +4,7 @@ mod checkpoints;
 #[path = "../common/mod.rs"]
 mod common;
 mod hub;
+mod models;
 mod mutation;
 mod pickles;
 mod safetensors;

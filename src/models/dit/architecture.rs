@@ -1,19 +1,16 @@
-//! A DiT's sizes and attention schedule, from its `config.json` and its tensors' shapes.
+//! A DiT's sizes and attention schedule, and their limits.
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, ensure};
 use serde::Serialize;
-use serde_json::Value;
 
 use crate::graph::{MAX_BLOCKS, Projection, Stage};
 use crate::hardware::{TILE, tiles};
-use crate::models::Config;
 use crate::named_enum;
 
 /// The largest width, feed-forward size, context width or output size. GR00T's largest is 6144.
 const MAX_FEATURES: usize = 1 << 15;
 /// The most action rows or context tokens. GR00T has 51 and a few hundred.
 pub const MAX_TOKENS: usize = 4096;
-const DIT_KEY: &str = "diffusion_model_cfg";
 
 named_enum! {
     /// The keys that a block's attention sees.
@@ -58,52 +55,6 @@ impl Architecture {
         norm_eps: 1e-5,
         usual_rows: 51,
     };
-
-    /// Takes from `config` all that shapes cannot tell; what it omits is as in N1.6.
-    /// `width` is the size of the tensors' hidden state.
-    pub(super) fn from_config(config: &Config, width: usize) -> Result<Self> {
-        // N1.5 nests the action head's settings; a bare DiT's config has no nesting at all.
-        let nested_head = config.nested("action_head_cfg");
-        let head = nested_head.as_ref().unwrap_or(config);
-        let nested_dit = head.nested(DIT_KEY).filter(|_| head.states(&[DIT_KEY]));
-        let dit = nested_dit.as_ref().unwrap_or(head);
-        let size = |config: &Config, key| config.optional_size(&[key]);
-        refuse_other_designs(dit)?;
-
-        let (heads, head_dim) =
-            match (size(dit, "num_attention_heads")?, size(dit, "attention_head_dim")?) {
-                (Some(heads), Some(head_dim)) => (heads, head_dim),
-                (Some(heads), None) => (heads, width / heads),
-                (None, head_dim) => {
-                    let head_dim = head_dim.unwrap_or(Self::N1_6.head_dim);
-                    (width / head_dim, head_dim)
-                }
-            };
-        ensure!(
-            heads * head_dim == width,
-            "the tensors are {width} wide, which is not {heads} heads of {head_dim}; \
-             `num_attention_heads` and `attention_head_dim` must say how they are split"
-        );
-
-        let model_type = config.model_type().to_lowercase();
-        let is_early = nested_head.is_some() || model_type.starts_with("gr00t_n1_5");
-        let alternates = head.get(&["use_alternate_vl_dit"])?.unwrap_or(!is_early);
-        let text_every = size(head, "attend_text_every_n_blocks")?.unwrap_or(2);
-        let usual_horizon = if model_type.ends_with("n1d7") { 40 } else { 50 };
-        let horizon = size(head, "action_horizon")?.unwrap_or(usual_horizon);
-        let future_tokens: usize = head.get(&["num_target_vision_tokens"])?.unwrap_or(0);
-        Ok(Self {
-            blocks: size(dit, "num_layers")?.unwrap_or(0),
-            heads,
-            head_dim,
-            interleaves_self_attention: dit.get(&["interleave_self_attention"])?.unwrap_or(true),
-            attend_text_every_n_blocks: alternates.then_some(text_every),
-            norm_eps: dit.get(&["norm_eps"])?.unwrap_or(Self::N1_6.norm_eps),
-            // One state row comes before the actions.
-            usual_rows: future_tokens.saturating_add(1 + horizon),
-            ..Self::N1_6
-        })
-    }
 
     pub(super) fn check_limits(&self) -> Result<()> {
         for (name, size, limit) in [
@@ -174,19 +125,4 @@ impl Architecture {
             _ => format!("{stage}_self"),
         }
     }
-}
-
-/// GR00T's source can build blocks that no release uses; scoring them as the usual ones would mislead.
-fn refuse_other_designs(dit: &Config) -> Result<()> {
-    for (key, supported) in [
-        ("norm_type", Value::from("ada_norm")),
-        ("activation_fn", "gelu-approximate".into()),
-        ("norm_elementwise_affine", false.into()),
-        ("positional_embeddings", Value::Null),
-    ] {
-        if let Some(value) = dit.get::<Value>(&[key])?.filter(|value| *value != supported) {
-            bail!("`{key}` is {value}; only {supported} is supported");
-        }
-    }
-    Ok(())
 }

@@ -2,6 +2,7 @@
 //! model is never held whole.
 
 mod architecture;
+mod config;
 mod graph;
 mod host;
 mod made_up;
@@ -17,8 +18,10 @@ pub use graph::{Call, Dit};
 pub use host::Modulation;
 pub use weights::Weights;
 
+use self::config::DitConfig;
 use super::Config;
 use super::linear::Linear;
+use super::prefix::choose_prefix;
 use crate::graph::{Projection, Stage};
 use crate::tensor::Tensor;
 use crate::tensor::files::{Checkpoint, ensure_finite};
@@ -104,33 +107,18 @@ impl Model {
         Ok(Self { architecture, ..Self::made_up(0) })
     }
 
-    /// Takes the sizes that a GR00T config states, and N1.6's for the rest. The weights are made up.
+    /// Takes the sizes from a GR00T config. The weights are made up, so the model is only timed.
     pub fn described_by(config: &Config) -> Result<Self> {
-        let (head, usual) = (config.nested("action_head_cfg"), Architecture::N1_6);
-        let head = head.as_ref().unwrap_or(config);
-        let dit = head.nested("diffusion_model_cfg").unwrap_or_default();
-        let size = |config: &Config, key, usual| {
-            anyhow::Ok(config.optional_size(&[key])?.unwrap_or(usual))
-        };
-        let heads = size(&dit, "num_attention_heads", usual.heads)?;
-        let width = heads * size(&dit, "attention_head_dim", usual.head_dim)?;
-        let backbone_width = size(head, "backbone_embedding_dim", usual.context_width)?;
-        let architecture = Architecture {
-            blocks: size(&dit, "num_layers", usual.blocks)?,
-            feed_forward: 4 * width,
-            context_width: size(&dit, "cross_attention_dim", backbone_width)?,
-            output_width: dit.optional_size(&["output_dim"])?.or(usual.output_width),
-            ..Architecture::from_config(config, width)?
-        };
-        architecture.check_limits()?;
-        Ok(Self { architecture, ..Self::made_up(0) })
+        let config = DitConfig::of(config).context("its config does not describe a DiT")?;
+        let notes = config.unmodelled_positions()?.into_iter().collect();
+        Ok(Self { notes, ..Self::of_sizes(config.architecture()?)? })
     }
 
     /// Opens a checkpoint. Sizes are read near block `wanted`, so that no other shard is fetched.
     pub fn open(name: &str, wanted: usize) -> Result<Self> {
         let checkpoint = Checkpoint::open(name)?;
         let keys = checkpoint.names();
-        let prefix = find_prefix(&keys);
+        let prefix = find_prefix(&keys).with_context(|| format!("cannot use {name}"))?;
         let block_of = |key: &String| {
             let rest = key.strip_prefix(&prefix)?.strip_prefix(BLOCKS_MODULE)?;
             rest.split('.').next()?.parse::<usize>().ok()
@@ -165,33 +153,49 @@ impl Model {
             sample(Projection::Ff2)?,
         ];
         let width = commonest(&[q_out, q_in, o_out, o_in, ff1_in, ff2_out]);
-        let config = checkpoint.config()?;
+        let (config, held) = (checkpoint.config()?, last_block.saturating_add(1));
         let read_config = || {
-            let config = config.as_ref().map(Config::new).transpose()?.unwrap_or_default();
-            let context = config.optional_size(&["backbone_embedding_dim"])?;
-            anyhow::Ok((Architecture::from_config(&config, width)?, context.unwrap_or(k_in)))
+            let config = config.as_ref().map(Config::new).transpose()?;
+            let Some(config) = config.as_ref().and_then(DitConfig::of) else { return Ok(None) };
+            if let Some(reason) = config.unmodelled_positions()? {
+                bail!(reason);
+            }
+            config.architecture().map(Some)
         };
-        let (from_config, stated_context) =
+        let stated =
             read_config().with_context(|| format!("cannot use the config.json of {name}"))?;
+        let mut notes = Vec::new();
+        let stated = stated.unwrap_or_else(|| {
+            let usual = Architecture::N1_6;
+            notes.push(format!(
+                "{name} has no config.json of a DiT: assuming heads of {} and N1.6's attention schedule",
+                usual.head_dim
+            ));
+            Architecture { blocks: held, heads: width / usual.head_dim, context_width: k_in, ..usual }
+        });
+        let Architecture { blocks, heads, head_dim, .. } = stated;
+        ensure!(
+            stated.width() == width,
+            "the tensors of {name} are {width} wide, which is not {heads} heads of {head_dim}; \
+             `num_attention_heads` and `attention_head_dim` in config.json must say how they are split"
+        );
+        if held > blocks {
+            notes.push(format!("{name} has more blocks than the {blocks} that its config runs"));
+        }
         let head = Layer::Projection(Stage::Head, Projection::Head);
         let has = |layer: Layer| checkpoint.contains(&key(layer));
         let has_head = Layer::all_in(Stage::Head).any(has);
         let architecture = Architecture {
-            blocks: from_config.blocks.max(last_block.saturating_add(1)),
             feed_forward: commonest(&[ff1_out, ff2_in, width.saturating_mul(4)]),
-            context_width: commonest(&[k_in, v_in, stated_context]),
+            context_width: commonest(&[k_in, v_in, stated.context_width]),
             output_width: has_head.then(|| matrix(head)).transpose()?.map(|[outputs, _]| outputs),
-            ..from_config
+            ..stated
         };
         architecture.check_limits().with_context(|| format!("cannot use {name}"))?;
-        let assumption = format!(
-            "{name} has no config.json: assuming heads of {} and N1.6's attention schedule",
-            architecture.head_dim
-        );
         Ok(Self {
             architecture,
             has_time_encoder: Layer::TIME_ENCODER.into_iter().any(has),
-            notes: config.is_none().then_some(assumption).into_iter().collect(),
+            notes,
             source: Source::Files { checkpoint: Box::new(checkpoint), name: name.into() },
             prefix,
         })
@@ -269,9 +273,8 @@ fn shape_in(checkpoint: &Checkpoint, name: &str, key: &str) -> Result<Vec<usize>
 }
 
 /// The prefix differs in a DiT that was saved alone, or inside a training wrapper.
-fn find_prefix(keys: &[String]) -> String {
+fn find_prefix(keys: &[String]) -> Result<String> {
     let adaptive_norms = keys.iter().filter(|key| key.ends_with(".norm1.linear.weight"));
-    let prefixes = adaptive_norms.filter_map(|key| Some(key.split_once(BLOCKS_MODULE)?.0));
-    let best = prefixes.min_by_key(|&prefix| (prefix != USUAL_PREFIX, prefix));
-    best.unwrap_or(USUAL_PREFIX).into()
+    let found = adaptive_norms.filter_map(|key| Some(key.split_once(BLOCKS_MODULE)?.0));
+    Ok(choose_prefix(found, &[USUAL_PREFIX, ""])?.unwrap_or(USUAL_PREFIX).into())
 }

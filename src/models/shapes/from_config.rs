@@ -40,7 +40,8 @@ fn collect(config: &Config, tower: &str, generates: Option<bool>, all: &mut Shap
     };
     let is_one_tower = config.is_known() && !config.is_composite();
     if let Some(dit) = config.nested("diffusion_model_cfg") {
-        let matrices = dit_blocks(config, &dit).context("in `diffusion_model_cfg`")?;
+        let matrices =
+            dit_blocks(config, &dit.as_class("DiT")).context("in `diffusion_model_cfg`")?;
         matrices.into_iter().for_each(|matrix| all.add(shape("dit", matrix, true)));
         all.notes.push(
             "GR00T's config.json gives the DiT's blocks; the rest takes the checkpoint".into(),
@@ -219,7 +220,8 @@ impl<'a> Tower<'a> {
         let expert = config.optional_size(&["moe_intermediate_size"])?.unwrap_or(inner);
         let chosen = config.optional_size(EXPERTS_PER_TOKEN)?.unwrap_or(1);
         let mut matrices = dense(layers - sparse);
-        matrices.push(("router", width, config.size(EXPERTS)?, false, sparse));
+        let router_bias = config.flag(&["router_bias"])?;
+        matrices.push(("router", width, config.size(EXPERTS)?, router_bias, sparse));
         matrices.extend(pair(["expert_gate_up", "expert_down"], expert, sparse * chosen));
         let shared = ["shared_gate_up", "shared_down"];
         if let Some(count @ 1..) = config.get::<u16>(&["n_shared_experts"])? {

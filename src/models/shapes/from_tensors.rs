@@ -102,8 +102,12 @@ fn modules<'a>(
     // Layers that predict further tokens are stored after the model's own, and a prefill skips them.
     let extra_layer =
         text.get::<usize>(&["num_hidden_layers"])?.map(|last| format!("model.layers.{last}."));
+    // A trainer may keep a moving average of the weights beside them.
+    let is_average = |name: &str| name.split(['.', '_']).take(2).any(|word| word == "ema");
+    let is_all_average = tensors.iter().all(|(name, _)| is_average(name));
     let is_run = |name: &str| {
         !name.starts_with("mtp.")
+            && (is_all_average || !is_average(name))
             && !extra_layer.as_ref().is_some_and(|extra| name.starts_with(extra))
     };
 

@@ -115,8 +115,6 @@ fn decoder(config: &Config, family: Family, has_head: bool) -> Result<Transforme
     let vocabulary = config.size(&["vocab_size"])?;
     let tied = config.flag(&["tie_word_embeddings"])?;
     let is_llama = family == Family::Llama;
-    let positions = config.get(&["max_position_embeddings"])?;
-    let positions = positions.unwrap_or(if is_llama { 2048 } else { 32768 });
     Ok(Transformer {
         kv_heads: config.optional_size(&["num_key_value_heads"])?.unwrap_or(common.heads),
         norm: Norm::Rms,
@@ -129,12 +127,17 @@ fn decoder(config: &Config, family: Family, has_head: bool) -> Result<Transforme
         },
         qk_norm: family == Family::Qwen3,
         causal: true,
-        rotary: Some(Rotary::from_config(config, common.head_dim, positions)?),
+        rotary: Some(Rotary::from_config(config, common.head_dim, positions(config)?)?),
         sliding_window: if is_llama { None } else { sliding_window(config, common.layers)? },
         embedding: Embedding::Tokens { vocabulary },
         head: if has_head { Head::Lm { vocabulary, tied } } else { Head::None },
         ..common
     })
+}
+
+pub(super) fn positions(config: &Config) -> Result<usize> {
+    let usual = if config.model_type() == "llama" { 2048 } else { 32768 };
+    Ok(config.get(&["max_position_embeddings"])?.unwrap_or(usual))
 }
 
 /// Qwen's configs state a window even when no layer uses it.

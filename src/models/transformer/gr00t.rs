@@ -37,6 +37,7 @@ pub struct Gr00t {
 impl Gr00t {
     /// This source names the built-in N1.6.
     pub const BUILT_IN: &str = "gr00t-n1.6";
+    pub(super) const POSITIONS: usize = 40_960;
     /// An inference also runs these, which no part describes.
     pub const LEFT_OUT: &[&str] = &[
         "image preprocessing and the patch and token embeddings",
@@ -47,7 +48,7 @@ impl Gr00t {
     ];
 
     pub(super) fn built_in_config() -> Result<Config> {
-        Config::new(&json!({ "model_type": N1_6 }))
+        Config::new(&json!({ "model_type": N1_6, "action_horizon": 50 }))
     }
 
     /// Without `tokens`, the LLM gets the frame's tokens and a short instruction.
@@ -101,7 +102,7 @@ impl Gr00t {
                 json!({
                     "model_type": "qwen3", "num_hidden_layers": 28, "hidden_size": 2048,
                     "intermediate_size": 6144, "num_attention_heads": 16, "num_key_value_heads": 8,
-                    "vocab_size": 151_680, "rope_theta": 1e6, "max_position_embeddings": 40_960,
+                    "vocab_size": 151_680, "rope_theta": 1e6, "max_position_embeddings": Self::POSITIONS,
                 }),
             ),
             Part::Dit => bail!("the DiT is not a part of the backbone"),

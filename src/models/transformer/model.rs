@@ -5,6 +5,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 
+use super::families::positions;
 use super::gr00t::{Gr00t, Part};
 use super::{Family, Head, Names, Norm, NormSite, Projection, Transformer};
 use crate::models::Config;
@@ -21,6 +22,8 @@ pub struct Weights {
 pub struct Model {
     pub transformer: Transformer,
     pub checkpoint: Checkpoint,
+    /// The longest sequence that a decoder's positions reach.
+    pub(super) max_tokens: usize,
     /// What the user should know about how the model was read.
     pub notes: Vec<String>,
 }
@@ -78,6 +81,10 @@ impl Model {
         let mut notes = Vec::new();
         let names = &transformer.names;
         let has = |module: String| checkpoint.contains(&format!("{module}.weight"));
+        ensure!(
+            !names.embeds_with_head() || part.is_some() || config.flag(&["tie_word_embeddings"])?,
+            "{source} has no embed_tokens.weight, and its config does not set `tie_word_embeddings`"
+        );
         if let Head::Lm { tied, .. } = &mut transformer.head {
             *tied &= !has(names.head());
         }
@@ -92,7 +99,9 @@ impl Model {
                 "the checkpoint has more layers than the {layers} that its config runs"
             ));
         }
-        Ok(Self { transformer, checkpoint, notes })
+        let positions = if part.is_some() { Gr00t::POSITIONS } else { positions(&config)? };
+        let max_tokens = transformer.rotary.as_ref().map_or(0, |rotary| rotary.reach(positions));
+        Ok(Self { transformer, checkpoint, max_tokens, notes })
     }
 
     /// Tells these weights from any others, whatever has been read so far.

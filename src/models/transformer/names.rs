@@ -3,6 +3,7 @@
 use anyhow::{Context, Result};
 
 use super::Family;
+use crate::models::prefix::choose_prefix;
 use crate::named_enum;
 
 named_enum! {
@@ -57,6 +58,8 @@ const DECODER: Style = Style {
     positions: "",
     head: "lm_head",
 };
+/// A tied weight may be saved under the head's name alone.
+const DECODER_TIED: Style = Style { embedding: "", ..DECODER };
 const VIT: Style = Style {
     layers: "encoder.layer",
     projections: [
@@ -106,6 +109,14 @@ const SIGLIP: Style = Style {
     head: "",
 };
 
+/// Where GR00T N1.6 and N1.5 keep their backbones' parts.
+const IN_GR00T: [&str; 4] = [
+    "backbone.model.language_model.model.",
+    "backbone.model.vision_model.vision_model.",
+    "backbone.eagle_model.language_model.model.",
+    "backbone.eagle_model.vision_model.vision_model.",
+];
+
 #[derive(Debug, Clone, PartialEq)]
 pub struct Names {
     style: &'static Style,
@@ -125,14 +136,22 @@ impl Names {
 
     /// Takes the prefix from a checkpoint's tensors, since it depends on the class that was saved.
     pub(super) fn find(family: Family, tensors: &[String]) -> Result<Self> {
-        let mut style = Self::usual(family).style;
-        let anchor = format!("{}.weight", style.embedding);
-        let prefix = tensors.iter().find_map(|name| name.strip_suffix(&anchor));
+        let Self { style, prefix: usual } = Self::usual(family);
+        let anchor = match *style == DECODER {
+            true => format!("{}.0.{}.weight", style.layers, style.norms[0]),
+            false => format!("{}.weight", style.embedding),
+        };
+        let found = tensors.iter().filter_map(|name| name.strip_suffix(&anchor));
+        let prefix = choose_prefix(found, &[&[&*usual, ""][..], &IN_GR00T].concat())?;
         let prefix = prefix.with_context(|| format!("no tensor's name ends with {anchor}"))?;
-        if family == Family::Vit && tensors.iter().any(|name| name.contains(VIT_5.projections[0])) {
-            style = &VIT_5;
-        }
-        Ok(Self { style, prefix: prefix.into() })
+        let [own, vit_5, tied] =
+            [style, &VIT_5, &DECODER_TIED].map(|style| Self { style, prefix: prefix.into() });
+        let has = |module: String| tensors.contains(&(module + ".weight"));
+        Ok(match family {
+            Family::Vit if has(vit_5.projection(0, Projection::Q)) => vit_5,
+            _ if !has(own.embedding()) && has(own.head()) => tied,
+            _ => own,
+        })
     }
 
     /// Whether a tensor belongs to this transformer or its head.
@@ -158,7 +177,16 @@ impl Names {
 
     /// The module that embeds tokens or patches.
     pub fn embedding(&self) -> String {
-        self.prefix.clone() + self.style.embedding
+        if self.embeds_with_head() {
+            self.head()
+        } else {
+            self.prefix.clone() + self.style.embedding
+        }
+    }
+
+    /// Whether the checkpoint has a head but no embedding of its own.
+    pub(super) fn embeds_with_head(&self) -> bool {
+        *self.style == DECODER_TIED
     }
 
     /// This is a tensor's whole name.

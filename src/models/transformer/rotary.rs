@@ -45,14 +45,16 @@ impl Rotary {
     /// Transformers 4 saves `rope_scaling` beside `rope_theta`, and 5 joins them in `rope_parameters`.
     pub(super) fn from_config(config: &Config, head_dim: usize, positions: usize) -> Result<Self> {
         ensure!(head_dim.is_multiple_of(2), "heads of {head_dim} cannot be rotated in pairs");
-        let rope =
-            config.nested("rope_scaling").or(config.nested("rope_parameters")).unwrap_or_default();
+        let scaling = config.nested("rope_scaling").filter(|scaling| !scaling.is_empty());
+        let rope = scaling.or(config.nested("rope_parameters")).unwrap_or_default();
         ensure!(rope.parts().next().is_none(), "`rope_parameters` by layer type are not modelled");
         let number = |key: &str| -> Result<Option<f64>> {
-            let shared =
-                ["rope_theta", "partial_rotary_factor", "original_max_position_embeddings"];
-            let outer = if shared.contains(&key) { config.get(&[key])? } else { None };
-            Ok(rope.get(&[key])?.or(outer))
+            let (inner, outer) = (rope.get(&[key])?, || config.get(&[key]));
+            Ok(match key {
+                "rope_theta" | "partial_rotary_factor" => inner.or(outer()?),
+                "original_max_position_embeddings" => outer()?.or(inner),
+                _ => inner,
+            })
         };
         let needed = |key| number(key)?.with_context(|| format!("the RoPE scaling lacks `{key}`"));
         if let Some(share) = number("partial_rotary_factor")?.filter(|&share| share != 1.0) {
@@ -108,6 +110,17 @@ impl Rotary {
             "`rope_theta`, the RoPE factor and the trained length must be above 0"
         );
         Ok(Self { head_dim, theta, trained, factor, amplitude, scaling })
+    }
+
+    /// Returns how many tokens the model takes, given its `max_position_embeddings`. Under three of
+    /// the scalings, a config may state the length from before the stretch.
+    pub(super) fn reach(&self, positions: usize) -> usize {
+        let stretched = |length: f64| positions.max((length * self.factor) as usize);
+        match self.scaling {
+            Scaling::Linear | Scaling::Dynamic => stretched(positions as f64),
+            Scaling::Yarn { .. } => stretched(self.trained),
+            Scaling::Llama3 { .. } | Scaling::Long { .. } => positions,
+        }
     }
 
     /// Returns the cosines and the sines, each `[tokens, head_dim]` with equal halves.

@@ -97,7 +97,7 @@ fn text_gets_transformers_tokens_however_it_was_saved() {
         .unwrap();
     for path in [golden("text.txt"), folder.path().join("t")] {
         let (input, _) = open("llama", None).input(Source::Text(&path), None).unwrap();
-        let Input::Ids { ids, is_text: true } = input else { panic!("{input:?}") };
+        let Input::Ids { ids, is_text: true, .. } = input else { panic!("{input:?}") };
         assert_eq!(ids.iter().map(|&id| id as f32).collect::<Vec<_>>(), expected.data());
     }
 }

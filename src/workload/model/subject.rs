@@ -135,7 +135,7 @@ impl Subject {
         let embedded = model.embed(&given)?;
         let embedded = Tensor::new(embedded.shape(), embedded.iter().map(|&x| x as f32).collect())?;
         let text = match given {
-            input::Input::Ids { ids, is_text: true } => Some(ids.into_iter().collect()),
+            input::Input::Ids { ids, is_text: true, .. } => Some(ids.into_iter().collect()),
             _ => None,
         };
         let is_made_up = matches!(source, Source::Sample { .. }) && text.is_none();

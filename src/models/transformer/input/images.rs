@@ -1,10 +1,14 @@
 //! Pictures as pixel values, by the model's `preprocessor_config.json`.
 
+use std::fs::File;
+use std::io::BufReader;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
-use image::{DynamicImage, ImageDecoder, ImageReader, Rgb, RgbImage};
+use image::{DynamicImage, ImageDecoder, ImageFormat, ImageReader, Rgb, RgbImage};
 use serde_json::Value;
+use zune_jpeg::JpegDecoder;
+use zune_jpeg::zune_core::options::DecoderOptions;
 
 use crate::models::Config;
 use crate::models::transformer::families::{Sides, refuse_unless};
@@ -98,12 +102,23 @@ impl Preprocessor {
 pub(super) fn read(path: &Path) -> Result<RgbImage> {
     output::reading(path)?;
     let reader = ImageReader::open(path)?.with_guessed_format()?;
+    let is_jpeg = reader.format() == Some(ImageFormat::Jpeg);
     let mut decoder = reader.into_decoder().context("it is not a readable PNG or JPEG file")?;
     image::Limits::default().reserve(decoder.total_bytes())?;
+    ensure!(!is_jpeg || !is_cut_jpeg(File::open(path)?), "it is truncated");
     let orientation = decoder.orientation()?;
     let mut picture = DynamicImage::from_decoder(decoder)?;
     picture.apply_orientation(orientation);
     Ok(picture.into_rgb8())
+}
+
+/// The `image` crate paints the missing part of a JPEG grey, and has no setting against that.
+fn is_cut_jpeg(file: File) -> bool {
+    let any_size = DecoderOptions::default().set_max_width(usize::MAX).set_max_height(usize::MAX);
+    let mut decoder = JpegDecoder::new_with_options(BufReader::new(file), any_size);
+    // Unlike the strict mode, this one passes the small flaws that Pillow passes.
+    decoder.set_incremental_mode(true);
+    decoder.decode().is_err_and(|error| error.is_recoverable_eof())
 }
 
 /// Draws shaded discs of many sizes over each other, which gives the flat areas, edges and grain of

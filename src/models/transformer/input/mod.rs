@@ -6,7 +6,7 @@ mod tokens;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use ndarray::{Array2, s};
+use ndarray::Array2;
 
 use super::{Embedding, Model, Patches};
 use crate::tensor::Tensor;
@@ -20,7 +20,8 @@ const SEEDED_TOKENS: usize = 128;
 #[derive(Debug, Clone, PartialEq)]
 pub enum Input {
     /// The ids are `[sequences, tokens]`. Only those of a text have a perplexity that means anything.
-    Ids { ids: Array2<usize>, is_text: bool },
+    /// Past the first `fresh` tokens, a sequence repeats itself.
+    Ids { ids: Array2<usize>, is_text: bool, fresh: usize },
     /// The values are `[images, channels, height, width]`.
     Pixels(Tensor),
 }
@@ -51,17 +52,33 @@ impl Model {
         let input = match self.transformer.embedding {
             Embedding::Tokens { vocabulary } => {
                 let (ids, is_text) = self.ids(source, vocabulary, max_tokens, &mut notes)?;
-                let kept = ids.ncols().min(max_tokens.unwrap_or(usize::MAX));
-                if kept < ids.ncols() {
-                    notes.push(format!("only the first {kept} of {} tokens are used", ids.ncols()));
+                let most = self.most_tokens(max_tokens);
+                let fresh = ids.ncols().min(most);
+                let repeats = is_text && matches!(source, Source::Sample { .. });
+                let kept = if repeats && max_tokens.is_some() { most } else { fresh };
+                ensure!(fresh > 0, "the input has no tokens");
+                self.transformer.check_tokens(kept)?;
+                if kept == self.max_tokens && kept < max_tokens.unwrap_or(ids.ncols()) {
+                    notes.push(format!(
+                        "only {kept} tokens are used, which is all that the model's \
+                         `max_position_embeddings` allows"
+                    ));
+                } else if kept < ids.ncols() {
+                    notes.push(format!("only the first {kept} tokens are used"));
                 } else if max_tokens.is_some_and(|wanted| wanted > kept) {
                     notes.push(format!("the input has only {kept} tokens, fewer than --rows"));
                 }
-                self.transformer.check_tokens(kept)?;
+                if fresh < kept {
+                    notes.push(format!(
+                        "the text is repeated to fill {kept} rows; only its first {fresh} are scored"
+                    ));
+                }
+                let ids =
+                    Array2::from_shape_fn((ids.nrows(), kept), |(row, at)| ids[[row, at % fresh]]);
                 if let Some(id) = ids.iter().find(|&&id| id >= vocabulary) {
                     bail!("token id {id} is outside the model's vocabulary of {vocabulary}");
                 }
-                Input::Ids { ids: ids.slice(s![.., ..kept]).to_owned(), is_text }
+                Input::Ids { ids, is_text, fresh }
             }
             Embedding::Patches(patches) => {
                 ensure!(
@@ -76,6 +93,10 @@ impl Model {
         Ok((input, notes))
     }
 
+    fn most_tokens(&self, asked: Option<usize>) -> usize {
+        asked.map_or(self.max_tokens, |asked| asked.min(self.max_tokens))
+    }
+
     fn ids(
         &self,
         source: Source,
@@ -84,6 +105,7 @@ impl Model {
         notes: &mut Vec<String>,
     ) -> Result<(Array2<usize>, bool)> {
         let one_sequence = |ids: Vec<usize>| Array2::from_shape_vec((1, ids.len()), ids);
+        let encode = |text: &str| tokens::encode(&self.checkpoint, text, self.most_tokens(count));
         match source {
             Source::Images(_) => {
                 bail!("this model reads text; give --text or --inputs, not --image")
@@ -91,7 +113,7 @@ impl Model {
             Source::Text(path) => {
                 let text = text::read(path, text::MAX_SETTINGS_BYTES)?;
                 ensure!(!text.is_empty(), "{} is empty", path.display());
-                let ids = tokens::encode(&self.checkpoint, &text)?;
+                let ids = encode(&text)?;
                 let ids = ids.context("--text needs the model's tokenizer.json, and it has none; give input_ids with --inputs")?;
                 Ok((one_sequence(ids)?, true))
             }
@@ -108,24 +130,15 @@ impl Model {
                 Ok((Array2::from_shape_vec((tensor.rows(), tensor.cols()), ids)?, false))
             }
             Source::Sample { sample, seed } => {
-                if let Some(ids) = tokens::encode(&self.checkpoint, tokens::passage(sample))? {
+                if let Some(ids) = encode(tokens::passage(sample))? {
                     notes.push(format!(
                         "the input is a built-in text of {} tokens; --text gives your own",
                         ids.len()
                     ));
-                    let count = count.unwrap_or(0).max(ids.len());
-                    if count > ids.len() {
-                        notes.push(format!(
-                            "the text is repeated to fill {count} rows, which lowers its perplexity"
-                        ));
-                    }
-                    return Ok((
-                        one_sequence(ids.into_iter().cycle().take(count).collect())?,
-                        true,
-                    ));
+                    return Ok((one_sequence(ids)?, true));
                 }
                 let window = self.transformer.sliding_window.unwrap_or(usize::MAX);
-                let count = count.unwrap_or(SEEDED_TOKENS.min(window));
+                let count = count.unwrap_or(SEEDED_TOKENS.min(window)).min(self.max_tokens);
                 notes.push(format!("the model has no tokenizer.json, so the input is a built-in sample of {count} random ids; --inputs gives your own"));
                 let stream = Stream::new(seed, &format!("{sample:?} ids"));
                 Ok((
