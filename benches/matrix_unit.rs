@@ -9,7 +9,7 @@ use gr00t_bench::hardware::{DType, Fidelity};
 use gr00t_bench::metrics::median;
 use gr00t_bench::tensix::formats::upload;
 use gr00t_bench::tensix::matmul::{Arithmetic, Order, Product};
-use gr00t_bench::tensix::matrix::Kernel;
+use gr00t_bench::tensix::matrix::MatrixKernel;
 use gr00t_bench::tensor::Tensor;
 use gr00t_bench::tensor::distribution::Distribution;
 use gr00t_bench::tensor::files::write_safetensors;
@@ -97,8 +97,8 @@ fn main() -> Result<()> {
     add("replay, packer_l1_acc", Fidelity::HiFi2, true, replay(&a, &w, true)?);
 
     // The scalar and portable kernels would take minutes.
-    let is_fast = |kernel: &Kernel| !["scalar", "portable"].contains(&kernel.name());
-    for kernel in Kernel::available().into_iter().rev().filter(is_fast) {
+    let is_fast = |kernel: &MatrixKernel| !["scalar", "portable"].contains(&kernel.name());
+    for kernel in MatrixKernel::available().into_iter().rev().filter(is_fast) {
         for (fidelity, fp32_acc) in
             Fidelity::ALL.iter().flat_map(|&own| [(own, false), (own, true)])
         {

@@ -7,10 +7,7 @@ fn main() {
         .std("c11")
         .define("_GNU_SOURCE", None)
         .include("include")
-        .files(
-            ["python", "runtime", "device", "tensor", "config", "ops"]
-                .map(|name| format!("csrc/{name}.c")),
-        )
+        .files(["csrc/python.c", "csrc/runtime.c", "csrc/call.c"])
         .compile("ttm");
     #[cfg(feature = "bindgen")]
     generate_bindings();
@@ -24,7 +21,6 @@ fn generate_bindings() {
         .allowlist_item("(ttm|TTM)_.*")
         .prepend_enum_name(false)
         .derive_default(true)
-        .derive_partialeq(true)
         .layout_tests(false)
         .formatter(bindgen::Formatter::Prettyplease)
         .generate()

@@ -10,7 +10,7 @@ use super::outcome::Outcome;
 use super::run_options::RunOptions;
 use super::selection::SelectionFlags;
 use super::session::Session;
-use crate::backend::device::Memory;
+use crate::backend::device::Interleaving;
 use crate::hardware::{MatmulFamily, Placement};
 use crate::metrics::{Figure, Measure};
 use crate::names::List;
@@ -97,7 +97,7 @@ pub fn run(args: AdviseArgs) -> Result<Outcome> {
     if args.run.no_validate {
         notes::no_effect("--no-validate", "on advise, which suggests only legal configs");
     }
-    if args.run.backend.device.memory != Memory::Dram {
+    if args.run.backend.device.memory != Interleaving::Dram {
         bail!("--memory does not apply: the profile places the tensors; see --weight-memory");
     }
     let stated_grid = args.run.backend.grid.map(|GridSize(grid)| grid);

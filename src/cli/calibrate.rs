@@ -9,7 +9,7 @@ use super::outcome::Outcome;
 use super::selection::SelectionFlags;
 use crate::hardware::{Card, OpTiming};
 use crate::notes;
-use crate::ops::matmul::calibrate::{self, Timed};
+use crate::ops::matmul::calibrate::{self, TimedCase};
 use crate::output;
 use crate::record::profiler::{Selection, is_profile};
 use crate::tune::measurements::{self, Legal};
@@ -86,7 +86,12 @@ pub fn run(args: CalibrateArgs) -> Result<Outcome> {
 }
 
 /// Returns the tables for the constants that the `rows` decide, or nothing if there are no rows.
-fn judged<T: Timed>(whose: &str, [start, card]: [&Card; 2], rows: &[T], folds: usize) -> String {
+fn judged<T: TimedCase>(
+    whose: &str,
+    [start, card]: [&Card; 2],
+    rows: &[T],
+    folds: usize,
+) -> String {
     if rows.is_empty() {
         return String::new();
     }

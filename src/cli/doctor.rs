@@ -7,11 +7,11 @@ use super::outcome::Outcome;
 use super::run_options::catch_interrupts;
 use crate::backend::BackendError;
 use crate::backend::device::DeviceOptions;
-use crate::backend::device::doctor::{Finding, Verdict, examine};
+use crate::backend::device::doctor::{Diagnosis, Verdict, examine};
 use crate::hardware::{P150_DRAM_GRID, P150_GRID};
-use crate::output;
 use crate::sweep::file::GridSize;
 use crate::views::console;
+use crate::{notes, output};
 
 /// Check the card, driver, Python, ttnn, SFPI and grid, and say what to fix
 ///
@@ -35,12 +35,15 @@ pub struct DoctorArgs {
 
 pub fn run(args: DoctorArgs) -> Result<Outcome> {
     args.device.device_log.iter().try_for_each(|log| output::check(log, DEVICE_LOG))?;
+    if args.device.stated_memory().is_some() {
+        notes::no_effect("--memory", "on `doctor`, which runs no case");
+    }
     let grids = [(args.grid, P150_GRID), (args.dram_grid, P150_DRAM_GRID)]
         .map(|(flag, default)| flag.map_or(default, |GridSize(grid)| grid));
     let findings = examine(&args.device, grids, catch_interrupts()?)?;
     console::print(console::table(&["check", "status", "found"], findings.iter().map(cells)))?;
 
-    let is_missing = |finding: &&Finding| matches!(finding.verdict, Verdict::Missing(_));
+    let is_missing = |finding: &&Diagnosis| matches!(finding.verdict, Verdict::Missing(_));
     let missing: Vec<_> =
         findings.iter().filter(is_missing).map(|finding| finding.subject).collect();
     if missing.is_empty() {
@@ -51,7 +54,7 @@ pub fn run(args: DoctorArgs) -> Result<Outcome> {
     Err(BackendError::Unusable(problem).into())
 }
 
-fn cells(finding: &Finding) -> Vec<String> {
+fn cells(finding: &Diagnosis) -> Vec<String> {
     let (status, fix) = match &finding.verdict {
         Verdict::Ok => ("ok", None),
         Verdict::Skipped => ("skipped", None),

@@ -6,6 +6,7 @@ mod axes;
 mod batched_gemm;
 mod calibrate;
 mod compare;
+mod device_flags;
 mod dit_block;
 mod dit_plan;
 mod doctor;

@@ -4,7 +4,7 @@ use clap::parser::ValueSource;
 use clap::{ArgMatches, Command};
 use serde::Serialize;
 
-use crate::backend::device::Memory;
+use crate::backend::device::Interleaving;
 use crate::hardware::Placement;
 use crate::metrics::Limits;
 use crate::notes;
@@ -49,7 +49,7 @@ impl clap::Args for StatedMemory {
 impl clap::FromArgMatches for StatedMemory {
     fn from_arg_matches(flags: &ArgMatches) -> Result<Self, clap::Error> {
         let is_stated = flags.value_source("memory") == Some(ValueSource::CommandLine);
-        let is_l1 = flags.get_one("memory") == Some(&Memory::L1);
+        let is_l1 = flags.get_one("memory") == Some(&Interleaving::L1);
         Ok(Self(is_stated.then_some(if is_l1 { Placement::L1 } else { Placement::Dram })))
     }
 

@@ -6,12 +6,13 @@ use anyhow::Result;
 use serde_json::Value;
 
 use super::outcome::Outcome;
+use crate::case_keys::KeyCheck;
 use crate::hardware::Card;
 use crate::ops::matmul;
 use crate::record::fields;
+use crate::text;
 use crate::views::console;
-use crate::workload::op::Call;
-use crate::{case_keys, text};
+use crate::workload::op::StatedCall;
 
 /// Say whether ttnn accepts each case, its L1 use and its predicted time
 ///
@@ -35,12 +36,13 @@ pub struct PredictArgs {
 pub fn run(args: PredictArgs) -> Result<Outcome> {
     let card = Card::load(args.card.as_deref())?;
     let lines = text::read(&args.file, text::MAX_DATA_BYTES)?;
+    let check = KeyCheck::default();
     let answer = |json: &Value| {
-        if Call::is_stated(json) {
-            let (call, keys) = Call::read(json)?;
+        if StatedCall::is_stated(json) {
+            let (call, keys) = StatedCall::read(json, &check)?;
             return Ok([keys, fields(call.predict(&card))].into_iter().flatten().collect());
         }
-        let (case, labels) = case_keys::read_matmul(json)?;
+        let (case, labels) = check.read_matmul(json)?;
         let mut assessment = matmul::assess(&case, &card);
         assessment.predicted_us = assessment.predicted_us.map(|us| (us * 1e3).round() / 1e3);
         Ok([labels, fields(case), fields(assessment)].into_iter().flatten().collect())

@@ -7,13 +7,14 @@ use anyhow::{Result, bail, ensure};
 use super::file_kinds::{REPLAYED, VECTORS};
 use super::outcome::Outcome;
 use super::run_options::{BackendChoice, BackendOptions, catch_interrupts};
-use crate::backend::device::Memory;
+use crate::hardware::BackendKind;
+use crate::notes;
 use crate::output;
 use crate::sweep::file::{GridSize, RunTable};
 use crate::tensor::files::write_safetensors;
 use crate::views::console;
 use crate::workload::replay::VectorFile;
-use crate::workload::replay::tally::{Tally, output_prefixes};
+use crate::workload::replay::tally::{Verdicts, output_prefixes};
 
 /// Run the cases of vector files and compare the results bit for bit
 #[derive(clap::Args)]
@@ -42,10 +43,19 @@ pub struct ReplayArgs {
 pub fn run(mut args: ReplayArgs) -> Result<Outcome> {
     let mut files =
         args.files.iter().map(|path| VectorFile::open(path)).collect::<Result<Vec<_>>>()?;
-    files.iter_mut().for_each(|file| file.in_l1 = args.backend.device.memory == Memory::L1);
+    let memory = args.backend.device.stated_memory();
+    files.iter_mut().for_each(|file| file.memory = memory.unwrap_or(file.memory));
     let prefixes = claim_output(&args, &files)?;
     if args.record.is_some() && args.backend.backend == BackendChoice::Auto {
         args.backend.backend = BackendChoice::Device;
+    }
+    if args.backend.kind() == BackendKind::Emulator {
+        let unused = args.backend.device.stated.iter().filter(|flag| *flag != "--memory");
+        let banks = args.backend.dram_grid.map(|_| "--dram-grid");
+        unused
+            .map(String::as_str)
+            .chain(banks)
+            .for_each(|flag| notes::no_effect(flag, "on the emulator"));
     }
     let grid = files.first().map(|file| GridSize(file.grid));
     ensure!(
@@ -59,7 +69,7 @@ pub fn run(mut args: ReplayArgs) -> Result<Outcome> {
         backend.close()?;
         bail!("the mock device computes nothing, so --record needs a card or the simulator");
     }
-    let mut tally = Tally::default();
+    let mut tally = Verdicts::default();
     let replayed = files.iter().enumerate().try_for_each(|(place, file)| {
         tally.add(
             &args.files[place],

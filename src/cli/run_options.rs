@@ -49,7 +49,7 @@ impl BackendOptions {
     pub fn kind(&self) -> BackendKind {
         match self.backend {
             BackendChoice::Device => BackendKind::Device,
-            BackendChoice::Auto if device::card_present(&self.device) => BackendKind::Device,
+            BackendChoice::Auto if device::card_present() => BackendKind::Device,
             BackendChoice::Auto | BackendChoice::Emulator => BackendKind::Emulator,
         }
     }

@@ -8,7 +8,7 @@ use serde_json::{Map, Value, json};
 
 use super::run_options::{RunOptions, catch_interrupts};
 use super::{file_kinds, stated};
-use crate::backend::device::Memory;
+use crate::backend::device::Interleaving;
 use crate::backend::{BackendError, TimingPlan};
 use crate::hardware::{Grid, Placement};
 use crate::metrics::Limits;
@@ -16,7 +16,7 @@ use crate::output;
 use crate::record::{Report, fields, journal};
 use crate::runner::{Plan, Runner};
 use crate::sweep::file::RunTable;
-use crate::tensix::matrix::Kernel;
+use crate::tensix::matrix::MatrixKernel;
 use crate::views::console;
 use crate::workload::Check;
 use crate::workload::{Conditions, Job};
@@ -47,7 +47,7 @@ impl<'a> Session<'a> {
             backend: options.backend.kind(),
             card: stated::card(options, &sweep)?,
             grid: options.backend.grids(&sweep).0,
-            memory: if options.backend.device.memory == Memory::L1 {
+            memory: if options.backend.device.memory == Interleaving::L1 {
                 Placement::L1
             } else {
                 Placement::Dram
@@ -144,7 +144,7 @@ fn environment([columns, rows]: Grid) -> Map<String, Value> {
         "os": std::env::consts::OS,
         "cpu": std::env::consts::ARCH,
         "threads": rayon::current_num_threads(),
-        "emulator_kernel": Kernel::fastest().name(),
+        "emulator_kernel": MatrixKernel::fastest().name(),
         "grid": format!("{columns}x{rows}"),
     }))
 }

@@ -106,7 +106,8 @@ impl Graph {
             let is_empty = shape.is_empty() || shape.contains(&0);
             ensure!(!is_empty, "{} cannot take a tensor of shape {shape:?}", op.name());
         }
-        let types = Signature { outputs: op.outputs(&specs).context(op.name())?, inputs: specs };
+        let outputs = op.outputs(&specs).context(op.name())?;
+        let types = Signature::new(specs, outputs);
         let step = self.program.steps.len();
         self.program.steps.push(Step { op, inputs, types, site: None });
         Ok(std::array::from_fn(|part| Value::Result { step, part }))

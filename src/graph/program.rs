@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::Projection;
+use crate::hardware::l1::TENSOR_ROOM;
 use crate::hardware::{Grid, Matmul, Placement, Spec};
 use crate::ops::{Inputs, Op, Signature};
 
@@ -69,19 +70,22 @@ impl Program {
         freed
     }
 
-    /// Tells each matmul what other tensors hold of L1 while it runs, since ttnn sizes its own
+    /// Tells each step what other tensors hold of L1 while it runs, since ttnn sizes its own
     /// configs to the room that is left.
     pub fn settle_l1(&mut self, grid: Grid) {
         let resident = self.resident(|spec| spec.l1_bytes(grid) as f64);
         for (Step { op, types, .. }, all) in self.steps.iter_mut().zip(resident) {
-            let own = types
+            let own: u64 = types
                 .inputs
                 .present()
                 .take(2)
                 .chain(&types.outputs)
-                .map(|spec| spec.l1_bytes(grid));
+                .map(|spec| spec.l1_bytes(grid))
+                .sum();
+            types.l1_room =
+                TENSOR_ROOM.saturating_sub((all as u64).saturating_sub(types.l1_bytes(grid)));
             if let Op::Matmul(case) = op {
-                case.l1_taken = (all as u64).saturating_sub(own.sum());
+                case.l1_taken = (all as u64).saturating_sub(own);
             }
         }
     }
@@ -107,10 +111,10 @@ impl Program {
     pub fn resident(&self, size: impl Fn(&Spec) -> f64) -> Vec<f64> {
         let mut total: f64 = self.inputs.iter().map(&size).sum();
         let during = |(step, freed): (&Step, Vec<Value>)| {
-            let peak = total + step.types.outputs.iter().map(&size).sum::<f64>();
+            let (before, peak) = (total, total + step.types.outputs.iter().map(&size).sum::<f64>());
             total =
                 peak - freed.iter().filter_map(|&value| self.spec(value)).map(&size).sum::<f64>();
-            peak
+            if step.op.shares_buffer(&step.types) { before } else { peak }
         };
         self.steps.iter().zip(self.freed_after()).map(during).collect()
     }

@@ -15,7 +15,7 @@ use crate::hardware::{DType, Fidelity, Matmul, TILE, tiles};
 use crate::ops::{Exact, Matrix, narrow, widen};
 use crate::tensix::formats::upload;
 use crate::tensix::matmul::{Order, Product, Recipe};
-use crate::tensix::matrix::Kernel;
+use crate::tensix::matrix::MatrixKernel;
 use crate::tensor::random::Stream;
 use crate::tensor::{Tensor, round_to_bf16};
 
@@ -82,7 +82,7 @@ impl Probe {
         let uploaded = |role: usize| self.uploads.get(&(role, formats[role]));
         let (a, w) = uploaded(0).zip(uploaded(1)).context("a matmul has two operands")?;
         let product = Product { a, w, bias: uploaded(2), tile_columns: Some(&self.tile_columns) };
-        let output = widen(&product.follow(recipe, Kernel::fastest())?);
+        let output = widen(&product.follow(recipe, MatrixKernel::fastest())?);
         // A weight's rounding errs alike in every row, so rows are summed before squaring.
         let reaching = ((output - &self.exact) * &self.gradient).sum_axis(Axis(0));
         Ok(*self.errors.entry(key).or_insert(self.scale * reaching.dot(&reaching)))

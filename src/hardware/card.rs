@@ -7,7 +7,7 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::{ExtraTiming, OpTiming, Timing};
+use super::{ExtraTiming, MatmulTiming, OpTiming};
 use crate::text;
 
 const VERSION: i64 = 1;
@@ -22,7 +22,7 @@ pub struct Card {
     pub dram_bytes: u64,
     pub dram_banks: usize,
     pub assumed: Assumed,
-    pub timing: Timing,
+    pub timing: MatmulTiming,
     #[serde(default)]
     pub extra_timing: ExtraTiming,
     #[serde(default)]
@@ -86,13 +86,13 @@ impl Default for OpTiming {
 
 /// Each fitted constant's name and meaning, in the order of [`Card::constants`].
 fn meanings() -> impl Iterator<Item = (&'static str, &'static str)> {
-    Timing::MEANINGS.iter().chain(ExtraTiming::MEANINGS).chain(OpTiming::MEANINGS).copied()
+    MatmulTiming::MEANINGS.iter().chain(ExtraTiming::MEANINGS).chain(OpTiming::MEANINGS).copied()
 }
 
 impl Card {
     /// Where the matmul's constants lie in [`Card::constants`]. The other operations' follow them.
     pub const MATMUL_CONSTANTS: Range<usize> =
-        0..Timing::MEANINGS.len() + ExtraTiming::MEANINGS.len();
+        0..MatmulTiming::MEANINGS.len() + ExtraTiming::MEANINGS.len();
     pub const OP_CONSTANTS: Range<usize> =
         Self::MATMUL_CONSTANTS.end..Self::MATMUL_CONSTANTS.end + OpTiming::MEANINGS.len();
 
@@ -105,7 +105,7 @@ impl Card {
 
     /// Replaces each of those constants with `change(its place, its value)`.
     pub fn map_constants(&self, change: impl Fn(usize, f64) -> f64) -> Self {
-        let extra = |place, value| change(Timing::MEANINGS.len() + place, value);
+        let extra = |place, value| change(MatmulTiming::MEANINGS.len() + place, value);
         let (timing, extra_timing) = (self.timing.map(&change), self.extra_timing.map(extra));
         let op_timing =
             self.op_timing.map(|place, value| change(Self::OP_CONSTANTS.start + place, value));
@@ -114,7 +114,7 @@ impl Card {
 
     /// The card with matmul constants that owe nothing to a fit. `op_timing` is left as it is.
     pub fn nominal(self) -> Self {
-        Self { timing: Timing::NOMINAL, extra_timing: ExtraTiming::NOMINAL, ..self }
+        Self { timing: MatmulTiming::NOMINAL, extra_timing: ExtraTiming::NOMINAL, ..self }
     }
 
     /// The card file at `path`, or the built-in p150a.

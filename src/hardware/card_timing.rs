@@ -32,7 +32,7 @@ macro_rules! constants {
 constants! {
     /// `docs/tuning.md` shows how the constants combine. Rates are in GB/s, which is bytes per ns,
     /// and DRAM's are those of eight banks.
-    pub struct Timing;
+    pub struct MatmulTiming;
     launch_us = 2.0, "Starting a program and seeing it end";
     step_us = 0.5, "A sender's wait for DRAM and for its receivers, in each K step";
     receiver_us = 0.01, "What each receiver of a multicast adds to that wait";
@@ -55,7 +55,7 @@ constants! {
 }
 
 constants! {
-    /// The constants that the released [`Timing`] has no room for. A card file that leaves one out
+    /// The constants that the released [`MatmulTiming`] has no room for. A card file that leaves one out
     /// takes the built-in value.
     #[serde(default)]
     pub struct ExtraTiming;

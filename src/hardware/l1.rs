@@ -7,6 +7,9 @@ pub const RESERVED_BYTES: u64 = 111_744;
 /// Tensors start below the small L1 region, to which the device backend gives this size.
 pub const SMALL_REGION_BYTES: u64 = 32_768;
 
+/// What tensors may take of a core's L1.
+pub const TENSOR_ROOM: u64 = L1_BYTES - RESERVED_BYTES - SMALL_REGION_BYTES;
+
 /// The address that the buffers may reach. Without tensors they may cover the small region too.
 pub fn buffer_limit(tensor_bytes: u64) -> u64 {
     match tensor_bytes {

@@ -5,13 +5,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::{
-    ComputeConfig, DType, Grid, MAX_GRID_SIDE, MatmulConfig, P150_DRAM_GRID, P150_GRID, Placement,
-    ShardSpec, tiles,
+    ComputeConfig, DType, Grid, MAX_DIMENSION, MAX_GRID_SIDE, MatmulConfig, P150_DRAM_GRID,
+    P150_GRID, Placement, ShardSpec, tiles,
 };
 use crate::{named_enum, names};
-
-/// The largest M, K, N or batch.
-pub const MAX_DIMENSION: usize = 1 << 22;
 
 named_enum! {
     /// A function that ttnn applies to a matmul's output.
@@ -25,7 +22,8 @@ named_enum! {
 }
 
 named_enum! {
-    pub enum Operand as "operand" {
+    /// The operand that a whole batch shares.
+    pub enum Broadcast as "operand" {
         Activations = "a",
         Weights = "w",
     }
@@ -65,7 +63,7 @@ pub struct Matmul {
     pub batch: usize,
     /// The whole batch shares one matrix of this operand. Otherwise each product has its own two.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub broadcast: Option<Operand>,
+    pub broadcast: Option<Broadcast>,
     #[serde(default)]
     pub a_dtype: DType,
     pub w_dtype: DType,
@@ -192,12 +190,12 @@ impl Matmul {
 
     /// How many weight matrices there are.
     pub fn w_batch(&self) -> usize {
-        if self.broadcast == Some(Operand::Weights) { 1 } else { self.batch }
+        if self.broadcast == Some(Broadcast::Weights) { 1 } else { self.batch }
     }
 
     /// How many matrices of activations there are.
     pub fn a_batch(&self) -> usize {
-        if self.broadcast == Some(Operand::Activations) { 1 } else { self.batch }
+        if self.broadcast == Some(Broadcast::Activations) { 1 } else { self.batch }
     }
 
     /// How many DRAM banks the device has.

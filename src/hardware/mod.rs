@@ -1,5 +1,6 @@
 //! The vocabulary: dtypes, fidelity, compute and program configs, and the card.
 
+mod arguments;
 mod card;
 mod card_banks;
 mod card_timing;
@@ -7,19 +8,16 @@ mod compute;
 pub mod l1;
 mod matmul;
 mod matmul_config;
-mod matmul_config_file;
 mod platform;
 mod spec;
 
+pub use arguments::core_coord;
 pub use card::{Card, Fitted};
 pub use card_banks::BLACKHOLE_GRID;
-pub use card_timing::Timing;
-pub use card_timing::{ExtraTiming, OpTiming};
+pub use card_timing::{ExtraTiming, MatmulTiming, OpTiming};
 pub use compute::{ComputeConfig, DType, Fidelity, Preset};
-pub use matmul::MAX_DIMENSION;
-pub use matmul::{Activation, Matmul, Operand, Placements};
-pub use matmul_config::{MatmulConfig, MatmulFamily};
-pub use matmul_config::{Mcast, Minimal};
+pub use matmul::{Activation, Broadcast, Matmul, Placements};
+pub use matmul_config::{MatmulConfig, MatmulFamily, Mcast, Minimal};
 pub use platform::{BackendKind, DeviceKind, Platform};
 pub use spec::{Memory, Placement, ShardSpec, Spec};
 
@@ -34,6 +32,9 @@ pub const P150_GRID: Grid = [11, 10];
 
 /// The DRAM banks of a p150a.
 pub const P150_DRAM_GRID: Grid = [8, 1];
+
+/// The largest M, K, N or batch.
+pub const MAX_DIMENSION: usize = 1 << 22;
 
 /// The most cores along one side of a grid.
 pub const MAX_GRID_SIDE: usize = 64;

@@ -6,7 +6,7 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use statrs::function::erf::erfc;
 
-use super::{Exact, Held, Inputs, Matrix, Operation, Signature, Work, mapped};
+use super::{Argument, Call, Exact, Held, Inputs, Matrix, Operation, Signature, Work, mapped};
 use crate::hardware::{Activation, Card, Grid, Spec};
 use crate::tensix::ops::activate;
 use crate::tensor::Tensor;
@@ -56,6 +56,16 @@ impl Operation for Activate {
 
     fn outputs(&self, inputs: &Inputs<Spec>) -> Result<Vec<Spec>> {
         Ok(vec![inputs[0].clone()])
+    }
+
+    fn call(&self, types: &Signature, _: Grid) -> Call {
+        let gelu = |variant| Call::on("gelu", 1).with("variant", Argument::member(variant));
+        types.placing(match self.function {
+            Activation::Gelu => gelu("GeluVariant.Accurate"),
+            Activation::GeluApprox => gelu("GeluVariant.FastLut"),
+            Activation::GeluTanh => gelu("GeluVariant.Tanh"),
+            function => Call::on(function.name(), 1),
+        })
     }
 
     fn predict_us(&self, types: &Signature, grid: Grid, card: &Card) -> Option<f64> {

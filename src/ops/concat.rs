@@ -3,8 +3,8 @@
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::movement::{Method, Movement};
-use super::{Inputs, Signature};
+use super::movement::{Movement, Moves};
+use super::{Call, Inputs, Signature};
 use crate::hardware::Spec;
 use crate::tensix::formats::BLOCK;
 use crate::tensor::Tensor;
@@ -36,9 +36,17 @@ impl Movement for Concat {
         Ok(vec![shape])
     }
 
-    fn method(&self, types: &Signature) -> Method {
+    fn call(&self, types: &Signature) -> Call {
+        let parts = Vec::from_iter((0..types.inputs.0.len()).filter_map(|role| types.input(role)));
+        Call::new("concat").arg(parts).with("dim", self.axis)
+    }
+
+    fn method(&self, types: &Signature) -> Moves {
+        if types.inputs.present().count() == 1 {
+            return Moves::View;
+        }
         let sizes = types.inputs.present().map(|part| part.shape[self.axis]);
-        Method::of_cuts(&types.inputs[0], self.axis, sizes)
+        Moves::of_cuts(&types.inputs[0], self.axis, sizes)
     }
 
     fn keeps_blocks(&self, types: &Signature) -> bool {

@@ -3,8 +3,8 @@
 use anyhow::{Result, bail};
 use serde::{Deserialize, Serialize};
 
-use super::movement::{Method, Movement, whole_tiles};
-use super::{Inputs, Signature};
+use super::movement::{Movement, Moves, whole_tiles};
+use super::{Call, Inputs, Signature};
 use crate::hardware::{Spec, l1, tiles};
 use crate::tensor::Tensor;
 
@@ -21,8 +21,12 @@ impl Movement for ConcatHeads {
         Ok(vec![vec![batch, 1, seq, heads * head_dim]])
     }
 
-    fn method(&self, types: &Signature) -> Method {
-        Method::TileRows(tiles(types.outputs[0].cols()))
+    fn call(&self, types: &Signature) -> Call {
+        types.placing(Call::on("experimental.nlp_concat_heads", 1))
+    }
+
+    fn method(&self, types: &Signature) -> Moves {
+        Moves::TileRows(tiles(types.outputs[0].cols()))
     }
 
     fn rearrange(&self, inputs: &[&Tensor]) -> Result<Vec<Tensor>> {

@@ -3,13 +3,13 @@
 
 use anyhow::Result;
 
-use super::{Exact, Held, Inputs, Matrix, Operation, Signature, Work};
-use crate::hardware::{Card, DType, Grid, Spec, TILE};
+use super::{Call, Exact, Held, Inputs, Matrix, Operation, Signature, Work};
+use crate::hardware::{Card, DType, Grid, Spec, TILE, l1};
 use crate::tensix::formats::typecast;
 use crate::tensor::Tensor;
 
 /// How ttnn moves the values.
-pub enum Method {
+pub enum Moves {
     /// Nothing moves, and no kernel runs.
     View,
     /// Whole tiles are dealt out to the cores.
@@ -20,7 +20,7 @@ pub enum Method {
     Rows,
 }
 
-impl Method {
+impl Moves {
     /// The method for cutting or joining tensors like `x` at the places `cuts` along `axis`.
     pub fn of_cuts(x: &Spec, axis: usize, mut cuts: impl Iterator<Item = usize>) -> Self {
         let keeps_tiles = axis + 2 < x.shape.len() || cuts.all(|cut| cut.is_multiple_of(TILE));
@@ -41,19 +41,32 @@ pub trait Movement {
     /// The shapes of the results, which take the first input's format and place.
     fn shapes(&self, inputs: &Inputs<Spec>) -> Result<Vec<Vec<usize>>>;
 
+    /// As [`Operation::call`].
+    fn call(&self, types: &Signature) -> Call;
+
     fn rearrange(&self, inputs: &[&Tensor]) -> Result<Vec<Tensor>>;
 
-    fn method(&self, types: &Signature) -> Method;
+    fn method(&self, types: &Signature) -> Moves;
 
     /// Whether the values that share an exponent in a block format stay together.
     fn keeps_blocks(&self, _types: &Signature) -> bool {
         true
     }
 
-    /// As [`Operation::check`].
+    /// As [`Operation::check`], for a move that keeps tiles whole. Most hold two at a time.
     fn check(&self, types: &Signature) -> Result<u64, String> {
-        types.streaming_buffers_end()
+        l1::buffers_end(2 * types.inputs[0].format.tile_bytes())
     }
+}
+
+/// ttnn cuts through tiles with several kernels that size themselves to the L1 that is free. They
+/// work on copies of the tensors, in bf16 for a block format.
+fn check_retiling(types: &Signature, grid: Grid) -> Result<u64, String> {
+    let is_packed = types.inputs[0].format.tile_bytes() < DType::Bf16.tile_bytes();
+    let format = if is_packed { DType::Bf16 } else { types.inputs[0].format };
+    let tensors = types.inputs.present().chain(&types.outputs);
+    let copies = Vec::from_iter(tensors.map(|spec| Spec { format, ..spec.clone() }));
+    types.beside_copies(l1::buffers_end(6 * format.tile_bytes())?, &copies, grid)
 }
 
 /// The block format that the results are rounded to again, if the move breaks up its blocks.
@@ -82,16 +95,32 @@ impl<M: Movement> Operation for M {
         Ok(self.shapes(inputs)?.into_iter().map(|shape| inputs[0].reshaped(shape)).collect())
     }
 
-    fn check(&self, types: &Signature, _grid: Grid) -> Result<u64, String> {
-        Movement::check(self, types)
+    fn call(&self, types: &Signature, _: Grid) -> Call {
+        Movement::call(self, types)
+    }
+
+    fn check(&self, types: &Signature, grid: Grid) -> Result<u64, String> {
+        match self.method(types) {
+            Moves::View => l1::buffers_end(0),
+            Moves::Rows => check_retiling(types, grid),
+            Moves::Tiles | Moves::TileRows(_) => Movement::check(self, types),
+        }
+    }
+
+    fn knows_l1(&self, types: &Signature) -> bool {
+        !matches!(self.method(types), Moves::Rows)
+    }
+
+    fn shares_buffer(&self, types: &Signature) -> bool {
+        matches!(self.method(types), Moves::View)
     }
 
     fn predict_us(&self, types: &Signature, grid: Grid, card: &Card) -> Option<f64> {
         let (job_tiles, tile_cycles) = match self.method(types) {
-            Method::View => return Some(0.0),
-            Method::Tiles => (1.0, 0.0),
-            Method::TileRows(width) => (width as f64, 0.0),
-            Method::Rows => (1.0, card.op_timing.retile_cycles),
+            Moves::View => return Some(0.0),
+            Moves::Tiles => (1.0, 0.0),
+            Moves::TileRows(width) => (width as f64, 0.0),
+            Moves::Rows => (1.0, card.op_timing.retile_cycles),
         };
         let mut work = Work::by_tile(types, types.inputs.present(), job_tiles, tile_cycles, grid);
         // Each input supplies its share of the tiles, and a slice reads only those that it keeps.

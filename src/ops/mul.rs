@@ -3,7 +3,7 @@
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-use super::{Exact, Held, Inputs, Matrix, Operation, Roles, Signature};
+use super::{Call, Exact, Held, Inputs, Matrix, Operation, Roles, Signature};
 use crate::hardware::{DType, Grid, Spec};
 use crate::tensix::ops::product;
 use crate::tensor::Tensor;
@@ -26,6 +26,10 @@ impl Operation for Mul {
 
     fn outputs(&self, inputs: &Inputs<Spec>) -> Result<Vec<Spec>> {
         inputs.of_binary_operation(self.out_dtype)
+    }
+
+    fn call(&self, types: &Signature, _: Grid) -> Call {
+        types.placing(Call::on("mul", 2).with("dtype", types.outputs[0].format))
     }
 
     fn emulate(&self, types: &Signature, inputs: &Inputs<Held>, _: Grid) -> Result<Vec<Tensor>> {

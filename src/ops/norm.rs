@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::cost::{Jobs, Transfer, Work, product_cycles};
-use super::{Exact, Held, Inputs, Matrix, Operation, Roles, Signature};
-use crate::hardware::{Card, ComputeConfig, DType, Grid, Spec, TILE, l1, tiles};
+use super::{Call, Exact, Held, Inputs, Matrix, Operation, Roles, Signature};
+use crate::hardware::{Card, ComputeConfig, DType, Grid, P150_GRID, Spec, TILE, l1, tiles};
 use crate::tensix;
 use crate::tensor::Tensor;
 
@@ -28,13 +28,16 @@ fn row_means(x: &Matrix) -> Matrix {
 }
 
 impl<const RMS: bool> Norm<RMS> {
-    fn kernel(&self, x: &Spec) -> Result<tensix::ops::Norm> {
-        Ok(tensix::ops::Norm {
+    fn kernel(&self, types: &Signature, grid: Grid) -> tensix::ops::NormKernel {
+        let vectors = types.inputs.present().skip(1);
+        tensix::ops::NormKernel {
             rms: RMS,
             eps: self.eps as f32,
             compute: self.compute,
-            dtype: x.dtype()?,
-        })
+            dtype: types.inputs[0].format,
+            vector_bytes: vectors.map(|spec| spec.format.tile_bytes()).sum(),
+            l1_free: types.l1_room.saturating_sub(types.l1_bytes(grid)) as usize,
+        }
     }
 
     fn centred(x: Matrix) -> Matrix {
@@ -80,14 +83,20 @@ impl<const RMS: bool> Operation for Norm<RMS> {
             let is_row = shape.iter().product::<usize>() == width && shape.last() == Some(&width);
             ensure!(is_row, "a weight or bias of {shape:?} does not fit rows of {width}");
         }
-        self.kernel(&inputs[0]).map(|_| vec![inputs[0].clone()])
+        inputs[0].dtype().map(|_| vec![inputs[0].clone()])
     }
 
-    fn check(&self, types: &Signature, _: Grid) -> Result<u64, String> {
+    fn call(&self, types: &Signature, _: Grid) -> Call {
+        let call = Call::on(self.name(), 1)
+            .with("epsilon", self.eps)
+            .with_some("weight", types.input(1))
+            .with_some("bias", types.input(2));
+        types.placing(call.with("compute_kernel_config", self.compute))
+    }
+
+    fn check(&self, types: &Signature, grid: Grid) -> Result<u64, String> {
         types.refuse_bfp4()?;
-        let (x, vectors) = (&types.inputs[0], types.inputs.present().count() - 1);
-        let kernel = self.kernel(x).map_err(|error| error.to_string())?;
-        l1::buffers_end(kernel.buffer_bytes(x.cols(), vectors))
+        l1::buffers_end(self.kernel(types, grid).buffer_bytes(types.inputs[0].cols())?)
     }
 
     /// Each job is a row of tiles, which a core must hold whole before it can scale any of it.
@@ -120,13 +129,13 @@ impl<const RMS: bool> Operation for Norm<RMS> {
     }
 
     fn unverified(&self, types: &Signature) -> Option<String> {
-        let of_kernel = self.kernel(&types.inputs[0]).ok()?.unverified(types.inputs[0].cols());
+        let of_kernel = self.kernel(types, P150_GRID).unverified(types.inputs[0].cols());
         of_kernel.or_else(|| types.unverified_parameters())
     }
 
-    fn emulate(&self, types: &Signature, inputs: &Inputs<Held>, _: Grid) -> Result<Vec<Tensor>> {
+    fn emulate(&self, types: &Signature, inputs: &Inputs<Held>, grid: Grid) -> Result<Vec<Tensor>> {
         let [weight, bias] = [1, 2].map(|role| inputs.optional(role).map(|held| &**held));
-        Ok(vec![self.kernel(&types.inputs[0])?.compute(&inputs[0], weight, bias)?])
+        Ok(vec![self.kernel(types, grid).compute(&inputs[0], weight, bias)?])
     }
 
     fn reference(&self, _: &Signature, inputs: &Inputs<Exact>) -> Result<Vec<Matrix>> {

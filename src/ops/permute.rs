@@ -3,9 +3,9 @@
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::movement::{Method, Movement};
-use super::{Inputs, Signature};
-use crate::hardware::Spec;
+use super::movement::{Movement, Moves};
+use super::{Call, Inputs, Signature};
+use crate::hardware::{Spec, l1};
 use crate::tensor::Tensor;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -25,11 +25,24 @@ impl Movement for Permute {
         Ok(vec![order.iter().map(|&axis| shape[axis]).collect()])
     }
 
-    fn method(&self, types: &Signature) -> Method {
+    fn call(&self, _: &Signature) -> Call {
+        Call::on("permute", 1).arg(self.order.clone())
+    }
+
+    fn method(&self, types: &Signature) -> Moves {
+        if self.order.is_sorted() {
+            return Moves::View;
+        }
         // Tiles stay whole, or are only transposed, if the last two dimensions stay last.
         let leading = types.inputs[0].shape.len().saturating_sub(2);
         let keeps_tiles = self.order[leading..].iter().all(|&axis| axis >= leading);
-        if keeps_tiles { Method::Tiles } else { Method::Rows }
+        if keeps_tiles { Moves::Tiles } else { Moves::Rows }
+    }
+
+    /// A tile that is transposed goes through a second buffer.
+    fn check(&self, types: &Signature) -> Result<u64, String> {
+        let tiles = if self.keeps_blocks(types) { 2 } else { 4 };
+        l1::buffers_end(tiles * types.inputs[0].format.tile_bytes())
     }
 
     fn keeps_blocks(&self, _: &Signature) -> bool {

@@ -4,9 +4,9 @@
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::movement::{Method, Movement, whole_tiles};
-use super::{Inputs, Signature};
-use crate::hardware::{Spec, tiles};
+use super::movement::{Movement, Moves, whole_tiles};
+use super::{Call, Inputs, Signature};
+use crate::hardware::{Spec, l1, tiles};
 use crate::tensor::Tensor;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -37,6 +37,13 @@ impl Movement for QkvHeads {
         Ok(counts.map(|heads| vec![batch, heads, seq, cols / counts.iter().sum::<usize>()]).into())
     }
 
+    fn call(&self, types: &Signature) -> Call {
+        let call = Call::on("experimental.nlp_create_qkv_heads", 1)
+            .with("num_heads", self.heads)
+            .with("num_kv_heads", self.counts()[1]);
+        types.placing(call.with("transpose_k_heads", false))
+    }
+
     fn check(&self, types: &Signature) -> Result<u64, String> {
         types.refuse_bfp4()?;
         let shape = &types.inputs[0].shape;
@@ -44,11 +51,14 @@ impl Movement for QkvHeads {
             return Err(format!("it takes [batch, 1, seq, width], not {shape:?}"));
         }
         whole_tiles(types.outputs[0].cols())?;
-        types.streaming_buffers_end()
+        // The kernel holds two runs of a head's tiles.
+        let head = tiles(types.outputs[0].cols());
+        let run = [8, 4].into_iter().find(|&run| head.is_multiple_of(run)).unwrap_or(2);
+        l1::buffers_end(2 * run * types.inputs[0].format.tile_bytes())
     }
 
-    fn method(&self, types: &Signature) -> Method {
-        Method::TileRows(tiles(types.inputs[0].cols()))
+    fn method(&self, types: &Signature) -> Moves {
+        Moves::TileRows(tiles(types.inputs[0].cols()))
     }
 
     fn rearrange(&self, inputs: &[&Tensor]) -> Result<Vec<Tensor>> {

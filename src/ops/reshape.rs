@@ -3,8 +3,8 @@
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::movement::{Method, Movement};
-use super::{Inputs, Signature};
+use super::movement::{Movement, Moves};
+use super::{Call, Inputs, Signature};
 use crate::hardware::{Spec, TILE};
 use crate::tensix::formats::BLOCK;
 use crate::tensor::Tensor;
@@ -24,12 +24,16 @@ impl Movement for Reshape {
         Ok(vec![to.clone()])
     }
 
-    fn method(&self, types: &Signature) -> Method {
+    fn call(&self, _: &Signature) -> Call {
+        Call::on("reshape", 1).arg(self.shape.clone())
+    }
+
+    fn method(&self, types: &Signature) -> Moves {
         let ([_, rows, cols], [_, new_rows, new_cols]) =
             (types.inputs[0].matrices(), types.outputs[0].matrices());
         let same_padding =
             rows == new_rows || rows.is_multiple_of(TILE) && new_rows.is_multiple_of(TILE);
-        if cols == new_cols && same_padding { Method::View } else { Method::Rows }
+        if cols == new_cols && same_padding { Moves::View } else { Moves::Rows }
     }
 
     fn keeps_blocks(&self, types: &Signature) -> bool {

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::cost::{Work, product_cycles};
-use super::{Exact, Held, Inputs, Matrix, Operation, Roles, Signature};
+use super::{Call, Exact, Held, Inputs, Matrix, Operation, Roles, Signature};
 use crate::hardware::{Card, ComputeConfig, DType, Fidelity, Grid, Spec, TILE, l1, tiles};
 use crate::tensix::ops::{rotary, rotary_refusal};
 use crate::tensor::Tensor;
@@ -79,11 +79,24 @@ impl Operation for Rotary {
         result.dtype().map(|_| vec![result])
     }
 
-    /// A core holds two tile rows each of the input, its turned halves, both tables and the result.
+    fn call(&self, types: &Signature, _: Grid) -> Call {
+        let call = Call::on("experimental.rotary_embedding", 3);
+        types.placing(call.with("compute_kernel_config", self.compute))
+    }
+
+    /// A core holds two tile rows of each tensor, and three tiles on their way to the sum. It turns the
+    /// halves of a wide head in a buffer, and those of a single tile by a product with a matrix.
     fn check(&self, types: &Signature, _: Grid) -> Result<u64, String> {
-        l1::buffers_end(
-            (10 * tiles(types.inputs[0].cols()) + 4) * types.inputs[1].format.tile_bytes(),
-        )
+        let [x, cos, sin] = [0, 1, 2].map(|role| types.inputs[role].format.tile_bytes());
+        let bf16 = DType::Bf16.tile_bytes();
+        l1::buffers_end(match tiles(types.inputs[0].cols()) {
+            1 => {
+                7 * x
+                    + 2 * (cos + sin)
+                    + if types.inputs[0].format == DType::Bfp8 { x } else { bf16 }
+            }
+            width => (6 * width + 1) * x + (2 * width + 1) * (cos + sin) + bf16,
+        })
     }
 
     /// Each job is a row of tiles. Each tile takes itself, its partner and both tables, for two

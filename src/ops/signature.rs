@@ -3,7 +3,8 @@
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
-use crate::hardware::{DType, Spec, l1};
+use super::{Argument, Call};
+use crate::hardware::{DType, Grid, Spec, l1};
 
 pub struct Roles {
     pub required: &'static [&'static str],
@@ -68,9 +69,45 @@ impl<T> std::ops::Index<usize> for Inputs<T> {
 pub struct Signature {
     pub inputs: Inputs<Spec>,
     pub outputs: Vec<Spec>,
+    /// What other tensors leave of each core's L1, for this call's tensors and buffers.
+    pub l1_room: u64,
 }
 
 impl Signature {
+    /// A call that has all of L1 to itself.
+    pub fn new(inputs: Inputs<Spec>, outputs: Vec<Spec>) -> Self {
+        Self { inputs, outputs, l1_room: l1::TENSOR_ROOM }
+    }
+
+    /// What the call's own tensors take of each core's L1.
+    pub fn l1_bytes(&self, grid: Grid) -> u64 {
+        self.inputs.present().chain(&self.outputs).map(|spec| spec.l1_bytes(grid)).sum()
+    }
+
+    /// Refuses buffers that reach `end`, if they meet the `copies` that ttnn makes on its way.
+    pub fn beside_copies(&self, end: u64, copies: &[Spec], grid: Grid) -> Result<u64, String> {
+        let bytes: u64 = copies.iter().map(|spec| spec.l1_bytes(grid)).sum();
+        let needed = end - l1::RESERVED_BYTES + self.l1_bytes(grid) + bytes;
+        if bytes == 0 || needed <= self.l1_room {
+            return Ok(end);
+        }
+        Err(format!(
+            "ttnn makes copies of {bytes} B in each core's L1, with which the call needs {needed} B \
+             and has {} B",
+            self.l1_room
+        ))
+    }
+
+    /// The input at `role` as an argument of the call, if it is there.
+    pub fn input(&self, role: usize) -> Option<Argument> {
+        self.inputs.optional(role).map(|_| Argument::Input(role))
+    }
+
+    /// `call` with the place of its results.
+    pub fn placing(&self, call: Call) -> Call {
+        call.with("memory_config", self.outputs[0].memory)
+    }
+
     pub fn output_tiles(&self) -> f64 {
         self.outputs.iter().map(|spec| spec.tiles() as f64).sum()
     }
@@ -87,9 +124,12 @@ impl Signature {
         Some(format!("a weight or table in {}", other.format))
     }
 
-    /// A call that goes tile by tile holds two tiles of each tensor at a time.
+    /// A call that goes tile by tile holds two tiles of each tensor at a time, and two more to
+    /// spread one row over all.
     pub fn streaming_buffers_end(&self) -> Result<u64, String> {
-        let tensors = self.inputs.present().take(2).chain(&self.outputs);
+        let is_spread = |b: &&Spec| b.matrices()[1] < self.inputs[0].matrices()[1];
+        let spread = self.inputs.optional(1).filter(is_spread);
+        let tensors = self.inputs.present().chain(spread).chain(&self.outputs);
         l1::buffers_end(tensors.map(|spec| 2 * spec.format.tile_bytes()).sum())
     }
 }

@@ -3,9 +3,9 @@
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::movement::{Method, Movement};
-use super::{Inputs, Signature};
-use crate::hardware::Spec;
+use super::movement::{Movement, Moves};
+use super::{Call, Inputs, Signature};
+use crate::hardware::{Spec, l1};
 use crate::tensix::formats::BLOCK;
 use crate::tensor::Tensor;
 
@@ -29,8 +29,23 @@ impl Movement for Slice {
         Ok(vec![shape])
     }
 
-    fn method(&self, types: &Signature) -> Method {
-        Method::of_cuts(&types.inputs[0], self.axis, [self.start].into_iter())
+    fn call(&self, types: &Signature) -> Call {
+        let ends = types.inputs[0].shape.clone();
+        let mut bounds = [vec![0; ends.len()], ends];
+        (bounds[0][self.axis], bounds[1][self.axis]) = (self.start, self.end);
+        bounds.into_iter().fold(Call::on("slice", 1), Call::arg)
+    }
+
+    fn method(&self, types: &Signature) -> Moves {
+        if types.inputs[0] == types.outputs[0] {
+            return Moves::View;
+        }
+        Moves::of_cuts(&types.inputs[0], self.axis, [self.start].into_iter())
+    }
+
+    /// Beside two tiles, the kernel keeps a counter for each dimension.
+    fn check(&self, types: &Signature) -> Result<u64, String> {
+        l1::buffers_end(2 * types.inputs[0].format.tile_bytes() + 4 * types.inputs[0].shape.len())
     }
 
     fn keeps_blocks(&self, types: &Signature) -> bool {

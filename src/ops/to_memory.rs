@@ -4,8 +4,8 @@ use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::matmul::{conversion_us, shards_hold};
-use super::{Exact, Held, Inputs, Matrix, Operation, Signature};
-use crate::hardware::{Card, Grid, MAX_DIMENSION, Memory, P150_DRAM_GRID, Spec};
+use super::{Call, Exact, Held, Inputs, Matrix, Operation, Signature};
+use crate::hardware::{Card, Grid, MAX_DIMENSION, Memory, P150_DRAM_GRID, Placement, Spec, l1};
 use crate::tensor::Tensor;
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -33,12 +33,29 @@ impl Operation for ToMemory {
         Ok(vec![inputs[0].clone().placed(self.to)])
     }
 
+    fn call(&self, _: &Signature, _: Grid) -> Call {
+        Call::on("to_memory_config", 1).arg(self.to)
+    }
+
     fn check(&self, types: &Signature, grid: Grid) -> Result<u64, String> {
         if self.to.placement.is_sharded() && self.to.shard.is_none() {
             return Err(format!("{} needs a `shard`", self.to.placement));
         }
         shards_hold("values", &types.outputs[0], grid, P150_DRAM_GRID[0])?;
-        types.streaming_buffers_end()
+        let from = types.inputs[0].memory.placement;
+        let in_cores = |placement: Placement| placement.is_sharded() && placement.is_in_l1();
+        // A shard in L1 is its own buffer. One in DRAM is gathered in L1 first.
+        let tiles = match self.to.shard {
+            _ if self.shares_buffer(types) || in_cores(from) || in_cores(self.to.placement) => 0,
+            Some(shard) if !from.is_sharded() => shard.shape[0] * shard.shape[1],
+            Some(_) => 0,
+            None => 2,
+        };
+        l1::buffers_end(tiles * types.inputs[0].format.tile_bytes())
+    }
+
+    fn shares_buffer(&self, types: &Signature) -> bool {
+        types.inputs[0].memory == self.to
     }
 
     fn predict_us(&self, types: &Signature, grid: Grid, card: &Card) -> Option<f64> {

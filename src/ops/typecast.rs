@@ -3,7 +3,7 @@
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-use super::{Exact, Held, Inputs, Matrix, Operation, Signature};
+use super::{Call, Exact, Held, Inputs, Matrix, Operation, Signature};
 use crate::hardware::{DType, Grid, Spec};
 use crate::tensix::formats;
 use crate::tensor::Tensor;
@@ -20,6 +20,10 @@ impl Operation for Typecast {
 
     fn outputs(&self, inputs: &Inputs<Spec>) -> Result<Vec<Spec>> {
         Ok(vec![Spec { format: self.dtype, ..inputs[0].clone() }])
+    }
+
+    fn call(&self, types: &Signature, _: Grid) -> Call {
+        types.placing(Call::on("typecast", 1).arg(self.dtype))
     }
 
     fn emulate(&self, types: &Signature, inputs: &Inputs<Held>, _: Grid) -> Result<Vec<Tensor>> {

@@ -51,7 +51,7 @@ impl Chooser {
         let math_approx_mode = keys.math_approx_mode.unwrap_or(false);
         let mut case = Matmul {
             batch,
-            broadcast: (batch > 1).then_some(crate::hardware::Operand::Weights),
+            broadcast: (batch > 1).then_some(crate::hardware::Broadcast::Weights),
             a_dtype: a_dtype,
             out_dtype: keys.out_dtype.unwrap_or(DType::Bf16),
             bias: layer.has_bias,

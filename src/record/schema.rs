@@ -36,7 +36,7 @@ by_name!(
     hardware::DeviceKind,
     hardware::Fidelity,
     hardware::MatmulFamily,
-    hardware::Operand,
+    hardware::Broadcast,
     hardware::Placement,
     ops::matmul::Bound,
     Layout,

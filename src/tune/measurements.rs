@@ -5,14 +5,15 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
-use crate::backend::device::Memory;
+use crate::backend::device::Interleaving;
+use crate::case_keys::KeyCheck;
 use crate::hardware::{Grid, Matmul};
 use crate::ops::matmul::calibrate::Measurement;
 use crate::ops::matmul::parse_lines;
 use crate::record::profiler::{Profile, ProfiledMatmul, Selection, is_profile};
 use crate::record::{Keys, Kind, Report, store};
-use crate::workload::op::Call;
-use crate::{case_keys, text};
+use crate::text;
+use crate::workload::op::StatedCall;
 
 /// A fit takes no more matmuls than this from a profile, the heaviest first.
 const MOST_PROFILED: usize = 1000;
@@ -22,7 +23,7 @@ pub struct Measured {
     /// Each case comes with its time in microseconds.
     pub times: Vec<(Matmul, f64)>,
     /// These are the times of other operations.
-    calls: Vec<(Call, f64)>,
+    calls: Vec<(StatedCall, f64)>,
     /// A report also says which DRAM banks its card had.
     dram_grid: Option<Grid>,
 }
@@ -30,7 +31,7 @@ pub struct Measured {
 /// The matmuls and the other operations have separate constants, and are fitted apart.
 pub struct Legal {
     pub matmuls: Vec<Measurement>,
-    pub calls: Vec<(Call, f64)>,
+    pub calls: Vec<(StatedCall, f64)>,
     /// These are the DRAM banks of their card, if any file says.
     pub dram_grid: Option<Grid>,
 }
@@ -70,7 +71,10 @@ pub fn read_file(path: &Path) -> Result<Measured> {
             from_report(&report)
                 .with_context(|| format!("cannot calibrate from {}", path.display()))?
         }
-        _ => parse_lines(&source, path, from_line)?,
+        _ => {
+            let check = KeyCheck::default();
+            parse_lines(&source, path, |json| from_line(json, &check))?
+        }
     };
     ensure!(!cases.is_empty(), "{} holds no measured time", path.display());
     for (case, us) in cases {
@@ -104,13 +108,13 @@ fn from_profile(path: &Path, selection: &Selection) -> Result<Measured> {
 
 enum Case {
     Matmul(Matmul),
-    Other(Call),
+    Other(StatedCall),
 }
 
-fn from_line(json: &Value) -> Result<(Case, f64)> {
-    let case = match Call::is_stated(json) {
-        true => Case::Other(Call::read(json)?.0),
-        false => Case::Matmul(case_keys::read_matmul(json)?.0),
+fn from_line(json: &Value, check: &KeyCheck) -> Result<(Case, f64)> {
+    let case = match StatedCall::is_stated(json) {
+        true => Case::Other(StatedCall::read(json, check)?.0),
+        false => Case::Matmul(check.read_matmul(json)?.0),
     };
     let us = json.get("measured_us").and_then(Value::as_f64);
     Ok((case, plausible(us.context("it has no number in `measured_us`")?)?))
@@ -135,7 +139,7 @@ fn from_report(report: &Report) -> Result<Vec<(Case, f64)>> {
     );
     let is_unplaced = |row| report.matmul(row).is_ok_and(|case| case.memory == Default::default());
     ensure!(
-        report.flag("memory") != Some(Memory::L1) || !report.rows.iter().all(is_unplaced),
+        report.flag("memory") != Some(Interleaving::L1) || !report.rows.iter().all(is_unplaced),
         "its tensors were in L1, and its rows do not say so; run the sweep again"
     );
     (report.rows.iter())
@@ -145,7 +149,7 @@ fn from_report(report: &Report) -> Result<Vec<(Case, f64)>> {
             let case = if report.kind == Kind::Op {
                 let mut line = row.keys.settings();
                 line["device_grid"] = json!(report.device.grid);
-                Case::Other(Call::read(&line)?.0)
+                Case::Other(StatedCall::read(&line, &KeyCheck::default())?.0)
             } else {
                 Case::Matmul(report.matmul(row)?)
             };

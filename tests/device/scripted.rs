@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use gr00t_bench::backend::BackendError;
 use gr00t_bench::backend::device::DeviceOptions;
-use gr00t_bench::backend::device::worker::{Call, Driver, Installation, Result};
+use gr00t_bench::backend::device::worker::{Driver, Installation, Launch, Result};
 use gr00t_bench::graph::Step;
 use gr00t_bench::hardware::{DeviceKind, Fidelity, Platform, Spec};
 use gr00t_bench::ops::Op;
@@ -260,7 +260,7 @@ impl Driver for Scripted {
         Ok(buffer.address as u64)
     }
 
-    fn prepare(&self, step: &Step) -> Result<Call<Buffer>> {
+    fn prepare(&self, step: &Step) -> Result<Launch<Buffer>> {
         let product = match &step.op {
             Op::Matmul(case) => Some((case.k, case.n, case.compute.fidelity)),
             Op::Add(_) => None,
@@ -270,9 +270,9 @@ impl Driver for Scripted {
                 ));
             }
         };
-        let (device, a, b) = (self.0.clone(), step.inputs[0], step.inputs[1]);
-        Ok(Box::new(move |values| {
-            let (a, b) = (values.get(a)?, values.get(b)?);
+        let device = self.0.clone();
+        Ok(Box::new(move |inputs| {
+            let (a, b) = (inputs[0].unwrap(), inputs[1].unwrap());
             let mut shape = a.shape.clone();
             if let (Some(columns), Some((_, n, _))) = (shape.last_mut(), product) {
                 *columns = n;

@@ -8,8 +8,8 @@ use gr00t_bench::metrics::{Limits, Measure};
 use gr00t_bench::ops::Op;
 use gr00t_bench::precision::VariantFile;
 use gr00t_bench::record::fields;
-use gr00t_bench::workload::dit::{DEFAULT_VARIANTS, DitSweep, Golden, Problem, Scope, Sources};
 use gr00t_bench::workload::Check;
+use gr00t_bench::workload::dit::{DEFAULT_VARIANTS, DitSweep, Golden, Problem, Scope, Sources};
 use gr00t_bench::workload::{Conditions, Job};
 
 use super::*;

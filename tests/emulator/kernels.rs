@@ -2,7 +2,9 @@
 
 use gr00t_bench::hardware::Fidelity;
 use gr00t_bench::tensix::matmul::{Arithmetic, Order, Product};
-use gr00t_bench::tensix::matrix::{ActivationTile, Kernel, Tile, WeightTile, scalar, tile_of};
+use gr00t_bench::tensix::matrix::{
+    ActivationTile, MatrixKernel, Tile, WeightTile, scalar, tile_of,
+};
 use gr00t_bench::tensor::Tensor;
 use gr00t_bench::tensor::random::Stream;
 use proptest::prelude::*;
@@ -111,7 +113,7 @@ proptest! {
         let start = dst.tile(32, if fp32_acc { !0 } else { BF16 });
         let mut expected = start;
         scalar::multiply_accumulate(&mut expected, &a, &w, fidelity, fp32_acc);
-        for kernel in Kernel::available().into_iter().skip(1) {
+        for kernel in MatrixKernel::available().into_iter().skip(1) {
             let mut sums = start;
             kernel.multiply_accumulate(&mut sums, &ActivationTile::new(&a), &WeightTile::new(&w), fidelity, fp32_acc);
             prop_assert_eq!(difference(sums.as_flattened(), expected.as_flattened()), None, "{}", kernel.name());
@@ -130,8 +132,8 @@ proptest! {
     ) {
         let (a, w, bias) = (a.tensor(m, k, BF16), w.tensor(k, n, BF16), bias.map(|bias| bias.tensor(1, n, BF16)));
         let product = Product { a: &a, w: &w, bias: bias.as_ref(), tile_columns: None };
-        let expected = product.compute(arithmetic, Kernel::Scalar).unwrap();
-        for kernel in Kernel::available().into_iter().skip(1) {
+        let expected = product.compute(arithmetic, MatrixKernel::Scalar).unwrap();
+        for kernel in MatrixKernel::available().into_iter().skip(1) {
             let result = product.compute(arithmetic, kernel).unwrap();
             prop_assert_eq!(difference(result.data(), expected.data()), None, "{}", kernel.name());
         }
@@ -167,7 +169,7 @@ fn sums_that_barely_need_rounding_equal_the_scalar_kernel() {
         });
         let a = ActivationTile::new(&tile_of(&activations, 32, [0, 0]));
         let w = WeightTile::new(&weights.map(|weight| [weight; 32]));
-        for kernel in Kernel::available().into_iter().skip(1) {
+        for kernel in MatrixKernel::available().into_iter().skip(1) {
             let mut sums = tile_of(&[start; 32], 32, [0, 0]);
             kernel.multiply_accumulate(&mut sums, &a, &w, fidelity, true);
             assert_eq!(
@@ -191,7 +193,7 @@ fn a_tile_with_a_few_rows_near_underflow_equals_the_scalar_kernel() {
     start[12] = start[12].map(|value| value * 2f32.powi(90));
     let mut expected = start;
     scalar::multiply_accumulate(&mut expected, &a, &w, Fidelity::HiFi4, true);
-    for kernel in Kernel::available() {
+    for kernel in MatrixKernel::available() {
         let (mut sums, a, w) = (start, ActivationTile::new(&a), WeightTile::new(&w));
         kernel.multiply_accumulate(&mut sums, &a, &w, Fidelity::HiFi4, true);
         assert_eq!(difference(sums.as_flattened(), expected.as_flattened()), None, "{kernel:?}");
@@ -216,7 +218,7 @@ fn the_thread_count_changes_no_bit() {
         let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap();
         pool.install(|| {
             Product { a: &a, w: &w, bias: None, tile_columns: None }
-                .compute(SNAKE, Kernel::fastest())
+                .compute(SNAKE, MatrixKernel::fastest())
                 .unwrap()
         })
     };
@@ -230,13 +232,13 @@ fn the_thread_count_changes_no_bit() {
 fn a_sampled_tile_has_the_bits_that_it_has_in_the_whole() {
     let (a, w) = (everyday(3, 96, 160), everyday(4, 160, 128));
     let whole = Product { a: &a, w: &w, bias: None, tile_columns: None }
-        .compute(SNAKE, Kernel::fastest())
+        .compute(SNAKE, MatrixKernel::fastest())
         .unwrap();
     let expected = whole.sliced(0, 32, 64).unwrap().sliced(1, 96, 128).unwrap();
     let (a, w) = (a.sliced(0, 32, 64).unwrap(), w.sliced(1, 96, 128).unwrap());
     let sample = |column: usize| {
         Product { a: &a, w: &w, bias: None, tile_columns: Some(&[column]) }
-            .compute(SNAKE, Kernel::fastest())
+            .compute(SNAKE, MatrixKernel::fastest())
             .unwrap()
     };
     assert_eq!(sample(3), expected);

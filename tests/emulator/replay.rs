@@ -11,15 +11,16 @@ fn every_recorded_vector_is_matched_bit_for_bit() {
     let files: Vec<_> =
         glob::glob(&golden("vectors/*.safetensors")).unwrap().map(Result::unwrap).collect();
     let cases = |path: &std::path::PathBuf| {
-        TensorFile::open(path)
-            .unwrap()
-            .names()
-            .iter()
-            .filter(|name| name.starts_with("expected."))
-            .count()
+        let file = TensorFile::open(path).unwrap();
+        let listed: Vec<Value> = serde_json::from_str(file.metadata("cases").unwrap()).unwrap();
+        (path.file_stem().unwrap().to_str().unwrap().to_owned(), listed.len())
     };
-    let total: usize = files.iter().map(cases).sum();
-    assert!(total >= 163, "only {total} cases were found");
+    let found: Vec<(String, usize)> = files.iter().map(cases).collect();
+    // The list is kept apart, so that neither a file nor a case can go missing.
+    let listed = std::fs::read_to_string(golden("vectors/counts.txt")).unwrap();
+    let counts: String = found.iter().map(|(name, count)| format!("{name} {count}\n")).collect();
+    assert!(counts == listed, "golden/vectors/counts.txt does not list these:\n{counts}");
+    let total: usize = found.iter().map(|(_, count)| count).sum();
     let run =
         Finished::of(Folder::new().command("replay --backend emulator").args(&files)).exits(0);
     assert!(
@@ -103,4 +104,15 @@ fn a_recording_is_a_vector_file_that_replays() {
     assert!(folder.emulate("replay new.safetensors").exits(0).stdout.contains("1 identical"));
     folder.emulate("replay cases.safetensors --record cases.safetensors").refuses(&["overwrite"]);
     folder.emulate("replay cases.safetensors new.safetensors --record x").refuses(&["one file"]);
+}
+
+/// In L1, an `auto` matmul adds its bias in a second operation, which changes the bits.
+#[test]
+fn a_recording_in_l1_replays_in_l1() {
+    let folder = Folder::new();
+    let biased = golden("vectors/matmul_bias.safetensors");
+    folder.emulate(&format!("replay '{biased}' --memory l1 --record l1.safetensors")).exits(1);
+    let recorded = folder.emulate("replay l1.safetensors").exits(0).stdout;
+    assert!(recorded.ends_with("26 identical, 0 different, 0 failed, 0 not compared\n"));
+    folder.emulate("replay l1.safetensors --memory dram").exits(1);
 }

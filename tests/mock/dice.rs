@@ -18,21 +18,21 @@ impl Dice {
     }
 
     /// A roll is from 1 to `most`.
-    fn roll(&mut self, most: usize) -> usize {
+    pub fn roll(&mut self, most: usize) -> usize {
         self.1 += 1;
         1 + self.0.below(self.1, most)
     }
 
-    fn one_in(&mut self, count: usize) -> bool {
+    pub fn one_in(&mut self, count: usize) -> bool {
         self.roll(count) == 1
     }
 
-    fn pick<T: Copy>(&mut self, choices: &[T]) -> T {
+    pub fn pick<T: Copy>(&mut self, choices: &[T]) -> T {
         choices[self.roll(choices.len()) - 1]
     }
 
     /// The part nearly always divides `whole`.
-    fn part(&mut self, whole: usize, most: usize) -> usize {
+    pub fn part(&mut self, whole: usize, most: usize) -> usize {
         let divisors: Vec<usize> = (1..=most).filter(|part| whole.is_multiple_of(*part)).collect();
         if self.one_in(40) { self.roll(most) } else { self.pick(&divisors) }
     }
@@ -43,7 +43,7 @@ impl Dice {
         if self.one_in(10) { self.roll(2 * even + 2) } else { even }
     }
 
-    fn grid(&mut self) -> [usize; 2] {
+    pub fn grid(&mut self) -> [usize; 2] {
         let any = [self.roll(12), self.roll(11)];
         self.pick(&[[11, 10], [11, 10], [8, 8], [8, 1], [1, 8], any, any, any])
     }
@@ -57,7 +57,7 @@ impl Dice {
         }
     }
 
-    fn shard(
+    pub fn shard(
         &mut self,
         placement: &str,
         [rows, cols]: [usize; 2],

@@ -137,24 +137,26 @@ def multiply(case: Json, a: Any, w: Any, bias: Any) -> Any:
     return ttnn.linear(a, w, bias=bias, program_config=program, **common)
 
 
-def trace(call: Callable[[], Any]) -> Json:
-    """A capture lists a program's buffers only while it is built and not dispatched."""
+def programs(call: Callable[[], Any]) -> list[list[int]]:
+    """The first core's buffers in each program. A capture lists them only if it does not dispatch."""
     GRAPH.begin_graph_capture(GRAPH.RunMode.NO_DISPATCH)
     try:
         call()
     finally:
         nodes = GRAPH.end_graph_capture()
-    operations: list[str] = []
-    buffers: list[int] = []
+    buffers: list[list[int]] = []
     for node in json.loads(nodes) if isinstance(nodes, str) else nodes:
         kind, params = node["node_type"], node["params"]
-        if kind == "function_start" and params["name"].endswith("DeviceOperation"):
-            operations.append(params["name"])
-        elif kind.endswith("_allocate") and len(operations) == 1:
-            borrowed = "1" in (params.get("borrows_memory"), params.get("globally_allocated"))
-            if "[0-0" in params.get("core_range_set", "") and not borrowed:
-                buffers.append(int(params["size"]))
-    return {"buffers": buffers, "operations": len(operations)}
+        if kind == "function_start" and params["name"].endswith("Operation"):
+            buffers.append([])
+        elif kind.endswith("_allocate") and "[0-0" in params.get("core_range_set", ""):
+            if "1" not in (params.get("borrows_memory"), params.get("globally_allocated")):
+                buffers[-1].append(int(params["size"]))
+    return buffers
+
+
+def cause(error: RuntimeError) -> str:
+    return str(error).split("info:")[-1].split("backtrace:")[0].strip()
 
 
 def verdict(device: Any, case: Json) -> Json:
@@ -163,11 +165,11 @@ def verdict(device: Any, case: Json) -> Json:
         device.clear_program_cache()
         shard = multiply(case, a, w, bias).memory_config().shard_spec
         device.clear_program_cache()
-        traced = trace(lambda: multiply(case, a, w, bias))
+        buffers = programs(lambda: multiply(case, a, w, bias))
     except RuntimeError as error:
-        cause = str(error).split("info:")[-1].split("backtrace:")[0].strip()
-        return case | {"error": cause}
+        return case | {"error": cause(error)}
     shape = [side // TILE for side in shard.shape] if shard else None
+    traced = {"buffers": buffers[0], "operations": len(buffers)}
     return case | traced | {"error": None, "out_shard_shape": shape}
 
 

@@ -98,6 +98,12 @@ void *owned(PyObject *object) {
     return object;
 }
 
+ttm_status hand_out(PyObject *object, ttm_object **result) {
+    ttm_object *handle = owned(object);
+    if (handle) *result = handle;
+    return leave(TTM_REFUSED);
+}
+
 void release(void *handle) {
     if (ttm_py_loaded) py.Py_DecRef(handle);
 }
@@ -122,7 +128,7 @@ PyObject *build(const char *format, ...) {
 
 PyObject *get(PyObject *object, const char *path) {
     while (!py.PyErr_Occurred() && object) {
-        char name[64] = {0};
+        char name[128] = {0};
         size_t size = strcspn(path, ".");
         memcpy(name, path, size < sizeof name ? size : sizeof name - 1);
         object = keep(py.PyObject_GetAttrString(object, name));
@@ -130,6 +136,10 @@ PyObject *get(PyObject *object, const char *path) {
         path += size + 1;
     }
     return NULL;
+}
+
+static PyObject *item(PyObject *sequence, ssize_t index) {
+    return py.PyErr_Occurred() ? NULL : keep(py.PySequence_GetItem(sequence, index));
 }
 
 PyObject *call(PyObject *object, const char *path, const char *format, ...) {
@@ -143,20 +153,6 @@ PyObject *call(PyObject *object, const char *path, const char *format, ...) {
     return function && keywords ? keep(py.PyObject_Call(function, positional, keywords)) : NULL;
 }
 
-PyObject *item(PyObject *sequence, size_t index) {
-    return py.PyErr_Occurred() ? NULL : keep(py.PySequence_GetItem(sequence, (ssize_t)index));
-}
-
-size_t length(PyObject *sequence) {
-    ssize_t size = py.PyErr_Occurred() ? 0 : py.PyObject_Size(sequence);
-    return size < 0 ? 0 : (size_t)size;
-}
-
-uint64_t number(PyObject *object) {
-    PyObject *whole = call(object, "__index__", "(){}");
-    return whole ? py.PyLong_AsUnsignedLongLong(whole) : 0;
-}
-
 const char *text(PyObject *object) {
     PyObject *string = py.PyErr_Occurred() ? NULL : keep(py.PyObject_Str(object));
     PyObject *bytes = string ? keep(py.PyUnicode_AsEncodedString(string, "utf-8", "replace")) : NULL;
@@ -165,23 +161,4 @@ const char *text(PyObject *object) {
 
 void append(PyObject *list, PyObject *object) {
     if (!py.PyErr_Occurred()) py.PyList_Append(list, object);
-}
-
-PyObject *or_none(void *handle) { return handle ? handle : build(""); }
-
-PyObject *boolean(bool value) { return call(build("i", (int)value), "__bool__", "(){}"); }
-
-PyObject *dims_list(const ttm_dims *dims) {
-    PyObject *list = build("[]");
-    for (uint32_t axis = 0; axis < dims->rank; axis++) append(list, build("I", dims->at[axis]));
-    return list;
-}
-
-PyObject *format_of(ttm_format format) {
-    static const char *const names[] = {"bfloat16", "bfloat8_b", "bfloat4_b", "float32"};
-    return get(py.ttnn, names[format]);
-}
-
-PyObject *memory_of(ttm_memory memory) {
-    return get(py.ttnn, memory == TTM_L1 ? "L1_MEMORY_CONFIG" : "DRAM_MEMORY_CONFIG");
 }

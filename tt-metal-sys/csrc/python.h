@@ -8,6 +8,7 @@
 #define TTM_PYTHON_H
 
 #include <stdarg.h>
+#include <stdbool.h>
 #include <sys/types.h>
 
 #include "ttm.h"
@@ -28,7 +29,10 @@ typedef struct PyObject PyObject;
     F(void, PyErr_Fetch, (PyObject **, PyObject **, PyObject **))                                  \
     F(void, PyErr_NormalizeException, (PyObject **, PyObject **, PyObject **))                     \
     F(PyObject *, PyImport_ImportModule, (const char *))                                           \
+    F(PyObject *, PyBool_FromLong, (long))                                                         \
+    F(int, PyDict_SetItemString, (PyObject *, const char *, PyObject *))                           \
     F(PyObject *, PyList_New, (ssize_t))                                                           \
+    F(PyObject *, PyList_AsTuple, (PyObject *))                                                    \
     F(int, PyList_Append, (PyObject *, PyObject *))                                                \
     F(unsigned long long, PyLong_AsUnsignedLongLong, (PyObject *))                                 \
     F(PyObject *, PyByteArray_FromStringAndSize, (const char *, ssize_t))                          \
@@ -58,17 +62,10 @@ struct ttm_python {
 #define build ttm_py_build
 #define get ttm_py_get
 #define call ttm_py_call
-#define item ttm_py_item
-#define length ttm_py_length
-#define number ttm_py_number
 #define text ttm_py_text
 #define append ttm_py_append
-#define or_none ttm_py_or_none
-#define boolean ttm_py_boolean
-#define dims_list ttm_py_dims_list
-#define format_of ttm_py_format_of
-#define memory_of ttm_py_memory_of
 #define owned ttm_py_owned
+#define hand_out ttm_py_hand_out
 #define release ttm_py_release
 
 extern struct ttm_python py;
@@ -89,14 +86,7 @@ bool enter(const char *function, bool valid, const char *rule);
 ttm_status leave(ttm_status on_error);
 
 /* Ends the scope and, if all went well, stores `object` as a handle that the caller owns. */
-#define HAND_OUT(result, object, on_error)                                                         \
-    do {                                                                                           \
-        void *handle = owned(object);                                                              \
-        if (handle) *(result) = handle;                                                            \
-        return leave(on_error);                                                                    \
-    } while (0)
-/* Calls a function of ttnn and hands out what it returns. */
-#define RETURN_CALL(...) HAND_OUT(result, call(py.ttnn, __VA_ARGS__), TTM_REFUSED)
+ttm_status hand_out(PyObject *object, ttm_object **result);
 void *owned(PyObject *object);
 void release(void *handle);
 
@@ -108,22 +98,8 @@ PyObject *build(const char *format, ...);
 PyObject *get(PyObject *object, const char *path);
 /* Calls `path` of `object`. The format gives positional and keyword arguments, as in "(OO){sI}". */
 PyObject *call(PyObject *object, const char *path, const char *format, ...);
-PyObject *item(PyObject *sequence, size_t index);
-size_t length(PyObject *sequence);
-uint64_t number(PyObject *object);
 /* str(object) as UTF-8, or "" after an error. */
 const char *text(PyObject *object);
 void append(PyObject *list, PyObject *object);
-PyObject *or_none(void *handle);
-PyObject *boolean(bool value);
-
-#define VALID_DIMS(dims) ((dims) && (dims)->rank <= TTM_MAX_RANK)
-#define VALID_DTYPE(dtype) ((unsigned)(dtype) <= TTM_BFLOAT4_B)
-#define VALID_FORMAT(format) ((unsigned)(format) <= TTM_FORMAT_FLOAT32)
-#define VALID_ACTIVATION(activation) ((unsigned)(activation) <= TTM_GELU_TANH)
-#define VALID_MEMORY(memory) ((unsigned)(memory) <= TTM_L1)
-PyObject *dims_list(const ttm_dims *dims);
-PyObject *format_of(ttm_format format);
-PyObject *memory_of(ttm_memory memory);
 
 #endif

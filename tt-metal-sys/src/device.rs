@@ -1,21 +1,28 @@
 //! An open device and its traces.
 
-use std::mem;
-use std::ptr::null_mut;
 use std::rc::Rc;
 
-use crate::error::{check, copy_text, handle};
-use crate::{DeviceOptions, Error, Result, Runtime, Xy, ffi};
+use crate::{Argument, Call, Error, Object, Result, Runtime, Xy};
+
+/// The arguments of ttnn's `open_device`.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub struct DeviceOptions {
+    pub device_id: u32,
+    pub num_command_queues: u32,
+    pub l1_small_size: u64,
+    pub trace_region_size: u64,
+    /// 0 keeps the firmware's default.
+    pub worker_l1_size: u64,
+}
 
 /// Closed when it and all its tensors and traces are dropped, or by [`Device::close`].
 #[derive(Debug, Clone)]
-pub struct Device(Rc<Open>);
+pub struct Device(Rc<OpenDevice>);
 
 #[derive(Debug)]
-struct Open {
-    /// Null once closed.
-    raw: *mut ffi::ttm_device,
-    runtime: Runtime,
+struct OpenDevice {
+    object: Object,
+    is_closed: bool,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -25,47 +32,58 @@ pub struct DeviceInfo {
     pub dram_grid: Xy,
 }
 
+fn xy(pair: Object) -> Result<Xy> {
+    Ok(Xy { x: pair.get("x")?.number()? as u32, y: pair.get("y")?.number()? as u32 })
+}
+
+/// A call that is no operation, so that its failure is a fault.
+fn command(call: Call, inputs: &[&Object]) -> Result<Object> {
+    inputs[0].runtime().call(&call, inputs).map_err(Error::into_fault)
+}
+
 impl Device {
     pub fn open(runtime: &Runtime, options: &DeviceOptions) -> Result<Self> {
-        // SAFETY: both pointers are valid for the call.
-        let raw = handle(|result| unsafe { ffi::ttm_device_open(options, result) })?;
-        Ok(Self(Rc::new(Open { raw, runtime: runtime.clone() })))
+        let (queues, worker_l1) = (options.num_command_queues, options.worker_l1_size as usize);
+        let open = Call::new("open_device")
+            .with("device_id", options.device_id)
+            .with("l1_small_size", options.l1_small_size as usize)
+            .with("trace_region_size", options.trace_region_size as usize)
+            .with_some("num_command_queues", (queues != 1).then_some(queues))
+            .with_some("worker_l1_size", (worker_l1 != 0).then_some(worker_l1));
+        let object = runtime.call(&open, &[]).map_err(Error::into_fault)?;
+        Ok(Self(Rc::new(OpenDevice { object, is_closed: false })))
     }
 
-    pub(crate) fn raw(&self) -> *mut ffi::ttm_device {
-        self.0.raw
+    pub fn object(&self) -> &Object {
+        &self.0.object
     }
 
-    pub(crate) fn runtime(&self) -> &Runtime {
-        &self.0.runtime
+    fn ask(&self, method: Call) -> Result<Object> {
+        self.object().call(&method, &[]).map_err(Error::into_fault)
     }
 
     pub fn enable_program_cache(&self) -> Result<()> {
-        // SAFETY: the device is open.
-        check(unsafe { ffi::ttm_device_enable_program_cache(self.raw()) })
+        self.ask(Call::new("enable_program_cache")).map(drop)
     }
 
     pub fn info(&self) -> Result<DeviceInfo> {
-        let mut info = ffi::ttm_device_info::default();
-        // SAFETY: the device is open, and `info` is valid for the call.
-        check(unsafe { ffi::ttm_device_describe(self.raw(), &mut info) })?;
-        // SAFETY: the API ends the name with a zero.
-        let arch = unsafe { copy_text(info.arch.as_ptr()) };
-        Ok(DeviceInfo { arch, compute_grid: info.compute_grid, dram_grid: info.dram_grid })
+        Ok(DeviceInfo {
+            arch: self.ask(Call::new("arch"))?.describe()?,
+            compute_grid: xy(self.ask(Call::new("compute_with_storage_grid_size"))?)?,
+            dram_grid: xy(self.ask(Call::new("dram_grid_size"))?)?,
+        })
     }
 
     /// The worker core next to each DRAM bank, on NOC 0 or 1.
     pub fn dram_workers(&self, noc: u32) -> Result<Vec<Xy>> {
-        let mut workers = ffi::ttm_dram_workers::default();
-        // SAFETY: the device is open, and `workers` is valid for the call.
-        check(unsafe { ffi::ttm_device_dram_workers(self.raw(), noc, &mut workers) })?;
-        Ok(workers.cores.into_iter().take(workers.count as usize).collect())
+        let noc = Argument::member(format!("NOC.NOC_{noc}"));
+        let method = Call::new("get_optimal_dram_bank_to_logical_worker_assignment").arg(noc);
+        self.ask(method)?.items()?.into_iter().map(xy).collect()
     }
 
     /// Waits for everything that has been queued.
     pub fn synchronize(&self) -> Result<()> {
-        // SAFETY: the device is open.
-        check(unsafe { ffi::ttm_device_synchronize(self.raw()) })
+        command(Call::on("synchronize_device", 1), &[self.object()]).map(drop)
     }
 
     /// Records the operations that `record` calls, each of which must have run before.
@@ -74,13 +92,13 @@ impl Device {
         &self,
         record: impl FnOnce() -> std::result::Result<T, E>,
     ) -> std::result::Result<(Trace, T), E> {
-        // SAFETY: the device is open, and `result` is valid for the call.
-        let raw = handle(|result| unsafe { ffi::ttm_trace_begin(self.raw(), result) })?;
-        let trace = Trace { raw, device: self.clone() };
+        let id = command(Call::on("begin_trace_capture", 1).with("cq_id", 0), &[self.object()])?;
+        let trace = Trace { id, device: self.clone() };
         let recorded = record();
-        // SAFETY: the trace is this device's, and is being captured.
-        let ended = check(unsafe { ffi::ttm_trace_end(self.raw(), raw) });
-        Ok((trace, recorded.and_then(|value| Ok(ended.map(|()| value)?))?))
+        // A full trace region is a refusal.
+        let end = Call::on("end_trace_capture", 2).with("cq_id", 0);
+        let ended = trace.id.runtime().call(&end, &[self.object(), &trace.id]);
+        Ok((trace, recorded.and_then(|value| Ok(ended.map(|_| value)?))?))
     }
 
     /// Synchronises and closes, and reports what dropping the device would hide.
@@ -90,18 +108,18 @@ impl Device {
     }
 }
 
-impl Open {
+impl OpenDevice {
     fn close(&mut self) -> Result<()> {
-        let raw = mem::replace(&mut self.raw, null_mut());
-        if raw.is_null() {
+        if std::mem::replace(&mut self.is_closed, true) {
             return Ok(());
         }
-        // SAFETY: the device is open, nothing else holds it, and it is not used again.
-        unsafe { check(ffi::ttm_device_synchronize(raw)).and(check(ffi::ttm_device_close(raw))) }
+        let [waited, closed] = ["synchronize_device", "close_device"]
+            .map(|name| command(Call::on(name, 1), &[&self.object]));
+        waited.and(closed).map(drop)
     }
 }
 
-impl Drop for Open {
+impl Drop for OpenDevice {
     fn drop(&mut self) {
         let _ = self.close();
     }
@@ -110,21 +128,20 @@ impl Drop for Open {
 /// Recorded operations. Dropping it gives its part of the trace region back.
 #[derive(Debug)]
 pub struct Trace {
-    raw: *mut ffi::ttm_trace,
+    id: Object,
     device: Device,
 }
 
 impl Trace {
     /// Queues a replay and does not wait for it. ttnn's mock device crashes on this.
     pub fn execute(&self) -> Result<()> {
-        // SAFETY: the device is open, and the trace is its own.
-        check(unsafe { ffi::ttm_trace_execute(self.device.raw(), self.raw) })
+        let execute = Call::on("execute_trace", 2).with("cq_id", 0).with("blocking", false);
+        command(execute, &[self.device.object(), &self.id]).map(drop)
     }
 }
 
 impl Drop for Trace {
     fn drop(&mut self) {
-        // SAFETY: the device is open, and the trace is not used again.
-        unsafe { ffi::ttm_trace_release(self.device.raw(), self.raw) };
+        let _ = command(Call::on("release_trace", 2), &[self.device.object(), &self.id]);
     }
 }

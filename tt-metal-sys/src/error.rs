@@ -2,7 +2,6 @@
 
 use std::ffi::{CStr, c_char};
 use std::fmt;
-use std::ptr::null_mut;
 
 use crate::ffi;
 
@@ -35,6 +34,12 @@ impl Error {
     pub(crate) fn misuse(message: impl Into<String>) -> Self {
         Self { kind: ErrorKind::Misuse, message: message.into() }
     }
+
+    /// Only an operation can be refused without harm; the same words from a device are a fault.
+    pub(crate) fn into_fault(self) -> Self {
+        let kind = if self.kind == ErrorKind::Refused { ErrorKind::Failed } else { self.kind };
+        Self { kind, ..self }
+    }
 }
 
 impl fmt::Display for Error {
@@ -57,13 +62,6 @@ pub(crate) fn check(status: ffi::ttm_status) -> Result<()> {
     };
     // SAFETY: the text is valid until this thread's next call.
     Err(Error { kind, message: unsafe { copy_text(ffi::ttm_last_error()) } })
-}
-
-/// The handle that `create` stores.
-pub(crate) fn handle<T>(create: impl FnOnce(*mut *mut T) -> ffi::ttm_status) -> Result<*mut T> {
-    let mut handle = null_mut();
-    check(create(&mut handle))?;
-    Ok(handle)
 }
 
 /// # Safety

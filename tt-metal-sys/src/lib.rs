@@ -1,28 +1,26 @@
 #![doc = include_str!("../README.md")]
 
 mod build_id;
-mod config;
+mod call;
+mod configs;
 mod device;
 mod error;
-mod memory;
-mod ops;
-mod product;
+mod object;
+mod operations;
+mod prepared;
 mod runtime;
 mod tensor;
 
-pub use config::{
-    Activation, ComputeConfig, CoreGrid, DType, Fidelity, Format, FusedActivation, Memory,
-    ProgramConfig,
+pub use call::{Argument, Call};
+pub use configs::{
+    Activation, ComputeConfig, CoreGrid, DType, DType as Format, FusedActivation, Mcast, Memory,
+    MemoryConfig, ProgramConfig, Shard, Sharding, Xy,
 };
-pub use device::{Device, DeviceInfo, Trace};
+pub use device::{Device, DeviceInfo, DeviceOptions, Trace};
 pub use error::{Error, ErrorKind, Result};
-pub use ffi::{
-    ttm_chunks as Chunks, ttm_device_options as DeviceOptions, ttm_mcast as Mcast,
-    ttm_minimal as Minimal, ttm_xy as Xy,
-};
-pub use memory::{MemoryConfig, Shard, Sharding};
-pub use ops::Attention;
-pub use product::{Linear, Matmul};
+pub use object::Object;
+pub use operations::{Attention, Linear};
+pub use prepared::PreparedCall;
 pub use runtime::{Runtime, die_on_fault_signals};
 pub use tensor::Tensor;
 

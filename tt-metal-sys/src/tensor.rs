@@ -1,28 +1,39 @@
-//! Tensors on the device.
+//! Tensors on the device. On the host, their values are row-major floats.
 
-use crate::config::Config;
-use crate::error::{check, handle};
-use crate::{DType, Device, Error, Format, Memory, MemoryConfig, Result, ffi};
+use crate::Argument::Input;
+use crate::error::check;
+use crate::{Argument, Call, DType, Device, Error, Memory, Object, PreparedCall, Result, ffi};
 
-/// A tensor in tiles. Its buffer is released with the last tensor that shares it.
-#[derive(Debug)]
+/// Its buffer is released with the last tensor that shares it.
+#[derive(Debug, Clone)]
 pub struct Tensor {
-    pub(crate) raw: *mut ffi::ttm_tensor,
-    pub(crate) device: Device,
+    // Dropped first, while the device is open.
+    object: Object,
+    device: Device,
 }
 
-pub(crate) fn dims(sizes: &[usize]) -> Result<ffi::ttm_dims> {
-    let too_large = || Error::misuse(format!("{sizes:?} has too many or too large dimensions"));
-    let mut dims = ffi::ttm_dims::default();
-    for (axis, &size) in sizes.iter().enumerate() {
-        *dims.at.get_mut(axis).ok_or_else(too_large)? = size.try_into().map_err(|_| too_large())?;
-        dims.rank += 1;
-    }
-    Ok(dims)
+fn array(device: &Device, values: &[f32], shape: &[usize]) -> Result<Object> {
+    // SAFETY: `values` holds the count that is passed.
+    let create = |result| unsafe { ffi::ttm_array(values.as_ptr(), values.len(), result) };
+    let flat = Object::new(device.object().runtime(), create)?;
+    flat.call(&Call::new("reshape").arg(shape.to_vec()), &[])
 }
 
 impl Tensor {
-    /// Converts row-major `values` on the host and copies them to the device. Padding is zero.
+    /// A tensor that a call returned.
+    pub fn new(device: &Device, object: Object) -> Self {
+        Self { object, device: device.clone() }
+    }
+
+    pub fn object(&self) -> &Object {
+        &self.object
+    }
+
+    pub fn device(&self) -> &Device {
+        &self.device
+    }
+
+    /// Converts `values` to tiles on the host and copies them to the device. Padding is zero.
     pub fn upload(
         device: &Device,
         values: &[f32],
@@ -30,76 +41,78 @@ impl Tensor {
         dtype: DType,
         memory: Memory,
     ) -> Result<Self> {
-        let memory = MemoryConfig::interleaved(device.runtime(), memory)?;
-        Self::upload_into(device, values, shape, dtype.into(), &memory)
+        let layout = Argument::member("TILE_LAYOUT");
+        Self::upload_as(device, values, shape, [dtype.into(), layout, memory.interleaved()])
     }
 
-    /// As [`Tensor::upload`], into a memory config. A sharded one must have its [`crate::Shard`].
-    pub fn upload_into(
+    /// As [`Tensor::upload`], in any dtype, layout and memory config of ttnn's.
+    pub fn upload_as(
         device: &Device,
         values: &[f32],
         shape: &[usize],
-        format: Format,
-        memory: &MemoryConfig,
+        [dtype, layout, memory]: [Argument; 3],
     ) -> Result<Self> {
-        let shape = dims(shape)?;
-        let (start, count, format, memory) =
-            (values.as_ptr(), values.len(), format as _, memory.0.raw);
-        // SAFETY: the device is open, and `count` values can be read from `start`.
-        let raw = handle(|result| unsafe {
-            ffi::ttm_tensor_upload_into(device.raw(), start, count, &shape, format, memory, result)
-        })?;
-        Ok(Self { raw, device: device.clone() })
+        let convert = Call::on("Tensor", 1).arg(dtype).with("layout", layout);
+        let host = device.object().runtime().call(&convert, &[&array(device, values, shape)?])?;
+        Ok(Self::new(device, host.call(&Call::on("to", 1).arg(memory), &[device.object()])?))
     }
 
-    /// The values in row-major order, without padding.
+    /// Waits for the device, and returns the values without padding.
     pub fn download(&self) -> Result<Vec<f32>> {
+        let read = || {
+            let mut host = self.object.call(&Call::new("cpu"), &[])?;
+            host = host.runtime().call(&Call::on("to_dtype", 1).arg(DType::Float32), &[&host])?;
+            host.call(&Call::new("to").arg(Argument::member("ROW_MAJOR_LAYOUT")), &[])
+        };
+        let host = read().map_err(Error::into_fault)?;
         let mut values = vec![0.0; self.shape()?.iter().product()];
         // SAFETY: the tensor is live, and `values` has room for the count that is passed.
-        check(unsafe { ffi::ttm_tensor_download(self.raw, values.as_mut_ptr(), values.len()) })?;
+        check(unsafe { ffi::ttm_read(host.raw(), values.as_mut_ptr(), values.len()) })?;
         Ok(values)
     }
 
     /// Overwrites every element, in place and from the host.
     pub fn fill(&self, value: f32) -> Result<()> {
-        // SAFETY: the tensor is live.
-        check(unsafe { ffi::ttm_tensor_fill(self.raw, value) })
+        let (runtime, shape) = (self.object.runtime(), self.shape()?);
+        let (dtype, layout) = (self.object.get("dtype")?, self.object.get("layout")?);
+        let host = if dtype.describe()?.ends_with("BFLOAT16") {
+            // This takes a fifth of the memory that the way through an f32 array does.
+            let full = Call::new("full").arg(shape).arg(value).arg(Input(0)).arg(Input(1));
+            runtime.call(&full, &[&dtype, &layout])
+        } else {
+            let array = array(&self.device, &vec![value; shape.iter().product()], &shape)?;
+            runtime
+                .call(&Call::on("Tensor", 2).with("layout", Input(2)), &[&array, &dtype, &layout])
+        };
+        let copy = Call::on("copy_host_to_device_tensor", 2);
+        let copied = host.and_then(|host| runtime.call(&copy, &[&host, &self.object]));
+        copied.map(drop).map_err(Error::into_fault)
     }
 
     pub fn shape(&self) -> Result<Vec<usize>> {
-        let mut dims = ffi::ttm_dims::default();
-        // SAFETY: the tensor is live, and `dims` is valid for the call.
-        check(unsafe { ffi::ttm_tensor_shape(self.raw, &mut dims) })?;
-        Ok(dims.at.iter().take(dims.rank as usize).map(|&size| size as usize).collect())
-    }
-
-    pub fn format(&self) -> Result<Format> {
-        let mut format = 0;
-        // SAFETY: the tensor is live, and `format` is valid for the call.
-        check(unsafe { ffi::ttm_tensor_format(self.raw, &mut format) })?;
-        // The header numbers the formats from 0.
-        Ok([Format::Bfloat16, Format::Bfloat8B, Format::Bfloat4B, Format::Float32][format as usize])
-    }
-
-    /// Where the tensor lives, with any shards that ttnn chose.
-    pub fn memory_config(&self) -> Result<MemoryConfig> {
-        // SAFETY: the tensor is live, and `result` is valid for the call.
-        let create = |result| unsafe { ffi::ttm_tensor_memory(self.raw, result) };
-        Config::new(self.device.runtime(), create).map(MemoryConfig)
+        self.object.get("shape")?.items()?.iter().map(|size| Ok(size.number()? as usize)).collect()
     }
 
     /// Where the buffer starts. An operation that moves nothing may share its input's buffer.
     pub fn address(&self) -> Result<u64> {
-        let mut address = 0;
-        // SAFETY: the tensor is live, and `address` is valid for the call.
-        check(unsafe { ffi::ttm_tensor_address(self.raw, &mut address) })?;
-        Ok(address)
+        self.object.call(&Call::new("buffer_address"), &[])?.number()
     }
 }
 
-impl Drop for Tensor {
-    fn drop(&mut self) {
-        // SAFETY: the handle is ours, and is not used again.
-        unsafe { ffi::ttm_tensor_free(self.raw) }
+impl PreparedCall {
+    /// Queues an operation, and returns the `count` tensors that it gives.
+    pub fn tensors(
+        &self,
+        device: &Device,
+        inputs: &[Option<&Tensor>],
+        count: usize,
+    ) -> Result<Vec<Tensor>> {
+        let result = self.run(&Vec::from_iter(inputs.iter().map(|x| x.map(Tensor::object))))?;
+        let parts = match count {
+            0 => Vec::new(),
+            1 => vec![result],
+            _ => result.items()?,
+        };
+        Ok(parts.into_iter().map(|part| Tensor::new(device, part)).collect())
     }
 }

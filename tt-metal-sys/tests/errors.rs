@@ -2,7 +2,7 @@
 
 use std::ffi::CStr;
 use std::path::Path;
-use std::ptr::null_mut;
+use std::ptr::{null, null_mut};
 
 use tt_metal_sys::{ErrorKind, Runtime, ffi};
 
@@ -31,8 +31,9 @@ fn another_api_version_is_refused() {
 #[test]
 fn a_call_before_loading_is_a_status_and_not_a_crash() {
     let mut device = null_mut();
-    // SAFETY: both pointers are valid.
-    let status = unsafe { ffi::ttm_device_open(&Default::default(), &mut device) };
+    // SAFETY: each pointer is valid, or null where the header allows it.
+    let status =
+        unsafe { ffi::ttm_call(null_mut(), c"open_device".as_ptr(), null(), 0, &mut device) };
     assert_eq!(status, ffi::TTM_MISUSE);
     assert!(device.is_null());
     assert!(last_error().contains("ttm_load"));

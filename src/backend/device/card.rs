@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use serde_json::{Map, Value};
 
-use super::processes;
+use super::processes::{self, entries};
 
 const PCI_VENDOR: &str = "0x1e52";
 /// How often the clock is read during a timing.
@@ -17,7 +17,7 @@ const CLOCK_POLL: Duration = Duration::from_millis(2);
 pub struct Host(pub PathBuf);
 
 #[derive(Debug, Clone, PartialEq)]
-pub struct Card {
+pub struct PciCard {
     /// The driver's number for it, which need not be ttnn's.
     pub number: u32,
     pub node: PathBuf,
@@ -34,14 +34,6 @@ fn read_line(path: impl AsRef<Path>) -> Option<String> {
 
 fn name_of(path: &Path) -> Option<String> {
     Some(path.file_name()?.to_str()?.to_owned())
-}
-
-/// A folder's entries in order, or none if it cannot be read.
-pub fn entries(folder: impl AsRef<Path>) -> Vec<PathBuf> {
-    let listing = fs::read_dir(folder).into_iter().flatten().flatten();
-    let mut paths: Vec<PathBuf> = listing.map(|entry| entry.path()).collect();
-    paths.sort();
-    paths
 }
 
 impl Host {
@@ -77,7 +69,7 @@ impl Host {
     }
 
     /// The cards that the driver offers, in ttnn's order: by PCI address.
-    pub fn cards(&self) -> Vec<Card> {
+    pub fn cards(&self) -> Vec<PciCard> {
         let nodes = entries(self.0.join("dev/tenstorrent"));
         let numbered: Vec<(u32, PathBuf)> = nodes
             .into_iter()
@@ -89,9 +81,9 @@ impl Host {
             let device = fs::read_link(attributes.join("device")).ok();
             let pci_address = device.as_deref().and_then(name_of);
             let openers = self.0.join(format!("proc/driver/tenstorrent/{number}/pids"));
-            Card { number, node, pci_address, is_alone, attributes, openers }
+            PciCard { number, node, pci_address, is_alone, attributes, openers }
         };
-        let mut cards: Vec<Card> = numbered.into_iter().map(describe).collect();
+        let mut cards: Vec<PciCard> = numbered.into_iter().map(describe).collect();
         cards.sort_by_key(|card| (card.pci_address.clone(), card.number));
         cards
     }
@@ -99,7 +91,7 @@ impl Host {
     /// The card that ttnn calls `device_id` when `TT_VISIBLE_DEVICES` is `visible`: a list of
     /// places in the order of all cards, or of parts of PCI addresses. An empty list hides every
     /// card. `None` on a host with no card.
-    pub fn select(&self, device_id: u32, visible: Option<&str>) -> Result<Option<Card>, String> {
+    pub fn select(&self, device_id: u32, visible: Option<&str>) -> Result<Option<PciCard>, String> {
         let cards = self.cards();
         if cards.is_empty() {
             return Ok(None);
@@ -110,7 +102,7 @@ impl Host {
             .map(str::trim)
             .filter(|word| !word.is_empty())
             .collect();
-        let is_visible = |(place, card): &(usize, Card)| {
+        let is_visible = |(place, card): &(usize, PciCard)| {
             let names = |word: &&str| match word.parse::<usize>() {
                 Ok(number) => number == *place,
                 Err(_) => card.pci_address.as_ref().is_some_and(|address| address.contains(word)),
@@ -128,7 +120,7 @@ impl Host {
     }
 }
 
-impl Card {
+impl PciCard {
     fn attribute(&self, name: &str) -> Option<String> {
         read_line(self.attributes.join(name))
     }

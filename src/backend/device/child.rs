@@ -14,11 +14,11 @@ use std::time::{Duration, Instant};
 use nix::sys::signal::Signal;
 use tempfile::TempDir;
 
-use super::card::Card;
+use super::card::PciCard;
 use super::log::Log;
 use super::processes::{self, GRACE};
-use super::protocol::{self, Reply, Request};
-use super::{Session, environment};
+use super::protocol::{self, Installation, Reply, WorkerRequest};
+use super::{CardSession, environment};
 use crate::backend::BackendError;
 use crate::tensor::Tensor;
 
@@ -36,15 +36,37 @@ pub struct WorkerProcess {
     pub patience: Duration,
     /// What it was last known to be doing.
     stage: String,
-    card: Option<Card>,
+    card: Option<PciCard>,
     lock_wait: Duration,
     log: Rc<Log>,
     log_size_at_request: u64,
     interrupted: Arc<AtomicBool>,
 }
 
+/// Turns a fault into the end of the run.
+fn unusable(error: BackendError) -> BackendError {
+    match error {
+        BackendError::Interrupted => error,
+        _ => BackendError::Unusable(error.to_string()),
+    }
+}
+
 impl WorkerProcess {
-    pub fn spawn(session: &Session) -> io::Result<Self> {
+    /// Starts a worker and has it load ttnn, which does not touch the card.
+    pub fn load(session: &CardSession) -> Result<(Self, Installation), BackendError> {
+        let mut process = Self::spawn(session).map_err(|error| {
+            BackendError::Unusable(format!("cannot start the device's worker: {error}"))
+        })?;
+        let (python, scratch) = (session.python.clone().into(), process.scratch.path().into());
+        let request = WorkerRequest::Load { python, supervisor: std::process::id(), scratch };
+        match process.ask("loading ttnn", &request, &[]) {
+            Ok(Reply::Loaded(installation)) => Ok((process, installation)),
+            Ok(_) => Err(unusable(process.confused())),
+            Err(error) => Err(unusable(error)),
+        }
+    }
+
+    fn spawn(session: &CardSession) -> io::Result<Self> {
         let scratch = tempfile::Builder::new().prefix("gr00t-bench-").tempdir()?;
         let (socket, theirs) = UnixStream::pair()?;
         socket.set_read_timeout(Some(POLL))?;
@@ -82,7 +104,7 @@ impl WorkerProcess {
     pub fn ask(
         &mut self,
         stage: &str,
-        request: &Request,
+        request: &WorkerRequest,
         values: &[f32],
     ) -> Result<Reply, BackendError> {
         self.stage = stage.into();
@@ -115,7 +137,7 @@ impl WorkerProcess {
 
     /// Synchronises and closes the device, and waits for the worker to end.
     pub fn close(&mut self) -> Result<(), BackendError> {
-        let closed = self.ask("closing the device", &Request::Close, &[]);
+        let closed = self.ask("closing the device", &WorkerRequest::Close, &[]);
         self.stop(self.patience);
         closed.map(drop)
     }
@@ -183,7 +205,7 @@ impl WorkerProcess {
         let named = warning.split_once("lock 'CHIP_IN_USE").and_then(|(_, rest)| {
             rest.split_once("PID: ")?.1.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok()
         });
-        let users = || self.card.iter().filter(|_| is_overdue).flat_map(Card::users).collect();
+        let users = || self.card.iter().filter(|_| is_overdue).flat_map(PciCard::users).collect();
         let mut holders: Vec<u32> = named.map_or_else(users, |pid| vec![pid]);
         holders.retain(|&pid| pid != self.child.id());
         (!holders.is_empty())

@@ -2,9 +2,9 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::Session;
+use super::CardSession;
 use super::child::{OPENING, WorkerProcess};
-use super::protocol::{Reply, Request};
+use super::protocol::{Reply, WorkerRequest};
 use crate::backend::{BackendError, Timed, TimingPlan};
 use crate::graph::{Graph, WeakOperand};
 use crate::hardware::{Memory, Platform};
@@ -26,14 +26,19 @@ fn keys(graph: &Graph) -> impl Iterator<Item = (u64, Memory)> {
         .map(|(operand, spec)| (operand.id(), spec.memory))
 }
 
+/// Whether running it may change its operands on the device.
+pub fn overwrites(graph: &Graph) -> bool {
+    graph.program.steps.iter().any(|step| step.op.in_place().is_some())
+}
+
 impl Connection {
     /// Has a worker that has loaded ttnn open the device.
-    pub fn open(mut process: WorkerProcess, session: &Session) -> Result<Self, BackendError> {
+    pub fn open(mut process: WorkerProcess, session: &CardSession) -> Result<Self, BackendError> {
         let mut options = session.options.clone();
         if session.only_card().is_some() {
             options.device_id = 0;
         }
-        let request = Request::Open(options.into());
+        let request = WorkerRequest::Open(options.into());
         let Reply::Opened(platform) = process.ask(OPENING, &request, &[])? else {
             return Err(process.confused());
         };
@@ -53,14 +58,18 @@ impl Connection {
         let in_l1 = |(_, memory): &(u64, Memory)| memory.placement.is_in_l1();
         let has_strangers = self.resident.keys().any(|key| in_l1(key) && !used.contains(key));
         self.free(|key| has_strangers && in_l1(key))?;
-        match self.upload_and_run(graph, timing) {
+        let result = match self.upload_and_run(graph, timing) {
             Err(BackendError::Illegal(why))
                 if why.contains("Out of Memory") && self.free(|key| !used.contains(key))? =>
             {
                 self.upload_and_run(graph, timing)
             }
             result => result,
+        };
+        if overwrites(graph) && self.process.is_running() {
+            self.free(|key| used.contains(key))?;
         }
+        result
     }
 
     /// Frees the operands that were dropped or are `unwanted`, and says whether there were any.
@@ -71,7 +80,7 @@ impl Connection {
         if ids.is_empty() {
             return Ok(false);
         }
-        self.process.ask("freeing operands", &Request::Free(ids), &[]).map(|_| true)
+        self.process.ask("freeing operands", &WorkerRequest::Free(ids), &[]).map(|_| true)
     }
 
     fn upload_and_run(
@@ -83,13 +92,13 @@ impl Connection {
             if !self.resident.contains_key(&key) {
                 self.uploads += 1;
                 let request =
-                    Request::Upload { id: self.uploads, spec: operand.spec().placed(key.1) };
+                    WorkerRequest::Upload { id: self.uploads, spec: operand.spec().placed(key.1) };
                 self.process.ask("uploading an operand", &request, operand.tensor().data())?;
                 self.resident.insert(key, (self.uploads, operand.downgrade()));
             }
         }
         let inputs = keys(graph).map(|key| self.resident[&key].0).collect();
-        let request = Request::Run { program: graph.program.clone(), inputs, timing };
+        let request = WorkerRequest::Run { program: graph.program.clone(), inputs, timing };
         let eager_us = match self.process.ask("starting a case", &request, &[])? {
             Reply::TimedEagerly(eager_us) => eager_us,
             reply => return self.receive_results(reply),

@@ -10,11 +10,11 @@ use std::sync::atomic::AtomicBool;
 
 use nix::unistd::{AccessFlags, access};
 
-use super::card::{Card, Host};
+use super::card::{Host, PciCard};
 use super::child::WorkerProcess;
 use super::connection::Connection;
 use super::reset::Reset;
-use super::{DeviceOptions, Session, environment, health, processes, remedy};
+use super::{CardSession, DeviceOptions, environment, health, processes, remedy};
 use crate::backend::BackendError;
 use crate::backend::emulator::TTNN_VERSION;
 use crate::hardware::Grid;
@@ -31,22 +31,22 @@ pub enum Verdict {
 }
 
 #[derive(Debug, Clone, PartialEq)]
-pub struct Finding {
+pub struct Diagnosis {
     pub subject: &'static str,
     pub found: String,
     pub verdict: Verdict,
 }
 
 #[derive(Default)]
-struct Findings(Vec<Finding>);
+struct Diagnoses(Vec<Diagnosis>);
 
 pub fn examine(
     options: &DeviceOptions,
     expected_grids: [Grid; 2],
     interrupted: Arc<AtomicBool>,
-) -> Result<Vec<Finding>, BackendError> {
-    let mut session = Session::new(options, expected_grids, interrupted)?;
-    let mut findings = Findings::default();
+) -> Result<Vec<Diagnosis>, BackendError> {
+    let mut session = CardSession::new(options, expected_grids, interrupted)?;
+    let mut findings = Diagnoses::default();
     match environment::stand_in() {
         Some(kind) => {
             let fix =
@@ -72,9 +72,9 @@ pub fn examine(
     if session.is_interrupted() { Err(BackendError::Interrupted) } else { Ok(findings.0) }
 }
 
-impl Findings {
+impl Diagnoses {
     fn add(&mut self, subject: &'static str, found: impl Into<String>, verdict: Verdict) {
-        self.0.push(Finding { subject, found: found.into(), verdict });
+        self.0.push(Diagnosis { subject, found: found.into(), verdict });
     }
 
     fn missing(&mut self, subject: &'static str, found: impl Into<String>, fix: impl Into<String>) {
@@ -88,7 +88,7 @@ impl Findings {
         self.missing(subject, found, fix);
     }
 
-    fn hardware(&mut self, host: &Host, card: Option<&Card>) {
+    fn hardware(&mut self, host: &Host, card: Option<&PciCard>) {
         let install =
             "install tt-kmd (github.com/tenstorrent/tt-kmd) and run `sudo modprobe tenstorrent`";
         let driver = host.driver_version().map(|version| format!("tt-kmd {version}"));
@@ -159,7 +159,7 @@ impl Findings {
         self.add("tt-smi", version, verdict);
     }
 
-    fn reset(&mut self, session: &Session) {
+    fn reset(&mut self, session: &CardSession) {
         let tt_smi = environment::find_program("tt-smi", &session.python);
         if let Some(tt_smi) = tt_smi.filter(|_| session.options.reset_command.is_none()) {
             self.tt_smi(&version_of(&tt_smi, session).unwrap_or("an unknown release".into()));
@@ -175,12 +175,12 @@ impl Findings {
     }
 
     /// Returns the worker if it loaded ttnn.
-    fn software(&mut self, session: &Session) -> Option<WorkerProcess> {
+    fn software(&mut self, session: &CardSession) -> Option<WorkerProcess> {
         let python = session.python.display();
         let loaded = match version_of(&session.python, session) {
             Some(version) => {
                 self.add("Python", format!("{python} ({version})"), Verdict::Ok);
-                session.load().inspect_err(|error| self.failed("ttnn", error)).ok()
+                WorkerProcess::load(session).inspect_err(|error| self.failed("ttnn", error)).ok()
             }
             None => {
                 let fix =
@@ -207,7 +207,7 @@ impl Findings {
     }
 
     /// ttnn compiles its kernels with the first SFPI that it finds in these places.
-    fn sfpi(&mut self, ttnn: Option<&Path>, session: &Session) {
+    fn sfpi(&mut self, ttnn: Option<&Path>, session: &CardSession) {
         let root = environment::runtime_root(ttnn);
         let wanted = root.as_ref().and_then(|root| {
             let text = fs::read_to_string(root.join("tt_metal/sfpi-version")).ok()?;
@@ -233,7 +233,7 @@ impl Findings {
         self.add("SFPI", format!("{version} in {}", folder.display()), verdict);
     }
 
-    fn device(&mut self, worker: WorkerProcess, session: &mut Session) {
+    fn device(&mut self, worker: WorkerProcess, session: &mut CardSession) {
         if let Err(error) = session.lock() {
             self.failed("lock", &error);
             return self.add("grid", "the device was not opened", Verdict::Skipped);
@@ -272,7 +272,7 @@ impl Findings {
 }
 
 /// The first line of `program --version`.
-fn version_of(program: &Path, session: &Session) -> Option<String> {
+fn version_of(program: &Path, session: &CardSession) -> Option<String> {
     let output = tempfile::NamedTempFile::new().ok()?;
     let mut command = Command::new(program);
     command.arg("--version").stdin(Stdio::null()).process_group(0);
@@ -290,9 +290,9 @@ mod tests {
     use super::*;
 
     fn fixes(host: &Host) -> Vec<(&'static str, String)> {
-        let mut findings = Findings::default();
+        let mut findings = Diagnoses::default();
         findings.hardware(host, host.cards().first());
-        let fix = |finding: Finding| match finding.verdict {
+        let fix = |finding: Diagnosis| match finding.verdict {
             Verdict::Missing(fix) | Verdict::Warning(fix) => Some((finding.subject, fix)),
             _ => None,
         };
@@ -324,7 +324,7 @@ mod tests {
 
     #[test]
     fn a_tt_smi_before_4_2_gets_a_warning() {
-        let mut findings = Findings::default();
+        let mut findings = Diagnoses::default();
         for version in ["3.0.39", "4.1.2", "unknown", "4.2.0", "4.10.0", "6.8.0"] {
             findings.tt_smi(version);
         }

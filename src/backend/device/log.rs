@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::SystemTime;
 
-use super::card::entries;
 use super::environment::variable;
+use super::processes::entries;
 
 /// How many earlier logs stay in the default folder.
 const KEPT_LOGS: usize = 50;

@@ -22,16 +22,16 @@ pub mod worker;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-pub use options::{DeviceOptions, Memory};
+pub use options::{DeviceOptions, Interleaving};
 
 use super::{BackendError, Executor};
 use crate::hardware::Grid;
 use card::Host;
-use session::Session;
+use session::CardSession;
 use supervisor::Supervisor;
 
 /// Whether this machine has a card, usable or not.
-pub fn card_present(_options: &DeviceOptions) -> bool {
+pub fn card_present() -> bool {
     let host = Host::this();
     !host.cards().is_empty() || !host.pci_addresses().is_empty()
 }
@@ -42,7 +42,7 @@ pub fn start(
     expected_grids: [Grid; 2],
     interrupted: Arc<AtomicBool>,
 ) -> Result<Box<dyn Executor>, BackendError> {
-    let mut session = Session::new(options, expected_grids, interrupted)?;
+    let mut session = CardSession::new(options, expected_grids, interrupted)?;
     session.lock()?;
     Ok(Box::new(Supervisor::start(session)?))
 }

@@ -2,7 +2,7 @@
 
 use std::fs::{self, Metadata};
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Child, ExitStatus};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
@@ -10,12 +10,18 @@ use std::time::{Duration, Instant};
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::{Pid, Uid, User};
 
-use super::card::entries;
-
 /// How often a wait looks for its end.
 pub const TICK: Duration = Duration::from_millis(20);
 /// How long a child may take to finish once the user has asked to stop.
 pub const GRACE: Duration = Duration::from_secs(5);
+
+/// A folder's entries in order, or none if it cannot be read.
+pub fn entries(folder: impl AsRef<Path>) -> Vec<PathBuf> {
+    let listing = fs::read_dir(folder).into_iter().flatten().flatten();
+    let mut paths: Vec<PathBuf> = listing.map(|entry| entry.path()).collect();
+    paths.sort();
+    paths
+}
 
 /// A container has its own node for a device, so devices are compared by number.
 fn is_same_file(left: &Metadata, right: &Metadata) -> bool {

@@ -18,7 +18,7 @@ use crate::tensor::Tensor;
 const MAX_MESSAGE_BYTES: usize = 1 << 28;
 
 #[derive(Debug, Serialize, Deserialize)]
-pub enum Request {
+pub enum WorkerRequest {
     /// `scratch` is the worker's folder, which it removes if the process `supervisor` is killed.
     Load {
         python: OsString,

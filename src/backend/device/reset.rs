@@ -4,8 +4,8 @@ use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Command, Stdio};
 
-use super::card::Card;
-use super::{Session, environment, processes};
+use super::card::PciCard;
+use super::{CardSession, environment, processes};
 use crate::backend::BackendError;
 
 #[derive(Debug, PartialEq)]
@@ -20,7 +20,7 @@ pub enum Reset {
 
 impl Reset {
     /// What to do now. No worker of ours may be running, so whoever has the card open is someone else.
-    pub fn decide(session: &Session) -> Self {
+    pub fn decide(session: &CardSession) -> Self {
         let tt_smi = environment::find_program("tt-smi", &session.python);
         Self::choose(
             session.options.reset_command.as_deref(),
@@ -29,7 +29,7 @@ impl Reset {
         )
     }
 
-    fn choose(given: Option<&str>, card: Option<&Card>, tt_smi: Option<&Path>) -> Self {
+    fn choose(given: Option<&str>, card: Option<&PciCard>, tt_smi: Option<&Path>) -> Self {
         let line = match (given, card, tt_smi) {
             (Some(line), ..) if !line.trim().is_empty() => line.to_owned(),
             (Some(_), ..) | (None, None, _) => return Self::NotWanted,
@@ -42,14 +42,14 @@ impl Reset {
                 line.unwrap_or_default()
             }
         };
-        match card.map(Card::users).filter(|users| !users.is_empty()) {
+        match card.map(PciCard::users).filter(|users| !users.is_empty()) {
             Some(users) => Self::Withheld(format!("it is open in {}", processes::describe(&users))),
             None => Self::Command(line),
         }
     }
 }
 
-pub fn run(line: &str, session: &Session) -> Result<(), BackendError> {
+pub fn run(line: &str, session: &CardSession) -> Result<(), BackendError> {
     let failed = |how: String| BackendError::Failed(format!("the reset command `{line}` {how}"));
     session.log.note(format_args!("running {line}"));
     let log_size = session.log.size();
@@ -86,7 +86,7 @@ mod tests {
     use super::super::card::tests::{host_with, write};
     use super::*;
 
-    fn default_for(card: Option<&Card>) -> Reset {
+    fn default_for(card: Option<&PciCard>) -> Reset {
         Reset::choose(None, card, Some(Path::new("/bin/tt-smi")))
     }
 
@@ -131,7 +131,8 @@ mod tests {
             log.to_str().unwrap(),
         ]);
         let options = DeviceOptions::from_arg_matches(&flags).unwrap();
-        let mut session = Session::new(&options, [[11, 10], [8, 1]], Default::default()).unwrap();
+        let mut session =
+            CardSession::new(&options, [[11, 10], [8, 1]], Default::default()).unwrap();
         session.card = host_with(root.path(), &["0000:41:00.0", "0000:01:00.0"]).cards().pop();
         let check = r#"test "$TT_VISIBLE_DEVICES" = 0000:41:00.0"#;
         assert_eq!(run(check, &session), Ok(()));

@@ -7,19 +7,17 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use super::card::{Card, Host};
-use super::child::WorkerProcess;
+use super::card::{Host, PciCard};
 use super::log::Log;
-use super::protocol::{Installation, Reply, Request};
 use super::{DeviceOptions, environment, lock};
 use crate::backend::BackendError;
 use crate::hardware::{DeviceKind, Grid, Platform};
 
-pub struct Session {
+pub struct CardSession {
     pub options: DeviceOptions,
     pub python: PathBuf,
     /// `None` if the machine has none, or ttnn is told to use the mock or the simulator.
-    pub card: Option<Card>,
+    pub card: Option<PciCard>,
     pub log: Rc<Log>,
     pub interrupted: Arc<AtomicBool>,
     /// The compute grid and the DRAM grid.
@@ -27,7 +25,7 @@ pub struct Session {
     lock: Option<File>,
 }
 
-impl Session {
+impl CardSession {
     pub fn new(
         options: &DeviceOptions,
         expected_grids: [Grid; 2],
@@ -89,20 +87,6 @@ impl Session {
         self.patience(environment::stand_in()) + Duration::from_secs(30)
     }
 
-    /// Starts a worker and has it load ttnn, which does not touch the card.
-    pub fn load(&self) -> Result<(WorkerProcess, Installation), BackendError> {
-        let mut process = WorkerProcess::spawn(self).map_err(|error| {
-            BackendError::Unusable(format!("cannot start the device's worker: {error}"))
-        })?;
-        let (python, scratch) = (self.python.clone().into(), process.scratch.path().into());
-        let request = Request::Load { python, supervisor: std::process::id(), scratch };
-        match process.ask("loading ttnn", &request, &[]) {
-            Ok(Reply::Loaded(installation)) => Ok((process, installation)),
-            Ok(_) => Err(unusable(process.confused())),
-            Err(error) => Err(unusable(error)),
-        }
-    }
-
     /// Every config is sized for the expected grids, so any others would be measured wrongly.
     pub fn check_grids(&self, platform: &Platform) -> Result<(), BackendError> {
         let [compute, dram] = self.expected_grids;
@@ -127,13 +111,5 @@ impl Session {
             )));
         }
         Ok(())
-    }
-}
-
-/// Turns a fault into the end of the run.
-fn unusable(error: BackendError) -> BackendError {
-    match error {
-        BackendError::Interrupted => error,
-        _ => BackendError::Unusable(error.to_string()),
     }
 }

@@ -3,9 +3,10 @@
 use serde_json::Value;
 
 use super::card::Host;
-use super::connection::Connection;
+use super::child::WorkerProcess;
+use super::connection::{Connection, overwrites};
 use super::reset::{self, Reset};
-use super::{Session, environment, health, remedy};
+use super::{CardSession, environment, health, remedy};
 use crate::backend::{BackendError, Executor, Timed, TimingPlan};
 use crate::graph::Graph;
 use crate::hardware::Platform;
@@ -29,7 +30,7 @@ enum State {
 pub struct Supervisor {
     // Declared first so that the worker is gone before the lock is released.
     state: State,
-    session: Session,
+    session: CardSession,
     platform: Platform,
     resets: usize,
     restarts: usize,
@@ -38,7 +39,7 @@ pub struct Supervisor {
 }
 
 impl Supervisor {
-    pub fn start(session: Session) -> Result<Self, BackendError> {
+    pub fn start(session: CardSession) -> Result<Self, BackendError> {
         let mut resets = 0;
         // An earlier run may have left the card wedged.
         let connection = match connect(&session, false) {
@@ -164,7 +165,8 @@ impl Executor for Supervisor {
             return Ok(None);
         }
         let mut timed = self.execute(graph, Some(plan))?;
-        if timed.trace_error.is_some() {
+        // Each timed call of a step in place starts from what the last one left.
+        if timed.trace_error.is_some() || (overwrites(graph) && timed.fault.is_none()) {
             timed.outputs = self.run(graph)?;
         }
         self.record_facts();
@@ -199,9 +201,10 @@ fn is_fault(error: &BackendError) -> bool {
     !matches!(error, BackendError::Unusable(_) | BackendError::Interrupted)
 }
 
-fn connect(session: &Session, after_fault: bool) -> Result<Connection, BackendError> {
+fn connect(session: &CardSession, after_fault: bool) -> Result<Connection, BackendError> {
     let explain = |error| remedy::explain(error, BackendError::Unusable);
-    let mut connection = Connection::open(session.load()?.0, session).map_err(explain)?;
+    let mut connection =
+        Connection::open(WorkerProcess::load(session)?.0, session).map_err(explain)?;
     session.check_grids(&connection.platform)?;
     // Only a real card keeps any state from an earlier run.
     if after_fault || connection.platform.is_silicon() {
@@ -211,7 +214,7 @@ fn connect(session: &Session, after_fault: bool) -> Result<Connection, BackendEr
 }
 
 /// Resets the card where that is wanted and safe. Without one, a new worker alone may still do.
-fn reset_card(session: &Session, count: &mut usize) -> Result<(), BackendError> {
+fn reset_card(session: &CardSession, count: &mut usize) -> Result<(), BackendError> {
     match Reset::decide(session) {
         Reset::NotWanted => {}
         Reset::Withheld(why) => log::info!("not resetting the card: {why}"),
@@ -228,7 +231,7 @@ fn reset_card(session: &Session, count: &mut usize) -> Result<(), BackendError> 
     Ok(())
 }
 
-fn explain_failed_start(error: BackendError, session: &Session) -> BackendError {
+fn explain_failed_start(error: BackendError, session: &CardSession) -> BackendError {
     if !is_fault(&error) {
         return error;
     }
@@ -241,7 +244,7 @@ fn explain_failed_start(error: BackendError, session: &Session) -> BackendError 
 }
 
 /// Adds what the driver and the session know to what ttnn said.
-fn describe(mut platform: Platform, session: &Session) -> Platform {
+fn describe(mut platform: Platform, session: &CardSession) -> Platform {
     let card = session.card.as_ref();
     platform.board_id = card.and_then(|card| card.serial().or(card.pci_address.clone()));
     let facts: [(&str, Value); 11] = [

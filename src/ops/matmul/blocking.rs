@@ -1,8 +1,9 @@
 //! One description of every family's blocking.
 
-use super::auto::subblock;
+use super::auto::one_dimensional;
+use super::subblocks::{destination_tiles, subblock};
 use super::{resolve, shards};
-use crate::hardware::{ComputeConfig, DType, Matmul, MatmulConfig, Mcast};
+use crate::hardware::{DType, Matmul, MatmulConfig, Mcast, Placements};
 use crate::named_enum;
 
 named_enum! {
@@ -165,7 +166,12 @@ pub fn cores_used(case: &Matmul) -> usize {
     }
 }
 
-/// The tiles that the destination registers hold, and so the largest subblock.
-pub(super) fn destination_tiles(compute: ComputeConfig) -> usize {
-    if compute.fp32_acc { 4 } else { 8 }
+/// The config behind a profiled `auto` call that ran on `cores` cores. In 2025 ttnn also chose
+/// the 1D kernel for an output in DRAM with a side of up to 16 tiles, and the count shows if it did.
+pub fn resolve_profiled(case: &Matmul, cores: usize) -> MatmulConfig {
+    let earlier = one_dimensional(case);
+    let ran = |config: &MatmulConfig| cores_used(&Matmul { config: *config, ..*case }) == cores;
+    let in_dram = case.config == MatmulConfig::Auto && case.memory == Placements::default();
+    let differs = in_dram && !ran(&case.config);
+    earlier.into_iter().find(|config| differs && ran(config)).unwrap_or_else(|| resolve(case))
 }

@@ -2,11 +2,12 @@
 
 use std::sync::LazyLock;
 
-use super::auto::subblock;
-use super::blocking::{cores_used, destination_tiles};
+use super::blocking::cores_used;
 use super::divisors::{divisors, largest_divisor};
 use super::legality::kernel_takes;
 use super::space::kernels;
+use super::subblocks::destination_tiles;
+use super::subblocks::subblock;
 use super::{Blocking, fastest_at_each_depth, refusal};
 use crate::hardware::{Card, Grid, Matmul, MatmulConfig, MatmulFamily, Mcast, Minimal, TILE};
 

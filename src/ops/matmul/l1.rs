@@ -1,25 +1,14 @@
 //! A core's L1 use, to the byte. Circular buffers grow from the bottom, and tensors from the top.
 
-use super::legality::{RuleCheck, require};
-use super::{Blocking, Fusion, Kernel, a_spec, out_spec, w_spec};
-pub(super) use crate::hardware::l1::{L1_BYTES, RESERVED_BYTES, SMALL_REGION_BYTES, buffer_limit};
-use crate::hardware::{DType, Matmul, Placement, Spec};
-
-/// What the given tensors of the case and `l1_taken` take together.
-fn resident(case: &Matmul, specs: &[fn(&Matmul) -> Spec]) -> u64 {
-    let each = specs.iter().map(|spec| spec(case).l1_bytes(case.device_grid));
-    each.fold(case.l1_taken, u64::saturating_add)
-}
-
-/// The room that ttnn sees for buffers when it chooses a config, before the output exists.
-pub(super) fn room_for_auto(case: &Matmul) -> u64 {
-    (L1_BYTES - RESERVED_BYTES - SMALL_REGION_BYTES)
-        .saturating_sub(resident(case, &[a_spec, w_spec]))
-}
+use super::rule::{RuleCheck, require};
+use super::shards::{a_shard, input_bytes};
+use super::{Blocking, Fusion, Kernel, out_spec};
+pub(super) use crate::hardware::l1::{L1_BYTES, RESERVED_BYTES, TENSOR_ROOM, buffer_limit};
+use crate::hardware::{DType, Matmul, Placement};
 
 /// The bytes of each core's L1 that tensors hold while the matmul runs.
 pub(super) fn tensor_bytes(case: &Matmul) -> u64 {
-    resident(case, &[a_spec, w_spec, out_spec])
+    input_bytes(case).saturating_add(out_spec(case).l1_bytes(case.device_grid))
 }
 
 /// The address at which the last circular buffer ends.
@@ -41,7 +30,7 @@ pub(super) fn buffer_end(case: &Matmul, blocking: &Blocking) -> u64 {
         Kernel::Minimal => [2, 2],
         Kernel::Reuse => [unless(memory.a.is_sharded(), 2), unless(memory.w.is_sharded(), 2)],
         Kernel::DramSharded => {
-            let gathers = super::shards::a_shard(case).is_some_and(|shard| depth > shard.shape[1]);
+            let gathers = a_shard(case).is_some_and(|shard| depth > shard.shape[1]);
             [copies + usize::from(gathers), if repeats { 3 } else { 1 }]
         }
         Kernel::McastIn1 if case.a_batch() < case.batch => {
@@ -72,10 +61,9 @@ pub(super) fn buffer_end(case: &Matmul, blocking: &Blocking) -> u64 {
 
 /// Checks that the tensors, the buffers, and any operation that follows all fit.
 pub(super) fn fits(case: &Matmul, buffer_end: u64, tensor_bytes: u64) -> RuleCheck {
-    let room = L1_BYTES - RESERVED_BYTES - SMALL_REGION_BYTES;
     require!(
-        tensor_bytes <= room,
-        "out of memory: the tensors take {tensor_bytes} B of each core's L1, which has {room} B \
+        tensor_bytes <= TENSOR_ROOM,
+        "out of memory: the tensors take {tensor_bytes} B of each core's L1, which has {TENSOR_ROOM} B \
          for them; leave one in DRAM, or spread it over more cores"
     );
     require!(

@@ -7,7 +7,7 @@ use ndarray::{Axis, concatenate};
 
 use super::{Blocking, Fusion, Kernel, a_spec, assess, l1, out_spec, refusal, w_spec};
 use crate::hardware::{Card, DType, Grid, Matmul, MatmulFamily, Spec};
-use crate::ops::{Exact, Held, Inputs, Matrix, Operation, Roles, Signature, mapped, times};
+use crate::ops::{Call, Exact, Held, Inputs, Matrix, Operation, Roles, Signature, mapped, times};
 use crate::tensix::matmul::{Product, Recipe};
 use crate::tensix::matrix;
 use crate::tensor::Tensor;
@@ -110,6 +110,10 @@ impl Operation for Matmul {
         Ok(vec![out_spec(self).reshaped(shape)])
     }
 
+    fn call(&self, _: &Signature, _: Grid) -> Call {
+        self.ttnn_call()
+    }
+
     fn check(&self, _: &Signature, _: Grid) -> Result<u64, String> {
         refusal(self).map_or_else(|| Ok(l1::buffer_end(self, &Blocking::of(self))), Err)
     }
@@ -134,7 +138,7 @@ impl Operation for Matmul {
         let (a, tile_columns) = (repeated.as_ref().unwrap_or(a), w.tile_columns.as_deref());
         Ok(vec![
             Product { a, w, bias, tile_columns }
-                .follow(self.recipe(), matrix::Kernel::fastest())?,
+                .follow(self.recipe(), matrix::MatrixKernel::fastest())?,
         ])
     }
 

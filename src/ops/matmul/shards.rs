@@ -1,8 +1,7 @@
-//! The specs of a matmul's tensors, with the shards that the user leaves open.
+//! The specs of a matmul's inputs, with the shards that the user leaves open.
 
 use super::divisors::{divisors, gcd};
-use super::{Blocking, Kernel, resolve};
-use crate::hardware::{Grid, Matmul, MatmulConfig, Memory, Placement, ShardSpec, Spec};
+use crate::hardware::{Card, Grid, Matmul, MatmulConfig, Memory, Placement, ShardSpec, Spec};
 
 /// The activations, as `[1, 1 or batch, M, K]`.
 pub fn a_spec(case: &Matmul) -> Spec {
@@ -16,11 +15,15 @@ pub fn w_spec(case: &Matmul) -> Spec {
     Spec::new([1, case.w_batch(), case.k, case.n], case.w_dtype).placed(memory)
 }
 
-/// The output, as `[1, batch, M, N]`. Shards that fill only part of a row of cores are given the
-/// rectangle around them.
-pub fn out_spec(case: &Matmul) -> Spec {
-    let memory = Memory { placement: case.memory.out, shard: out_shard(case) };
-    Spec::new([1, case.batch, case.m, case.n], case.out_dtype).placed(memory)
+/// What the activations, the weights and `l1_taken` hold of each core's L1.
+pub(super) fn input_bytes(case: &Matmul) -> u64 {
+    let each = [a_spec(case), w_spec(case)].map(|spec| spec.l1_bytes(case.device_grid));
+    each.into_iter().fold(case.l1_taken, u64::saturating_add)
+}
+
+/// The case with the card's DRAM banks, unless it states its own.
+pub(super) fn on_card(case: &Matmul, card: &Card) -> Matmul {
+    Matmul { dram_banks: case.dram_banks.or(Some(card.dram_banks)), ..*case }
 }
 
 pub(super) fn w_shard(case: &Matmul) -> Option<ShardSpec> {
@@ -103,42 +106,6 @@ pub(super) fn rectangle(count: usize, [columns, rows]: Grid) -> Option<Grid> {
 }
 
 /// The rectangle around the first `count` cores of a grid, row by row.
-fn first_cores(count: usize, [columns, _]: Grid) -> Grid {
+pub(super) fn first_cores(count: usize, [columns, _]: Grid) -> Grid {
     [count.min(columns), count.div_ceil(columns)]
-}
-
-/// ttnn gives each core's part of the output a shard. `minimal` and `multi_core` derive none.
-pub(super) fn out_shard(case: &Matmul) -> Option<ShardSpec> {
-    if !case.memory.out.is_sharded() {
-        return None;
-    }
-    let [mt, _, nt] = case.tiles();
-    let parts = |[height, width]: [usize; 2]| {
-        (case.batch * mt).div_ceil(height).saturating_mul(nt.div_ceil(width))
-    };
-    let Blocking { kernel, cores: [down, across], per_core, .. } = Blocking::of(case);
-    let (grid, shape, col_major) = match resolve(case) {
-        MatmulConfig::Mcast2d { .. } if kernel == Kernel::Mcast2d => {
-            ([across, down], per_core, false)
-        }
-        MatmulConfig::Mcast2d { .. } => ([down, across], per_core, true),
-        MatmulConfig::Mcast1d { blocks, .. } => {
-            (first_cores(down.saturating_mul(across), blocks.grid), per_core, false)
-        }
-        MatmulConfig::DramSharded { per_core_m, per_core_n, .. } => {
-            let shape = [per_core_m, per_core_n];
-            (first_cores(parts(shape), case.device_grid), shape, false)
-        }
-        MatmulConfig::Reuse(blocks) => {
-            let ([columns, rows], count) = (blocks.grid, parts(per_core));
-            if a_shard(case).or(w_shard(case)).is_none_or(|shard| shard.col_major) {
-                let [y, x] = first_cores(count, [rows, columns]);
-                ([x, y], per_core, true)
-            } else {
-                (first_cores(count, blocks.grid), per_core, false)
-            }
-        }
-        _ => return None,
-    };
-    Some(ShardSpec { grid, shape, col_major })
 }

@@ -9,9 +9,9 @@ use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{Exact, Held, Inputs, Matrix, Operation, Roles, Signature};
-use crate::hardware::{Card, ComputeConfig, Grid, Spec};
-use crate::tensix::ops::{Attention, SdpaShape};
+use super::{Call, Exact, Held, Inputs, Matrix, Operation, Roles, Signature};
+use crate::hardware::{Card, ComputeConfig, Grid, Spec, core_coord};
+use crate::tensix::ops::{AttentionKernel, SdpaShape};
 use crate::tensor::Tensor;
 
 /// The reference takes this many queries at a time, so that it never holds all of a head's scores.
@@ -32,14 +32,14 @@ pub struct Sdpa {
 }
 
 /// One head's place in the stacked rows of each input.
-struct Head<'a> {
+struct ExactHead<'a> {
     types: &'a Signature,
     inputs: &'a Inputs<Exact>,
     /// Counted over the whole batch.
     index: usize,
 }
 
-impl Head<'_> {
+impl ExactHead<'_> {
     /// The first row of the keys and values that the head shares with its group, and their count.
     fn keys(&self) -> (usize, usize) {
         let [q, k] = [0, 1].map(|role| &self.types.inputs[role].shape);
@@ -67,11 +67,11 @@ impl Head<'_> {
 }
 
 impl Sdpa {
-    fn kernel(&self, inputs: &Inputs<Spec>) -> Result<(Attention, SdpaShape)> {
+    fn kernel(&self, inputs: &Inputs<Spec>) -> Result<(AttentionKernel, SdpaShape)> {
         let [q, k, v] = [0, 1, 2].map(|role| &inputs[role]);
         let mask = inputs.optional(3).map(|mask| &mask.shape[..]);
         ensure!(k.format == v.format, "the keys are {} and the values {}", k.format, v.format);
-        let kernel = Attention {
+        let kernel = AttentionKernel {
             scale: self.scale as f32,
             q_chunk: self.q_chunk,
             k_chunk: self.k_chunk,
@@ -106,9 +106,25 @@ impl Operation for Sdpa {
         self.kernel(inputs).map(|_| vec![inputs[0].clone()])
     }
 
+    fn call(&self, types: &Signature, grid: Grid) -> Call {
+        let chunks = Call::new("SDPAProgramConfig")
+            .with("compute_with_storage_grid_size", core_coord(grid))
+            .with("q_chunk_size", self.q_chunk)
+            .with("k_chunk_size", self.k_chunk)
+            .with("exp_approx_mode", self.exp_approx_mode);
+        let call = Call::on("transformer.scaled_dot_product_attention", 3)
+            .with_some("attn_mask", types.input(3))
+            .with("is_causal", self.is_causal)
+            .with("scale", self.scale)
+            .with("program_config", chunks);
+        types.placing(call.with("compute_kernel_config", self.compute))
+    }
+
     fn check(&self, types: &Signature, grid: Grid) -> Result<u64, String> {
         let (kernel, shape) = self.kernel(&types.inputs).map_err(|error| error.to_string())?;
-        kernel.check(&shape, Some(grid))
+        // ttnn divides the mask by the scale first.
+        let mask = types.inputs.optional(3).filter(|_| kernel.scale != 1.0).cloned();
+        types.beside_copies(kernel.check(&shape, Some(grid))?, mask.as_slice(), grid)
     }
 
     fn predict_us(&self, types: &Signature, grid: Grid, card: &Card) -> Option<f64> {
@@ -135,7 +151,7 @@ impl Operation for Sdpa {
         let mut result = Matrix::zeros(types.outputs[0].stacked());
         let heads: Vec<_> = result.axis_chunks_iter_mut(Axis(0), queries).enumerate().collect();
         heads.into_par_iter().for_each(|(index, mut rows)| {
-            let head = Head { types, inputs, index };
+            let head = ExactHead { types, inputs, index };
             let (first_key, keys) = head.keys();
             let [k, v] = [1, 2].map(|role| inputs[role].rows(first_key, keys));
             let bands = rows.axis_chunks_iter_mut(Axis(0), QUERY_BAND);
@@ -159,7 +175,7 @@ impl Operation for Sdpa {
     ) -> Result<Vec<Matrix>> {
         let [heads, queries, _] = types.inputs[0].matrices();
         let of_head = |index: usize| {
-            let head = Head { types, inputs, index };
+            let head = ExactHead { types, inputs, index };
             let ((first_key, keys), first) = (head.keys(), index * queries);
             let [k, v] = [1, 2].map(|role| inputs[role].rows(first_key, keys));
             let (q, at_head) =

@@ -7,8 +7,8 @@ use super::sheet::Sheet;
 use super::tensors::{self, ACTIVATIONS, BIAS, OUTPUT, WEIGHTS};
 use super::{ATTRIBUTES, CORES, FIDELITY, config};
 use crate::hardware::{
-    Activation, Card, ComputeConfig, Grid, Matmul, MatmulConfig, MatmulFamily, Operand, Placement,
-    Placements, ShardSpec, Spec, TILE,
+    Activation, Broadcast, Card, ComputeConfig, Grid, Matmul, MatmulConfig, MatmulFamily,
+    Placement, Placements, ShardSpec, Spec, TILE,
 };
 use crate::ops::matmul::{Blocking, a_spec, assess, cores_used, resolve_profiled};
 use crate::record::Tally;
@@ -158,8 +158,8 @@ impl Line<'_> {
         ensure!(k.div_ceil(TILE) == depth.div_ceil(TILE), "its operands differ in K");
         let broadcast = match [a_batch, w_batch] {
             _ if a_batch == w_batch => None,
-            [_, 1] => Some(Operand::Weights),
-            [1, _] => Some(Operand::Activations),
+            [_, 1] => Some(Broadcast::Weights),
+            [1, _] => Some(Broadcast::Activations),
             _ => bail!("only part of its batch is broadcast"),
         };
         let compute = attributes.nested("compute_kernel_config");

@@ -11,7 +11,8 @@ pub use recipe::{Arithmetic, Order};
 
 use super::formats::{add_in_l1, add_in_l1_bf16, pack, truncate_to_tf32};
 use super::matrix::{
-    ActivationTile, Kernel, MatrixUnit, Tile, WeightTile, ZERO_TILE, prefetch, tile_of, vectorised,
+    ActivationTile, MatrixKernel, MatrixUnit, Tile, WeightTile, ZERO_TILE, prefetch, tile_of,
+    vectorised,
 };
 use super::ops::{self, Datapath};
 use crate::hardware::{DType, TILE, tiles};
@@ -31,13 +32,13 @@ pub struct Product<'a> {
 
 impl Product<'_> {
     /// The bf16 result.
-    pub fn compute(&self, arithmetic: Arithmetic, kernel: Kernel) -> Result<Tensor> {
+    pub fn compute(&self, arithmetic: Arithmetic, kernel: MatrixKernel) -> Result<Tensor> {
         self.follow(arithmetic.into(), kernel)
     }
 
     /// The result in the recipe's format. Each tile is summed by one thread, so the thread count
     /// cannot change it.
-    pub fn follow(&self, recipe: Recipe, kernel: Kernel) -> Result<Tensor> {
+    pub fn follow(&self, recipe: Recipe, kernel: MatrixKernel) -> Result<Tensor> {
         let (a, w) = (self.a, self.w);
         ensure!(
             a.cols() == w.rows()
@@ -83,7 +84,7 @@ impl Product<'_> {
         Ok(result)
     }
 
-    fn fill(&self, rows: &mut [f32], band: &Band, recipe: Recipe, kernel: Kernel) {
+    fn fill(&self, rows: &mut [f32], band: &Band, recipe: Recipe, kernel: MatrixKernel) {
         let mut rows = ArrayViewMut2::from_shape((rows.len() / band.cols, band.cols), rows)
             .expect("a band is whole rows");
         let strips: Vec<_> = rows.axis_chunks_iter_mut(Axis(1), TILE).collect();
@@ -155,7 +156,7 @@ impl<'a> Band<'a> {
     }
 
     /// One tile column of the band's output, before bias.
-    fn sum(&self, column: usize, origin: usize, recipe: Recipe, kernel: Kernel) -> Vec<Tile> {
+    fn sum(&self, column: usize, origin: usize, recipe: Recipe, kernel: MatrixKernel) -> Vec<Tile> {
         let arithmetic = recipe.sums;
         let k_tiles = self.activations.len() / self.height;
         let blocks = arithmetic.blocks(k_tiles, origin);

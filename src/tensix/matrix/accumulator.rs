@@ -6,7 +6,7 @@
 use super::lanes::Lanes;
 use super::operands::OPERAND_SHIFT;
 use super::scalar::phase_drop;
-use super::vectors::{EXPONENT, Fields, Quad, SIGN, Terms, each, power_of_two, powers};
+use super::vectors::{EXPONENT, ExponentFields, Quad, SIGN, Terms, each, power_of_two, powers};
 
 /// The 32-bit sums by plain float additions, or `None` if the hardware might have rounded any of them.
 ///
@@ -17,7 +17,7 @@ use super::vectors::{EXPONENT, Fields, Quad, SIGN, Terms, each, power_of_two, po
 pub(super) fn add_exactly<L: Lanes, const PHASES: usize>(
     l: L,
     before: Quad<L>,
-    [first_half, second_half]: [Fields<L>; 2],
+    [first_half, second_half]: [ExponentFields<L>; 2],
     phases: &[Terms<L>; PHASES],
 ) -> Option<Quad<L>> {
     let (drop, unscale) = (phase_drop(PHASES - 1), -2 * OPERAND_SHIFT);
@@ -60,7 +60,7 @@ pub(super) fn add_exactly<L: Lanes, const PHASES: usize>(
 pub(super) fn add_with_rounding<L: Lanes, const FP32: bool, const PHASES: usize>(
     l: L,
     before: Quad<L>,
-    fields: [Fields<L>; 2],
+    fields: [ExponentFields<L>; 2],
     mut terms: impl FnMut(usize, usize) -> [Quad<L>; 2],
 ) -> Quad<L> {
     let mut products = [before; 2];

@@ -14,7 +14,7 @@ use super::accumulator::{add_exactly, add_with_rounding};
 use super::lanes::Lanes;
 use super::operands::{ExponentRange, HALF, MOST_OPERAND, OPERAND_SHIFT, START_ABOVE_TOP};
 use super::scalar::GROUP;
-use super::vectors::{Fields, Quad, Terms, each};
+use super::vectors::{ExponentFields, Quad, Terms, each};
 use super::{ActivationTile, Tile, WeightTile, vectorised};
 use crate::hardware::{Fidelity, TILE};
 
@@ -149,7 +149,7 @@ impl<L: Lanes> Patch<'_, L> {
 
     /// The largest exponent among each group's products.
     #[inline(always)]
-    fn fields(self, half: usize) -> Fields<L> {
+    fn fields(self, half: usize) -> ExponentFields<L> {
         let l = self.l;
         // A group of zeros gets an exponent that no accumulator is below.
         let least = (127 + LEAST_SUM + 2 * OPERAND_SHIFT + START_ABOVE_TOP) as u32;
@@ -170,7 +170,7 @@ impl<L: Lanes> Patch<'_, L> {
     fn all_terms<const PHASES: usize>(
         self,
         terms: &mut [Terms<L>; PHASES],
-        fields: [Fields<L>; 2],
+        fields: [ExponentFields<L>; 2],
     ) {
         for half in 0..2 {
             let first = self.group_sums::<PHASES>(0, half, 0, fields[half]);
@@ -191,7 +191,7 @@ impl<L: Lanes> Patch<'_, L> {
         first_phase: usize,
         half: usize,
         group: usize,
-        fields: Fields<L>,
+        fields: ExponentFields<L>,
     ) -> [Quad<L>; COUNT] {
         let l = self.l;
         // Each byte goes to the exponent field, which makes about 2^23 steps. Its neighbours stay on

@@ -12,7 +12,7 @@ pub(super) type Quad<L> = [<L as Lanes>::V; 4];
 
 /// For each pair, the exponent fields that the sums of one half of K start from. A lane has a byte
 /// for each of two columns in the half's first group, and then in its second.
-pub(super) type Fields<L> = [<L as Lanes>::V; 2];
+pub(super) type ExponentFields<L> = [<L as Lanes>::V; 2];
 
 /// What one phase adds to a patch: the sums of the four groups, by half of K.
 pub(super) type Terms<L> = [[Quad<L>; 2]; 2];
@@ -38,7 +38,7 @@ pub(super) const fn power_of_two(exponent: i32) -> u32 {
 
 /// 2 to the exponent of the products whose fields are in each lane's first two bytes, plus `above`.
 #[inline(always)]
-pub(super) fn powers<L: Lanes>(l: L, fields: Fields<L>, above: i32) -> Quad<L> {
+pub(super) fn powers<L: Lanes>(l: L, fields: ExponentFields<L>, above: i32) -> Quad<L> {
     let offset = l.splat((START_ABOVE_TOP - above) as u32 * 0x0101);
     each!(l, |i| {
         let field = l.shift_left(l.int_sub(fields[i / 2], offset), [23, 15][i % 2]);

@@ -15,6 +15,6 @@ mod verified;
 pub use activation::{activate, activate_registers};
 pub use binary::{product, sum};
 pub use datapath::Datapath;
-pub use norm::Norm;
+pub use norm::NormKernel;
 pub use rotary::{rotary, rotary_refusal};
-pub use sdpa::{Attention, SdpaShape};
+pub use sdpa::{AttentionKernel, SdpaShape};

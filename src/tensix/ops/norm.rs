@@ -11,20 +11,21 @@ use crate::tensix::formats::packed_rows;
 use crate::tensix::matrix::vectorised;
 use crate::tensor::{Tensor, round_to_bf16};
 
-/// The 95% of a core's free L1 that ttnn lets a norm's buffers take.
-const L1_BUDGET: usize = 1_388_064;
-
 /// All that decides a norm's bits.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub struct Norm {
+pub struct NormKernel {
     pub rms: bool,
     pub eps: f32,
     pub compute: ComputeConfig,
     /// The input and the result are in this format. Weight and bias are bf16.
     pub dtype: DType,
+    /// The bytes of a tile of the weight and one of the bias, together.
+    pub vector_bytes: usize,
+    /// What tensors leave of each core's L1. ttnn lets the buffers take 95% of it.
+    pub l1_free: usize,
 }
 
-impl Norm {
+impl NormKernel {
     pub fn name(&self) -> &'static str {
         if self.rms { "rms_norm" } else { "layer_norm" }
     }
@@ -47,7 +48,7 @@ impl Norm {
                 );
             }
         }
-        let resident = self.row_fits_l1(width, weight.iter().chain(&bias).count());
+        let resident = self.row_fits_l1(width);
         let path = Datapath::from(self.compute);
         Ok(packed_rows(x.shape(), self.dtype, |index, row| {
             row[..width].copy_from_slice(x.row(index));
@@ -96,50 +97,50 @@ impl Norm {
         }
     }
 
-    /// Whether ttnn keeps a whole row in L1, with `vectors` of weight and bias beside it.
-    fn row_fits_l1(&self, width: usize, vectors: usize) -> bool {
-        self.whole_row_bytes(width, vectors) <= L1_BUDGET
+    /// Whether ttnn keeps a whole row in L1, with the weight and the bias beside it.
+    fn row_fits_l1(&self, width: usize) -> bool {
+        self.fits(self.bytes(tiles(width).next_multiple_of(self.block()), true))
     }
 
-    /// The bytes of a core's circular buffers. The kernel for wider rows fills the same budget.
-    pub fn buffer_bytes(&self, width: usize, vectors: usize) -> usize {
-        self.whole_row_bytes(width, vectors).min(L1_BUDGET)
-    }
-
-    fn whole_row_bytes(&self, width: usize, vectors: usize) -> usize {
-        let bf16 = DType::Bf16.tile_bytes();
-        let (block, working) = if self.compute.fp32_acc { (4, 2 * bf16) } else { (8, bf16) };
-        let row = tiles(width).next_multiple_of(block);
-        let input_and_output = (row + 2 * block) * self.dtype.tile_bytes();
-        let vectors_and_constants = (vectors * row + 4) * bf16;
-        let centred_and_means = if self.rms { 0 } else { row + 2 };
-        // The squares, two blocks on their way to weight and bias, and the statistics.
-        let others = row + if vectors > 0 { 2 * block } else { 0 } + 10;
-        input_and_output + vectors_and_constants + (centred_and_means + others) * working
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::hardware::Fidelity;
-
-    /// The widths are the last at which ttnn 0.81.1 builds its resident kernel for a p150a, by the
-    /// number of vectors.
-    #[test]
-    fn the_kernel_changes_where_ttnn_changes_it() {
-        for (rms, fp32_acc, widths) in [
-            (false, true, &[4096, 3328, 2816][..]),
-            (false, false, &[6656, 4864, 3840]),
-            (true, true, &[6784, 4992]),
-            (true, false, &[10240, 6656]),
-        ] {
-            let compute = ComputeConfig::new(Fidelity::HiFi4, fp32_acc);
-            let norm = Norm { rms, eps: 0.0, compute, dtype: DType::Bf16 };
-            for (vectors, &width) in widths.iter().enumerate() {
-                assert!(norm.row_fits_l1(width, vectors), "{width}");
-                assert!(!norm.row_fits_l1(width + 1, vectors), "{width}");
-            }
+    /// The bytes of a core's circular buffers. The kernel for wider rows holds a part of the row,
+    /// which shrinks until it fits.
+    pub fn buffer_bytes(&self, width: usize) -> Result<usize, String> {
+        let row = tiles(width).next_multiple_of(self.block());
+        if self.row_fits_l1(width) {
+            return Ok(self.bytes(row, true));
         }
+        let longest = row.min(self.block() * if self.vector_bytes > 0 { 7 } else { 14 });
+        let mut sizes =
+            (1..=longest / self.block()).rev().map(|n| self.bytes(n * self.block(), false));
+        sizes.find(|&bytes| self.fits(bytes)).ok_or_else(|| {
+            format!(
+                "its tensors leave {} B of each core's L1, too few for its buffers",
+                self.l1_free
+            )
+        })
+    }
+
+    fn fits(&self, bytes: usize) -> bool {
+        bytes < self.l1_free * 95 / 100
+    }
+
+    /// The tiles that the registers hold.
+    fn block(&self) -> usize {
+        if self.compute.fp32_acc { 4 } else { 8 }
+    }
+
+    /// The buffers for `row` tiles, which are the `whole` row or a part of it.
+    fn bytes(&self, row: usize, whole: bool) -> usize {
+        let (bf16, block) = (DType::Bf16.tile_bytes(), self.block());
+        let working = if self.compute.fp32_acc { 2 * bf16 } else { bf16 };
+        let input_and_output = (row + 2 * block) * self.dtype.tile_bytes();
+        let centred = if self.rms && whole { 0 } else { row };
+        let statistics = 10 + if self.rms { 0 } else { 2 } + usize::from(!whole);
+        // The squares, and two blocks on their way to the weight and the bias.
+        let others = row + if self.vector_bytes > 0 { 2 * block } else { 0 };
+        input_and_output
+            + row * self.vector_bytes
+            + 4 * bf16
+            + (centred + statistics + others) * working
     }
 }

@@ -1,14 +1,14 @@
 //! The range of settings over which the norms and attention were compared with the simulator, in
 //! every mode. The other operations treat each element alike, so their size does not matter.
 
-use super::{Attention, Norm, SdpaShape};
+use super::{AttentionKernel, NormKernel, SdpaShape};
 
 const WIDEST_ROW: usize = 12_800;
 const LARGEST_HEAD: usize = 384;
 const LARGEST_CHUNK: usize = 512;
 const LARGEST_CAUSAL_HEAD: usize = 256;
 
-impl Norm {
+impl NormKernel {
     /// Why the bits are not vouched for, if they are not.
     pub fn unverified(&self, width: usize) -> Option<String> {
         unusual(self.name(), "eps", self.eps)
@@ -16,7 +16,7 @@ impl Norm {
     }
 }
 
-impl Attention {
+impl AttentionKernel {
     /// Why the bits are not vouched for, if they are not.
     pub fn unverified(&self, shape: &SdpaShape) -> Option<String> {
         let causal = || beyond("causal sdpa", "head size", shape.head_dim, LARGEST_CAUSAL_HEAD);

@@ -9,7 +9,8 @@ use crate::hardware::{
 };
 use crate::metrics::Limits;
 use crate::ops::matmul::{
-    Assessment, Blocking, a_spec, assess, fastest_in, fastest_reblocked, out_spec, spare_l1_bytes,
+    Blocking, MatmulAssessment, a_spec, assess, fastest_in, fastest_reblocked, out_spec,
+    spare_l1_bytes,
 };
 
 /// A smaller gain than this could well be the timing model's own error.
@@ -36,7 +37,7 @@ pub(super) fn faster_cases(
     current_us: f64,
     freedom: &Freedom,
     card: &Card,
-) -> Vec<(Matmul, Assessment)> {
+) -> Vec<(Matmul, MatmulAssessment)> {
     let l1_taken = freedom.l1_reserve.min(spare_l1_bytes(current).max(1));
     let fixed = Matmul { l1_taken, a_shard: a_spec(current).memory.shard, ..*current };
     let around = |case: &Matmul| (a_spec(case).memory, out_spec(case).memory);

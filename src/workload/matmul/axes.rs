@@ -9,7 +9,7 @@ use serde::Deserialize;
 
 use super::MatmulProblem;
 use crate::hardware::{
-    Activation, ComputeConfig, DType, Fidelity, Matmul, MatmulConfig, MatmulFamily, Operand,
+    Activation, Broadcast, ComputeConfig, DType, Fidelity, Matmul, MatmulConfig, MatmulFamily,
     Placement, Placements, Preset, ShardSpec,
 };
 use crate::names;
@@ -43,7 +43,7 @@ axis_table! {
     } => MatmulSetting {
         let case = Matmul {
             batch: batch.0,
-            broadcast: (batch.0 > 1).then_some(Operand::Weights),
+            broadcast: (batch.0 > 1).then_some(Broadcast::Weights),
             a_dtype: a_dtype,
             out_dtype,
             fused_activation: fused_activation.or(config.activation).and_then(|fused| fused.0),

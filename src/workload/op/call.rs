@@ -6,15 +6,15 @@ use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-use crate::case_keys;
+use crate::case_keys::KeyCheck;
 use crate::graph::{Graph, Program, Step};
 use crate::hardware::{Card, Grid, MAX_GRID_SIDE, P150_GRID};
 use crate::ops::Op;
-use crate::ops::matmul::calibrate::Timed;
+use crate::ops::matmul::calibrate::TimedCase;
 use crate::record::{TensorKeys, fields};
 
 #[derive(Debug, Clone)]
-pub struct Call {
+pub struct StatedCall {
     /// It has one step.
     program: Program,
     device_grid: Grid,
@@ -36,14 +36,14 @@ fn stated<T: serde::de::DeserializeOwned>(json: &Value, key: &str) -> Result<Opt
     Option::deserialize(&json[key]).with_context(|| format!("`{key}`"))
 }
 
-impl Call {
+impl StatedCall {
     /// Whether a line of JSON states such a call. A matmul may carry a label named `op`, or `inputs`.
     pub fn is_stated(json: &Value) -> bool {
         json.get("op").is_some_and(|op| op != "matmul") && json.get("M").is_none()
     }
 
     /// Reads a call, and returns it with all its keys: those that it read, and its labels.
-    pub fn read(json: &Value) -> Result<(Self, Map<String, Value>)> {
+    pub fn read(json: &Value, check: &KeyCheck) -> Result<(Self, Map<String, Value>)> {
         let inputs: Vec<Option<TensorKeys>> = stated(json, "inputs")?.unwrap_or_default();
         let first = inputs.first().and_then(Option::as_ref);
         let first =
@@ -96,7 +96,7 @@ impl Call {
             let mode: Option<bool> = stated(json, "math_approx_mode")?;
             read.extend(mode.map(|mode| ("math_approx_mode".into(), mode.into())));
         }
-        let mut keys = case_keys::labels(json, &read)?;
+        let mut keys = check.labels(json, &read, Some(&step.op.call(&step.types, grid)))?;
         keys.extend(read.into_iter().filter(|(_, value)| !value.is_null()));
         Ok((Self { program: graph.program, device_grid, grid }, keys))
     }
@@ -113,7 +113,7 @@ impl Call {
         let buffers = self.step().op.check(&self.step().types, self.grid);
         let whole = self.program.assess(self.device_grid, card);
         Prediction {
-            l1_bytes: buffers.clone().ok(),
+            l1_bytes: buffers.clone().ok().filter(|_| self.step().op.knows_l1(&self.step().types)),
             l1_tensor_bytes: self.program.resident(|spec| spec.l1_bytes(self.device_grid) as f64)[0]
                 as u64,
             error: buffers.err().or(whole.refusal.map(|remark| remark.reason)),
@@ -124,7 +124,7 @@ impl Call {
 }
 
 /// A call with its time on a real card, in microseconds.
-impl Timed for (Call, f64) {
+impl TimedCase for (StatedCall, f64) {
     const CONSTANTS: Range<usize> = Card::OP_CONSTANTS;
     /// There are few such times for each constant, so the fit holds closer to its start.
     const PRIOR: f64 = 0.5;

@@ -6,20 +6,21 @@ use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
+use crate::case_keys::{self, KeyCheck};
 use crate::graph::{Graph, Operand};
-use crate::hardware::{DType, Grid, Matmul};
+use crate::hardware::{DType, Grid, Matmul, Spec};
+use crate::names;
 use crate::ops::matmul::{a_spec, w_spec};
-use crate::ops::{Op, Roles};
+use crate::ops::{Call, Inputs, Op, Roles, Signature};
 use crate::record::fields;
 use crate::tensor::Tensor;
 use crate::tensor::files::TensorFile;
-use crate::{case_keys, names};
 
 /// The one `op` that is no operation: a tensor goes to the device and comes back.
 pub(super) const UPLOAD: &str = "upload";
 
 #[derive(Deserialize)]
-pub(super) struct Case {
+pub(super) struct VectorCase {
     pub id: String,
     /// The name of each role's tensor.
     pub inputs: BTreeMap<String, String>,
@@ -31,16 +32,15 @@ fn roles(op: Option<&Op>) -> Roles {
     op.map_or(Roles::ONLY_X, |op| op.roles())
 }
 
-impl Case {
-    pub fn parse(json: &Value, tensors: &TensorFile, grid: Grid) -> Result<Self> {
+impl VectorCase {
+    pub fn parse(json: &Value, tensors: &TensorFile, grid: Grid, check: &KeyCheck) -> Result<Self> {
         let case = Self::deserialize(json)?;
         for (role, name) in &case.inputs {
             let shape = tensors.shape(name)?;
             ensure!(!shape.is_empty() && !shape.contains(&0), "its {role} has the shape {shape:?}");
         }
         let op = case.operation(tensors, grid)?;
-        let Roles { required, optional } = roles(op.as_ref());
-        let roles = [required, optional].concat();
+        let (required, roles) = (roles(op.as_ref()).required, roles(op.as_ref()).all());
         let mut read = match &op {
             Some(Op::Matmul(matmul)) => case_keys::of_matmul(matmul),
             op => fields(op),
@@ -51,8 +51,32 @@ impl Case {
             read.extend(key.map(|key| (key, json!(dtype))));
         }
         required.iter().try_for_each(|role| case.name(role).map(drop))?;
-        case_keys::labels(json, &read)?;
+        if matches!(op, Some(Op::Matmul(_))) {
+            let found = case.sizes(tensors, grid)?.into_iter();
+            for (key, found) in
+                found.filter(|(key, found)| json.get(key).is_some_and(|own| own != found))
+            {
+                check.warn(format!(
+                    "case {:?} runs with `{key}` {found}, not as it states",
+                    case.id
+                ));
+            }
+        }
+        let call = op.and_then(|op| case.call(&op, tensors, grid).ok());
+        check.labels(json, &read, call.as_ref())?;
         Ok(case)
+    }
+
+    /// Inputs that do not fit each other make no call. They fail their case alone, when it runs.
+    fn call(&self, op: &Op, tensors: &TensorFile, grid: Grid) -> Result<Call> {
+        if let Op::Matmul(case) = op {
+            return Ok(case.ttnn_call());
+        }
+        let spec = |role: &&str| {
+            anyhow::Ok(Spec::new(tensors.shape(self.name(role)?)?, self.dtype(Some(op), role)?.1))
+        };
+        let inputs = Inputs(op.roles().all().iter().map(|role| spec(role).ok()).collect());
+        Ok(op.call(&Signature::new(inputs.clone(), op.outputs(&inputs)?), grid))
     }
 
     fn name(&self, role: &str) -> Result<&str> {
@@ -66,7 +90,10 @@ impl Case {
     pub fn operation(&self, tensors: &TensorFile, grid: Grid) -> Result<Option<Op>> {
         match self.keys.get("op").and_then(Value::as_str) {
             Some(UPLOAD) => self.keys.get("dtype").context("it has no `dtype`").map(|_| None),
-            Some("matmul") => Ok(Some(self.matmul(tensors, grid)?.into())),
+            Some("matmul") => {
+                let keys = self.keys.clone().into_iter().chain(self.sizes(tensors, grid)?);
+                Ok(Some(Matmul::from_json(&keys.collect())?.into()))
+            }
             _ => Ok(Some(Op::from_keys(&self.keys)?)),
         }
     }
@@ -84,7 +111,7 @@ impl Case {
     }
 
     /// The tensors give a matmul its sizes.
-    fn matmul(&self, tensors: &TensorFile, grid: Grid) -> Result<Matmul> {
+    fn sizes(&self, tensors: &TensorFile, grid: Grid) -> Result<Map<String, Value>> {
         let (a, w) = (tensors.shape(self.name("a")?)?, tensors.shape(self.name("w")?)?);
         let mismatch = || format!("cannot multiply {a:?} by {w:?}");
         let ((a_leading, &[rows, k]), (w_leading, &[w_rows, n])) =
@@ -93,32 +120,21 @@ impl Case {
             (a_leading.iter().product(), w_leading.iter().product());
         ensure!(k == w_rows && (a_batch == w_batch || a_batch.min(w_batch) == 1), mismatch());
         let broadcast = (a_batch != w_batch).then_some(if w_batch == 1 { "w" } else { "a" });
-        let sizes = json!({
+        Ok(fields(json!({
             "M": rows, "K": k, "N": n, "batch": a_batch.max(w_batch), "broadcast": broadcast,
             "bias": self.inputs.contains_key("bias"), "device_grid": grid,
-        });
-        let mut keys = self.keys.clone();
-        for (key, found) in fields(sizes) {
-            if keys.insert(key.clone(), found.clone()).is_some_and(|stated| stated != found) {
-                let id = &self.id;
-                case_keys::warn_once(format!(
-                    "case {id:?} runs with `{key}` {found}, not as it states"
-                ));
-            }
-        }
-        Matmul::from_json(&keys.into())
+        })))
     }
 
     /// Reads the operands, in the order of the operation's roles.
     pub fn operands(&self, op: Option<&Op>, tensors: &TensorFile) -> Result<Vec<Option<Operand>>> {
-        let Roles { required, optional } = roles(op);
         let read = |role: &&str| {
             let (_, dtype) = self.dtype(op, role)?;
             let tensor: Option<Tensor> =
                 self.inputs.get(*role).map(|name| tensors.read(name)).transpose()?;
             Ok(tensor.map(|tensor| Operand::sampled(tensor, dtype, None)))
         };
-        required.iter().chain(optional).map(read).collect()
+        roles(op).all().iter().map(read).collect()
     }
 }
 

@@ -9,9 +9,10 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 
-use self::case::{Case, UPLOAD};
+use self::case::{UPLOAD, VectorCase};
 use crate::backend::{BackendError, Executor};
-use crate::hardware::{Grid, P150_GRID, Platform};
+use crate::case_keys::KeyCheck;
+use crate::hardware::{Grid, P150_GRID, Placement, Platform};
 use crate::ops::Op;
 use crate::sweep::file::GridSize;
 use crate::tensor::Tensor;
@@ -21,11 +22,11 @@ const FORMAT: &str = "gr00t-bench-vectors/1";
 
 pub struct VectorFile {
     tensors: TensorFile,
-    cases: Vec<Case>,
+    cases: Vec<VectorCase>,
     /// The grid that the vectors were recorded on, which decides ttnn's automatic configs.
     pub grid: Grid,
-    /// This moves every tensor that a case leaves interleaved in DRAM to L1.
-    pub in_l1: bool,
+    /// Where the tensors lie that a case leaves in DRAM. It decides what an `auto` matmul fuses.
+    pub memory: Placement,
 }
 
 /// One case's result.
@@ -33,11 +34,11 @@ pub struct Replayed {
     pub id: String,
     pub op: &'static str,
     pub output: Result<Tensor, BackendError>,
-    pub comparison: Comparison,
+    pub comparison: Agreement,
 }
 
 #[derive(Debug, Clone, PartialEq)]
-pub enum Comparison {
+pub enum Agreement {
     /// The file has no expected result, or the backend gave none.
     NotCompared,
     Identical,
@@ -67,22 +68,26 @@ impl VectorFile {
                 }
                 None => P150_GRID,
             };
-            let mut cases: Vec<Case> = Vec::new();
+            let mut cases: Vec<VectorCase> = Vec::new();
+            let check = KeyCheck::default();
             let mut ids = std::collections::HashSet::new();
             for (index, json) in listed.iter().enumerate() {
                 let name = json
                     .get("id")
                     .map_or_else(|| format!("number {}", index + 1), ToString::to_string);
-                let case =
-                    Case::parse(json, &tensors, grid).with_context(|| format!("case {name}"))?;
+                let case = VectorCase::parse(json, &tensors, grid, &check)
+                    .with_context(|| format!("case {name}"))?;
                 ensure!(ids.insert(case.id.clone()), "two cases have the id {name}");
                 cases.push(case);
             }
-            Ok((cases, grid))
+            let memory = tensors.metadata("memory").map_or(Ok(Placement::Dram), str::parse);
+            let memory = memory.map_err(anyhow::Error::msg)?;
+            ensure!(!memory.is_sharded(), "its `memory` is {memory}, and must be dram or l1");
+            Ok((cases, grid, memory))
         };
-        let (cases, grid) =
+        let (cases, grid, memory) =
             read().with_context(|| format!("{} is not a usable vector file", path.display()))?;
-        Ok(Self { tensors, cases, grid, in_l1: false })
+        Ok(Self { tensors, cases, grid, memory })
     }
 
     pub fn ids(&self) -> impl Iterator<Item = &str> {
@@ -100,7 +105,7 @@ impl VectorFile {
                 (op.as_ref().map_or(UPLOAD, Op::tag), case.operands(op.as_ref(), &self.tensors)?);
             let output = case::graph(op, operands)
                 .and_then(|mut graph| {
-                    if self.in_l1 {
+                    if self.memory == Placement::L1 {
                         graph.program.move_to_l1();
                     }
                     backend.run(&graph)?.pop().context("no output came back")
@@ -111,7 +116,7 @@ impl VectorFile {
                 Ok(output) if backend.platform().computes() && self.tensors.contains(&expected) => {
                     compare(output, &self.tensors.read(&expected)?)
                 }
-                _ => Comparison::NotCompared,
+                _ => Agreement::NotCompared,
             };
             Ok(Replayed { id: case.id.clone(), op: tag, output, comparison })
         })
@@ -140,6 +145,7 @@ impl VectorFile {
                 platform.facts.get("arch").and_then(|arch| arch.as_str()).unwrap_or("unknown"),
             ),
             ("grid", &format!("{columns}x{rows}")),
+            ("memory", self.memory.name()),
             ("recorded_with", &format!("ttnn {version}, {}", platform.label())),
             ("cases", self.tensors.metadata("cases").unwrap_or_default()),
         ];
@@ -147,12 +153,12 @@ impl VectorFile {
     }
 }
 
-fn compare(output: &Tensor, expected: &Tensor) -> Comparison {
+fn compare(output: &Tensor, expected: &Tensor) -> Agreement {
     let significant = |tensor: &Tensor| {
         tensor.shape().iter().copied().skip_while(|&size| size == 1).collect::<Vec<_>>()
     };
     if significant(output) != significant(expected) {
-        return Comparison::Different(format!(
+        return Agreement::Different(format!(
             "the shape is {:?}, not {:?}",
             output.shape(),
             expected.shape()
@@ -160,8 +166,8 @@ fn compare(output: &Tensor, expected: &Tensor) -> Comparison {
     }
     let pairs = output.data().iter().zip(expected.data()).enumerate();
     let mut differences = pairs.filter(|(_, (got, want))| got.to_bits() != want.to_bits());
-    let Some((index, (got, want))) = differences.next() else { return Comparison::Identical };
-    Comparison::Different(format!(
+    let Some((index, (got, want))) = differences.next() else { return Agreement::Identical };
+    Agreement::Different(format!(
         "{} of {} values, first at [{}, {}]: {got:e}, not {want:e}",
         1 + differences.count(),
         output.data().len(),

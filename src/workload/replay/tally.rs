@@ -6,12 +6,12 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 
-use super::{Comparison, Replayed, VectorFile};
+use super::{Agreement, Replayed, VectorFile};
 use crate::backend::{BackendError, Executor};
 use crate::tensor::Tensor;
 
 #[derive(Default)]
-pub struct Tally {
+pub struct Verdicts {
     identical: usize,
     different: usize,
     failed: usize,
@@ -19,7 +19,7 @@ pub struct Tally {
     pub outputs: Vec<(String, Tensor)>,
 }
 
-impl Tally {
+impl Verdicts {
     pub fn passed(&self) -> bool {
         self.different + self.failed == 0
     }
@@ -42,11 +42,11 @@ impl Tally {
                     bail!(error.clone())
                 }
                 (Err(error), _) => (&mut self.failed, format!("FAILED: {error}")),
-                (_, Comparison::Identical) => (&mut self.identical, "identical".into()),
-                (_, Comparison::Different(how)) => {
+                (_, Agreement::Identical) => (&mut self.identical, "identical".into()),
+                (_, Agreement::Different(how)) => {
                     (&mut self.different, format!("DIFFERENT: {how}"))
                 }
-                (_, Comparison::NotCompared) => (&mut self.not_compared, "not compared".into()),
+                (_, Agreement::NotCompared) => (&mut self.not_compared, "not compared".into()),
             };
             *count += 1;
             show(&format!("{name} {id} {op}: {verdict}"))?;
@@ -58,7 +58,7 @@ impl Tally {
     }
 }
 
-impl fmt::Display for Tally {
+impl fmt::Display for Verdicts {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { identical, different, failed, not_compared, .. } = self;
         write!(

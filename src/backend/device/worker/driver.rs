@@ -3,17 +3,17 @@
 use std::path::Path;
 use std::time::Instant;
 
-use super::{Installation, Values};
 use crate::backend::BackendError;
 use crate::backend::device::DeviceOptions;
+use crate::backend::device::protocol::Installation;
 use crate::graph::Step;
 use crate::hardware::{Platform, Spec};
 use crate::tensor::Tensor;
 
 pub type Result<T> = std::result::Result<T, BackendError>;
 
-/// Queues one operation, whose configs are already built, and returns its results.
-pub type Call<Buffer> = Box<dyn Fn(&Values<Buffer>) -> Result<Vec<Buffer>>>;
+/// Queues one operation, whose configs are already built, on its inputs by role.
+pub type Launch<Buffer> = Box<dyn Fn(&[Option<&Buffer>]) -> Result<Vec<Buffer>>>;
 
 /// An open device. Work is queued until `synchronize` or `download`.
 pub trait Driver: Sized {
@@ -34,7 +34,7 @@ pub trait Driver: Sized {
     fn shape(&self, buffer: &Self::Buffer) -> Result<Vec<usize>>;
     fn address(&self, buffer: &Self::Buffer) -> Result<u64>;
 
-    fn prepare(&self, step: &Step) -> Result<Call<Self::Buffer>>;
+    fn prepare(&self, step: &Step) -> Result<Launch<Self::Buffer>>;
     fn synchronize(&self) -> Result<()>;
     /// Records the calls that `record` makes, in place of running them.
     fn capture(&self, record: impl FnOnce() -> Result<()>) -> Result<Self::Trace>;

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::{Call, Driver, Progress, Result};
+use super::{Driver, Heartbeat, Launch, Result};
 use crate::backend::BackendError;
 use crate::graph::{Program, Step, Value};
 use crate::hardware::Memory;
@@ -17,12 +17,12 @@ const MAX_POISONINGS: usize = 4;
 const MAX_TILES_POISONED_AHEAD: usize = 1 << 16;
 
 /// The operands, and the results that are still needed.
-pub struct Values<'a, Buffer> {
+pub(super) struct LiveBuffers<'a, Buffer> {
     inputs: Vec<&'a Buffer>,
     results: Vec<Vec<Option<Buffer>>>,
 }
 
-impl<Buffer> Values<'_, Buffer> {
+impl<Buffer> LiveBuffers<'_, Buffer> {
     pub fn get(&self, value: Value) -> Result<&Buffer> {
         let buffer = match value {
             Value::Input(index) => self.inputs.get(index).copied(),
@@ -32,17 +32,13 @@ impl<Buffer> Values<'_, Buffer> {
         };
         buffer.ok_or_else(|| BackendError::Failed(format!("the graph has no value {value:?}")))
     }
-
-    pub fn optional(&self, value: Option<Value>) -> Result<Option<&Buffer>> {
-        value.map(|value| self.get(value)).transpose()
-    }
 }
 
 pub(super) struct Execution<'a, D: Driver> {
     pub driver: &'a D,
     pub program: &'a Program,
-    pub values: Values<'a, D::Buffer>,
-    calls: Vec<Call<D::Buffer>>,
+    pub values: LiveBuffers<'a, D::Buffer>,
+    calls: Vec<Launch<D::Buffer>>,
     freed_after: Vec<Vec<Value>>,
 }
 
@@ -56,7 +52,7 @@ impl<'a, D: Driver> Execution<'a, D> {
         Ok(Self {
             driver,
             program,
-            values: Values { inputs: operands, results: Vec::new() },
+            values: LiveBuffers { inputs: operands, results: Vec::new() },
             calls,
             freed_after: program.freed_after(),
         })
@@ -67,12 +63,12 @@ impl<'a, D: Driver> Execution<'a, D> {
         &mut self,
         steps: Range<usize>,
         poison: bool,
-        progress: &mut Progress,
+        heartbeat: &mut Heartbeat,
     ) -> Result<()> {
         self.values.results.truncate(steps.start);
         for step in steps {
             let name = self.program.steps[step].op.name();
-            progress.report(&format!(
+            heartbeat.report(&format!(
                 "running {name} (step {} of {})",
                 step + 1,
                 self.calls.len()
@@ -88,7 +84,7 @@ impl<'a, D: Driver> Execution<'a, D> {
     pub fn queue_timed_part(&mut self) -> Result<()> {
         self.values.results.truncate(self.program.timed_from);
         for step in self.program.timed_from..self.calls.len() {
-            let results = self.calls[step](&self.values)?;
+            let results = self.launch(step)?;
             self.store(step, results);
         }
         Ok(())
@@ -113,8 +109,13 @@ impl<'a, D: Driver> Execution<'a, D> {
         }
     }
 
+    fn launch(&self, step: usize) -> Result<Vec<D::Buffer>> {
+        let inputs = self.program.steps[step].inputs.try_map(|&value| self.values.get(value))?;
+        self.calls[step](&inputs.0)
+    }
+
     fn call_and_wait(&self, step: usize) -> Result<Vec<D::Buffer>> {
-        let results = self.calls[step](&self.values)?;
+        let results = self.launch(step)?;
         self.driver.synchronize()?;
         Ok(results)
     }

@@ -2,7 +2,7 @@
 
 mod driver;
 mod execution;
-mod lowering;
+mod heartbeat;
 mod timing;
 mod ttnn;
 mod watchdog;
@@ -12,21 +12,19 @@ use std::io;
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::path::Path;
-use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail};
-pub use driver::Driver;
-pub use driver::{Call, Result};
-pub use execution::Values;
+pub use driver::{Driver, Launch, Result};
 pub use ttnn::Ttnn;
 
 pub use super::protocol::Installation;
-use super::protocol::{self, Reply, Request, Traced};
+use super::protocol::{self, Reply, Traced, WorkerRequest};
 use crate::backend::{BackendError, TimingPlan};
 use crate::graph::Program;
 use crate::hardware::Platform;
 use crate::tensor::Tensor;
 use execution::Execution;
+use heartbeat::Heartbeat;
 
 /// Answers the supervisor, whose socket is standard input, until it says to close or hangs up.
 pub fn serve<D: Driver>() -> anyhow::Result<()> {
@@ -36,7 +34,8 @@ pub fn serve<D: Driver>() -> anyhow::Result<()> {
     // ttnn and the compilers that it starts must not read our messages.
     nix::unistd::dup2_stdin(std::fs::File::open("/dev/null")?)?;
 
-    let Request::Load { python, supervisor, scratch } = protocol::receive(&mut socket)? else {
+    let WorkerRequest::Load { python, supervisor, scratch } = protocol::receive(&mut socket)?
+    else {
         bail!("the first request must be to load");
     };
     let _watchdog = watchdog::start(socket.try_clone()?, supervisor, scratch.into());
@@ -46,7 +45,7 @@ pub fn serve<D: Driver>() -> anyhow::Result<()> {
     };
     protocol::send(&mut socket, &Reply::Loaded(installation))?;
 
-    let Ok(Request::Open(options)) = protocol::receive(&mut socket) else { return Ok(()) };
+    let Ok(WorkerRequest::Open(options)) = protocol::receive(&mut socket) else { return Ok(()) };
     let (driver, platform) = match D::open(runtime, &options) {
         Ok(opened) => opened,
         Err(error) => return Ok(protocol::send(&mut socket, &Reply::Error(error))?),
@@ -72,22 +71,22 @@ impl<D: Driver> Server<D> {
         protocol::send(socket, &Reply::Opened(self.platform.clone()))?;
         loop {
             let answer = match protocol::receive(socket)? {
-                Request::Upload { id, spec } => {
+                WorkerRequest::Upload { id, spec } => {
                     let tensor = protocol::receive_values(socket, spec.shape.clone())?;
                     self.driver.upload(&tensor, &spec).map(|buffer| {
                         self.resident.insert(id, buffer);
                         (Reply::Done, Vec::new())
                     })
                 }
-                Request::Free(ids) => {
+                WorkerRequest::Free(ids) => {
                     self.resident.retain(|id, _| !ids.contains(id));
                     Ok((Reply::Done, Vec::new()))
                 }
-                Request::Run { program, inputs, timing } => {
-                    self.run(&program, &inputs, timing, &mut Progress { socket, last: None })
+                WorkerRequest::Run { program, inputs, timing } => {
+                    self.run(&program, &inputs, timing, &mut Heartbeat::new(socket))
                 }
-                Request::Close => return Ok(()),
-                Request::Load { .. } | Request::Open(_) => {
+                WorkerRequest::Close => return Ok(()),
+                WorkerRequest::Load { .. } | WorkerRequest::Open(_) => {
                     return Err(io::ErrorKind::InvalidData.into());
                 }
             };
@@ -104,7 +103,7 @@ impl<D: Driver> Server<D> {
         program: &Program,
         inputs: &[u64],
         timing: Option<TimingPlan>,
-        progress: &mut Progress,
+        heartbeat: &mut Heartbeat,
     ) -> Result<(Reply, Vec<Tensor>)> {
         let inputs = inputs.iter().map(|id| self.resident.get(id)).collect::<Option<_>>();
         let inputs =
@@ -112,13 +111,13 @@ impl<D: Driver> Server<D> {
         let mut execution = Execution::prepare(&self.driver, program, inputs)?;
         let traced = match timing {
             Some(plan) => {
-                timing::measure(&mut execution, plan, self.platform.is_silicon(), progress)?
+                timing::measure(&mut execution, plan, self.platform.is_silicon(), heartbeat)?
             }
             None => {
                 execution.run_step_by_step(
                     0..program.steps.len(),
                     self.platform.computes(),
-                    progress,
+                    heartbeat,
                 )?;
                 Traced::default()
             }
@@ -130,32 +129,10 @@ impl<D: Driver> Server<D> {
             let buffer = execution.values.get(output)?;
             shapes.push(self.driver.shape(buffer)?);
             if self.platform.computes() {
-                progress.report("reading the results")?;
+                heartbeat.report("reading the results")?;
                 tensors.push(self.driver.download(buffer)?);
             }
         }
         Ok((Reply::Ran { shapes, traced }, tensors))
-    }
-}
-
-/// Tells the supervisor that the worker is alive, and learns when the supervisor has hung up.
-struct Progress<'a> {
-    socket: &'a mut UnixStream,
-    last: Option<(String, Instant)>,
-}
-
-impl Progress<'_> {
-    /// `stage` completes "while ...". Repeats are spaced out, so that samples are rarely disturbed.
-    fn report(&mut self, stage: &str) -> Result<()> {
-        const SPACING: Duration = Duration::from_millis(50);
-        if self.last.as_ref().is_some_and(|(last, at)| last == stage && at.elapsed() < SPACING) {
-            return Ok(());
-        }
-        self.last = Some((stage.into(), Instant::now()));
-        self.send(&Reply::Working(stage.into()))
-    }
-
-    fn send(&mut self, reply: &Reply) -> Result<()> {
-        protocol::send(self.socket, reply).map_err(|_| BackendError::Interrupted)
     }
 }

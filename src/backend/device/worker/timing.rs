@@ -1,6 +1,6 @@
 //! Timing a program's timed part, call by call and as a replayed trace.
 
-use super::{Driver, Execution, Progress, Reply, Result, Traced};
+use super::{Driver, Execution, Heartbeat, Reply, Result, Traced};
 use crate::backend::{BackendError, TimingPlan};
 
 /// Leaves the last replay's results in `execution`, unless the trace failed. Anywhere but on silicon
@@ -9,7 +9,7 @@ pub(super) fn measure<D: Driver>(
     execution: &mut Execution<D>,
     plan: TimingPlan,
     on_silicon: bool,
-    progress: &mut Progress,
+    heartbeat: &mut Heartbeat,
 ) -> Result<Traced> {
     let plan = if on_silicon {
         // A program that is not yet compiled cannot be captured.
@@ -18,15 +18,15 @@ pub(super) fn measure<D: Driver>(
         TimingPlan { warmup: 1, iters: 1, reps: 0 }
     };
     let (driver, timed_from) = (execution.driver, execution.program.timed_from);
-    execution.run_step_by_step(0..timed_from, false, progress)?;
+    execution.run_step_by_step(0..timed_from, false, heartbeat)?;
     for _ in 0..plan.warmup {
-        execution.run_step_by_step(timed_from..execution.program.steps.len(), false, progress)?;
+        execution.run_step_by_step(timed_from..execution.program.steps.len(), false, heartbeat)?;
     }
 
     let queue_calls = || (0..plan.iters).try_for_each(|_| execution.queue_timed_part());
-    let eager_us = sample(driver, plan, "timing eager calls", progress, queue_calls)?;
-    progress.send(&Reply::TimedEagerly(eager_us))?;
-    match traced(execution, plan, progress) {
+    let eager_us = sample(driver, plan, "timing eager calls", heartbeat, queue_calls)?;
+    heartbeat.send(&Reply::TimedEagerly(eager_us))?;
+    match traced(execution, plan, heartbeat) {
         Ok(us) => Ok(Traced { us, error: None }),
         Err(BackendError::Interrupted) => Err(BackendError::Interrupted),
         Err(error) => {
@@ -42,18 +42,18 @@ pub(super) fn measure<D: Driver>(
 fn traced<D: Driver>(
     execution: &mut Execution<D>,
     plan: TimingPlan,
-    progress: &mut Progress,
+    heartbeat: &mut Heartbeat,
 ) -> Result<Vec<f64>> {
     let driver = execution.driver;
-    progress.report("capturing a trace")?;
+    heartbeat.report("capturing a trace")?;
     let trace =
         driver.capture(|| (0..plan.iters).try_for_each(|_| execution.queue_timed_part()))?;
     execution.poison_timed_results()?;
     // The first replay is slower than the rest.
-    progress.report("replaying a trace")?;
+    heartbeat.report("replaying a trace")?;
     driver.replay(&trace)?;
     driver.synchronize()?;
-    sample(driver, plan, "replaying a trace", progress, || driver.replay(&trace))
+    sample(driver, plan, "replaying a trace", heartbeat, || driver.replay(&trace))
 }
 
 /// Microseconds a call for each repetition of `queue_calls`, from an idle device to an idle device.
@@ -61,11 +61,11 @@ fn sample(
     driver: &impl Driver,
     plan: TimingPlan,
     stage: &str,
-    progress: &mut Progress,
+    heartbeat: &mut Heartbeat,
     mut queue_calls: impl FnMut() -> Result<()>,
 ) -> Result<Vec<f64>> {
     let repetition = |_| {
-        progress.report(stage)?;
+        heartbeat.report(stage)?;
         let start = driver.now();
         queue_calls()?;
         driver.synchronize()?;

@@ -1,12 +1,11 @@
-//! The real driver: this project's vocabulary translated to `tt-metal-sys`.
+//! The real driver: ttnn through `tt-metal-sys`.
 
 use std::path::Path;
 
 use serde_json::{Map, json};
 use tt_metal_sys::{self as tt, ErrorKind, Runtime};
 
-use super::lowering::format;
-use super::{Call, Driver, Installation, Result};
+use super::{Driver, Installation, Launch, Result};
 use crate::backend::BackendError;
 use crate::backend::device::card::Host;
 use crate::backend::device::{DeviceOptions, environment};
@@ -15,9 +14,8 @@ use crate::hardware::{DeviceKind, Grid, Platform, Spec};
 use crate::tensor::Tensor;
 
 pub struct Ttnn {
-    pub(super) runtime: Runtime,
     device: tt::Device,
-    pub(super) grid: tt::Xy,
+    grid: Grid,
 }
 
 impl From<tt::Error> for BackendError {
@@ -90,7 +88,7 @@ impl Driver for Ttnn {
             board_id: None,
             facts,
         };
-        Ok((Self { runtime, device, grid: info.compute_grid }, platform))
+        Ok((Self { device, grid: platform.grid }, platform))
     }
 
     fn close(self) -> Result<()> {
@@ -98,8 +96,7 @@ impl Driver for Ttnn {
     }
 
     fn upload(&self, tensor: &Tensor, spec: &Spec) -> Result<tt::Tensor> {
-        let (format, memory) = (format(spec.format), self.memory(spec.memory)?);
-        Ok(tt::Tensor::upload_into(&self.device, tensor.data(), tensor.shape(), format, &memory)?)
+        Ok(tt::Tensor::upload_as(&self.device, tensor.data(), tensor.shape(), spec.ttnn_form())?)
     }
 
     fn download(&self, buffer: &tt::Tensor) -> Result<Tensor> {
@@ -120,8 +117,17 @@ impl Driver for Ttnn {
         Ok(buffer.address()? | u64::from(is_in_l1) << 63)
     }
 
-    fn prepare(&self, step: &Step) -> Result<Call<tt::Tensor>> {
-        self.lower(step)
+    fn prepare(&self, Step { op, types, .. }: &Step) -> Result<Launch<tt::Tensor>> {
+        let (device, in_place, count) = (self.device.clone(), op.in_place(), types.outputs.len());
+        let call = tt::PreparedCall::new(device.object().runtime(), &op.call(types, self.grid))?;
+        Ok(Box::new(move |inputs| match in_place {
+            // Some of these return nothing.
+            Some(role) => {
+                call.tensors(&device, inputs, 0)?;
+                Ok(Vec::from_iter(inputs[role].cloned()))
+            }
+            None => Ok(call.tensors(&device, inputs, count)?),
+        }))
     }
 
     fn synchronize(&self) -> Result<()> {

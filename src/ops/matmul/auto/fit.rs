@@ -1,26 +1,28 @@
-//! How ttnn shrinks a block until it expects it to fit L1, and picks the subblock.
+//! How ttnn shrinks a block until it expects it to fit L1.
 
 use std::cmp::Reverse;
 
+use crate::hardware::l1::TENSOR_ROOM;
 use crate::hardware::{DType, Grid, Matmul, Mcast};
-use crate::ops::matmul::blocking::destination_tiles;
 use crate::ops::matmul::divisors::divisors;
-use crate::ops::matmul::{Fusion, l1, shards};
+use crate::ops::matmul::subblocks::{destination_tiles, subblock};
+use crate::ops::matmul::{Fusion, shards};
 
 /// ttnn's own estimate of its buffers. It sizes the output by the activations' dtype, so what it
 /// picks can still overflow.
-pub(super) struct Estimate<'a> {
+pub(super) struct BufferEstimate<'a> {
     case: &'a Matmul,
     room: u64,
     shard_width: usize,
     bias_tile: usize,
 }
 
-impl<'a> Estimate<'a> {
+impl<'a> BufferEstimate<'a> {
     pub fn of(case: &'a Matmul) -> Self {
         Self {
             case,
-            room: l1::room_for_auto(case),
+            // ttnn chooses before the output exists.
+            room: TENSOR_ROOM.saturating_sub(shards::input_bytes(case)),
             shard_width: shards::a_shard(case).map_or(0, |shard| shard.shape[1]),
             bias_tile: if Fusion::of(case).fused_bias { DType::Bf16.tile_bytes() } else { 0 },
         }
@@ -65,24 +67,4 @@ fn blocks_by_area([height, width]: [usize; 2]) -> Vec<[usize; 2]> {
     blocks.sort_by_key(|&[h, w]| (Reverse(h * w), h.max(w), h == height, h == 1, h));
     blocks.dedup_by_key(|[h, w]| *h * *w);
     blocks
-}
-
-/// Every subblock of at most `max_tiles` that divides `block`.
-pub fn subblocks(
-    [height, width]: [usize; 2],
-    max_tiles: usize,
-) -> impl Iterator<Item = [usize; 2]> {
-    (1..=max_tiles)
-        .flat_map(move |h| (1..=max_tiles / h).map(move |w| [h, w]))
-        .filter(move |[h, w]| height % h == 0 && width % w == 0)
-}
-
-/// The largest of `choices`; between equals the squarest, then the taller.
-pub(super) fn largest(choices: impl Iterator<Item = [usize; 2]>) -> [usize; 2] {
-    choices.max_by_key(|&[h, w]| (h * w, h.min(w), h)).unwrap_or([1, 1])
-}
-
-/// The subblock that ttnn prefers for `block`.
-pub fn subblock(block: [usize; 2], max_tiles: usize) -> [usize; 2] {
-    largest(subblocks(block, max_tiles))
 }

@@ -2,14 +2,12 @@
 
 mod fit;
 
-pub(super) use fit::{subblock, subblocks};
-
-use super::blocking::destination_tiles;
 use super::divisors::{divisors, gcd, largest_divisor};
-use super::legality::require;
-use super::{Fusion, cores_used, shards};
-use crate::hardware::{Grid, Matmul, MatmulConfig, Mcast, Placement, Placements, ShardSpec};
-use fit::{Estimate, largest};
+use super::rule::require;
+use super::subblocks::{destination_tiles, largest, subblocks};
+use super::{Fusion, shards};
+use crate::hardware::{Grid, Matmul, MatmulConfig, Mcast, Placement, ShardSpec};
+use fit::BufferEstimate;
 
 /// An output whose sides differ by more than this factor goes to the 1D kernel.
 const NARROW_RATIO: usize = 8;
@@ -30,7 +28,7 @@ pub(super) fn choose(case: &Matmul) -> Result<MatmulConfig, String> {
     // ttnn passes over a grid that is larger than the device.
     let within_device = |grid: &Grid| (0..2).all(|side| grid[side] <= case.device_grid[side]);
     let grid = core_grid.filter(within_device).unwrap_or(case.device_grid);
-    let choice = Choice { case, estimate: Estimate::of(case), grid };
+    let choice = AutoChoice { case, estimate: BufferEstimate::of(case), grid };
     match (shards::a_shard(case), core_grid) {
         (Some(shard), _) => choice.following_shards(shard),
         (None, Some(_)) => choice.on_core_grid(),
@@ -38,28 +36,23 @@ pub(super) fn choose(case: &Matmul) -> Result<MatmulConfig, String> {
     }
 }
 
-/// The config behind a profiled `auto` call that ran on `cores` cores. In 2025 ttnn also chose
-/// the 1D kernel for an output in DRAM with a side of up to 16 tiles, and the count shows if it did.
-pub fn resolve_profiled(case: &Matmul, cores: usize) -> MatmulConfig {
-    let choice = Choice { case, estimate: Estimate::of(case), grid: case.device_grid };
-    let earlier = [false, true].map(|mcast_in0| choice.one_dimensional(mcast_in0));
-    let ran = |config: &MatmulConfig| cores_used(&Matmul { config: *config, ..*case }) == cores;
-    let in_dram = case.config == MatmulConfig::Auto && case.memory == Placements::default();
-    let differs = in_dram && !ran(&case.config);
-    earlier.into_iter().find(|config| differs && ran(config)).unwrap_or_else(|| resolve(case))
+/// The 1D kernel's two configs over the whole device.
+pub(super) fn one_dimensional(case: &Matmul) -> [MatmulConfig; 2] {
+    let choice = AutoChoice { case, estimate: BufferEstimate::of(case), grid: case.device_grid };
+    [false, true].map(|mcast_in0| choice.one_dimensional(mcast_in0))
 }
 
 fn is_narrow(rows: usize, cols: usize) -> bool {
     rows.max(cols) / rows.min(cols) > NARROW_RATIO
 }
 
-struct Choice<'a> {
+struct AutoChoice<'a> {
     case: &'a Matmul,
-    estimate: Estimate<'a>,
+    estimate: BufferEstimate<'a>,
     grid: Grid,
 }
 
-impl Choice<'_> {
+impl AutoChoice<'_> {
     /// The choice without a `core_grid`, for interleaved activations.
     fn interleaved(&self) -> MatmulConfig {
         let (memory, [columns, rows]) = (self.case.memory, self.grid);

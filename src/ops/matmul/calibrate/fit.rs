@@ -2,7 +2,7 @@
 
 use ndarray::{Array1, Array2, Axis};
 
-use super::{Timed, shape_counts};
+use super::{TimedCase, shape_counts};
 use crate::hardware::Card;
 
 /// Errors beyond this count by their size rather than its square, so that an outlier moves little.
@@ -20,7 +20,7 @@ struct Objective<'a, T> {
     weights: Array1<f64>,
 }
 
-impl<T: Timed> Objective<'_, T> {
+impl<T: TimedCase> Objective<'_, T> {
     fn card(&self, changes: &Array1<f64>) -> Card {
         self.start.map_constants(|place, value| match T::CONSTANTS.contains(&place) {
             true => value * changes[place - T::CONSTANTS.start].exp(),
@@ -51,7 +51,7 @@ impl<T: Timed> Objective<'_, T> {
     }
 }
 
-pub(super) fn fit<T: Timed>(start: &Card, measurements: &[T]) -> Card {
+pub(super) fn fit<T: TimedCase>(start: &Card, measurements: &[T]) -> Card {
     // A long sweep of one shape tells more than one row, but must not drown the other shapes.
     let counts = shape_counts(measurements);
     let weights = measurements.iter().map(|row| (counts[&row.shape()] as f64).powf(-0.5)).collect();

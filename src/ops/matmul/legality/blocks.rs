@@ -1,9 +1,10 @@
 //! The rules on a config's own sizes, wherever the tensors lie.
 
-use super::{RuleCheck, divisible, equal, require};
 use crate::hardware::{Grid, Matmul, MatmulConfig, MatmulFamily, Mcast, Minimal};
 use crate::ops::matmul::Fusion;
-use crate::ops::matmul::blocking::{Blocking, Kernel, destination_tiles};
+use crate::ops::matmul::blocking::{Blocking, Kernel};
+use crate::ops::matmul::rule::{RuleCheck, divisible, equal, require};
+use crate::ops::matmul::subblocks::destination_tiles;
 
 pub(super) fn check(case: &Matmul, config: MatmulConfig, blocking: &Blocking) -> RuleCheck {
     let [mt, kt, _] = case.tiles();

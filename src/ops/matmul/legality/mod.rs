@@ -11,18 +11,6 @@ pub use placement::shards_hold;
 use super::{Blocking, a_spec, auto, l1, out_spec, w_spec};
 use crate::hardware::{Card, Matmul};
 
-/// The error is the rule that is broken, with its figures.
-pub(super) type RuleCheck = Result<(), String>;
-
-macro_rules! require {
-    ($condition:expr, $($message:tt)+) => {
-        if !$condition {
-            return Err(format!($($message)+));
-        }
-    };
-}
-pub(super) use require;
-
 /// Why ttnn refuses the case, with the figures.
 pub fn refusal(case: &Matmul) -> Option<String> {
     broken_rule(case).or_else(|| {
@@ -52,17 +40,4 @@ pub(super) fn dram_overflow(case: &Matmul, card: &Card) -> Option<String> {
     (bytes > card.dram_bytes as f64).then(|| {
         format!("the tensors take {bytes} B, more than the card's {} B of DRAM", card.dram_bytes)
     })
-}
-
-fn divisible(name: &str, size: usize, part_name: &str, part: usize) -> RuleCheck {
-    require!(
-        size.is_multiple_of(part),
-        "{name} ({size}) must be divisible by {part_name} ({part})"
-    );
-    Ok(())
-}
-
-fn equal(name: &str, size: usize, other_name: &str, other: usize) -> RuleCheck {
-    require!(size == other, "{name} ({size}) must equal {other_name} ({other})");
-    Ok(())
 }

@@ -1,11 +1,11 @@
 //! The rules on where each kernel's tensors may lie, and on their shards.
 
 use super::blocks::fits_device;
-use super::{RuleCheck, divisible, equal, require};
 use crate::hardware::Placement::{
     self, DramWidthSharded, L1BlockSharded, L1HeightSharded, L1WidthSharded,
 };
 use crate::hardware::{Grid, Matmul, MatmulConfig, MatmulFamily, ShardSpec, Spec, tiles};
+use crate::ops::matmul::rule::{RuleCheck, divisible, equal, require};
 use crate::ops::matmul::shards::{a_shard, w_shard};
 use crate::ops::matmul::{Blocking, Fusion, Kernel, a_spec, out_spec, w_spec};
 

@@ -1,9 +1,9 @@
 //! What can change in a matmul whose tensors must stay as they lie.
 
 use crate::hardware::{Card, Matmul, MatmulConfig, Mcast};
-use crate::ops::matmul::auto::subblocks;
-use crate::ops::matmul::blocking::destination_tiles;
 use crate::ops::matmul::divisors::divisors;
+use crate::ops::matmul::subblocks::destination_tiles;
+use crate::ops::matmul::subblocks::subblocks;
 use crate::ops::matmul::{Blocking, l1, legality, on_card, timing};
 
 /// Returns the fastest legal config that has the kernel, grid and per-core sizes of the case's own,

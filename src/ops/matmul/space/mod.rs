@@ -10,9 +10,9 @@ use std::collections::BTreeMap;
 pub use in_place::{fastest_reblocked, spare_l1_bytes};
 pub(super) use layouts::kernels;
 
-use super::auto::subblocks;
-use super::blocking::destination_tiles;
 use super::divisors::divisors;
+use super::subblocks::destination_tiles;
+use super::subblocks::subblocks;
 use super::timing::Floor;
 use super::{Blocking, Kernel, a_spec, l1, legality, on_card, timing};
 use crate::hardware::{Card, Matmul, MatmulConfig, MatmulFamily, Placement, Placements, Spec};
@@ -20,10 +20,15 @@ use crate::hardware::{Card, Matmul, MatmulConfig, MatmulFamily, Placement, Place
 /// The longest side of a block that is tried for `minimal`, whose blocks need divide nothing.
 const MAX_MINIMAL_BLOCK: usize = 64;
 
+/// The legal config with the lowest predicted time, of any family.
+pub fn fastest_config(case: &Matmul, card: &Card) -> MatmulConfig {
+    fastest_in(MatmulFamily::ALL, case, card).unwrap_or(MatmulConfig::Auto)
+}
+
 /// The fastest legal config of some families, for the case's own placements. Where the case does
 /// not state its activations' shards, [`a_spec`] gives those that go with the config.
 pub fn fastest_in(families: &[MatmulFamily], case: &Matmul, card: &Card) -> Option<MatmulConfig> {
-    let mut search = Search::new(card, false);
+    let mut search = ConfigSearch::new(card, false);
     search.try_case(families, case, None);
     search.best.into_values().next().map(|found| found.case.config)
 }
@@ -34,7 +39,7 @@ pub fn fastest_at_each_depth(
     case: &Matmul,
     card: &Card,
 ) -> Vec<MatmulConfig> {
-    let mut search = Search::new(card, true);
+    let mut search = ConfigSearch::new(card, true);
     search.try_case(families, case, None);
     search.best.into_values().map(|found| found.case.config).collect()
 }
@@ -60,7 +65,7 @@ pub fn fastest_placed(
 ) -> Option<Placed> {
     let start = a_spec(case);
     let first_copy = start.l1_bytes(case.device_grid);
-    let mut search = Search::new(card, false);
+    let mut search = ConfigSearch::new(card, false);
     for &memory in allowed {
         let w_shard = case.w_shard.filter(|_| memory.w == case.memory.w);
         let stay = Matmul { memory, w_shard, ..*case };
@@ -75,7 +80,7 @@ pub fn fastest_placed(
     search.best.into_values().next()
 }
 
-struct Search<'a> {
+struct ConfigSearch<'a> {
     card: &'a Card,
     each_depth: bool,
     /// The key is the depth, or 0 where one config is wanted.
@@ -90,7 +95,7 @@ struct Opening {
     separate_us: f64,
 }
 
-impl<'a> Search<'a> {
+impl<'a> ConfigSearch<'a> {
     fn new(card: &'a Card, each_depth: bool) -> Self {
         Self { card, each_depth, best: BTreeMap::new() }
     }

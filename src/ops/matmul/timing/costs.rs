@@ -1,9 +1,8 @@
 //! What each part of the machine spends on one K step and on one output block.
 
-pub(super) use super::compute::math_cycles;
 use super::compute::{activation_cycles, cycles_per_k_tile};
-use super::memory::{Source, pass_us, slowdowns};
-use super::overlap;
+use super::memory::{TileSource, pass_us, slowdowns};
+use super::stages::{overlap, transfer_us};
 use crate::hardware::{Card, DType, Matmul};
 use crate::ops::matmul::{Blocking, Fusion, Kernel};
 
@@ -43,10 +42,6 @@ pub(super) struct Costs {
     pub chain: f64,
 }
 
-pub(super) fn transfer_us(bytes: f64, gbs: f64) -> f64 {
-    bytes / (gbs * 1e3)
-}
-
 /// How one operand's block reaches its cores in one step.
 struct Delivery {
     wait: f64,
@@ -57,7 +52,7 @@ struct Delivery {
 impl Delivery {
     fn of(
         kernel: Kernel,
-        source: Source,
+        source: TileSource,
         tiles: f64,
         format: DType,
         sharers: f64,
@@ -73,12 +68,12 @@ impl Delivery {
         let by_tile = on_link.max(tiles * timing.tile_read_us);
         let (wait, read) = match source {
             // This kernel asks for the next block before the last one has come.
-            Source::Dram if kernel == Kernel::DramSharded => {
+            TileSource::Dram if kernel == Kernel::DramSharded => {
                 (0.0, transfer_us(bytes, extra.bank_read_gbs))
             }
-            Source::Dram => (timing.step_us, by_tile),
-            Source::OtherCores => (extra.l1_step_us, by_tile),
-            Source::OwnShard => (if sharers > 1.0 { extra.shard_step_us } else { 0.0 }, 0.0),
+            TileSource::Dram => (timing.step_us, by_tile),
+            TileSource::OtherCores => (extra.l1_step_us, by_tile),
+            TileSource::OwnShard => (if sharers > 1.0 { extra.shard_step_us } else { 0.0 }, 0.0),
         };
         Self { wait: wait + timing.receiver_us * receivers, read, pass_on }
     }
@@ -94,7 +89,7 @@ impl Costs {
         let [down, across] = [0, 1].map(|side| per_core[side].div_ceil(block[side]) as f64);
         let sides = [per_core[0] as f64 / down, per_core[1] as f64 / across];
         let (blocks, tiles) = (passes * down * across, sides[0] * sides[1]);
-        let (sources, fusion) = (Source::of(case, kernel), Fusion::of(case));
+        let (sources, fusion) = (TileSource::of(case, kernel), Fusion::of(case));
 
         // Activations are shared by the cores along N, and weights by those along M.
         let alone = matches!(kernel, Kernel::Reuse | Kernel::MultiCore);
@@ -146,9 +141,9 @@ impl Costs {
         let sending =
             transfer_us(tiles * case.out_dtype.tile_bytes() as f64, timing.core_write_gbs);
         let core_write = match sources[2] {
-            Source::Dram => sending + flushes * timing.write_flush_us,
-            Source::OtherCores => sending + flushes * extra.l1_flush_us,
-            Source::OwnShard => 0.0,
+            TileSource::Dram => sending + flushes * timing.write_flush_us,
+            TileSource::OtherCores => sending + flushes * extra.l1_flush_us,
+            TileSource::OwnShard => 0.0,
         };
         let finish_tile = if minimal || fusion.fused_bias { us(timing.finish_cycles) } else { 0.0 };
         let activation_tile = (fusion.fused_activation).map_or(0.0, |activation| {
@@ -159,8 +154,8 @@ impl Costs {
             a_share,
             send,
             wait: deliveries.each_ref().map(|part| part.wait),
-            dram_read: read_from(Source::Dram),
-            l1_read: read_from(Source::OtherCores),
+            dram_read: read_from(TileSource::Dram),
+            l1_read: read_from(TileSource::OtherCores),
             compute,
             math,
             all_write: pass[2] / blocks,

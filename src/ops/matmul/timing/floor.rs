@@ -1,7 +1,8 @@
 //! Times that no choice of blocks can beat, which let the search skip most of them.
 
-use super::costs::{math_cycles, transfer_us};
-use super::memory::{Source, pass_us};
+use super::compute::math_cycles;
+use super::memory::{TileSource, pass_us};
+use super::stages::transfer_us;
 use crate::hardware::{Card, Matmul};
 use crate::ops::matmul::{Blocking, Kernel};
 
@@ -23,7 +24,7 @@ impl Floor {
         let (timing, extra, kernel) = (&card.timing, &card.extra_timing, layout.kernel);
         let (sides, passes) = (layout.per_core.map(|tiles| tiles as f64), layout.passes as f64);
         let depth = passes * case.tiles()[1] as f64;
-        let sources = Source::of(case, kernel);
+        let sources = TileSource::of(case, kernel);
         let fetch = [0, 1].map(|operand| {
             let tile_bytes = [case.a_dtype, case.w_dtype][operand].tile_bytes() as f64;
             let pass_on = match kernel {
@@ -36,9 +37,9 @@ impl Floor {
                 _ if kernel == Kernel::DramSharded || case.a_batch() < case.batch => {
                     return (0.0, 0.0);
                 }
-                Source::Dram => (timing.tile_read_us, timing.step_us),
-                Source::OtherCores => (timing.tile_read_us, extra.l1_step_us),
-                Source::OwnShard => (0.0, 0.0),
+                TileSource::Dram => (timing.tile_read_us, timing.step_us),
+                TileSource::OtherCores => (timing.tile_read_us, extra.l1_step_us),
+                TileSource::OwnShard => (0.0, 0.0),
             };
             (depth * sides[operand] * (read + pass_on), passes * wait)
         });
@@ -49,7 +50,7 @@ impl Floor {
                 .map(|tensor| [a, w, out][tensor])
                 .sum::<f64>()
         };
-        let traffic = through(Source::Dram).max(through(Source::OtherCores));
+        let traffic = through(TileSource::Dram).max(through(TileSource::OtherCores));
         Self {
             launch: timing.launch_us,
             math: depth * sides[0] * sides[1] * math_cycles(case.compute) / card.clock_mhz,

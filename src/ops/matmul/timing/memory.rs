@@ -1,19 +1,19 @@
 //! The time that DRAM, or the L1 of all cores, takes to serve all cores at once.
 
-use super::costs::transfer_us;
+use super::stages::transfer_us;
 use crate::hardware::{Card, Matmul, P150_DRAM_GRID, Placement};
 use crate::ops::matmul::divisors::gcd;
 use crate::ops::matmul::{Blocking, Kernel};
 
 /// Where a core finds a tensor's tiles.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Source {
+pub(super) enum TileSource {
     Dram,
     OtherCores,
     OwnShard,
 }
 
-impl Source {
+impl TileSource {
     /// The sources of the activations, the weights and the output.
     pub fn of(case: &Matmul, kernel: Kernel) -> [Self; 3] {
         case.memory.all().map(|placement| match placement {
@@ -64,14 +64,14 @@ pub(super) fn pass_us(case: &Matmul, kernel: Kernel, slowdowns: [f64; 3], card: 
     let l1_gbs = [extra.l1_read_gbs, extra.l1_read_gbs, extra.l1_write_gbs];
     let tiles = [[case.a_batch() * mt, kt], [kt, nt], [case.batch * mt, nt]];
     let formats = [case.a_dtype, case.w_dtype, case.out_dtype];
-    let sources = Source::of(case, kernel);
+    let sources = TileSource::of(case, kernel);
     [0, 1, 2].map(|tensor| {
         let [rows, cols] = tiles[tensor];
         let bytes = rows as f64 * (cols * formats[tensor].tile_bytes()) as f64;
         match sources[tensor] {
-            Source::Dram => slowdowns[tensor] * transfer_us(bytes, dram_gbs[tensor]),
-            Source::OtherCores => transfer_us(bytes, l1_gbs[tensor]),
-            Source::OwnShard => 0.0,
+            TileSource::Dram => slowdowns[tensor] * transfer_us(bytes, dram_gbs[tensor]),
+            TileSource::OtherCores => transfer_us(bytes, l1_gbs[tensor]),
+            TileSource::OwnShard => 0.0,
         }
     })
 }

@@ -4,12 +4,14 @@ mod compute;
 mod costs;
 mod floor;
 mod memory;
+mod stages;
 mod streams;
 
 pub(super) use compute::cycles_per_k_tile;
 pub use compute::math_cycles;
 pub(super) use floor::Floor;
 pub use memory::bank_share;
+pub use stages::overlap;
 pub use streams::conversion_us;
 pub(super) use streams::separate_us;
 
@@ -27,13 +29,6 @@ named_enum! {
         /// What each K step costs whatever its depth.
         Step = "step",
     }
-}
-
-/// The time of stages that run side by side: the longest, and a little more where they are close.
-pub fn overlap<const STAGES: usize>(times: [f64; STAGES]) -> f64 {
-    let longest = times.into_iter().fold(f64::MIN_POSITIVE, f64::max);
-    let sum: f64 = times.into_iter().map(|time| (time / longest).powi(16)).sum();
-    longest * sum.sqrt().sqrt().sqrt().sqrt()
 }
 
 /// The blocking must break none of ttnn's rules, memory aside.

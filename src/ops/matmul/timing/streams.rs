@@ -2,9 +2,8 @@
 //! move to another placement. They borrow the matmul's constants.
 
 use super::compute::activation_cycles;
-use super::costs::transfer_us;
 use super::memory::bank_share;
-use super::overlap;
+use super::stages::{overlap, transfer_us};
 use crate::hardware::{Card, DType, Grid, Matmul, Memory, Spec};
 use crate::ops::matmul::{Fusion, out_spec};
 

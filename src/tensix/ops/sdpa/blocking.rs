@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::Attention;
+use super::AttentionKernel;
 use super::SdpaShape;
 use crate::hardware::tiles;
 
@@ -10,13 +10,13 @@ use crate::hardware::tiles;
 const REGISTERS: usize = 8;
 
 /// The keys of one step of the running softmax.
-pub struct Chunk {
+pub struct KeyChunk {
     pub tiles: Range<usize>,
     /// The product with the values is summed in registers over this many tiles, then added in L1.
     pub block: usize,
 }
 
-pub struct Blocking {
+pub struct Chunking {
     q_chunk: usize,
     k_chunk: usize,
     query_tiles: usize,
@@ -31,8 +31,8 @@ pub struct Blocking {
     output_subblock_width: usize,
 }
 
-impl Blocking {
-    pub fn new(shape: &SdpaShape, config: &Attention) -> Self {
+impl Chunking {
+    pub fn new(shape: &SdpaShape, config: &AttentionKernel) -> Self {
         let causal = config.causal;
         let (q_chunk, k_chunk) = (tiles(config.q_chunk), tiles(config.k_chunk));
         let fp32_acc = config.compute.fp32_acc;
@@ -50,7 +50,7 @@ impl Blocking {
     }
 
     /// The chunks that a tile row of queries goes through.
-    pub fn chunks(&self, tile_row: usize) -> impl Iterator<Item = Chunk> {
+    pub fn chunks(&self, tile_row: usize) -> impl Iterator<Item = KeyChunk> {
         let is_early = tile_row % self.q_chunk < self.early_rows;
         let widest = if is_early { self.score_subblock[1] } else { self.k_chunk };
         let own_end = (tile_row + 1).next_multiple_of(self.q_chunk);
@@ -58,7 +58,7 @@ impl Blocking {
         (0..end).step_by(self.k_chunk).map(move |start| {
             let tiles = start..end.min(start + self.k_chunk);
             let block = (1..=widest).rfind(|&width| tiles.len().is_multiple_of(width));
-            Chunk { tiles, block: block.unwrap_or(1) }
+            KeyChunk { tiles, block: block.unwrap_or(1) }
         })
     }
 
@@ -66,7 +66,7 @@ impl Blocking {
     /// as happens when one's subblock is taller than wide and the other's is not.
     pub fn swaps_kept_operand(&self) -> bool {
         let is_tall = self.early_rows > self.output_subblock_width;
-        let scores_differ = |chunk: Chunk| (self.score_subblock[0] > chunk.block) != is_tall;
+        let scores_differ = |chunk: KeyChunk| (self.score_subblock[0] > chunk.block) != is_tall;
         let first_rows = (0..self.query_tiles).step_by(self.q_chunk);
         // An odd last row is not tall, and a third group of rows follows the first one's 1x1 sum.
         first_rows.flat_map(|row| self.chunks(row)).any(scores_differ)
@@ -115,7 +115,7 @@ mod tests {
         ] {
             let shape = SdpaShape { heads: 1, queries: q_chunk, keys, head_dim, masked: false };
             let compute = ComputeConfig::new(Fidelity::LoFi, false);
-            let config = Attention {
+            let config = AttentionKernel {
                 scale: 1.0,
                 q_chunk,
                 k_chunk,
@@ -126,7 +126,7 @@ mod tests {
                 kv_dtype: Default::default(),
                 mask_dtype: Default::default(),
             };
-            assert_eq!(Blocking::new(&shape, &config).swaps_kept_operand(), fails, "{shape:?}");
+            assert_eq!(Chunking::new(&shape, &config).swaps_kept_operand(), fails, "{shape:?}");
         }
     }
 }

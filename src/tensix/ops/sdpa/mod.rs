@@ -1,43 +1,29 @@
 //! ttnn's `scaled_dot_product_attention`: a running softmax over chunks of keys.
 
 mod blocking;
+mod buffers;
+mod settings;
 mod shape;
 mod softmax;
 
 use anyhow::{Result, bail};
 use rayon::prelude::*;
 
+pub use settings::AttentionKernel;
 pub use shape::SdpaShape;
 
-use self::blocking::{Blocking, Chunk};
-use self::softmax::RunningSoftmax;
+use self::blocking::{Chunking, KeyChunk};
+use self::softmax::{RunningSoftmax, combine};
 use super::datapath::Datapath;
 use super::vector_unit::mul;
-use crate::hardware::{ComputeConfig, DType, TILE, tiles};
+use crate::hardware::{TILE, tiles};
 use crate::tensix::formats::{add_in_l1_bf16, pack, pack_bf16};
 use crate::tensix::matrix::{
     ActivationTile, Tile, WeightTile, ZERO_TILE, multiply_accumulate, tile_of, vectorised,
 };
 use crate::tensor::{Tensor, round_to_bf16};
 
-/// All that decides an attention's bits.
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub struct Attention {
-    pub scale: f32,
-    /// Chunk sizes are in rows.
-    pub q_chunk: usize,
-    pub k_chunk: usize,
-    pub compute: ComputeConfig,
-    pub causal: bool,
-    pub exp_approx: bool,
-    /// The queries and the result are in this format.
-    pub q_dtype: DType,
-    pub kv_dtype: DType,
-    /// This decides only the size of the mask's buffer.
-    pub mask_dtype: DType,
-}
-
-impl Attention {
+impl AttentionKernel {
     /// Attention over `[batch, heads, seq, head_dim]`. The mask is added to the scaled scores, and
     /// either of its leading dimensions may be 1. As in ttnn, a mask that ends inside a tile is padded
     /// with zeros, which admits the pad keys.
@@ -54,7 +40,7 @@ impl Attention {
         if let Err(reason) = self.check(&shape, None) {
             bail!(reason);
         }
-        let blocking = Blocking::new(&shape, self);
+        let blocking = Chunking::new(&shape, self);
         let (group, size) = (q.batch() / k.batch(), shape.queries * shape.head_dim);
         let mut result = Tensor::zeros(q.shape());
         let groups = result.data_mut().par_chunks_mut(group * size);
@@ -62,7 +48,7 @@ impl Attention {
             let keys = weight_tiles(k.matrix(kv_index), shape.head_dim, true);
             let values = weight_tiles(v.matrix(kv_index), shape.head_dim, false);
             for (index, output) in (kv_index * group..).zip(outputs.chunks_mut(size)) {
-                let head = Head {
+                let head = TiledHead {
                     attention: self,
                     shape: &shape,
                     blocking: &blocking,
@@ -85,12 +71,6 @@ fn mask_index(mask: &Tensor, q: &Tensor, index: usize) -> usize {
     index / heads % masks[0] * masks[1] + index % heads % masks[1]
 }
 
-/// The 32-bit kernel adds masks and sums on the matrix unit; the 16-bit one has the packer do it.
-#[inline(always)]
-fn combine(path: Datapath, total: f32, addend: f32) -> f32 {
-    if path.fp32_acc { path.add(total, addend) } else { add_in_l1_bf16(total, addend) }
-}
-
 /// Keys or values as right operands: for each 32 keys, the tiles along the head.
 fn weight_tiles(matrix: &[f32], head_dim: usize, transposed: bool) -> Vec<Vec<WeightTile>> {
     let prepare = |mut tile: Tile| {
@@ -106,10 +86,10 @@ fn weight_tiles(matrix: &[f32], head_dim: usize, transposed: bool) -> Vec<Vec<We
         .collect()
 }
 
-struct Head<'a> {
-    attention: &'a Attention,
+struct TiledHead<'a> {
+    attention: &'a AttentionKernel,
     shape: &'a SdpaShape,
-    blocking: &'a Blocking,
+    blocking: &'a Chunking,
     path: Datapath,
     queries: &'a [f32],
     keys: &'a [Vec<WeightTile>],
@@ -117,7 +97,7 @@ struct Head<'a> {
     mask: Option<&'a [f32]>,
 }
 
-impl Head<'_> {
+impl TiledHead<'_> {
     fn fill(&self, output: &mut [f32]) {
         let head_dim = self.shape.head_dim;
         output.par_chunks_mut(TILE * head_dim).enumerate().for_each(|(tile_row, rows)| {
@@ -198,7 +178,7 @@ impl Head<'_> {
     }
 
     /// A chunk's softmax weights times its values, in bf16.
-    fn weigh_values(&self, weights: &[Tile], chunk: &Chunk) -> Vec<Tile> {
+    fn weigh_values(&self, weights: &[Tile], chunk: &KeyChunk) -> Vec<Tile> {
         let mut total = vec![ZERO_TILE; tiles(self.shape.head_dim)];
         let values = self.values.get(chunk.tiles.start..).unwrap_or_default();
         for (weights, values) in weights.chunks(chunk.block).zip(values.chunks(chunk.block)) {

@@ -6,14 +6,20 @@ use super::super::functions::{
 };
 use super::super::vector::Vector;
 use super::super::vector_unit::{flush, reciprocal_estimate, truncate_to_bf16};
-use super::{Attention, combine};
+use super::AttentionKernel;
 use crate::hardware::TILE;
 use crate::tensix::formats::{add_in_l1_bf16, pack_bf16, truncate_to_tf32};
 use crate::tensix::matrix::{Tile, ZERO_TILE, vectorised};
 
+/// The 32-bit kernel adds masks and sums on the matrix unit; the 16-bit one has the packer do it.
+#[inline(always)]
+pub fn combine(path: Datapath, total: f32, addend: f32) -> f32 {
+    if path.fp32_acc { path.add(total, addend) } else { add_in_l1_bf16(total, addend) }
+}
+
 pub struct RunningSoftmax {
     path: Datapath,
-    attention: Attention,
+    attention: AttentionKernel,
     /// The rows that hold real queries. The rest are skipped.
     rows: usize,
     /// Each row's largest score so far, cut to bf16.
@@ -25,7 +31,7 @@ pub struct RunningSoftmax {
 }
 
 impl RunningSoftmax {
-    pub fn new(attention: &Attention, rows: usize) -> Self {
+    pub fn new(attention: &AttentionKernel, rows: usize) -> Self {
         let largest = [f32::NEG_INFINITY; TILE];
         let path = attention.compute.into();
         Self { path, attention: *attention, rows, largest, sums: ZERO_TILE, output: Vec::new() }

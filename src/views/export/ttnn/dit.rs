@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
 use super::Entry;
-use crate::backend::device::Memory;
+use crate::backend::device::Interleaving;
 use crate::graph::{Blocks, Stage};
 use crate::hardware::{Card, Placement};
 use crate::models::dit::{Architecture, Call, Dit, Keys, MAX_TOKENS, Model};
@@ -25,7 +25,7 @@ pub(super) fn entries(report: &Report, winner: &Row) -> Result<Vec<Entry>> {
     let stages = blocks.into_iter().map(Stage::Block).chain([Stage::Head]);
 
     let mut chooser = Chooser::new(report.device.grid, Card::default());
-    if report.flag("memory") == Some(Memory::L1) {
+    if report.flag("memory") == Some(Interleaving::L1) {
         chooser.home = Placement::L1;
     }
     // A graph that is built without weights reads only the shapes of these.

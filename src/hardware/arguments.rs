@@ -1,0 +1,68 @@
+//! The vocabulary as arguments of ttnn's calls.
+
+use tt_metal_sys::{self as tt, Argument, Call};
+
+use super::{Activation, ComputeConfig, DType, Grid, Memory, Placement, Spec, TILE};
+
+pub fn core_coord([x, y]: Grid) -> Call {
+    Call::new("CoreCoord").arg(x).arg(y)
+}
+
+impl Spec {
+    /// The dtype, the layout and the memory config that it is uploaded in.
+    pub fn ttnn_form(&self) -> [Argument; 3] {
+        [self.format.into(), Argument::member("TILE_LAYOUT"), self.memory.into()]
+    }
+}
+
+impl From<DType> for Argument {
+    fn from(dtype: DType) -> Self {
+        Self::member(dtype.ttnn_name())
+    }
+}
+
+/// Every field is given, since ttnn's defaults vary with the call. Blackhole shares Wormhole's class.
+impl From<ComputeConfig> for Argument {
+    fn from(compute: ComputeConfig) -> Self {
+        Call::new("WormholeComputeKernelConfig")
+            .with("math_fidelity", Self::member(format!("MathFidelity.{}", compute.fidelity)))
+            .with("math_approx_mode", compute.math_approx_mode)
+            .with("fp32_dest_acc_en", compute.fp32_acc)
+            .with("packer_l1_acc", compute.packer_l1_acc)
+            .into()
+    }
+}
+
+/// The form in which another operation applies it.
+impl From<Activation> for Argument {
+    fn from(function: Activation) -> Self {
+        let unary = |name: &str| {
+            Call::new("UnaryWithParam").arg(Self::member(format!("UnaryOpType.{name}")))
+        };
+        Self::Call(match function {
+            Activation::Gelu => unary("GELU").arg(0.0),
+            Activation::GeluApprox => unary("GELU").arg(1.0),
+            _ => unary(&function.name().to_uppercase()),
+        })
+    }
+}
+
+impl From<Memory> for Argument {
+    fn from(Memory { placement, shard }: Memory) -> Self {
+        let buffer = if placement.is_in_l1() { tt::Memory::L1 } else { tt::Memory::Dram };
+        let sharding = match placement {
+            Placement::Dram | Placement::L1 => return buffer.interleaved(),
+            Placement::L1WidthSharded | Placement::DramWidthSharded => tt::Sharding::Width,
+            Placement::L1HeightSharded => tt::Sharding::Height,
+            Placement::L1BlockSharded => tt::Sharding::Block,
+        };
+        // A size beyond 32 bits stays too large, and so is refused by ttnn.
+        let narrow = |size: usize| size.try_into().unwrap_or(u32::MAX);
+        let shard = shard.map(|shard| {
+            let ([x, y], col_major) = (shard.grid.map(narrow), shard.col_major);
+            let shape = shard.shape.map(|tiles| narrow(tiles.saturating_mul(TILE)));
+            tt::Shard { grid: tt::Xy { x, y }, shape, col_major }
+        });
+        buffer.sharded(sharding, shard).into()
+    }
+}

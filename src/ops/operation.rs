@@ -1,0 +1,104 @@
+//! What every operation says of itself.
+
+use anyhow::Result;
+use serde_json::Value;
+
+use super::cost::Work;
+use super::{Call, Exact, Held, Inputs, Matrix, Roles, Signature};
+use crate::hardware::{Card, Grid, Spec};
+use crate::tensor::Tensor;
+
+/// One ttnn call. The methods after `outputs` may assume inputs that it has accepted.
+pub trait Operation {
+    /// ttnn's name for the call.
+    fn name(&self) -> &'static str;
+
+    /// The keys that ttnn fills in if a call on `x` leaves them out.
+    fn defaults(_x: &Spec) -> Value
+    where
+        Self: Sized,
+    {
+        Value::Null
+    }
+
+    /// The names that vector files give its inputs.
+    fn roles(&self) -> Roles {
+        Roles::ONLY_X
+    }
+
+    /// The inputs of a typical call whose first is `x`.
+    fn typical_inputs(&self, x: &Spec) -> Vec<Spec> {
+        vec![x.clone(); self.roles().required.len()]
+    }
+
+    /// Turns standard normal `noise` into typical values of the input at `role`.
+    fn typical_values(&self, _role: usize, noise: Tensor) -> Tensor {
+        noise
+    }
+
+    /// Whether its work on sharded inputs is modelled.
+    fn takes_shards(&self) -> bool {
+        false
+    }
+
+    /// What it returns for these inputs, or how they do not fit together.
+    fn outputs(&self, inputs: &Inputs<Spec>) -> Result<Vec<Spec>>;
+
+    /// The call that a device makes and an export prints. It numbers its inputs by their roles.
+    fn call(&self, types: &Signature, grid: Grid) -> Call;
+
+    /// The role of the input that it overwrites, which is then its one result.
+    fn in_place(&self) -> Option<usize> {
+        None
+    }
+
+    /// Whether its result lies in an input's buffer, and so takes no room.
+    fn shares_buffer(&self, _types: &Signature) -> bool {
+        self.in_place().is_some()
+    }
+
+    /// The L1 address at which a core's circular buffers end, or why ttnn refuses the call.
+    fn check(&self, types: &Signature, _grid: Grid) -> Result<u64, String> {
+        types.streaming_buffers_end()
+    }
+
+    /// Whether `check` gives the very address, and not only an estimate for its verdict.
+    fn knows_l1(&self, _types: &Signature) -> bool {
+        true
+    }
+
+    /// Its predicted time, by default that of a simple elementwise call. A call that makes no sense
+    /// has none.
+    fn predict_us(&self, types: &Signature, grid: Grid, card: &Card) -> Option<f64> {
+        Some(Work::elementwise(types, card.op_timing.tile_cycles, grid).us(card))
+    }
+
+    /// How the call lies outside the measurements that its time was fitted to.
+    fn extrapolated(&self, _card: &Card) -> Option<String> {
+        None
+    }
+
+    /// How the call lies outside what was compared with the simulator.
+    fn unverified(&self, _types: &Signature) -> Option<String> {
+        None
+    }
+
+    /// The bits that the device returns.
+    fn emulate(&self, types: &Signature, inputs: &Inputs<Held>, grid: Grid) -> Result<Vec<Tensor>>;
+
+    /// A hash of the settings that decide its bits, if many settings share the same bits.
+    fn arithmetic_key(&self) -> Option<u64> {
+        None
+    }
+
+    /// The results in f64.
+    fn reference(&self, types: &Signature, inputs: &Inputs<Exact>) -> Result<Vec<Matrix>>;
+
+    /// Carries gradients from its outputs back to its first inputs. The rest are parameters.
+    fn backward(
+        &self,
+        types: &Signature,
+        inputs: &Inputs<Exact>,
+        at_outputs: &[Matrix],
+    ) -> Result<Vec<Matrix>>;
+}
