@@ -35,7 +35,7 @@ fn every_command_reads_version_1_of_every_kind() {
 #[test]
 fn a_stored_report_is_saved_again_byte_for_byte() {
     let folder = Folder::new();
-    // The stored dit-plan predates some keys, which it gains with their defaults.
+    // The dit-plan is stored without its indentation.
     for kind in KINDS.into_iter().chain(OTHER_REPORTS).filter(|&kind| kind != "dit-plan") {
         let path = golden(&format!("reports/v1/{kind}.json"));
         store::save(&folder.path(kind), &store::load(path.as_ref()).unwrap()).unwrap();
