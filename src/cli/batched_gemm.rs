@@ -6,19 +6,20 @@ use anyhow::Result;
 use serde::Serialize;
 use serde_json::json;
 
+use super::axes::{ComputeFlags, axis};
 use super::options::CheckOptions;
-use super::{Outcome, show};
+use super::outcome::{Outcome, show};
+use super::run_options::{RunOptions, as_text};
+use super::session::Session;
 use crate::hardware::DType;
 use crate::names::List;
-use crate::runner::Session;
-use crate::runner::options::{RunOptions, as_text};
-use crate::sweep::axes::{ComputeFlags, axis_of, flag_axis, switch_axis};
-use crate::sweep::file::{Axis, Size, distinct, parse_sizes};
+use crate::record::{Layout, Method};
+use crate::sweep::axes::axis_of;
+use crate::sweep::file::{Size, distinct, parse_sizes};
 use crate::sweep::gate::StatedGate;
 use crate::views::console;
 use crate::views::tables;
-use crate::workload::gemm::sweep_file::{BatchAxes, GemmGate, GemmSweepFile};
-use crate::workload::gemm::{BatchedGemm, Layout, Method};
+use crate::workload::gemm::{BatchAxes, GemmCase, GemmGate, GemmSweepFile};
 
 /// Check and time b products of [m, k] by [n, k] transposed, in four ways
 #[derive(clap::Args, Serialize)]
@@ -26,7 +27,7 @@ use crate::workload::gemm::{BatchedGemm, Layout, Method};
 Examples:
   gr00t-bench batched-gemm
   gr00t-bench batched-gemm -b 16 4 -s 1,1280,8192 64,1024,4096 -l mbn --markdown")]
-pub struct Args {
+pub struct BatchedGemmArgs {
     /// A sweep file of your own; flags override it [default: the built-in sweep]
     #[arg(long, value_name = "FILE")]
     #[serde(serialize_with = "as_text")]
@@ -56,7 +57,7 @@ pub struct Args {
     #[serde(flatten)]
     compute: ComputeFlags,
 
-    /// Print the summary as a Markdown table
+    /// Print every case in a Markdown table
     #[arg(long)]
     markdown: bool,
 
@@ -73,41 +74,35 @@ pub struct Args {
     run: RunOptions,
 }
 
-pub fn run(args: Args) -> Result<Outcome> {
+pub fn run(args: BatchedGemmArgs) -> Result<Outcome> {
     let sweep = GemmSweepFile::load(args.sweep.as_deref())?;
     let (gate, check) = (args.gate.over(&sweep.gate)?, args.check.check(&args.gate.0));
     let session = Session::new(&args.run, "results/batched_gemm.json", sweep.run, gate, check)?;
     let flags = BatchAxes {
-        dtype: joined(&args.dtype),
-        layout: joined(&args.layout),
-        batch: joined(&args.batch),
+        dtype: axis(&args.dtype),
+        layout: axis(&args.layout),
+        batch: axis(&args.batch),
         mnk: axis_of(args.mnk.iter().map(|sizes| sizes.map(Size))),
-        preset: flag_axis(&args.compute.presets),
-        fidelity: flag_axis(&args.compute.fidelities),
-        fp32_acc: switch_axis(&args.compute.fp32_acc),
-        packer_l1_acc: switch_axis(&args.compute.packer_l1_acc),
-        method: joined(&args.methods),
+        preset: axis(&args.compute.presets),
+        fidelity: axis(&args.compute.fidelities),
+        fp32_acc: axis(&args.compute.fp32_acc),
+        packer_l1_acc: axis(&args.compute.packer_l1_acc),
+        method: axis(&args.methods),
     };
     let cases = flags.cases(&sweep.axes)?;
-    let shapes = || cases.iter().map(|case| case.shape);
     let settled = json!({
-        "dtype": distinct(cases.iter().map(|case| case.dtype)),
-        "batch": distinct(shapes().map(|shape| shape.b)),
-        "mnk": distinct(shapes().map(|shape| [shape.m, shape.n, shape.k])),
-        "layout": distinct(shapes().map(|shape| shape.layout)),
+        "dtype": distinct(cases.iter().map(|case| case.matmul.w_dtype)),
+        "batch": distinct(cases.iter().map(|case| case.b)),
+        "mnk": distinct(cases.iter().map(|GemmCase { matmul, .. }| [matmul.m, matmul.n, matmul.k])),
+        "layout": distinct(cases.iter().map(|case| case.layout)),
         "methods": distinct(cases.iter().map(|case| case.method)),
     });
-    let mut workload = BatchedGemm::of(cases, session.conditions.clone())?;
+    let mut workload = GemmCase::sweep(cases, session.conditions.clone())?;
     match session.execute(&mut workload, &args, settled)? {
         Some(report) if args.markdown => {
-            console::print(tables::gemm::markdown(&report))?;
+            console::print(tables::markdown(&report))?;
             Ok(Outcome::passed_if(report.passed()))
         }
-        report => show(report, |_| true),
+        report => show(report, args.run.verbose, |_| true),
     }
-}
-
-/// Makes an axis of a flag's values, whether they came apart or with commas between.
-fn joined<T: Clone>(lists: &[List<T>]) -> Option<Axis<T>> {
-    axis_of(lists.iter().flat_map(|List(values)| values.clone()))
 }

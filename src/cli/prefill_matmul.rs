@@ -6,24 +6,23 @@ use anyhow::{Result, ensure};
 use serde::Serialize;
 use serde_json::json;
 
-use super::options::{CheckOptions, MatmulFlags};
-use super::{Outcome, show};
+use super::axes::MatmulFlags;
+use super::options::{CheckOptions, StatedMemory};
+use super::outcome::{Outcome, show};
+use super::run_options::{RunOptions, as_text};
+use super::session::Session;
+use super::shapes::{RowsFlag, ShapeFlags};
 use crate::hardware::BackendKind;
 use crate::names::List;
 use crate::notes;
 use crate::record::Kind;
-use crate::runner::Session;
-use crate::runner::options::{RunOptions, as_text};
 use crate::sweep::axes::axis_of;
 use crate::sweep::file::{Limit, Size, distinct};
 use crate::sweep::gate::StatedGate;
+use crate::tensor::distribution::Distribution;
 use crate::tune::headroom;
 use crate::views::console;
-use crate::workload::Conditions;
-use crate::workload::matmul::shapes::{RowsFlag, ShapeFlags};
-use crate::workload::matmul::{
-    Distribution, MatmulSetting, MatmulSweep, MatmulSweepFile, sweep_file,
-};
+use crate::workload::matmul::{MatmulSetting, MatmulSweepFile, MatmulTrial, sweep_file};
 
 /// Sweep dtype, fidelity, accumulation and program config over prefill-shaped matmuls
 ///
@@ -36,7 +35,7 @@ Examples:
   gr00t-bench prefill-matmul --groups siglip --a-memory dram,l1 --out-dtypes bf16,bfp8
   gr00t-bench prefill-matmul --weights 'google/vit-base-patch16-224:*.0.output.dense.weight'
   gr00t-bench prefill-matmul --sweep mine.toml --backend device --out tonight.json --resume")]
-pub struct Args {
+pub struct PrefillMatmulArgs {
     /// A sweep file of your own; flags override it [default: the built-in sweep]
     #[arg(long, value_name = "FILE")]
     #[serde(serialize_with = "as_text")]
@@ -76,10 +75,15 @@ pub struct Args {
 
     #[command(flatten)]
     #[serde(skip)]
+    memory: StatedMemory,
+
+    #[command(flatten)]
+    #[serde(skip)]
     run: RunOptions,
 }
 
-pub fn run(args: Args) -> Result<Outcome> {
+pub fn run(args: PrefillMatmulArgs) -> Result<Outcome> {
+    args.shapes.check()?;
     let mut sweep = MatmulSweepFile::load(args.sweep.as_deref())?;
     let (gate, check) = (args.gate.over(&sweep.gate)?, args.check.check(&args.gate.0));
     let session =
@@ -90,7 +94,7 @@ pub fn run(args: Args) -> Result<Outcome> {
     if args.aiclk_mhz.is_some() && conditions.backend == BackendKind::Emulator {
         notes::no_effect("--aiclk-mhz", "on predicted times, whose clock is in the --card file");
     }
-    let settings = args.settings(&sweep, &conditions)?;
+    let settings = args.settings(&sweep)?;
     let rows = [
         RowsFlag::new("--llm-s", &["llm"], &args.llm_s),
         RowsFlag::new("--vit-m", &["siglip", "qwenvit"], &args.vit_m),
@@ -110,24 +114,20 @@ pub fn run(args: Args) -> Result<Outcome> {
         "aiclk_mhz": aiclk_mhz,
     });
     let card = conditions.card.clone();
-    let mut workload = MatmulSweep::of(Kind::PrefillMatmul, trials, conditions, aiclk_mhz)?;
+    let mut workload = MatmulTrial::sweep(Kind::PrefillMatmul, trials, conditions, aiclk_mhz)?;
     let report = session.execute(&mut workload, &args, settled)?;
     let hint = report.as_ref().and_then(|report| headroom::hint(report, &card));
-    let outcome = show(report, |_| true)?;
+    let outcome = show(report, args.run.verbose, |_| true)?;
     hint.into_iter().try_for_each(|hint| console::print(console::wrapped(&hint)))?;
     Ok(outcome)
 }
 
-impl Args {
-    fn settings(
-        &self,
-        sweep: &MatmulSweepFile,
-        conditions: &Conditions,
-    ) -> Result<Vec<MatmulSetting>> {
-        let mut flags = self.axes.axes(conditions);
+impl PrefillMatmulArgs {
+    fn settings(&self, sweep: &MatmulSweepFile) -> Result<Vec<MatmulSetting>> {
+        let mut flags = self.axes.axes(self.memory.0);
         let mut settings = flags.settings(&sweep.settings, &sweep.axes)?;
         let is_special = |setting: &MatmulSetting| setting.distribution != Distribution::Normal;
-        if self.shapes.tensors.activations.is_some() && settings.iter().any(is_special) {
+        if self.shapes.activations.is_some() && settings.iter().any(is_special) {
             notes::no_effect("the sweep's `distribution`", "with --activations");
             flags.distribution = axis_of([Distribution::Normal]);
             settings = flags.settings(&sweep.settings, &sweep.axes)?;

@@ -4,6 +4,7 @@ pub mod attention;
 mod conditions;
 pub mod dit;
 pub mod gemm;
+pub mod graph_sweep;
 mod job;
 pub mod matmul;
 pub mod measurement;
@@ -12,6 +13,6 @@ pub mod op;
 pub mod replay;
 mod trial;
 
-pub use conditions::Conditions;
+pub use conditions::{Check, Conditions};
 pub use job::{Job, Overview};
 pub use measurement::{GatedAccuracy, run_and_time, set_times};

@@ -4,59 +4,51 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
-use serde::Serialize;
 
-use super::{Inputs, Problem, pairing};
+use super::pairing;
 use crate::groups::grouped;
-use crate::notes;
 use crate::tensor::Tensor;
 use crate::tensor::files::{Checkpoint, ensure_finite};
 use crate::{host_memory, named_enum};
 
-/// The rows of made-up activations that real weights meet, unless the user says.
-const DEFAULT_ROWS: usize = 256;
-
 named_enum! {
+    #[derive(Default)]
     pub enum WeightLayout as "weight layout" {
+        #[default]
         OutIn = "out-in" | "out_in",
         InOut = "in-out" | "in_out",
     }
 }
 
-#[derive(Debug, Clone, clap::Args, Serialize)]
-#[command(next_help_heading = "Real tensors")]
-pub struct WeightOptions {
-    /// Weights from a safetensors or .pt file, a checkpoint folder or a Hugging Face id; KEY may be
-    /// a pattern such as `*.mlp.*.weight`, and each layer it matches is a shape
-    #[arg(long, value_name = "SOURCE:KEY")]
-    pub weights: Option<String>,
-
-    /// How the weights are stored: out-in as in torch.nn.Linear, or in-out as in GPT-2
-    #[arg(long, value_name = "LAYOUT", default_value = "out-in")]
-    pub weights_layout: WeightLayout,
-
-    /// Activations of [..., in] for those weights: one tensor for all layers, or several that are
-    /// named after their layers
-    #[arg(long, value_name = "SOURCE:KEY", requires = "weights")]
-    pub activations: Option<String>,
-}
-
 /// One tensor of a checkpoint, seen as a matrix. It is read only when its shape's turn comes.
 #[derive(Clone)]
-pub struct Layer {
+pub struct StoredMatrix {
     checkpoint: Arc<Checkpoint>,
     /// `SOURCE:KEY`, for messages.
     label: String,
-    key: String,
+    pub(super) key: String,
     source_fingerprint: Arc<str>,
     /// Rows and columns after any transposition.
-    size: [usize; 2],
+    pub(super) size: [usize; 2],
     transposed: bool,
 }
 
-impl Layer {
+impl StoredMatrix {
     pub(super) fn fingerprint(&self) -> String {
         format!("{}/{}/{};", self.source_fingerprint, self.key, self.transposed)
+    }
+
+    /// Refuses activations that cannot give `m` rows to `weights`.
+    pub(super) fn check_fit(&self, weights: &Self, m: usize) -> Result<()> {
+        let ([rows, width], [k, n], label) = (self.size, weights.size, &self.label);
+        let hint = if width == n { "; see --weights-layout" } else { "" };
+        ensure!(
+            width == k,
+            "{label} has {width} columns, but {} takes {k} inputs{hint}",
+            weights.label
+        );
+        ensure!(m <= rows, "{label} has {rows} rows, fewer than the {m} asked for");
+        Ok(())
     }
 
     fn read(&self) -> Result<Tensor> {
@@ -80,7 +72,7 @@ impl Layer {
 }
 
 /// The tensors that `SOURCE:KEY` names, each with its shape. A source alone means all of them.
-fn open(spec: &str) -> Result<Vec<(Layer, Vec<usize>)>> {
+fn open(spec: &str) -> Result<Vec<(StoredMatrix, Vec<usize>)>> {
     let (source, pattern) =
         spec.rsplit_once(':').filter(|_| !Path::new(spec).exists()).unwrap_or((spec, ""));
     let checkpoint = Arc::new(Checkpoint::open(source)?);
@@ -93,7 +85,7 @@ fn open(spec: &str) -> Result<Vec<(Layer, Vec<usize>)>> {
     let source_fingerprint: Arc<str> = checkpoint.fingerprint().into();
     let layer = |(key, shape): (String, Vec<usize>)| {
         let (&cols, leading) = shape.split_last().unwrap_or((&1, &[]));
-        let layer = Layer {
+        let layer = StoredMatrix {
             checkpoint: Arc::clone(&checkpoint),
             label: format!("{source}:{key}"),
             key,
@@ -107,91 +99,53 @@ fn open(spec: &str) -> Result<Vec<(Layer, Vec<usize>)>> {
     keys.into_iter().zip(shapes).map(layer).collect()
 }
 
-impl WeightOptions {
-    /// A problem for each matched layer at each of `rows`, or `None` without `--weights`.
-    /// With no `rows`, real activations are used whole.
-    pub fn problems(&self, rows: &[usize]) -> Result<Option<Vec<Problem>>> {
-        let Some(spec) = &self.weights else {
-            if self.weights_layout != WeightLayout::OutIn {
-                notes::no_effect("--weights-layout", "without --weights");
-            }
-            return Ok(None);
-        };
-        let weights = self.matrices(spec).context("--weights")?;
-        let activations = match &self.activations {
-            Some(spec) => activations_for(&weights, spec)?,
-            None => Vec::new(),
-        };
-        // Bad values are bad input: they must stop the run now, not fail its cases one by one.
-        let uses = grouped(weights.iter().chain(&activations), |layer| layer.label.clone());
-        uses.iter().try_for_each(|same| same[0].read().map(drop))?;
+/// Returns each layer that `weights` matches, with its `activations` if there are any.
+pub fn paired(
+    weights: &str,
+    layout: WeightLayout,
+    activations: Option<&str>,
+) -> Result<Vec<(StoredMatrix, Option<StoredMatrix>)>> {
+    let weights = matrices(weights, layout).context("--weights")?;
+    let activations = activations.map_or(Ok(Vec::new()), |spec| activations_for(&weights, spec))?;
+    // Bad values are bad input: they must stop the run now, not fail its cases one by one.
+    let uses = grouped(weights.iter().chain(&activations), |layer| layer.label.clone());
+    uses.iter().try_for_each(|same| same[0].read().map(drop))?;
+    let mut activations = activations.into_iter();
+    Ok(weights.into_iter().map(|layer| (layer, activations.next())).collect())
+}
 
-        let mut problems = Vec::new();
-        for (index, weight) in weights.iter().enumerate() {
-            let activation = activations.get(index);
-            let whole = [activation.map_or(DEFAULT_ROWS, |layer| layer.size[0])];
-            for &m in if rows.is_empty() { &whole } else { rows } {
-                activation.map_or(Ok(()), |activation| check_fit(activation, weight, m))?;
-                let inputs = Inputs {
-                    weights: Some(weight.clone()),
-                    activations: activation.cloned(),
-                    ..Inputs::default()
-                };
-                let [k, n] = weight.size;
-                problems
-                    .push(Problem { inputs, ..Problem::new("weights", &weight.key, [m, k, n]) });
-            }
+/// The matched tensors that are matrices, as `[in, out]`.
+fn matrices(spec: &str, layout: WeightLayout) -> Result<Vec<StoredMatrix>> {
+    let is_matrix = |(_, shape): &(StoredMatrix, Vec<usize>)| {
+        shape.len() >= 2 && shape.iter().rev().skip(2).all(|&size| size == 1)
+    };
+    let (matrices, others): (Vec<_>, Vec<_>) = open(spec)?.into_iter().partition(is_matrix);
+    match others.first() {
+        Some((layer, shape)) if matrices.is_empty() => {
+            bail!("{} is not a matrix: its shape is {shape:?}", layer.label)
         }
-        Ok(Some(problems))
-    }
-
-    /// The matched tensors that are matrices, as `[in, out]`.
-    fn matrices(&self, spec: &str) -> Result<Vec<Layer>> {
-        let is_matrix = |(_, shape): &(Layer, Vec<usize>)| {
-            shape.len() >= 2 && shape.iter().rev().skip(2).all(|&size| size == 1)
-        };
-        let (matrices, others): (Vec<_>, Vec<_>) = open(spec)?.into_iter().partition(is_matrix);
-        match others.first() {
-            Some((layer, shape)) if matrices.is_empty() => {
-                bail!("{} is not a matrix: its shape is {shape:?}", layer.label)
-            }
-            Some((layer, _)) => {
-                log::info!(
-                    "left out {} tensors that are not matrices, such as {}",
-                    others.len(),
-                    layer.key
-                );
-            }
-            None => ensure!(!matrices.is_empty(), "{spec} holds no tensors"),
+        Some((layer, _)) => {
+            log::info!(
+                "left out {} tensors that are not matrices, such as {}",
+                others.len(),
+                layer.key
+            );
         }
-        let as_in_out = |(layer, _): (Layer, _)| match self.weights_layout {
-            WeightLayout::InOut => layer,
-            WeightLayout::OutIn => {
-                Layer { size: [layer.size[1], layer.size[0]], transposed: true, ..layer }
-            }
-        };
-        Ok(matrices.into_iter().map(as_in_out).collect())
+        None => ensure!(!matrices.is_empty(), "{spec} holds no tensors"),
     }
+    let as_in_out = |(layer, _): (StoredMatrix, _)| match layout {
+        WeightLayout::InOut => layer,
+        WeightLayout::OutIn => {
+            StoredMatrix { size: [layer.size[1], layer.size[0]], transposed: true, ..layer }
+        }
+    };
+    Ok(matrices.into_iter().map(as_in_out).collect())
 }
 
 /// The activations that `spec` holds for each of `weights`.
-fn activations_for(weights: &[Layer], spec: &str) -> Result<Vec<Layer>> {
+fn activations_for(weights: &[StoredMatrix], spec: &str) -> Result<Vec<StoredMatrix>> {
     let found = open(spec).context("--activations")?;
     let takes: Vec<_> = weights.iter().map(|layer| (&*layer.key, layer.size[0])).collect();
     let gives: Vec<_> = found.iter().map(|(layer, _)| (&*layer.key, layer.size[1])).collect();
     Ok(pairing::partners(&takes, &gives)?.into_iter().map(|place| found[place].0.clone()).collect())
-}
-
-fn check_fit(activation: &Layer, weight: &Layer, m: usize) -> Result<()> {
-    let [rows, width] = activation.size;
-    let hint = if width == weight.size[1] { "; see --weights-layout" } else { "" };
-    ensure!(
-        width == weight.size[0],
-        "{} has {width} columns, but {} takes {} inputs{hint}",
-        activation.label,
-        weight.label,
-        weight.size[0]
-    );
-    ensure!(m <= rows, "{} has {rows} rows, fewer than the {m} asked for", activation.label);
-    Ok(())
 }
