@@ -36,14 +36,9 @@ impl From<ComputeConfig> for Argument {
 /// The form in which another operation applies it.
 impl From<Activation> for Argument {
     fn from(function: Activation) -> Self {
-        let unary = |name: &str| {
-            Call::new("UnaryWithParam").arg(Self::member(format!("UnaryOpType.{name}")))
-        };
-        Self::Call(match function {
-            Activation::Gelu => unary("GELU").arg(0.0),
-            Activation::GeluApprox => unary("GELU").arg(1.0),
-            _ => unary(&function.name().to_uppercase()),
-        })
+        let (name, parameters) = function.ttnn_unary();
+        let call = Call::new("UnaryWithParam").arg(Self::member(format!("UnaryOpType.{name}")));
+        parameters.iter().fold(call, |call, &parameter| call.arg(parameter)).into()
     }
 }
 

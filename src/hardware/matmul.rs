@@ -5,38 +5,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::{
-    ComputeConfig, DType, Grid, MAX_DIMENSION, MAX_GRID_SIDE, MatmulConfig, P150_DRAM_GRID,
-    P150_GRID, Placement, ShardSpec, tiles,
+    Activation, ComputeConfig, DType, Grid, MAX_DIMENSION, MAX_GRID_SIDE, MatmulConfig,
+    P150_DRAM_GRID, P150_GRID, Placement, ShardSpec, tiles,
 };
 use crate::{named_enum, names};
-
-named_enum! {
-    /// A function of one value, which ttnn runs alone or fuses into another operation.
-    pub enum Activation as "activation" {
-        Relu = "relu",
-        Silu = "silu",
-        Gelu = "gelu",
-        GeluApprox = "gelu_approx",
-        GeluTanh = "gelu_tanh",
-        Sigmoid = "sigmoid",
-        SigmoidApprox = "sigmoid_approx",
-        SigmoidFastExp = "sigmoid_fast_exp",
-        Tanh = "tanh",
-        Exp = "exp",
-        ExpApprox = "exp_approx",
-        Sqrt = "sqrt",
-        SqrtApprox = "sqrt_approx",
-        Rsqrt = "rsqrt",
-        RsqrtApprox = "rsqrt_approx",
-        Reciprocal = "reciprocal",
-        Square = "square",
-        /// `ttnn.pow` with these exponents, which rounds otherwise than `square`.
-        Pow2 = "pow2",
-        Pow3 = "pow3",
-        Neg = "neg",
-        Abs = "abs",
-    }
-}
 
 named_enum! {
     /// The operand that a whole batch shares.

@@ -1,5 +1,6 @@
 //! The vocabulary: dtypes, fidelity, compute and program configs, and the card.
 
+mod activation;
 mod arguments;
 mod card;
 mod card_banks;
@@ -11,12 +12,13 @@ mod matmul_config;
 mod platform;
 mod spec;
 
+pub use activation::Activation;
 pub use arguments::core_coord;
 pub use card::{Card, Fitted};
 pub use card_banks::BLACKHOLE_GRID;
 pub use card_timing::{ExtraTiming, MatmulTiming, OpTiming};
 pub use compute::{ComputeConfig, DType, Fidelity, Preset};
-pub use matmul::{Activation, Broadcast, Matmul, Placements};
+pub use matmul::{Broadcast, Matmul, Placements};
 pub use matmul_config::{MatmulConfig, MatmulFamily, Mcast, Minimal};
 pub use platform::{BackendKind, DeviceKind, Platform};
 pub use spec::{Memory, Placement, ShardSpec, Spec};

@@ -1,4 +1,4 @@
-//! `ttnn.relu`, `ttnn.silu` and the three forms of `ttnn.gelu`.
+//! The functions of one value, such as `ttnn.gelu` and `ttnn.rsqrt`, in each of their modes.
 
 use std::f64::consts::{FRAC_1_SQRT_2, TAU};
 
@@ -20,31 +20,78 @@ pub struct Activate {
     pub function: Activation,
 }
 
-/// Each function is `x` times a gate that rises from 0 to 1. The approximate GELU stands for the
-/// true one.
+fn sigmoid(x: f64) -> f64 {
+    1.0 / (1.0 + (-x).exp())
+}
+
+/// The share of the normal distribution that lies below `x`, and its tanh form.
+fn normal_share(x: f64) -> f64 {
+    0.5 * erfc(-x * FRAC_1_SQRT_2)
+}
+
+fn tanh_share(x: f64) -> f64 {
+    0.5 * (1.0 + (TANH_SCALE * (x + TANH_CUBIC * x * x * x)).tanh())
+}
+
 impl Activation {
-    fn gate(self, x: f64) -> f64 {
+    /// An approximate mode stands for the true function.
+    pub fn exact(self, x: f64) -> f64 {
         match self {
-            Self::Relu => f64::from(x > 0.0),
-            Self::Silu => 1.0 / (1.0 + (-x).exp()),
-            Self::Gelu | Self::GeluApprox => 0.5 * erfc(-x * FRAC_1_SQRT_2),
-            Self::GeluTanh => 0.5 * (1.0 + (TANH_SCALE * (x + TANH_CUBIC * x * x * x)).tanh()),
+            Self::Relu if x < 0.0 => 0.0,
+            Self::Relu => x,
+            Self::Silu => x * sigmoid(x),
+            Self::Gelu | Self::GeluApprox => x * normal_share(x),
+            Self::GeluTanh => x * tanh_share(x),
+            Self::Sigmoid | Self::SigmoidApprox | Self::SigmoidFastExp => sigmoid(x),
+            Self::Tanh => x.tanh(),
+            Self::Exp | Self::ExpApprox => x.exp(),
+            Self::Sqrt | Self::SqrtApprox => x.sqrt(),
+            Self::Rsqrt | Self::RsqrtApprox => x.sqrt().recip(),
+            Self::Reciprocal => x.recip(),
+            Self::Square | Self::Pow2 => x * x,
+            Self::Pow3 => x * x * x,
+            Self::Neg => -x,
+            Self::Abs => x.abs(),
         }
     }
 
-    pub fn exact(self, x: f64) -> f64 {
-        x * self.gate(x)
+    pub fn slope(self, x: f64) -> f64 {
+        let y = || self.exact(x);
+        match self {
+            Self::Relu => f64::from(x > 0.0),
+            Self::Silu => {
+                let gate = sigmoid(x);
+                gate + x * (gate * (1.0 - gate))
+            }
+            Self::Gelu | Self::GeluApprox => {
+                normal_share(x) + x * ((-0.5 * x * x).exp() / TAU.sqrt())
+            }
+            Self::GeluTanh => {
+                let (gate, steepness) = (tanh_share(x), 1.0 + 3.0 * TANH_CUBIC * x * x);
+                gate + x * (2.0 * gate * (1.0 - gate) * TANH_SCALE * steepness)
+            }
+            Self::Sigmoid | Self::SigmoidApprox | Self::SigmoidFastExp => y() * (1.0 - y()),
+            Self::Tanh => 1.0 - y().powi(2),
+            Self::Exp | Self::ExpApprox => y(),
+            Self::Sqrt | Self::SqrtApprox => 0.5 / y(),
+            Self::Rsqrt | Self::RsqrtApprox => -0.5 * y() / x,
+            Self::Reciprocal => -y() / x,
+            Self::Square | Self::Pow2 => 2.0 * x,
+            Self::Pow3 => 3.0 * x * x,
+            Self::Neg => -1.0,
+            Self::Abs => x.signum(),
+        }
     }
 
-    pub fn slope(self, x: f64) -> f64 {
-        let gate = self.gate(x);
-        gate + x * match self {
-            Self::Relu => 0.0,
-            Self::Silu => gate * (1.0 - gate),
-            Self::Gelu | Self::GeluApprox => (-0.5 * x * x).exp() / TAU.sqrt(),
-            Self::GeluTanh => {
-                2.0 * gate * (1.0 - gate) * TANH_SCALE * (1.0 + 3.0 * TANH_CUBIC * x * x)
+    /// What it adds to a tile's time. One that nobody measured is taken to be free or as slow as SiLU.
+    pub(super) fn tile_cycles(self, card: &Card) -> f64 {
+        match self {
+            Self::Relu | Self::Neg | Self::Abs | Self::Square | Self::Pow2 | Self::Pow3 => 0.0,
+            Self::Gelu | Self::GeluTanh => card.op_timing.gelu_tile_cycles,
+            Self::GeluApprox | Self::SigmoidApprox | Self::ExpApprox => {
+                card.extra_timing.gelu_approx_cycles
             }
+            _ => card.op_timing.silu_tile_cycles,
         }
     }
 }
@@ -54,29 +101,49 @@ impl Operation for Activate {
         self.function.name()
     }
 
+    /// A root's inputs are positive.
+    fn typical_values(&self, _: usize, noise: Tensor) -> Tensor {
+        if self.function.exact(-1.0).is_nan() { noise.map(f32::abs) } else { noise }
+    }
+
+    fn takes_shards(&self) -> bool {
+        true
+    }
+
     fn outputs(&self, inputs: &Inputs<Spec>) -> Result<Vec<Spec>> {
         Ok(vec![inputs[0].clone()])
     }
 
     fn call(&self, types: &Signature, _: Grid) -> Call {
         let gelu = |variant| Call::on("gelu", 1).with("variant", Argument::member(variant));
+        let sigmoid = |mode| Call::on("sigmoid", 1).with("mode", Argument::member(mode));
+        let fast = |name| Call::on(name, 1).with("fast_and_approximate_mode", true);
         types.placing(match self.function {
             Activation::Gelu => gelu("GeluVariant.Accurate"),
             Activation::GeluApprox => gelu("GeluVariant.FastLut"),
             Activation::GeluTanh => gelu("GeluVariant.Tanh"),
+            Activation::SigmoidApprox => sigmoid("SigmoidMode.FastApproximate"),
+            Activation::SigmoidFastExp => sigmoid("SigmoidMode.AccurateWithFastExp"),
+            Activation::ExpApprox => fast("exp"),
+            Activation::SqrtApprox => fast("sqrt"),
+            Activation::RsqrtApprox => fast("rsqrt"),
+            Activation::Pow2 => Call::on("pow", 1).arg(2_usize),
+            Activation::Pow3 => Call::on("pow", 1).arg(3_usize),
             function => Call::on(function.name(), 1),
         })
     }
 
+    fn knows_l1(&self, types: &Signature) -> bool {
+        types.is_interleaved()
+    }
+
     fn predict_us(&self, types: &Signature, grid: Grid, card: &Card) -> Option<f64> {
-        let timing = &card.op_timing;
-        let function = match self.function {
-            Activation::Relu => 0.0,
-            Activation::Silu => timing.silu_tile_cycles,
-            Activation::Gelu | Activation::GeluTanh => timing.gelu_tile_cycles,
-            Activation::GeluApprox => card.extra_timing.gelu_approx_cycles,
-        };
-        Some(Work::elementwise(types, timing.tile_cycles + function, grid).us(card))
+        let tile_cycles = card.op_timing.tile_cycles + self.function.tile_cycles(card);
+        Some(Work::elementwise(types, tile_cycles, grid).us(card))
+    }
+
+    fn extrapolated(&self, _: &Card) -> Option<String> {
+        (!self.function.is_gate()).then(|| format!("no measured time is of {}", self.function))
     }
 
     fn emulate(&self, types: &Signature, inputs: &Inputs<Held>, _: Grid) -> Result<Vec<Tensor>> {

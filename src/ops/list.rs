@@ -64,12 +64,15 @@ macro_rules! operations {
 
 operations! {
     "activation" => activation::Activate,
-    "add" => add::Add,
+    "add" => binary::Add,
     "concat" => concat::Concat,
     "concat_heads" => concat_heads::ConcatHeads,
+    "divide" => binary::Divide,
     "layer_norm" => norm::LayerNorm,
     "matmul" => matmul::Matmul,
-    "mul" => mul::Mul,
+    "max" => reduction::Max,
+    "mean" => reduction::Mean,
+    "mul" => binary::Mul,
     "permute" => permute::Permute,
     "qkv_heads" => qkv_heads::QkvHeads,
     "reshape" => reshape::Reshape,
@@ -77,6 +80,8 @@ operations! {
     "rotary" => rotary::Rotary,
     "sdpa" => sdpa::Sdpa,
     "slice" => slice::Slice,
+    "subtract" => binary::Subtract,
+    "sum" => reduction::Sum,
     "to_memory" => to_memory::ToMemory,
     "typecast" => typecast::Typecast,
 }

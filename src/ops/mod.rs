@@ -2,7 +2,7 @@
 //! `list`.
 
 mod activation;
-mod add;
+mod binary;
 mod concat;
 mod concat_heads;
 mod cost;
@@ -11,11 +11,11 @@ mod held;
 mod list;
 pub mod matmul;
 mod movement;
-mod mul;
 mod norm;
 mod operation;
 mod permute;
 mod qkv_heads;
+mod reduction;
 mod reshape;
 mod rotary;
 mod sdpa;
@@ -26,6 +26,7 @@ mod typecast;
 
 pub use tt_metal_sys::{Argument, Call};
 
+pub use self::binary::{Binary, Scalar};
 use self::cost::Work;
 pub use self::cost::dram_stream_us;
 pub use self::exact::{Exact, Matrix, mapped, narrow, times, widen};
@@ -33,4 +34,5 @@ pub use self::held::Held;
 pub use self::list::*;
 pub use self::norm::Norm;
 pub use self::operation::Operation;
+pub use self::reduction::Reduction;
 pub use self::signature::{Inputs, Roles, Signature};

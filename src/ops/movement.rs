@@ -141,7 +141,9 @@ impl<M: Movement> Operation for M {
     fn emulate(&self, types: &Signature, inputs: &Inputs<Held>, _: Grid) -> Result<Vec<Tensor>> {
         let moved = self.rearrange(&inputs.present().map(|held| &**held).collect::<Vec<_>>())?;
         Ok(match repacked(self, types) {
-            Some(dtype) => moved.iter().map(|tensor| typecast(tensor, dtype)).collect(),
+            Some(dtype) => {
+                moved.iter().map(|tensor| typecast(tensor, DType::Bf16, dtype)).collect()
+            }
             None => moved,
         })
     }

@@ -1,6 +1,6 @@
 //! An operation's inputs, and the types of one call.
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use super::{Argument, Call};
@@ -13,7 +13,6 @@ pub struct Roles {
 
 impl Roles {
     pub const ONLY_X: Self = Self { required: &["x"], optional: &[] };
-    pub const A_AND_B: Self = Self { required: &["a", "b"], optional: &[] };
 
     pub fn all(&self) -> Vec<&'static str> {
         [self.required, self.optional].concat()
@@ -36,24 +35,6 @@ impl<T> Inputs<T> {
     pub fn try_map<U, E>(&self, mut get: impl FnMut(&T) -> Result<U, E>) -> Result<Inputs<U>, E> {
         let each = self.0.iter().map(|input| input.as_ref().map(&mut get).transpose());
         each.collect::<Result<_, _>>().map(Inputs)
-    }
-}
-
-impl Inputs<Spec> {
-    pub(super) fn is_elementwise(&self) -> bool {
-        self[0].matrices() == self[1].matrices()
-    }
-
-    pub(super) fn of_binary_operation(&self, format: Option<DType>) -> Result<Vec<Spec>> {
-        let (a, b) = (&self[0], &self[1]);
-        let is_row = b.matrices() == [1, 1, a.cols()];
-        ensure!(
-            self.is_elementwise() || is_row,
-            "the shapes {:?} and {:?} differ",
-            a.shape,
-            b.shape
-        );
-        Ok(vec![Spec { format: format.unwrap_or(a.format), ..a.clone() }])
     }
 }
 
@@ -124,12 +105,15 @@ impl Signature {
         Some(format!("a weight or table in {}", other.format))
     }
 
-    /// A call that goes tile by tile holds two tiles of each tensor at a time, and two more to
-    /// spread one row over all.
+    pub fn is_interleaved(&self) -> bool {
+        self.inputs.present().chain(&self.outputs).all(|spec| !spec.memory.placement.is_sharded())
+    }
+
+    /// A call that goes tile by tile holds two tiles of each tensor at a time. It works on shards
+    /// where they lie.
     pub fn streaming_buffers_end(&self) -> Result<u64, String> {
-        let is_spread = |b: &&Spec| b.matrices()[1] < self.inputs[0].matrices()[1];
-        let spread = self.inputs.optional(1).filter(is_spread);
-        let tensors = self.inputs.present().chain(spread).chain(&self.outputs);
-        l1::buffers_end(tensors.map(|spec| 2 * spec.format.tile_bytes()).sum())
+        let tensors = self.inputs.present().chain(&self.outputs);
+        let streamed = tensors.filter(|spec| !spec.memory.placement.is_sharded());
+        l1::buffers_end(streamed.map(|spec| 2 * spec.format.tile_bytes()).sum())
     }
 }

@@ -18,6 +18,10 @@ impl Operation for Typecast {
         "typecast"
     }
 
+    fn takes_shards(&self) -> bool {
+        true
+    }
+
     fn outputs(&self, inputs: &Inputs<Spec>) -> Result<Vec<Spec>> {
         Ok(vec![Spec { format: self.dtype, ..inputs[0].clone() }])
     }
@@ -26,11 +30,12 @@ impl Operation for Typecast {
         types.placing(Call::on("typecast", 1).arg(self.dtype))
     }
 
+    fn knows_l1(&self, types: &Signature) -> bool {
+        types.is_interleaved()
+    }
+
     fn emulate(&self, types: &Signature, inputs: &Inputs<Held>, _: Grid) -> Result<Vec<Tensor>> {
-        Ok(vec![match types.inputs[0].format {
-            DType::Fp32 => formats::typecast_fp32(&inputs[0], self.dtype),
-            _ => formats::typecast(&inputs[0], self.dtype),
-        }])
+        Ok(vec![formats::typecast(&inputs[0], types.inputs[0].format, self.dtype)])
     }
 
     fn reference(&self, _: &Signature, inputs: &Inputs<Exact>) -> Result<Vec<Matrix>> {

@@ -7,7 +7,10 @@ pub fn broadcast_shape(left: &[usize], right: &[usize]) -> Result<Vec<usize>> {
     let (long, short) = if left.len() < right.len() { (right, left) } else { (left, right) };
     let mut shape = long.to_vec();
     for (size, &other) in shape.iter_mut().rev().zip(short.iter().rev()) {
-        ensure!(*size == other || *size == 1 || other == 1, "the shapes {left:?} and {right:?} differ");
+        ensure!(
+            *size == other || *size == 1 || other == 1,
+            "the shapes {left:?} and {right:?} differ"
+        );
         *size = if other == 1 { *size } else { other };
     }
     Ok(shape)

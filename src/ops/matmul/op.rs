@@ -126,6 +126,11 @@ impl Operation for Matmul {
         assess(self, card).extrapolated
     }
 
+    fn unverified(&self, _: &Signature) -> Option<String> {
+        let fused = Fusion::of(self).fused_activation.filter(|function| !function.is_gate())?;
+        Some(format!("a fused {fused}"))
+    }
+
     fn emulate(&self, _: &Signature, inputs: &Inputs<Held>, _: Grid) -> Result<Vec<Tensor>> {
         let is_fp32 = [self.a_dtype, self.w_dtype].contains(&DType::Fp32);
         ensure!(!is_fp32, "the emulator does not multiply fp32 operands");

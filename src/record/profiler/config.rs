@@ -70,8 +70,8 @@ pub(super) fn read_activation(unary: &Attributes) -> Result<Activation> {
         Ok(Activation::Gelu) if unary.numbers("param").first() > Some(&0) => {
             Ok(Activation::GeluApprox)
         }
-        Ok(activation) => Ok(activation),
-        Err(_) => bail!("it fuses {name}"),
+        Ok(activation) if activation.is_gate() => Ok(activation),
+        _ => bail!("it fuses {name}"),
     }
 }
 

@@ -14,7 +14,7 @@ use super::matrix::{
     ActivationTile, MatrixKernel, MatrixUnit, Tile, WeightTile, ZERO_TILE, prefetch, tile_of,
     vectorised,
 };
-use super::ops::{self, Datapath};
+use super::ops::{self, BinaryKernel, Datapath, Operator, Side};
 use crate::hardware::{DType, TILE, tiles};
 use crate::tensor::Tensor;
 
@@ -71,12 +71,9 @@ impl Product<'_> {
             repeats.chunks_mut(cols).for_each(|row| row.copy_from_slice(last));
         }
         if let Some(bias) = self.bias.filter(|_| recipe.separate_bias) {
-            result = ops::sum(
-                &result,
-                &bias.clone().reshape([cols])?,
-                [recipe.out, DType::Bf16],
-                recipe.out,
-            )?;
+            let bias = bias.clone().reshape([cols])?;
+            let terms = [Side::Tensor(&result, recipe.out), Side::Tensor(&bias, DType::Bf16)];
+            result = BinaryKernel::plain(Operator::Add, recipe.out).compute(terms, result.shape());
         }
         if let Some(activation) = recipe.activation.filter(|_| recipe.separate_activation) {
             result = ops::activate(&result, activation, recipe.out);

@@ -103,7 +103,11 @@ pub fn add(left: f32, right: f32, fp32_acc: bool) -> f32 {
 /// The element-wise sum of a source register and the accumulator.
 pub fn add_to(dst: f32, value: f32, fp32_acc: bool) -> f32 {
     let (sign, exponent, significand) = split(value);
-    accumulate(dst, [Term { exponent, steps: sign * (significand >> 13) }, Term::default()], fp32_acc)
+    accumulate(
+        dst,
+        [Term { exponent, steps: sign * (significand >> 13) }, Term::default()],
+        fp32_acc,
+    )
 }
 
 /// One multiply instruction (MVMUL) for one output: sixteen values of K, as two groups.

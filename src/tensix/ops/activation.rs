@@ -4,8 +4,8 @@
 use std::sync::OnceLock;
 
 use super::functions::{
-    exp_for_register, exp_tile, reciprocal, reciprocal_tile, tanh,
-    unchecked_reciprocal_root, unchecked_root,
+    exp_for_register, exp_tile, reciprocal, reciprocal_tile, tanh, unchecked_reciprocal_root,
+    unchecked_root,
 };
 use super::gelu::{gelu_linear, gelu_piecewise, gelu_rational, gelu_tanh};
 use super::vector::Vector;
@@ -26,7 +26,9 @@ pub fn activate(x: &Tensor, activation: Activation, format: DType) -> Tensor {
 pub fn activate_registers(rows: &mut [[f32; TILE]], activation: Activation, fp32_acc: bool) {
     if fp32_acc {
         for row in rows {
-            *row = evaluate(activation, Vector(*row), true).map(flush).0;
+            let result = evaluate(activation, Vector(*row), true);
+            // ReLU stores only where it has something to change.
+            *row = if activation == Activation::Relu { result } else { result.map(flush) }.0;
         }
     } else {
         let results = table(activation);

@@ -12,7 +12,7 @@ use crate::tensix::matrix::vectorised;
 use crate::tensor::{Tensor, broadcast_row, round_to_bf16};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Arithmetic {
+pub enum Operator {
     Add,
     Subtract,
     Multiply,
@@ -21,7 +21,7 @@ pub enum Arithmetic {
 
 /// One side of the operator.
 #[derive(Debug, Clone, Copy)]
-pub enum Term<'a> {
+pub enum Side<'a> {
     Tensor(&'a Tensor, DType),
     Scalar(f32),
 }
@@ -29,7 +29,7 @@ pub enum Term<'a> {
 /// All that decides the bits, beside the terms.
 #[derive(Debug, Clone, Copy)]
 pub struct BinaryKernel<'a> {
-    pub arithmetic: Arithmetic,
+    pub operator: Operator,
     /// `fast_and_approximate_mode`, if the call states it.
     pub fast: Option<bool>,
     /// The functions that the left and the right term pass through first.
@@ -51,8 +51,13 @@ struct Route {
 }
 
 impl BinaryKernel<'_> {
+    /// A call on tiled tensors with ttnn's defaults.
+    pub fn plain(operator: Operator, out: DType) -> Self {
+        Self { operator, fast: None, before: [&[], &[]], after: &[], is_tiled: true, out }
+    }
+
     /// The terms must broadcast to `shape`, and one at least must be a tensor.
-    pub fn compute(&self, terms: [Term; 2], shape: &[usize]) -> Tensor {
+    pub fn compute(&self, terms: [Side; 2], shape: &[usize]) -> Tensor {
         let route = self.route(terms);
         let repacked = self.repacked_side(terms, route);
         let rounds_to_even = (route.leading, self.out) == (DType::Fp32, DType::Bf16);
@@ -75,18 +80,19 @@ impl BinaryKernel<'_> {
         })
     }
 
-    fn route(&self, terms: [Term; 2]) -> Route {
+    fn route(&self, terms: [Side; 2]) -> Route {
         let stated = terms.map(|term| match term {
-            Term::Tensor(_, format) => Some(format),
-            Term::Scalar(_) => None,
+            Side::Tensor(_, format) => Some(format),
+            Side::Scalar(_) => None,
         });
         let leading = stated[0].or(stated[1]).unwrap_or(self.out);
         let all_are = |format| stated.iter().flatten().all(|&own| own == format);
-        let has_blocks = stated.iter().flatten().any(|own| matches!(own, DType::Bfp8 | DType::Bfp4));
-        let is_fast = match self.arithmetic {
-            Arithmetic::Add | Arithmetic::Subtract => self.fast.unwrap_or(true),
-            Arithmetic::Multiply => has_blocks || self.fast.unwrap_or(false),
-            Arithmetic::Divide => self.fast.unwrap_or(false),
+        let has_blocks =
+            stated.iter().flatten().any(|own| matches!(own, DType::Bfp8 | DType::Bfp4));
+        let is_fast = match self.operator {
+            Operator::Add | Operator::Subtract => self.fast.unwrap_or(true),
+            Operator::Multiply => has_blocks || self.fast.unwrap_or(false),
+            Operator::Divide => self.fast.unwrap_or(false),
         };
         let scalar = if leading == DType::Fp32 { leading } else { DType::Bf16 };
         let formats = stated.map(|format| format.unwrap_or(scalar));
@@ -99,23 +105,27 @@ impl BinaryKernel<'_> {
         }
     }
 
-    /// The term that the matrix unit repeats within a tile. It is packed again, and so loses any NaN
-    /// and the sign of a zero.
-    fn repacked_side(&self, terms: [Term; 2], route: Route) -> Option<usize> {
-        let [Term::Tensor(left, DType::Bf16), Term::Tensor(right, DType::Bf16)] = terms else {
+    /// Of two tensors whose matrices have these rows and columns, the one that the matrix unit may
+    /// repeat within a tile.
+    pub fn repeated_side(sizes: impl Iterator<Item = (usize, usize)> + Clone) -> Option<usize> {
+        let first = sizes.clone().next()?;
+        sizes.clone().find(|&size| size != first)?;
+        let side = |is_repeated: fn((usize, usize)) -> bool| sizes.clone().position(is_repeated);
+        side(|size| size == (1, 1)).or(side(|size| size.0 == 1)).or(side(|size| size.1 == 1))
+    }
+
+    /// A repeated bf16 term is packed again, and so loses any NaN and the sign of a zero.
+    fn repacked_side(&self, terms: [Side; 2], route: Route) -> Option<usize> {
+        let [Side::Tensor(left, DType::Bf16), Side::Tensor(right, DType::Bf16)] = terms else {
             return None;
         };
-        let sizes = [left, right].map(|tensor| (tensor.rows(), tensor.cols()));
-        let side = |is_repeated: fn((usize, usize)) -> bool| {
-            let position = sizes.into_iter().position(is_repeated);
-            position.filter(|_| self.is_tiled && !route.path.fp32_acc && sizes[0] != sizes[1])
-        };
-        side(|size| size == (1, 1)).or(side(|size| size.0 == 1)).or(side(|size| size.1 == 1))
+        let sizes = [left, right].into_iter().map(|tensor| (tensor.rows(), tensor.cols()));
+        Self::repeated_side(sizes).filter(|_| self.is_tiled && !route.path.fp32_acc)
     }
 
     /// Applies a term's own functions, whose result waits in L1 in the term's format.
     fn prepare(&self, side: usize, route: Route, row: &mut [f32]) {
-        let inverts = side == 1 && self.arithmetic == Arithmetic::Divide && !route.on_vector_unit;
+        let inverts = side == 1 && self.operator == Operator::Divide && !route.on_vector_unit;
         let has_functions = inverts || !self.before[side].is_empty();
         // The matrix unit copies into 32 bits by adding zero. Only fp32 has a way around it.
         let is_copied =
@@ -126,7 +136,8 @@ impl BinaryKernel<'_> {
         if !has_functions {
             return;
         }
-        for &function in self.before[side].iter().chain(inverts.then_some(&Activation::Reciprocal)) {
+        for &function in self.before[side].iter().chain(inverts.then_some(&Activation::Reciprocal))
+        {
             activate_registers(row.as_chunks_mut().0, function, route.path.fp32_acc);
         }
         pack(row, route.formats[side]);
@@ -134,27 +145,27 @@ impl BinaryKernel<'_> {
 
     fn combine(&self, route: Route, left: &mut [f32], right: &[f32]) {
         let Route { path: path @ Datapath { fp32_acc, .. }, on_vector_unit, .. } = route;
-        let sign = if self.arithmetic == Arithmetic::Subtract { -1.0 } else { 1.0 };
-        match (self.arithmetic, on_vector_unit) {
-            (Arithmetic::Add, false) => zip_with(
+        let sign = if self.operator == Operator::Subtract { -1.0 } else { 1.0 };
+        match (self.operator, on_vector_unit) {
+            (Operator::Add, false) => zip_with(
                 left,
                 right,
                 #[inline(always)]
                 |a, b| path.add(a, b),
             ),
-            (Arithmetic::Subtract, false) => zip_with(
+            (Operator::Subtract, false) => zip_with(
                 left,
                 right,
                 #[inline(always)]
                 |a, b| path.subtract(a, b),
             ),
-            (Arithmetic::Multiply | Arithmetic::Divide, false) => zip_with(
+            (Operator::Multiply | Operator::Divide, false) => zip_with(
                 left,
                 right,
                 #[inline(always)]
                 |a, b| path.multiply(a, b),
             ),
-            (Arithmetic::Add | Arithmetic::Subtract, true) => zip_with(
+            (Operator::Add | Operator::Subtract, true) => zip_with(
                 left,
                 right,
                 #[inline(always)]
@@ -163,7 +174,7 @@ impl BinaryKernel<'_> {
                     if fp32_acc { exact } else { round_to_bf16(exact) }
                 },
             ),
-            (Arithmetic::Multiply, true) => zip_with(
+            (Operator::Multiply, true) => zip_with(
                 left,
                 right,
                 #[inline(always)]
@@ -175,8 +186,8 @@ impl BinaryKernel<'_> {
                     if fp32_acc { exact } else { narrow }
                 },
             ),
-            (Arithmetic::Divide, true) if fp32_acc => zip_with(left, right, quotient),
-            (Arithmetic::Divide, true) => {
+            (Operator::Divide, true) if fp32_acc => zip_with(left, right, quotient),
+            (Operator::Divide, true) => {
                 for (a, b) in left.as_chunks_mut::<TILE>().0.iter_mut().zip(right.as_chunks().0) {
                     *a = narrow_quotient(Vector(*a), Vector(*b)).0;
                 }
@@ -186,11 +197,11 @@ impl BinaryKernel<'_> {
 }
 
 /// Fills `row` with the values of `term` that meet row `index` of a result of `shape`.
-fn load(term: Term, leading: DType, shape: &[usize], index: usize, row: &mut [f32]) {
+fn load(term: Side, leading: DType, shape: &[usize], index: usize, row: &mut [f32]) {
     match term {
-        Term::Scalar(value) if leading == DType::Fp32 => row.fill(value),
-        Term::Scalar(value) => row.fill(round_to_bf16(value)),
-        Term::Tensor(tensor, _) => {
+        Side::Scalar(value) if leading == DType::Fp32 => row.fill(value),
+        Side::Scalar(value) => row.fill(round_to_bf16(value)),
+        Side::Tensor(tensor, _) => {
             let own = broadcast_row(tensor.shape(), shape, index);
             if tensor.cols() < shape.last().copied().unwrap_or(1) {
                 row.fill(tensor.data()[own]);

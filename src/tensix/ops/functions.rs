@@ -150,8 +150,11 @@ pub fn unchecked_reciprocal_root(x: f32, approximate: bool) -> f32 {
         return mul(guess, mad(-guess, mul(x, guess), LINEAR));
     }
     let (inverse, _, miss) = rough_roots(x);
-    let half =
-        if exponent(inverse) < 255 { with_exponent(inverse, exponent(inverse) - 1) } else { inverse };
+    let half = if exponent(inverse) < 255 {
+        with_exponent(inverse, exponent(inverse) - 1)
+    } else {
+        inverse
+    };
     mad(miss, half, inverse)
 }
 

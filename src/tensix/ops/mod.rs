@@ -16,9 +16,9 @@ mod vector_unit;
 mod verified;
 
 pub use activation::{activate, activate_registers};
-pub use binary::{Arithmetic, BinaryKernel, Term};
+pub use binary::{BinaryKernel, Operator, Side};
 pub use datapath::Datapath;
-pub use reduction::{ReductionKernel, Statistic};
 pub use norm::NormKernel;
+pub use reduction::{ReductionKernel, Statistic};
 pub use rotary::{rotary, rotary_refusal};
 pub use sdpa::{AttentionKernel, SdpaShape};

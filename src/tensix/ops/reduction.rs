@@ -52,7 +52,13 @@ struct Pass {
 
 impl ReductionKernel {
     /// Reduces `dims`, which must be ascending, and gives the result `shape`.
-    pub fn compute(&self, x: &Tensor, format: DType, dims: &[usize], shape: &[usize]) -> Result<Tensor> {
+    pub fn compute(
+        &self,
+        x: &Tensor,
+        format: DType,
+        dims: &[usize],
+        shape: &[usize],
+    ) -> Result<Tensor> {
         let result = self.reduce(x, format, dims).reshape(shape)?;
         // Dropping the last dimension puts values from different blocks together.
         let is_block = matches!(format, DType::Bfp8 | DType::Bfp4);
@@ -70,12 +76,18 @@ impl ReductionKernel {
         let is_chain = !self.is_max() && format == DType::Bf16 && (2..rank).contains(&dims.len());
 
         let mut left = dims;
-        if (self.statistic, scalar) == (Statistic::Sum, 1.0) && matches!(format, DType::Bf16 | DType::Bfp8) {
+        if (self.statistic, scalar) == (Statistic::Sum, 1.0)
+            && matches!(format, DType::Bf16 | DType::Bfp8)
+        {
             let leading;
             (leading, left) = dims.split_at(dims.partition_point(|&dim| dim + 2 < rank));
             for &dim in leading.iter().rev() {
                 let is_last = left.is_empty() && dim == leading[0];
-                x = self.add_tiles(&x, dim, if is_chain && !is_last { DType::Fp32 } else { format });
+                x = self.add_tiles(
+                    &x,
+                    dim,
+                    if is_chain && !is_last { DType::Fp32 } else { format },
+                );
             }
         }
         if rank > 1 && left == [rank - 2, rank - 1] {
@@ -128,7 +140,8 @@ impl ReductionKernel {
     fn reduce_matrices(&self, x: &Staged, scalar: f32, out: DType) -> Staged {
         let (values, rank) = (&x.values, x.values.shape().len());
         let pass = self.pass(x.format, 1.0);
-        if values.batch() * tiles(values.rows()) * tiles(values.cols()) == 1 && !pass.on_vector_unit {
+        if values.batch() * tiles(values.rows()) * tiles(values.cols()) == 1 && !pass.on_vector_unit
+        {
             let result = Pass { scalar, ..pass }.tile(values);
             let values = packed_rows(&values.shape_with(1, 1), out, |_, row| row[0] = result);
             return Staged { values, format: out };
@@ -232,7 +245,8 @@ impl Pass {
         };
         let sums = (0..BLOCK).map(|col| {
             let faces = [(0, 0), (0, BLOCK), (BLOCK, 0), (BLOCK, BLOCK)].into_iter();
-            let column = faces.flat_map(|(top, left)| (top..top + BLOCK).map(move |row| (row, left)));
+            let column =
+                faces.flat_map(|(top, left)| (top..top + BLOCK).map(move |row| (row, left)));
             let column: Vec<f32> = column.map(|(row, left)| value(row, left + col)).collect();
             self.unpack(self.path.sum_column(0.0, &column, 1.0))
         });

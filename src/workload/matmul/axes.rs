@@ -115,8 +115,10 @@ impl FromStr for Fused {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let activation = (!names::same(text, "none")).then(|| text.parse());
-        activation.transpose().map(Self).map_err(|unknown| unknown + ", none")
+        let gates = Activation::ALL.iter().copied().filter(|function| function.is_gate());
+        let choices = gates.map(Some).chain([None]).map(Self);
+        let named = choices.clone().find(|choice| names::same(&choice.to_string(), text));
+        named.ok_or_else(|| names::unknown("activation", text.trim(), choices))
     }
 }
 

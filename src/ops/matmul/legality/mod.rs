@@ -9,7 +9,7 @@ pub(super) use placement::kernel_takes;
 pub use placement::shards_hold;
 
 use super::{Blocking, a_spec, auto, l1, out_spec, w_spec};
-use crate::hardware::{Card, Matmul};
+use crate::hardware::{Activation, Card, Matmul};
 
 /// Why ttnn refuses the case, with the figures.
 pub fn refusal(case: &Matmul) -> Option<String> {
@@ -21,6 +21,8 @@ pub fn refusal(case: &Matmul) -> Option<String> {
 /// The first rule that the case breaks, memory aside.
 pub(super) fn broken_rule(case: &Matmul) -> Option<String> {
     let check = || {
+        let fusable = case.fused_activation.map_or(Ok(()), Activation::check_fusable);
+        fusable.map_err(|error| error.to_string())?;
         placement::operands(case)?;
         let (config, blocking) = (auto::choose(case)?, Blocking::of(case));
         let rules = blocks::check(case, config, &blocking)

@@ -16,9 +16,9 @@ pub(super) fn activation_cycles(activation: Activation, fp32_acc: bool, card: &C
     let precision = if fp32_acc { extra.fp32_activation_factor } else { 1.0 };
     match activation {
         Activation::Relu => 0.0,
-        Activation::Silu => extra.silu_cycles * precision,
         Activation::Gelu | Activation::GeluTanh => extra.gelu_cycles * precision,
         Activation::GeluApprox => extra.gelu_approx_cycles,
+        _ => extra.silu_cycles * precision,
     }
 }
 

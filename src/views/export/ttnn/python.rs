@@ -112,15 +112,7 @@ fn call(class: &str, arguments: &[(&str, String)], indent: &str) -> String {
 }
 
 fn activation(function: Option<Activation>) -> String {
-    let arguments = match function {
-        None => return NONE.into(),
-        Some(Activation::Relu) => "RELU",
-        Some(Activation::Silu) => "SILU",
-        Some(Activation::Gelu) => "GELU, 0.0",
-        Some(Activation::GeluApprox) => "GELU, 1.0",
-        Some(Activation::GeluTanh) => "GELU_TANH",
-    };
-    format!("ttnn.UnaryWithParam(ttnn.UnaryOpType.{arguments})")
+    function.map_or(NONE.into(), |function| crate::ops::Argument::from(function).python(&[], None))
 }
 
 /// A config with a shard spec calls the module's own `shards`.

@@ -1,0 +1,261 @@
+//! `ttnn.add`, `subtract`, `multiply` and `divide`, of two tensors that broadcast or of a tensor and a
+//! scalar, with functions fused before and after.
+
+use anyhow::{Result, ensure};
+use serde::{Deserialize, Serialize};
+
+use super::{
+    Argument, Call, Exact, Held, Inputs, Matrix, Operation, Roles, Signature, Work, mapped,
+};
+use crate::hardware::{Activation, Card, DType, Grid, Spec, l1};
+use crate::tensix::ops::{BinaryKernel, Operator, Side};
+use crate::tensor::{Tensor, broadcast_row, broadcast_shape};
+
+pub type Add = Binary<'+'>;
+pub type Subtract = Binary<'-'>;
+pub type Mul = Binary<'*'>;
+pub type Divide = Binary<'/'>;
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Binary<const SIGN: char> {
+    /// Without this, the result has the format of `a`.
+    pub out_dtype: Option<DType>,
+    /// It takes the place of `b`.
+    pub scalar: Option<Scalar>,
+    /// Whether the scalar stands left of the operator.
+    #[serde(default)]
+    pub scalar_first: bool,
+    /// Without this, ttnn adds and subtracts in the fast mode, and multiplies and divides in the other.
+    pub fast_and_approximate_mode: Option<bool>,
+    /// The functions that apply to the term on the left, to that on the right, and to the result.
+    #[serde(default)]
+    pub lhs_activations: Vec<Activation>,
+    #[serde(default)]
+    pub rhs_activations: Vec<Activation>,
+    #[serde(default)]
+    pub activations: Vec<Activation>,
+}
+
+/// A number that may be infinite, as a mask's is. JSON then holds it as text.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Scalar(pub f64);
+
+impl Serialize for Scalar {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        if self.0.is_finite() {
+            self.0.serialize(serializer)
+        } else {
+            serializer.collect_str(&self.0)
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for Scalar {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let value = serde_json::Value::deserialize(deserializer)?;
+        let number = value.as_f64().or_else(|| value.as_str()?.parse().ok());
+        number.map(Self).ok_or_else(|| serde::de::Error::custom(format!("{value} is not a number")))
+    }
+}
+
+/// `x` after each of `functions` in turn.
+fn through(functions: &[Activation], x: Matrix) -> Matrix {
+    functions.iter().fold(x, |x, function| mapped(x, |x| function.exact(x)))
+}
+
+/// The slope of that chain at each value of `x`.
+fn slopes(functions: &[Activation], x: Matrix) -> Matrix {
+    let step = |(x, slope), function: &Activation| (function.exact(x), slope * function.slope(x));
+    mapped(x, |x| functions.iter().fold((x, 1.0), step).1)
+}
+
+/// Where the value lies in `own` that meets a value of `whole`.
+pub(super) fn position_in(own: &Spec, whole: &Spec, (row, col): (usize, usize)) -> (usize, usize) {
+    (broadcast_row(&own.shape, &whole.shape, row), col % own.cols())
+}
+
+/// A tensor of type `own`, repeated to the shape of `whole`.
+pub(super) fn spread(matrix: Matrix, own: &Spec, whole: &Spec) -> Matrix {
+    if own.values() == whole.values() {
+        return matrix;
+    }
+    let mut repeated = Matrix::zeros(whole.stacked());
+    for (index, mut row) in repeated.rows_mut().into_iter().enumerate() {
+        row.assign(&matrix.row(broadcast_row(&own.shape, &whole.shape, index)));
+    }
+    repeated
+}
+
+impl<const SIGN: char> Binary<SIGN> {
+    const OPERATOR: Operator = match SIGN {
+        '+' => Operator::Add,
+        '-' => Operator::Subtract,
+        '*' => Operator::Multiply,
+        _ => Operator::Divide,
+    };
+
+    /// Something for `a` and for `b` or the scalar, in the order in which they meet the operator.
+    fn in_order<T>(&self, [a, b]: [T; 2]) -> [T; 2] {
+        if self.scalar_first { [b, a] } else { [a, b] }
+    }
+
+    fn functions(&self) -> impl Iterator<Item = Activation> {
+        self.lhs_activations.iter().chain(&self.rhs_activations).chain(&self.activations).copied()
+    }
+
+    /// The left and the right term in the result's shape, before their functions.
+    fn terms(&self, types: &Signature, inputs: &Inputs<Exact>) -> [Matrix; 2] {
+        let out = &types.outputs[0];
+        let tensor = |role| spread(inputs[role].matrix().into_owned(), &types.inputs[role], out);
+        let scalar = self.scalar.map(|Scalar(value)| Matrix::from_elem(out.stacked(), value));
+        self.in_order([tensor(0), scalar.unwrap_or_else(|| tensor(1))])
+    }
+
+    fn combined(left: Matrix, right: &Matrix) -> Matrix {
+        match Self::OPERATOR {
+            Operator::Add => left + right,
+            Operator::Subtract => left - right,
+            Operator::Multiply => left * right,
+            Operator::Divide => left / right,
+        }
+    }
+}
+
+impl<const SIGN: char> Operation for Binary<SIGN> {
+    fn name(&self) -> &'static str {
+        match Self::OPERATOR {
+            Operator::Add => "add",
+            Operator::Subtract => "subtract",
+            Operator::Multiply => "mul",
+            Operator::Divide => "divide",
+        }
+    }
+
+    fn roles(&self) -> Roles {
+        Roles { required: if self.scalar.is_some() { &["a"] } else { &["a", "b"] }, optional: &[] }
+    }
+
+    fn takes_shards(&self) -> bool {
+        true
+    }
+
+    fn outputs(&self, inputs: &Inputs<Spec>) -> Result<Vec<Spec>> {
+        ensure!(self.scalar.is_some() || !self.scalar_first, "`scalar_first` needs a `scalar`");
+        self.functions().try_for_each(Activation::check_fusable)?;
+        let a = &inputs[0];
+        let shape = broadcast_shape(&a.shape, inputs.optional(1).map_or(&[], |b| &b.shape))?;
+        Ok(vec![Spec { format: self.out_dtype.unwrap_or(a.format), ..a.reshaped(shape) }])
+    }
+
+    fn call(&self, types: &Signature, _: Grid) -> Call {
+        let b = self.scalar.map_or(Argument::Input(1), |Scalar(value)| value.into());
+        let [left, right] = self.in_order([Argument::Input(0), b]);
+        let listed =
+            |functions: &Vec<Activation>| (!functions.is_empty()).then(|| functions.clone());
+        let call = Call::new(self.name())
+            .arg(left)
+            .arg(right)
+            .with_some("fast_and_approximate_mode", self.fast_and_approximate_mode)
+            .with_some("input_tensor_a_activations", listed(&self.lhs_activations))
+            .with_some("input_tensor_b_activations", listed(&self.rhs_activations))
+            .with_some("activations", listed(&self.activations));
+        types.placing(call.with("dtype", types.outputs[0].format))
+    }
+
+    /// It holds two tiles of each tensor, two more of one that it repeats within a tile, and one of
+    /// the scalar and of each term that has functions of its own.
+    fn check(&self, types: &Signature, _: Grid) -> Result<u64, String> {
+        let (a, out) = (&types.inputs[0], &types.outputs[0]);
+        let is_sum = matches!(Self::OPERATOR, Operator::Add | Operator::Subtract);
+        if is_sum && self.fast_and_approximate_mode == Some(false) && out.format != DType::Bf16 {
+            return Err("it can leave the fast mode only for a bf16 result".into());
+        }
+        let scalar = if a.format == DType::Fp32 { a.format } else { DType::Bf16 };
+        let formats = [a.format, types.inputs.optional(1).map_or(scalar, |b| b.format)];
+        let sizes: Vec<_> = types.inputs.present().map(Spec::matrices).collect();
+        let repeated =
+            BinaryKernel::repeated_side(sizes.iter().map(|&[_, rows, cols]| (rows, cols)));
+        let functions = self.in_order([&self.lhs_activations, &self.rhs_activations]);
+        let buffered = |spec: &Spec| if spec.memory.placement.is_sharded() { 0 } else { 2 };
+        let bytes = |role: usize| {
+            let own = types.inputs.optional(role).map_or(1, buffered);
+            let more =
+                2 * usize::from(repeated == Some(role)) + usize::from(!functions[role].is_empty());
+            (own + more) * formats[role].tile_bytes()
+        };
+        l1::buffers_end(bytes(0) + bytes(1) + buffered(out) * out.format.tile_bytes())
+    }
+
+    fn knows_l1(&self, types: &Signature) -> bool {
+        types.is_interleaved() && Self::OPERATOR != Operator::Divide
+    }
+
+    fn predict_us(&self, types: &Signature, grid: Grid, card: &Card) -> Option<f64> {
+        let inverse = (Self::OPERATOR == Operator::Divide).then_some(Activation::Reciprocal);
+        let functions = self.functions().chain(inverse).map(|function| function.tile_cycles(card));
+        let tile_cycles = card.op_timing.tile_cycles + functions.sum::<f64>();
+        Some(Work::elementwise(types, tile_cycles, grid).us(card))
+    }
+
+    fn extrapolated(&self, _: &Card) -> Option<String> {
+        let divides = (Self::OPERATOR == Operator::Divide).then(|| "a division".to_string());
+        let unmeasured =
+            divides.or_else(|| Some(format!("a fused {}", self.functions().next()?)))?;
+        Some(format!("no measured time is of {unmeasured}"))
+    }
+
+    fn emulate(&self, types: &Signature, inputs: &Inputs<Held>, _: Grid) -> Result<Vec<Tensor>> {
+        let tensor = |role: usize| Side::Tensor(&inputs[role], types.inputs[role].format);
+        let b = self.scalar.map_or_else(|| tensor(1), |Scalar(value)| Side::Scalar(value as f32));
+        let out = &types.outputs[0];
+        let kernel = BinaryKernel {
+            operator: Self::OPERATOR,
+            fast: self.fast_and_approximate_mode,
+            before: [&self.lhs_activations, &self.rhs_activations],
+            after: &self.activations,
+            is_tiled: true,
+            out: out.format,
+        };
+        Ok(vec![kernel.compute(self.in_order([tensor(0), b]), &out.shape)])
+    }
+
+    fn reference(&self, types: &Signature, inputs: &Inputs<Exact>) -> Result<Vec<Matrix>> {
+        let [left, right] = self.terms(types, inputs);
+        let right = through(&self.rhs_activations, right);
+        let result = Self::combined(through(&self.lhs_activations, left), &right);
+        Ok(vec![through(&self.activations, result)])
+    }
+
+    fn backward(
+        &self,
+        types: &Signature,
+        inputs: &Inputs<Exact>,
+        at: &[Matrix],
+    ) -> Result<Vec<Matrix>> {
+        let [x, y] = self.terms(types, inputs);
+        let left = through(&self.lhs_activations, x.clone());
+        let right = through(&self.rhs_activations, y.clone());
+        let at = slopes(&self.activations, Self::combined(left.clone(), &right)) * &at[0];
+        let [at_left, at_right] = match Self::OPERATOR {
+            Operator::Add => [at.clone(), at],
+            Operator::Subtract => [at.clone(), -at],
+            Operator::Multiply => [&at * &right, at * left],
+            Operator::Divide => [&at / &right, -at * left / &right / &right],
+        };
+        let at_terms = [
+            at_left * slopes(&self.lhs_activations, x),
+            at_right * slopes(&self.rhs_activations, y),
+        ];
+        let gather = |(own, at_term): (&Spec, Matrix)| {
+            if own.values() == at_term.len() {
+                return at_term;
+            }
+            let mut sums = Matrix::zeros(own.stacked());
+            for (position, value) in at_term.indexed_iter() {
+                sums[position_in(own, &types.outputs[0], position)] += value;
+            }
+            sums
+        };
+        Ok(types.inputs.present().zip(self.in_order(at_terms)).map(gather).collect())
+    }
+}

@@ -1,0 +1,174 @@
+//! `ttnn.sum`, `ttnn.mean` and `ttnn.max` over any dimensions.
+
+use anyhow::{Result, ensure};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::binary::{position_in, spread};
+use super::cost::{Jobs, Work, product_cycles};
+use super::{Call, Exact, Held, Inputs, Matrix, Operation, Signature};
+use crate::hardware::{Card, ComputeConfig, Grid, Spec};
+use crate::tensix::ops::{ReductionKernel, Statistic};
+use crate::tensor::Tensor;
+
+pub type Sum = Reduction<{ Statistic::Sum as u8 }>;
+pub type Mean = Reduction<{ Statistic::Mean as u8 }>;
+pub type Max = Reduction<{ Statistic::Max as u8 }>;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Reduction<const STATISTIC: u8> {
+    /// A negative one counts from the end. None at all means every dimension.
+    #[serde(default)]
+    pub dims: Vec<isize>,
+    #[serde(default)]
+    pub keepdim: bool,
+    /// Multiplies the result.
+    #[serde(default)]
+    pub scalar: Option<f64>,
+    #[serde(default)]
+    pub fast_and_approximate_mode: bool,
+    #[serde(flatten)]
+    pub compute: ComputeConfig,
+}
+
+impl<const STATISTIC: u8> Reduction<STATISTIC> {
+    const STATISTIC: Statistic =
+        [Statistic::Sum, Statistic::Mean, Statistic::Max][STATISTIC as usize];
+
+    /// The reduced dimensions of `x`, in ascending order.
+    fn axes(&self, x: &Spec) -> Vec<usize> {
+        let rank = x.shape.len() as isize;
+        let is_named = |axis| self.dims.contains(&axis) || self.dims.contains(&(axis - rank));
+        (0..x.shape.len()).filter(|&axis| self.dims.is_empty() || is_named(axis as isize)).collect()
+    }
+
+    /// The result as it is with `keepdim`.
+    fn kept(&self, x: &Spec) -> Spec {
+        let mut kept = x.clone();
+        self.axes(x).into_iter().for_each(|axis| kept.shape[axis] = 1);
+        kept
+    }
+
+    /// What multiplies the sum or the largest value.
+    fn factor(&self, types: &Signature) -> f64 {
+        let count = types.inputs[0].values() / types.outputs[0].values();
+        self.scalar.unwrap_or(1.0)
+            / if Self::STATISTIC == Statistic::Mean { count as f64 } else { 1.0 }
+    }
+
+    /// The sums or the largest values, in the shape of [`Self::kept`].
+    fn totals(&self, x: &Spec, values: &Exact) -> Matrix {
+        let (kept, is_max) = (self.kept(x), Self::STATISTIC == Statistic::Max);
+        let mut totals =
+            Matrix::from_elem(kept.stacked(), if is_max { f64::NEG_INFINITY } else { 0.0 });
+        for (position, &value) in values.matrix().indexed_iter() {
+            let total = &mut totals[position_in(&kept, x, position)];
+            *total = if is_max { total.max(value) } else { *total + value };
+        }
+        totals
+    }
+}
+
+impl<const STATISTIC: u8> Operation for Reduction<STATISTIC> {
+    fn name(&self) -> &'static str {
+        ["sum", "mean", "max"][STATISTIC as usize]
+    }
+
+    fn defaults(_: &Spec) -> Value {
+        json!({"fidelity": "HiFi4", "fp32_acc": true})
+    }
+
+    fn takes_shards(&self) -> bool {
+        true
+    }
+
+    fn outputs(&self, inputs: &Inputs<Spec>) -> Result<Vec<Spec>> {
+        let (x, axes) = (&inputs[0], self.axes(&inputs[0]));
+        ensure!(
+            self.dims.is_empty() || axes.len() == self.dims.len(),
+            "{:?} are not distinct dimensions of {:?}",
+            self.dims,
+            x.shape
+        );
+        let sizes = self.kept(x).shape.into_iter().enumerate();
+        let left = sizes.filter(|(axis, _)| self.keepdim || !axes.contains(axis));
+        Ok(vec![x.reshaped(left.map(|(_, size)| size).collect::<Vec<_>>())])
+    }
+
+    fn call(&self, types: &Signature, _: Grid) -> Call {
+        let call = Call::on(self.name(), 1)
+            .with("dim", self.axes(&types.inputs[0]))
+            .with("keepdim", self.keepdim)
+            .with_some("scalar", self.scalar)
+            .with("fast_and_approximate_mode", self.fast_and_approximate_mode);
+        types.placing(call.with("compute_kernel_config", self.compute))
+    }
+
+    fn check(&self, types: &Signature, _: Grid) -> Result<u64, String> {
+        types.refuse_bfp4()?;
+        types.streaming_buffers_end()
+    }
+
+    fn knows_l1(&self, _: &Signature) -> bool {
+        false
+    }
+
+    /// Each job reads all the tiles that go into one tile of the result.
+    fn predict_us(&self, types: &Signature, grid: Grid, card: &Card) -> Option<f64> {
+        let x = &types.inputs[0];
+        let jobs = Jobs::new(self.kept(x).tiles() as f64, grid);
+        let tiles = x.tiles() as f64 / jobs.count;
+        let tile_cycles = card.op_timing.tile_cycles + product_cycles(self.compute);
+        let work = Work {
+            cores: jobs.cores,
+            reads: vec![jobs.transfer(x, tiles, 1.0)],
+            writes: vec![jobs.transfer(&types.outputs[0], 1.0, 1.0)],
+            reader_cycles: 0.0,
+            compute_cycles: jobs.rounds * tiles * tile_cycles,
+            steps: jobs.rounds * tiles,
+        };
+        Some(work.us(card))
+    }
+
+    fn extrapolated(&self, _: &Card) -> Option<String> {
+        Some("no measured time is of a reduction".into())
+    }
+
+    fn unverified(&self, _: &Signature) -> Option<String> {
+        let is_negative = self.scalar.is_some_and(|scalar| scalar < 0.0);
+        (Self::STATISTIC == Statistic::Max && is_negative).then(|| "a negative scalar".into())
+    }
+
+    fn emulate(&self, types: &Signature, inputs: &Inputs<Held>, grid: Grid) -> Result<Vec<Tensor>> {
+        let x = &types.inputs[0];
+        let kernel = ReductionKernel {
+            statistic: Self::STATISTIC,
+            scalar: self.scalar.unwrap_or(1.0) as f32,
+            compute: self.compute,
+            fast: self.fast_and_approximate_mode,
+            cores: if types.is_interleaved() { grid[0] * grid[1] } else { 1 },
+        };
+        Ok(vec![kernel.compute(&inputs[0], x.format, &self.axes(x), &types.outputs[0].shape)?])
+    }
+
+    fn reference(&self, types: &Signature, inputs: &Inputs<Exact>) -> Result<Vec<Matrix>> {
+        let result = self.totals(&types.inputs[0], &inputs[0]) * self.factor(types);
+        Ok(vec![result.into_shape_with_order(types.outputs[0].stacked())?])
+    }
+
+    fn backward(
+        &self,
+        types: &Signature,
+        inputs: &Inputs<Exact>,
+        at: &[Matrix],
+    ) -> Result<Vec<Matrix>> {
+        let (x, kept) = (&types.inputs[0], self.kept(&types.inputs[0]));
+        let at_totals = at[0].to_shape(kept.stacked())?.into_owned() * self.factor(types);
+        let mut at_x = spread(at_totals, &kept, x);
+        if Self::STATISTIC == Statistic::Max {
+            let gaps = spread(self.totals(x, &inputs[0]), &kept, x) - &inputs[0].matrix();
+            at_x *= &gaps.mapv(|gap| f64::from(gap == 0.0));
+        }
+        Ok(vec![at_x])
+    }
+}
