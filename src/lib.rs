@@ -16,6 +16,7 @@ mod names;
 mod notes;
 pub mod ops;
 mod output;
+pub mod port;
 pub mod precision;
 pub mod record;
 mod runner;

@@ -23,6 +23,7 @@ const ROOMS: &[&str] = &[
     "record",
     "case_keys",
     "workload",
+    "port",
     "tune",
     "runner",
     "views",

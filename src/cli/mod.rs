@@ -25,6 +25,7 @@ mod predict;
 mod prefill_matmul;
 mod replay;
 mod report;
+mod run;
 mod run_options;
 mod selection;
 mod session;
@@ -47,6 +48,7 @@ use crate::views::console;
 
 const EXAMPLES: &str = "\
 Examples:
+  gr00t-bench run my_model.py --its-own-flags
   gr00t-bench model HuggingFaceTB/SmolLM2-135M-Instruct
   gr00t-bench prefill-matmul --groups llm
   gr00t-bench dit-block --variants bfp8_HiFi2_fp32acc
@@ -65,6 +67,7 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    Run(run::RunArgs),
     Model(model::ModelArgs),
     Plan(plan::PlanArgs),
     PrefillMatmul(prefill_matmul::PrefillMatmulArgs),
@@ -121,7 +124,7 @@ fn parse() -> Cli {
         if error.get(ContextKind::InvalidArg).is_some_and(|flag| flag.to_string() == "--no-check")
             && error.kind() == ErrorKind::UnknownArgument
         {
-            let message = "only model, prefill-matmul, batched-gemm and op take --no-check; plan, \
+            let message = "only run, model, prefill-matmul, batched-gemm and op take --no-check; plan, \
                            dit-block, dit-plan, attention, tune and advise always check accuracy\n";
             clap::Error::raw(ErrorKind::UnknownArgument, message).exit();
         }
@@ -148,6 +151,7 @@ fn exit_code(error: &anyhow::Error) -> u8 {
 
 fn dispatch(command: Command) -> anyhow::Result<Outcome> {
     match command {
+        Command::Run(args) => run::run(args),
         Command::Model(args) => model::run(args),
         Command::Plan(args) => plan::run(args),
         Command::PrefillMatmul(args) => prefill_matmul::run(args),

@@ -45,13 +45,19 @@ pub struct BackendOptions {
     pub device: DeviceOptions,
 }
 
+impl BackendChoice {
+    pub fn kind(self) -> BackendKind {
+        match self {
+            Self::Device => BackendKind::Device,
+            Self::Auto if device::card_present() => BackendKind::Device,
+            Self::Auto | Self::Emulator => BackendKind::Emulator,
+        }
+    }
+}
+
 impl BackendOptions {
     pub fn kind(&self) -> BackendKind {
-        match self.backend {
-            BackendChoice::Device => BackendKind::Device,
-            BackendChoice::Auto if device::card_present() => BackendKind::Device,
-            BackendChoice::Auto | BackendChoice::Emulator => BackendKind::Emulator,
-        }
+        self.backend.kind()
     }
 
     /// Returns the compute and DRAM grids to expect: the flags', else the sweep's, else a p150a's.

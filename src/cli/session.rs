@@ -121,10 +121,7 @@ impl<'a> Session<'a> {
                 .into_iter()
                 .flatten()
                 .collect(),
-            command: std::env::args_os()
-                .skip(1)
-                .map(|word| word.to_string_lossy().into_owned())
-                .collect(),
+            command: command_line(),
             interrupted: catch_interrupts()?,
         })
     }
@@ -137,7 +134,11 @@ fn listed(row: impl Serialize) -> Value {
     keys.into()
 }
 
-fn environment([columns, rows]: Grid) -> Map<String, Value> {
+pub fn command_line() -> Vec<String> {
+    std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned()).collect()
+}
+
+pub fn environment([columns, rows]: Grid) -> Map<String, Value> {
     fields(json!({
         "gr00t_bench": VERSION,
         "host": nix::unistd::gethostname().ok().map(|name| name.to_string_lossy().into_owned()),

@@ -8,10 +8,14 @@ pub fn core_coord([x, y]: Grid) -> Call {
     Call::new("CoreCoord").arg(x).arg(y)
 }
 
+pub fn layout(row_major: bool) -> Argument {
+    Argument::member(if row_major { "ROW_MAJOR_LAYOUT" } else { "TILE_LAYOUT" })
+}
+
 impl Spec {
     /// The dtype, the layout and the memory config that it is uploaded in.
     pub fn ttnn_form(&self) -> [Argument; 3] {
-        [self.format.into(), Argument::member("TILE_LAYOUT"), self.memory.into()]
+        [self.format.into(), layout(self.row_major), self.memory.into()]
     }
 }
 

@@ -14,6 +14,8 @@ named_enum! {
         Bfp8 = "bfp8" | "bfp8_b" | "bfloat8_b" | "ttnn.bfloat8_b" | "DataType.BFLOAT8_B",
         Bfp4 = "bfp4" | "bfp4_b" | "bfloat4_b" | "ttnn.bfloat4_b" | "DataType.BFLOAT4_B",
         Fp32 = "fp32" | "float32" | "ttnn.float32" | "DataType.FLOAT32",
+        Int32 = "int32" | "ttnn.int32" | "DataType.INT32",
+        Uint32 = "uint32" | "ttnn.uint32" | "DataType.UINT32",
     }
 }
 
@@ -29,13 +31,22 @@ impl DType {
         Ok(self)
     }
 
+    /// Whether neighbouring values share an exponent.
+    pub fn is_block(self) -> bool {
+        matches!(self, Self::Bfp8 | Self::Bfp4)
+    }
+
+    pub fn is_integer(self) -> bool {
+        matches!(self, Self::Int32 | Self::Uint32)
+    }
+
     /// The bytes of one tile, shared exponents included.
     pub fn tile_bytes(self) -> usize {
         match self {
             Self::Bf16 => 2048,
             Self::Bfp8 => 1088,
             Self::Bfp4 => 576,
-            Self::Fp32 => 4096,
+            Self::Fp32 | Self::Int32 | Self::Uint32 => 4096,
         }
     }
 
@@ -46,6 +57,7 @@ impl DType {
             Self::Bfp8 => "bfloat8_b",
             Self::Bfp4 => "bfloat4_b",
             Self::Fp32 => "float32",
+            Self::Int32 | Self::Uint32 => self.name(),
         }
     }
 }

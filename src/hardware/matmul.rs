@@ -164,6 +164,8 @@ impl Matmul {
                 "{name} is {size}; it must be from 1 to {MAX_DIMENSION}"
             );
         }
+        let dtypes = [self.a_dtype, self.w_dtype, self.out_dtype];
+        ensure!(!dtypes.iter().any(|dtype| dtype.is_integer()), "a matmul takes no integers");
         check_sides("the device grid", self.device_grid, MAX_GRID_SIDE)?;
         ensure!(
             (1..=MAX_GRID_SIDE).contains(&self.banks()),

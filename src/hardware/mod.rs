@@ -11,7 +11,7 @@ mod matmul_config;
 mod platform;
 mod spec;
 
-pub use arguments::core_coord;
+pub use arguments::{core_coord, layout};
 pub use card::{Card, Fitted};
 pub use card_banks::BLACKHOLE_GRID;
 pub use card_timing::{ExtraTiming, MatmulTiming, OpTiming};

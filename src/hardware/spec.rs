@@ -63,12 +63,15 @@ pub struct Spec {
     pub shape: Vec<usize>,
     pub format: DType,
     pub memory: Memory,
+    /// Its values lie row by row, and not in tiles.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub row_major: bool,
 }
 
 impl Spec {
     /// A tensor interleaved in DRAM.
     pub fn new(shape: impl Into<Vec<usize>>, format: DType) -> Self {
-        Self { shape: shape.into(), format, memory: Memory::default() }
+        Self { shape: shape.into(), format, memory: Memory::default(), row_major: false }
     }
 
     /// Refuses a shape that is empty, or so large that counting its bytes could overflow.

@@ -62,7 +62,7 @@ pub trait Movement {
 /// ttnn cuts through tiles with several kernels that size themselves to the L1 that is free. They
 /// work on copies of the tensors, in bf16 for a block format.
 fn check_retiling(types: &Signature, grid: Grid) -> Result<u64, String> {
-    let is_packed = types.inputs[0].format.tile_bytes() < DType::Bf16.tile_bytes();
+    let is_packed = types.inputs[0].format.is_block();
     let format = if is_packed { DType::Bf16 } else { types.inputs[0].format };
     let tensors = types.inputs.present().chain(&types.outputs);
     let copies = Vec::from_iter(tensors.map(|spec| Spec { format, ..spec.clone() }));
@@ -71,8 +71,8 @@ fn check_retiling(types: &Signature, grid: Grid) -> Result<u64, String> {
 
 /// The block format that the results are rounded to again, if the move breaks up its blocks.
 fn repacked(movement: &impl Movement, types: &Signature) -> Option<DType> {
-    let dtype = types.inputs[0].dtype().ok()?;
-    (dtype != DType::Bf16 && !movement.keeps_blocks(types)).then_some(dtype)
+    let dtype = types.inputs[0].format;
+    (dtype.is_block() && !movement.keeps_blocks(types)).then_some(dtype)
 }
 
 /// For each output value, its position among the values of all inputs, kept in the bits of an f32.
@@ -89,6 +89,14 @@ fn origins(movement: &impl Movement, types: &Signature) -> Result<Vec<Tensor>> {
 impl<M: Movement> Operation for M {
     fn name(&self) -> &'static str {
         M::NAME
+    }
+
+    fn takes_rows(&self) -> bool {
+        true
+    }
+
+    fn takes_integers(&self) -> bool {
+        true
     }
 
     fn outputs(&self, inputs: &Inputs<Spec>) -> Result<Vec<Spec>> {
@@ -132,10 +140,6 @@ impl<M: Movement> Operation for M {
                 .for_each(|n| *n *= share);
         }
         Some(work.us(card))
-    }
-
-    fn unverified(&self, types: &Signature) -> Option<String> {
-        repacked(self, types).map(|dtype| format!("a {} that breaks up {dtype} blocks", M::NAME))
     }
 
     fn emulate(&self, types: &Signature, inputs: &Inputs<Held>, _: Grid) -> Result<Vec<Tensor>> {

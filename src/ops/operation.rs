@@ -41,6 +41,16 @@ pub trait Operation {
         false
     }
 
+    /// Whether it takes row-major tensors as well as tiled ones.
+    fn takes_rows(&self) -> bool {
+        false
+    }
+
+    /// Whether it takes or gives integers, which are held as floats.
+    fn takes_integers(&self) -> bool {
+        false
+    }
+
     /// What it returns for these inputs, or how they do not fit together.
     fn outputs(&self, inputs: &Inputs<Spec>) -> Result<Vec<Spec>>;
 

@@ -1,4 +1,4 @@
-//! `ttnn.slice`: the part from `start` to `end` along one axis.
+//! `ttnn.slice`: the part from `start` to `end` along one axis, in steps.
 
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
@@ -14,18 +14,25 @@ pub struct Slice {
     pub axis: usize,
     pub start: usize,
     pub end: usize,
+    #[serde(default = "one")]
+    pub step: usize,
+}
+
+fn one() -> usize {
+    1
 }
 
 impl Movement for Slice {
     const NAME: &str = "slice";
 
     fn shapes(&self, inputs: &Inputs<Spec>) -> Result<Vec<Vec<usize>>> {
-        let (Self { axis, start, end }, mut shape) = (*self, inputs[0].shape.clone());
+        let (Self { axis, start, end, step }, mut shape) = (*self, inputs[0].shape.clone());
         ensure!(
             start < end && shape.get(axis).is_some_and(|&size| end <= size),
             "{start}..{end} is outside dimension {axis} of {shape:?}"
         );
-        shape[axis] = end - start;
+        ensure!(step > 0, "`step` must be above 0");
+        shape[axis] = (end - start).div_ceil(step);
         Ok(vec![shape])
     }
 
@@ -33,14 +40,17 @@ impl Movement for Slice {
         let ends = types.inputs[0].shape.clone();
         let mut bounds = [vec![0; ends.len()], ends];
         (bounds[0][self.axis], bounds[1][self.axis]) = (self.start, self.end);
-        bounds.into_iter().fold(Call::on("slice", 1), Call::arg)
+        let mut steps = vec![1; bounds[0].len()];
+        steps[self.axis] = self.step;
+        let steps = (self.step > 1).then_some(steps);
+        bounds.into_iter().chain(steps).fold(Call::on("slice", 1), Call::arg)
     }
 
     fn method(&self, types: &Signature) -> Moves {
         if types.inputs[0] == types.outputs[0] {
             return Moves::View;
         }
-        Moves::of_cuts(&types.inputs[0], self.axis, [self.start].into_iter())
+        Moves::of_cuts(&types.inputs[0], self.axis, [self.start, self.step - 1].into_iter())
     }
 
     /// Beside two tiles, the kernel keeps a counter for each dimension.
@@ -49,10 +59,17 @@ impl Movement for Slice {
     }
 
     fn keeps_blocks(&self, types: &Signature) -> bool {
-        self.axis + 1 < types.inputs[0].shape.len() || self.start.is_multiple_of(BLOCK)
+        self.axis + 1 < types.inputs[0].shape.len()
+            || self.start.is_multiple_of(BLOCK) && self.step == 1
     }
 
     fn rearrange(&self, inputs: &[&Tensor]) -> Result<Vec<Tensor>> {
-        Ok(vec![inputs[0].sliced(self.axis, self.start, self.end)?])
+        let Self { axis, start, end, step } = *self;
+        if step == 1 {
+            return Ok(vec![inputs[0].sliced(axis, start, end)?]);
+        }
+        let parts = (start..end).step_by(step).map(|at| inputs[0].sliced(axis, at, at + 1));
+        let parts = parts.collect::<Result<Vec<_>>>()?;
+        Ok(vec![Tensor::concat(&Vec::from_iter(&parts), axis)?])
     }
 }

@@ -22,6 +22,14 @@ impl Operation for ToMemory {
         true
     }
 
+    fn takes_rows(&self) -> bool {
+        true
+    }
+
+    fn takes_integers(&self) -> bool {
+        true
+    }
+
     fn outputs(&self, inputs: &Inputs<Spec>) -> Result<Vec<Spec>> {
         let Memory { placement, shard } = self.to;
         let mut sides = shard.iter().flat_map(|shard| shard.grid.into_iter().chain(shard.shape));

@@ -6,8 +6,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::{
-    AdviceKeys, AttentionKeys, DitKeys, DitResults, Frontier, GemmKeys, Lossless, MatmulKeys,
-    ModelKeys, ModelResults, OpKeys, Operation, ProfileResults, Suggestion, Times,
+    AdviceKeys, AttentionKeys, DitKeys, DitResults, Frontier, GemmKeys, LineKeys, Lossless,
+    MatmulKeys, ModelKeys, ModelResults, OpKeys, Operation, ProfileResults, ProgramResults,
+    Suggestion, Times,
 };
 use crate::hardware::{ComputeConfig, DType, Grid};
 use crate::metrics::Accuracy;
@@ -24,6 +25,7 @@ named_enum! {
         Model = "model",
         Op = "op",
         Advise = "advise",
+        Run = "run",
     }
 }
 
@@ -41,6 +43,7 @@ impl Kind {
             Self::BatchedGemm => GemmKeys::deserialize(stored).map(AnyKeys::from),
             Self::Op => OpKeys::deserialize(stored).map(AnyKeys::from),
             Self::Advise => AdviceKeys::deserialize(stored).map(AnyKeys::from),
+            Self::Run => LineKeys::deserialize(stored).map(AnyKeys::from),
             Self::Attention => AttentionKeys::deserialize(stored).map(AnyKeys::from),
         };
         keys.unwrap_or_else(|error| UnreadKeys::of(stored, error.to_string()).into())
@@ -52,6 +55,7 @@ impl Kind {
             Self::Model => Box::deserialize(stored).map(Results::Model).unwrap_or_default(),
             Self::Tune => Results::Tune(super::keys::entries(stored, |_| true)),
             Self::Advise => Box::deserialize(stored).map(Results::Advise).unwrap_or_default(),
+            Self::Run => Box::deserialize(stored).map(Results::Run).unwrap_or_default(),
             _ => Results::None,
         })
     }
@@ -139,6 +143,7 @@ pub enum AnyKeys {
     Model(ModelKeys),
     Op(OpKeys),
     Advice(AdviceKeys),
+    Line(LineKeys),
     Unread(UnreadKeys),
 }
 
@@ -175,4 +180,5 @@ pub enum Results {
     Dit(Box<DitResults>),
     Model(Box<ModelResults>),
     Advise(Box<ProfileResults>),
+    Run(Box<ProgramResults>),
 }

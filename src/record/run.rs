@@ -55,3 +55,9 @@ pub struct Run {
     /// These are the words of the command line after the program's name.
     pub command: Vec<String>,
 }
+
+impl Run {
+    pub fn hash(value: serde_json::Value) -> String {
+        format!("{:016x}", crate::names::stable_hash(&value.to_string()))
+    }
+}

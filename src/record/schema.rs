@@ -73,6 +73,11 @@ fn contents(kind: Kind, generator: &mut SchemaGenerator) -> Value {
             schema["properties"]["results"] = generator.subschema_for::<ProfileResults>().into();
             schema
         }
+        Kind::Run => {
+            let mut schema = rows(generator.subschema_for::<Row<LineKeys>>());
+            schema["properties"]["results"] = generator.subschema_for::<ProgramResults>().into();
+            schema
+        }
         Kind::Tune => {
             let mut schema = rows(generator.subschema_for::<Row<MatmulKeys>>());
             schema["properties"]["results"] =

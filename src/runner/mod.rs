@@ -18,7 +18,6 @@ pub use self::plan::Plan;
 use crate::backend::{BackendError, Executor, TimingPlan};
 use crate::groups::grouped;
 use crate::hardware::{Card, Platform};
-use crate::names::stable_hash;
 use crate::notes::Progress;
 use crate::record::journal::Journal;
 use crate::record::{Report, Row, Run, SCHEMA_VERSION, Shard, Status};
@@ -97,7 +96,6 @@ impl Runner {
     }
 
     fn empty_report<K>(&self, plan: &Plan<K>, platform: &Platform) -> Report<K> {
-        let hash = |value: Value| format!("{:016x}", stable_hash(&value.to_string()));
         let overview = &plan.overview;
         Report {
             schema_version: SCHEMA_VERSION,
@@ -107,9 +105,14 @@ impl Runner {
             device: platform.clone(),
             args: self.args.clone(),
             run: Run {
-                sweep: hash(json!([plan.ids_hash, overview.identity, self.identity, self.timing])),
+                sweep: Run::hash(json!([
+                    plan.ids_hash,
+                    overview.identity,
+                    self.identity,
+                    self.timing
+                ])),
                 seed: self.seed,
-                card: hash(json!(self.card)),
+                card: Run::hash(json!(self.card)),
                 shard: self.shard,
                 sweep_cases: plan.sweep_cases,
                 cases: plan.rows.len(),

@@ -17,7 +17,16 @@ pub fn upload(tensor: &Tensor, dtype: DType) -> Tensor {
         DType::Bf16 => tensor.map(round_to_bf16),
         DType::Bfp8 => map_blocks(tensor, upload_block::<7>),
         DType::Bfp4 => map_blocks(tensor, upload_block::<3>),
-        DType::Fp32 => tensor.clone(),
+        DType::Fp32 | DType::Int32 | DType::Uint32 => tensor.clone(),
+    }
+}
+
+/// A number that a kernel writes into a tensor of this dtype, before any exponent is shared.
+pub fn constant(value: f32, dtype: DType) -> f32 {
+    match dtype {
+        DType::Fp32 => value,
+        DType::Int32 | DType::Uint32 => value.trunc(),
+        DType::Bf16 | DType::Bfp8 | DType::Bfp4 => round_to_bf16(value),
     }
 }
 
@@ -27,7 +36,7 @@ pub fn typecast(tensor: &Tensor, dtype: DType) -> Tensor {
         DType::Bf16 => tensor.map(pack_bf16),
         DType::Bfp8 => map_blocks(tensor, typecast_block::<7>),
         DType::Bfp4 => map_blocks(tensor, typecast_block::<3>),
-        DType::Fp32 => tensor.clone(),
+        DType::Fp32 | DType::Int32 | DType::Uint32 => tensor.clone(),
     }
 }
 
@@ -35,7 +44,7 @@ pub fn typecast(tensor: &Tensor, dtype: DType) -> Tensor {
 pub fn typecast_fp32(tensor: &Tensor, dtype: DType) -> Tensor {
     match dtype {
         DType::Bf16 => tensor.map(round_to_bf16),
-        DType::Fp32 => tensor.clone(),
+        DType::Fp32 | DType::Int32 | DType::Uint32 => tensor.clone(),
         _ => typecast(&tensor.map(|value| f32::from_bits(value.to_bits() & !0 << 16)), dtype),
     }
 }
@@ -46,7 +55,7 @@ pub fn pack(registers: &mut [f32], format: DType) {
     vectorised(
         #[inline(always)]
         || match format {
-            DType::Fp32 => {}
+            DType::Fp32 | DType::Int32 | DType::Uint32 => {}
             DType::Bf16 => registers.iter_mut().for_each(|value| *value = pack_bf16(*value)),
             DType::Bfp8 => pack_blocks::<7>(registers),
             DType::Bfp4 => pack_blocks::<3>(registers),

@@ -22,10 +22,12 @@ pub mod worker;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
+pub use environment::{MOCK, SIMULATOR, python, variable};
 pub use options::{DeviceOptions, Interleaving};
+pub use processes::{GRACE, TICK};
 
 use super::{BackendError, Executor};
-use crate::hardware::Grid;
+use crate::hardware::{DeviceKind, Grid};
 use card::Host;
 use session::CardSession;
 use supervisor::Supervisor;
@@ -34,6 +36,23 @@ use supervisor::Supervisor;
 pub fn card_present() -> bool {
     let host = Host::this();
     !host.cards().is_empty() || !host.pci_addresses().is_empty()
+}
+
+/// What ttnn would open: the stand-in that its variables name, or else a card.
+pub fn kind() -> Result<DeviceKind, BackendError> {
+    let card = card_present().then_some(DeviceKind::Silicon);
+    let absent =
+        || BackendError::Unusable("there is no card; `gr00t-bench doctor` says more".into());
+    environment::stand_in().or(card).ok_or_else(absent)
+}
+
+/// Keeps other runs off the card until the result is dropped, for a program that opens it itself.
+pub fn hold(
+    options: &DeviceOptions,
+    interrupted: Arc<AtomicBool>,
+) -> Result<impl Sized + use<>, BackendError> {
+    let mut session = CardSession::new(options, Default::default(), interrupted)?;
+    session.lock().map(|()| session)
 }
 
 /// Locks the card, starts a worker on it, and checks its compute grid and DRAM grid.

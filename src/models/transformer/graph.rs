@@ -90,7 +90,9 @@ impl<'a> Steps<'a> {
             for heads in [&mut q, &mut k] {
                 *heads = self.graph.apply(Rotary { compute: ROTATION }, [*heads, cos, sin])?;
                 if !rows.is_multiple_of(TILE) {
-                    *heads = self.graph.apply(Slice { axis: 2, start: 0, end: rows }, [*heads])?;
+                    *heads = self
+                        .graph
+                        .apply(Slice { axis: 2, start: 0, end: rows, step: 1 }, [*heads])?;
                 }
             }
         }
@@ -127,7 +129,7 @@ impl<'a> Steps<'a> {
         let transformer = &self.prefill.transformer;
         let is_classifier = matches!(transformer.head, Head::Classifier { .. });
         if is_classifier {
-            x = self.graph.apply(Slice { axis: 2, start: 0, end: 1 }, [x])?;
+            x = self.graph.apply(Slice { axis: 2, start: 0, end: 1, step: 1 }, [x])?;
         }
         let normed = self.norm(x, None, Model::last_norm)?;
         let Some(logits) = transformer.logits() else {

@@ -25,7 +25,7 @@ pub use auto::resolve;
 pub use blocking::{Blocking, Kernel, cores_used, resolve_profiled};
 pub use candidates::{Candidate, candidates, why_no_candidates};
 pub use fusion::Fusion;
-pub use legality::{refusal, shards_hold};
+pub use legality::{broken_rule, refusal, shards_hold};
 pub use lines::parse_lines;
 pub use output::out_spec;
 use shards::on_card;

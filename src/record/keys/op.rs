@@ -39,18 +39,27 @@ pub struct TensorKeys {
     pub dtype: DType,
     #[serde(default)]
     pub memory: Placement,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub row_major: bool,
 }
 
 impl From<&Spec> for TensorKeys {
     fn from(spec: &Spec) -> Self {
-        Self { shape: spec.shape.clone(), dtype: spec.format, memory: spec.memory.placement }
+        let Spec { shape, format: dtype, memory, row_major } = spec.clone();
+        Self { shape, dtype, memory: memory.placement, row_major }
     }
 }
 
 impl TensorKeys {
     pub fn spec(&self) -> anyhow::Result<Spec> {
         Spec::check_shape(&self.shape)?;
-        Ok(Spec::new(self.shape.clone(), self.dtype).placed(self.memory))
+        anyhow::ensure!(
+            !self.row_major || !self.dtype.is_block(),
+            "{} lies only in tiles",
+            self.dtype
+        );
+        let tiled = Spec::new(self.shape.clone(), self.dtype).placed(self.memory);
+        Ok(Spec { row_major: self.row_major, ..tiled })
     }
 }
 

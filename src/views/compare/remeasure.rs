@@ -33,7 +33,7 @@ impl Comparison<'_> {
             }
             // These take no other `--check`.
             Change::UnclearError
-                if matches!(self.new.kind, Kind::Model | Kind::Op | Kind::Advise) =>
+                if matches!(self.new.kind, Kind::Model | Kind::Op | Kind::Advise | Kind::Run) =>
             {
                 return None;
             }

@@ -11,6 +11,7 @@ mod matmul;
 mod model;
 mod op;
 mod plan;
+pub mod program;
 mod sweep;
 mod tune;
 
@@ -40,6 +41,7 @@ pub fn body(report: &Report, detail: Detail) -> String {
         Kind::Model => own.converted().map(|report| model::render(&report)),
         Kind::Op => own.converted().map(|report| op::render(&report, detail)),
         Kind::Advise => own.converted().map(|report| advice::render(&report)),
+        Kind::Run => own.converted().map(|report| program::render(&report, detail)),
         Kind::Tune => own.converted().map(|report| tune::render(&report, detail)),
     };
     tables.unwrap_or_else(|_| common_figures(report))
@@ -65,6 +67,6 @@ pub fn footer<K: Keys>(report: &Report<K>) -> String {
     let summary =
         format!("{} Source: {}.", report.tally(), origin.trim_end_matches(", times predicted"));
     let notes = report.notes.iter().map(|note| format!("Note: {note}"));
-    let summary = (!report.rows.is_empty()).then_some(summary);
+    let summary = (!report.rows.is_empty() && report.kind != Kind::Run).then_some(summary);
     cells::paragraph(summary.into_iter().chain(report.caveats()).chain(notes))
 }

@@ -108,7 +108,8 @@ impl GemmCase {
         };
         let mut x = graph.declare(Spec::new(shape, DType::Bf16).placed(memory.a));
         if shared_rows.is_some() {
-            let window = |start| graph.apply(Slice { axis: 2, start, end: start + m }, [x]);
+            let window =
+                |start| graph.apply(Slice { axis: 2, start, end: start + m, step: 1 }, [x]);
             let windows = (0..b * TILE).step_by(TILE).map(window).collect::<Result<Vec<_>>>()?;
             x = graph.apply(Concat { axis: 1 }, windows)?;
             x = self.reordered(&mut graph, x)?;
@@ -121,7 +122,7 @@ impl GemmCase {
             graph.apply(matmul, [x, w])?
         } else {
             let product = |start| {
-                let entry = graph.apply(Slice { axis: 1, start, end: start + 1 }, [x])?;
+                let entry = graph.apply(Slice { axis: 1, start, end: start + 1, step: 1 }, [x])?;
                 let w = graph.declare(weights(1));
                 graph.apply(matmul, [entry, w])
             };

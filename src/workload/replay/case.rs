@@ -24,6 +24,9 @@ pub(super) struct VectorCase {
     pub id: String,
     /// The name of each role's tensor.
     pub inputs: BTreeMap<String, String>,
+    /// The tensors of these roles are row-major.
+    #[serde(default)]
+    row_major_inputs: Vec<String>,
     #[serde(flatten)]
     keys: Map<String, Value>,
 }
@@ -50,6 +53,10 @@ impl VectorCase {
             let (key, dtype) = case.dtype(op.as_ref(), role)?;
             read.extend(key.map(|key| (key, json!(dtype))));
         }
+        for role in &case.row_major_inputs {
+            ensure!(roles.contains(&role.as_str()), names::unknown("role", role, &roles));
+        }
+        read.insert("row_major_inputs".into(), json!(case.row_major_inputs));
         required.iter().try_for_each(|role| case.name(role).map(drop))?;
         if matches!(op, Some(Op::Matmul(_))) {
             let found = case.sizes(tensors, grid)?.into_iter();
@@ -103,8 +110,8 @@ impl VectorCase {
         let key = match (op, role) {
             (None, _) => "dtype".into(),
             (_, "k" | "v") => "kv_dtype".into(),
-            (_, "a" | "b" | "q" | "w" | "x") => format!("{role}_dtype"),
-            _ => return Ok((None, DType::Bf16)),
+            (Some(Op::Matmul(_)), "bias") => return Ok((None, DType::Bf16)),
+            _ => format!("{role}_dtype"),
         };
         let stated = self.keys.get(&key).map(DType::deserialize).transpose();
         Ok((Some(key.clone()), stated.context(key)?.unwrap_or_default()))
@@ -138,14 +145,22 @@ impl VectorCase {
     }
 }
 
-pub(super) fn graph(op: Option<Op>, operands: Vec<Option<Operand>>) -> Result<Graph> {
+pub(super) fn graph(
+    case: &VectorCase,
+    op: Option<Op>,
+    operands: Vec<Option<Operand>>,
+) -> Result<Graph> {
     let mut graph = Graph::default();
     let memories = match &op {
         Some(Op::Matmul(case)) => vec![a_spec(case).memory, w_spec(case).memory],
         _ => Vec::new(),
     };
+    let names = roles(op.as_ref()).all();
     let input = |(role, operand): (usize, Option<Operand>)| {
-        Some(graph.input_in(&operand?, memories.get(role).copied().unwrap_or_default()))
+        let input = graph.input_in(&operand?, memories.get(role).copied().unwrap_or_default());
+        graph.program.inputs.last_mut()?.row_major =
+            case.row_major_inputs.iter().any(|own| own == names[role]);
+        Some(input)
     };
     let inputs: Vec<_> = operands.into_iter().enumerate().map(input).collect();
     let result = op.map_or(Ok(crate::graph::Value::Input(0)), |op| graph.apply(op, inputs))?;

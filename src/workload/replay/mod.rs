@@ -103,7 +103,7 @@ impl VectorFile {
             let op = case.operation(&self.tensors, backend.platform().grid)?;
             let (tag, operands) =
                 (op.as_ref().map_or(UPLOAD, Op::tag), case.operands(op.as_ref(), &self.tensors)?);
-            let output = case::graph(op, operands)
+            let output = case::graph(case, op, operands)
                 .and_then(|mut graph| {
                     if self.memory == Placement::L1 {
                         graph.program.move_to_l1();

@@ -19,7 +19,7 @@ pub fn refusal(case: &Matmul) -> Option<String> {
 }
 
 /// The first rule that the case breaks, memory aside.
-pub(super) fn broken_rule(case: &Matmul) -> Option<String> {
+pub fn broken_rule(case: &Matmul) -> Option<String> {
     let check = || {
         placement::operands(case)?;
         let (config, blocking) = (auto::choose(case)?, Blocking::of(case));

@@ -45,7 +45,7 @@ impl Entry {
 pub fn render(report: &Report) -> Result<String> {
     let (winners, mut warnings) = (report.winners(), warnings(report));
     let entries = match report.kind {
-        Kind::BatchedGemm | Kind::Attention | Kind::Op => bail!(
+        Kind::BatchedGemm | Kind::Attention | Kind::Op | Kind::Run => bail!(
             "a {} report has no matmul configs to export; use one from tune, advise, prefill-matmul, dit-block or model",
             report.kind
         ),

@@ -1,0 +1,50 @@
+//! `ttnn.full_like`: one value, in a tensor like the input.
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+
+use super::{Call, Exact, Held, Inputs, Matrix, Operation, Signature};
+use crate::hardware::{Grid, Spec};
+use crate::tensix::formats;
+use crate::tensor::Tensor;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Fill {
+    pub value: f64,
+}
+
+impl Operation for Fill {
+    fn name(&self) -> &'static str {
+        "full_like"
+    }
+
+    fn takes_rows(&self) -> bool {
+        true
+    }
+
+    fn takes_integers(&self) -> bool {
+        true
+    }
+
+    fn outputs(&self, inputs: &Inputs<Spec>) -> Result<Vec<Spec>> {
+        Ok(vec![inputs[0].clone()])
+    }
+
+    fn call(&self, _: &Signature, _: Grid) -> Call {
+        Call::on("full_like", 1).arg(self.value)
+    }
+
+    fn emulate(&self, types: &Signature, inputs: &Inputs<Held>, _: Grid) -> Result<Vec<Tensor>> {
+        let format = types.outputs[0].format;
+        let value = formats::constant(self.value as f32, format);
+        Ok(vec![formats::packed_rows(inputs[0].shape(), format, |_, row| row.fill(value))])
+    }
+
+    fn reference(&self, types: &Signature, _: &Inputs<Exact>) -> Result<Vec<Matrix>> {
+        Ok(vec![Matrix::from_elem(types.outputs[0].stacked(), self.value)])
+    }
+
+    fn backward(&self, _: &Signature, _: &Inputs<Exact>, _: &[Matrix]) -> Result<Vec<Matrix>> {
+        Ok(Vec::new())
+    }
+}

@@ -1,0 +1,98 @@
+//! `ttnn.pad`: a tensor within a larger one of one value.
+
+use anyhow::{Result, ensure};
+use serde::{Deserialize, Serialize};
+
+use super::{Call, Exact, Held, Inputs, Matrix, Operation, Signature};
+use crate::hardware::{Card, Grid, Spec};
+use crate::tensix::formats;
+use crate::tensor::Tensor;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Pad {
+    /// For each dimension, how many values come before the tensor, and how many after.
+    pub padding: Vec<[usize; 2]>,
+    #[serde(default)]
+    pub value: f64,
+}
+
+impl Pad {
+    /// Where each row of the input starts among the values of the result.
+    fn starts(&self, types: &Signature) -> impl Iterator<Item = usize> {
+        let (from, to) = (&types.inputs[0], &types.outputs[0]);
+        (0..from.stacked().0).map(move |row| {
+            let (mut index, mut start, mut stride) = (row * from.cols(), 0, 1);
+            for axis in (0..from.shape.len()).rev() {
+                start += (index % from.shape[axis] + self.padding[axis][0]) * stride;
+                (index, stride) = (index / from.shape[axis], stride * to.shape[axis]);
+            }
+            start
+        })
+    }
+
+    fn around<T: Copy>(&self, types: &Signature, values: &[T], value: T) -> Vec<T> {
+        let mut padded = vec![value; types.outputs[0].values()];
+        for (start, row) in self.starts(types).zip(values.chunks(types.inputs[0].cols())) {
+            padded[start..][..row.len()].copy_from_slice(row);
+        }
+        padded
+    }
+}
+
+impl Operation for Pad {
+    fn name(&self) -> &'static str {
+        "pad"
+    }
+
+    fn takes_rows(&self) -> bool {
+        true
+    }
+
+    fn takes_integers(&self) -> bool {
+        true
+    }
+
+    fn outputs(&self, inputs: &Inputs<Spec>) -> Result<Vec<Spec>> {
+        let own = &inputs[0].shape;
+        ensure!(
+            self.padding.len() == own.len(),
+            "`padding` needs a pair for each dimension of {own:?}"
+        );
+        let grown = |(size, [before, after]): (&usize, &[usize; 2])| {
+            size.saturating_add(*before).saturating_add(*after)
+        };
+        let shape = Vec::from_iter(own.iter().zip(&self.padding).map(grown));
+        Spec::check_shape(&shape)?;
+        Ok(vec![inputs[0].reshaped(shape)])
+    }
+
+    fn call(&self, _: &Signature, _: Grid) -> Call {
+        Call::on("pad", 1).arg(self.padding.clone()).arg(self.value)
+    }
+
+    fn extrapolated(&self, _: &Card) -> Option<String> {
+        Some("no padding was measured".into())
+    }
+
+    fn emulate(&self, types: &Signature, inputs: &Inputs<Held>, _: Grid) -> Result<Vec<Tensor>> {
+        let Spec { shape, format, .. } = &types.outputs[0];
+        let value = formats::constant(self.value as f32, *format);
+        let padded = Tensor::new(shape.clone(), self.around(types, inputs[0].data(), value))?;
+        Ok(vec![if format.is_block() { formats::typecast(&padded, *format) } else { padded }])
+    }
+
+    fn reference(&self, types: &Signature, inputs: &Inputs<Exact>) -> Result<Vec<Matrix>> {
+        let values = Vec::from_iter(inputs[0].matrix().iter().copied());
+        Ok(vec![Matrix::from_shape_vec(
+            types.outputs[0].stacked(),
+            self.around(types, &values, self.value),
+        )?])
+    }
+
+    fn backward(&self, types: &Signature, _: &Inputs<Exact>, at: &[Matrix]) -> Result<Vec<Matrix>> {
+        let (all, (rows, cols)) =
+            (Vec::from_iter(at[0].iter().copied()), types.inputs[0].stacked());
+        let own = self.starts(types).flat_map(|start| all[start..][..cols].to_vec());
+        Ok(vec![Matrix::from_shape_vec((rows, cols), own.collect())?])
+    }
+}

@@ -1,0 +1,70 @@
+//! `ttnn.to_layout`: the same values in rows instead of tiles, or the other way.
+
+use anyhow::{Result, ensure};
+use serde::{Deserialize, Serialize};
+
+use super::{Call, Exact, Held, Inputs, Matrix, Operation, Signature};
+use crate::hardware::{Card, DType, Grid, Spec, layout};
+use crate::tensix::formats;
+use crate::tensor::Tensor;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct ToLayout {
+    pub row_major: bool,
+    /// Without this, the dtype stays, except that a block format leaves its tiles as bf16.
+    #[serde(default)]
+    pub dtype: Option<DType>,
+}
+
+impl Operation for ToLayout {
+    fn name(&self) -> &'static str {
+        "to_layout"
+    }
+
+    fn takes_rows(&self) -> bool {
+        true
+    }
+
+    fn takes_integers(&self) -> bool {
+        true
+    }
+
+    fn outputs(&self, inputs: &Inputs<Spec>) -> Result<Vec<Spec>> {
+        let own = inputs[0].format;
+        let usual = if self.row_major && own.is_block() { DType::Bf16 } else { own };
+        let format = self.dtype.unwrap_or(usual);
+        ensure!(
+            !self.row_major || format == usual,
+            "a tensor of {own} leaves its tiles as {usual}"
+        );
+        Ok(vec![Spec { row_major: self.row_major, format, ..inputs[0].clone() }])
+    }
+
+    fn call(&self, _: &Signature, _: Grid) -> Call {
+        let dtype = self.dtype.filter(|_| !self.row_major);
+        Call::on("to_layout", 1).arg(layout(self.row_major)).with_some("dtype", dtype)
+    }
+
+    fn extrapolated(&self, _: &Card) -> Option<String> {
+        Some("no change of layout was measured".into())
+    }
+
+    fn emulate(&self, types: &Signature, inputs: &Inputs<Held>, _: Grid) -> Result<Vec<Tensor>> {
+        let format = types.outputs[0].format;
+        if format == types.inputs[0].format || self.row_major {
+            return Ok(vec![Tensor::clone(&inputs[0])]);
+        }
+        let x = &inputs[0];
+        Ok(vec![formats::packed_rows(x.shape(), format, |row, registers| {
+            registers[..x.cols()].copy_from_slice(x.row(row));
+        })])
+    }
+
+    fn reference(&self, _: &Signature, inputs: &Inputs<Exact>) -> Result<Vec<Matrix>> {
+        Ok(vec![inputs[0].matrix().into_owned()])
+    }
+
+    fn backward(&self, _: &Signature, _: &Inputs<Exact>, at: &[Matrix]) -> Result<Vec<Matrix>> {
+        Ok(at.to_vec())
+    }
+}

@@ -1,0 +1,166 @@
+//! `matmul`, `linear` and `minimal_matmul`.
+
+use anyhow::{Context, Result, bail, ensure};
+use serde::Deserialize;
+use serde_json::Value as Json;
+
+use crate::graph::Value;
+use crate::hardware::{
+    Activation, Broadcast, Grid, Matmul, MatmulConfig, MatmulFamily, Mcast, Minimal, Placements, l1,
+};
+use crate::ops::Permute;
+use crate::port::reading::{Reader, Reading};
+
+pub(super) const READERS: &[(&str, Reader)] = &[
+    ("ttnn.matmul", matmul),
+    ("ttnn.linear", matmul),
+    ("ttnn.experimental.minimal_matmul", minimal_matmul),
+];
+
+fn matmul(call: &mut Reading) -> Result<Vec<Value>> {
+    let a = operand(call, "input_tensor_a", "transpose_a")?;
+    let w = operand(call, "input_tensor_b", "transpose_b")?;
+    let given: Json = call.get("program_config")?;
+    let config = match (given.is_null(), call.get::<Option<Grid>>("core_grid")?) {
+        (true, None) => MatmulConfig::Auto,
+        (true, Some(grid)) => MatmulConfig::AutoOnGrid(grid),
+        (false, _) => program_config(&given)?,
+    };
+    let (fused, after) =
+        (activation(&given["fused_activation"])?, activation(&call.get("activation")?)?);
+    // With a program config, `activation` is a call of its own.
+    let (fused, after) = if given.is_null() { (after, None) } else { (fused, after) };
+    let bias = call.optional_tensor("bias")?;
+    let result = product(call, [a, w], bias, config, fused)?;
+    match after {
+        Some(function) => {
+            call.graph.apply(crate::ops::Activate { function }, [result]).map(|x| vec![x])
+        }
+        None => Ok(vec![result]),
+    }
+}
+
+fn minimal_matmul(call: &mut Reading) -> Result<Vec<Value>> {
+    let operands = [call.tensor("input_tensor")?, call.tensor("weight_tensor")?];
+    let given: Json = call.get("config")?;
+    ensure!(!given.is_null(), "minimal_matmul's own choice of blocks is not modelled");
+    let (bias, fused) =
+        (call.optional_tensor("bias_tensor")?, activation(&call.get("fused_activation")?)?);
+    Ok(vec![product(call, operands, bias, program_config(&given)?, fused)?])
+}
+
+fn operand(call: &mut Reading, name: &str, transpose: &str) -> Result<Value> {
+    let x = call.tensor(name)?;
+    let rank = call.spec(x)?.shape.len();
+    ensure!(rank > 1, "an operand of one dimension is not modelled");
+    if !call.get::<bool>(transpose)? {
+        return Ok(x);
+    }
+    let order = (0..rank - 2).chain([rank - 1, rank - 2]).collect();
+    call.graph.apply(Permute { order }, [x])
+}
+
+fn product(
+    call: &mut Reading,
+    [a, w]: [Value; 2],
+    bias: Option<Value>,
+    config: MatmulConfig,
+    fused_activation: Option<Activation>,
+) -> Result<Value> {
+    call.accept(&["dtype"]);
+    let (left, right, out) = (call.spec(a)?, call.spec(w)?, call.result(0)?);
+    let ([a_batch, m, k], [w_batch, _, n]) = (left.matrices(), right.matrices());
+    let grid = call.watched.grid;
+    let case = Matmul {
+        batch: a_batch.max(w_batch),
+        broadcast: match a_batch.cmp(&w_batch) {
+            std::cmp::Ordering::Less => Some(Broadcast::Activations),
+            std::cmp::Ordering::Equal => None,
+            std::cmp::Ordering::Greater => Some(Broadcast::Weights),
+        },
+        a_dtype: left.format,
+        out_dtype: out.format,
+        bias: bias.is_some(),
+        fused_activation,
+        memory: Placements {
+            a: left.memory.placement,
+            w: right.memory.placement,
+            out: out.memory.placement,
+        },
+        a_shard: left.memory.shard,
+        w_shard: right.memory.shard,
+        l1_taken: l1::TENSOR_ROOM.saturating_sub(call.watched.l1_room(&[&left, &right])),
+        device_grid: grid,
+        config,
+        ..Matmul::new([m, k, n], right.format, call.compute("Matmul")?)
+    };
+    if let Some(rule) = crate::ops::matmul::broken_rule(&case) {
+        bail!("ttnn accepts this matmul, but it is outside the model: {rule}");
+    }
+    call.graph.apply(case, [Some(a), Some(w), bias])
+}
+
+fn activation(given: &Json) -> Result<Option<Activation>> {
+    let name = match given {
+        Json::Null => return Ok(None),
+        Json::String(name) => name.clone(),
+        _ => {
+            let name =
+                given["op_type"].as_str().unwrap_or_default().trim_start_matches("UnaryOpType.");
+            let is_approximate = given["params"][0].as_f64().is_some_and(|flag| flag != 0.0);
+            format!("{name}{}", if is_approximate { "_approx" } else { "" })
+        }
+    };
+    name.parse().ok().with_context(|| format!("the activation {name} is not modelled")).map(Some)
+}
+
+fn program_config(given: &Json) -> Result<MatmulConfig> {
+    fn field<'a, T: Deserialize<'a>>(config: &'a Json, name: &str) -> Result<T> {
+        T::deserialize(&config[name]).with_context(|| format!("the program config's {name}"))
+    }
+    let class: &str = field(given, "class")?;
+    let family = class.parse().ok().with_context(|| format!("a {class} is not modelled"))?;
+    for name in ["allowed_worker_cores", "gather_in0", "untilize_out", "stream_in1"] {
+        let is_set = ![Json::Null, false.into()].contains(&given[name]);
+        ensure!(!is_set, "the program config's {name} is not modelled");
+    }
+    let size = |name| field::<usize>(given, name);
+    let grid = || field::<Grid>(given, "compute_with_storage_grid_size");
+    let blocks = || {
+        Ok::<_, anyhow::Error>(Mcast {
+            grid: grid()?,
+            in0_block_w: size("in0_block_w")?,
+            per_core_m: size("per_core_M")?,
+            per_core_n: size("per_core_N")?,
+            out_subblock: [size("out_subblock_h")?, size("out_subblock_w")?],
+            out_block: size("out_block_h").ok().zip(size("out_block_w").ok()).map(Into::into),
+        })
+    };
+    let fuse_batch = field(given, "fuse_batch")?;
+    Ok(match family {
+        MatmulFamily::Auto => MatmulConfig::Auto,
+        MatmulFamily::Mcast2d => MatmulConfig::Mcast2d {
+            blocks: blocks()?,
+            transpose_mcast: field(given, "transpose_mcast")?,
+            fuse_batch,
+        },
+        MatmulFamily::Mcast1d => MatmulConfig::Mcast1d {
+            blocks: blocks()?,
+            mcast_in0: field(given, "mcast_in0")?,
+            fuse_batch,
+        },
+        MatmulFamily::Reuse => MatmulConfig::Reuse(blocks()?),
+        MatmulFamily::DramSharded => MatmulConfig::DramSharded {
+            in0_block_w: size("in0_block_w")?,
+            per_core_m: size("per_core_M")?,
+            per_core_n: size("per_core_N")?,
+        },
+        MatmulFamily::Minimal => MatmulConfig::Minimal(Minimal {
+            m_block: size("M_block_size")?,
+            k_block: size("K_block_size")?,
+            n_block: size("N_block_size")?,
+            subblock: [size("subblock_h")?, size("subblock_w")?],
+            grid: Some(grid()?),
+        }),
+    })
+}

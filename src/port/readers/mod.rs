@@ -1,0 +1,13 @@
+//! How each of ttnn's calls reads as ordinary operations, one file for each family.
+
+mod matmul;
+mod movement;
+
+use super::reading::Reader;
+
+const FAMILIES: &[&[(&str, Reader)]] = &[matmul::READERS, movement::READERS];
+
+pub fn find(name: &str) -> Option<Reader> {
+    let mut all = FAMILIES.iter().copied().flatten();
+    all.find(|(known, _)| *known == name).map(|&(_, reader)| reader)
+}

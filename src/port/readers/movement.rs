@@ -1,0 +1,236 @@
+//! The calls that move values about, or change where and how a tensor lies.
+
+use anyhow::{Context, Result, ensure};
+
+use crate::graph::Value;
+use crate::ops::{Concat, Fill, Pad, Permute, Repeat, Reshape, Slice, ToLayout};
+use crate::port::reading::{Reader, Reading};
+
+pub(super) const READERS: &[(&str, Reader)] = &[
+    ("ttnn.to_layout", converted),
+    ("ttnn.tilize", converted),
+    ("ttnn.tilize_with_zero_padding", converted),
+    ("ttnn.untilize", converted),
+    ("ttnn.to_memory_config", converted),
+    ("ttnn.interleaved_to_sharded", converted),
+    ("ttnn.sharded_to_interleaved", converted),
+    ("ttnn.reshard", converted),
+    ("ttnn.clone", converted),
+    ("ttnn.copy", converted),
+    ("ttnn.assign", converted),
+    ("ttnn.move", converted),
+    ("ttnn.reallocate", converted),
+    ("ttnn.reshape", reshape),
+    ("ttnn.squeeze", reshape),
+    ("ttnn.unsqueeze", reshape),
+    ("ttnn.unsqueeze_to_4D", reshape),
+    ("ttnn.slice", slice),
+    ("ttnn.untilize_with_unpadding", unpad),
+    ("ttnn.split", split),
+    ("ttnn.chunk", split),
+    ("ttnn.concat", concat),
+    ("ttnn.stack", stack),
+    ("ttnn.repeat", repeat),
+    ("ttnn.expand", repeat),
+    ("ttnn.repeat_interleave", repeat_interleave),
+    ("ttnn.permute", permute),
+    ("ttnn.transpose", transpose),
+    ("ttnn.pad", pad),
+    ("ttnn.zeros_like", |call| fill(call, 0.0)),
+    ("ttnn.ones_like", |call| fill(call, 1.0)),
+    ("ttnn.full_like", full_like),
+    ("ttnn.fill", full_like),
+];
+
+fn only_input(call: &mut Reading) -> Result<Value> {
+    call.tensor(call.name_among(&["input_tensor", "tensor", "input", "input_a"]))
+}
+
+fn interleaved_input(call: &mut Reading) -> Result<Value> {
+    let x = only_input(call)?;
+    call.interleaved(x)
+}
+
+/// `x` in the layout and the dtype of the call's result at `index`.
+fn like_result(call: &mut Reading, mut x: Value, index: usize) -> Result<Value> {
+    let (own, result) = (call.spec(x)?, call.result(index)?);
+    if (own.row_major, own.format) != (result.row_major, result.format) {
+        x = call.interleaved(x)?;
+    }
+    if own.row_major != result.row_major {
+        let dtype = Some(result.format).filter(|&dtype| dtype != own.format);
+        x = call.graph.apply(ToLayout { row_major: result.row_major, dtype }, [x])?;
+    }
+    call.graph.cast(x, result.format)
+}
+
+fn finish(call: &mut Reading, x: Value) -> Result<Vec<Value>> {
+    Ok(vec![like_result(call, x, 0)?])
+}
+
+/// The mock's result shows all that these calls' arguments ask for.
+fn converted(call: &mut Reading) -> Result<Vec<Value>> {
+    call.accept(&[
+        "layout",
+        "dtype",
+        "output_dtype",
+        "use_multicore",
+        "input_b",
+        "preallocated_output",
+    ]);
+    call.accept(&["sharded_memory_config", "output_memory_config", "keep_l1_aligned"]);
+    call.accept(&["grid", "shard_shape", "shard_scheme", "shard_orientation"]);
+    let x = only_input(call)?;
+    let x = like_result(call, x, 0)?;
+    let memory = call.result(0)?.memory;
+    Ok(vec![call.graph.moved(x, memory)?])
+}
+
+fn reshape(call: &mut Reading) -> Result<Vec<Value>> {
+    call.accept(&["shape", "logical_shape", "padded_shape", "dim", "reshape_tile_mode"]);
+    let (x, shape) = (interleaved_input(call)?, call.result(0)?.shape);
+    let x = call.graph.apply(Reshape { shape }, [x])?;
+    finish(call, x)
+}
+
+/// One `Slice` for each dimension that is cut. The result's shape says where each ends.
+fn cut(
+    call: &mut Reading,
+    mut x: Value,
+    starts: &[usize],
+    steps: &[usize],
+    index: usize,
+) -> Result<Value> {
+    let (from, to) = (call.spec(x)?.shape, call.result(index)?.shape);
+    ensure!(
+        [to.len(), starts.len(), steps.len()] == [from.len(); 3],
+        "its bounds do not fit the tensor"
+    );
+    for axis in (0..from.len()).filter(|&axis| from[axis] != to[axis]) {
+        let (start, step) = (starts[axis], steps[axis]);
+        let end = start + to[axis].saturating_sub(1) * step + 1;
+        x = call.graph.apply(Slice { axis, start, end, step }, [x])?;
+    }
+    like_result(call, x, index)
+}
+
+fn slice(call: &mut Reading) -> Result<Vec<Value>> {
+    call.accept(&["ends", "slice_end"]);
+    let x = interleaved_input(call)?;
+    let shape = call.spec(x)?.shape;
+    let starts: Vec<isize> = call.get(call.name_among(&["slice_start", "starts"]))?;
+    let from_front = |(&start, &size): (&isize, &usize)| start.rem_euclid(size as isize) as usize;
+    let starts = Vec::from_iter(starts.iter().zip(&shape).map(from_front));
+    let steps: Option<Vec<usize>> = call.get(call.name_among(&["slice_step", "steps"]))?;
+    Ok(vec![cut(call, x, &starts, &steps.unwrap_or(vec![1; shape.len()]), 0)?])
+}
+
+fn unpad(call: &mut Reading) -> Result<Vec<Value>> {
+    call.accept(&["output_tensor_end", "use_multicore"]);
+    let x = interleaved_input(call)?;
+    let rank = call.spec(x)?.shape.len();
+    Ok(vec![cut(call, x, &vec![0; rank], &vec![1; rank], 0)?])
+}
+
+fn split(call: &mut Reading) -> Result<Vec<Value>> {
+    call.accept(&["split_size", "chunks"]);
+    let x = interleaved_input(call)?;
+    let (axis, rank) = (call.axis("dim", x)?, call.spec(x)?.shape.len());
+    let (mut starts, parts) = (vec![0; rank], call.watched.results.len());
+    let part = |index| {
+        let part = cut(call, x, &starts, &vec![1; rank], index)?;
+        starts[axis] += call.spec(part)?.shape[axis];
+        Ok(part)
+    };
+    (0..parts).map(part).collect()
+}
+
+fn concat(call: &mut Reading) -> Result<Vec<Value>> {
+    let parts = call.tensors("tensors")?.into_iter().map(|part| call.interleaved(part));
+    let parts = parts.collect::<Result<Vec<_>>>()?;
+    let axis = call.axis("dim", *parts.first().context("it joins no tensors")?)?;
+    let x = call.graph.apply(Concat { axis }, parts)?;
+    finish(call, x)
+}
+
+fn stack(call: &mut Reading) -> Result<Vec<Value>> {
+    let mut shape = call.result(0)?.shape;
+    let axis = call.get::<isize>("dim")?.rem_euclid(shape.len() as isize) as usize;
+    shape[axis] = 1;
+    let parts = call.tensors("input_tensors")?.into_iter().map(|part| {
+        let part = call.interleaved(part)?;
+        call.graph.apply(Reshape { shape: shape.clone() }, [part])
+    });
+    let parts = parts.collect::<Result<Vec<_>>>()?;
+    let x = call.graph.apply(Concat { axis }, parts)?;
+    finish(call, x)
+}
+
+fn repeat(call: &mut Reading) -> Result<Vec<Value>> {
+    call.accept(&["repeat_dims", "output_shape"]);
+    let (x, to) = (interleaved_input(call)?, call.result(0)?.shape);
+    let own = call.spec(x)?.shape;
+    let shape = [vec![1; to.len().saturating_sub(own.len())], own].concat();
+    let times = to.iter().zip(&shape).map(|(to, from)| to / from).collect();
+    let x = call.graph.apply(Reshape { shape }, [x])?;
+    let x = call.graph.apply(Repeat { times }, [x])?;
+    finish(call, x)
+}
+
+/// Each entry is repeated along a new dimension behind its own, and the two are then joined.
+fn repeat_interleave(call: &mut Reading) -> Result<Vec<Value>> {
+    let x = interleaved_input(call)?;
+    let (axis, mut shape) = (call.axis("dim", x)?, call.spec(x)?.shape);
+    shape.insert(axis + 1, 1);
+    let mut times = vec![1; shape.len()];
+    times[axis + 1] = call.get("repeats")?;
+    let x = call.graph.apply(Reshape { shape }, [x])?;
+    let x = call.graph.apply(Repeat { times }, [x])?;
+    let x = call.graph.apply(Reshape { shape: call.result(0)?.shape }, [x])?;
+    finish(call, x)
+}
+
+fn permute(call: &mut Reading) -> Result<Vec<Value>> {
+    let (x, dims) = (interleaved_input(call)?, call.get::<Vec<isize>>("dims")?);
+    let order = dims.iter().map(|dim| dim.rem_euclid(dims.len() as isize) as usize).collect();
+    let x = call.graph.apply(Permute { order }, [x])?;
+    finish(call, x)
+}
+
+fn transpose(call: &mut Reading) -> Result<Vec<Value>> {
+    let x = interleaved_input(call)?;
+    let mut order = Vec::from_iter(0..call.spec(x)?.shape.len());
+    order.swap(call.axis("dim1", x)?, call.axis("dim2", x)?);
+    let x = call.graph.apply(Permute { order }, [x])?;
+    finish(call, x)
+}
+
+fn pad(call: &mut Reading) -> Result<Vec<Value>> {
+    call.accept(&["output_padded_shape", "use_multicore"]);
+    let x = interleaved_input(call)?;
+    let (from, to) = (call.spec(x)?.shape, call.result(0)?.shape);
+    let mut before = match call.get::<Option<Vec<[usize; 2]>>>("padding")? {
+        Some(padding) => padding.iter().map(|[before, _]| *before).collect(),
+        None => call.get::<Vec<usize>>("input_tensor_start")?,
+    };
+    before.splice(..0, vec![0; from.len().saturating_sub(before.len())]);
+    ensure!([to.len(), before.len()] == [from.len(); 2], "its padding does not fit the tensor");
+    let sides = |axis: usize| [before[axis], to[axis].saturating_sub(from[axis] + before[axis])];
+    let value = call.number("value")?.unwrap_or(0.0) as f32;
+    let x = call
+        .graph
+        .apply(Pad { padding: (0..from.len()).map(sides).collect(), value: value.into() }, [x])?;
+    finish(call, x)
+}
+
+fn full_like(call: &mut Reading) -> Result<Vec<Value>> {
+    let value = call.number("fill_value")?.unwrap_or(0.0);
+    fill(call, value as f32)
+}
+
+fn fill(call: &mut Reading, value: f32) -> Result<Vec<Value>> {
+    call.accept(&["dtype", "layout", "device"]);
+    let x = interleaved_input(call)?;
+    let x = like_result(call, x, 0)?;
+    Ok(vec![call.graph.apply(Fill { value: value.into() }, [x])?])
+}

@@ -1,0 +1,131 @@
+//! All that is known of a distinct call without its values, worked out once.
+
+use std::collections::HashMap;
+
+use anyhow::{Context, Result, anyhow};
+use serde_json::json;
+
+use super::call::{DeviceTensor, WatchedCall};
+use super::reading::{Reading, Translation};
+use super::{readers, traps};
+use crate::graph::{Step, Value};
+use crate::hardware::{Card, DType};
+use crate::ops::{Inputs, Op, matmul};
+use crate::record::{CallForm, ShownTensor};
+
+/// These allocate a tensor and leave it as it is.
+const ALLOCATING: &[&str] = &["ttnn.empty", "ttnn.empty_like", "ttnn.allocate_tensor_on_device"];
+
+pub enum Emulation {
+    /// No buffer's values change.
+    Needless,
+    Graph(Translation),
+    /// This says why there is none.
+    Lacking(String),
+}
+
+pub struct Resolved {
+    pub call: WatchedCall,
+    pub emulation: Emulation,
+    /// This says why a card may differ from the graph.
+    pub doubt: Option<String>,
+    pub form: CallForm,
+    pub traps: Vec<String>,
+}
+
+impl Resolved {
+    pub fn of(call: WatchedCall, card: &Card) -> Self {
+        let emulation = if call.is_view() || ALLOCATING.contains(&&*call.name) {
+            Emulation::Needless
+        } else {
+            let reader =
+                readers::find(&call.name).ok_or_else(|| anyhow!("it has no exact emulation"));
+            match reader.and_then(|reader| Reading::translate(&call, reader)) {
+                Ok(translation) => Emulation::Graph(translation),
+                Err(error) => Emulation::Lacking(format!("{error:#}")),
+            }
+        };
+        let (steps, is_rough): (&[Step], _) = match &emulation {
+            Emulation::Graph(graph) => (&graph.program.steps, graph.is_rough),
+            _ => (&[], false),
+        };
+        let case = steps.iter().find_map(|step| match step.op {
+            Op::Matmul(case) => Some(case),
+            _ => None,
+        });
+        let assessment = case.map(|case| matmul::assess(&case, card));
+        let hazard = assessment.as_ref().and_then(|assessment| assessment.warning.clone());
+        let unverified = steps.iter().find_map(|step| step.op.unverified(&step.types));
+        let unverified = unverified.map(|what| format!("{what} was not checked on the simulator"));
+
+        let predict = |step: &Step| step.op.predict_us(&step.types, call.grid, card);
+        let times: Option<Vec<f64>> = steps.iter().map(predict).collect();
+        let is_lacking = matches!(emulation, Emulation::Lacking(_));
+        let buffers = steps.iter().filter_map(|step| step.op.check(&step.types, call.grid).ok());
+        let l1_tensor_bytes = call.l1_taken.max(call.l1_taken_after);
+        let outside = steps.iter().find_map(|step| step.op.extrapolated(card));
+        let compute = call.launches.iter().find_map(|launch| launch.compute());
+        let given = ["program_config", "config"].iter().find_map(|name| call.arguments.get(*name));
+        let form = CallForm {
+            inputs: call.inputs.iter().map(shown).collect(),
+            outputs: call.results.iter().map(shown).collect(),
+            fidelity: compute.map(|compute| compute.fidelity),
+            fp32_acc: compute.map(|compute| compute.fp32_acc),
+            packer_l1_acc: compute.map(|compute| compute.packer_l1_acc),
+            math_approx_mode: compute.map(|compute| compute.math_approx_mode),
+            config: assessment.map_or(json!(given), |assessment| json!(assessment.config)),
+            kernels: call.launches.iter().map(|launch| launch.name.clone()).collect(),
+            call_us: times
+                .filter(|_| !is_lacking)
+                .map(|times| times.iter().fold(0.0, |a, b| a + b)),
+            extrapolated: outside.or(is_rough.then(|| "its time is that of a simpler call".into())),
+            l1_bytes: buffers.max().unwrap_or(0) + l1_tensor_bytes,
+            l1_tensor_bytes,
+            matmul: case.filter(|_| is_whole_call(steps)),
+        };
+        let mut traps = traps::of(&call, case.as_ref());
+        traps.extend(hazard.clone());
+        Self { call, emulation, doubt: hazard.or(unverified), form, traps }
+    }
+}
+
+/// Advice for a matmul can be pasted in only if the call is that matmul, with no transposing.
+fn is_whole_call(steps: &[Step]) -> bool {
+    !steps.iter().any(|step| matches!(step.op, Op::Permute(_)))
+}
+
+pub fn shown(tensor: &DeviceTensor) -> ShownTensor {
+    let ttnn_name = || tensor.dtype.trim_start_matches("DataType.").to_lowercase();
+    ShownTensor {
+        shape: tensor.shape.clone(),
+        dtype: tensor.dtype.parse().map_or_else(|_| ttnn_name(), |dtype: DType| dtype.to_string()),
+        layout: if tensor.row_major { "row_major" } else { "tile" }.into(),
+        memory: tensor.memory.placement.clone(),
+    }
+}
+
+impl Translation {
+    /// Runs `step` along the graph, and returns the results and then what overwrites inputs.
+    pub fn evaluate<T: Clone>(
+        &self,
+        inputs: impl IntoIterator<Item = T>,
+        step: impl Fn(&Step, &Inputs<T>) -> Result<Vec<T>>,
+    ) -> Result<Vec<T>> {
+        let mut values: HashMap<Value, T> = (0..).map(Value::Input).zip(inputs).collect();
+        let get = |values: &HashMap<Value, T>, value: &Value| {
+            values.get(value).cloned().context("the graph lacks one of its tensors")
+        };
+        for (place, own) in self.program.steps.iter().enumerate() {
+            let results = step(own, &own.inputs.try_map(|value| get(&values, value))?)?;
+            values.extend((0..).map(|part| Value::Result { step: place, part }).zip(results));
+        }
+        let outputs = self.results.iter().chain(self.overwrites.iter().map(|(_, value)| value));
+        outputs.map(|value| get(&values, value)).collect()
+    }
+
+    /// Says whether the input at `place` is read, and is not just a place for a result.
+    pub fn reads(&self, place: usize) -> bool {
+        let used = self.program.steps.iter().flat_map(|step| step.inputs.present());
+        used.chain(&self.results).any(|&value| value == Value::Input(place))
+    }
+}

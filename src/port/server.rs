@@ -1,0 +1,278 @@
+//! Answers one process's watcher: it computes each call's values, and scores them.
+
+use std::collections::HashMap;
+use std::os::unix::net::UnixStream;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use anyhow::{Context, Result};
+
+use super::buffers::{Buffers, Contents, Proof};
+use super::call::DeviceTensor;
+use super::ledger::{Entry, Ledger};
+use super::message::{self, Answer, BufferId, Occurrence, Payload, Question, Transfer};
+use super::outcome::{self, Outcome};
+use super::resolved::{Emulation, Resolved, shown};
+use super::traps;
+use crate::hardware::Card;
+use crate::ops::Exact;
+use crate::record::{CallForm, SourceLine};
+use crate::tensix::formats;
+use crate::tensor::Tensor;
+
+#[derive(Clone)]
+pub struct Policy {
+    pub card: Card,
+    /// Each call is held against f64.
+    pub check: bool,
+    /// The program stops at the first call that is not exact.
+    pub must_be_exact: bool,
+    pub on_device: bool,
+}
+
+pub struct Server {
+    policy: Policy,
+    ledger: Arc<Mutex<Ledger>>,
+    calls: HashMap<u64, Arc<Resolved>>,
+    buffers: Buffers,
+    /// A call may free its own inputs, and its golden function still needs them.
+    freed: Vec<BufferId>,
+}
+
+impl Server {
+    pub fn new(policy: Policy, ledger: Arc<Mutex<Ledger>>) -> Self {
+        let (calls, buffers, freed) = Default::default();
+        Self { policy, ledger, calls, buffers, freed }
+    }
+
+    pub fn serve(mut self, mut stream: UnixStream) {
+        while let Some((question, mut payload)) = message::receive(&mut stream) {
+            let answer = question.context("the watcher's message cannot be read");
+            let answer = answer.and_then(|question| self.answer(question, &mut payload));
+            if !payload.finish() {
+                return;
+            }
+            let answer = answer.unwrap_or_else(|error| {
+                let nowhere = SourceLine::default();
+                self.stop(&nowhere, "gr00t-bench", &format!("{error:#}"))
+            });
+            if message::send(&mut stream, &answer).is_err() {
+                return;
+            }
+        }
+    }
+
+    fn ledger(&self) -> MutexGuard<'_, Ledger> {
+        self.ledger.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn answer(&mut self, question: Question, payload: &mut Payload) -> Result<Answer> {
+        if let Some(stopped) = &self.ledger().results.stopped {
+            return Ok(Answer { stop: Some(stopped.to_string()), ..Answer::default() });
+        }
+        match question {
+            Question::Started { ttnn_version } => self.ledger().ttnn_version = ttnn_version,
+            Question::Resolve { number, call, forgotten } => {
+                forgotten.iter().for_each(|number| drop(self.calls.remove(number)));
+                self.ledger().grid = Some(call.grid);
+                self.calls.insert(number, Resolved::of(*call, &self.policy.card).into());
+            }
+            Question::Compute(occurrence) => return self.compute(occurrence, payload),
+            Question::StandIn(occurrence) => return self.stand_in(occurrence, payload),
+            Question::Fetch { buffer, tensor, reference } => {
+                return self.fetch(buffer, &tensor, reference);
+            }
+            Question::Write(transfer) => self.write(transfer, payload)?,
+            Question::Read(transfer) => return self.read(&transfer, payload),
+            Question::Replayed { place, freed, overwritten } => {
+                self.buffers.free(freed);
+                for buffer in overwritten {
+                    self.buffers.doubt(buffer, "it reads a tensor that a trace has written over");
+                    let mut ledger = self.ledger();
+                    let row = ledger.row(&place, "ttnn.execute_trace");
+                    ledger.trap(row, traps::OVERWRITTEN);
+                }
+            }
+            Question::Stop { place, name, reason } => return Ok(self.stop(&place, &name, &reason)),
+        }
+        Ok(Answer::default())
+    }
+
+    fn stop(&self, place: &SourceLine, name: &str, reason: &str) -> Answer {
+        let mut ledger = self.ledger();
+        let row = ledger.row(place, name);
+        Answer { stop: Some(ledger.stop(row, reason)), ..Answer::default() }
+    }
+
+    fn refusal(&self, place: &SourceLine, name: &str, inexact: Option<&str>) -> Option<Answer> {
+        let why = inexact.filter(|_| self.policy.must_be_exact)?;
+        Some(self.stop(place, name, &format!("{why}, and --exact was given")))
+    }
+
+    fn resolved(&self, occurrence: &Occurrence) -> Result<Arc<Resolved>> {
+        self.calls.get(&occurrence.number).cloned().context("a call was never resolved")
+    }
+
+    fn inputs(&mut self, occurrence: &Occurrence, resolved: &Resolved) -> Result<Vec<Contents>> {
+        let inputs = occurrence.inputs.iter().zip(&resolved.call.inputs);
+        inputs.map(|(&id, tensor)| self.buffers.read(id, tensor)).collect()
+    }
+
+    fn compute(&mut self, mut occurrence: Occurrence, payload: &mut Payload) -> Result<Answer> {
+        let earlier = std::mem::replace(&mut self.freed, std::mem::take(&mut occurrence.freed));
+        self.buffers.free(earlier);
+        let resolved = self.resolved(&occurrence)?;
+        let (place, call) = (&occurrence.place, &resolved.call);
+        let from_card = call.results.iter().map(|result| payload.next_if_any(result));
+        let from_card: Option<Vec<Tensor>> = from_card.collect::<Result<_>>()?;
+        let outcome = match &resolved.emulation {
+            Emulation::Needless => Ok(Outcome::default()),
+            Emulation::Lacking(why) => Err(why.clone()),
+            Emulation::Graph(graph) => (self.inputs(&occurrence, &resolved))
+                .and_then(|inputs| Outcome::of(&resolved, graph, &inputs, self.policy.check))
+                .map_err(|error| format!("{error:#}")),
+        };
+        let inexact = outcome.as_ref().map_or_else(|why| Some(&**why), |own| own.doubt.as_deref());
+        if let Some(refusal) = self.refusal(place, &call.name, inexact) {
+            return Ok(refusal);
+        }
+        let outcome = match (outcome, &from_card) {
+            (Ok(outcome), _) => outcome,
+            (Err(why), Some(values)) => {
+                let given = |held: &Tensor| Contents::new(held.clone().into(), None, Proof::Given);
+                Outcome {
+                    doubt: Some(why),
+                    outputs: values.iter().map(given).collect(),
+                    ..Outcome::default()
+                }
+            }
+            (Err(why), None) => return Ok(Answer { inexact: Some(why), ..Answer::default() }),
+        };
+        self.keep(&occurrence, &resolved, outcome, from_card.unwrap_or_default());
+        Ok(Answer::default())
+    }
+
+    fn stand_in(&mut self, occurrence: Occurrence, payload: &mut Payload) -> Result<Answer> {
+        let resolved = self.resolved(&occurrence)?;
+        let references = if self.policy.check { payload.values_left() / 2 } else { 0 };
+        let mut results = resolved.call.results.iter();
+        let mut rounded = Vec::new();
+        while let Some(result) = results.next().filter(|_| payload.values_left() > references) {
+            rounded.push((result, payload.next(result)?));
+        }
+        let mut outputs = Vec::new();
+        for (result, held) in rounded {
+            let reference = payload.next_if_any(result)?.map(|values| Exact::Given(values.into()));
+            outputs.push(Contents::new(held.into(), reference, Proof::Impossible));
+        }
+        let doubt = format!("{}, so ttnn's golden function stood in", occurrence.reason);
+        let inputs = self.inputs(&occurrence, &resolved)?;
+        let outcome = Outcome::unscored(&inputs, outputs, Some(doubt), self.policy.check);
+        self.keep(&occurrence, &resolved, outcome, Vec::new());
+        Ok(Answer::default())
+    }
+
+    /// Records the call and stores its results. A card's own values replace the emulator's, so
+    /// that each later call is judged alone.
+    fn keep(
+        &mut self,
+        at: &Occurrence,
+        resolved: &Resolved,
+        outcome: Outcome,
+        from_card: Vec<Tensor>,
+    ) {
+        let Outcome { outputs, doubt, own, accumulated_rel_l2, special } = outcome;
+        let (call, is_exact) = (&resolved.call, doubt.is_none());
+        let entry = Entry::new(&at.place, &call.name, &resolved.form);
+        let entry = Entry {
+            traps: &resolved.traps,
+            inexact: doubt,
+            own,
+            accumulated_rel_l2,
+            special,
+            ..entry
+        };
+        let row = self.ledger().record(entry);
+        let overwritten = match &resolved.emulation {
+            Emulation::Graph(graph) => &graph.overwrites[..],
+            _ => &[],
+        };
+        let overwritten =
+            overwritten.iter().map(|&(place, _)| (&at.inputs[place], &call.inputs[place]));
+        let targets = at.results.iter().zip(&call.results).chain(overwritten);
+        let mut from_card = from_card.into_iter();
+        for ((&id, tensor), mut contents) in targets.zip(outputs) {
+            let can_compare = is_exact && contents.proof != Proof::Impossible;
+            contents.proof = if can_compare { Proof::Pending(row) } else { Proof::Impossible };
+            if let Some(real) = from_card.next() {
+                contents = self.adopt(contents, real);
+            }
+            self.buffers.write(id, tensor, contents);
+        }
+    }
+
+    fn adopt(&self, contents: Contents, real: Tensor) -> Contents {
+        if let Proof::Pending(row) = contents.proof {
+            self.ledger().compared(row, outcome::difference(&contents.held, &real));
+        }
+        Contents::new(real.into(), contents.reference, Proof::Given)
+    }
+
+    fn fetch(
+        &mut self,
+        buffer: BufferId,
+        tensor: &DeviceTensor,
+        reference: bool,
+    ) -> Result<Answer> {
+        if !self.buffers.is_written(buffer) {
+            let why = "the values of one of its inputs are not known";
+            return Ok(Answer { inexact: Some(why.into()), ..Answer::default() });
+        }
+        let contents = self.buffers.read(buffer, tensor)?;
+        let values =
+            if reference { contents.reference().tensor() } else { Tensor::clone(&contents.held) };
+        Ok(Answer { values: values.into_data(), ..Answer::default() })
+    }
+
+    fn write(&mut self, transfer: Transfer, payload: &mut Payload) -> Result<()> {
+        let Transfer { place, name, buffer, tensor, packed, freed } = transfer;
+        self.buffers.free(freed);
+        let (mut held, given) = (payload.next(&tensor)?, payload.next_if_any(&tensor)?);
+        if packed {
+            held = formats::typecast_fp32(&held, tensor.spec()?.format);
+        }
+        let outcome = Outcome::of_upload(held, given, self.policy.check);
+        let Outcome { outputs, own, accumulated_rel_l2, special, .. } = outcome;
+        let form =
+            CallForm { outputs: vec![shown(&tensor)], call_us: Some(0.0), ..CallForm::default() };
+        self.ledger().record(Entry {
+            own,
+            accumulated_rel_l2,
+            special,
+            ..Entry::new(&place, &name, &form)
+        });
+        outputs.into_iter().for_each(|contents| self.buffers.write(buffer, &tensor, contents));
+        Ok(())
+    }
+
+    fn read(&mut self, transfer: &Transfer, payload: &mut Payload) -> Result<Answer> {
+        let Transfer { place, name, buffer, tensor, .. } = transfer;
+        let mut contents = self.buffers.read(*buffer, tensor)?;
+        if let Some(real) = payload.next_if_any(tensor)? {
+            contents = self.adopt(contents, real);
+        }
+        if let Some(refusal) = self.refusal(place, name, contents.doubt) {
+            return Ok(refusal);
+        }
+        let form =
+            CallForm { inputs: vec![shown(tensor)], call_us: Some(0.0), ..CallForm::default() };
+        let accumulated_rel_l2 = outcome::accumulated(&contents).filter(|_| self.policy.check);
+        let inexact = contents.doubt.map(String::from);
+        self.ledger().record(Entry {
+            inexact,
+            accumulated_rel_l2,
+            ..Entry::new(place, name, &form)
+        });
+        let values = if self.policy.on_device { Vec::new() } else { contents.held.data().to_vec() };
+        Ok(Answer { values, ..Answer::default() })
+    }
+}

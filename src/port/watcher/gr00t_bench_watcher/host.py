@@ -1,0 +1,59 @@
+"""The values of tensors on the host, which are ttnn's own work and need no emulation."""
+
+import ctypes
+import sys
+from typing import Any
+
+import numpy as np
+import ttnn
+
+from .link import SETTINGS, Values
+
+# Each host tensor that a conversion rounded, with the values that the program gave for it.
+sources: dict[int, tuple[Any, Values]] = {}
+FLOATS = (ttnn.bfloat16, ttnn.bfloat8_b, ttnn.bfloat4_b, ttnn.float32)
+
+
+def values(tensor: Any) -> Values:
+    """Integers travel as floats too, which is exact up to 2^24."""
+    if tensor.dtype == ttnn.bfloat16:
+        tensor = ttnn.to_dtype(tensor, ttnn.float32)
+    return np.asarray(tensor.to_numpy(), np.float32)
+
+
+def loses_integers(tensor: Any, held: Values) -> bool:
+    return tensor.dtype not in FLOATS and bool(np.abs(held).max(initial=0) >= 1 << 24)
+
+
+def tensor_of(held: Values, shape: Any, dtype: Any, layout: Any) -> Any:
+    array = held.reshape(tuple(shape))
+    if dtype not in FLOATS:
+        array = array.astype(np.uint32 if dtype == ttnn.uint32 else np.int32)
+    return ttnn.Tensor(array, dtype, layout=layout)
+
+
+def as_given(array: Any) -> Values | None:
+    """The values of a torch tensor or an array, if the run wants them for its f64 reference."""
+    if not SETTINGS["check"] or not hasattr(array, "shape") or isinstance(array, ttnn.Tensor):
+        return None
+    if hasattr(array, "detach"):
+        array = array.detach().float().numpy()
+    return np.asarray(array, np.float32)
+
+
+def remember(tensor: Any, given: Values | None) -> None:
+    # ttnn's tensors take no weak references, so one that only `sources` holds counts as dropped.
+    for key in [key for key, pair in sources.items() if sys.getrefcount(pair[0]) <= 2]:
+        del sources[key]
+    if given is not None and given.size == tensor.logical_volume() and tensor.dtype in FLOATS:
+        sources[id(tensor)] = (tensor, given)
+
+
+def source(tensor: Any) -> Values | None:
+    return sources[id(tensor)][1] if id(tensor) in sources else None
+
+
+def raw_bytes(buffer: Any) -> Any:
+    """A host buffer's own memory. numpy would hand it over as read-only."""
+    array = np.from_dlpack(buffer)
+    return np.ctypeslib.as_array((ctypes.c_uint8 * array.nbytes).from_address(array.ctypes.data))

@@ -1,0 +1,145 @@
+"""The calls that carry values between the host and the device."""
+
+from collections.abc import Callable
+from typing import Any
+
+import ttnn
+
+from . import buffers, describe, host, link, place, traces
+from .link import SETTINGS, Values
+
+Run = Callable[..., Any]
+
+
+def write(name: str, tensor: Any, on_host: Any, given: Values | None, packed: bool = False) -> Any:
+    """Gives `tensor` the values of `on_host`. With `packed`, the device converted them instead."""
+    held = host.values(on_host)
+    if host.loses_integers(on_host, held):
+        link.stop(place.here(), name, "integers from 2^24 up are not modelled")
+    if given is not None and (given.size != held.size or on_host.dtype not in host.FLOATS):
+        given = None
+    link.ask(
+        "write",
+        *([held] if given is None else [held, given]),
+        place=place.here(),
+        name=name,
+        buffer=tensor.buffer_unique_id(),
+        tensor=describe.tensor(tensor),
+        packed=packed,
+        freed=buffers.note([tensor]),
+    )
+    return tensor
+
+
+def read(name: str, tensor: Any) -> Any:
+    """Returns a host tensor with the values that a card would hold."""
+    __tracebackhide__ = True
+    traces.refuse_transfer("Reads")
+    real = tensor.cpu() if SETTINGS["on_device"] or not tensor.is_allocated() else None
+    _, held = link.ask(
+        "read",
+        *([] if real is None else [host.values(real)]),
+        place=place.here(),
+        name=name,
+        buffer=tensor.buffer_unique_id(),
+        tensor=describe.tensor(tensor),
+    )
+    if real is not None:
+        return real
+    return host.tensor_of(held, tensor.shape, tensor.dtype, tensor.layout)
+
+
+def without_device(args: Any, kwargs: Any) -> tuple[list[Any], dict[str, Any]]:
+    """The arguments that make the same tensor on the host. A 1x1 mesh maps nothing."""
+    of_device = (ttnn.MeshDevice, ttnn.CppTensorToMesh)
+    return (
+        [None if isinstance(value, of_device) else value for value in args],
+        {name: value for name, value in kwargs.items() if not isinstance(value, of_device)},
+    )
+
+
+def first(args: Any, kwargs: Any) -> Any:
+    tensors = (value for value in (*args, *kwargs.values()) if isinstance(value, ttnn.Tensor))
+    return next(tensors, None)
+
+
+def construct(name: str, run: Run, tensor: Any, *args: Any, **kwargs: Any) -> None:
+    __tracebackhide__ = True
+    run(tensor, *args, **kwargs)
+    if first(args, kwargs) is not None:
+        return
+    given = host.as_given(args[0] if args else kwargs.get("tensor"))
+    if kwargs.get("col_tilize"):
+        given = None
+    if not describe.is_on_device(tensor):
+        host.remember(tensor, None if given is None else given.copy())
+        return
+    traces.refuse_transfer("Writes")
+    host_args, host_kwargs = without_device(args, kwargs)
+    is_block = tensor.dtype in (ttnn.bfloat8_b, ttnn.bfloat4_b)
+    packed = bool(is_block and kwargs.get("enable_bfloat_opt") and kwargs.get("mesh_mapper"))
+    if packed:
+        host_kwargs["data_type"] = ttnn.float32
+    write(name, tensor, ttnn.Tensor(*host_args, **host_kwargs), given, packed)
+
+
+def create(name: str, run: Run, *args: Any, **kwargs: Any) -> Any:
+    """For calls that make a tensor from a file or a constant, as they would on the host."""
+    __tracebackhide__ = True
+    result = run(*args, **kwargs)
+    if not describe.is_on_device(result):
+        return result
+    traces.refuse_transfer("Writes")
+    host_args, host_kwargs = without_device(args, kwargs)
+    return write(name, result, run(*host_args, **host_kwargs), None)
+
+
+def to_device(name: str, run: Run, *args: Any, **kwargs: Any) -> Any:
+    __tracebackhide__ = True
+    source, result = first(args, kwargs), run(*args, **kwargs)
+    if not describe.is_on_device(result):
+        host.remember(result, host.source(source))
+        return result
+    traces.refuse_transfer("Writes")
+    return write(name, result, source, host.source(source))
+
+
+def from_device(name: str, run: Run, *args: Any, **kwargs: Any) -> Any:
+    __tracebackhide__ = True
+    tensor = first(args, kwargs)
+    return read(name, tensor) if describe.is_on_device(tensor) else run(*args, **kwargs)
+
+
+def through_host(name: str, run: Run, *args: Any, **kwargs: Any) -> Any:
+    """For calls that read a tensor in order to show, convert or save it."""
+    __tracebackhide__ = True
+
+    def on_host(value: Any) -> Any:
+        is_readable = describe.is_on_device(value) and value.is_allocated()
+        return read(name, value) if is_readable else value
+
+    return run(*map(on_host, args), **{key: on_host(value) for key, value in kwargs.items()})
+
+
+def copy_to_device(
+    name: str, run: Run, host_tensor: Any, device_tensor: Any, *args: Any, **kwargs: Any
+) -> None:
+    __tracebackhide__ = True
+    traces.refuse_transfer("Writes")
+    run(host_tensor, device_tensor, *args, **kwargs)
+    write(name, device_tensor, host_tensor, host.source(host_tensor))
+
+
+def copy_to_host(
+    name: str, run: Run, device_tensor: Any, host_tensor: Any, *args: Any, **kwargs: Any
+) -> None:
+    __tracebackhide__ = True
+    run(device_tensor, host_tensor, *args, **kwargs)
+    origin = ttnn.MeshCoordinate(0, 0)
+    tensors = (host_tensor, read(name, device_tensor))
+    target, held = (host.raw_bytes(each.host_buffer().get_shard(origin)) for each in tensors)
+    target[:] = held
+
+
+def unmodelled(name: str, run: Run, *args: Any, **kwargs: Any) -> Any:
+    link.stop(place.here(), name, "it moves values in a way that is not modelled")
