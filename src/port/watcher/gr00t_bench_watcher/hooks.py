@@ -1,5 +1,6 @@
 """Puts the watcher between the program and ttnn."""
 
+import ctypes
 import functools
 import importlib.metadata
 import math
@@ -61,7 +62,7 @@ def guarded(name: str, hook: Hook, real: Any) -> Hook:
     return call
 
 
-def composed(name: str, real: Any, *args: Any, **kwargs: Any) -> Any:
+def composed(name: str, real: Any, /, *args: Any, **kwargs: Any) -> Any:
     __tracebackhide__ = True
     outer = thread.outer
     thread.outer = outer or name
@@ -100,7 +101,7 @@ def hook_operations(kind: Any) -> None:
     kind.__call__ = call
 
 
-def moved(name: str, real: Any, tensor: Any, *args: Any, **kwargs: Any) -> Any:
+def moved(name: str, real: Any, tensor: Any, /, *args: Any, **kwargs: Any) -> Any:
     """`Tensor.to` uploads a host tensor or changes its layout, and leaves any other alone."""
     __tracebackhide__ = True
     if describe.is_on_device(tensor):
@@ -108,7 +109,7 @@ def moved(name: str, real: Any, tensor: Any, *args: Any, **kwargs: Any) -> Any:
     return transfers.to_device(name, real, tensor, *args, **kwargs)
 
 
-def reshaped(name: str, real: Any, tensor: Any, *args: Any, **kwargs: Any) -> Any:
+def reshaped(name: str, real: Any, tensor: Any, /, *args: Any, **kwargs: Any) -> Any:
     """`Tensor.reshape` takes a shape whole or size by size, and is `ttnn.reshape` within."""
     __tracebackhide__ = True
     run = functools.partial(real, tensor, *args, **kwargs)
@@ -118,7 +119,7 @@ def reshaped(name: str, real: Any, tensor: Any, *args: Any, **kwargs: Any) -> An
     return calls.watch("ttnn.reshape", operation.function, operation, run, (tensor, shape), {})
 
 
-def opened(name: str, real: Any, *args: Any, **kwargs: Any) -> Any:
+def opened(name: str, real: Any, /, *args: Any, **kwargs: Any) -> Any:
     __tracebackhide__ = True
     given = (*args, *kwargs.values())
     chips = [math.prod(shape) for shape in given if isinstance(shape, ttnn.MeshShape)]
@@ -137,12 +138,19 @@ def replace(name: str, make: Callable[[Any], Hook]) -> None:
             setattr(module, name, hook)
 
 
-def replayed(name: str, real: Any, *args: Any, **kwargs: Any) -> Any:
+def replayed(name: str, real: Any, /, *args: Any, **kwargs: Any) -> Any:
     __tracebackhide__ = True
     return traces.HOOKS[name.removeprefix("ttnn.")](real, *args, **kwargs)
 
 
+def drop_constructor_shortcut(kind: type) -> None:
+    """nanobind constructs through the type's `tp_vectorcall`, which skips a hooked `__init__`."""
+    slots_before = 50
+    ctypes.c_void_p.from_address(id(kind) + slots_before * ctypes.sizeof(ctypes.c_void_p)).value = 0
+
+
 def install() -> None:
+    drop_constructor_shortcut(ttnn.Tensor)
     hook_operations(ttnn.decorators.FastOperation)
     hook_operations(ttnn.decorators.Operation)
     for name, hook in (METHODS | {"to": moved, "reshape": reshaped}).items():

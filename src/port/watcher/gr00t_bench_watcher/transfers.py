@@ -63,7 +63,7 @@ def first(args: Any, kwargs: Any) -> Any:
     return next(tensors, None)
 
 
-def construct(name: str, run: Run, tensor: Any, *args: Any, **kwargs: Any) -> None:
+def construct(name: str, run: Run, tensor: Any, /, *args: Any, **kwargs: Any) -> None:
     __tracebackhide__ = True
     run(tensor, *args, **kwargs)
     if first(args, kwargs) is not None:
@@ -83,7 +83,7 @@ def construct(name: str, run: Run, tensor: Any, *args: Any, **kwargs: Any) -> No
     write(name, tensor, ttnn.Tensor(*host_args, **host_kwargs), given, packed)
 
 
-def create(name: str, run: Run, *args: Any, **kwargs: Any) -> Any:
+def create(name: str, run: Run, /, *args: Any, **kwargs: Any) -> Any:
     """For calls that make a tensor from a file or a constant, as they would on the host."""
     __tracebackhide__ = True
     result = run(*args, **kwargs)
@@ -94,7 +94,7 @@ def create(name: str, run: Run, *args: Any, **kwargs: Any) -> Any:
     return write(name, result, run(*host_args, **host_kwargs), None)
 
 
-def to_device(name: str, run: Run, *args: Any, **kwargs: Any) -> Any:
+def to_device(name: str, run: Run, /, *args: Any, **kwargs: Any) -> Any:
     __tracebackhide__ = True
     source, result = first(args, kwargs), run(*args, **kwargs)
     if not describe.is_on_device(result):
@@ -104,13 +104,13 @@ def to_device(name: str, run: Run, *args: Any, **kwargs: Any) -> Any:
     return write(name, result, source, host.source(source))
 
 
-def from_device(name: str, run: Run, *args: Any, **kwargs: Any) -> Any:
+def from_device(name: str, run: Run, /, *args: Any, **kwargs: Any) -> Any:
     __tracebackhide__ = True
     tensor = first(args, kwargs)
     return read(name, tensor) if describe.is_on_device(tensor) else run(*args, **kwargs)
 
 
-def through_host(name: str, run: Run, *args: Any, **kwargs: Any) -> Any:
+def through_host(name: str, run: Run, /, *args: Any, **kwargs: Any) -> Any:
     """For calls that read a tensor in order to show, convert or save it."""
     __tracebackhide__ = True
 
@@ -122,7 +122,7 @@ def through_host(name: str, run: Run, *args: Any, **kwargs: Any) -> Any:
 
 
 def copy_to_device(
-    name: str, run: Run, host_tensor: Any, device_tensor: Any, *args: Any, **kwargs: Any
+    name: str, run: Run, /, host_tensor: Any, device_tensor: Any, *args: Any, **kwargs: Any
 ) -> None:
     __tracebackhide__ = True
     traces.refuse_transfer("Writes")
@@ -131,7 +131,7 @@ def copy_to_device(
 
 
 def copy_to_host(
-    name: str, run: Run, device_tensor: Any, host_tensor: Any, *args: Any, **kwargs: Any
+    name: str, run: Run, /, device_tensor: Any, host_tensor: Any, *args: Any, **kwargs: Any
 ) -> None:
     __tracebackhide__ = True
     run(device_tensor, host_tensor, *args, **kwargs)
@@ -141,5 +141,5 @@ def copy_to_host(
     target[:] = held
 
 
-def unmodelled(name: str, run: Run, *args: Any, **kwargs: Any) -> Any:
+def unmodelled(name: str, run: Run, /, *args: Any, **kwargs: Any) -> Any:
     link.stop(place.here(), name, "it moves values in a way that is not modelled")
