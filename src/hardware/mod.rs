@@ -13,7 +13,7 @@ mod platform;
 mod spec;
 
 pub use activation::Activation;
-pub use arguments::core_coord;
+pub use arguments::{core_coord, layout};
 pub use card::{Card, Fitted};
 pub use card_banks::BLACKHOLE_GRID;
 pub use card_timing::{ExtraTiming, MatmulTiming, OpTiming};

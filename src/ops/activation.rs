@@ -110,6 +110,10 @@ impl Operation for Activate {
         true
     }
 
+    fn takes_rows(&self) -> bool {
+        true
+    }
+
     fn outputs(&self, inputs: &Inputs<Spec>) -> Result<Vec<Spec>> {
         Ok(vec![inputs[0].clone()])
     }
@@ -134,7 +138,7 @@ impl Operation for Activate {
     }
 
     fn knows_l1(&self, types: &Signature) -> bool {
-        types.is_interleaved()
+        types.is_plain()
     }
 
     fn predict_us(&self, types: &Signature, grid: Grid, card: &Card) -> Option<f64> {

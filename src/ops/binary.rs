@@ -139,12 +139,19 @@ impl<const SIGN: char> Operation for Binary<SIGN> {
         true
     }
 
+    fn takes_rows(&self) -> bool {
+        true
+    }
+
     fn outputs(&self, inputs: &Inputs<Spec>) -> Result<Vec<Spec>> {
         ensure!(self.scalar.is_some() || !self.scalar_first, "`scalar_first` needs a `scalar`");
         self.functions().try_for_each(Activation::check_fusable)?;
         let a = &inputs[0];
         let shape = broadcast_shape(&a.shape, inputs.optional(1).map_or(&[], |b| &b.shape))?;
-        Ok(vec![Spec { format: self.out_dtype.unwrap_or(a.format), ..a.reshaped(shape) }])
+        let format = self.out_dtype.unwrap_or(a.format);
+        ensure!(inputs.present().all(|spec| spec.row_major == a.row_major), "the layouts differ");
+        ensure!(!(a.row_major && format.is_block()), "a row-major result cannot be in {format}");
+        Ok(vec![Spec { format, ..a.reshaped(shape) }])
     }
 
     fn call(&self, types: &Signature, _: Grid) -> Call {
@@ -187,7 +194,7 @@ impl<const SIGN: char> Operation for Binary<SIGN> {
     }
 
     fn knows_l1(&self, types: &Signature) -> bool {
-        types.is_interleaved() && Self::OPERATOR != Operator::Divide
+        types.is_plain() && Self::OPERATOR != Operator::Divide
     }
 
     fn predict_us(&self, types: &Signature, grid: Grid, card: &Card) -> Option<f64> {
@@ -213,7 +220,7 @@ impl<const SIGN: char> Operation for Binary<SIGN> {
             fast: self.fast_and_approximate_mode,
             before: [&self.lhs_activations, &self.rhs_activations],
             after: &self.activations,
-            is_tiled: true,
+            is_tiled: !out.row_major,
             out: out.format,
         };
         Ok(vec![kernel.compute(self.in_order([tensor(0), b]), &out.shape)])

@@ -36,7 +36,7 @@ impl<const STATISTIC: u8> Reduction<STATISTIC> {
         [Statistic::Sum, Statistic::Mean, Statistic::Max][STATISTIC as usize];
 
     /// The reduced dimensions of `x`, in ascending order.
-    fn axes(&self, x: &Spec) -> Vec<usize> {
+    pub fn axes(&self, x: &Spec) -> Vec<usize> {
         let rank = x.shape.len() as isize;
         let is_named = |axis| self.dims.contains(&axis) || self.dims.contains(&(axis - rank));
         (0..x.shape.len()).filter(|&axis| self.dims.is_empty() || is_named(axis as isize)).collect()
@@ -92,7 +92,9 @@ impl<const STATISTIC: u8> Operation for Reduction<STATISTIC> {
         );
         let sizes = self.kept(x).shape.into_iter().enumerate();
         let left = sizes.filter(|(axis, _)| self.keepdim || !axes.contains(axis));
-        Ok(vec![x.reshaped(left.map(|(_, size)| size).collect::<Vec<_>>())])
+        let shape = Vec::from_iter(left.map(|(_, size)| size));
+        // A single number counts as a row of one.
+        Ok(vec![x.reshaped(if shape.is_empty() { vec![1] } else { shape })])
     }
 
     fn call(&self, types: &Signature, _: Grid) -> Call {

@@ -109,6 +109,11 @@ impl Signature {
         self.inputs.present().chain(&self.outputs).all(|spec| !spec.memory.placement.is_sharded())
     }
 
+    /// Whether every tensor is interleaved and in tiles.
+    pub fn is_plain(&self) -> bool {
+        self.is_interleaved() && self.inputs.present().all(|spec| !spec.row_major)
+    }
+
     /// A call that goes tile by tile holds two tiles of each tensor at a time. It works on shards
     /// where they lie.
     pub fn streaming_buffers_end(&self) -> Result<u64, String> {

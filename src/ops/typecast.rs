@@ -22,6 +22,14 @@ impl Operation for Typecast {
         true
     }
 
+    fn takes_rows(&self) -> bool {
+        true
+    }
+
+    fn takes_integers(&self) -> bool {
+        true
+    }
+
     fn outputs(&self, inputs: &Inputs<Spec>) -> Result<Vec<Spec>> {
         Ok(vec![Spec { format: self.dtype, ..inputs[0].clone() }])
     }
@@ -31,7 +39,15 @@ impl Operation for Typecast {
     }
 
     fn knows_l1(&self, types: &Signature) -> bool {
-        types.is_interleaved()
+        types.is_plain()
+    }
+
+    fn unverified(&self, types: &Signature) -> Option<String> {
+        let (from, to) = (types.inputs[0].format, self.dtype);
+        let is_rare = |format: DType| format == DType::Uint32 || format.is_block();
+        let has_integers = from.is_integer() || to.is_integer();
+        (has_integers && (is_rare(from) || is_rare(to)))
+            .then(|| format!("a cast from {from} to {to}"))
     }
 
     fn emulate(&self, types: &Signature, inputs: &Inputs<Held>, _: Grid) -> Result<Vec<Tensor>> {

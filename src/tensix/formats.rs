@@ -17,7 +17,16 @@ pub fn upload(tensor: &Tensor, dtype: DType) -> Tensor {
         DType::Bf16 => tensor.map(round_to_bf16),
         DType::Bfp8 => map_blocks(tensor, upload_block::<7>),
         DType::Bfp4 => map_blocks(tensor, upload_block::<3>),
-        DType::Fp32 => tensor.clone(),
+        DType::Fp32 | DType::Int32 | DType::Uint32 => tensor.clone(),
+    }
+}
+
+/// A number that a kernel writes into a tensor of this dtype, before any exponent is shared.
+pub fn constant(value: f32, dtype: DType) -> f32 {
+    match dtype {
+        DType::Fp32 => value,
+        DType::Int32 | DType::Uint32 => value.trunc(),
+        DType::Bf16 | DType::Bfp8 | DType::Bfp4 => round_to_bf16(value),
     }
 }
 
@@ -33,6 +42,9 @@ pub fn typecast(tensor: &Tensor, from: DType, to: DType) -> Tensor {
             #[inline(always)]
             || match (from, to) {
                 (_, DType::Fp32) => {}
+                (_, DType::Int32 | DType::Uint32) => {
+                    row.iter_mut().for_each(|x| *x = x.trunc() + 0.0)
+                }
                 (DType::Fp32, DType::Bf16) => row.iter_mut().for_each(|x| *x = round_to_bf16(*x)),
                 (_, DType::Bf16) => pack(row, to),
                 (_, DType::Bfp8) => typecast_blocks::<7>(row, high_half),
@@ -48,7 +60,7 @@ pub fn pack(registers: &mut [f32], format: DType) {
     vectorised(
         #[inline(always)]
         || match format {
-            DType::Fp32 => {}
+            DType::Fp32 | DType::Int32 | DType::Uint32 => {}
             DType::Bf16 => registers.iter_mut().for_each(|value| *value = pack_bf16(*value)),
             DType::Bfp8 => pack_blocks::<7>(registers),
             DType::Bfp4 => pack_blocks::<3>(registers),

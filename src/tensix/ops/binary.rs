@@ -87,8 +87,7 @@ impl BinaryKernel<'_> {
         });
         let leading = stated[0].or(stated[1]).unwrap_or(self.out);
         let all_are = |format| stated.iter().flatten().all(|&own| own == format);
-        let has_blocks =
-            stated.iter().flatten().any(|own| matches!(own, DType::Bfp8 | DType::Bfp4));
+        let has_blocks = stated.iter().flatten().any(|own| own.is_block());
         let is_fast = match self.operator {
             Operator::Add | Operator::Subtract => self.fast.unwrap_or(true),
             Operator::Multiply => has_blocks || self.fast.unwrap_or(false),

@@ -61,7 +61,7 @@ impl ReductionKernel {
     ) -> Result<Tensor> {
         let result = self.reduce(x, format, dims).reshape(shape)?;
         // Dropping the last dimension puts values from different blocks together.
-        let is_block = matches!(format, DType::Bfp8 | DType::Bfp4);
+        let is_block = format.is_block();
         Ok(if is_block { typecast(&result, DType::Bf16, format) } else { result })
     }
 
@@ -119,7 +119,7 @@ impl ReductionKernel {
     /// ttnn first fills the padding. In a block format the -infinity of `max` then takes the shared
     /// exponent, and wipes out the columns that share a block with it.
     fn with_neutral_padding(&self, x: &Tensor, format: DType) -> Tensor {
-        let wipes = self.is_max() && matches!(format, DType::Bfp8 | DType::Bfp4);
+        let wipes = self.is_max() && format.is_block();
         if wipes && !x.cols().is_multiple_of(BLOCK) {
             let padding = vec![f32::NEG_INFINITY; x.batch() * x.rows()];
             return typecast(&x.clone().with_padding(padding), DType::Bf16, format);
@@ -155,7 +155,7 @@ impl ReductionKernel {
 
     /// A few tall columns are cut into slices. A leading dimension is transposed to be the columns.
     fn reduce_columns(&self, x: &Staged, dim: usize, pass: Pass, out: DType) -> Staged {
-        let (values, is_block) = (&x.values, matches!(x.format, DType::Bfp8 | DType::Bfp4));
+        let (values, is_block) = (&x.values, x.format.is_block());
         let length = values.shape()[dim];
         let busy = values.data().len() / length / values.cols() * tiles(values.cols());
         let slices = (self.cores / busy).min(tiles(length));

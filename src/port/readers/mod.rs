@@ -1,0 +1,17 @@
+//! How each of ttnn's calls reads as ordinary operations, one file for each family.
+
+mod activations;
+mod elementwise;
+mod matmul;
+mod movement;
+mod reductions;
+
+use super::reading::Reader;
+
+const FAMILIES: &[&[(&str, Reader)]] =
+    &[elementwise::READERS, matmul::READERS, movement::READERS, reductions::READERS];
+
+pub fn find(name: &str) -> Option<Reader> {
+    let mut all = FAMILIES.iter().copied().flatten();
+    all.find(|(known, _)| *known == name).map(|&(_, reader)| reader)
+}

@@ -1,0 +1,46 @@
+//! `sum`, `mean` and `max`.
+
+use anyhow::{Result, ensure};
+
+use super::movement::like_result;
+use crate::graph::Value;
+use crate::hardware::{DType, TILE};
+use crate::ops::{Op, Reduction};
+use crate::port::reading::{Reader, Reading};
+use crate::tensix::ops::Statistic;
+
+pub(super) const READERS: &[(&str, Reader)] = &[
+    ("ttnn.sum", reduce::<{ Statistic::Sum as u8 }>),
+    ("ttnn.mean", reduce::<{ Statistic::Mean as u8 }>),
+    ("ttnn.max", reduce::<{ Statistic::Max as u8 }>),
+];
+
+/// The kernel for row-major tensors takes this many values in one go, as that for tiles takes all.
+const ROW_MAJOR_LINE: usize = 8 * TILE;
+
+fn reduce<const STATISTIC: u8>(call: &mut Reading) -> Result<Vec<Value>>
+where
+    Op: From<Reduction<STATISTIC>>,
+{
+    call.accept(&["correction", "output_layout"]);
+    let one = call.get::<isize>("dim").map(|dim| Some(vec![dim]));
+    let op = Reduction::<STATISTIC> {
+        dims: one.or_else(|_| call.get("dim"))?.unwrap_or_default(),
+        keepdim: call.get("keepdim")?,
+        scalar: Some(call.get("scalar")?).filter(|&scalar| scalar != 1.0),
+        fast_and_approximate_mode: call.get("fast_and_approximate_mode")?,
+        compute: call.compute("Reduce")?,
+    };
+    let x = call.tensor("input_tensor")?;
+    let spec = call.spec(x)?;
+    let is_short = op.axes(&spec).iter().all(|&axis| spec.shape[axis] <= ROW_MAJOR_LINE);
+    ensure!(
+        !spec.row_major || spec.format == DType::Bf16 && is_short,
+        "a row-major tensor is modelled only in bf16, and up to {ROW_MAJOR_LINE} values along a dimension"
+    );
+    let is_whole_grid = !call.watched.stated.iter().any(|name| name == "sub_core_grids");
+    ensure!(is_whole_grid || is_short, "`sub_core_grids` is not modelled for a long dimension");
+    let x = call.tiled(x)?;
+    let result = call.apply_placed(op, vec![x])?;
+    Ok(vec![like_result(call, result, 0)?])
+}
