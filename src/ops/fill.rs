@@ -34,6 +34,10 @@ impl Operation for Fill {
         Call::on("full_like", 1).arg(self.value)
     }
 
+    fn knows_l1(&self, _: &Signature) -> bool {
+        false
+    }
+
     fn emulate(&self, types: &Signature, inputs: &Inputs<Held>, _: Grid) -> Result<Vec<Tensor>> {
         let format = types.outputs[0].format;
         let value = formats::constant(self.value as f32, format);

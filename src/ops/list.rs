@@ -65,6 +65,7 @@ macro_rules! operations {
 operations! {
     "activation" => activation::Activate,
     "add" => add::Add,
+    "clone" => clone::CloneAs,
     "concat" => concat::Concat,
     "concat_heads" => concat_heads::ConcatHeads,
     "full_like" => fill::Fill,

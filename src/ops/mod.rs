@@ -3,6 +3,7 @@
 
 mod activation;
 mod add;
+mod clone;
 mod concat;
 mod concat_heads;
 mod cost;

@@ -74,6 +74,10 @@ impl Operation for Pad {
         Some("no padding was measured".into())
     }
 
+    fn knows_l1(&self, _: &Signature) -> bool {
+        false
+    }
+
     fn emulate(&self, types: &Signature, inputs: &Inputs<Held>, _: Grid) -> Result<Vec<Tensor>> {
         let Spec { shape, format, .. } = &types.outputs[0];
         let value = formats::constant(self.value as f32, *format);

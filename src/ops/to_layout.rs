@@ -49,15 +49,23 @@ impl Operation for ToLayout {
         Some("no change of layout was measured".into())
     }
 
+    fn knows_l1(&self, _: &Signature) -> bool {
+        false
+    }
+
+    fn unverified(&self, types: &Signature) -> Option<String> {
+        let formats = [&types.inputs[0], &types.outputs[0]].map(|spec| spec.format);
+        let narrows =
+            formats[0] != formats[1] && formats[0].tile_bytes() > DType::Bf16.tile_bytes();
+        narrows.then(|| format!("tilizing {} into {}", formats[0], formats[1]))
+    }
+
     fn emulate(&self, types: &Signature, inputs: &Inputs<Held>, _: Grid) -> Result<Vec<Tensor>> {
         let format = types.outputs[0].format;
         if format == types.inputs[0].format || self.row_major {
             return Ok(vec![Tensor::clone(&inputs[0])]);
         }
-        let x = &inputs[0];
-        Ok(vec![formats::packed_rows(x.shape(), format, |row, registers| {
-            registers[..x.cols()].copy_from_slice(x.row(row));
-        })])
+        Ok(vec![formats::typecast(&inputs[0], format)])
     }
 
     fn reference(&self, _: &Signature, inputs: &Inputs<Exact>) -> Result<Vec<Matrix>> {

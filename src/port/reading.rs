@@ -35,7 +35,7 @@ pub struct Reading<'a> {
     pub watched: &'a WatchedCall,
     read: HashSet<String>,
     overwrites: Vec<(usize, Value)>,
-    is_rough: bool,
+    pub is_rough: bool,
 }
 
 #[derive(Deserialize)]

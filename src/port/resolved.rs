@@ -78,7 +78,8 @@ impl Resolved {
             call_us: times
                 .filter(|_| !is_lacking)
                 .map(|times| times.iter().fold(0.0, |a, b| a + b)),
-            extrapolated: outside.or(is_rough.then(|| "its time is that of a simpler call".into())),
+            extrapolated: outside
+                .or(is_rough.then(|| "its time is that of other calls that do the same".into())),
             l1_bytes: buffers.max().unwrap_or(0) + l1_tensor_bytes,
             l1_tensor_bytes,
             matmul: case.filter(|_| is_whole_call(steps)),

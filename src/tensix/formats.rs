@@ -26,7 +26,7 @@ pub fn constant(value: f32, dtype: DType) -> f32 {
     match dtype {
         DType::Fp32 => value,
         DType::Int32 | DType::Uint32 => value.trunc(),
-        DType::Bf16 | DType::Bfp8 | DType::Bfp4 => round_to_bf16(value),
+        DType::Bf16 | DType::Bfp8 | DType::Bfp4 => f32::from_bits(value.to_bits() & !0 << 16),
     }
 }
 

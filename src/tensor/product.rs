@@ -20,6 +20,9 @@ where
     R: Copy + Into<f64> + Sync,
 {
     let left = left.mapv(Into::into);
+    if let Some(rows) = right.as_slice().filter(|_| left.nrows() == 1 && !right.is_empty()) {
+        return row_times(&Vec::from_iter(left), rows, right.ncols());
+    }
     let mut result = ndarray::Array2::<f64>::zeros((left.nrows(), right.ncols()));
     let strips: Vec<_> = result
         .axis_chunks_iter_mut(Axis(1), STRIP)
@@ -29,4 +32,17 @@ where
         ndarray::linalg::general_mat_mul(1.0, &left, &strip.mapv(Into::into), 0.0, &mut target);
     });
     result.into_raw_vec_and_offset().0
+}
+
+/// A decoding step's one row meets each weight once, so widening them first would be most of the work.
+fn row_times<R: Copy + Into<f64> + Sync>(row: &[f64], matrix: &[R], cols: usize) -> Vec<f64> {
+    let mut sums = vec![0.0; cols];
+    let width = cols.div_ceil(rayon::current_num_threads()).clamp(STRIP, 16 * STRIP);
+    sums.par_chunks_mut(width).enumerate().for_each(|(strip, sums)| {
+        for (&factor, weights) in row.iter().zip(matrix.chunks(cols)) {
+            let pairs = sums.iter_mut().zip(&weights[strip * width..]);
+            pairs.for_each(|(sum, &weight)| *sum += factor * weight.into());
+        }
+    });
+    sums
 }

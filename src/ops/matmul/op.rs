@@ -126,16 +126,21 @@ impl Operation for Matmul {
         assess(self, card).extrapolated
     }
 
-    fn emulate(&self, _: &Signature, inputs: &Inputs<Held>, _: Grid) -> Result<Vec<Tensor>> {
-        let is_fp32 = [self.a_dtype, self.w_dtype].contains(&DType::Fp32);
-        ensure!(!is_fp32, "the emulator does not multiply fp32 operands");
-        let (a, w, bias) = (&*inputs[0], &inputs[1], inputs.optional(2).map(|bias| &**bias));
+    fn emulate(&self, types: &Signature, inputs: &Inputs<Held>, _: Grid) -> Result<Vec<Tensor>> {
+        // A source register keeps ten mantissa bits of an fp32 value, or seven beside 16-bit sums.
+        let kept = if self.compute.fp32_acc { !0 << 13 } else { !0 << 16 };
+        let unpacked = [0, 1, 2].map(|role| {
+            let is_fp32 = types.inputs.optional(role)?.format == DType::Fp32;
+            is_fp32.then(|| inputs[role].map(|value| f32::from_bits(value.to_bits() & kept)))
+        });
+        let operand = |role: usize| unpacked[role].as_ref().unwrap_or(&inputs[role]);
+        let (a, w, bias) = (operand(0), operand(1), inputs.optional(2).map(|_| operand(2)));
         let repeated = (w.batch() > a.batch()).then(|| {
             let repeat =
                 |index: usize, row: &mut [f32]| row.copy_from_slice(a.row(index % a.rows()));
             Tensor::from_rows(w.shape_with(a.rows(), a.cols()), repeat)
         });
-        let (a, tile_columns) = (repeated.as_ref().unwrap_or(a), w.tile_columns.as_deref());
+        let (a, tile_columns) = (repeated.as_ref().unwrap_or(a), inputs[1].tile_columns.as_deref());
         Ok(vec![
             Product { a, w, bias, tile_columns }
                 .follow(self.recipe(), matrix::MatrixKernel::fastest())?,

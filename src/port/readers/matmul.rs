@@ -6,7 +6,8 @@ use serde_json::Value as Json;
 
 use crate::graph::Value;
 use crate::hardware::{
-    Activation, Broadcast, Grid, Matmul, MatmulConfig, MatmulFamily, Mcast, Minimal, Placements, l1,
+    Activation, Broadcast, DType, Grid, Matmul, MatmulConfig, MatmulFamily, Mcast, Minimal,
+    Placements, l1,
 };
 use crate::ops::Permute;
 use crate::port::reading::{Reader, Reading};
@@ -57,7 +58,20 @@ fn operand(call: &mut Reading, name: &str, transpose: &str) -> Result<Value> {
         return Ok(x);
     }
     let order = (0..rank - 2).chain([rank - 1, rank - 2]).collect();
-    call.graph.apply(Permute { order }, [x])
+    if name == "input_tensor_a" || call.launch("Transpose").is_some() {
+        return call.graph.apply(Permute { order }, [x]);
+    }
+    // The kernel transposes each tile of weights as it reads it, so no block is rounded again.
+    let (format, wide) = (call.spec(x)?.format, call.graph.cast(x, DType::Fp32)?);
+    let transposed = call.graph.apply(Permute { order }, [wide])?;
+    call.graph
+        .program
+        .steps
+        .last_mut()
+        .into_iter()
+        .for_each(|step| step.types.outputs[0].format = format);
+    call.is_rough = true;
+    Ok(transposed)
 }
 
 fn product(

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, ensure};
 
 use crate::graph::Value;
-use crate::ops::{Concat, Fill, Pad, Permute, Repeat, Reshape, Slice, ToLayout};
+use crate::ops::{CloneAs, Concat, Fill, Pad, Permute, Repeat, Reshape, Slice, ToLayout};
 use crate::port::reading::{Reader, Reading};
 
 pub(super) const READERS: &[(&str, Reader)] = &[
@@ -48,7 +48,8 @@ fn only_input(call: &mut Reading) -> Result<Value> {
 
 fn interleaved_input(call: &mut Reading) -> Result<Value> {
     let x = only_input(call)?;
-    call.interleaved(x)
+    let x = call.interleaved(x)?;
+    widened(call, x, 0)
 }
 
 /// `x` in the layout and the dtype of the call's result at `index`.
@@ -61,7 +62,16 @@ fn like_result(call: &mut Reading, mut x: Value, index: usize) -> Result<Value> 
         let dtype = Some(result.format).filter(|&dtype| dtype != own.format);
         x = call.graph.apply(ToLayout { row_major: result.row_major, dtype }, [x])?;
     }
+    if call.spec(x)?.format != result.format && call.launch("Typecast").is_none() {
+        x = call.graph.apply(CloneAs { dtype: result.format }, [x])?;
+    }
     call.graph.cast(x, result.format)
+}
+
+/// ttnn often leaves a block format in bf16 where it cuts through tiles, and then rounds nothing.
+fn widened(call: &mut Reading, x: Value, index: usize) -> Result<Value> {
+    let (own, result) = (call.spec(x)?.format, call.result(index)?.format);
+    call.graph.cast(x, if own.is_block() && !result.is_block() { result } else { own })
 }
 
 fn finish(call: &mut Reading, x: Value) -> Result<Vec<Value>> {
@@ -106,6 +116,7 @@ fn cut(
         [to.len(), starts.len(), steps.len()] == [from.len(); 3],
         "its bounds do not fit the tensor"
     );
+    x = widened(call, x, index)?;
     for axis in (0..from.len()).filter(|&axis| from[axis] != to[axis]) {
         let (start, step) = (starts[axis], steps[axis]);
         let end = start + to[axis].saturating_sub(1) * step + 1;
@@ -134,7 +145,8 @@ fn unpad(call: &mut Reading) -> Result<Vec<Value>> {
 
 fn split(call: &mut Reading) -> Result<Vec<Value>> {
     call.accept(&["split_size", "chunks"]);
-    let x = interleaved_input(call)?;
+    let x = only_input(call)?;
+    let x = call.interleaved(x)?;
     let (axis, rank) = (call.axis("dim", x)?, call.spec(x)?.shape.len());
     let (mut starts, parts) = (vec![0; rank], call.watched.results.len());
     let part = |index| {
@@ -146,7 +158,10 @@ fn split(call: &mut Reading) -> Result<Vec<Value>> {
 }
 
 fn concat(call: &mut Reading) -> Result<Vec<Value>> {
-    let parts = call.tensors("tensors")?.into_iter().map(|part| call.interleaved(part));
+    let parts = call.tensors("tensors")?.into_iter().map(|part| {
+        let part = call.interleaved(part)?;
+        widened(call, part, 0)
+    });
     let parts = parts.collect::<Result<Vec<_>>>()?;
     let axis = call.axis("dim", *parts.first().context("it joins no tensors")?)?;
     let x = call.graph.apply(Concat { axis }, parts)?;

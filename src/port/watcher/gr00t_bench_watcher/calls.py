@@ -95,7 +95,9 @@ def watch(
         facts = {"name": name, "inputs": described, "launches": launches, "l1_taken": taken}
         facts["l1_taken_after"], facts["l1_size"] = buffers.l1_use(device)
         facts["grid"] = describe.argument(device.compute_with_storage_grid_size(), [])
-        facts["shares"] = [input_ids.index(own) if own in input_ids else None for own in ids(results)]
+        facts["shares"] = [
+            input_ids.index(own) if own in input_ids else None for own in ids(results)
+        ]
         call = resolve(key, facts | named, results)
 
     fields = {"place": place.here(), "inputs": input_ids, "results": ids(results)}
@@ -138,7 +140,9 @@ def approximate(operation: Any, arguments: Any, results: list[golden.Placeholder
     try:
         arrays = golden.evaluate(operation, arguments, results, False)
         rounded = [golden.rounded(*pair) for pair in zip(arrays, results, strict=False)]
-        references = golden.evaluate(operation, arguments, results, True) if SETTINGS["check"] else []
+        references = (
+            golden.evaluate(operation, arguments, results, True) if SETTINGS["check"] else []
+        )
     except Exception as error:
         raise LookupError(f"ttnn's golden function failed: {error}") from error
     return [*rounded, *references]

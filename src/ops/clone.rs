@@ -1,0 +1,52 @@
+//! `ttnn.clone`: a copy, perhaps in another dtype. The packer converts it, as it does in a move
+//! between memories, and so it rounds otherwise than `typecast`.
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+
+use super::{Call, Exact, Held, Inputs, Matrix, Operation, Signature};
+use crate::hardware::{DType, Grid, Spec};
+use crate::tensix::formats;
+use crate::tensor::Tensor;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct CloneAs {
+    pub dtype: DType,
+}
+
+impl Operation for CloneAs {
+    fn name(&self) -> &'static str {
+        "clone"
+    }
+
+    fn outputs(&self, inputs: &Inputs<Spec>) -> Result<Vec<Spec>> {
+        Ok(vec![Spec { format: self.dtype, ..inputs[0].clone() }])
+    }
+
+    fn call(&self, types: &Signature, _: Grid) -> Call {
+        types.placing(Call::on("clone", 1).with("dtype", self.dtype))
+    }
+
+    fn knows_l1(&self, _: &Signature) -> bool {
+        false
+    }
+
+    fn unverified(&self, types: &Signature) -> Option<String> {
+        let narrows = types.inputs[0].format == DType::Fp32 && self.dtype != DType::Fp32;
+        narrows.then(|| "a copy out of fp32".into())
+    }
+
+    fn emulate(&self, _: &Signature, inputs: &Inputs<Held>, _: Grid) -> Result<Vec<Tensor>> {
+        let x = &inputs[0];
+        let copy = |row, registers: &mut [f32]| registers[..x.cols()].copy_from_slice(x.row(row));
+        Ok(vec![formats::packed_rows(x.shape(), self.dtype, copy)])
+    }
+
+    fn reference(&self, _: &Signature, inputs: &Inputs<Exact>) -> Result<Vec<Matrix>> {
+        Ok(vec![inputs[0].matrix().into_owned()])
+    }
+
+    fn backward(&self, _: &Signature, _: &Inputs<Exact>, at: &[Matrix]) -> Result<Vec<Matrix>> {
+        Ok(at.to_vec())
+    }
+}
