@@ -1,7 +1,7 @@
 """Tokens a second and peak memory of `gr00t-bench run` on SmolLM2: run_speed.py BINARY [FEW MANY]
 
-The interpreter needs ttnn, torch and transformers. The rate comes from the difference between a short
-run and a long one, so it leaves out loading. Memory is that of both processes together.
+The interpreter needs ttnn, torch and transformers. The rate comes from the difference between a
+short run and a long one, so it leaves out loading. Memory is that of both processes together.
 """
 
 import contextlib
@@ -42,8 +42,9 @@ def main() -> None:
     few, many = map(int, sys.argv[2:] or (20, 200))
     for flags in ["--no-check"], []:
         (short_s, short_mb), (long_s, long_mb) = (measure(binary, flags, n) for n in (few, many))
+        rate = (many - few) / (long_s - short_s)
         print(
-            f"{' '.join(flags) or 'with checks'}: {(many - few) / (long_s - short_s):.2f} tokens/s; "
+            f"{' '.join(flags) or 'with checks'}: {rate:.2f} tokens a second; "
             f"{few} tokens in {short_s:.0f} s and {short_mb:.0f} MB, "
             f"{many} in {long_s:.0f} s and {long_mb:.0f} MB",
             flush=True,

@@ -31,15 +31,10 @@ impl Operation for CloneAs {
         false
     }
 
-    fn unverified(&self, types: &Signature) -> Option<String> {
-        let narrows = types.inputs[0].format == DType::Fp32 && self.dtype != DType::Fp32;
-        narrows.then(|| "a copy out of fp32".into())
-    }
-
+    /// The unpacker drops the low half of an fp32 value that is to be narrowed.
     fn emulate(&self, _: &Signature, inputs: &Inputs<Held>, _: Grid) -> Result<Vec<Tensor>> {
-        let x = &inputs[0];
-        let copy = |row, registers: &mut [f32]| registers[..x.cols()].copy_from_slice(x.row(row));
-        Ok(vec![formats::packed_rows(x.shape(), self.dtype, copy)])
+        let x = inputs[0].map(|value| formats::truncated(value, self.dtype));
+        Ok(vec![formats::packed(&x, self.dtype)])
     }
 
     fn reference(&self, _: &Signature, inputs: &Inputs<Exact>) -> Result<Vec<Matrix>> {

@@ -39,8 +39,10 @@ impl Operation for Fill {
     }
 
     fn emulate(&self, types: &Signature, inputs: &Inputs<Held>, _: Grid) -> Result<Vec<Tensor>> {
-        let format = types.outputs[0].format;
-        let value = formats::constant(self.value as f32, format);
+        let Spec { format, row_major, .. } = types.outputs[0];
+        // The host makes a row-major tensor, and a kernel a tiled one.
+        let narrowed = if row_major { formats::rounded } else { formats::truncated };
+        let value = narrowed(self.value as f32, format);
         Ok(vec![formats::packed_rows(inputs[0].shape(), format, |_, row| row.fill(value))])
     }
 

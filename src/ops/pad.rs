@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::{Call, Exact, Held, Inputs, Matrix, Operation, Signature};
-use crate::hardware::{Card, Grid, Spec};
+use crate::hardware::{Card, Grid, Spec, TILE};
 use crate::tensix::formats;
 use crate::tensor::Tensor;
 
@@ -63,6 +63,8 @@ impl Operation for Pad {
         };
         let shape = Vec::from_iter(own.iter().zip(&self.padding).map(grown));
         Spec::check_shape(&shape)?;
+        let has_front = self.padding.iter().rev().take(2).any(|[before, _]| *before > 0);
+        ensure!(inputs[0].row_major || !has_front, "padding in front of tiles is not modelled");
         Ok(vec![inputs[0].reshaped(shape)])
     }
 
@@ -80,8 +82,25 @@ impl Operation for Pad {
 
     fn emulate(&self, types: &Signature, inputs: &Inputs<Held>, _: Grid) -> Result<Vec<Tensor>> {
         let Spec { shape, format, .. } = &types.outputs[0];
-        let value = formats::constant(self.value as f32, *format);
-        let padded = Tensor::new(shape.clone(), self.around(types, inputs[0].data(), value))?;
+        let rounded = formats::rounded(self.value as f32, *format);
+        let mut padded = Tensor::new(shape.clone(), self.around(types, inputs[0].data(), rounded))?;
+        // Another kernel fills the input's own tiles, and it truncates the value.
+        let ([_, rows, cols], all_rows) = (types.inputs[0].matrices(), padded.rows());
+        if !types.inputs[0].row_major {
+            let truncated = formats::truncated(self.value as f32, *format);
+            let all_cols = padded.cols();
+            for first in self.starts(types).step_by(rows) {
+                let matrix = padded.data_mut()[first..].chunks_mut(all_cols);
+                for (row, values) in
+                    matrix.take(all_rows.min(rows.next_multiple_of(TILE))).enumerate()
+                {
+                    let in_tiles = values.iter_mut().take(cols.next_multiple_of(TILE));
+                    in_tiles
+                        .skip(if row < rows { cols } else { 0 })
+                        .for_each(|value| *value = truncated);
+                }
+            }
+        }
         Ok(vec![if format.is_block() { formats::typecast(&padded, *format) } else { padded }])
     }
 

@@ -37,6 +37,10 @@ impl Operation for ToLayout {
             !self.row_major || format == usual,
             "a tensor of {own} leaves its tiles as {usual}"
         );
+        ensure!(
+            format == own || !(own.is_integer() || format.is_integer()),
+            "integers keep their dtype"
+        );
         Ok(vec![Spec { row_major: self.row_major, format, ..inputs[0].clone() }])
     }
 
@@ -53,19 +57,13 @@ impl Operation for ToLayout {
         false
     }
 
-    fn unverified(&self, types: &Signature) -> Option<String> {
-        let formats = [&types.inputs[0], &types.outputs[0]].map(|spec| spec.format);
-        let narrows =
-            formats[0] != formats[1] && formats[0].tile_bytes() > DType::Bf16.tile_bytes();
-        narrows.then(|| format!("tilizing {} into {}", formats[0], formats[1]))
-    }
-
     fn emulate(&self, types: &Signature, inputs: &Inputs<Held>, _: Grid) -> Result<Vec<Tensor>> {
         let format = types.outputs[0].format;
         if format == types.inputs[0].format || self.row_major {
             return Ok(vec![Tensor::clone(&inputs[0])]);
         }
-        Ok(vec![formats::typecast(&inputs[0], format)])
+        let is_wide = types.inputs[0].format == DType::Fp32;
+        Ok(vec![if is_wide { formats::packed } else { formats::typecast }(&inputs[0], format)])
     }
 
     fn reference(&self, _: &Signature, inputs: &Inputs<Exact>) -> Result<Vec<Matrix>> {

@@ -129,7 +129,7 @@ impl UserProgram {
         if !on_device {
             // The mock's own chatter and files are no part of the program's output.
             command.env_remove(SIMULATOR).env_remove(MOCK).env("TT_METAL_LOGS_PATH", folder);
-            command.env("TT_LOGGER_LEVEL", variable("TT_LOGGER_LEVEL").unwrap_or("fatal".into()));
+            command.env("TT_LOGGER_LEVEL", variable("TT_LOGGER_LEVEL").unwrap_or("off".into()));
         }
         Ok(command)
     }

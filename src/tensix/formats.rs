@@ -21,8 +21,13 @@ pub fn upload(tensor: &Tensor, dtype: DType) -> Tensor {
     }
 }
 
-/// A number that a kernel writes into a tensor of this dtype, before any exponent is shared.
-pub fn constant(value: f32, dtype: DType) -> f32 {
+/// A number as the host gives it to a kernel for this dtype, before any exponent is shared.
+pub fn rounded(value: f32, dtype: DType) -> f32 {
+    truncated(if DType::OPERANDS.contains(&dtype) { round_to_bf16(value) } else { value }, dtype)
+}
+
+/// A number cut down to this dtype instead, as some kernels do.
+pub fn truncated(value: f32, dtype: DType) -> f32 {
     match dtype {
         DType::Fp32 => value,
         DType::Int32 | DType::Uint32 => value.trunc(),
@@ -81,6 +86,13 @@ pub fn packed_rows(
         row.copy_from_slice(&registers[..cols]);
     });
     tensor
+}
+
+/// What the packer writes of values that pass through the registers unchanged.
+pub fn packed(tensor: &Tensor, format: DType) -> Tensor {
+    packed_rows(tensor.shape(), format, |row, registers| {
+        registers[..tensor.cols()].copy_from_slice(tensor.row(row));
+    })
 }
 
 /// The packer's bf16: ties away from zero, NaN to infinity, and anything below normal to +0.

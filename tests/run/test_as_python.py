@@ -32,7 +32,7 @@ def test_pytest_gets_a_device_and_every_way_of_moving_values_works(folder: Folde
     import torch, ttnn
     X = torch.arange(40 * 64.0).reshape(40, 64) % 200
     def put(device, **more):
-        return ttnn.from_torch(X, dtype=ttnn.bfloat16, layout=ttnn.TILE_LAYOUT, device=device, **more)
+        return ttnn.from_torch(X, ttnn.bfloat16, layout=ttnn.TILE_LAYOUT, device=device, **more)
     def same(tensor, want=X, **more):
         return torch.equal(ttnn.to_torch(tensor, **more).float(), want)
     def test_values(device, tmp_path):
@@ -40,7 +40,7 @@ def test_pytest_gets_a_device_and_every_way_of_moving_values_works(folder: Folde
         assert same(x, mesh_composer=ttnn.ConcatMeshToTensor(device, dim=0))
         assert same(ttnn.get_device_tensors(x)[0]) and "63.0000" in str(x)
         assert x[3:4, 5:6].item() == 197 and x.to_list() == X.tolist()
-        assert same(x.reshape(64, 40), X.reshape(64, 40))
+        assert same(x.reshape([64, 40]), X.reshape(64, 40))
         view = ttnn.reshape(x, (1, 40, 64))
         ttnn.add_(view, view)
         assert same(x, 2 * X)

@@ -44,10 +44,12 @@ fn matmul(call: &mut Reading) -> Result<Vec<Value>> {
 fn minimal_matmul(call: &mut Reading) -> Result<Vec<Value>> {
     let operands = [call.tensor("input_tensor")?, call.tensor("weight_tensor")?];
     let given: Json = call.get("config")?;
-    ensure!(!given.is_null(), "minimal_matmul's own choice of blocks is not modelled");
+    let usual = Minimal { m_block: 8, k_block: 8, n_block: 8, subblock: [2, 2], grid: None };
+    let config =
+        if given.is_null() { MatmulConfig::Minimal(usual) } else { program_config(&given)? };
     let (bias, fused) =
         (call.optional_tensor("bias_tensor")?, activation(&call.get("fused_activation")?)?);
-    Ok(vec![product(call, operands, bias, program_config(&given)?, fused)?])
+    Ok(vec![product(call, operands, bias, config, fused)?])
 }
 
 fn operand(call: &mut Reading, name: &str, transpose: &str) -> Result<Value> {

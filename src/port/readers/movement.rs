@@ -1,6 +1,6 @@
 //! The calls that move values about, or change where and how a tensor lies.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
 use crate::graph::Value;
 use crate::ops::{CloneAs, Concat, Fill, Pad, Permute, Repeat, Reshape, Slice, ToLayout};
@@ -35,6 +35,7 @@ pub(super) const READERS: &[(&str, Reader)] = &[
     ("ttnn.repeat_interleave", repeat_interleave),
     ("ttnn.permute", permute),
     ("ttnn.transpose", transpose),
+    ("ttnn.fold", fold),
     ("ttnn.pad", pad),
     ("ttnn.zeros_like", |call| fill(call, 0.0)),
     ("ttnn.ones_like", |call| fill(call, 1.0)),
@@ -217,6 +218,21 @@ fn transpose(call: &mut Reading) -> Result<Vec<Value>> {
     let mut order = Vec::from_iter(0..call.spec(x)?.shape.len());
     order.swap(call.axis("dim1", x)?, call.axis("dim2", x)?);
     let x = call.graph.apply(Permute { order }, [x])?;
+    finish(call, x)
+}
+
+/// Each window of an image becomes one position, with the window's values as its channels.
+fn fold(call: &mut Reading) -> Result<Vec<Value>> {
+    call.accept(&["collapse_output"]);
+    let x = interleaved_input(call)?;
+    let [batch, height, width, channels] = call.spec(x)?.shape[..] else {
+        bail!("it takes four dimensions")
+    };
+    let (tall, wide): (usize, usize) = (call.get("stride_h")?, call.get("stride_w")?);
+    let shape = vec![batch * height / tall, tall, width / wide, wide * channels];
+    let x = call.graph.apply(Reshape { shape }, [x])?;
+    let x = call.graph.apply(Permute { order: vec![0, 2, 1, 3] }, [x])?;
+    let x = call.graph.apply(Reshape { shape: call.result(0)?.shape }, [x])?;
     finish(call, x)
 }
 

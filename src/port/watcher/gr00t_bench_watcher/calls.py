@@ -105,7 +105,7 @@ def watch(
 
     def stand_in() -> Callable[[], list[Values]]:
         facts = zip(inputs, input_ids, described, strict=True)
-        given = {id(tensor): golden.Placeholder.of(tensor, *own) for tensor, *own in facts}
+        given = {id(x): golden.Placeholder.of(x, own, form) for x, own, form in facts}
         made = [golden.Placeholder.of(x, x.buffer_unique_id(), describe.tensor(x)) for x in results]
         arguments = golden.replaced((args, kwargs), lambda value: given.get(id(value), value))
         return functools.partial(approximate, operation, arguments, made)

@@ -80,6 +80,7 @@ def argument(value: Any, tensors: list[Any]) -> Any:
         return memory(value)
     described = {"class": type(value).__name__}
     if type(value).__name__.endswith(("Config", "WithParam", "Tile")):
-        for name in properties(type(value)):
+        kind: Any = type(value)
+        for name in properties(kind):
             described[name] = argument(getattr(value, name), [])
     return described

@@ -1,4 +1,4 @@
-"""The connection to gr00t-bench. A message is two sizes, then JSON, then the bytes of any values."""
+"""The connection to gr00t-bench. A message is two sizes, then JSON, then any values."""
 
 import json
 import os

@@ -41,7 +41,7 @@ def empty_program() -> bytes:
 
 
 def prepare(package: Path, folder: Path) -> dict[str, str]:
-    """Fills `folder` with links to ttnn's files, and returns the variables that point ttnn at it."""
+    """Fills `folder` with links to ttnn's files, and returns the variables that lead there."""
     is_installed = (package / "tt_metal").is_dir()
     source, root = package if is_installed else package.parent.parent, folder / "root"
     compiler = root / "runtime/sfpi/compiler/bin/riscv-tt-elf-g++"
