@@ -7,16 +7,16 @@ use anyhow::Result;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::{Outcome, show};
+use super::outcome::{Outcome, show};
+use super::run_options::{BackendChoice, RunOptions, as_text};
+use super::session::Session;
 use crate::graph::Blocks;
 use crate::names::List;
 use crate::notes;
 use crate::precision::{Variant, VariantFile};
-use crate::runner::Session;
-use crate::runner::options::{BackendChoice, RunOptions, as_text};
 use crate::sweep::gate::StatedGate;
+use crate::workload::Check;
 use crate::workload::dit::{DEFAULT_VARIANTS, DitSweep, Golden, Problem, Scope, Sources};
-use crate::workload::matmul::Check;
 use crate::workload::measurement::rounded;
 
 const DEFAULT_OUT: &str = "results/mb2_bfp8_dit_block.json";
@@ -27,7 +27,7 @@ const DEFAULT_OUT: &str = "results/mb2_bfp8_dit_block.json";
   gr00t-bench dit-block --variants bfp8_HiFi2_fp32acc
   gr00t-bench dit-block --checkpoint nvidia/GR00T-N1.6-3B --golden golden/fp32_math/tensors
   gr00t-bench dit-block --variants bfp8_HiFi2_fp32acc --blocks 0-31 --chain --timesteps 0,750")]
-pub struct Args {
+pub struct DitBlockArgs {
     #[command(flatten)]
     model: ModelOptions,
 
@@ -151,7 +151,7 @@ pub(super) fn compute_golden(problem: &Problem) -> Result<Golden> {
     Ok(golden)
 }
 
-pub fn run(mut args: Args) -> Result<Outcome> {
+pub fn run(mut args: DitBlockArgs) -> Result<Outcome> {
     let file = VariantFile::load(args.model.sweep.as_deref(), DEFAULT_VARIANTS)?;
     let mut variants = args.model.variants(&file)?;
     let gate = args.gate.over(&file.gate)?;
@@ -174,13 +174,17 @@ pub fn run(mut args: Args) -> Result<Outcome> {
     settled["cpu_only"] = args.cpu_only.into();
     let mut sweep = DitSweep::of(&problem, variants, conditions, args.save_outputs)?;
     if args.run.list {
-        return show(session.execute(&mut sweep, &args.model, settled)?, |_| true);
+        return show(session.execute(&mut sweep, &args.model, settled)?, args.run.verbose, |_| {
+            true
+        });
     }
     sweep.check_outputs_writable()?;
     let golden = compute_golden(&problem)?;
     let mut sweep = sweep.scored_against(&golden);
     sweep.load_s = Some(rounded(started.elapsed().as_secs_f64(), 2));
-    show(session.execute(&mut sweep, &args.model, settled)?, |_| golden.matches_taps())
+    show(session.execute(&mut sweep, &args.model, settled)?, args.run.verbose, |_| {
+        golden.matches_taps()
+    })
 }
 
 /// Keeps a check of the reference from replacing a device's results.

@@ -6,19 +6,20 @@ use anyhow::{Result, ensure};
 use serde::Serialize;
 use serde_json::Value;
 
-use super::model::StatedMemory;
+use super::axes::{axis, switches};
 use super::options::CheckOptions;
-use super::{Outcome, show};
+use super::options::StatedMemory;
+use super::outcome::{Outcome, show};
+use super::run_options::{RunOptions, as_text};
+use super::session::Session;
 use crate::hardware::{DType, Fidelity, Placement, Spec};
 use crate::names::{self, List};
 use crate::ops::Op;
-use crate::runner::Session;
-use crate::runner::options::{RunOptions, as_text};
-use crate::sweep::axes::{Switch, axis_of, flag_axis, switch_axis, switches};
+use crate::sweep::axes::axis_of;
 use crate::sweep::file::{RunTable, distinct, sizes};
 use crate::sweep::gate::{StandardGate, StatedGate};
-use crate::workload::matmul::Check;
-use crate::workload::op::{NamedOp, OpAxes, SingleOp, inputs};
+use crate::workload::Check;
+use crate::workload::op::{NamedOp, OpAxes, OpCase, inputs};
 
 /// These have commands of their own, or make no sense on one tensor in one place.
 const NOT_SWEPT: [(&str, &str); 4] = [
@@ -37,13 +38,13 @@ const NOT_SWEPT: [(&str, &str); 4] = [
   gr00t-bench op qkv_heads --shape 512x4096 --set heads=16 --set kv_heads=8
   gr00t-bench op silu --inputs activations.safetensors")]
 #[command(mut_arg("check", |check| check.hide(true)))]
-pub struct Args {
+pub struct OpArgs {
     #[arg(value_parser = parse_name, help = format!("The operation: {}", swept().join(", ")))]
     name: String,
 
     /// The first input's shape, such as 512x2048; may be repeated
     #[arg(long, value_name = "SIZES", value_parser = parse_shape, required_unless_present = "inputs")]
-    shape: Vec<Shape>,
+    shape: Vec<OneShape>,
 
     /// A safetensors or .pt file with a tensor for each role: x, a and b, weight, bias, cos and sin
     #[arg(long, value_name = "FILE", conflicts_with = "shape")]
@@ -68,12 +69,12 @@ pub struct Args {
 
     /// 32-bit accumulation, if the operation has it: true, false or both [default: both]
     #[arg(long, value_name = "LIST", value_parser = switches)]
-    fp32_acc: Option<List<Switch>>,
+    fp32_acc: Option<List<bool>>,
 
     /// math_approx_mode, if the operation has it: true, false or both [default: both]
     #[arg(long, alias = "math-approx-mode", value_name = "LIST", value_parser = switches)]
     #[arg(num_args = 0..=1, default_missing_value = "true")]
-    math_approx: Option<List<Switch>>,
+    math_approx: Option<List<bool>>,
 
     #[command(flatten)]
     #[serde(flatten)]
@@ -93,7 +94,7 @@ pub struct Args {
 }
 
 /// The alias keeps clap from taking one shape for a list of values.
-type Shape = Vec<usize>;
+type OneShape = Vec<usize>;
 
 fn swept() -> Vec<&'static str> {
     let mut tags = Op::tags();
@@ -110,7 +111,7 @@ fn parse_name(text: &str) -> Result<String, String> {
     known.map(String::from).ok_or_else(|| names::unknown("operation", text, swept()))
 }
 
-fn parse_shape(text: &str) -> Result<Shape, String> {
+fn parse_shape(text: &str) -> Result<OneShape, String> {
     inputs::of_four_dimensions(&sizes(text)?).map_err(|error| error.to_string())
 }
 
@@ -120,7 +121,7 @@ fn parse_key(text: &str) -> Result<(String, Value), String> {
     Ok((key.trim().into(), serde_json::from_str(value).unwrap_or_else(|_| value.trim().into())))
 }
 
-pub fn run(args: Args) -> Result<Outcome> {
+pub fn run(args: OpArgs) -> Result<Outcome> {
     let named = NamedOp { name: args.name.clone(), keys: args.set.iter().cloned().collect() };
     ensure!(named.keys.len() == args.set.len(), "--set gives one key twice");
     let placements = args.placements.iter().flat_map(|List(placements)| placements);
@@ -129,17 +130,18 @@ pub fn run(args: Args) -> Result<Outcome> {
         "only a matmul is modelled on shards; --placements takes dram and l1"
     );
     let flags = OpAxes {
-        dtype: flag_axis(&args.dtypes),
+        dtype: axis(&args.dtypes),
         placement: axis_of(placements.copied().chain(args.memory.0)),
-        fidelity: flag_axis(&args.fidelities),
-        fp32_acc: switch_axis(&args.fp32_acc),
-        math_approx_mode: switch_axis(&args.math_approx),
+        fidelity: axis(&args.fidelities),
+        fp32_acc: axis(&args.fp32_acc),
+        math_approx_mode: axis(&args.math_approx),
     };
     // An operation has the same roles at any shape.
-    let read = |path| inputs::read(path, &named.on(&Spec::new([1], DType::Bf16), ())?);
+    let read = |path| inputs::read(path, &named.on(&Spec::new([1], DType::Bf16), Value::Null)?);
     let given = args.inputs.as_deref().map(read).transpose()?;
     let own_shape = given.iter().map(|tensors| tensors[0].shape().to_vec());
-    let cases = named.cases(&distinct(own_shape.chain(args.shape.clone())), &flags)?;
+    let mut cases = named.cases(&distinct(own_shape.chain(args.shape.clone())), &flags)?;
+    cases.iter_mut().for_each(|case| case.own.clone_from(&given));
 
     // The emulator is fast enough on these operations to score every value.
     let check =
@@ -147,6 +149,6 @@ pub fn run(args: Args) -> Result<Outcome> {
     let gate = args.gate.over(&StatedGate::<StandardGate>::default())?;
     let out = format!("results/op_{}.json", args.name);
     let session = Session::new(&args.run, out, RunTable::default(), gate, check)?;
-    let mut workload = SingleOp::of(cases, session.conditions.clone(), given)?;
-    show(session.execute(&mut workload, &args, Value::Null)?, |_| true)
+    let mut workload = OpCase::sweep(cases, session.conditions.clone())?;
+    show(session.execute(&mut workload, &args, Value::Null)?, args.run.verbose, |_| true)
 }

@@ -4,15 +4,17 @@ use std::path::PathBuf;
 
 use anyhow::{Result, bail, ensure};
 
-use super::Outcome;
-use crate::backend::device::Memory;
+use super::file_kinds::{REPLAYED, VECTORS};
+use super::outcome::Outcome;
+use super::run_options::{BackendChoice, BackendOptions, catch_interrupts};
+use crate::hardware::BackendKind;
+use crate::notes;
 use crate::output;
-use crate::runner::options::{BackendChoice, BackendOptions, catch_interrupts};
 use crate::sweep::file::{GridSize, RunTable};
 use crate::tensor::files::write_safetensors;
 use crate::views::console;
 use crate::workload::replay::VectorFile;
-use crate::workload::replay::tally::{Tally, output_prefixes};
+use crate::workload::replay::tally::{Verdicts, output_prefixes};
 
 /// Run the cases of vector files and compare the results bit for bit
 #[derive(clap::Args)]
@@ -21,7 +23,7 @@ Examples:
   gr00t-bench replay golden/vectors/*.safetensors
   gr00t-bench replay mine.safetensors --backend device --out results.safetensors
   gr00t-bench replay cases.safetensors --record vectors.safetensors")]
-pub struct Args {
+pub struct ReplayArgs {
     /// Vector files, in the format gr00t-bench-vectors/1
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
@@ -38,13 +40,22 @@ pub struct Args {
     backend: BackendOptions,
 }
 
-pub fn run(mut args: Args) -> Result<Outcome> {
+pub fn run(mut args: ReplayArgs) -> Result<Outcome> {
     let mut files =
         args.files.iter().map(|path| VectorFile::open(path)).collect::<Result<Vec<_>>>()?;
-    files.iter_mut().for_each(|file| file.in_l1 = args.backend.device.memory == Memory::L1);
+    let memory = args.backend.device.stated_memory();
+    files.iter_mut().for_each(|file| file.memory = memory.unwrap_or(file.memory));
     let prefixes = claim_output(&args, &files)?;
     if args.record.is_some() && args.backend.backend == BackendChoice::Auto {
         args.backend.backend = BackendChoice::Device;
+    }
+    if args.backend.kind() == BackendKind::Emulator {
+        let unused = args.backend.device.stated.iter().filter(|flag| *flag != "--memory");
+        let banks = args.backend.dram_grid.map(|_| "--dram-grid");
+        unused
+            .map(String::as_str)
+            .chain(banks)
+            .for_each(|flag| notes::no_effect(flag, "on the emulator"));
     }
     let grid = files.first().map(|file| GridSize(file.grid));
     ensure!(
@@ -58,7 +69,7 @@ pub fn run(mut args: Args) -> Result<Outcome> {
         backend.close()?;
         bail!("the mock device computes nothing, so --record needs a card or the simulator");
     }
-    let mut tally = Tally::default();
+    let mut tally = Verdicts::default();
     let replayed = files.iter().enumerate().try_for_each(|(place, file)| {
         tally.add(
             &args.files[place],
@@ -86,15 +97,13 @@ pub fn run(mut args: Args) -> Result<Outcome> {
 }
 
 /// Returns what goes before each file's ids in the names of its results, if they are kept.
-fn claim_output(args: &Args, files: &[VectorFile]) -> Result<Vec<String>> {
-    args.record.iter().chain(&args.out).try_for_each(|out| super::report::keep_reports(out))?;
+fn claim_output(args: &ReplayArgs, files: &[VectorFile]) -> Result<Vec<String>> {
     if let Some(out) = &args.record {
         ensure!(files.len() == 1, "--record takes one file of cases, not {}", files.len());
-        output::claim(out)?;
+        output::claim(out, VECTORS)?;
         return Ok(vec![String::new()]);
     }
     let Some(out) = &args.out else { return Ok(Vec::new()) };
-    output::keep_if(out, "the vectors", |file| VectorFile::open(file).is_ok())?;
-    output::claim(out)?;
+    output::claim(out, REPLAYED)?;
     output_prefixes(&args.files, files)
 }

@@ -36,7 +36,7 @@ by_name!(
     hardware::DeviceKind,
     hardware::Fidelity,
     hardware::MatmulFamily,
-    hardware::Operand,
+    hardware::Broadcast,
     hardware::Placement,
     ops::matmul::Bound,
     Layout,
@@ -71,6 +71,11 @@ fn contents(kind: Kind, generator: &mut SchemaGenerator) -> Value {
         Kind::Advise => {
             let mut schema = rows(generator.subschema_for::<Row<AdviceKeys>>());
             schema["properties"]["results"] = generator.subschema_for::<ProfileResults>().into();
+            schema
+        }
+        Kind::Run => {
+            let mut schema = rows(generator.subschema_for::<Row<LineKeys>>());
+            schema["properties"]["results"] = generator.subschema_for::<ProgramResults>().into();
             schema
         }
         Kind::Tune => {

@@ -1,12 +1,9 @@
 //! Runs any job's cases on an executor, shape by shape, and saves each result as it comes.
 
-pub mod options;
 mod plan;
 mod resume;
 mod retime;
-mod session;
-pub mod shard;
-mod stated;
+mod shard;
 
 use std::collections::HashMap;
 use std::path::PathBuf;
@@ -18,11 +15,9 @@ use anyhow::{Result, bail};
 use serde_json::{Map, Value, json};
 
 pub use self::plan::Plan;
-pub use self::session::{Session, VERSION, keep_tensors};
 use crate::backend::{BackendError, Executor, TimingPlan};
 use crate::groups::grouped;
 use crate::hardware::{Card, Platform};
-use crate::names::stable_hash;
 use crate::notes::Progress;
 use crate::record::journal::Journal;
 use crate::record::{Report, Row, Run, SCHEMA_VERSION, Shard, Status};
@@ -70,7 +65,9 @@ impl Runner {
         report.results = job.results();
         if self.resume {
             resume::take_over(&self.out, &mut report, &plan.rows)?;
+            report.rows.retain(|row| job.is_whole(row));
         }
+        job.begin()?;
         let mut run = Running {
             runner: self,
             job,
@@ -99,7 +96,6 @@ impl Runner {
     }
 
     fn empty_report<K>(&self, plan: &Plan<K>, platform: &Platform) -> Report<K> {
-        let hash = |value: Value| format!("{:016x}", stable_hash(&value.to_string()));
         let overview = &plan.overview;
         Report {
             schema_version: SCHEMA_VERSION,
@@ -109,9 +105,14 @@ impl Runner {
             device: platform.clone(),
             args: self.args.clone(),
             run: Run {
-                sweep: hash(json!([plan.ids_hash, overview.identity, self.identity, self.timing])),
+                sweep: Run::hash(json!([
+                    plan.ids_hash,
+                    overview.identity,
+                    self.identity,
+                    self.timing
+                ])),
                 seed: self.seed,
-                card: hash(json!(self.card)),
+                card: Run::hash(json!(self.card)),
                 shard: self.shard,
                 sweep_cases: plan.sweep_cases,
                 cases: plan.rows.len(),
@@ -189,7 +190,7 @@ impl<J: Job> Running<'_, J> {
         let wall_s = self.earlier_wall_s + self.started.elapsed().as_secs_f64();
         report.wall_s = (wall_s * 10.0).round() / 10.0;
         if save {
-            self.journal.record::<J::Keys, _>(&report.rows[place], || &*report)?;
+            self.journal.record(&report.rows[place], report)?;
         }
         Ok(place)
     }

@@ -2,13 +2,21 @@
 
 use anyhow::Result;
 
-use super::matmul::Check;
 use crate::hardware::{BackendKind, Card, Grid, Placement};
-use crate::host_memory;
 use crate::metrics::Limits;
+use crate::{host_memory, named_enum};
 
 /// A case takes about this much as a planned row, as a result and in the saved report.
 const BYTES_PER_CASE: usize = 15_000;
+
+named_enum! {
+    pub enum Check as "check" {
+        /// Some whole tiles on the emulator; a device always computes, and is scored on, all of them.
+        Sample = "sample",
+        Full = "full",
+        None = "none",
+    }
+}
 
 #[derive(Debug, Clone)]
 pub struct Conditions {
@@ -29,12 +37,12 @@ pub struct Conditions {
 impl Conditions {
     /// Says whether a sample may stand for the whole of an output.
     pub fn samples(&self) -> bool {
-        self.check.samples_on(self.backend)
+        self.check != Check::Full && self.backend == BackendKind::Emulator
     }
 
-    /// Says whether a case reaches the backend, given whether ttnn would take it.
-    pub fn runs(&self, is_legal: bool) -> bool {
-        (is_legal || !self.validate) && !self.check.skips_run_on(self.backend, self.validate)
+    /// The emulator need not run a case that is not scored and whose legality is already checked.
+    pub fn runs(&self) -> bool {
+        self.check != Check::None || self.backend != BackendKind::Emulator || !self.validate
     }
 
     /// Refuses a sweep whose rows, or whose largest shape beside them, the host cannot hold. Each

@@ -4,34 +4,45 @@ mod advice;
 mod attention;
 pub mod calibration;
 pub mod cells;
+mod detail;
 mod dit;
-pub mod gemm;
+mod gemm;
 mod matmul;
 mod model;
 mod op;
 mod plan;
+pub mod program;
+mod sweep;
 mod tune;
 
+pub use self::detail::Detail;
 pub use self::tune::frontiers;
 use crate::record::{AnyKeys, Keys, Kind, Report};
 use crate::views::console::{table, wrapped};
 
-pub fn render(report: &Report) -> String {
-    format!("{}\n\n{}", body(report).trim_end(), footer(report))
+pub fn render(report: &Report, detail: Detail) -> String {
+    format!("{}\n\n{}", body(report, detail).trim_end(), footer(report))
+}
+
+/// Returns a report of `batched-gemm` as Markdown.
+pub fn markdown(report: &Report) -> String {
+    let table = report.clone().converted().map(|report| gemm::markdown(&report));
+    format!("{}\n\n{}", table.unwrap_or_else(|_| common_figures(report)), footer(report))
 }
 
 /// Returns the tables without the footer.
-pub fn body(report: &Report) -> String {
+pub fn body(report: &Report, detail: Detail) -> String {
     let own = report.clone();
     let tables = match report.kind {
-        Kind::PrefillMatmul => own.converted().map(|report| matmul::render(&report)),
+        Kind::PrefillMatmul => own.converted().map(|report| matmul::render(&report, detail)),
         Kind::DitBlock => own.converted().map(|report| dit::render(&report)),
-        Kind::BatchedGemm => own.converted().map(|report| gemm::render(&report)),
-        Kind::Attention => own.converted().map(|report| attention::render(&report)),
+        Kind::BatchedGemm => own.converted().map(|report| gemm::render(&report, detail)),
+        Kind::Attention => own.converted().map(|report| attention::render(&report, detail)),
         Kind::Model => own.converted().map(|report| model::render(&report)),
-        Kind::Op => own.converted().map(|report| op::render(&report)),
+        Kind::Op => own.converted().map(|report| op::render(&report, detail)),
         Kind::Advise => own.converted().map(|report| advice::render(&report)),
-        Kind::Tune => own.converted().map(|report| tune::render(&report)),
+        Kind::Run => own.converted().map(|report| program::render(&report, detail)),
+        Kind::Tune => own.converted().map(|report| tune::render(&report, detail)),
     };
     tables.unwrap_or_else(|_| common_figures(report))
 }
@@ -56,6 +67,6 @@ pub fn footer<K: Keys>(report: &Report<K>) -> String {
     let summary =
         format!("{} Source: {}.", report.tally(), origin.trim_end_matches(", times predicted"));
     let notes = report.notes.iter().map(|note| format!("Note: {note}"));
-    let summary = (!report.rows.is_empty()).then_some(summary);
+    let summary = (!report.rows.is_empty() && report.kind != Kind::Run).then_some(summary);
     cells::paragraph(summary.into_iter().chain(report.caveats()).chain(notes))
 }

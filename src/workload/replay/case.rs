@@ -6,23 +6,27 @@ use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
+use crate::case_keys::{self, KeyCheck};
 use crate::graph::{Graph, Operand};
-use crate::hardware::{DType, Grid, Matmul};
+use crate::hardware::{DType, Grid, Matmul, Spec};
+use crate::names;
 use crate::ops::matmul::{a_spec, w_spec};
-use crate::ops::{Op, Roles};
+use crate::ops::{Call, Inputs, Op, Roles, Signature};
 use crate::record::fields;
 use crate::tensor::Tensor;
 use crate::tensor::files::TensorFile;
-use crate::{case_keys, names};
 
 /// The one `op` that is no operation: a tensor goes to the device and comes back.
 pub(super) const UPLOAD: &str = "upload";
 
 #[derive(Deserialize)]
-pub(super) struct Case {
+pub(super) struct VectorCase {
     pub id: String,
     /// The name of each role's tensor.
     pub inputs: BTreeMap<String, String>,
+    /// The tensors of these roles are row-major.
+    #[serde(default)]
+    row_major_inputs: Vec<String>,
     #[serde(flatten)]
     keys: Map<String, Value>,
 }
@@ -31,16 +35,15 @@ fn roles(op: Option<&Op>) -> Roles {
     op.map_or(Roles::ONLY_X, |op| op.roles())
 }
 
-impl Case {
-    pub fn parse(json: &Value, tensors: &TensorFile, grid: Grid) -> Result<Self> {
+impl VectorCase {
+    pub fn parse(json: &Value, tensors: &TensorFile, grid: Grid, check: &KeyCheck) -> Result<Self> {
         let case = Self::deserialize(json)?;
         for (role, name) in &case.inputs {
             let shape = tensors.shape(name)?;
             ensure!(!shape.is_empty() && !shape.contains(&0), "its {role} has the shape {shape:?}");
         }
         let op = case.operation(tensors, grid)?;
-        let Roles { required, optional } = roles(op.as_ref());
-        let roles = [required, optional].concat();
+        let (required, roles) = (roles(op.as_ref()).required, roles(op.as_ref()).all());
         let mut read = match &op {
             Some(Op::Matmul(matmul)) => case_keys::of_matmul(matmul),
             op => fields(op),
@@ -50,9 +53,37 @@ impl Case {
             let (key, dtype) = case.dtype(op.as_ref(), role)?;
             read.extend(key.map(|key| (key, json!(dtype))));
         }
+        for role in &case.row_major_inputs {
+            ensure!(roles.contains(&role.as_str()), names::unknown("role", role, &roles));
+        }
+        read.insert("row_major_inputs".into(), json!(case.row_major_inputs));
         required.iter().try_for_each(|role| case.name(role).map(drop))?;
-        case_keys::labels(json, &read)?;
+        if matches!(op, Some(Op::Matmul(_))) {
+            let found = case.sizes(tensors, grid)?.into_iter();
+            for (key, found) in
+                found.filter(|(key, found)| json.get(key).is_some_and(|own| own != found))
+            {
+                check.warn(format!(
+                    "case {:?} runs with `{key}` {found}, not as it states",
+                    case.id
+                ));
+            }
+        }
+        let call = op.and_then(|op| case.call(&op, tensors, grid).ok());
+        check.labels(json, &read, call.as_ref())?;
         Ok(case)
+    }
+
+    /// Inputs that do not fit each other make no call. They fail their case alone, when it runs.
+    fn call(&self, op: &Op, tensors: &TensorFile, grid: Grid) -> Result<Call> {
+        if let Op::Matmul(case) = op {
+            return Ok(case.ttnn_call());
+        }
+        let spec = |role: &&str| {
+            anyhow::Ok(Spec::new(tensors.shape(self.name(role)?)?, self.dtype(Some(op), role)?.1))
+        };
+        let inputs = Inputs(op.roles().all().iter().map(|role| spec(role).ok()).collect());
+        Ok(op.call(&Signature::new(inputs.clone(), op.outputs(&inputs)?), grid))
     }
 
     fn name(&self, role: &str) -> Result<&str> {
@@ -66,7 +97,10 @@ impl Case {
     pub fn operation(&self, tensors: &TensorFile, grid: Grid) -> Result<Option<Op>> {
         match self.keys.get("op").and_then(Value::as_str) {
             Some(UPLOAD) => self.keys.get("dtype").context("it has no `dtype`").map(|_| None),
-            Some("matmul") => Ok(Some(self.matmul(tensors, grid)?.into())),
+            Some("matmul") => {
+                let keys = self.keys.clone().into_iter().chain(self.sizes(tensors, grid)?);
+                Ok(Some(Matmul::from_json(&keys.collect())?.into()))
+            }
             _ => Ok(Some(Op::from_keys(&self.keys)?)),
         }
     }
@@ -76,15 +110,15 @@ impl Case {
         let key = match (op, role) {
             (None, _) => "dtype".into(),
             (_, "k" | "v") => "kv_dtype".into(),
-            (_, "a" | "b" | "q" | "w" | "x") => format!("{role}_dtype"),
-            _ => return Ok((None, DType::Bf16)),
+            (Some(Op::Matmul(_)), "bias") => return Ok((None, DType::Bf16)),
+            _ => format!("{role}_dtype"),
         };
         let stated = self.keys.get(&key).map(DType::deserialize).transpose();
         Ok((Some(key.clone()), stated.context(key)?.unwrap_or_default()))
     }
 
     /// The tensors give a matmul its sizes.
-    fn matmul(&self, tensors: &TensorFile, grid: Grid) -> Result<Matmul> {
+    fn sizes(&self, tensors: &TensorFile, grid: Grid) -> Result<Map<String, Value>> {
         let (a, w) = (tensors.shape(self.name("a")?)?, tensors.shape(self.name("w")?)?);
         let mismatch = || format!("cannot multiply {a:?} by {w:?}");
         let ((a_leading, &[rows, k]), (w_leading, &[w_rows, n])) =
@@ -93,43 +127,40 @@ impl Case {
             (a_leading.iter().product(), w_leading.iter().product());
         ensure!(k == w_rows && (a_batch == w_batch || a_batch.min(w_batch) == 1), mismatch());
         let broadcast = (a_batch != w_batch).then_some(if w_batch == 1 { "w" } else { "a" });
-        let sizes = json!({
+        Ok(fields(json!({
             "M": rows, "K": k, "N": n, "batch": a_batch.max(w_batch), "broadcast": broadcast,
             "bias": self.inputs.contains_key("bias"), "device_grid": grid,
-        });
-        let mut keys = self.keys.clone();
-        for (key, found) in fields(sizes) {
-            if keys.insert(key.clone(), found.clone()).is_some_and(|stated| stated != found) {
-                let id = &self.id;
-                case_keys::warn_once(format!(
-                    "case {id:?} runs with `{key}` {found}, not as it states"
-                ));
-            }
-        }
-        Matmul::from_json(&keys.into())
+        })))
     }
 
     /// Reads the operands, in the order of the operation's roles.
     pub fn operands(&self, op: Option<&Op>, tensors: &TensorFile) -> Result<Vec<Option<Operand>>> {
-        let Roles { required, optional } = roles(op);
         let read = |role: &&str| {
             let (_, dtype) = self.dtype(op, role)?;
             let tensor: Option<Tensor> =
                 self.inputs.get(*role).map(|name| tensors.read(name)).transpose()?;
             Ok(tensor.map(|tensor| Operand::sampled(tensor, dtype, None)))
         };
-        required.iter().chain(optional).map(read).collect()
+        roles(op).all().iter().map(read).collect()
     }
 }
 
-pub(super) fn graph(op: Option<Op>, operands: Vec<Option<Operand>>) -> Result<Graph> {
+pub(super) fn graph(
+    case: &VectorCase,
+    op: Option<Op>,
+    operands: Vec<Option<Operand>>,
+) -> Result<Graph> {
     let mut graph = Graph::default();
     let memories = match &op {
         Some(Op::Matmul(case)) => vec![a_spec(case).memory, w_spec(case).memory],
         _ => Vec::new(),
     };
+    let names = roles(op.as_ref()).all();
     let input = |(role, operand): (usize, Option<Operand>)| {
-        Some(graph.input_in(&operand?, memories.get(role).copied().unwrap_or_default()))
+        let input = graph.input_in(&operand?, memories.get(role).copied().unwrap_or_default());
+        graph.program.inputs.last_mut()?.row_major =
+            case.row_major_inputs.iter().any(|own| own == names[role]);
+        Some(input)
     };
     let inputs: Vec<_> = operands.into_iter().enumerate().map(input).collect();
     let result = op.map_or(Ok(crate::graph::Value::Input(0)), |op| graph.apply(op, inputs))?;
