@@ -80,6 +80,7 @@ operations! {
     "rotary" => rotary::Rotary,
     "sdpa" => sdpa::Sdpa,
     "slice" => slice::Slice,
+    "softmax" => softmax::Softmax,
     "to_layout" => to_layout::ToLayout,
     "to_memory" => to_memory::ToMemory,
     "typecast" => typecast::Typecast,

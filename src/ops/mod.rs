@@ -24,6 +24,7 @@ mod rotary;
 mod sdpa;
 mod signature;
 mod slice;
+mod softmax;
 mod to_layout;
 mod to_memory;
 mod typecast;

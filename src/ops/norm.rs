@@ -1,14 +1,17 @@
-//! `ttnn.layer_norm` and `ttnn.rms_norm` over the last dimension, with an optional weight and bias.
+//! `ttnn.layer_norm` and `ttnn.rms_norm` over the last dimension, with an optional weight, bias and
+//! residual.
 
-use anyhow::{Result, ensure};
-use ndarray::Axis;
+use anyhow::{Error, Result, ensure};
+use ndarray::{Array1, Axis};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::cost::{Jobs, Transfer, Work, product_cycles};
 use super::{Call, Exact, Held, Inputs, Matrix, Operation, Roles, Signature};
-use crate::hardware::{Card, ComputeConfig, DType, Grid, P150_GRID, Spec, TILE, l1, tiles};
-use crate::tensix;
+use crate::hardware::{
+    Card, ComputeConfig, DType, Grid, P150_GRID, ShardSpec, Spec, TILE, core_coord, l1, tiles,
+};
+use crate::tensix::ops::{NormBuffers, NormKernel, NormMethod, RowShards};
 use crate::tensor::Tensor;
 
 pub type LayerNorm = Norm<false>;
@@ -20,6 +23,33 @@ pub struct Norm<const RMS: bool> {
     pub eps: f64,
     #[serde(flatten, serialize_with = "ComputeConfig::in_full")]
     pub compute: ComputeConfig,
+    /// A sharded input needs this, the width of the kernel's subblocks in tiles.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub subblock_w: Option<usize>,
+    /// The result takes the place of a sharded input.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub in_place: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub legacy_reduction: bool,
+}
+
+/// The roles after `x`.
+const VECTORS: [usize; 2] = [1, 2];
+const RESIDUAL: usize = 3;
+
+fn vectors(inputs: &Inputs<Spec>) -> impl Iterator<Item = &Spec> {
+    VECTORS.into_iter().filter_map(|role| inputs.optional(role))
+}
+
+/// How many values of a weight or a bias count: the first row of a tiled one, or all of the pieces
+/// that a row-major one is cut into.
+fn vector_length(spec: &Spec) -> usize {
+    if spec.row_major { spec.values() } else { spec.cols() }
+}
+
+/// The height and width of all of a tensor's matrices, in tiles.
+fn tile_extent(x: &Spec) -> [usize; 2] {
+    [x.tiles() / tiles(x.cols()), tiles(x.cols())]
 }
 
 /// Each row's mean, as a column.
@@ -28,16 +58,48 @@ fn row_means(x: &Matrix) -> Matrix {
 }
 
 impl<const RMS: bool> Norm<RMS> {
-    fn kernel(&self, types: &Signature, grid: Grid) -> tensix::ops::NormKernel {
-        let vectors = types.inputs.present().skip(1);
-        tensix::ops::NormKernel {
+    pub fn new(eps: f64, compute: ComputeConfig) -> Self {
+        Self { eps, compute, subblock_w: None, in_place: false, legacy_reduction: false }
+    }
+
+    /// The kernel that ttnn picks, and the bytes of its buffers.
+    fn kernel(&self, types: &Signature, grid: Grid) -> Result<(NormKernel, usize), String> {
+        let (x, Self { eps, compute, legacy_reduction, .. }) = (&types.inputs[0], *self);
+        let buffers = NormBuffers {
             rms: RMS,
-            eps: self.eps as f32,
-            compute: self.compute,
-            dtype: types.inputs[0].format,
-            vector_bytes: vectors.map(|spec| spec.format.tile_bytes()).sum(),
-            l1_free: types.l1_room.saturating_sub(types.l1_bytes(grid)) as usize,
-        }
+            fp32_acc: compute.fp32_acc,
+            width: x.cols(),
+            dtype: x.format,
+            residual: types.inputs.optional(RESIDUAL).map(|residual| residual.format),
+            vectors: vectors(&types.inputs).map(|vector| vector.format).collect(),
+            row_major_input: x.row_major,
+            row_major_vectors: vectors(&types.inputs).any(|vector| vector.row_major),
+        };
+        let free = types.l1_room.saturating_sub(types.l1_bytes(grid));
+        let (method, bytes) = match x.memory.shard {
+            Some(shard) => {
+                let shards = RowShards::new(shard, tile_extent(x), grid[1]);
+                (NormMethod::Sharded(shards), buffers.sharded_bytes(shards))
+            }
+            None => buffers.interleaved(free).ok_or_else(|| {
+                format!("its tensors leave {free} B of each core's L1, too few for its buffers")
+            })?,
+        };
+        let (eps, dtype) = (eps as f32, x.format);
+        Ok((NormKernel { rms: RMS, eps, compute, dtype, method, legacy_reduction }, bytes))
+    }
+
+    fn program_config(&self, x: &Spec) -> Option<Call> {
+        let Some((shard, subblock_w)) = x.memory.shard.zip(self.subblock_w) else {
+            let config = Call::new("LayerNormDefaultProgramConfig").with("legacy_reduction", true);
+            return self.legacy_reduction.then_some(config);
+        };
+        let config = Call::new("LayerNormShardedMultiCoreProgramConfig")
+            .with("compute_with_storage_grid_size", core_coord(shard.grid))
+            .with("subblock_w", subblock_w)
+            .with("block_h", shard.shape[0])
+            .with("block_w", shard.shape[1]);
+        Some(config.with("inplace", self.in_place).with("legacy_reduction", self.legacy_reduction))
     }
 
     fn centred(x: Matrix) -> Matrix {
@@ -45,10 +107,16 @@ impl<const RMS: bool> Norm<RMS> {
     }
 
     /// The normalised rows, and the column of deviations that they were divided by.
-    fn normalised(&self, x: &Exact) -> (Matrix, Matrix) {
-        let centred = Self::centred(x.matrix().into_owned());
+    fn normalised(&self, inputs: &Inputs<Exact>) -> (Matrix, Matrix) {
+        let mut x = inputs[0].matrix().into_owned();
+        inputs.optional(RESIDUAL).inspect(|residual| x += &residual.matrix());
+        let centred = Self::centred(x);
         let deviations = row_means(&(&centred * &centred)).mapv(|mean| (mean + self.eps).sqrt());
         (centred / &deviations, deviations)
+    }
+
+    fn exact_vector(inputs: &Inputs<Exact>, role: usize, width: usize) -> Option<Array1<f64>> {
+        Some(inputs.optional(role)?.matrix().iter().copied().take(width).collect())
     }
 }
 
@@ -58,7 +126,7 @@ impl<const RMS: bool> Operation for Norm<RMS> {
     }
 
     fn roles(&self) -> Roles {
-        Roles { required: &["x"], optional: &["weight", "bias"] }
+        Roles { required: &["x"], optional: &["weight", "bias", "residual"] }
     }
 
     fn defaults(_: &Spec) -> Value {
@@ -72,55 +140,97 @@ impl<const RMS: bool> Operation for Norm<RMS> {
 
     /// Trained weights lie near 1, and biases near 0.
     fn typical_values(&self, role: usize, mut noise: Tensor) -> Tensor {
-        let (centre, spread) = [(0.0, 1.0), (1.0, 0.1), (0.0, 0.1)][role];
+        let (centre, spread) = [(0.0, 1.0), (1.0, 0.1), (0.0, 0.1), (0.0, 1.0)][role];
         noise.data_mut().iter_mut().for_each(|value| *value = centre + spread * *value);
         noise
     }
 
+    fn takes_shards(&self) -> bool {
+        true
+    }
+
+    fn takes_rows(&self) -> bool {
+        true
+    }
+
     fn outputs(&self, inputs: &Inputs<Spec>) -> Result<Vec<Spec>> {
-        let width = inputs[0].cols();
-        for Spec { shape, .. } in inputs.present().skip(1) {
-            let is_row = shape.iter().product::<usize>() == width && shape.last() == Some(&width);
-            ensure!(is_row, "a weight or bias of {shape:?} does not fit rows of {width}");
+        let (x, width) = (&inputs[0], inputs[0].cols());
+        for vector in vectors(inputs) {
+            let (shape, [count, rows, cols]) = (&vector.shape, vector.matrices());
+            let is_row = if vector.row_major { cols == TILE } else { count == 1 && rows <= TILE };
+            let fits =
+                is_row && (width..=width.next_multiple_of(TILE)).contains(&vector_length(vector));
+            ensure!(fits, "a weight or bias of {shape:?} does not fit rows of {width}");
         }
-        inputs[0].dtype().map(|_| vec![inputs[0].clone()])
+        if let Some(Spec { shape, .. }) = inputs.optional(RESIDUAL) {
+            ensure!(*shape == x.shape, "a residual of {shape:?} does not fit {:?}", x.shape);
+        }
+        let is_sharded = x.memory.placement.is_sharded();
+        ensure!(
+            [self.subblock_w.is_some(), x.memory.shard.is_some()] == [is_sharded; 2],
+            "a sharded input needs its shard and `subblock_w`, and no other has them"
+        );
+        ensure!(is_sharded || !self.in_place, "only a sharded norm works in place");
+        Ok(vec![x.clone()])
     }
 
     fn call(&self, types: &Signature, _: Grid) -> Call {
         let call = Call::on(self.name(), 1)
             .with("epsilon", self.eps)
             .with_some("weight", types.input(1))
-            .with_some("bias", types.input(2));
+            .with_some("bias", types.input(2))
+            .with_some("residual_input_tensor", types.input(RESIDUAL))
+            .with_some("program_config", self.program_config(&types.inputs[0]));
         types.placing(call.with("compute_kernel_config", self.compute))
+    }
+
+    fn in_place(&self) -> Option<usize> {
+        self.in_place.then_some(0)
     }
 
     fn check(&self, types: &Signature, grid: Grid) -> Result<u64, String> {
         types.refuse_bfp4()?;
-        l1::buffers_end(self.kernel(types, grid).buffer_bytes(types.inputs[0].cols())?)
+        let x = &types.inputs[0];
+        if x.row_major && (RMS || !x.cols().is_multiple_of(TILE)) {
+            return Err(
+                "only layer_norm takes a row-major input, and its rows must be whole tiles".into(),
+            );
+        }
+        l1::buffers_end(self.kernel(types, grid)?.1)
     }
 
     /// Each job is a row of tiles, which a core must hold whole before it can scale any of it.
     fn predict_us(&self, types: &Signature, grid: Grid, card: &Card) -> Option<f64> {
         let (x, timing, fp32_acc) = (&types.inputs[0], &card.op_timing, self.compute.fp32_acc);
         let width = tiles(x.cols()) as f64;
-        let jobs = Jobs::new(x.tiles() as f64 / width, grid);
+        // Each core of a sharded norm has its own part of some rows.
+        let (jobs, width) = match x.memory.shard {
+            Some(ShardSpec { grid, shape: [_, part], .. }) => {
+                (Jobs::new(x.tiles() as f64 / part as f64, grid), part as f64)
+            }
+            None => (Jobs::new(x.tiles() as f64 / width, grid), width),
+        };
         // A block of tiles fills the registers.
         let per_wait = width / (width / if fp32_acc { 4.0 } else { 8.0 }).ceil();
         // Every core fetches the weight and the bias while it reduces its first row. Models keep an
         // RMS norm's weight row-major, where it has no padding.
         let vector_tiles = jobs.cores * if RMS { width / TILE as f64 } else { width };
         let vector = |spec| Transfer { spec, tiles: vector_tiles, core_tiles: 0.0, waits: 0.0 };
-        let mut reads: Vec<_> = types.inputs.present().skip(1).map(vector).collect();
+        let mut reads: Vec<_> = vectors(&types.inputs).map(vector).collect();
         // The passes square, reduce and scale, and a layer norm first finds and subtracts the mean.
-        let passes = (reads.len() + if RMS { 3 } else { 5 }) as f64;
+        let passes = (types.inputs.present().count() - 1 + if RMS { 3 } else { 5 }) as f64;
         let products = if types.inputs.optional(1).is_some() { 3.0 } else { 2.0 };
         let tile_cycles = passes * timing.norm_pass_cycles * timing.width_factor(fp32_acc)
             + products * product_cycles(self.compute);
-        reads.push(jobs.transfer(x, width, per_wait));
+        let is_remote = |spec: &&Spec| spec.memory.shard.is_none();
+        let transfer = |spec| jobs.transfer(spec, width, per_wait);
+        reads.extend(
+            [x].into_iter().chain(types.inputs.optional(RESIDUAL)).filter(is_remote).map(transfer),
+        );
         let work = Work {
             cores: jobs.cores,
             reads,
-            writes: vec![jobs.transfer(&types.outputs[0], width, per_wait)],
+            writes: types.outputs.iter().filter(is_remote).map(transfer).collect(),
             reader_cycles: 0.0,
             compute_cycles: jobs.rounds * (timing.norm_row_cycles + width * tile_cycles),
             steps: jobs.rounds,
@@ -128,20 +238,43 @@ impl<const RMS: bool> Operation for Norm<RMS> {
         Some(work.us(card))
     }
 
+    fn extrapolated(&self, _: &Card) -> Option<String> {
+        self.subblock_w.map(|_| "no sharded norm was measured".into())
+    }
+
     fn unverified(&self, types: &Signature) -> Option<String> {
-        let of_kernel = self.kernel(types, P150_GRID).unverified(types.inputs[0].cols());
-        of_kernel.or_else(|| types.unverified_parameters())
+        let (x, (kernel, _)) = (&types.inputs[0], self.kernel(types, P150_GRID).ok()?);
+        let (is_fp32, has_residual) =
+            (x.format == DType::Fp32, types.inputs.optional(RESIDUAL).is_some());
+        let doubt = match (kernel.method, x.memory.shard) {
+            (NormMethod::Streamed, _) if x.row_major => "a wide row-major norm",
+            (NormMethod::Streamed, _)
+                if RMS && is_fp32 && has_residual && self.compute.fp32_acc =>
+            {
+                "a wide RMS norm in fp32 with a residual"
+            }
+            (NormMethod::Sharded(shards), Some(shard)) if !shards.fills(shard, tile_extent(x)) => {
+                "a norm whose shards leave cores of their grid idle"
+            }
+            _ => return kernel.unverified(x.cols()),
+        };
+        Some(doubt.into())
     }
 
     fn emulate(&self, types: &Signature, inputs: &Inputs<Held>, grid: Grid) -> Result<Vec<Tensor>> {
-        let [weight, bias] = [1, 2].map(|role| inputs.optional(role).map(|held| &**held));
-        Ok(vec![self.kernel(types, grid).compute(&inputs[0], weight, bias)?])
+        let [weight, bias] = VECTORS
+            .map(|role| Some(&inputs.optional(role)?.data()[..vector_length(&types.inputs[role])]));
+        let residual = inputs.optional(RESIDUAL).map(|held| &**held);
+        let (kernel, _) = self.kernel(types, grid).map_err(Error::msg)?;
+        Ok(vec![kernel.compute(&inputs[0], residual, weight, bias)])
     }
 
-    fn reference(&self, _: &Signature, inputs: &Inputs<Exact>) -> Result<Vec<Matrix>> {
-        let (mut result, _) = self.normalised(&inputs[0]);
-        inputs.optional(1).inspect(|weight| result *= &weight.matrix());
-        inputs.optional(2).inspect(|bias| result += &bias.matrix());
+    fn reference(&self, types: &Signature, inputs: &Inputs<Exact>) -> Result<Vec<Matrix>> {
+        let (mut result, _) = self.normalised(inputs);
+        let [weight, bias] =
+            VECTORS.map(|role| Self::exact_vector(inputs, role, types.inputs[0].cols()));
+        weight.inspect(|weight| result *= weight);
+        bias.inspect(|bias| result += bias);
         Ok(vec![result])
     }
 
@@ -151,9 +284,9 @@ impl<const RMS: bool> Operation for Norm<RMS> {
         inputs: &Inputs<Exact>,
         at: &[Matrix],
     ) -> Result<Vec<Matrix>> {
-        let (normed, deviations) = self.normalised(&inputs[0]);
-        let at_normed =
-            inputs.optional(1).map_or(at[0].clone(), |weight| &at[0] * &weight.matrix());
+        let (normed, deviations) = self.normalised(inputs);
+        let weight = Self::exact_vector(inputs, 1, normed.ncols());
+        let at_normed = weight.map_or(at[0].clone(), |weight| &at[0] * &weight);
         let along_normed = row_means(&(&at_normed * &normed));
         Ok(vec![(Self::centred(at_normed) - normed * along_normed) / deviations])
     }

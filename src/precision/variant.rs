@@ -152,7 +152,7 @@ impl LayerKeys {
         let fidelity = self.norm_fidelity.unwrap_or(Fidelity::HiFi4);
         let compute = ComputeConfig::new(fidelity, self.norm_fp32_acc.unwrap_or(true));
         let math_approx_mode = self.norm_math_approx_mode.unwrap_or(false);
-        Norm { eps, compute: ComputeConfig { math_approx_mode, ..compute } }
+        Norm::new(eps, ComputeConfig { math_approx_mode, ..compute })
     }
 
     /// Non-causal attention over heads of `head_dim` before padding. `chunk` and `compute` are the

@@ -2,10 +2,13 @@
 
 mod matmul;
 mod movement;
+mod norms;
+mod softmax;
 
 use super::reading::Reader;
 
-const FAMILIES: &[&[(&str, Reader)]] = &[matmul::READERS, movement::READERS];
+const FAMILIES: &[&[(&str, Reader)]] =
+    &[matmul::READERS, movement::READERS, norms::READERS, softmax::READERS];
 
 pub fn find(name: &str) -> Option<Reader> {
     let mut all = FAMILIES.iter().copied().flatten();

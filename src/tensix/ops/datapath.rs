@@ -1,11 +1,12 @@
 //! The element-wise work of one compute kernel. The matrix unit reads its operands as tf32 and
 //! writes to registers of 16 or 32 bits.
 //!
-//! Sums and products equal those of [`crate::tensix::matrix::scalar`], in a form that compiles to vector code.
+//! Sums and products equal those of [`scalar`], in a form that compiles to vector code.
 
 use super::vector_unit::{exponent, flush, scaled, signed, significand, truncate_to_bf16};
 use crate::hardware::{ComputeConfig, Fidelity};
 use crate::tensix::formats::{pack_bf16, truncate_to_tf32};
+use crate::tensix::matrix::scalar;
 
 #[derive(Debug, Clone, Copy)]
 pub struct Datapath {
@@ -54,6 +55,14 @@ impl Datapath {
         self.register(signed(sum, is_negative), top - 127 - 23)
     }
 
+    /// [`Self::multiply`] for operands of any size, and much slower.
+    pub fn multiply_by_phases(self, src_a: f32, src_b: f32) -> f32 {
+        (0..self.fidelity.phases()).fold(0.0, |sum, phase| {
+            let term = Some(scalar::product(src_b, src_a, phase)).filter(|term| term.exponent > 0);
+            scalar::accumulate(sum, [term.unwrap_or_default(), Default::default()], self.fp32_acc)
+        })
+    }
+
     /// `steps` x 2^`power` as a register holds it.
     #[inline(always)]
     fn register(self, steps: i32, power: i32) -> f32 {
@@ -66,6 +75,12 @@ impl Datapath {
     #[inline(always)]
     pub fn read(self, value: f32) -> f32 {
         if self.fp32_acc { truncate_to_tf32(value) } else { truncate_to_bf16(value) }
+    }
+
+    /// What `copy_tile` puts in a register. For 32 bits it adds zero, which makes a NaN infinite.
+    #[inline(always)]
+    pub fn copy(self, value: f32) -> f32 {
+        if self.fp32_acc { self.add(value, 0.0) } else { truncate_to_bf16(value) }
     }
 
     /// What a register holds of a result of the vector unit.
@@ -103,7 +118,6 @@ fn carries(product: i32) -> i32 {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::tensix::matrix::scalar;
     use crate::tensor::random::Stream;
 
     /// Any bits at all, with exponents that are close or that take a product to the range's ends.
@@ -126,14 +140,7 @@ mod tests {
             let fidelity = Fidelity::ALL[index as usize / 4 % 4];
             for fp32_acc in [false, true] {
                 let path = Datapath { fidelity, fp32_acc };
-                let product = (0..fidelity.phases()).fold(0.0, |sum, phase| {
-                    let term = Some(scalar::product(b, a, phase)).filter(|term| term.exponent > 0);
-                    scalar::accumulate(
-                        sum,
-                        [term.unwrap_or_default(), Default::default()],
-                        fp32_acc,
-                    )
-                });
+                let product = path.multiply_by_phases(a, b);
                 assert_eq!(
                     [path.add(a, b), path.multiply(a, b)].map(f32::to_bits),
                     [scalar::add(a, b, fp32_acc), product].map(f32::to_bits),

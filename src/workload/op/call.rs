@@ -68,7 +68,7 @@ impl StatedCall {
         let own_memory = step.types.outputs[0].memory.placement;
         let out_memory = stated(json, "out_memory")?.unwrap_or(own_memory);
         if out_memory != own_memory {
-            ensure!(!step.op.takes_shards(), "`out_memory` contradicts `to`");
+            ensure!(!matches!(step.op, Op::ToMemory(_)), "`out_memory` contradicts `to`");
             ensure!(!out_memory.is_sharded(), "a sharded `out_memory` is not modelled");
             step.types.outputs.iter_mut().for_each(|spec| spec.memory = out_memory.into());
         }

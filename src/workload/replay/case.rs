@@ -8,7 +8,7 @@ use serde_json::{Map, Value, json};
 
 use crate::case_keys::{self, KeyCheck};
 use crate::graph::{Graph, Operand};
-use crate::hardware::{DType, Grid, Matmul, Spec};
+use crate::hardware::{DType, Grid, Matmul, Memory, Spec};
 use crate::names;
 use crate::ops::matmul::{a_spec, w_spec};
 use crate::ops::{Call, Inputs, Op, Roles, Signature};
@@ -27,6 +27,9 @@ pub(super) struct VectorCase {
     /// The tensors of these roles are row-major.
     #[serde(default)]
     row_major_inputs: Vec<String>,
+    /// The tensors of these roles lie elsewhere than in DRAM.
+    #[serde(default)]
+    input_memories: BTreeMap<String, Memory>,
     #[serde(flatten)]
     keys: Map<String, Value>,
 }
@@ -53,10 +56,13 @@ impl VectorCase {
             let (key, dtype) = case.dtype(op.as_ref(), role)?;
             read.extend(key.map(|key| (key, json!(dtype))));
         }
-        for role in &case.row_major_inputs {
+        for role in case.row_major_inputs.iter().chain(case.input_memories.keys()) {
             ensure!(roles.contains(&role.as_str()), names::unknown("role", role, &roles));
         }
         read.insert("row_major_inputs".into(), json!(case.row_major_inputs));
+        if !matches!(op, Some(Op::Matmul(_))) {
+            read.insert("input_memories".into(), json!(case.input_memories));
+        }
         required.iter().try_for_each(|role| case.name(role).map(drop))?;
         if matches!(op, Some(Op::Matmul(_))) {
             let found = case.sizes(tensors, grid)?.into_iter();
@@ -151,11 +157,12 @@ pub(super) fn graph(
     operands: Vec<Option<Operand>>,
 ) -> Result<Graph> {
     let mut graph = Graph::default();
+    let names = roles(op.as_ref()).all();
+    let stated = |role: &&str| case.input_memories.get(*role).copied().unwrap_or_default();
     let memories = match &op {
         Some(Op::Matmul(case)) => vec![a_spec(case).memory, w_spec(case).memory],
-        _ => Vec::new(),
+        _ => names.iter().map(stated).collect(),
     };
-    let names = roles(op.as_ref()).all();
     let input = |(role, operand): (usize, Option<Operand>)| {
         let input = graph.input_in(&operand?, memories.get(role).copied().unwrap_or_default());
         graph.program.inputs.last_mut()?.row_major =

@@ -1,0 +1,170 @@
+//! Which kernel ttnn picks for a softmax, and the L1 that it takes.
+
+use super::axes::{Direction, LineSoftmax, across_matrices};
+use super::mask::{MaskKind, ScoreMask};
+use super::scores::{STREAMED_TILES, ScoreSoftmax};
+use crate::hardware::{ComputeConfig, DType, TILE, l1, tiles};
+use crate::tensor::Tensor;
+
+/// All that decides a softmax's bits.
+#[derive(Debug, Clone, PartialEq)]
+pub struct SoftmaxKernel {
+    pub shape: Vec<usize>,
+    /// The input and the result are in this format.
+    pub dtype: DType,
+    pub axis: usize,
+    /// Whether the largest value is taken away first. Only the kernels for scores can leave it in.
+    pub stable: bool,
+    pub compute: ComputeConfig,
+    /// Whether ttnn was given `compute`. If it chose it, scores stay in bf16 between steps.
+    pub compute_is_stated: bool,
+    /// The tile rows of a shard, for the kernel that works on shards in place.
+    pub shard_height: Option<usize>,
+    pub mask: Option<ScoreMask>,
+}
+
+enum Method {
+    Scores { streamed: bool },
+    Line { direction: Direction, streamed: bool },
+    AcrossMatrices,
+}
+
+impl SoftmaxKernel {
+    pub fn compute(&self, x: &Tensor, mask: Option<&Tensor>) -> Tensor {
+        let (compute, dtype) = (self.compute, self.dtype);
+        match self.method() {
+            Method::Scores { streamed } => {
+                let kernel = ScoreSoftmax {
+                    compute,
+                    dtype,
+                    between: self.between_steps(),
+                    stable: self.stable,
+                    streamed,
+                    hides_padding: self.hides_padding(),
+                };
+                let rows = self.mask.as_ref().zip(mask).map(|(masking, values)| {
+                    (masking, |row| masking.row(values, &self.shape, self.shard_height, row))
+                });
+                kernel.compute(x, rows)
+            }
+            Method::Line { direction, streamed } => {
+                LineSoftmax { compute, direction, streamed }.compute(x, dtype)
+            }
+            Method::AcrossMatrices => across_matrices(x, self.axis, compute, dtype),
+        }
+    }
+
+    /// The bytes of a core's circular buffers.
+    pub fn buffer_bytes(&self) -> usize {
+        let (bf16, value) = (DType::Bf16.tile_bytes(), self.dtype.tile_bytes());
+        let register = self.register_format().tile_bytes();
+        match self.method() {
+            Method::Scores { streamed } => {
+                let (between, stable) =
+                    (self.between_steps().tile_bytes(), usize::from(self.stable));
+                let scalers = value.max(bf16) + register + self.mask.as_ref().map_or(0, |_| bf16);
+                let statistics = register + stable * between;
+                let padding = if self.shard_height.is_some() { 0 } else { bf16 };
+                let carried = if streamed { 2 * register + between } else { 0 };
+                self.score_bytes(streamed) + scalers + statistics + padding + carried
+            }
+            Method::Line { streamed: false, .. } => self.whole_line_bytes() + value.max(bf16),
+            Method::Line { streamed: true, .. } => 4 * value + 3 * value.max(bf16) + 6 * register,
+            Method::AcrossMatrices => {
+                5 * (value + if self.compute.fp32_acc { register } else { value })
+            }
+        }
+    }
+
+    /// Why ttnn refuses the settings, if it does.
+    pub fn refusal(&self) -> Option<String> {
+        let is_narrow = self.dtype == DType::Fp32 && !self.compute.fp32_acc;
+        (is_narrow && !matches!(self.method(), Method::Scores { .. }))
+            .then(|| "along this dimension, fp32 needs fp32_acc".into())
+    }
+
+    /// What the bits are not vouched for with, if anything.
+    pub fn unverified(&self, cores: usize) -> Option<String> {
+        if self.shard_height.is_some() && !self.width().is_multiple_of(TILE) {
+            return Some(format!(
+                "a sharded softmax that counts the padding of its rows of {} as values",
+                self.width()
+            ));
+        }
+        self.mask.as_ref()?.unverified(&self.shape, self.shard_height, cores)
+    }
+
+    fn method(&self) -> Method {
+        let line = |direction| {
+            let end = l1::RESERVED_BYTES as usize + self.whole_line_bytes();
+            Method::Line { direction, streamed: end > 512 << 10 }
+        };
+        match self.shape.len() - self.axis {
+            1 if self.shard_height.is_some() => Method::Scores { streamed: false },
+            1 if self.shape.len() <= 4 || self.mask.is_some() => {
+                let scale = self.mask.as_ref().map_or(0, |_| DType::Bf16.tile_bytes());
+                let bytes = self.score_bytes(false) + 5 * self.between_steps().tile_bytes() + scale;
+                Method::Scores { streamed: 10 * bytes as u64 > 9 * l1::L1_BYTES }
+            }
+            1 => line(Direction::Row),
+            2 => line(Direction::Column),
+            _ => Method::AcrossMatrices,
+        }
+    }
+
+    fn width(&self) -> usize {
+        self.shape[self.axis]
+    }
+
+    fn hides_padding(&self) -> bool {
+        self.shard_height.is_none() && !self.width().is_multiple_of(TILE)
+    }
+
+    fn register_format(&self) -> DType {
+        if self.compute.fp32_acc { DType::Fp32 } else { DType::Bf16 }
+    }
+
+    /// The format in which scores wait in L1 for the next step.
+    fn between_steps(&self) -> DType {
+        let follows_registers =
+            self.compute_is_stated || self.dtype == DType::Fp32 || self.shard_height.is_some();
+        if follows_registers { self.register_format() } else { DType::Bf16 }
+    }
+
+    /// The buffers of the kernels for scores that hold more than one tile.
+    fn score_bytes(&self, streamed: bool) -> usize {
+        let (width, between) = (tiles(self.width()), self.between_steps().tile_bytes());
+        let mask_tile = self.mask.as_ref().map(|mask| mask.dtype.tile_bytes());
+        if self.shard_height.is_some() {
+            let mask_rows = match self.mask.as_ref().map(|mask| mask.kind) {
+                Some(MaskKind::Sharded) => 0,
+                Some(MaskKind::Causal) => 2,
+                _ => 1,
+            };
+            let masked = mask_tile.map_or(0, |tile| between + mask_rows * tile);
+            return width * ((1 + usize::from(self.stable)) * between + masked);
+        }
+        let block = block_tiles(width, self.compute.fp32_acc);
+        let row = if streamed { STREAMED_TILES } else { width.next_multiple_of(block) };
+        let is_copied = streamed || self.stable && (self.mask.is_some() || self.hides_padding());
+        let input = if streamed || self.stable && !is_copied { row } else { 2 * block };
+        let scaled = if streamed { row } else { row + block };
+        (input + 2 * block) * self.dtype.tile_bytes()
+            + (1 + usize::from(is_copied)) * row * between
+            + mask_tile.map_or(0, |tile| scaled * between + row * tile)
+    }
+
+    /// What ttnn reckons that a row or column takes if it stays in L1, which leaves out one constant.
+    fn whole_line_bytes(&self) -> usize {
+        let (value, register) = (self.dtype.tile_bytes(), self.register_format().tile_bytes());
+        let constant = value.max(DType::Bf16.tile_bytes());
+        2 * tiles(self.width()) * (value + register) + 2 * constant + 3 * register
+    }
+}
+
+/// As many tiles as fill the registers, or fewer if that divides the row in as few blocks.
+fn block_tiles(width: usize, fp32_acc: bool) -> usize {
+    let most = if fp32_acc { 4 } else { 8 };
+    let divides = |size: &usize| ![5, 7].contains(size) && width.is_multiple_of(*size);
+    (1..=most).rfind(divides).filter(|size| width / size == width.div_ceil(most)).unwrap_or(most)
+}
