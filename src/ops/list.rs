@@ -65,6 +65,7 @@ macro_rules! operations {
 operations! {
     "activation" => activation::Activate,
     "add" => binary::Add,
+    "clone" => clone::CloneAs,
     "concat" => concat::Concat,
     "concat_heads" => concat_heads::ConcatHeads,
     "divide" => binary::Divide,
@@ -83,6 +84,7 @@ operations! {
     "rotary" => rotary::Rotary,
     "sdpa" => sdpa::Sdpa,
     "slice" => slice::Slice,
+    "softmax" => softmax::Softmax,
     "subtract" => binary::Subtract,
     "sum" => reduction::Sum,
     "to_layout" => to_layout::ToLayout,

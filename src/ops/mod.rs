@@ -3,6 +3,7 @@
 
 mod activation;
 mod binary;
+mod clone;
 mod concat;
 mod concat_heads;
 mod cost;
@@ -24,6 +25,7 @@ mod rotary;
 mod sdpa;
 mod signature;
 mod slice;
+mod softmax;
 mod to_layout;
 mod to_memory;
 mod typecast;

@@ -37,6 +37,10 @@ impl Operation for ToLayout {
             !self.row_major || format == usual,
             "a tensor of {own} leaves its tiles as {usual}"
         );
+        ensure!(
+            format == own || !(own.is_integer() || format.is_integer()),
+            "integers keep their dtype"
+        );
         Ok(vec![Spec { row_major: self.row_major, format, ..inputs[0].clone() }])
     }
 
@@ -49,15 +53,17 @@ impl Operation for ToLayout {
         Some("no change of layout was measured".into())
     }
 
+    fn knows_l1(&self, _: &Signature) -> bool {
+        false
+    }
+
     fn emulate(&self, types: &Signature, inputs: &Inputs<Held>, _: Grid) -> Result<Vec<Tensor>> {
         let format = types.outputs[0].format;
         if format == types.inputs[0].format || self.row_major {
             return Ok(vec![Tensor::clone(&inputs[0]).with_padding(Vec::new())]);
         }
-        let x = &inputs[0];
-        Ok(vec![formats::packed_rows(x.shape(), format, |row, registers| {
-            registers[..x.cols()].copy_from_slice(x.row(row));
-        })])
+        let is_wide = types.inputs[0].format == DType::Fp32;
+        Ok(vec![if is_wide { formats::packed } else { formats::typecast }(&inputs[0], format)])
     }
 
     fn reference(&self, _: &Signature, inputs: &Inputs<Exact>) -> Result<Vec<Matrix>> {

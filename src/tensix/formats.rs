@@ -21,12 +21,17 @@ pub fn upload(tensor: &Tensor, dtype: DType) -> Tensor {
     }
 }
 
-/// A number that a kernel writes into a tensor of this dtype, before any exponent is shared.
-pub fn constant(value: f32, dtype: DType) -> f32 {
+/// A number as the host gives it to a kernel for this dtype, before any exponent is shared.
+pub fn rounded(value: f32, dtype: DType) -> f32 {
+    truncated(if DType::OPERANDS.contains(&dtype) { round_to_bf16(value) } else { value }, dtype)
+}
+
+/// A number cut down to this dtype instead, as some kernels do.
+pub fn truncated(value: f32, dtype: DType) -> f32 {
     match dtype {
         DType::Fp32 => value,
         DType::Int32 | DType::Uint32 => value.trunc(),
-        DType::Bf16 | DType::Bfp8 | DType::Bfp4 => round_to_bf16(value),
+        DType::Bf16 | DType::Bfp8 | DType::Bfp4 => f32::from_bits(value.to_bits() & !0 << 16),
     }
 }
 
@@ -43,7 +48,7 @@ pub fn typecast(tensor: &Tensor, from: DType, to: DType) -> Tensor {
             || match (from, to) {
                 (_, DType::Fp32) => {}
                 (_, DType::Int32 | DType::Uint32) => {
-                    row.iter_mut().for_each(|x| *x = x.trunc() + 0.0)
+                    row.iter_mut().for_each(|x| *x = truncated(*x, to) + 0.0)
                 }
                 (DType::Fp32, DType::Bf16) => row.iter_mut().for_each(|x| *x = round_to_bf16(*x)),
                 (_, DType::Bf16) => pack(row, to),
@@ -94,6 +99,13 @@ fn from_registers(shape: &[usize], fill: impl Fn(usize, &mut [f32]) + Sync) -> T
     });
     let padding = padding.collect();
     tensor.with_padding(padding)
+}
+
+/// What the packer writes of values that pass through the registers unchanged.
+pub fn packed(tensor: &Tensor, format: DType) -> Tensor {
+    packed_rows(tensor.shape(), format, |row, registers| {
+        registers[..tensor.cols()].copy_from_slice(tensor.row(row));
+    })
 }
 
 /// The packer's bf16: ties away from zero, NaN to infinity, and anything below normal to +0.

@@ -7,7 +7,8 @@ use serde_json::Value as Json;
 use super::activations;
 use crate::graph::Value;
 use crate::hardware::{
-    Activation, Broadcast, Grid, Matmul, MatmulConfig, MatmulFamily, Mcast, Minimal, Placements, l1,
+    Activation, Broadcast, DType, Grid, Matmul, MatmulConfig, MatmulFamily, Mcast, Minimal,
+    Placements, l1,
 };
 use crate::ops::Permute;
 use crate::port::reading::{Reader, Reading};
@@ -46,10 +47,12 @@ fn matmul(call: &mut Reading) -> Result<Vec<Value>> {
 fn minimal_matmul(call: &mut Reading) -> Result<Vec<Value>> {
     let operands = [call.tensor("input_tensor")?, call.tensor("weight_tensor")?];
     let given: Json = call.get("config")?;
-    ensure!(!given.is_null(), "minimal_matmul's own choice of blocks is not modelled");
+    let usual = Minimal { m_block: 8, k_block: 8, n_block: 8, subblock: [2, 2], grid: None };
+    let config =
+        if given.is_null() { MatmulConfig::Minimal(usual) } else { program_config(&given)? };
     let (bias, fused) =
         (call.optional_tensor("bias_tensor")?, activation(&call.get("fused_activation")?, false)?);
-    Ok(vec![product(call, operands, bias, program_config(&given)?, fused)?])
+    Ok(vec![product(call, operands, bias, config, fused)?])
 }
 
 fn operand(call: &mut Reading, name: &str, transpose: &str) -> Result<Value> {
@@ -60,7 +63,20 @@ fn operand(call: &mut Reading, name: &str, transpose: &str) -> Result<Value> {
         return Ok(x);
     }
     let order = (0..rank - 2).chain([rank - 1, rank - 2]).collect();
-    call.graph.apply(Permute { order }, [x])
+    if name == "input_tensor_a" || call.launch("Transpose").is_some() {
+        return call.graph.apply(Permute { order }, [x]);
+    }
+    // The kernel transposes each tile of weights as it reads it, so no block is rounded again.
+    let (format, wide) = (call.spec(x)?.format, call.graph.cast(x, DType::Fp32)?);
+    let transposed = call.graph.apply(Permute { order }, [wide])?;
+    call.graph
+        .program
+        .steps
+        .last_mut()
+        .into_iter()
+        .for_each(|step| step.types.outputs[0].format = format);
+    call.is_rough = true;
+    Ok(transposed)
 }
 
 fn product(

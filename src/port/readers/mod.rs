@@ -4,12 +4,20 @@ mod activations;
 mod elementwise;
 mod matmul;
 mod movement;
+mod norms;
 mod reductions;
+mod softmax;
 
 use super::reading::Reader;
 
-const FAMILIES: &[&[(&str, Reader)]] =
-    &[elementwise::READERS, matmul::READERS, movement::READERS, reductions::READERS];
+const FAMILIES: &[&[(&str, Reader)]] = &[
+    elementwise::READERS,
+    matmul::READERS,
+    movement::READERS,
+    norms::READERS,
+    reductions::READERS,
+    softmax::READERS,
+];
 
 pub fn find(name: &str) -> Option<Reader> {
     let mut all = FAMILIES.iter().copied().flatten();

@@ -1,9 +1,9 @@
 //! The calls that move values about, or change where and how a tensor lies.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
 use crate::graph::Value;
-use crate::ops::{Concat, Fill, Pad, Permute, Repeat, Reshape, Slice, ToLayout};
+use crate::ops::{CloneAs, Concat, Fill, Pad, Permute, Repeat, Reshape, Slice, ToLayout};
 use crate::port::reading::{Reader, Reading};
 
 pub(super) const READERS: &[(&str, Reader)] = &[
@@ -35,6 +35,7 @@ pub(super) const READERS: &[(&str, Reader)] = &[
     ("ttnn.repeat_interleave", repeat_interleave),
     ("ttnn.permute", permute),
     ("ttnn.transpose", transpose),
+    ("ttnn.fold", fold),
     ("ttnn.pad", pad),
     ("ttnn.zeros_like", |call| fill(call, 0.0)),
     ("ttnn.ones_like", |call| fill(call, 1.0)),
@@ -48,7 +49,8 @@ fn only_input(call: &mut Reading) -> Result<Value> {
 
 fn interleaved_input(call: &mut Reading) -> Result<Value> {
     let x = only_input(call)?;
-    call.interleaved(x)
+    let x = call.interleaved(x)?;
+    widened(call, x, 0)
 }
 
 /// `x` in the layout and the dtype of the call's result at `index`.
@@ -61,7 +63,16 @@ pub(super) fn like_result(call: &mut Reading, mut x: Value, index: usize) -> Res
         let dtype = Some(result.format).filter(|&dtype| dtype != own.format);
         x = call.graph.apply(ToLayout { row_major: result.row_major, dtype }, [x])?;
     }
+    if call.spec(x)?.format != result.format && call.launch("Typecast").is_none() {
+        x = call.graph.apply(CloneAs { dtype: result.format }, [x])?;
+    }
     call.graph.cast(x, result.format)
+}
+
+/// ttnn often leaves a block format in bf16 where it cuts through tiles, and then rounds nothing.
+fn widened(call: &mut Reading, x: Value, index: usize) -> Result<Value> {
+    let (own, result) = (call.spec(x)?.format, call.result(index)?.format);
+    call.graph.cast(x, if own.is_block() && !result.is_block() { result } else { own })
 }
 
 fn finish(call: &mut Reading, x: Value) -> Result<Vec<Value>> {
@@ -106,6 +117,7 @@ fn cut(
         [to.len(), starts.len(), steps.len()] == [from.len(); 3],
         "its bounds do not fit the tensor"
     );
+    x = widened(call, x, index)?;
     for axis in (0..from.len()).filter(|&axis| from[axis] != to[axis]) {
         let (start, step) = (starts[axis], steps[axis]);
         let end = start + to[axis].saturating_sub(1) * step + 1;
@@ -134,7 +146,8 @@ fn unpad(call: &mut Reading) -> Result<Vec<Value>> {
 
 fn split(call: &mut Reading) -> Result<Vec<Value>> {
     call.accept(&["split_size", "chunks"]);
-    let x = interleaved_input(call)?;
+    let x = only_input(call)?;
+    let x = call.interleaved(x)?;
     let (axis, rank) = (call.axis("dim", x)?, call.spec(x)?.shape.len());
     let (mut starts, parts) = (vec![0; rank], call.watched.results.len());
     let part = |index| {
@@ -146,7 +159,10 @@ fn split(call: &mut Reading) -> Result<Vec<Value>> {
 }
 
 fn concat(call: &mut Reading) -> Result<Vec<Value>> {
-    let parts = call.tensors("tensors")?.into_iter().map(|part| call.interleaved(part));
+    let parts = call.tensors("tensors")?.into_iter().map(|part| {
+        let part = call.interleaved(part)?;
+        widened(call, part, 0)
+    });
     let parts = parts.collect::<Result<Vec<_>>>()?;
     let axis = call.axis("dim", *parts.first().context("it joins no tensors")?)?;
     let x = call.graph.apply(Concat { axis }, parts)?;
@@ -202,6 +218,21 @@ fn transpose(call: &mut Reading) -> Result<Vec<Value>> {
     let mut order = Vec::from_iter(0..call.spec(x)?.shape.len());
     order.swap(call.axis("dim1", x)?, call.axis("dim2", x)?);
     let x = call.graph.apply(Permute { order }, [x])?;
+    finish(call, x)
+}
+
+/// Each window of an image becomes one position, with the window's values as its channels.
+fn fold(call: &mut Reading) -> Result<Vec<Value>> {
+    call.accept(&["collapse_output"]);
+    let x = interleaved_input(call)?;
+    let [batch, height, width, channels] = call.spec(x)?.shape[..] else {
+        bail!("it takes four dimensions")
+    };
+    let (tall, wide): (usize, usize) = (call.get("stride_h")?, call.get("stride_w")?);
+    let shape = vec![batch * height / tall, tall, width / wide, wide * channels];
+    let x = call.graph.apply(Reshape { shape }, [x])?;
+    let x = call.graph.apply(Permute { order: vec![0, 2, 1, 3] }, [x])?;
+    let x = call.graph.apply(Reshape { shape: call.result(0)?.shape }, [x])?;
     finish(call, x)
 }
 
