@@ -62,8 +62,11 @@ impl Operation for ToLayout {
         if format == types.inputs[0].format || self.row_major {
             return Ok(vec![Tensor::clone(&inputs[0]).with_padding(Vec::new())]);
         }
-        let is_wide = types.inputs[0].format == DType::Fp32;
-        Ok(vec![if is_wide { formats::packed } else { formats::typecast }(&inputs[0], format)])
+        let x = Tensor::clone(&inputs[0]).with_padding(Vec::new());
+        Ok(vec![match types.inputs[0].format {
+            DType::Fp32 => formats::packed(&x, format),
+            from => formats::typecast(&x, from, format),
+        }])
     }
 
     fn reference(&self, _: &Signature, inputs: &Inputs<Exact>) -> Result<Vec<Matrix>> {
