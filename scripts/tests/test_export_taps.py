@@ -1,6 +1,6 @@
 """The exporter on a small model, and gr00t-bench's reference held to that model's outputs.
 
-GR00T_BENCH names the binary; `.ci/exporter` sets it.
+GR00T_BENCH names the binary; `.ci/torch` sets it.
 """
 
 from __future__ import annotations
