@@ -5,6 +5,7 @@ mod common;
 use std::path::Path;
 
 use common::{Folder, golden};
+use gr00t_bench::record::RecordedCall;
 use gr00t_bench::tensor::Tensor;
 use gr00t_bench::tensor::files::{TensorFile, write_safetensors};
 use serde_json::{Value, json};
@@ -342,4 +343,124 @@ fn what_cannot_be_done_is_refused_with_its_cause() {
     ] {
         folder.emulate(&line).refuses(&[cause]);
     }
+}
+
+#[test]
+fn one_logit_has_no_divergence_so_a_plan_is_held_to_rel_l2() {
+    let (folder, mut config) = (Folder::new(), config("models/vit"));
+    rewritten(&folder, &["models/vit"], |name, tensor| {
+        if name.contains("classifier") { tensor.sliced(0, 0, 1).unwrap() } else { tensor }
+    });
+    (config["id2label"], config["label2id"]) = (json!({"0": "score"}), json!({"score": 0}));
+    folder.write("config.json", config.to_string());
+    folder.emulate("plan . --out p.json").exits(0);
+    let (report, row) = (folder.json("p.json"), &folder.rows("p.json")[0]);
+    assert_eq!(report["results"]["plan"]["budget"], json!({"max_rel_l2": 0.05}));
+    assert!(row["kl"].is_null() && number(&row["rel_l2"]) <= 0.05);
+    folder.emulate("model . --max-kl 1").refuses(&["one logit"]);
+}
+
+#[test]
+fn repeats_of_the_built_in_text_are_timed_but_not_scored() {
+    let folder = Folder::new();
+    let run = |flags: &str| {
+        let line =
+            format!("{} --variants {BEST} --memory DRAM --out r.json {flags}", model("llama"));
+        folder.emulate(&line).exits(0);
+        (folder.json("r.json")["results"]["reference"].take(), folder.rows("r.json").remove(0))
+    };
+    let (reference, once) = run("");
+    let (longer_reference, longer) =
+        run(&format!("--rows {}", number(&reference["output_shape"][1]) + 200.0));
+    assert_near(number(&longer_reference["perplexity"]), number(&reference["perplexity"]), 1e-6);
+    assert_near(number(&longer["kl"]), number(&once["kl"]), 1e-6);
+    assert!(number(&longer["predicted_us"]) > number(&once["predicted_us"]));
+}
+
+#[test]
+fn a_token_that_holds_most_of_the_norm_does_not_hide_the_others_errors() {
+    let first_layers_error = |gain: f32| {
+        let folder = Folder::new();
+        folder.write("config.json", config("models/qwen3").to_string());
+        rewritten(&folder, &["models/qwen3"], |name, mut tensor| {
+            let values = if name.contains("embed") { tensor.cols() } else { 0 };
+            tensor.data_mut()[..values].iter_mut().for_each(|value| *value *= gain);
+            tensor
+        });
+        let ids = Tensor::new([1, 16], (0..16u8).map(f32::from).collect()).unwrap();
+        write_safetensors(&folder.path("ids.safetensors"), &[("input_ids".into(), &ids)], &[])
+            .unwrap();
+        folder.emulate(
+            "model . --inputs ids.safetensors --variants bfp8_HiFi2_fp32acc_ff_bfp4 --out r.json",
+        );
+        number(&folder.rows("r.json")[0]["layers"][0]["rel_l2"])
+    };
+    assert_near(first_layers_error(4096.0), first_layers_error(1.0), 0.15);
+}
+
+#[test]
+fn saved_outputs_wait_for_an_accepted_run_and_are_whole_after_resuming() {
+    let (folder, line) = (Folder::new(), format!("{} {TWO} --resume", model("qwen2")));
+    let files = |name: &str| {
+        ["reference", BEST, "bfp8_LoFi_fp32acc"]
+            .map(|stem| read(folder.path(format!("{name}/{stem}.safetensors")), "output"))
+    };
+    folder.emulate(&format!("{line} --rows 4 --save-outputs a")).exits(0);
+    let first = files("a");
+    folder.emulate(&format!("{line} --rows 5 --save-outputs a")).refuses(&["cannot resume"]);
+    assert_eq!(files("a"), first);
+    // This folder holds the outputs of another run.
+    folder.emulate(&format!("{line} --rows 5 --save-outputs b --out other.json")).exits(0);
+    for name in ["b", "new"] {
+        folder.emulate(&format!("{line} --rows 4 --save-outputs {name}")).exits(0);
+        assert_eq!(files(name), first, "{name}");
+    }
+}
+
+#[test]
+fn an_answer_fits_one_screen_and_gives_each_note_once() {
+    let llama = golden("models/llama");
+    for line in [
+        format!("model '{llama}' --rows 1"),
+        format!("plan '{llama}' --rows 8"),
+        "model gr00t-n1.6 --no-check".into(),
+    ] {
+        let run = Folder::new().emulate(&line).exits(0);
+        let all = run.stdout + &run.stderr;
+        assert!(all.lines().count() <= 40 && all.matches("built-in text").count() <= 1, "{all}");
+        assert_eq!(all.matches("K/V cache").count(), usize::from(line.ends_with("--rows 1")));
+    }
+}
+
+#[test]
+fn an_override_matches_sites_by_path_and_the_report_holds_every_call() {
+    let folder = Folder::new();
+    let sweep = |sites: &str| {
+        let keys = "w_dtype = 'bfp4'\nnorm_fidelity = 'LoFi'";
+        folder.write(
+            "s.toml",
+            format!("[[variant]]\nname = 'a'\n[[variant.override]]\nsites = {sites}\n{keys}"),
+        );
+        folder.emulate("model gr00t-n1.6 --no-check --sweep s.toml --out r.json")
+    };
+    sweep("['llm.block2-3.ff1.up', 'projector.*.norm', 'dit.block1.k']").exits(0);
+    let report = gr00t_bench::record::store::load(&folder.path("r.json")).unwrap();
+    let calls = gr00t_bench::record::calls_of(&report, &report.rows[0]).unwrap();
+    let is_changed = |call: &&RecordedCall| {
+        ["bfp4", "LoFi"].iter().any(|word| json!(call.op).to_string().contains(word))
+    };
+    let changed: Vec<_> = calls.iter().filter(is_changed).map(|call| &*call.site).collect();
+    assert_eq!(
+        changed,
+        ["projector.head.norm", "llm.block2.ff1.up", "llm.block3.ff1.up", "dit.block1.k"]
+    );
+
+    let keys = json!(calls.iter().find(|call| call.site == "dit.block3.qkv").unwrap());
+    assert_eq!(keys["inputs"][0]["origin"]["site"], "dit.block3.norm1");
+    let weight = &keys["inputs"][1];
+    assert_eq!(weight["shape"], json!([1, 1, 1536, 3 * 32 * 64]));
+    assert_eq!(weight["origin"]["output_heads"], json!({"size": 48, "padded": 64, "pieces": 1}));
+    let name = "action_head.model.transformer_blocks.3.attn1.to_v.weight";
+    assert_eq!(weight["origin"]["tensors"][2], json!({"name": name, "shape": [1536, 1536]}));
+    sweep("['llm.block2.ff3']").refuses(&["llm.block2.ff3"]);
 }

@@ -47,8 +47,11 @@ fn a_plan_meets_each_kind_of_budget_and_its_sweep_file_repeats_it() {
         assert!(rows[0]["variant"] == "plan" && is_within(&&rows[0]), "{name}");
         let times = uniform.iter().filter(is_within).map(|row| number(&row["predicted_us"]));
         let best = times.fold(f64::INFINITY, f64::min);
-        assert_eq!(number(&rows[1]["predicted_us"]), best, "{name}");
-        assert!(number(&rows[0]["predicted_us"]) <= best, "{name}");
+        let plan = &folder.json("plan.json")["results"]["plan"];
+        assert_eq!(plan["held_out"]["trials"][0]["within_budget"], true, "{name}");
+        if plan["held_out"]["rejected"].is_null() {
+            assert!(rows.iter().all(|row| number(&row["predicted_us"]) <= 1.01 * best), "{name}");
+        }
 
         let repeated = model(&folder, &(subject.replace("--tuned", "") + " --sweep plan.toml"));
         for (again, row) in repeated.iter().zip(&rows) {
@@ -86,7 +89,7 @@ fn sensitivity_is_measured_on_the_start_of_the_planned_input() {
 }
 
 #[test]
-fn the_held_out_figures_are_those_of_model_and_do_not_steer_the_search() {
+fn no_plan_is_written_or_exported_if_none_holds_on_the_held_out_input() {
     let (folder, llama) = (Folder::new(), source("llama"));
     // Six tokens can all agree with the reference, but a model with random weights has near ties in 187.
     folder.write("a.txt", "The arm\n");
@@ -99,8 +102,55 @@ fn the_held_out_figures_are_those_of_model_and_do_not_steer_the_search() {
     let line =
         format!("plan {llama} --text a.txt --held-out b.txt --min-top1-agreement 1 --out p.toml");
     let stdout = folder.emulate(&line).exits(1).stdout;
-    assert!(stdout.contains("misses"), "{stdout}");
-    assert!(folder.rows("p.json")[0]["status"] == "ok" && folder.path("p.toml").exists());
+    assert!(stdout.contains("held-out") && !folder.path("p.toml").exists(), "{stdout}");
+    folder.run("export p.json --format ttnn").refuses(&["no winner"]);
+}
+
+#[test]
+fn a_plan_that_misses_on_the_held_out_input_steps_back_until_it_holds() {
+    let (folder, llama) = (Folder::new(), source("llama"));
+    folder.write("a.txt", "The arm\n");
+    folder.write("b.txt", "Twelve plates stay put, and the quick robot lifts a cup over them!\n");
+    let budget = "--min-top1-agreement 0.95";
+    folder
+        .emulate(&format!("plan {llama} --text a.txt --held-out b.txt {budget} --out p.toml"))
+        .exits(0);
+    assert!(folder.json("p.json")["results"]["plan"]["held_out"]["rejected"].is_array());
+    for text in ["a.txt", "b.txt"] {
+        let rows = model(&folder, &format!("{llama} --text {text} --sweep p.toml"));
+        assert!(rows.iter().all(|row| number(&row["top1_agreement"]) >= 0.95), "{text}");
+    }
+}
+
+#[test]
+fn accuracy_is_not_given_away_for_under_one_percent_of_the_time() {
+    let (folder, subject) = (Folder::new(), source("llama") + " --rows 32");
+    // So small a matmul takes next to none of the time, in any format.
+    let cheapest = "w_dtype = 'bfp4'\nfidelity = 'LoFi'\nfp32_acc = false";
+    let finer = "[[variant.override]]\nsites = ['block0.out']\nw_dtype = 'bfp8'";
+    folder.write("s.toml", format!("[[variant]]\nname = 'fast'\n{cheapest}\n[[variant]]\nname = 'near'\n{cheapest}\n{finer}"));
+    let gate = "--max-kl 9 --max-rel-l2 9 --min-pcc 0";
+    let stdout = folder
+        .emulate(&format!("model {subject} --sweep s.toml {gate} --out m.json"))
+        .exits(0)
+        .stdout;
+    let rows = folder.rows("m.json");
+    let ratio = |key: &str| number(&rows[1][key]) / number(&rows[0][key]);
+    assert!(ratio("predicted_us") > 1.0 && ratio("predicted_us") < 1.01 && ratio("kl") < 1.0);
+    assert!(stdout.contains(": near (") && stdout.contains("within 1%"), "{stdout}");
+
+    let stdout = folder
+        .emulate(&format!("plan {subject} --sweep s.toml --max-kl 9 --out p.json"))
+        .exits(0)
+        .stdout;
+    let plan = &folder.json("p.json")["results"]["plan"];
+    let trials = plan["trials"].as_array().unwrap();
+    let fastest =
+        trials.iter().map(|own| number(&own["predicted_us"])).fold(f64::INFINITY, f64::min);
+    let near = trials.iter().filter(|own| number(&own["predicted_us"]) <= 1.01 * fastest);
+    let least = near.map(|own| number(&own["kl"])).fold(f64::INFINITY, f64::min);
+    assert_eq!(number(&folder.rows("p.json")[0]["kl"]), least);
+    assert!(plan["passed_over"].is_string() && stdout.contains("within 1%"), "{stdout}");
 }
 
 #[test]

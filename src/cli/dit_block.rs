@@ -1,23 +1,22 @@
 //! `gr00t-bench dit-block`.
 
 use std::path::{Path, PathBuf};
-use std::time::Instant;
 
 use anyhow::Result;
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::outcome::{Outcome, show};
-use super::run_options::{BackendChoice, RunOptions, as_text};
+use super::run_options::{BackendChoice, RunOptions};
 use super::session::Session;
-use crate::graph::Blocks;
+use super::variants::VariantOptions;
 use crate::names::List;
 use crate::notes;
-use crate::precision::{Variant, VariantFile};
+use crate::precision::{Blocks, Variant, VariantFile};
 use crate::sweep::gate::StatedGate;
 use crate::workload::Check;
-use crate::workload::dit::{DEFAULT_VARIANTS, DitSweep, Golden, Problem, Scope, Sources};
-use crate::workload::measurement::rounded;
+use crate::workload::dit::{DEFAULT_VARIANTS, DitSources, DitSubject, Scope};
+use crate::workload::network::NetworkJob;
 
 const DEFAULT_OUT: &str = "results/mb2_bfp8_dit_block.json";
 
@@ -29,7 +28,7 @@ const DEFAULT_OUT: &str = "results/mb2_bfp8_dit_block.json";
   gr00t-bench dit-block --variants bfp8_HiFi2_fp32acc --blocks 0-31 --chain --timesteps 0,750")]
 pub struct DitBlockArgs {
     #[command(flatten)]
-    model: ModelOptions,
+    model: DitOptions,
 
     /// A folder of taps from GR00T's own bf16 run, to compare with as well
     #[arg(long, value_name = "DIR", env = "GR00T_BENCH_GOLDEN_BF16", value_parser = possibly_empty)]
@@ -44,7 +43,7 @@ pub struct DitBlockArgs {
     cpu_only: bool,
 
     /// Write each variant's outputs to DIR/VARIANT.safetensors
-    #[arg(long, value_name = "DIR")]
+    #[arg(long, value_name = "DIR", conflicts_with = "cpu_only")]
     save_outputs: Option<PathBuf>,
 
     #[command(flatten)]
@@ -56,19 +55,10 @@ pub struct DitBlockArgs {
 
 // `dit-plan` shares these flags.
 #[derive(clap::Args, Serialize)]
-pub(super) struct ModelOptions {
-    /// Variants to run, separated by commas
-    #[arg(long, value_name = "NAMES", default_value = "all")]
-    variants: List<String>,
-
-    /// A TOML file of variants [default: the built-in 15]
-    #[arg(long, value_name = "FILE")]
-    #[serde(serialize_with = "as_text")]
-    pub sweep: Option<PathBuf>,
-
-    /// Give every matmul the program config that the timing model finds fastest, not ttnn's own
-    #[arg(long)]
-    tuned: bool,
+pub(super) struct DitOptions {
+    #[command(flatten)]
+    #[serde(flatten)]
+    variants: VariantOptions,
 
     /// A checkpoint's folder or file, or a Hugging Face id[@revision] [default: made-up weights]
     #[arg(long, value_name = "SOURCE", env = "GR00T_BENCH_CHECKPOINT")]
@@ -97,20 +87,14 @@ fn if_given(path: &Option<PathBuf>) -> Option<PathBuf> {
     path.clone().filter(|path| !path.as_os_str().is_empty())
 }
 
-impl ModelOptions {
-    pub fn variants(&self, file: &VariantFile) -> Result<Vec<Variant>> {
-        let mut variants = file.select(&self.variants.0)?;
-        variants.iter_mut().for_each(|variant| variant.tuned |= self.tuned);
-        Ok(variants)
+impl DitOptions {
+    pub fn sweep(&self) -> Result<(VariantFile, Vec<Variant>)> {
+        self.variants.load(DEFAULT_VARIANTS)
     }
 
-    pub fn sources(&self, seed: u64) -> Sources {
-        Sources {
-            checkpoint: self.checkpoint.clone().filter(|source| !source.is_empty()),
-            golden: if_given(&self.golden),
-            golden_bf16: None,
-            seed,
-        }
+    pub fn sources(&self, seed: u64) -> DitSources {
+        let checkpoint = self.checkpoint.clone().filter(|source| !source.is_empty());
+        DitSources { checkpoint, golden: if_given(&self.golden), golden_bf16: None, seed }
     }
 
     /// Lays the flags over the sweep file's own choices.
@@ -125,35 +109,22 @@ impl ModelOptions {
 
 /// Returns what the report's `args` say beyond the flags.
 pub(super) fn settled(
-    problem: &Problem,
-    sources: &Sources,
-    save_outputs: &Option<PathBuf>,
+    subject: &DitSubject,
+    sources: &DitSources,
+    saved: &Option<PathBuf>,
 ) -> Value {
     let text = |path: &Option<PathBuf>| path.as_ref().map(|path| path.display().to_string());
     json!({
         "golden": text(&sources.golden),
         "golden_bf16": text(&sources.golden_bf16),
-        "save_outputs": text(save_outputs),
-        "blocks": problem.blocks,
-        "chain": problem.chain,
+        "save_outputs": text(saved),
+        "blocks": subject.problem.blocks,
+        "chain": subject.problem.chain,
     })
 }
 
-/// Runs the reference, and gives any warning about it before the long part of the run.
-pub(super) fn compute_golden(problem: &Problem) -> Result<Golden> {
-    log::info!("running the f64 reference of {}", problem.label());
-    let golden = Golden::compute(problem)?;
-    golden
-        .notes(problem)
-        .iter()
-        .filter(|note| note.starts_with("warning"))
-        .for_each(|note| log::info!("{note}"));
-    Ok(golden)
-}
-
 pub fn run(mut args: DitBlockArgs) -> Result<Outcome> {
-    let file = VariantFile::load(args.model.sweep.as_deref(), DEFAULT_VARIANTS)?;
-    let mut variants = args.model.variants(&file)?;
+    let (file, mut variants) = args.model.sweep()?;
     let gate = args.gate.over(&file.gate)?;
     if args.cpu_only {
         if args.run.backend.backend == BackendChoice::Device {
@@ -166,24 +137,19 @@ pub fn run(mut args: DitBlockArgs) -> Result<Outcome> {
     let session = Session::new(&args.run, DEFAULT_OUT, file.run, gate, Check::Full)?;
     let conditions = session.conditions.clone();
 
-    let started = Instant::now();
-    let sources =
-        Sources { golden_bf16: if_given(&args.golden_bf16), ..args.model.sources(conditions.seed) };
-    let problem = Problem::open(&sources, &args.model.scope(&file, args.chain))?;
-    let mut settled = settled(&problem, &sources, &args.save_outputs);
+    let sources = DitSources {
+        golden_bf16: if_given(&args.golden_bf16),
+        ..args.model.sources(conditions.seed)
+    };
+    let subject = DitSubject::open(sources.clone(), args.model.scope(&file, args.chain))?;
+    let mut settled = settled(&subject, &sources, &args.save_outputs);
     settled["cpu_only"] = args.cpu_only.into();
-    let mut sweep = DitSweep::of(&problem, variants, conditions, args.save_outputs)?;
-    if args.run.list {
-        return show(session.execute(&mut sweep, &args.model, settled)?, args.run.verbose, |_| {
-            true
-        });
+    let mut job = NetworkJob::new(subject, variants, conditions, args.save_outputs)?;
+    if !args.run.list {
+        job.prepare()?;
     }
-    sweep.check_outputs_writable()?;
-    let golden = compute_golden(&problem)?;
-    let mut sweep = sweep.scored_against(&golden);
-    sweep.load_s = Some(rounded(started.elapsed().as_secs_f64(), 2));
-    show(session.execute(&mut sweep, &args.model, settled)?, args.run.verbose, |_| {
-        golden.matches_taps()
+    show(session.execute(&mut job, &args.model, settled)?, args.run.verbose, |_| {
+        job.subject.matches_taps()
     })
 }
 

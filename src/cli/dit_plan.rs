@@ -1,25 +1,26 @@
 //! `gr00t-bench dit-plan`.
 
-use anyhow::{Result, ensure};
+use std::path::PathBuf;
 
-use super::dit_block::{ModelOptions, compute_golden, settled};
-use super::outcome::{Outcome, show};
+use anyhow::{Context, Result};
+
+use super::dit_block::{DitOptions, settled};
+use super::outcome::Outcome;
 use super::planning;
 use super::run_options::RunOptions;
-use crate::backend::emulator::Emulator;
 use crate::metrics::{Figure, Measure};
 use crate::precision::VariantFile;
 use crate::sweep::gate::{GateKind, StatedGate};
-use crate::workload::dit::plan::Plan;
-use crate::workload::dit::{DEFAULT_VARIANTS, DitSweep, Problem};
+use crate::workload::dit::{DitSources, DitSubject};
+use crate::workload::network::NetworkJob;
 
 const DEFAULT_OUT: &str = "results/dit_plan.json";
 
 /// By default only `rel_l2` binds. The limits on PCC and gain start too wide to matter.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
-struct Budget;
+struct DitBudget;
 
-impl GateKind for Budget {
+impl GateKind for DitBudget {
     const DEFAULTS: &'static [Figure] =
         &[(Measure::Pcc, Some(0.0)), (Measure::RelL2, Some(0.05)), (Measure::Gain, Some(1.0))];
 }
@@ -37,31 +38,54 @@ impl GateKind for Budget {
 )]
 pub struct DitPlanArgs {
     #[command(flatten)]
-    budget: StatedGate<Budget>,
+    budget: StatedGate<DitBudget>,
 
     #[command(flatten)]
-    model: ModelOptions,
+    model: DitOptions,
+
+    /// Taps of another inference, on which the plan must also meet the budget [default: made-up
+    /// inputs with the statistics of the planned ones]
+    #[arg(long, value_name = "DIR")]
+    held_out: Option<PathBuf>,
 
     #[command(flatten)]
     run: RunOptions,
 }
 
 pub fn run(mut args: DitPlanArgs) -> Result<Outcome> {
-    let file = VariantFile::load(args.model.sweep.as_deref(), DEFAULT_VARIANTS)?;
-    let uniform = args.model.variants(&file)?;
+    let (file, uniform) = args.model.sweep()?;
     let budget = args.budget.over(&file.gate)?;
     let (session, sweep_path) =
-        planning::begin("dit-plan", &mut args.run, DEFAULT_OUT, file.run, budget)?;
+        planning::begin("dit-plan", &mut args.run, DEFAULT_OUT, file.run, budget.clone())?;
 
-    let conditions = session.conditions.clone();
-    let sources = args.model.sources(conditions.seed);
-    let problem = Problem::open(&sources, &args.model.scope(&file, true))?;
-    let golden = compute_golden(&problem)?;
-    ensure!(golden.matches_taps(), "a plan would be fitted to taps that these weights do not give");
-    let emulator = &mut Emulator::new(conditions.grid);
-    let sweep = DitSweep::of(&problem, uniform, conditions, None)?.scored_against(&golden);
-    let mut plan = Plan::find(sweep, emulator)?;
-    let report = session.execute(&mut plan, &args.model, settled(&problem, &sources, &None))?;
-    sweep_path.write_if(plan.meets_budget(), &plan.sweep_file()?)?;
-    show(report, args.run.verbose, |report| plan.meets_budget() && planning::plan_is_ok(report))
+    let (sources, scope) =
+        (args.model.sources(session.conditions.seed), args.model.scope(&file, true));
+    let subject = DitSubject::open(sources.clone(), scope.clone())?;
+    let mut settled = settled(&subject, &sources, &None);
+    settled["held_out"] = args.held_out.as_ref().map(|taps| taps.to_string_lossy()).into();
+    let (held_out, name) = match args.held_out {
+        Some(taps) => {
+            let (name, sources) =
+                (taps.display().to_string(), DitSources { golden: Some(taps), ..sources });
+            (DitSubject::open(sources, scope).context("cannot use --held-out")?, name)
+        }
+        None => (subject.redrawn()?, "made up, with the statistics of the planned one".into()),
+    };
+    let (blocks, timesteps) = (Some(subject.problem.blocks.clone()), subject.problem.timesteps());
+    let file: VariantFile = VariantFile {
+        blocks,
+        chain: true,
+        timesteps,
+        gate: StatedGate::new(budget),
+        ..Default::default()
+    };
+    let mut job = NetworkJob::new(subject, uniform, session.conditions.clone(), None)?;
+    job.find_plan(held_out, name)?;
+    let report = session.execute(&mut job, &args.model, settled)?;
+    sweep_path.finish(
+        report,
+        &job,
+        file,
+        ["dit-plan", "dit-block", "--checkpoint, --golden and --memory"],
+    )
 }

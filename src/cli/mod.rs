@@ -32,6 +32,7 @@ mod shapes;
 mod stated;
 mod stderr;
 mod tune;
+mod variants;
 mod worker;
 
 use std::process::ExitCode;

@@ -10,15 +10,16 @@ use super::options::StatedMemory;
 use super::outcome::{Outcome, show};
 use super::run_options::{RunOptions, as_text};
 use super::session::Session;
+use super::variants::VariantOptions;
 use crate::metrics::Limits;
 use crate::models::transformer::gr00t::Part;
 use crate::models::transformer::input::{Sample, Source};
-use crate::names::List;
 use crate::notes;
 use crate::precision::{Variant, VariantFile};
 use crate::sweep::gate::StatedGate;
 use crate::workload::Check;
-use crate::workload::model::{DEFAULT_VARIANTS, ModelGate, ModelSweep, Sources, Subject};
+use crate::workload::model::{DEFAULT_VARIANTS, ModelGate, ModelSources, WholeModel};
+use crate::workload::network::NetworkJob;
 
 const DEFAULT_OUT: &str = "results/model.json";
 const MAX_ROWS: i64 = 1 << 17;
@@ -83,30 +84,19 @@ pub(super) struct ModelOptions {
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=MAX_ROWS))]
     rows: Option<u32>,
 
-    /// Variants to run, separated by commas
-    #[arg(long, value_name = "NAMES", default_value = "all")]
-    variants: List<String>,
-
-    /// A TOML file of variants [default: the built-in 6]
-    #[arg(long, value_name = "FILE")]
-    #[serde(serialize_with = "as_text")]
-    sweep: Option<PathBuf>,
-
-    /// Give every matmul the program config that the timing model finds fastest, not ttnn's own
-    #[arg(long)]
-    tuned: bool,
+    #[command(flatten)]
+    #[serde(flatten)]
+    variants: VariantOptions,
 }
 
 impl ModelOptions {
     /// Returns the sweep file, and the variants that are chosen from it.
     pub fn sweep(&self) -> Result<(VariantFile<ModelGate>, Vec<Variant>)> {
-        let file = VariantFile::<ModelGate>::load(self.sweep.as_deref(), DEFAULT_VARIANTS)?;
+        let (file, variants) = self.variants.load(DEFAULT_VARIANTS)?;
         ensure!(
             file.blocks.is_none() && file.timesteps.is_none(),
             "the sweep's `blocks` and `timesteps` are for dit-block; a model always runs whole"
         );
-        let mut variants = file.select(&self.variants.0)?;
-        variants.iter_mut().for_each(|variant| variant.tuned |= self.tuned);
         Ok((file, variants))
     }
 
@@ -115,19 +105,25 @@ impl ModelOptions {
     }
 
     /// Without a `seed` for the built-in sample, there is no input at all.
-    pub fn sources(&self, seed: Option<u64>) -> Sources<'_> {
+    pub fn sources(&self, seed: Option<u64>, memory: &StatedMemory) -> ModelSources<'_> {
         let images = (!self.image.is_empty()).then_some(Source::Images(&self.image));
         let stated = self.text.as_deref().map(Source::Text).or(images);
         let stated = stated.or(self.inputs.as_deref().map(Source::Tensors));
         let input =
             seed.map(|seed| stated.unwrap_or(Source::Sample { sample: Sample::Main, seed }));
         let rows = self.rows.map(|rows| rows as usize);
-        Sources { model: &self.source, part: self.part, input, rows }
+        ModelSources {
+            model: &self.source,
+            part: self.part,
+            input,
+            rows,
+            tries_l1: memory.0.is_none(),
+        }
     }
 }
 
 /// Refuses a flag that limits a figure which the subject lacks. A sweep file may serve other models.
-pub(super) fn check_gate(subject: &Subject, flags: &Limits, file: &Limits) -> Result<()> {
+pub(super) fn check_gate(subject: &WholeModel, flags: &Limits, file: &Limits) -> Result<()> {
     for (measure, _) in flags.iter() {
         if let Some(why) = subject.lacks(measure) {
             bail!("{} cannot be checked {why}", measure.flag());
@@ -148,12 +144,12 @@ pub fn run(args: ModelArgs) -> Result<Outcome> {
     let session = Session::new(&args.run, DEFAULT_OUT, file.run, gate, check)?;
     let conditions = session.conditions.clone();
 
-    let subject = Subject::open(args.model.sources((!args.no_check).then_some(conditions.seed)))?;
+    let subject =
+        args.model.sources((!args.no_check).then_some(conditions.seed), &args.memory).open()?;
     check_gate(&subject, &args.gate.0, &file.gate.0)?;
     for (measure, _) in args.gate.0.iter().filter(|_| args.no_check) {
         notes::no_effect(measure.flag(), "when accuracy is not checked");
     }
-    subject.notes.iter().for_each(|note| log::info!("note: {note}"));
 
     let settled = json!({
         "image": args.model.images(),
@@ -161,10 +157,9 @@ pub fn run(args: ModelArgs) -> Result<Outcome> {
         "no_check": args.no_check,
         "save_outputs": args.save_outputs.as_ref().map(|path| path.to_string_lossy()),
     });
-    let mut sweep =
-        ModelSweep::of(&subject, variants, conditions, args.memory.0, args.save_outputs)?;
+    let mut job = NetworkJob::new(subject, variants, conditions, args.save_outputs)?;
     if !args.run.list {
-        sweep.prepare()?;
+        job.prepare()?;
     }
-    show(session.execute(&mut sweep, &args.model, settled)?, args.run.verbose, |_| true)
+    show(session.execute(&mut job, &args.model, settled)?, args.run.verbose, |_| true)
 }

@@ -7,26 +7,27 @@ use serde_json::json;
 
 use super::model::{MEMORY_HELP, ModelOptions, check_gate};
 use super::options::StatedMemory;
-use super::outcome::{Outcome, show};
+use super::outcome::Outcome;
 use super::planning;
 use super::run_options::RunOptions;
-use crate::backend::emulator::Emulator;
 use crate::metrics::{Figure, Limits, Measure};
 use crate::models::transformer::input::{Sample, Source};
+use crate::precision::VariantFile;
 use crate::sweep::gate::{GateKind, StatedGate};
-use crate::workload::model::{ModelSweep, NO_LIMIT, Sources, Subject};
+use crate::workload::model::{ModelGate, ModelSources, WholeModel};
+use crate::workload::network::NetworkJob;
 
 const DEFAULT_OUT: &str = "results/plan.json";
-/// Sensitivity is measured on at most this many tokens.
-const SAMPLED_TOKENS: usize = 128;
-/// The built-in held-out text is as long as the planned one, within these bounds. It is never repeated.
+/// A sweep file cannot take away one of `model`'s default limits, so it sets it to this.
+const NO_LIMIT: f64 = 1e6;
+/// The built-in held-out text is as long as the planned one, within these bounds.
 const HELD_OUT_TOKENS: [usize; 2] = [64, 256];
 
 /// Only the limits that the user sets bind.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
-struct Budget;
+struct ModelBudget;
 
-impl GateKind for Budget {
+impl GateKind for ModelBudget {
     const DEFAULTS: &'static [Figure] = &[
         (Measure::Kl, None),
         (Measure::Top1Agreement, None),
@@ -56,12 +57,12 @@ pub struct PlanArgs {
     model: ModelOptions,
 
     /// Other input, of the same kind as --text, --image or --inputs, on which the plan must also
-    /// meet the budget [default: a built-in sample, whose figures are only shown]
+    /// meet the budget [default: a built-in sample]
     #[arg(long, value_name = "FILE", num_args = 1..)]
     held_out: Vec<PathBuf>,
 
     #[command(flatten)]
-    budget: StatedGate<Budget>,
+    budget: StatedGate<ModelBudget>,
 
     #[command(flatten)]
     memory: StatedMemory,
@@ -82,32 +83,39 @@ pub fn run(mut args: PlanArgs) -> Result<Outcome> {
         planning::begin("plan", &mut args.run, DEFAULT_OUT, file.run, stated.clone())?;
 
     let seed = session.conditions.seed;
-    let sources = args.model.sources(Some(seed));
-    let subject = Subject::open(sources)?;
+    let sources = args.model.sources(Some(seed), &args.memory);
+    let mut subject = sources.open()?;
     check_gate(&subject, &args.budget.0, &file.gate.0)?;
     session.conditions.gate = budget(&stated, &subject);
-    subject.notes.iter().for_each(|note| log::info!("note: {note}"));
+    let (held_out, name) = held_out(sources, &args.held_out, &subject, seed)?;
+    let own_notes = held_out
+        .notes
+        .iter()
+        .filter(|note| !args.held_out.is_empty() && !subject.notes.contains(note));
+    let own_notes: Vec<_> = own_notes.map(|note| format!("for --held-out, {note}")).collect();
+    subject.notes.extend(own_notes);
+    let size = held_out.tokens.map(|tokens| format!(" of {tokens} tokens")).unwrap_or_default();
 
-    let held_out = held_out(sources, &args.held_out, &subject, seed)?;
-    let is_long = subject.tokens.is_some_and(|tokens| tokens > SAMPLED_TOKENS);
-    let shorter = Sources { rows: Some(SAMPLED_TOKENS), ..sources };
-    let shorter = is_long.then(|| Subject::open(shorter)).transpose()?;
-    let conditions = session.conditions.clone();
-    let emulator = &mut Emulator::new(conditions.grid);
-    let mut sweep = ModelSweep::of(&subject, uniform, conditions, args.memory.0, None)?;
-    sweep.find_plan(shorter.as_ref(), &held_out, emulator)?;
-
-    // Only a plan that met its budget has been checked.
-    let checked = sweep.findings.as_ref().and_then(|plan| plan.held_out.as_ref());
-    let holds = checked.is_some_and(|on| args.held_out.is_empty() || on.trials[0].within_budget);
-    let (meets_budget, text) = (checked.is_some(), sweep.sweep_file()?);
-    let report = session.execute(&mut sweep, &args.model, settled)?;
-    sweep_path.write_if(meets_budget, &text)?;
-    show(report, args.run.verbose, |report| holds && planning::plan_is_ok(report))
+    let lifted = ModelGate::DEFAULTS
+        .iter()
+        .filter(|&&(own, limit)| limit.is_some() && subject.lacks(own).is_none());
+    let lifted = lifted.map(|&(own, _)| (own, if own == Measure::Pcc { 0.0 } else { NO_LIMIT }));
+    let gate = lifted.chain(session.conditions.gate.iter()).map(|(own, limit)| (own, Some(limit)));
+    let file =
+        VariantFile::<ModelGate> { gate: StatedGate::new(gate.collect()), ..Default::default() };
+    let mut job = NetworkJob::new(subject, uniform, session.conditions.clone(), None)?;
+    job.find_plan(held_out, name + &size)?;
+    let report = session.execute(&mut job, &args.model, settled)?;
+    sweep_path.finish(
+        report,
+        &job,
+        file,
+        ["plan", "model SOURCE", "input, --part, --rows and --memory"],
+    )
 }
 
 /// Returns the stated limits that can bind, or else the default budget.
-fn budget(stated: &Limits, subject: &Subject) -> Limits {
+fn budget(stated: &Limits, subject: &WholeModel) -> Limits {
     let binds =
         |&(measure, limit): &(_, f64)| subject.lacks(measure).is_none() && limit != NO_LIMIT;
     let mut limits: Vec<_> = stated.iter().filter(binds).collect();
@@ -121,7 +129,13 @@ fn budget(stated: &Limits, subject: &Subject) -> Limits {
     limits.into_iter().map(|(measure, limit)| (measure, Some(limit))).collect()
 }
 
-fn held_out(sources: Sources, files: &[PathBuf], planned: &Subject, seed: u64) -> Result<Subject> {
+/// Returns the model on the held-out input, and the name of that input.
+fn held_out(
+    sources: ModelSources,
+    files: &[PathBuf],
+    planned: &WholeModel,
+    seed: u64,
+) -> Result<(WholeModel, String)> {
     let source = match (sources.input, files) {
         (_, []) => {
             let [fewest, most] = HELD_OUT_TOKENS;
@@ -129,9 +143,10 @@ fn held_out(sources: Sources, files: &[PathBuf], planned: &Subject, seed: u64) -
             let rows = planned.tokens.map(|own| own.clamp(fewest, most));
             let input =
                 Some(Source::Sample { sample: Sample::HeldOut, seed: seed.wrapping_add(1) });
-            return Ok(
-                Subject::open(Sources { input, rows, ..sources })?.named("a built-in sample")
-            );
+            return Ok((
+                ModelSources { input, rows, ..sources }.open()?,
+                "a built-in sample".into(),
+            ));
         }
         (Some(Source::Images(_)), _) => Source::Images(files),
         (Some(Source::Text(_)), [file]) => Source::Text(file),
@@ -143,10 +158,7 @@ fn held_out(sources: Sources, files: &[PathBuf], planned: &Subject, seed: u64) -
             "--held-out needs --text, --image or --inputs, which says what kind of file it is"
         ),
     };
-    let subject = Subject::open(Sources { input: Some(source), ..sources });
-    let subject = subject.context("cannot use --held-out")?;
-    let own_notes = subject.notes.iter().filter(|note| !planned.notes.contains(note));
-    own_notes.for_each(|note| log::info!("note: for --held-out, {note}"));
+    let model = ModelSources { input: Some(source), ..sources }.open();
     let names: Vec<_> = files.iter().map(|file| file.to_string_lossy()).collect();
-    Ok(subject.named(&names.join(", ")))
+    Ok((model.context("cannot use --held-out")?, names.join(", ")))
 }

@@ -6,13 +6,17 @@ use anyhow::{Result, ensure};
 use clap::Arg;
 
 use super::file_kinds::{PLAN, PLAN_REPORT};
+use super::outcome::{Outcome, show};
 use super::run_options::RunOptions;
 use super::session::Session;
 use crate::metrics::Limits;
 use crate::output;
+use crate::precision::VariantFile;
 use crate::record::{Report, Status};
-use crate::sweep::file::RunTable;
+use crate::sweep::file::{GridSize, RunTable};
+use crate::sweep::gate::GateKind;
 use crate::workload::Check;
+use crate::workload::network::{NetworkJob, Subject};
 
 /// Renames, rewords or hides a flag that a planning command inherits from the sweeps.
 pub(super) fn flag(arg: Arg) -> Arg {
@@ -31,7 +35,10 @@ pub(super) fn out_help(default: &str) -> String {
 }
 
 /// This is the path of a plan's sweep file, which has been claimed.
-pub(super) struct SweepPath(PathBuf);
+pub(super) struct SweepPath {
+    path: PathBuf,
+    verbose: bool,
+}
 
 /// Claims both output paths.
 pub(super) fn begin<'a>(
@@ -54,23 +61,34 @@ pub(super) fn begin<'a>(
     }
     let session = Session::new(options, report_path, sweep, budget, Check::Full)?;
     output::claim(&sweep_path, PLAN)?;
-    Ok((session, SweepPath(sweep_path)))
+    Ok((session, SweepPath { path: sweep_path, verbose: options.verbose }))
 }
 
 impl SweepPath {
-    /// A plan that misses its budget must not replace one that met an earlier budget.
-    pub fn write_if(&self, meets_budget: bool, text: &str) -> Result<()> {
-        if meets_budget {
-            output::write_atomically(&self.0, text.as_bytes())?;
-            log::info!("wrote {}", self.0.display());
+    /// Shows the report. If the plan has passed, on any card too, it and its rival are first written
+    /// into `file`, under a comment that says which `flags` the `runner` needs to repeat them.
+    pub fn finish<K: GateKind + Default>(
+        &self,
+        report: Option<Report>,
+        job: &NetworkJob<impl Subject>,
+        file: VariantFile<K>,
+        [planner, runner, flags]: [&str; 3],
+    ) -> Result<Outcome> {
+        let plan = report.as_ref().and_then(|report| report.rows.first());
+        let has_passed = plan.is_some_and(|row| row.status == Status::Ok);
+        if has_passed {
+            let (grid, seed) = (Some(GridSize(job.conditions.grid)), Some(job.conditions.seed));
+            let run = RunTable { grid, seed, ..RunTable::default() };
+            let text = format!(
+                "# Written by `gr00t-bench {planner}`. Run it with `gr00t-bench {runner} --sweep FILE`,\n\
+                 # with the {flags} that it was planned for.\n\n{}",
+                toml::to_string(&VariantFile { run, variants: job.variants.clone(), ..file })?
+            );
+            output::write_atomically(&self.path, text.as_bytes())?;
+            log::info!("wrote {}", self.path.display());
         }
-        Ok(())
+        show(report, self.verbose, |_| has_passed)
     }
-}
-
-/// The plan is the report's first row, and may have run again on a device.
-pub(super) fn plan_is_ok(report: &Report) -> bool {
-    report.rows.first().is_some_and(|row| row.status == Status::Ok)
 }
 
 /// Returns the report's path and the sweep file's, given either.

@@ -1,14 +1,15 @@
 //! What can be said of a program without running it.
 
-use super::{Program, Step};
+use super::{Program, Site, Step};
 use crate::hardware::l1::buffer_limit;
 use crate::hardware::{Card, Grid, Spec};
 
 /// Something that is true of one step.
 #[derive(Debug, Clone)]
 pub struct Remark {
-    /// The step's site, or else its operation.
+    /// The step's operation.
     pub step: &'static str,
+    pub site: Option<Site>,
     pub reason: String,
 }
 
@@ -25,7 +26,7 @@ pub struct Assessment {
 
 impl Step {
     fn remark(&self, reason: String) -> Remark {
-        Remark { step: self.site.map_or(self.op.name(), |site| site.name()), reason }
+        Remark { step: self.op.name(), site: self.site.clone(), reason }
     }
 }
 

@@ -2,24 +2,26 @@
 //! Legality, time, the reference and sensitivity are written once, for any graph.
 
 mod assess;
+mod compose;
 mod operand;
+mod origin;
 mod program;
 mod reference;
 mod sensitivity;
 mod site;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 
-pub use assess::Remark;
+pub use assess::{Assessment, Remark};
 pub use operand::{Operand, WeakOperand};
-pub use program::Value;
-pub use program::{Program, Step};
+pub use origin::{HeadLayout, Origin, StoredTensor, Weight};
+pub use program::{Program, Step, Value};
 pub use reference::Trace;
 pub use sensitivity::Probe;
-pub use site::{Blocks, MAX_BLOCKS, Projection, Stage};
+pub use site::Site;
 
 use crate::hardware::{DType, Memory, Spec};
-use crate::ops::{Inputs, Op, Signature, ToMemory, Typecast};
+use crate::ops::{Inputs, Op, Permute, Reshape, Signature, ToMemory, Typecast};
 use crate::tensor::Tensor;
 
 /// A program and its operands.
@@ -28,9 +30,11 @@ pub struct Graph {
     pub program: Program,
     /// One for each of the program's inputs. An outline has none.
     pub operands: Vec<Operand>,
-    /// The input that the stage before feeds with its first output, in a model of several stages.
-    pub entry: Option<Value>,
+    /// A model's graph says where each input comes from.
+    pub origins: Vec<Origin>,
     is_outline: bool,
+    /// The next step gets this.
+    site: Option<Site>,
 }
 
 impl Graph {
@@ -66,14 +70,34 @@ impl Graph {
         Value::Input(self.program.inputs.len() - 1)
     }
 
-    /// Gives the entry its first rows. Any rows that follow them are zeros.
-    pub fn feed(&mut self, values: &[f32]) -> Result<()> {
-        let Some(Value::Input(index)) = self.entry else { bail!("the graph has no entry") };
-        let (spec, mut values) = (&self.program.inputs[index], values.to_vec());
-        values.resize(spec.values(), 0.0);
-        let operand = self.operands.get_mut(index).context("an outline takes no tensor")?;
-        *operand = Operand::sampled(Tensor::new(spec.shape.clone(), values)?, spec.format, None);
-        Ok(())
+    /// An input of a model's outline.
+    pub fn take(&mut self, origin: Origin, spec: Spec) -> Value {
+        self.origins.push(origin);
+        self.declare(spec)
+    }
+
+    pub fn origin(&self, value: Value) -> Option<&Origin> {
+        if let Value::Input(index) = value { self.origins.get(index) } else { None }
+    }
+
+    pub fn entry(&self) -> Option<Value> {
+        self.origins.iter().position(|origin| *origin == Origin::Entry).map(Value::Input)
+    }
+
+    pub fn weights(&self) -> impl Iterator<Item = &Weight> {
+        self.origins
+            .iter()
+            .filter_map(|own| if let Origin::Weight(weight) = own { Some(weight) } else { None })
+    }
+
+    /// The graph with other values for the host's tensor of that name, if it has one.
+    pub fn with_host_tensor(mut self, name: &str, values: Tensor) -> Result<Self> {
+        let wanted = Origin::Host { name: name.into() };
+        if let Some(index) = self.origins.iter().position(|origin| *origin == wanted) {
+            self.operands[index] =
+                Operand::filling(&self.program.inputs[index], values.into_data())?;
+        }
+        Ok(self)
     }
 
     pub fn spec(&self, value: Value) -> Result<&Spec> {
@@ -109,7 +133,7 @@ impl Graph {
         let outputs = op.outputs(&specs).context(op.name())?;
         let types = Signature::new(specs, outputs);
         let step = self.program.steps.len();
-        self.program.steps.push(Step { op, inputs, types, site: None });
+        self.program.steps.push(Step { op, inputs, types, site: self.site.take() });
         Ok(std::array::from_fn(|part| Value::Result { step, part }))
     }
 
@@ -124,9 +148,18 @@ impl Graph {
         if self.spec(x)?.format == dtype { Ok(x) } else { self.apply(Typecast { dtype }, [x]) }
     }
 
-    /// Names the step that was appended last, so that a precision can be planned for it.
-    pub fn label(&mut self, site: Projection) {
-        self.program.steps.last_mut().into_iter().for_each(|step| step.site = Some(site));
+    /// Splits `[1, 1, rows, heads * size]` into `[1, heads, rows, size]`.
+    pub fn split_heads(&mut self, site: &Site, flat: Value, size: usize) -> Result<Value> {
+        let (rows, cols) = self.spec(flat)?.stacked();
+        let shape = vec![1, rows, cols / size, size];
+        let split = self.at(&site.join("reshape")).apply(Reshape { shape }, [flat])?;
+        self.at(&site.join("permute")).apply(Permute { order: vec![0, 2, 1, 3] }, [split])
+    }
+
+    /// Names the next step.
+    pub fn at(&mut self, site: &Site) -> &mut Self {
+        self.site = Some(site.clone());
+        self
     }
 
     /// Leaves the steps so far out of the timing, as for hoisted keys and values.

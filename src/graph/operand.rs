@@ -34,6 +34,12 @@ impl Operand {
         Self::sampled(tensor, dtype, None)
     }
 
+    /// An operand that starts with these values, and has zeros for any that they lack.
+    pub fn filling(spec: &Spec, mut values: Vec<f32>) -> anyhow::Result<Self> {
+        values.resize(spec.values(), 0.0);
+        Ok(Self::new(Tensor::new(spec.shape.clone(), values)?, spec.format))
+    }
+
     /// Some tile columns of a weight, given where each stands in the whole. Only the emulator can
     /// stand a sample in for the whole.
     pub fn sampled(

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::Projection;
+use super::site::Site;
 use crate::hardware::l1::TENSOR_ROOM;
 use crate::hardware::{Grid, Matmul, Placement, Spec};
 use crate::ops::{Inputs, Op, Signature};
@@ -22,8 +22,7 @@ pub struct Step {
     pub op: Op,
     pub inputs: Inputs<Value>,
     pub types: Signature,
-    /// Which of a stage's matmuls this is.
-    pub site: Option<Projection>,
+    pub site: Option<Site>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -41,14 +40,6 @@ impl Program {
             Value::Input(index) => self.inputs.get(index),
             Value::Result { step, part } => self.steps.get(step)?.types.outputs.get(part),
         }
-    }
-
-    /// The labelled matmuls, each with its place among the steps.
-    pub fn sites(&self) -> impl Iterator<Item = (usize, Projection, &Matmul)> {
-        self.steps.iter().enumerate().filter_map(|(place, step)| match &step.op {
-            Op::Matmul(case) => Some((place, step.site?, case)),
-            _ => None,
-        })
     }
 
     /// For each step, the results that nothing needs after it. The order of freeing decides later

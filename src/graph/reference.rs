@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 
-use super::{Graph, Program, Projection, Step, Value};
+use super::{Graph, Program, Site, Step, Value};
 use crate::ops::{Exact, Inputs, Matrix};
 
 /// Every value of a graph, computed in f64 from the operands before they were rounded.
@@ -27,7 +27,7 @@ impl Trace {
         let operands = graph.operands.iter().map(|operand| Exact::Given(operand.tensor().clone()));
         let values = (0..).map(Value::Input).zip(operands).collect();
         let mut trace = Self { program: graph.program.clone(), values };
-        trace.values.extend(graph.entry.zip(entry.map(|matrix| Exact::Computed(matrix.into()))));
+        trace.values.extend(graph.entry().zip(entry.map(|matrix| Exact::Computed(matrix.into()))));
         for (place, step) in graph.program.steps.iter().enumerate() {
             let results = step.op.reference(&step.types, &trace.inputs(step)?)?;
             for (part, result) in results.into_iter().enumerate() {
@@ -47,12 +47,12 @@ impl Trace {
         step.inputs.try_map(|&value| self.get(value).cloned())
     }
 
-    /// What the matmul that computes `site` took, and what it gave.
-    pub fn around(&self, site: Projection) -> Result<[&Exact; 2]> {
-        let program = &self.program;
-        let found = program.sites().find(|(_, own, _)| own.parts().contains(&site));
-        let (step, ..) = found.with_context(|| format!("the graph has no {site} projection"))?;
-        Ok([self.get(program.steps[step].inputs[0])?, self.get(Value::Result { step, part: 0 })?])
+    pub fn result_at(&self, site: &Site) -> Result<&Exact> {
+        let step = self.program.steps.iter().position(|step| step.site.as_ref() == Some(site));
+        self.get(Value::Result {
+            step: step.with_context(|| format!("the graph has no {site}"))?,
+            part: 0,
+        })
     }
 
     pub fn output(&self) -> Result<&Exact> {

@@ -55,7 +55,10 @@ impl Probe {
             _ => narrow(&input.columns(&columns)).map(round_to_bf16),
         };
         let energy = |matrix: ndarray::ArrayView2<f64>| matrix.map_axis(Axis(0), |v| v.dot(&v));
-        let exposure = energy(at_output.view()) * energy(output.view());
+        // Each row is scaled to one norm, or a trained decoder's first token would decide alone.
+        let norms = output.map_axis(Axis(1), |row| row.dot(&row).sqrt().max(NEGLIGIBLE.into()));
+        let norms = norms.insert_axis(Axis(1));
+        let exposure = energy((at_output * &norms).view()) * energy((&output / &norms).view());
         Ok(Self {
             operands: trace.inputs(step)?.present().enumerate().map(sample).collect(),
             tile_columns,

@@ -1,12 +1,13 @@
 //! Models: their configs, their tensors, and the graph of each stage.
 
+mod builder;
 mod config;
 pub mod dit;
-mod linear;
 mod network;
 mod prefix;
 pub mod shapes;
 pub mod transformer;
+mod weights;
 
 pub use config::Config;
-pub use network::{Load, Network, Request};
+pub use network::{Form, Loader, Network};

@@ -1,62 +1,93 @@
-//! A model as a chain of stages, each of which is a graph.
+//! A model as a chain of stages, and the loading of their tensors.
 
-use std::ops::Range;
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use serde_json::Value;
 
-use crate::graph::{Graph, Program, Stage};
-use crate::hardware::{Card, P150_GRID};
-use crate::precision::{Chooser, Variant};
+use crate::graph::{Graph, Operand, Origin, Site, StoredTensor, Weight};
+use crate::hardware::Spec;
+use crate::precision::Stage;
+use crate::tensor::Tensor;
 
-/// This says what a graph gets for its weights.
+/// Whom a network's stages are for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Load {
-    /// The graph is an outline.
-    Nothing,
-    /// A port rounds its weights to bf16 before it converts them.
-    Rounded,
-    /// The reference takes them as they are stored, and pads no rows.
+pub enum Form {
+    /// Rows are padded as the card needs, and weights are rounded to bf16 before they are converted.
+    Card,
+    /// The reference takes the weights as they are stored, and pads no rows.
     Exact,
 }
 
-/// One graph is asked for with these.
-#[derive(Clone)]
-pub struct Request<'a> {
-    pub stage: Stage,
-    /// The graph has one output for each of these chunks.
-    pub chunks: Range<usize>,
-    pub variant: &'a Variant,
-    pub chooser: &'a Chooser,
-    pub load: Load,
+pub trait Network {
+    fn stages(&self, form: Form) -> Result<Vec<Stage>>;
+
+    /// The exact stages on no more than the first `rows`, if later rows cannot change those.
+    fn first_rows(&self, _rows: usize) -> Result<Vec<Stage>> {
+        self.stages(Form::Exact)
+    }
+
+    /// Makes a weight of `cols` columns.
+    fn weight(&self, weight: &Weight, cols: usize, form: Form) -> Result<Tensor>;
+
+    /// Computes a stage's input of that `name`, for one of the network's `lanes`: the sequences or
+    /// timesteps that go through the same weights.
+    fn host_tensor(&self, stage: &Site, name: &str, lane: usize, spec: &Spec) -> Result<Tensor>;
+
+    /// Tells these weights from any others.
+    fn identity(&self) -> Result<Value>;
 }
 
-pub trait Network {
-    fn stages(&self) -> Vec<Stage>;
+/// Gives stages their tensors. A weight stays on the device until its dtype changes or it is released.
+pub struct Loader {
+    form: Form,
+    loaded: RefCell<HashMap<Vec<StoredTensor>, Operand>>,
+}
 
-    /// Returns the rows and columns that a stage gives for one sequence, without padding.
-    fn output(&self, stage: Stage) -> [usize; 2];
-
-    /// A stage's columns are computed in this many equal chunks, which can run as separate graphs.
-    fn chunks(&self, _stage: Stage) -> usize {
-        1
+impl Loader {
+    pub fn new(form: Form) -> Self {
+        Self { form, loaded: RefCell::default() }
     }
 
-    /// Returns a graph whose entry is yet to be fed.
-    fn graph(&self, request: Request) -> Result<Graph>;
-
-    /// Tells these sizes and weights from any others.
-    fn identity(&self) -> Result<Value>;
-
-    /// Returns the whole stage as `variant` runs it, without its tensors.
-    fn outline(&self, stage: Stage, variant: &Variant, chooser: &Chooser) -> Result<Program> {
-        let chunks = 0..self.chunks(stage);
-        Ok(self.graph(Request { stage, chunks, variant, chooser, load: Load::Nothing })?.program)
+    /// One chunk of a stage, ready to run on `entry`.
+    pub fn graph(
+        &self,
+        network: &dyn Network,
+        stage: &Stage,
+        [chunk, lane]: [usize; 2],
+        entry: &[f32],
+    ) -> Result<Graph> {
+        let graph = &stage.graph;
+        let outline = if stage.chunks() > 1 { graph.for_output(chunk) } else { graph.clone() };
+        outline.bound(|origin, spec| match origin {
+            Origin::Entry => Operand::filling(spec, entry.into()),
+            Origin::Host { name } => {
+                let tensor = network.host_tensor(&stage.path, name, lane, spec)?;
+                Operand::filling(spec, tensor.into_data())
+            }
+            Origin::Weight(weight) => self.weight(network, weight, spec),
+            Origin::Call { site, .. } => bail!("the result of {site} cannot be loaded"),
+        })
     }
 
-    /// Returns the graph for the reference, to which no setting or card makes a difference.
-    fn exact(&self, stage: Stage, chunks: Range<usize>) -> Result<Graph> {
-        let (variant, chooser) = (&Variant::default(), &Chooser::new(P150_GRID, Card::default()));
-        self.graph(Request { stage, chunks, variant, chooser, load: Load::Exact })
+    fn weight(&self, network: &dyn Network, weight: &Weight, spec: &Spec) -> Result<Operand> {
+        let mut loaded = self.loaded.borrow_mut();
+        let operand = match loaded.entry(weight.tensors.clone()) {
+            Entry::Occupied(entry) => entry.into_mut(),
+            Entry::Vacant(entry) => {
+                let tensor = network.weight(weight, spec.cols(), self.form)?;
+                entry.insert(Operand::new(tensor.reshape(spec.shape.clone())?, spec.format))
+            }
+        };
+        if operand.dtype() != spec.format {
+            *operand = Operand::new(operand.tensor().clone(), spec.format);
+        }
+        Ok(operand.clone())
+    }
+
+    pub fn release(&self) {
+        self.loaded.borrow_mut().clear();
     }
 }

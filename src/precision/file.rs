@@ -6,8 +6,8 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::Variant;
-use crate::graph::Blocks;
+use super::pattern::Blocks;
+use super::variant::Variant;
 use crate::names;
 use crate::sweep::file::{self, RunTable, Version, named};
 use crate::sweep::gate::{GateKind, StandardGate, StatedGate};

@@ -1,12 +1,16 @@
-//! A setting for each matmul of a model, and the planner that chooses them. This room sees graphs
-//! and their sites, never a model.
+//! A setting for each site of a model, the pass that applies them, and the planner that chooses them.
+//! This room sees graphs and their sites, never a model.
 
-mod chooser;
 mod file;
+mod lower;
+mod pattern;
 pub mod plan;
+mod stage;
 mod variant;
 
-pub use chooser::{Chooser, Layer};
 pub use file::VariantFile;
+pub use lower::Lowering;
+pub use pattern::{Blocks, MAX_BLOCKS, SitePattern, block_of};
 pub use plan::Findings;
+pub use stage::Stage;
 pub use variant::{Override, Setting, Variant};

@@ -1,14 +1,16 @@
-//! Named precision settings, which may differ by block and projection.
+//! Named precision settings, which may differ from site to site.
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, anyhow, ensure};
 use serde::{Deserialize, Serialize};
 
-use crate::graph::{Blocks, Projection, Stage};
+use super::pattern::{Blocks, ProjectionName, SitePattern, block_of};
+use super::stage::Stage;
+use crate::graph::Site;
 use crate::groups::grouped;
 use crate::hardware::{
     Activation, ComputeConfig, DType, Fidelity, MatmulConfig, Placement, Preset, ShardSpec,
 };
-use crate::ops::{Norm, Sdpa};
+use crate::ops::Sdpa;
 
 /// How one matmul runs.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -18,11 +20,8 @@ pub struct Setting {
     pub compute: ComputeConfig,
     #[serde(skip)]
     pub config: Option<MatmulConfig>,
-    /// Whether the timing model's fastest config takes the place of ttnn's own choice.
     #[serde(skip)]
-    pub tuned: bool,
-    #[serde(skip)]
-    pub keys: MatmulKeys,
+    pub keys: StatedMatmulKeys,
 }
 
 impl Setting {
@@ -60,15 +59,16 @@ macro_rules! tables {
             pub overrides: Vec<Override>,
         }
 
-        /// An override changes some settings for some matmuls, or for some blocks.
+        /// An override changes some settings at the sites that match all of its first three keys.
         #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
         #[serde(deny_unknown_fields)]
         pub struct Override {
-            /// Without this, it covers every block and the head.
+            #[serde(skip_serializing_if = "Option::is_none")]
+            pub sites: Option<Vec<SitePattern>>,
             #[serde(alias = "layers", skip_serializing_if = "Option::is_none")]
             pub blocks: Option<Blocks>,
             #[serde(skip_serializing_if = "Option::is_none")]
-            pub projections: Option<Vec<Projection>>,
+            pub projections: Option<Vec<ProjectionName>>,
             #[serde(skip_serializing_if = "Option::is_none")]
             pub w_dtype: Option<DType>,
             $(#[serde(skip_serializing_if = "Option::is_none")] pub $compute: Option<$compute_type>,)+
@@ -78,7 +78,7 @@ macro_rules! tables {
             $(#[serde(skip_serializing_if = "Option::is_none")] pub $matmul: Option<$matmul_type>,)+
         }
 
-        /// What is stated for the norms and the attention of one stage.
+        /// What is stated for a norm, an attention, or its keys and values.
         #[derive(Debug, Clone, Copy, Default, PartialEq)]
         pub struct LayerKeys {
             $($(#[$layer_doc])* pub $layer: Option<$layer_type>,)+
@@ -86,7 +86,7 @@ macro_rules! tables {
 
         /// What is stated for one matmul, besides its precision and its config.
         #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
-        pub struct MatmulKeys {
+        pub struct StatedMatmulKeys {
             $($(#[$matmul_doc])* pub $matmul: Option<$matmul_type>,)+
         }
 
@@ -98,7 +98,7 @@ macro_rules! tables {
             fn over_matmul(&self, base: Setting) -> Setting {
                 let Setting { compute, keys, .. } = base;
                 let compute = ComputeConfig { $($compute: self.$compute.unwrap_or(compute.$compute),)+ ..compute };
-                Setting { compute, keys: MatmulKeys { $($matmul: self.$matmul.or(keys.$matmul),)+ }, ..base }
+                Setting { compute, keys: StatedMatmulKeys { $($matmul: self.$matmul.or(keys.$matmul),)+ }, ..base }
             }
 
             fn over_layer(&self, base: LayerKeys) -> LayerKeys {
@@ -148,96 +148,141 @@ tables! {
 }
 
 impl LayerKeys {
-    pub fn norm<const RMS: bool>(&self, eps: f64) -> Norm<RMS> {
-        let fidelity = self.norm_fidelity.unwrap_or(Fidelity::HiFi4);
-        let compute = ComputeConfig::new(fidelity, self.norm_fp32_acc.unwrap_or(true));
-        let math_approx_mode = self.norm_math_approx_mode.unwrap_or(false);
-        Norm { eps, compute: ComputeConfig { math_approx_mode, ..compute } }
+    pub fn set_norm(&self, compute: &mut ComputeConfig) {
+        set(compute, self.norm_fidelity, self.norm_fp32_acc, self.norm_math_approx_mode);
     }
 
-    /// Non-causal attention over heads of `head_dim` before padding. `chunk` and `compute` are the
-    /// model's defaults.
-    pub fn attention(&self, head_dim: usize, chunk: usize, compute: ComputeConfig) -> Sdpa {
-        Sdpa {
-            scale: (head_dim as f64).powf(-0.5),
-            q_chunk: self.q_chunk.unwrap_or(chunk),
-            k_chunk: self.k_chunk.unwrap_or(chunk),
-            compute: ComputeConfig {
-                fidelity: self.sdpa_fidelity.unwrap_or(compute.fidelity),
-                fp32_acc: self.sdpa_fp32_acc.unwrap_or(compute.fp32_acc),
-                packer_l1_acc: false,
-                math_approx_mode: self.sdpa_math_approx_mode.unwrap_or(false),
-            },
-            is_causal: false,
-            exp_approx_mode: self.exp_approx_mode.unwrap_or(false),
-        }
+    pub fn set_attention(&self, call: &mut Sdpa) {
+        set(&mut call.compute, self.sdpa_fidelity, self.sdpa_fp32_acc, self.sdpa_math_approx_mode);
+        call.q_chunk = self.q_chunk.unwrap_or(call.q_chunk);
+        call.k_chunk = self.k_chunk.unwrap_or(call.k_chunk);
+        call.exp_approx_mode = self.exp_approx_mode.unwrap_or(call.exp_approx_mode);
     }
+}
+
+fn set(
+    own: &mut ComputeConfig,
+    fidelity: Option<Fidelity>,
+    fp32: Option<bool>,
+    approx: Option<bool>,
+) {
+    own.fidelity = fidelity.unwrap_or(own.fidelity);
+    own.fp32_acc = fp32.unwrap_or(own.fp32_acc);
+    own.math_approx_mode = approx.unwrap_or(own.math_approx_mode);
 }
 
 impl Override {
-    fn covers_stage(&self, stage: Stage) -> bool {
-        self.blocks
-            .as_ref()
-            .is_none_or(|blocks| stage.block().is_some_and(|own| blocks.0.contains(&own)))
+    fn covers(&self, site: &Site) -> bool {
+        let Self { sites, blocks, projections, .. } = self;
+        blocks.as_ref().is_none_or(|list| block_of(site).is_some_and(|own| list.0.contains(&own)))
+            && projections
+                .as_ref()
+                .is_none_or(|list| list.iter().any(|own| own.pattern().matches(site)))
+            && sites.as_ref().is_none_or(|list| list.iter().any(|own| own.matches(site)))
     }
 
-    fn covers(&self, stage: Stage, part: Projection) -> bool {
-        let in_list = |list: &Vec<Projection>| list.iter().any(|item| item.parts().contains(&part));
-        self.covers_stage(stage) && self.projections.as_ref().is_none_or(in_list)
+    /// Makes it cover the projection at `site`, in `blocks` in place of the site's own.
+    fn naming(self, site: &Site, blocks: Option<Blocks>) -> Self {
+        let names: Vec<&str> = site.names().collect();
+        if let [stage, projection] = names[..]
+            && (blocks.is_some() || stage == projection)
+            && let Ok(projection) = projection.parse()
+        {
+            return Self { blocks, projections: Some(vec![projection]), ..self };
+        }
+        Self { sites: Some(vec![in_any_block(site).into()]), blocks, ..self }
     }
 
-    fn applied_to(&self, base: Setting) -> Setting {
-        let (w_dtype, config) = (self.w_dtype.unwrap_or(base.w_dtype), self.config.or(base.config));
-        self.over_matmul(Setting { w_dtype, config, ..base })
+    fn check(&self, sites: &[Site]) -> Result<()> {
+        let last = self.blocks.as_ref().and_then(|blocks| blocks.0.last());
+        let deepest = sites.iter().filter_map(block_of).max().unwrap_or(0);
+        if let Some(last) = last {
+            ensure!(*last <= deepest, "names block {last}; the model has 0-{deepest}");
+        }
+        let listed = self.projections.as_deref();
+        ensure!(listed != Some(&[]), "has an empty list of projections");
+        ensure!(self.sites.as_deref() != Some(&[]), "has an empty list of sites");
+        ensure!(
+            listed.is_none() || self.over_layer(LayerKeys::default()) == LayerKeys::default(),
+            "sets a norm or the attention, which belongs to no projection; split it in two"
+        );
+        ensure!(
+            self.fused_activation.is_none()
+                || listed.is_none_or(|list| list == [ProjectionName::Ff1]),
+            "fuses an activation, and only ff1 is followed by one"
+        );
+        ensure!(
+            last.is_none() || !listed.unwrap_or_default().contains(&ProjectionName::Head),
+            "names both blocks and the head, which is in no block; split it in two"
+        );
+        for pattern in self.sites.iter().flatten() {
+            ensure!(
+                sites.iter().any(|site| pattern.matches(site) && self.covers(site)),
+                "names {:?}, which matches none of the sites that it covers",
+                String::from(pattern.clone())
+            );
+        }
+        Ok(())
     }
 }
 
+/// The path with `*` for its block.
+fn in_any_block(site: &Site) -> String {
+    let names = site.names().map(|name| block_of(&Site::new(name)).map_or(name, |_| "*"));
+    names.collect::<Vec<_>>().join(".")
+}
+
 impl Variant {
-    /// The setting of a matmul; for fused QKV, that of its first part.
-    pub fn setting(&self, stage: Stage, projection: Projection) -> Setting {
-        let part = projection.parts()[0];
-        let is_feed_forward = matches!(part, Projection::Ff1 | Projection::Ff2);
-        let own = self.over_matmul(Setting {
-            w_dtype: self.ff_dtype.filter(|_| is_feed_forward).unwrap_or(self.w_dtype),
-            compute: self.preset.unwrap_or(Preset::Hifi2Fp32).compute(),
-            config: None,
-            tuned: self.tuned,
-            keys: MatmulKeys::default(),
-        });
-        let matching = self.overrides.iter().filter(|change| change.covers(stage, part));
-        matching.fold(own, |setting, change| change.applied_to(setting))
+    /// The setting of the matmul at `site`.
+    pub fn setting(&self, site: &Site) -> Setting {
+        let is_feed_forward = site.names().any(|name| ["ff1", "ff2"].contains(&name));
+        let w_dtype = self.ff_dtype.filter(|_| is_feed_forward).unwrap_or(self.w_dtype);
+        let apply = |base: Setting, change: &Override| {
+            let (w_dtype, config) =
+                (change.w_dtype.unwrap_or(base.w_dtype), change.config.or(base.config));
+            change.over_matmul(Setting { w_dtype, config, ..base })
+        };
+        self.covering(site).fold(Setting { w_dtype, ..self.usual_setting() }, apply)
+    }
+
+    pub fn layer(&self, site: &Site) -> LayerKeys {
+        let own = self.over_layer(LayerKeys::default());
+        self.covering(site).fold(own, |keys, change| change.over_layer(keys))
+    }
+
+    fn covering(&self, site: &Site) -> impl Iterator<Item = &Override> {
+        self.overrides.iter().filter(|change| change.covers(site))
+    }
+
+    fn usual_setting(&self) -> Setting {
+        let compute = self.preset.unwrap_or(Preset::Hifi2Fp32).compute();
+        let (w_dtype, keys) = (self.w_dtype, StatedMatmulKeys::default());
+        self.over_matmul(Setting { w_dtype, compute, config: None, keys })
     }
 
     /// Returns the weights' dtype and the compute config, if all matmuls share them.
     pub fn uniform_precision(&self) -> Option<(DType, ComputeConfig)> {
-        let setting = self.setting(Stage::Block(0), Projection::Ff1);
         let is_uniform = self.overrides.is_empty() && self.ff_dtype.is_none();
-        is_uniform.then_some((setting.w_dtype.into(), setting.compute))
+        is_uniform.then_some((self.w_dtype, self.usual_setting().compute))
     }
 
-    /// Adds overrides that give each site its value, with one for all the blocks that share it.
+    /// Adds overrides that give each projection its value, with one for all the blocks that share it.
     pub fn override_sites<T: Copy + Eq + std::hash::Hash>(
         &mut self,
-        sites: impl IntoIterator<Item = (Stage, Projection, T)>,
+        sites: impl IntoIterator<Item = (Site, T)>,
         change: impl Fn(T) -> Override,
     ) {
-        for alike in grouped(sites, |&(_, projection, value)| (projection, value)) {
-            let blocks: Option<_> = alike.iter().map(|(stage, ..)| stage.block()).collect();
-            let (_, projection, value) = alike[0];
-            let (blocks, projections) = (blocks.map(Blocks), Some(vec![projection]));
-            self.overrides.push(Override { blocks, projections, ..change(value) });
+        for alike in grouped(sites, |(site, value)| (in_any_block(site), *value)) {
+            let blocks: Option<_> = alike.iter().map(|(site, _)| block_of(site)).collect();
+            self.overrides.push(change(alike[0].1).naming(&alike[0].0, blocks.map(Blocks)));
         }
     }
 
-    /// Whether a self-attention block can run Q, K and V as one matmul.
-    pub fn fuses_qkv(&self, stage: Stage) -> bool {
-        let fused = self.setting(stage, Projection::Qkv);
-        Projection::Qkv.parts().into_iter().all(|part| self.setting(stage, part) == fused)
-    }
-
-    pub fn layer(&self, stage: Stage) -> LayerKeys {
-        let matching = self.overrides.iter().filter(|change| change.covers_stage(stage));
-        matching.fold(self.over_layer(LayerKeys::default()), |keys, change| change.over_layer(keys))
+    /// The variant with these program configs written out, and no others tuned.
+    pub fn with_configs(&self, configs: impl IntoIterator<Item = (Site, MatmulConfig)>) -> Self {
+        let mut pinned = Self { tuned: false, ..self.clone() };
+        pinned.override_sites(configs, |own| Override { config: Some(own), ..Override::default() });
+        pinned
     }
 
     /// The name with whatever could leave a folder percent-encoded.
@@ -249,29 +294,14 @@ impl Variant {
         self.name.chars().map(encode).collect()
     }
 
-    /// Refuses an override that could never apply to a model of `depth` blocks.
-    pub fn check_overrides(&self, depth: usize) -> Result<()> {
+    /// Refuses an override that could never apply to a model of these stages.
+    pub fn check_overrides(&self, stages: &[Stage]) -> Result<()> {
+        let sites: Vec<Site> = stages.iter().flat_map(Stage::sites).collect();
         for (number, change) in (1..).zip(&self.overrides) {
-            let place = format!("override {number} of variant {:?}", self.name);
-            let last = change.blocks.as_ref().and_then(|blocks| blocks.0.last());
-            if let Some(last) = last {
-                ensure!(*last < depth, "{place} names block {last}; the model has 0-{}", depth - 1);
-            }
-            let listed = change.projections.as_deref();
-            ensure!(listed != Some(&[]), "{place} has an empty list of projections");
-            ensure!(
-                listed.is_none() || change.over_layer(LayerKeys::default()) == LayerKeys::default(),
-                "{place} sets a norm or the attention, which belongs to no projection; split it in two"
-            );
-            ensure!(
-                change.fused_activation.is_none()
-                    || listed.is_none_or(|list| list == [Projection::Ff1]),
-                "{place} fuses an activation, and only ff1 is followed by one"
-            );
-            ensure!(
-                last.is_none() || !listed.unwrap_or_default().contains(&Projection::Head),
-                "{place} names both blocks and the head, which is in no block; split it in two"
-            );
+            let name = &self.name;
+            change
+                .check(&sites)
+                .map_err(|why| anyhow!("override {number} of variant {name:?} {why}"))?;
         }
         Ok(())
     }

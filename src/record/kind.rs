@@ -12,6 +12,7 @@ use super::{
 use crate::hardware::{ComputeConfig, DType, Grid};
 use crate::metrics::Accuracy;
 use crate::named_enum;
+use crate::precision::Findings;
 
 named_enum! {
     /// The kind names the subcommand that wrote a report.
@@ -175,4 +176,15 @@ pub enum Results {
     Dit(Box<DitResults>),
     Model(Box<ModelResults>),
     Advise(Box<ProfileResults>),
+}
+
+impl Results {
+    /// A plan's report has this, and the plan as its first row.
+    pub fn plan(&self) -> Option<&Findings> {
+        match self {
+            Self::Dit(results) => results.plan.as_ref(),
+            Self::Model(results) => results.plan.as_ref(),
+            _ => None,
+        }
+    }
 }

@@ -1,6 +1,7 @@
 //! What a run leaves behind: typed rows, the report with its file and journal, and the formats of
 //! other tools.
 
+mod calls;
 pub mod command;
 pub mod journal;
 mod keys;
@@ -19,6 +20,7 @@ pub mod spreadsheet;
 pub mod store;
 mod times;
 
+pub use calls::{CallInput, CallRecord, RecordedCall, calls_of};
 pub use keys::*;
 pub use kind::{AnyKeys, Keys, Kind, Results, UnreadKeys};
 pub use lossless::{Lossless, fields};

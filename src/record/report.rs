@@ -8,6 +8,7 @@ use serde_json::{Map, Value};
 use super::{AnyKeys, Keys, Kind, Lossless, Results, Row, Run, Status};
 use crate::groups::grouped;
 use crate::hardware::{BackendKind, Platform};
+use crate::metrics::NEAR_TIE;
 
 pub const SCHEMA_VERSION: u32 = 1;
 
@@ -87,10 +88,22 @@ impl<K: Keys> Report<K> {
         ranked.min_by(|a, b| a.0.total_cmp(&b.0).then(a.1.total_cmp(&b.1))).map(|(.., row)| row)
     }
 
-    /// Returns the `ok` case that a search chose among one shape's rows, or else the fastest.
+    /// Returns the `ok` case that a search chose among one shape's rows, or else the fastest. Of a
+    /// network's variants whose predicted times nearly tie with that, the most accurate wins.
     pub fn winner<'a>(&self, shape: &[&'a Row<K>]) -> Option<&'a Row<K>> {
         let rows = || shape.iter().copied().filter(|row| row.may_win());
-        rows().find(|row| row.keys.is_chosen()).or_else(|| self.fastest(rows()))
+        let fastest = self.fastest(rows());
+        if self.device.is_silicon() || !matches!(self.kind, Kind::Model | Kind::DitBlock) {
+            return rows().find(|row| row.keys.is_chosen()).or(fastest);
+        }
+        let slowest_us = self.time_us(fastest?)? * NEAR_TIE;
+        let near = rows().filter(|row| self.time_us(row).is_some_and(|us| us <= slowest_us));
+        let error = |row: &Row<K>| match row.keys.losses().first() {
+            _ if row.index == 0 && self.results.plan().is_some() => 0.0,
+            Some(&(_, loss)) => loss,
+            None => row.rel_l2_or_infinity(),
+        };
+        fastest.into_iter().chain(near).min_by(|a, b| error(a).total_cmp(&error(b)))
     }
 
     /// Returns the winner of each shape that has one.

@@ -8,7 +8,7 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde_json::{Value, json};
 
 use super::*;
-use crate::{graph, hardware, ops, tensor};
+use crate::{hardware, ops, tensor};
 
 /// `named_enum!` cannot do this itself, because other crates use it without schemars.
 macro_rules! by_name {
@@ -29,7 +29,6 @@ by_name!(
     Kind,
     Role,
     Status,
-    graph::Projection,
     hardware::Activation,
     hardware::BackendKind,
     hardware::DType,

@@ -9,9 +9,9 @@ mod job;
 pub mod matmul;
 pub mod measurement;
 pub mod model;
+pub mod network;
 pub mod op;
 pub mod replay;
-mod trial;
 
 pub use conditions::{Check, Conditions};
 pub use job::{Job, Overview};

@@ -171,3 +171,39 @@ fn a_config_that_cannot_be_followed_is_refused() {
         Tiny::new().edit(WEIGHTS, |weights| weights.retain(|key, _| key.contains("proj_out")));
     other_model.run("dit-block").refuses(&["holds no DiT"]);
 }
+
+#[test]
+fn taps_of_a_policy_that_cast_its_f32_checkpoint_to_bf16_are_matched() {
+    let widen = |weights: &mut Tensors| {
+        // Each value moves by nearly half a step of bf16, and so rounds back to itself.
+        let widened =
+            |tensor: &Tensor| tensor.map(|value| f32::from_bits(value.to_bits() + 0x7f00));
+        weights.values_mut().for_each(|tensor| *tensor = widened(tensor));
+    };
+    let results = |tiny: Tiny| tiny.results("--variants bf16_HiFi4_fp32acc --timesteps 0,250");
+    let [cast, own] = [Tiny::new().edit(WEIGHTS, widen), Tiny::new()].map(results);
+    for key in ["cpu_reference_vs_golden", "variant_bf16_HiFi4_fp32acc"] {
+        assert_eq!(cast[key], own[key]);
+    }
+}
+
+#[test]
+fn a_dit_too_large_for_the_host_is_refused_before_its_reference_runs() {
+    let tiny = Tiny::new().edit(TAPS, |taps| {
+        taps.retain(|name, _| name.contains("mask"));
+        let tokens = taps.values().next().unwrap().data().len();
+        for (name, shape) in [
+            ("step0_dit_in_sa_embs", [4096, 1536]),
+            ("step0_dit_temb", [1, 1536]),
+            ("dit_in_encoder_hidden_states", [tokens, 2048]),
+        ] {
+            taps.insert(name.into(), Tensor::zeros(shape));
+        }
+    });
+    let script =
+        "ulimit -v 2000000; exec \"$0\" dit-block --golden taps --chain --backend emulator";
+    let mut limited = std::process::Command::new("sh");
+    limited.args(["-c", script, env!("CARGO_BIN_EXE_gr00t-bench")]).current_dir(tiny.0.path(""));
+    Finished::of(limited.env_remove("GR00T_BENCH_CHECKPOINT"))
+        .refuses(&["blocks 0-31", "needs about"]);
+}

@@ -24,7 +24,7 @@ fn a_plan_meets_its_budget_and_its_sweep_file_repeats_it() {
         let repeated = tiny.results("--sweep report.toml");
         assert_eq!(repeated["variant_plan"], *planned);
 
-        // No variant of the whole default sweep is both within the budget and faster.
+        // No variant of the whole default sweep is both within the budget and over 1% faster.
         tiny.run(&format!(
             "dit-block --timesteps 0,250 --max-rel-l2 {budget} --min-pcc 0 --max-gain-error 1"
         ));
@@ -34,8 +34,11 @@ fn a_plan_meets_its_budget_and_its_sweep_file_repeats_it() {
         let shown = results["plan"]["best_uniform"]
             .as_str()
             .map(|name| number(&results[format!("variant_{name}")]["predicted_us"]));
-        assert_eq!(shown, best);
-        assert!(best.is_none_or(|best| number(&planned["predicted_us"]) <= best));
+        let held_out = &results["plan"]["held_out"];
+        assert!(number(&held_out["trials"][0]["rel_l2"]) <= budget);
+        if let Some(best) = best.filter(|_| held_out["rejected"].is_null()) {
+            assert!(shown.unwrap().max(number(&planned["predicted_us"])) <= 1.01 * best);
+        }
         times.push(number(&planned["predicted_us"]));
     }
     assert!(times[0] > times[1] && times[1] > times[2], "{times:?}");
@@ -109,4 +112,28 @@ fn a_tuned_plan_keeps_its_configs_on_another_card() {
     assert_eq!(configs(repeated), configs(&planned));
     assert_eq!(repeated["rel_l2"], planned["rel_l2"]);
     assert_ne!(repeated["predicted_us"], planned["predicted_us"]);
+}
+
+#[test]
+fn a_plan_holds_on_given_taps_too_and_its_answer_fits_one_screen() {
+    let tiny = Tiny::new();
+    // Beside so small an input, every branch's error counts for more.
+    let mut taps = read_tensors(tiny.0.path(TAPS));
+    taps.retain(|name, _| {
+        name.contains("dit_in") || name.contains("mask") || name.contains("temb")
+    });
+    let input = taps.get_mut("step0_dit_in_sa_embs").unwrap();
+    *input = input.map(|value| value / 16.0);
+    write_tensors(&tiny.0.path("other/all.safetensors"), &taps);
+
+    let run = tiny.run("dit-plan --budget 0.03 --held-out other").exits(0);
+    assert!((run.stdout + &run.stderr).lines().count() <= 40);
+    assert!(tiny.0.json("report.json")["results"]["plan"]["held_out"]["rejected"].is_array());
+    tiny.0
+        .emulate(
+            "dit-block --checkpoint checkpoint --golden other --sweep report.toml --out o.json",
+        )
+        .exits(0);
+    assert!(number(&tiny.0.json("o.json")["results"]["variant_plan"]["rel_l2"]) <= 0.03);
+    tiny.run("dit-plan --held-out taps").refuses(&["is the one that is planned on"]);
 }

@@ -9,7 +9,8 @@ use gr00t_bench::ops::Op;
 use gr00t_bench::precision::VariantFile;
 use gr00t_bench::record::fields;
 use gr00t_bench::workload::Check;
-use gr00t_bench::workload::dit::{DEFAULT_VARIANTS, DitSweep, Golden, Problem, Scope, Sources};
+use gr00t_bench::workload::dit::{DEFAULT_VARIANTS, DitSources, DitSubject, Scope};
+use gr00t_bench::workload::network::NetworkJob;
 use gr00t_bench::workload::{Conditions, Job};
 
 use super::*;
@@ -67,9 +68,9 @@ impl Executor for Scripted {
 
 /// Blocks 0 and 1 of the most precise variant.
 fn row_on(mut backend: Scripted) -> (Value, Result<(), BackendError>) {
-    let sources = Sources { checkpoint: Some(golden("dit/tiny/checkpoint")), ..Sources::default() };
-    let problem = Problem::open(&sources, &Scope::default()).unwrap();
-    let golden = Golden::compute(&problem).unwrap();
+    let sources =
+        DitSources { checkpoint: Some(golden("dit/tiny/checkpoint")), ..DitSources::default() };
+    let subject = DitSubject::open(sources, Scope::default()).unwrap();
     let variants =
         <VariantFile>::load(None, DEFAULT_VARIANTS).unwrap().select(&[PRECISE.into()]).unwrap();
     let conditions = Conditions {
@@ -83,8 +84,8 @@ fn row_on(mut backend: Scripted) -> (Value, Result<(), BackendError>) {
         validate: true,
         only_lists: false,
     };
-    let mut sweep =
-        DitSweep::of(&problem, variants, conditions, None).unwrap().scored_against(&golden);
+    let mut sweep = NetworkJob::new(subject, variants, conditions, None).unwrap();
+    sweep.prepare().unwrap();
     let mut row = sweep.plan().remove(0);
     let outcome = sweep.run(&mut row, &mut backend, TimingPlan { warmup: 1, iters: 1, reps: 3 });
 

@@ -3,9 +3,10 @@
 use anyhow::{Result, ensure};
 use serde::Serialize;
 
-use crate::graph::{MAX_BLOCKS, Projection, Stage};
+use super::layers::{DitProjection, DitStage};
 use crate::hardware::{TILE, tiles};
 use crate::named_enum;
+use crate::precision::MAX_BLOCKS;
 
 /// The largest width, feed-forward size, context width or output size. GR00T's largest is 6144.
 const MAX_FEATURES: usize = 1 << 15;
@@ -77,13 +78,9 @@ impl Architecture {
         self.heads * self.head_dim
     }
 
-    pub fn padded_head_dim(&self) -> usize {
-        tiles(self.head_dim) * TILE
-    }
-
     /// The width of all heads on the device.
     pub fn padded_width(&self) -> usize {
-        self.heads * self.padded_head_dim()
+        self.heads * tiles(self.head_dim) * TILE
     }
 
     pub fn attends(&self, block: usize) -> Attends {
@@ -95,32 +92,33 @@ impl Architecture {
         }
     }
 
-    pub fn is_cross(&self, stage: Stage) -> bool {
-        matches!(stage, Stage::Block(block) if self.attends(block) != Attends::Itself)
+    pub fn is_cross(&self, stage: DitStage) -> bool {
+        matches!(stage, DitStage::Block(block) if self.attends(block) != Attends::Itself)
     }
 
     /// Whether a matmul reads the context, and so runs once for all denoising steps.
-    pub fn is_hoisted(&self, stage: Stage, projection: Projection) -> bool {
-        self.is_cross(stage) && matches!(projection, Projection::K | Projection::V)
+    pub fn is_hoisted(&self, stage: DitStage, projection: DitProjection) -> bool {
+        self.is_cross(stage) && matches!(projection, DitProjection::K | DitProjection::V)
     }
 
     /// A projection's `[out, in]` in the checkpoint.
-    pub fn shape(&self, stage: Stage, projection: Projection) -> [usize; 2] {
+    pub fn shape(&self, stage: DitStage, projection: DitProjection) -> [usize; 2] {
         let width = self.width();
         match projection {
             _ if self.is_hoisted(stage, projection) => [width, self.context_width],
-            Projection::Q | Projection::K | Projection::V | Projection::Out => [width, width],
-            Projection::Qkv => [3 * width, width],
-            Projection::Ff1 => [self.feed_forward, width],
-            Projection::Ff2 => [width, self.feed_forward],
-            Projection::Head => [self.output_width.unwrap_or(0), width],
+            DitProjection::Q | DitProjection::K | DitProjection::V | DitProjection::Out => {
+                [width, width]
+            }
+            DitProjection::Ff1 => [self.feed_forward, width],
+            DitProjection::Ff2 => [width, self.feed_forward],
+            DitProjection::Head => [self.output_width.unwrap_or(0), width],
         }
     }
 
     /// A stage's key in reports, such as `block0_cross`.
-    pub fn key(&self, stage: Stage) -> String {
+    pub fn key(&self, stage: DitStage) -> String {
         match stage {
-            Stage::Head => stage.to_string(),
+            DitStage::Head => stage.to_string(),
             _ if self.is_cross(stage) => format!("{stage}_cross"),
             _ => format!("{stage}_self"),
         }

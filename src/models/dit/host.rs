@@ -4,28 +4,21 @@
 use anyhow::Result;
 use ndarray::Axis;
 
-use super::{Layer, Linear, Model, TIME_CHANNELS};
-use crate::graph::Stage;
+use super::layers::{DitStage, Layer, TIME_CHANNELS};
+use super::model::DitModel;
 use crate::ops::{Matrix, narrow, times, widen};
 use crate::tensor::Tensor;
 use crate::tensor::product::view;
 
-/// What a stage's first layer norm multiplies by and adds: `[1, width]` each.
-#[derive(Clone)]
-pub struct Modulation {
-    pub gain: Tensor,
-    pub shift: Tensor,
-}
-
-fn apply(Linear { weight, bias }: &Linear, x: &Matrix) -> Matrix {
-    times(x.view(), view(weight.data(), weight.cols()).t()) + view(bias, bias.len()).mapv(f64::from)
+fn apply([weight, bias]: &[Tensor; 2], x: &Matrix) -> Matrix {
+    times(x.view(), view(weight.data(), weight.cols()).t()) + widen(bias)
 }
 
 fn silu(x: f64) -> f64 {
     x / (1.0 + (-x).exp())
 }
 
-impl Model {
+impl DitModel {
     pub fn time_embedding(&self, timestep: u32) -> Result<Tensor> {
         let half = TIME_CHANNELS / 2;
         let waves = Matrix::from_shape_fn((1, TIME_CHANNELS), |(_, channel)| {
@@ -37,16 +30,17 @@ impl Model {
         Ok(narrow(&apply(&self.linear(Layer::TimeOut)?, &hidden)))
     }
 
-    /// Returns the function from a timestep's embedding to the stage's modulation.
-    pub fn modulator(&self, stage: Stage) -> Result<impl Fn(&Tensor) -> Modulation> {
+    /// What the stage's first layer norm multiplies by and adds, for each timestep's embedding.
+    pub fn modulations(&self, stage: DitStage, embeddings: &[Tensor]) -> Result<Vec<[Tensor; 2]>> {
         let layer = self.linear(Layer::Modulation(stage))?;
-        Ok(move |embedding: &Tensor| {
+        let modulate = |embedding: &Tensor| {
             let both = apply(&layer, &widen(embedding).mapv(silu));
             let (first, second) = both.view().split_at(Axis(1), both.ncols() / 2);
             // The blocks give the scale first, and the head the shift.
             let (scale, shift) =
-                if stage == Stage::Head { (second, first) } else { (first, second) };
-            Modulation { gain: narrow(&(&scale + 1.0)), shift: narrow(&shift.to_owned()) }
-        })
+                if stage == DitStage::Head { (second, first) } else { (first, second) };
+            [narrow(&(&scale + 1.0)), narrow(&shift.to_owned())]
+        };
+        Ok(embeddings.iter().map(modulate).collect())
     }
 }

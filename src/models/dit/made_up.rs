@@ -1,21 +1,23 @@
 //! Weights for a machine with no checkpoint. Only integer arithmetic is used, so every machine gets
 //! the same values; seed 0 gives the model that `golden/dit` was recorded with.
 
-use super::{Linear, TIME_CHANNELS};
-use crate::models::linear::HeadLayout;
+use anyhow::Result;
+
+use super::layers::TIME_CHANNELS;
+use crate::graph::{HeadLayout, StoredTensor, Weight};
 use crate::tensix::matrix::vectorised;
 use crate::tensor::random::Stream;
 use crate::tensor::{Tensor, round_to_bf16};
 
 /// One output of a layer. Any of its weights can be made without the others.
 #[derive(Clone, Copy)]
-pub(super) struct Output {
+struct MadeUpRow {
     weights: Stream,
     gain: f32,
     bias: f32,
 }
 
-impl Output {
+impl MadeUpRow {
     const PADDING: Self = Self { weights: Stream::starting_at(0), gain: 0.0, bias: 0.0 };
 
     #[inline(always)]
@@ -25,7 +27,9 @@ impl Output {
     }
 }
 
-pub(super) fn outputs(key: &str, [outputs, inputs]: [usize; 2], seed: u64) -> Vec<Output> {
+fn outputs(StoredTensor { name, shape, .. }: &StoredTensor, seed: u64) -> Vec<MadeUpRow> {
+    let key = name.rsplit_once('.').map_or(&**name, |(module, _)| module);
+    let (outputs, inputs) = (shape[0], shape[shape.len() - 1]);
     let counter = |suffix: &str| {
         let name = crc32fast::hash(format!("{key}{suffix}").as_bytes());
         // The counter has room for the seed's low byte. The rest of the seed is hashed into it.
@@ -40,7 +44,7 @@ pub(super) fn outputs(key: &str, [outputs, inputs]: [usize; 2], seed: u64) -> Ve
         4096.. => 128.0,
         _ => 64.0,
     };
-    let output = |index: usize| Output {
+    let output = |index: usize| MadeUpRow {
         weights: Stream::starting_at(values.wrapping_add((index * inputs) as u64)),
         // About one row in 70 is four times as large, as in trained models.
         gain: if bell(gains, index).abs() > 2.7 { 4.0 } else { 1.0 } / divisor,
@@ -49,45 +53,44 @@ pub(super) fn outputs(key: &str, [outputs, inputs]: [usize; 2], seed: u64) -> Ve
     (0..outputs).map(output).collect()
 }
 
-pub(super) fn linear(outputs: &[Output], inputs: usize) -> Linear {
-    let weight = Tensor::from_rows([outputs.len(), inputs], |index, row| {
-        let Output { weights, gain, .. } = outputs[index];
+/// A layer's weight or its bias, as a checkpoint would hold it.
+pub(super) fn tensor(stored: &StoredTensor, seed: u64) -> Result<Tensor> {
+    let outputs = outputs(stored, seed);
+    let [_, inputs] = stored.shape[..] else {
+        return Tensor::new([outputs.len()], outputs.iter().map(|output| output.bias).collect());
+    };
+    Ok(Tensor::from_rows([outputs.len(), inputs], |index, row| {
+        let MadeUpRow { weights, gain, .. } = outputs[index];
         vectorised(
             #[inline(always)]
             move || {
                 for (input, value) in row.iter_mut().enumerate() {
-                    *value = Output::weight(weights, gain, input);
+                    *value = MadeUpRow::weight(weights, gain, input);
                 }
             },
         );
-    });
-    Linear { weight, bias: outputs.iter().map(|output| output.bias).collect() }
+    }))
 }
 
-/// What [`Linear::side_by_side`] gives for the same layers. Making each weight where it belongs takes a
-/// third of the time.
-pub(super) fn side_by_side(
-    outputs: &[Output],
-    inputs: usize,
-    [across, down]: [HeadLayout; 2],
-) -> [Tensor; 2] {
-    let columns =
-        across.sources(outputs.len()).map(|at| at.map_or(Output::PADDING, |at| outputs[at]));
-    let ((streams, gains), biases): ((Vec<_>, Vec<_>), Vec<_>) =
-        columns.map(|own| ((own.weights, own.gain), own.bias)).unzip();
-    let rows: Vec<_> = down.sources(inputs).collect();
-    let weight = Tensor::from_rows([1, 1, rows.len(), biases.len()], |index, row| {
+/// A matrix as the device takes it. Making each weight where it belongs takes a third of the time of
+/// laying out whole tensors.
+pub(super) fn laid_out(weight: &Weight, seed: u64) -> Tensor {
+    let outputs: Vec<_> = weight.tensors.iter().flat_map(|own| outputs(own, seed)).collect();
+    let columns = HeadLayout::sources(weight.output_heads, outputs.len()).into_iter();
+    let columns = columns.map(|at| at.map_or(MadeUpRow::PADDING, |at| outputs[at]));
+    let (streams, gains): (Vec<_>, Vec<_>) = columns.map(|own| (own.weights, own.gain)).unzip();
+    let rows = HeadLayout::sources(weight.input_heads, weight.tensors[0].shape[1]);
+    Tensor::from_rows([rows.len(), gains.len()], |index, row| {
         let Some(input) = rows[index] else { return };
         vectorised(
             #[inline(always)]
             || {
                 for (value, (&weights, &gain)) in row.iter_mut().zip(streams.iter().zip(&gains)) {
-                    *value = Output::weight(weights, gain, input);
+                    *value = MadeUpRow::weight(weights, gain, input);
                 }
             },
         );
-    });
-    [weight, Tensor::from_rows([1, 1, 1, biases.len()], |_, row| row.copy_from_slice(&biases))]
+    })
 }
 
 /// The sum of a word's four 16-bit parts, centred; its standard deviation is 1.15.

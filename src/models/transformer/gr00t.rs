@@ -64,9 +64,9 @@ impl Gr00t {
         };
         let rows = tokens.unwrap_or(projector.rows + TEXT_TOKENS);
         Ok(Self {
-            vision: Prefill { transformer: vision, model: None, rows: patches },
+            vision: Prefill::unloaded(vision, patches),
             projector,
-            llm: Prefill { transformer: llm, model: None, rows },
+            llm: Prefill::unloaded(llm, rows),
             denoising_steps: config.optional_size(&["num_inference_timesteps"])?.unwrap_or(4),
         })
     }

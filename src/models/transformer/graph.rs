@@ -1,256 +1,142 @@
 //! A stage of any transformer as ttnn calls, in the order of tt_transformers. Its bits, reference,
 //! gradient, legality and time all follow from this one description.
 
-use std::cell::OnceCell;
+use anyhow::Result;
 
-use anyhow::{Context, Result};
+use super::{Activation, Head, Norm, NormSite, Projection, Transformer};
+use crate::graph::{HeadLayout, Origin, Value};
+use crate::hardware::{self, ComputeConfig, Fidelity, TILE};
+use crate::models::builder::{LinearLayers, PRECISE, StageBuilder};
+use crate::ops::{Add, Mul, QkvHeads, Rotary, Slice};
+use crate::precision::Stage;
 
-use super::{Activation, Head, Model, Norm, NormSite, Prefill, Projection, Weights};
-use crate::graph::{Graph, Operand, Projection as Site, Stage, Value};
-use crate::hardware::{self, ComputeConfig, DType, Fidelity, Placement, Spec, TILE};
-use crate::models::linear::{HeadLayout, Linear};
-use crate::models::{Load, Request};
-use crate::ops::{Add, ConcatHeads, Mul, Op, Permute, QkvHeads, Reshape, Rotary, Slice, narrow};
-use crate::precision::Layer;
-use crate::tensor::Tensor;
-
-const ATTENTION: ComputeConfig = ComputeConfig::new(Fidelity::HiFi4, true);
 /// ttnn runs most cores' rotations like this, whatever it is asked for.
 const ROTATION: ComputeConfig = ComputeConfig::new(Fidelity::HiFi4, false);
 /// Attention takes the larger chunks from this many rows on.
 const LONG_SEQUENCE: usize = 2048;
 const CHUNKS: [usize; 2] = [64, 256];
+/// One matmul of the head gives at most this many logits, so that its weights are never held whole.
+const MAX_CHUNK_COLUMNS: usize = 8192;
 
-pub(super) struct Steps<'a> {
-    prefill: &'a Prefill,
-    request: &'a Request<'a>,
-    graph: Graph,
-}
-
-impl<'a> Steps<'a> {
-    pub fn stage(prefill: &'a Prefill, request: &'a Request, place: Placement) -> Result<Graph> {
-        let graph = if request.load == Load::Nothing { Graph::outline() } else { Graph::default() };
-        let mut steps = Self { prefill, request, graph };
-        // Rotation pads a decoder's rows, and no causal row sees that. ttnn masks an encoder's padding.
-        let is_padded = prefill.transformer.causal && request.load != Load::Exact;
-        let rows = prefill.rows.next_multiple_of(if is_padded { TILE } else { 1 });
-        let shape = [1, 1, rows, prefill.transformer.width];
-        let zeros = || Ok(Operand::new(Tensor::zeros(shape), DType::Bf16));
-        let x = steps.graph.load(Spec::new(shape, DType::Bf16).placed(place), zeros)?;
-        steps.graph.entry = Some(x);
-        match request.stage {
-            Stage::Block(layer) => steps.layer(layer, x)?,
-            Stage::Head => steps.head(x)?,
+impl Transformer {
+    /// ttnn rotates heads of one tile or of an even number of them, half against half.
+    pub(super) fn head_layout(&self) -> HeadLayout {
+        let size = self.head_dim;
+        if self.rotary.is_none() {
+            return HeadLayout::in_tiles(size);
         }
-        request.chooser.finish(&mut steps.graph.program, request.variant.tuned);
-        Ok(steps.graph)
+        let padded = if size <= TILE { TILE } else { size.next_multiple_of(2 * TILE) };
+        HeadLayout { size, padded, pieces: 2 }
     }
 
-    fn layer(&mut self, layer: usize, x: Value) -> Result<()> {
-        let transformer = &self.prefill.transformer;
-        let normed = self.norm(x, None, |model| model.norm(layer, NormSite::Attention))?;
-        let mixed = self.attention(layer, normed)?;
-        let attention = self.project(layer, Site::Out, &[Projection::Out], mixed)?;
-        let middle = self.graph.apply(Add::default(), [x, attention])?;
-
-        let normed = self.norm(middle, None, |model| model.norm(layer, NormSite::FeedForward))?;
-        let gate =
-            transformer.gated.then(|| self.project(layer, Site::Ff1, &[Projection::Gate], normed));
-        let gate = gate.transpose()?;
-        let mut inner = self.project(layer, Site::Ff1, &[Projection::Up], normed)?;
-        if let Some(gate) = gate {
-            inner = self.graph.apply(Mul::default(), [gate, inner])?;
-        }
-        let feed_forward = self.project(layer, Site::Ff2, &[Projection::Down], inner)?;
-        let out = self.graph.apply(Add::default(), [middle, feed_forward])?;
-        self.graph.output(out);
-        Ok(())
+    /// The stages for a sequence of `rows`, which their graphs take as `padded` rows.
+    pub(super) fn stages(&self, rows: usize, padded: usize) -> Result<Vec<Stage>> {
+        let layers = (0..self.layers).map(|layer| self.layer(layer, [rows, padded]));
+        layers.chain([self.last_stage([rows, padded])]).collect()
     }
 
-    fn attention(&mut self, layer: usize, x: Value) -> Result<Value> {
-        let (transformer, layout) = (&self.prefill.transformer, self.prefill.head_layout());
-        let keys = self.request.variant.layer(self.request.stage);
-        let (rows, _) = self.graph.spec(x)?.stacked();
-        let [mut q, mut k, v] = self.heads(layer, x)?;
-        if transformer.qk_norm {
-            q = self.norm(q, Some(layout), |model| model.norm(layer, NormSite::Q))?;
-            k = self.norm(k, Some(layout), |model| model.norm(layer, NormSite::K))?;
+    fn layer(&self, layer: usize, [rows, padded]: [usize; 2]) -> Result<Stage> {
+        let mut stage = StageBuilder::new(format!("block{layer}"));
+        let (linear, norm) = (|part| self.linear(layer, &[part]), self.norm_kind());
+        let x = stage.input(Origin::Entry, [padded, self.width]);
+        let module = self.names.norm(layer, NormSite::Attention);
+        let normed = stage.stored_norm("norm1", x, &module, norm, None)?;
+        let mixed = self.attention(&mut stage, layer, normed, padded)?;
+        let input_heads = Some(self.head_layout());
+        let attention =
+            stage.linear("out", mixed, LinearLayers { input_heads, ..linear(Projection::Out) })?;
+        let middle = stage.at("add1").apply(Add::default(), [x, attention])?;
+
+        let module = self.names.norm(layer, NormSite::FeedForward);
+        let normed = stage.stored_norm("norm2", middle, &module, norm, None)?;
+        let function = self.activation.into();
+        let inner = if self.gated {
+            let gate = stage.activated("ff1.gate", normed, linear(Projection::Gate), function)?;
+            let up = stage.linear("ff1.up", normed, linear(Projection::Up))?;
+            stage.at("mul").apply(Mul::default(), [gate, up])?
+        } else {
+            stage.activated("ff1", normed, linear(Projection::Up), function)?
+        };
+        let feed_forward = stage.linear("ff2", inner, linear(Projection::Down))?;
+        let out = stage.at("add2").apply(Add::default(), [middle, feed_forward])?;
+        Ok(stage.finish("blocks", vec![out], [rows, self.width]))
+    }
+
+    fn attention(
+        &self,
+        stage: &mut StageBuilder,
+        layer: usize,
+        x: Value,
+        rows: usize,
+    ) -> Result<Value> {
+        let (layout, parts) = (self.head_layout(), [Projection::Q, Projection::K, Projection::V]);
+        let layers = LinearLayers { output_heads: Some(layout), ..self.linear(layer, &parts) };
+        let fused = stage.linear("qkv", x, layers)?;
+        let split = QkvHeads { heads: self.heads, kv_heads: Some(self.kv_heads) };
+        let [mut q, mut k, v] = stage.at("split_heads").apply_parts(split, [fused])?;
+        if self.qk_norm {
+            for (heads, name, site) in
+                [(&mut q, "q_norm", NormSite::Q), (&mut k, "k_norm", NormSite::K)]
+            {
+                let module = self.names.norm(layer, site);
+                *heads =
+                    stage.stored_norm(name, *heads, &module, self.norm_kind(), Some(layout))?;
+            }
         }
-        if let Some(rotary) = &transformer.rotary {
-            // Some scalings depend on the true length, so the padding's angles stay zero.
-            let tables = OnceCell::new();
-            let real_rows = self.prefill.rows;
-            let mut table = |which: usize| {
-                self.constant([rows, layout.padded], || {
-                    let tables = tables.get_or_init(|| rotary.tables(real_rows));
-                    Ok(layout.spread(&narrow(&tables[which])))
-                })
-            };
-            let [cos, sin] = [table(0)?, table(1)?];
-            for heads in [&mut q, &mut k] {
-                *heads = self.graph.apply(Rotary { compute: ROTATION }, [*heads, cos, sin])?;
+        if self.rotary.is_some() {
+            let [cos, sin] =
+                ["cos", "sin"].map(|name| stage.host_input(name, [rows, layout.padded]));
+            for (heads, name) in [(&mut q, "q_rotary"), (&mut k, "k_rotary")] {
+                *heads = stage.at(name).apply(Rotary { compute: ROTATION }, [*heads, cos, sin])?;
                 if !rows.is_multiple_of(TILE) {
-                    *heads = self.graph.apply(Slice { axis: 2, start: 0, end: rows }, [*heads])?;
+                    let real_rows = Slice { axis: 2, start: 0, end: rows };
+                    *heads = stage.at(&format!("{name}.slice")).apply(real_rows, [*heads])?;
                 }
             }
         }
-        let kv_dtype = keys.kv_dtype.unwrap_or(self.graph.spec(k)?.dtype()?);
-        let [k, v] = [self.graph.cast(k, kv_dtype)?, self.graph.cast(v, kv_dtype)?];
-        let chunk = CHUNKS[usize::from(rows >= LONG_SEQUENCE)];
-        let mut attention = keys.attention(transformer.head_dim, chunk, ATTENTION);
-        attention.is_causal = transformer.causal;
-        let mixed = self.graph.apply(attention, [q, k, v])?;
-        self.graph.apply(ConcatHeads {}, [mixed])
+        let ([k, v], chunk) = (stage.kept([k, v])?, CHUNKS[usize::from(rows >= LONG_SEQUENCE)]);
+        stage.attention(&[q, k, v], self.head_dim, self.causal, (chunk, PRECISE))
     }
 
-    /// Returns the queries, keys and values, each as `[1, heads, rows, head_dim]`.
-    fn heads(&mut self, layer: usize, x: Value) -> Result<[Value; 3]> {
-        use Projection::{K, Q, V};
-        if self.request.variant.fuses_qkv(self.request.stage) {
-            let (transformer, fused) =
-                (&self.prefill.transformer, self.project(layer, Site::Qkv, &[Q, K, V], x)?);
-            let split = QkvHeads { heads: transformer.heads, kv_heads: Some(transformer.kv_heads) };
-            return self.graph.apply_parts(split, [fused]);
-        }
-        let size = self.prefill.head_layout().padded;
-        let mut heads = |site, part| {
-            let flat = self.project(layer, site, &[part], x)?;
-            let (rows, cols) = self.graph.spec(flat)?.stacked();
-            let split =
-                self.graph.apply(Reshape { shape: vec![1, rows, cols / size, size] }, [flat])?;
-            self.graph.apply(Permute { order: vec![0, 2, 1, 3] }, [split])
-        };
-        Ok([heads(Site::Q, Q)?, heads(Site::K, K)?, heads(Site::V, V)?])
-    }
-
-    fn head(&mut self, mut x: Value) -> Result<()> {
-        let transformer = &self.prefill.transformer;
-        let is_classifier = matches!(transformer.head, Head::Classifier { .. });
+    fn last_stage(&self, [mut rows, padded]: [usize; 2]) -> Result<Stage> {
+        let mut stage = StageBuilder::new("head");
+        let mut x = stage.input(Origin::Entry, [padded, self.width]);
+        let is_classifier = matches!(self.head, Head::Classifier { .. });
         if is_classifier {
-            x = self.graph.apply(Slice { axis: 2, start: 0, end: 1 }, [x])?;
+            x = stage.at("class_token").apply(Slice { axis: 2, start: 0, end: 1 }, [x])?;
+            rows = 1;
         }
-        let normed = self.norm(x, None, Model::last_norm)?;
-        let Some(logits) = transformer.logits() else {
-            self.graph.output(normed);
-            return Ok(());
+        let normed =
+            stage.stored_norm("norm", x, &self.names.last_norm(), self.norm_kind(), None)?;
+        let Some(logits) = self.logits() else {
+            return Ok(stage.finish("head", vec![normed], [rows, self.width]));
         };
-        let columns = self.prefill.chunk_columns();
-        for chunk in self.request.chunks.clone() {
-            let read = |model: &Model| {
-                let Weights { weight, bias } =
-                    model.head(chunk * columns..logits.min((chunk + 1) * columns))?;
-                let weight = padded(weight, [columns, transformer.width])?;
-                Ok(vec![Weights { weight, bias }.into()])
+        let is_tied = matches!(self.head, Head::Lm { tied: true, .. });
+        let module = if is_tied { self.names.embedding() } else { self.names.head() };
+        let columns =
+            logits.div_ceil(logits.div_ceil(MAX_CHUNK_COLUMNS)).next_multiple_of(TILE).min(logits);
+        let chunk = |chunk: usize| {
+            let name = if columns == logits { "head".into() } else { format!("head.{chunk}") };
+            let layers = LinearLayers {
+                modules: vec![(module.clone(), [logits, self.width])],
+                has_bias: is_classifier,
+                outputs: (columns < logits).then_some([chunk * columns, (chunk + 1) * columns]),
+                ..LinearLayers::default()
             };
-            let part = self.linear(Site::Head, normed, (columns, is_classifier), None, read)?;
-            let part = self.graph.moved(part, self.request.chooser.home)?;
-            self.graph.output(part);
-        }
-        Ok(())
-    }
-
-    /// With `heads`, the rows of `x` are padded heads.
-    fn norm(
-        &mut self,
-        x: Value,
-        heads: Option<HeadLayout>,
-        read: impl Fn(&Model) -> Result<Weights>,
-    ) -> Result<Value> {
-        let (prefill, width) = (self.prefill, self.graph.spec(x)?.cols());
-        // The padding's zeros lower the mean square by this factor, which eps and the weight undo.
-        let filled = heads.map_or(1.0, |layout| layout.size as f64 / layout.padded as f64);
-        let weight = self.constant([1, width], || {
-            let weight = read(prefill.weights()?)?.weight;
-            let weight = weight.map(|value| (f64::from(value) * filled.sqrt()) as f32);
-            Ok(heads.map(|layout| layout.spread(&weight)).unwrap_or(weight))
-        })?;
-        let keys = self.request.variant.layer(self.request.stage);
-        let eps = prefill.transformer.norm_eps * filled;
-        let (op, bias): (Op, _) = match prefill.transformer.norm {
-            Norm::Rms => (keys.norm::<true>(eps).into(), None),
-            Norm::Layer => {
-                let bias = || read(prefill.weights()?)?.bias.context("a layer norm has no bias");
-                (keys.norm::<false>(eps).into(), Some(self.constant([1, width], bias)?))
-            }
+            stage.linear(&name, normed, layers)
         };
-        self.graph.apply(op, [Some(x), Some(weight), bias])
+        let outputs = (0..logits.div_ceil(columns)).map(chunk).collect::<Result<_>>()?;
+        Ok(Stage { gives_logits: true, ..stage.finish("head", outputs, [rows, logits]) })
     }
 
-    /// Appends a bf16 input. Any rows that `make` does not give are zeros.
-    fn constant(
-        &mut self,
-        [rows, cols]: [usize; 2],
-        make: impl FnOnce() -> Result<Tensor>,
-    ) -> Result<Value> {
-        let shape = [1, 1, rows, cols];
-        let spec = Spec::new(shape, DType::Bf16).placed(self.request.chooser.home);
-        self.graph.load(spec, || Ok(Operand::new(padded(make()?, shape)?, DType::Bf16)))
+    fn linear(&self, layer: usize, parts: &[Projection]) -> LinearLayers {
+        let module = |&part| (self.names.projection(layer, part), self.shape(part));
+        let (modules, has_bias) = (parts.iter().map(module).collect(), self.has_bias(parts[0]));
+        LinearLayers { modules, has_bias, ..LinearLayers::default() }
     }
 
-    /// Appends one matmul that computes a layer's `parts` side by side.
-    fn project(
-        &mut self,
-        layer: usize,
-        site: Site,
-        parts: &[Projection],
-        x: Value,
-    ) -> Result<Value> {
-        let (transformer, layout) = (&self.prefill.transformer, self.prefill.head_layout());
-        let stored: usize = parts.iter().map(|&part| transformer.shape(part)[0]).sum();
-        let outputs =
-            if site.makes_heads() { stored / layout.size * layout.padded } else { stored };
-        let activated = if transformer.gated { Projection::Gate } else { Projection::Up };
-        let activation = (parts == [activated]).then_some(transformer.activation.into());
-        let read = |model: &Model| {
-            let one = |&part| {
-                let linear = Linear::from(model.projection(layer, part)?);
-                Ok(if site == Site::Out { linear.taking_padded_heads(layout) } else { linear })
-            };
-            parts.iter().map(one).collect()
-        };
-        let y =
-            self.linear(site, x, (outputs, transformer.has_bias(parts[0])), activation, read)?;
-        // Attention takes no fp32.
-        let is_fp32 = self.graph.spec(y)?.format == DType::Fp32;
-        if is_fp32 && site.makes_heads() { self.graph.cast(y, DType::Bf16) } else { Ok(y) }
-    }
-
-    fn linear(
-        &mut self,
-        site: Site,
-        x: Value,
-        (outputs, has_bias): (usize, bool),
-        activation: Option<hardware::Activation>,
-        read: impl Fn(&Model) -> Result<Vec<Linear>>,
-    ) -> Result<Value> {
-        let (prefill, &Request { stage, variant, chooser, load, .. }) =
-            (self.prefill, self.request);
-        let mut setting = variant.setting(stage, site);
-        if site == Site::Head {
-            setting.keys.out_memory.get_or_insert(chooser.home);
-        }
-        let setting = chooser.spread_out(setting, self.graph.spec(x)?.memory.placement);
-        let operands = &|| {
-            let heads = site.makes_heads().then(|| prefill.head_layout());
-            let [weight, bias] =
-                Linear::side_by_side(&read(prefill.weights()?)?, heads, load == Load::Rounded);
-            Ok([Operand::new(weight, setting.w_dtype), Operand::new(bias, DType::Bf16)])
-        };
-        let layer = Layer { site, setting, outputs, has_bias, activation, operands };
-        chooser.linear(&mut self.graph, x, layer)
-    }
-}
-
-/// Gives a matrix `shape` by adding rows of zeros.
-fn padded<const RANK: usize>(matrix: Tensor, shape: [usize; RANK]) -> Result<Tensor> {
-    let mut values = matrix.into_data();
-    values.resize(shape.iter().product(), 0.0);
-    Tensor::new(shape, values)
-}
-
-impl From<Weights> for Linear {
-    fn from(Weights { weight, bias }: Weights) -> Self {
-        Self { weight, bias: bias.map(Tensor::into_data).unwrap_or_default() }
+    fn norm_kind(&self) -> (bool, f64) {
+        (self.norm == Norm::Rms, self.norm_eps)
     }
 }
 

@@ -19,7 +19,7 @@ mod tests;
 
 use anyhow::{Result, bail, ensure};
 
-pub use self::model::{Model, Weights, config_of};
+pub use self::model::{Model, config_of};
 pub use self::names::{Names, NormSite, Projection};
 pub use self::prefill::Prefill;
 pub use self::projector::Projector;

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::families::positions;
 use super::gr00t::{Gr00t, Part};
-use super::{Family, Head, Names, Norm, NormSite, Projection, Transformer};
+use super::{Family, Head, Names, Projection, Transformer};
 use crate::models::Config;
 use crate::names;
 use crate::tensor::Tensor;
@@ -112,42 +112,6 @@ impl Model {
             self.checkpoint.shape(name)?;
         }
         Ok(self.checkpoint.fingerprint())
-    }
-
-    pub fn projection(&self, layer: usize, projection: Projection) -> Result<Weights> {
-        let model = &self.transformer;
-        let module = model.names.projection(layer, projection);
-        self.module(&module, &model.shape(projection), model.has_bias(projection))
-    }
-
-    pub fn norm(&self, layer: usize, site: NormSite) -> Result<Weights> {
-        let model = &self.transformer;
-        let size =
-            if matches!(site, NormSite::Q | NormSite::K) { model.head_dim } else { model.width };
-        self.module(&model.names.norm(layer, site), &[size], model.norm == Norm::Layer)
-    }
-
-    pub fn last_norm(&self) -> Result<Weights> {
-        let model = &self.transformer;
-        self.module(&model.names.last_norm(), &[model.width], model.norm == Norm::Layer)
-    }
-
-    /// Reads the part of the head that gives `logits`, so that a large one is never held whole.
-    pub fn head(&self, logits: Range<usize>) -> Result<Weights> {
-        let model = &self.transformer;
-        let count = model.logits().context("the model has no head")?;
-        let is_tied = matches!(model.head, Head::Lm { tied: true, .. });
-        let module = if is_tied { model.names.embedding() } else { model.names.head() };
-        let has_bias = matches!(model.head, Head::Classifier { .. });
-        let bias = || self.rows(&format!("{module}.bias"), &[count], logits.clone());
-        Ok(Weights {
-            weight: self.rows(
-                &format!("{module}.weight"),
-                &[count, model.width],
-                logits.clone(),
-            )?,
-            bias: has_bias.then(bias).transpose()?,
-        })
     }
 
     pub(super) fn module(&self, module: &str, shape: &[usize], has_bias: bool) -> Result<Weights> {

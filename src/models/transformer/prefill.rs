@@ -1,82 +1,81 @@
-//! A transformer's pass over one sequence, and where its activations lie.
+//! A transformer's pass over one sequence.
 
-use anyhow::{Context, Result};
+use std::cell::OnceCell;
+
+use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
-use super::graph::Steps;
-use super::{Head, Model, Transformer};
-use crate::graph::{Graph, Stage};
-use crate::hardware::{Placement, TILE};
-use crate::models::linear::HeadLayout;
-use crate::models::{Load, Network, Request};
-
-/// One matmul of the head gives at most this many logits, so that its weights are never held whole.
-const MAX_CHUNK_COLUMNS: usize = 8192;
+use super::{Model, Transformer};
+use crate::graph::{Site, StoredTensor, Weight};
+use crate::hardware::{Spec, TILE};
+use crate::models::network::{Form, Network};
+use crate::models::weights::{laid_out, spread};
+use crate::ops::narrow;
+use crate::precision::Stage;
+use crate::tensor::Tensor;
 
 pub struct Prefill {
     pub transformer: Transformer,
-    /// Without weights, it has only outlines.
-    pub model: Option<Model>,
     pub rows: usize,
+    /// Without weights, its stages cannot run.
+    model: Option<Model>,
+    /// The cosines and the sines, which every layer shares.
+    tables: OnceCell<[Tensor; 2]>,
 }
 
 impl Prefill {
-    pub(super) fn weights(&self) -> Result<&Model> {
-        self.model.as_ref().context("the model was read without its weights")
+    pub fn unloaded(transformer: Transformer, rows: usize) -> Self {
+        Self { transformer, rows, model: None, tables: OnceCell::new() }
     }
 
-    pub(super) fn chunk_columns(&self) -> usize {
-        let logits = self.output(Stage::Head)[1];
-        logits.div_ceil(logits.div_ceil(MAX_CHUNK_COLUMNS)).next_multiple_of(TILE).min(logits)
-    }
-
-    /// ttnn rotates heads of one tile or of an even number of them, half against half.
-    pub(super) fn head_layout(&self) -> HeadLayout {
-        let size = self.transformer.head_dim;
-        if self.transformer.rotary.is_none() {
-            return size.into();
+    /// Refuses a checkpoint with a bias that the stages would leave out.
+    pub fn of(model: Model, rows: usize) -> Result<Self> {
+        let unloaded = Self::unloaded(model.transformer.clone(), rows);
+        for stage in unloaded.stages(Form::Exact)? {
+            let tensors = stage.graph.weights().flat_map(|weight| &weight.tensors);
+            let names: Vec<&str> = tensors.map(|tensor| &*tensor.name).collect();
+            for module in names.iter().filter_map(|name| name.strip_suffix(".weight")) {
+                let bias = format!("{module}.bias");
+                ensure!(
+                    names.contains(&&*bias) || !model.checkpoint.contains(&bias),
+                    "the checkpoint holds {bias}, which its config does not call for"
+                );
+            }
         }
-        let padded = if size <= TILE { TILE } else { size.next_multiple_of(2 * TILE) };
-        HeadLayout { size, padded, pieces: 2 }
+        Ok(Self { model: Some(model), ..unloaded })
     }
 }
 
 impl Network for Prefill {
-    fn stages(&self) -> Vec<Stage> {
-        (0..self.transformer.layers).map(Stage::Block).chain([Stage::Head]).collect()
+    /// Rotation pads a decoder's rows, and no causal row sees that. ttnn masks an encoder's padding.
+    fn stages(&self, form: Form) -> Result<Vec<Stage>> {
+        let step = if self.transformer.causal && form == Form::Card { TILE } else { 1 };
+        self.transformer.stages(self.rows, self.rows.next_multiple_of(step))
     }
 
-    fn output(&self, stage: Stage) -> [usize; 2] {
-        match (stage, self.transformer.head) {
-            (Stage::Head, Head::Lm { vocabulary, .. }) => [self.rows, vocabulary],
-            (Stage::Head, Head::Classifier { classes }) => [1, classes],
-            _ => [self.rows, self.transformer.width],
-        }
+    fn first_rows(&self, rows: usize) -> Result<Vec<Stage>> {
+        let rows = if self.transformer.causal { rows.min(self.rows) } else { self.rows };
+        self.transformer.stages(rows, rows)
     }
 
-    fn chunks(&self, stage: Stage) -> usize {
-        let logits = self.transformer.logits().filter(|_| stage == Stage::Head);
-        logits.map_or(1, |logits| logits.div_ceil(self.chunk_columns()))
+    fn weight(&self, weight: &Weight, cols: usize, form: Form) -> Result<Tensor> {
+        let model = self.model.as_ref().context("the model was read without its weights")?;
+        laid_out(weight, cols, form, |StoredTensor { name, shape, rows }| {
+            let [first, end] = rows.unwrap_or([0, shape[0]]);
+            model.rows(name, shape, first..end)
+        })
     }
 
-    fn graph(&self, request: Request) -> Result<Graph> {
-        let outline =
-            Request { chunks: 0..self.chunks(request.stage), load: Load::Nothing, ..request };
-        in_l1_if_it_fits(&outline, |place| Steps::stage(self, &outline, place))
-            .and_then(|place| Steps::stage(self, &request, place))
+    /// Some scalings depend on the true length, so the padding's angles stay zero.
+    fn host_tensor(&self, _: &Site, name: &str, _: usize, _: &Spec) -> Result<Tensor> {
+        let rotary = self.transformer.rotary.as_ref().context("the model has no rotation")?;
+        let padded = |table| spread(self.transformer.head_layout(), &narrow(&table));
+        let tables = self.tables.get_or_init(|| rotary.tables(self.rows).map(padded));
+        Ok(tables[usize::from(name == "sin")].clone())
     }
 
     fn identity(&self) -> Result<Value> {
         let weights = self.model.as_ref().map(Model::fingerprint).transpose()?;
-        Ok(json!([format!("{:?}", self.transformer), self.rows, weights]))
+        Ok(json!([format!("{:?}", self.transformer), weights]))
     }
-}
-
-/// Returns L1 if ttnn takes the outline with its activations there, and else the tensors' home.
-pub(super) fn in_l1_if_it_fits(
-    Request { chooser, .. }: &Request,
-    outline: impl Fn(Placement) -> Result<Graph>,
-) -> Result<Placement> {
-    let fits = chooser.tries_l1 && outline(Placement::L1)?.program.refusal(chooser.grid).is_none();
-    Ok(if fits { Placement::L1 } else { chooser.home })
 }

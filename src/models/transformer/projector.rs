@@ -1,16 +1,16 @@
 //! The projector between GR00T's tower and its LLM, which is only ever timed.
 
-use anyhow::{Result, bail};
-use serde_json::{Value, json};
+use anyhow::Result;
 
-use super::prefill::in_l1_if_it_fits;
-use crate::graph::{Graph, Projection, Stage};
-use crate::hardware::{Activation, DType, Placement, Spec};
-use crate::models::{Network, Request};
-use crate::precision::Layer;
+use crate::graph::Origin;
+use crate::hardware::Activation;
+use crate::models::builder::{LinearLayers, StageBuilder};
+use crate::precision::Stage;
 
-/// Its rows are neighbouring patches side by side. It applies a layer norm, a linear layer, the exact
-/// GELU and a second linear layer. Both linear layers have a bias and `width` outputs.
+/// Where N1.6's checkpoint keeps the projector's modules, each under its number.
+const MODULES: &str = "backbone.model.mlp1";
+
+/// Its rows are neighbouring patches side by side.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Projector {
     pub rows: usize,
@@ -19,42 +19,17 @@ pub struct Projector {
 }
 
 impl Projector {
-    fn placed(&self, request: &Request, place: Placement) -> Result<Graph> {
-        let (&Request { stage, variant, chooser, .. }, mut graph) = (request, Graph::outline());
-        let (row, home) = (Spec::new([1, 1, 1, self.inputs], DType::Bf16), chooser.home);
-        let x = graph.declare(row.reshaped([1, 1, self.rows, self.inputs]).placed(place));
-        graph.entry = Some(x);
-        let [weight, bias] = [(); 2].map(|()| graph.declare(row.clone().placed(home)));
-        let mut y = graph.apply(variant.layer(stage).norm::<false>(1e-5), [x, weight, bias])?;
-        for (site, activation) in
-            [(Projection::Ff1, Some(Activation::Gelu)), (Projection::Ff2, None)]
-        {
-            let setting = chooser.spread_out(variant.setting(stage, site), place);
-            let operands = &|| bail!("no weights");
-            let layer =
-                Layer { site, setting, outputs: self.width, has_bias: true, activation, operands };
-            y = chooser.linear(&mut graph, y, layer)?;
-        }
-        graph.output(y);
-        chooser.finish(&mut graph.program, variant.tuned);
-        Ok(graph)
-    }
-}
-
-impl Network for Projector {
-    fn stages(&self) -> Vec<Stage> {
-        vec![Stage::Head]
-    }
-
-    fn output(&self, _: Stage) -> [usize; 2] {
-        [self.rows, self.width]
-    }
-
-    fn graph(&self, request: Request) -> Result<Graph> {
-        self.placed(&request, in_l1_if_it_fits(&request, |place| self.placed(&request, place))?)
-    }
-
-    fn identity(&self) -> Result<Value> {
-        Ok(json!([self.rows, self.inputs, self.width]))
+    pub fn stage(&self) -> Result<Stage> {
+        let linear = |number: usize, inputs| LinearLayers {
+            modules: vec![(format!("{MODULES}.{number}"), [self.width, inputs])],
+            has_bias: true,
+            ..LinearLayers::default()
+        };
+        let mut stage = StageBuilder::new("head");
+        let x = stage.input(Origin::Entry, [self.rows, self.inputs]);
+        let normed = stage.stored_norm("norm", x, &format!("{MODULES}.0"), (false, 1e-5), None)?;
+        let inner = stage.activated("ff1", normed, linear(1, self.inputs), Activation::Gelu)?;
+        let out = stage.linear("ff2", inner, linear(3, self.width))?;
+        Ok(stage.finish("projector", vec![out], [self.rows, self.width]))
     }
 }

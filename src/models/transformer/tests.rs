@@ -220,7 +220,6 @@ fn a_fingerprint_does_not_depend_on_what_has_been_read() {
         let (input, _) =
             model.input(Source::Sample { sample: Sample::Main, seed: 0 }, None).unwrap();
         model.embed(&input).unwrap();
-        model.projection(0, Projection::Up).unwrap();
         assert_eq!(model.fingerprint().unwrap(), open(folder, part).fingerprint().unwrap());
     }
     let [vision, llm] =

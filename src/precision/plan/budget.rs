@@ -1,13 +1,13 @@
 //! How much of a budget a run uses, or is expected to. Each share is put so that it grows as the
 //! squared error does, since that is what the errors of separate matmuls add up in.
 
-use super::Trial;
+use super::findings::Trial;
 use crate::metrics::{Limits, Measure};
 
 /// A budget that leaves no room still has to rank the runs.
 const LEAST_ROOM: f64 = 1e-12;
 
-pub struct Budget {
+pub struct ErrorBudget {
     pub limits: Limits,
     /// With this the squared error is the KL divergence, and without it the square of `rel_l2`.
     pub outlook: Option<Outlook>,
@@ -21,7 +21,7 @@ pub struct Outlook {
     pub perplexity: Option<f64>,
 }
 
-impl Budget {
+impl ErrorBudget {
     pub(super) fn squared_error(&self, trial: &Trial) -> f64 {
         let error = if self.outlook.is_some() { trial.kl } else { trial.rel_l2.map(|e| e.powi(2)) };
         error.unwrap_or(f64::INFINITY)
@@ -90,7 +90,7 @@ mod tests {
     #[test]
     fn the_load_passes_one_with_the_first_changed_choice_too_many() {
         for (limit, positions, allowed) in [(0.9, 20, 2.0), (1.0, 1, 0.0), (0.95, 30, 1.0)] {
-            let budget = Budget {
+            let budget = ErrorBudget {
                 limits: [(Measure::Top1Agreement, Some(limit))].into_iter().collect(),
                 outlook: Some(Outlook { positions, change_rate: 0.5, perplexity: None }),
             };

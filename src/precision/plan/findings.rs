@@ -2,9 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::sensitivity::Choice;
-use crate::graph::Projection;
 use crate::metrics::Limits;
+use crate::precision::Setting;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Findings {
@@ -12,6 +11,9 @@ pub struct Findings {
     pub met: bool,
     pub chosen_trial: String,
     pub best_uniform: Option<String>,
+    /// This one is faster by under 1% of the predicted time, and less accurate.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub passed_over: Option<String>,
     pub trials: Vec<Trial>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub held_out: Option<HeldOut>,
@@ -44,7 +46,7 @@ pub struct Trial {
     pub error: Option<String>,
 }
 
-/// These runs are on an input that the search never saw.
+/// These runs are on an input whose sensitivities were not measured.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct HeldOut {
     /// This names the input and its size.
@@ -52,6 +54,9 @@ pub struct HeldOut {
     pub reference_perplexity: Option<f64>,
     /// There is one for each of the report's rows.
     pub trials: Vec<Trial>,
+    /// These met the budget on the planned input, and missed it here.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub rejected: Vec<Trial>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -66,7 +71,7 @@ pub struct Estimate {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct RankedSaving {
     pub stage: String,
-    pub projection: Projection,
+    pub projection: String,
     pub from: String,
     pub to: String,
     pub saved_us: f64,
@@ -78,7 +83,18 @@ pub struct RankedSaving {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct PlannedSite {
     pub stage: String,
-    pub projection: Projection,
+    pub projection: String,
     pub planned: String,
     pub settings: Vec<Choice>,
+}
+
+/// One way to run a matmul.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Choice {
+    #[serde(flatten)]
+    pub setting: Setting,
+    /// Its share of the timed part, which is zero for a hoisted matmul.
+    pub predicted_us: f64,
+    /// What it adds to the final output's KL divergence, or to the square of its `rel_l2`.
+    pub squared_error: f64,
 }

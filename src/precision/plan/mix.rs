@@ -1,6 +1,7 @@
 //! Trading error for time: a ranking of the savings on offer, and the mix that an allowance buys.
 
-use super::sensitivity::{Choice, Sensitivity};
+use super::findings::Choice;
+use super::sensitivity::Sensitivity;
 use crate::precision::{Override, Setting, Variant};
 
 /// Less time than this is rounding in the timing model, not a saving.
@@ -118,7 +119,7 @@ impl Mix {
         let sites = matmuls.iter().zip(settings).filter(|&(_, setting)| setting != commonest);
         let mut variant = Variant { overrides: Vec::new(), ..base.clone() }.stating(commonest);
         variant.override_sites(
-            sites.map(|(matmul, setting)| (matmul.stage, matmul.projection, setting)),
+            sites.map(|(matmul, setting)| (matmul.site.clone(), setting)),
             |setting| Override::default().stating(setting),
         );
         variant
@@ -128,19 +129,18 @@ impl Mix {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::graph::{Projection, Stage};
+    use crate::graph::Site;
     use crate::hardware::DType;
 
     /// A matmul whose bf16, bfp8 and bfp4 settings have these times and squared errors.
     fn matmul(block: usize, costs: [(f64, f64); 3]) -> Sensitivity {
-        let stage = Stage::Block(block);
+        let site = Site::new(format!("llm.block{block}.ff1"));
         let choice = |(&w_dtype, (predicted_us, squared_error))| Choice {
-            setting: Variant { w_dtype, ..Variant::default() }.setting(stage, Projection::Ff1),
+            setting: Variant { w_dtype, ..Variant::default() }.setting(&site),
             predicted_us,
             squared_error,
         };
-        let choices = DType::OPERANDS.iter().zip(costs).map(choice).collect();
-        Sensitivity { stage, projection: Projection::Ff1, choices }
+        Sensitivity { choices: DType::OPERANDS.iter().zip(costs).map(choice).collect(), site }
     }
 
     #[test]
@@ -163,7 +163,7 @@ mod tests {
             (114.0, [Bfp4, Bfp4, Bf16]),
         ] {
             let variant = ranking.mix(allowance).variant(&matmuls, &Variant::default());
-            let dtype = |block| variant.setting(Stage::Block(block), Projection::Ff1).w_dtype;
+            let dtype = |block: usize| variant.setting(&matmuls[block].site).w_dtype;
             assert_eq!([0, 1, 2].map(dtype), expected, "allowance {allowance}");
         }
     }

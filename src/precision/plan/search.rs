@@ -2,16 +2,16 @@
 
 use anyhow::{Context, Result};
 
+use super::budget::ErrorBudget;
+use super::findings::Trial;
 use super::mix::{Mix, Ranking, squared_error};
 use super::sensitivity::Sensitivity;
-use super::{Budget, Plannable, Trial};
+use crate::metrics::NEAR_TIE;
 use crate::precision::Variant;
 
 const QUICK_MIX: &str = "two_phases";
 /// The quick mix is tried if its estimate is below this share of the squared budget.
 const QUICK_MIX_LOAD: f64 = 0.4;
-/// A smaller share of the predicted time is not worth another run.
-const LEAST_GAIN: f64 = 0.01;
 
 /// These say how a search spends its full runs.
 pub struct Tactics {
@@ -28,54 +28,101 @@ pub struct Tactics {
     pub hopeless: f64,
 }
 
-impl Trial {
-    pub(super) fn us(&self) -> f64 {
-        self.predicted_us.unwrap_or(f64::INFINITY)
+/// Runs a variant through the whole model on the emulator.
+pub trait Trials {
+    fn on_planned_input(&mut self, variant: &Variant) -> Result<Trial>;
+
+    fn on_held_out_input(&mut self, variant: &Variant) -> Result<Trial>;
+}
+
+/// A variant that has run on the planned input.
+pub(super) struct Attempt {
+    pub variant: Variant,
+    /// A uniform variant has none.
+    pub mix: Option<Mix>,
+    pub trial: Trial,
+    pub held_out: Option<Trial>,
+}
+
+impl Attempt {
+    pub fn us(&self) -> f64 {
+        self.trial.predicted_us.unwrap_or(f64::INFINITY)
     }
 }
 
-/// Its methods return places in `variants` and `trials`, which hold every run so far.
+/// A variant that may yet be chosen. Its error is an estimate until it has run.
+#[derive(Clone)]
+pub(super) struct Hopeful {
+    pub variant: Variant,
+    pub us: f64,
+    pub squared_error: f64,
+}
+
+/// Its methods return places in `attempts`.
 pub(super) struct Search<'a> {
-    pub model: &'a mut dyn Plannable,
-    pub budget: &'a Budget,
+    pub trials: &'a mut dyn Trials,
+    /// That of the planned input, and that of the held-out one.
+    pub budgets: &'a [ErrorBudget; 2],
     pub tactics: &'a Tactics,
     pub matmuls: &'a [Sensitivity],
     pub ranking: &'a Ranking,
-    pub variants: Vec<Variant>,
-    pub trials: Vec<Trial>,
+    pub attempts: Vec<Attempt>,
+    /// Whether a mix must pass on the held-out input before the search builds on it.
+    pub is_strict: bool,
 }
 
 impl Search<'_> {
-    fn run(&mut self, variant: Variant) -> Result<usize> {
-        let trial = self.model.run(&variant)?;
-        let figures = [("kl", trial.kl), ("top-1", trial.top1_agreement), ("rel_l2", trial.rel_l2)];
-        let figures =
-            figures.iter().filter_map(|&(name, value)| Some(format!("{name} {:.5}, ", value?)));
-        log::info!(
-            "tried {}: {:.1} us predicted, {}{} the budget",
-            variant.name.escape_debug(),
-            trial.us(),
-            figures.collect::<String>(),
-            if trial.within_budget { "within" } else { "over" },
-        );
-        self.variants.push(variant);
-        self.trials.push(trial);
-        Ok(self.trials.len() - 1)
+    fn run(&mut self, variant: Variant, mix: Option<Mix>) -> Result<usize> {
+        let is_same = |known: &Attempt| match mix {
+            Some(_) => Variant { name: variant.name.clone(), ..known.variant.clone() } == variant,
+            None => known.variant == variant,
+        };
+        if let Some(place) = self.attempts.iter().position(is_same) {
+            return Ok(place);
+        }
+        let trial = logged(self.trials.on_planned_input(&variant)?, "planned");
+        self.attempts.push(Attempt { variant, mix, trial, held_out: None });
+        Ok(self.attempts.len() - 1)
     }
 
-    /// Runs precise mixes until one is within the budget, and returns the last. They are the quick mix
-    /// if it should leave most of the budget, and then the most accurate mix on each base.
-    pub fn precise_mix(&mut self, tuned: bool) -> Result<(Mix, usize)> {
+    /// Whether an attempt is within the budget on both inputs.
+    pub fn holds(&mut self, place: usize) -> Result<bool> {
+        let attempt = &mut self.attempts[place];
+        if attempt.trial.within_budget && attempt.held_out.is_none() {
+            attempt.held_out =
+                Some(logged(self.trials.on_held_out_input(&attempt.variant)?, "held-out"));
+        }
+        Ok(attempt.held_out.as_ref().is_some_and(|trial| trial.within_budget))
+    }
+
+    fn passes(&mut self, place: usize) -> Result<bool> {
+        if self.is_strict {
+            self.holds(place)
+        } else {
+            Ok(self.attempts[place].trial.within_budget)
+        }
+    }
+
+    /// A mix's estimated error, and the largest share of the budget that it is known to use.
+    fn point(&self, place: usize) -> (f64, f64) {
+        let Attempt { mix, trial, held_out, .. } = &self.attempts[place];
+        let loads = [trial].into_iter().chain(held_out).zip(self.budgets);
+        let load = loads.map(|(trial, budget)| budget.load(trial)).fold(0.0, f64::max);
+        (mix.as_ref().map_or(0.0, |mix| mix.added_squared_error), load)
+    }
+
+    /// Runs precise mixes until one passes, and returns the last. They are the quick mix if it should
+    /// leave most of the budget, and then the most accurate mix on each base.
+    pub fn precise_mix(&mut self, tuned: bool) -> Result<usize> {
         let (bases, quick) = (&self.tactics.bases, self.ranking.quick_mix(self.matmuls));
-        let leaves_room = self.budget.slope() * squared_error(&quick.choices) < QUICK_MIX_LOAD;
+        let leaves_room = self.budgets[0].slope() * squared_error(&quick.choices) < QUICK_MIX_LOAD;
         let quick = bases.first().filter(|_| leaves_room).map(|base| (quick, QUICK_MIX, base));
         let accurate = bases.iter().map(|base| (self.ranking.mix(0.0), base.name.as_str(), base));
         let mut last = None;
         for (mix, name, base) in quick.into_iter().chain(accurate).collect::<Vec<_>>() {
             let base = Variant { name: name.into(), tuned, ..base.clone() };
-            let place = self.run(mix.variant(self.matmuls, &base))?;
-            last = Some((mix, place));
-            if self.trials[place].within_budget {
+            let place = *last.insert(self.run(mix.variant(self.matmuls, &base), Some(mix))?);
+            if self.passes(place)? {
                 break;
             }
         }
@@ -83,22 +130,18 @@ impl Search<'_> {
     }
 
     /// A secant search for the allowance of estimated error that just meets the budget. It starts
-    /// from the run of a precise mix, and returns the cheapest mix that passed.
-    pub fn cheapest_mix(&mut self, precise: Mix, floor: usize) -> Result<(Mix, usize)> {
-        let start = (precise.added_squared_error, self.budget.load(&self.trials[floor]));
-        let (base, mut best) = (self.variants[floor].clone(), (precise, floor));
-        // These are the estimate and the load of the cheapest mix that passed, and of the last that failed.
-        let (mut passing, mut failing) = (start, None::<(f64, f64)>);
-        let mut failing_us = 0.0;
-        // At first the estimates are taken at their word.
-        let mut slope = self.budget.slope();
-        let &Tactics { mixes, most_mixes, aim, near_enough, .. } = self.tactics;
-        if !self.trials[floor].within_budget {
-            return Ok(best);
+    /// from a precise mix and any that has `failed`, and returns the cheapest mix that passed.
+    pub fn cheapest_mix(&mut self, floor: usize, mut failed: Option<usize>) -> Result<usize> {
+        if !self.passes(floor)? {
+            return Ok(floor);
         }
-        for attempt in 1..=most_mixes {
+        let (base, start) = (self.attempts[floor].variant.clone(), self.point(floor));
+        // At first the estimates are taken at their word.
+        let (mut best, mut passing, mut slope) = (floor, start, self.budgets[0].slope());
+        let &Tactics { mixes, most_mixes, aim, near_enough, .. } = self.tactics;
+        for count in 1..=most_mixes {
             let aim = aim.max((passing.1 + 1.0) / 2.0);
-            let allowance = match failing {
+            let allowance = match failed.map(|place| self.point(place)) {
                 Some((over, load)) if load.is_finite() && load > 1.0 => {
                     passing.0 + (over - passing.0) * (aim - passing.1) / (load - passing.1)
                 }
@@ -106,60 +149,60 @@ impl Search<'_> {
                 None => passing.0 + (aim - passing.1) / slope,
             };
             let mix = self.ranking.mix(allowance);
-            if mix.choices == best.0.choices {
+            if self.attempts[best].mix.as_ref().is_some_and(|own| own.choices == mix.choices) {
                 break;
             }
-            let name = format!("mix{attempt}");
-            let place = self.run(Variant { name, ..mix.variant(self.matmuls, &base) })?;
-            let trial = &self.trials[place];
-            let point = (mix.added_squared_error, self.budget.load(trial));
-            if trial.within_budget {
+            let earlier = self.attempts.iter().filter(|own| own.variant.name.starts_with("mix"));
+            let name = format!("mix{}", earlier.count() + 1);
+            let place =
+                self.run(Variant { name, ..mix.variant(self.matmuls, &base) }, Some(mix))?;
+            if self.passes(place)? {
+                passing = self.point(place);
                 // Errors can cancel, but the next step must stay finite.
-                slope = ((point.1 - start.1) / (point.0 - start.0).max(f64::MIN_POSITIVE))
+                slope = ((passing.1 - start.1) / (passing.0 - start.0).max(f64::MIN_POSITIVE))
                     .max(slope / 4.0);
-                passing = point;
-                if trial.us() < self.trials[best.1].us() {
-                    best = (mix, place);
+                if self.attempts[place].us() < self.attempts[best].us() {
+                    best = place;
                 }
             } else {
-                (failing, failing_us) = (Some(point), trial.us());
+                failed = Some(place);
             }
-            let little_is_left = self.trials[best.1].us() < failing_us * (1.0 + LEAST_GAIN);
-            if best.1 != floor && (passing.1 >= near_enough || attempt >= mixes || little_is_left) {
+            let us = |place: usize| self.attempts[place].us();
+            let little_is_left = failed.is_some_and(|failed| us(best) < us(failed) * NEAR_TIE);
+            if best != floor && (passing.1 >= near_enough || count >= mixes || little_is_left) {
                 break;
             }
         }
         Ok(best)
     }
 
-    /// Runs the legal variants from the fastest up, until one is within the budget. Each comes with
-    /// its estimated error, which decides between equal times.
-    pub fn fastest_passing<'v>(
-        &mut self,
-        variants: impl Iterator<Item = (&'v Variant, f64)>,
-    ) -> Result<Option<usize>> {
-        let mut queue = Vec::new();
-        for (variant, error) in variants {
-            queue.extend(self.legal_us(variant).map(|us| (us, error, variant)));
-        }
-        queue.sort_by(|a, b| a.0.total_cmp(&b.0).then(a.1.total_cmp(&b.1)));
-        for (.., variant) in queue {
-            let place = self.run(variant.clone())?;
-            if self.trials[place].within_budget {
+    /// Returns the most accurate contender that holds, among those that nearly tie with the fastest.
+    /// Those that are seen to fail leave the list.
+    pub fn choose(&mut self, contenders: &mut Vec<Hopeful>) -> Result<Option<usize>> {
+        loop {
+            contenders.sort_by(|a, b| a.us.total_cmp(&b.us));
+            let near = contenders.iter().take_while(|own| own.us <= contenders[0].us * NEAR_TIE);
+            let leader =
+                near.enumerate().min_by(|a, b| a.1.squared_error.total_cmp(&b.1.squared_error));
+            let Some((leader, Hopeful { variant, .. })) = leader else { return Ok(None) };
+            let (known, place) = (self.attempts.len(), self.run(variant.clone(), None)?);
+            let trial = &self.attempts[place].trial;
+            contenders[leader].squared_error = self.budgets[0].squared_error(trial);
+            // A first run's error replaces the estimate, and may cost it the lead.
+            if place == known && trial.within_budget {
+                continue;
+            }
+            if self.holds(place)? {
                 return Ok(Some(place));
             }
+            contenders.remove(leader);
         }
-        Ok(None)
     }
+}
 
-    /// The variant's predicted time, unless ttnn refuses it.
-    fn legal_us(&self, variant: &Variant) -> Option<f64> {
-        let chooser = self.model.chooser();
-        let of_stage = |stage| {
-            let assessment =
-                self.model.outline(stage, variant).ok()?.assess(chooser.grid, &chooser.card);
-            assessment.predicted_us.filter(|_| assessment.refusal.is_none())
-        };
-        self.model.stages().into_iter().map(of_stage).sum()
-    }
+fn logged(trial: Trial, input: &str) -> Trial {
+    let verdict = trial.error.as_deref().unwrap_or("within the budget");
+    let (name, us) = (trial.name.escape_debug(), trial.predicted_us.unwrap_or(f64::NAN));
+    log::debug!("tried {name} ({us:.1} us predicted) on the {input} input: {verdict}");
+    trial
 }

@@ -1,59 +1,56 @@
 //! The time and the error of each setting of each matmul.
 
-use std::collections::BTreeMap;
-
 use anyhow::{Context, Result, ensure};
+use indexmap::IndexMap;
 use ndarray::s;
 use rayon::prelude::*;
-use serde::{Deserialize, Serialize};
 
-use super::Plannable;
-use crate::graph::{Probe, Projection, Stage, Trace, Value};
-use crate::hardware::{ComputeConfig, DType, Fidelity};
+use super::findings::Choice;
+use crate::graph::{Graph, Probe, Site, Trace, Value};
+use crate::hardware::{DType, Fidelity};
 use crate::notes::Progress;
 use crate::ops::{Matrix, matmul};
-use crate::precision::{Setting, Variant};
+use crate::precision::{Lowering, Stage, Variant};
 use crate::tensor::random::Stream;
 
-/// One way to run a matmul.
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub struct Choice {
-    #[serde(flatten)]
-    pub setting: Setting,
-    /// Its share of the timed part, which is zero for a hoisted matmul.
-    pub predicted_us: f64,
-    /// What it adds to the final output's KL divergence, or to the square of its `rel_l2`.
-    pub squared_error: f64,
+/// The reference on the part of an input that sensitivity is measured on.
+pub struct Sampled<'a> {
+    /// These match the planned stages, and may have fewer rows.
+    pub stages: Vec<Stage>,
+    /// What each stage takes, and then what the last gives. Each may have further rows.
+    pub states: Vec<&'a [f32]>,
+    pub load: &'a LoadChunk<'a>,
 }
 
-/// One site of one stage.
+/// Gives one chunk of a stage its unrounded weights and its entry.
+pub type LoadChunk<'a> = dyn Fn(&Stage, usize, &[f32]) -> Result<Graph> + 'a;
+
+/// One projection of one stage.
 #[derive(Debug, Clone)]
 pub(super) struct Sensitivity {
-    pub stage: Stage,
-    pub projection: Projection,
+    pub site: Site,
     pub choices: Vec<Choice>,
 }
 
-fn settings(tuned: bool) -> Vec<Setting> {
-    let mut settings = Vec::new();
+/// A uniform variant for each setting that a plan chooses from.
+fn candidates(tuned: bool) -> Vec<Variant> {
+    let mut variants = Vec::new();
     for w_dtype in DType::OPERANDS {
-        for &fidelity in Fidelity::ALL {
-            for [fp32_acc, packer_l1_acc] in
-                [[true, false], [true, true], [false, false], [false, true]]
-            {
-                let compute =
-                    ComputeConfig { packer_l1_acc, ..ComputeConfig::new(fidelity, fp32_acc) };
-                settings.push(Setting {
+        for fidelity in Fidelity::ALL.iter().copied().map(Some) {
+            for flags in [[true, false], [true, true], [false, false], [false, true]] {
+                let ([fp32_acc, packer_l1_acc], usual) = (flags.map(Some), Variant::default());
+                variants.push(Variant {
                     w_dtype,
-                    compute,
-                    config: None,
+                    fidelity,
+                    fp32_acc,
+                    packer_l1_acc,
                     tuned,
-                    keys: Default::default(),
+                    ..usual
                 });
             }
         }
     }
-    settings
+    variants
 }
 
 /// Random signs, scaled so that squared errors come out relative to the output.
@@ -85,22 +82,25 @@ fn divergence_projection(mut logits: Matrix, seed: u64) -> Matrix {
     logits
 }
 
-/// Measures every site, from the last stage back to the first.
+/// Measures every projection of `stages`, from the last stage back to the first.
 pub(super) fn measure(
-    model: &dyn Plannable,
-    tuned: bool,
-    by_kl: bool,
+    stages: &[Stage],
+    sampled: &Sampled,
+    lowering: &Lowering,
+    [tuned, by_kl]: [bool; 2],
     seed: u64,
 ) -> Result<Vec<Sensitivity>> {
-    let (stages, output) = (model.stages(), model.output()?);
-    let mut progress = Progress::new("sensitivity", stages.len(), "layers");
+    let size = sampled.stages.last().context("there is no stage")?.output;
+    let output = &sampled.states[stages.len()];
+    let output = Matrix::from_shape_fn(size, |(row, col)| output[row * size[1] + col].into());
     let mut at_output =
         if by_kl { divergence_projection(output, seed) } else { random_projection(output, seed) };
-    let mut sensitivities = Vec::new();
-    for stage in stages.into_iter().rev() {
-        let (mut probes, mut at_entry) = (BTreeMap::<_, Vec<_>>::new(), None);
-        for chunk in 0..model.chunks(stage) {
-            let graph = model.exact(stage, chunk)?;
+    let (variants, mut sensitivities) = (candidates(tuned), Vec::new());
+    let mut progress = Progress::new("sensitivity", stages.len(), "layers");
+    for (depth, stage) in sampled.stages.iter().enumerate().rev() {
+        let (mut probes, mut at_entry) = (IndexMap::<_, Vec<_>>::new(), None);
+        for chunk in 0..stage.chunks() {
+            let graph = (sampled.load)(stage, chunk, sampled.states[depth])?;
             let trace = Trace::of(&graph, None)?;
             // The last chunk may end in padding, which reaches nothing.
             let mut at_chunk = Matrix::zeros(trace.output()?.matrix().raw_dim());
@@ -109,54 +109,54 @@ pub(super) fn measure(
             at_chunk
                 .slice_mut(s![.., ..real])
                 .assign(&at_output.slice(s![.., first..first + real]));
-            let mut gradients = trace.backward(at_chunk)?;
-            for (step, projection, _) in graph.program.sites() {
+            let (mut gradients, entry) = (trace.backward(at_chunk)?, graph.entry());
+            for (step, projection, _) in
+                (Stage { graph, path: stage.path.clone(), ..*stage }).matmuls()
+            {
                 let gradient = gradients.get(&Value::Result { step, part: 0 });
                 let gradient = gradient.context("a matmul does not reach its stage's output")?;
-                let stream = Stream::new(seed, &format!("dit-plan {stage} {projection}"));
-                probes
-                    .entry(projection)
-                    .or_default()
-                    .push(Probe::new(&trace, step, gradient, stream)?);
+                let stream = Stream::new(seed, &format!("dit-plan {} {projection}", stage.path));
+                let probe = Probe::new(&trace, step, gradient, stream)?;
+                probes.entry(projection.to_owned()).or_default().push(probe);
             }
-            let own = graph.entry.and_then(|entry| gradients.remove(&entry));
+            let own = entry.and_then(|entry| gradients.remove(&entry));
             at_entry = at_entry.into_iter().chain(own).reduce(|sum: Matrix, own| sum + own);
         }
-        sensitivities.splice(..0, of_stage(model, stage, tuned, probes)?);
+        sensitivities.splice(..0, of_stage(&stages[depth], &variants, lowering, probes)?);
         at_output = at_entry.context("a stage's input does not reach its output")?;
         progress.advance();
     }
     Ok(sensitivities)
 }
 
-/// `probes` holds one for each labelled matmul of the stage. Those that share a site add up.
+/// `probes` holds one for each matmul of the stage. Those that share a projection add up.
 fn of_stage(
-    model: &dyn Plannable,
-    stage: Stage,
-    tuned: bool,
-    probes: BTreeMap<Projection, Vec<Probe>>,
+    stage: &Stage,
+    variants: &[Variant],
+    lowering: &Lowering,
+    probes: IndexMap<String, Vec<Probe>>,
 ) -> Result<Vec<Sensitivity>> {
-    let base = Variant { tuned, ..Variant::default() };
-    let outline = |setting| Ok((setting, model.outline(stage, &base.clone().stating(setting))?));
-    let programs = settings(tuned).into_iter().map(outline).collect::<Result<Vec<_>>>()?;
-    let card = &model.chooser().card;
-    let of_site = |(projection, mut probes): (Projection, Vec<Probe>)| {
-        let mut choices = Vec::new();
-        'settings: for (setting, program) in &programs {
-            let mut choice = Choice { setting: *setting, predicted_us: 0.0, squared_error: 0.0 };
-            let cases = program.sites().filter(|&(_, own, _)| own == projection);
+    let lowered = variants.iter().map(|variant| lowering.lower(stage, variant));
+    let (lowered, card) = (lowered.collect::<Result<Vec<_>>>()?, &lowering.card);
+    let of_projection = |(projection, mut probes): (String, Vec<Probe>)| {
+        let (site, mut choices) = (stage.path.join(&projection), Vec::new());
+        'settings: for (variant, stage) in variants.iter().zip(&lowered) {
+            let setting = variant.setting(&site);
+            let mut choice = Choice { setting, predicted_us: 0.0, squared_error: 0.0 };
+            let cases = stage.matmuls().filter(|&(_, own, _)| own == projection);
             for ((step, _, case), probe) in cases.zip(&mut probes) {
                 let assessment = matmul::assess(case, card);
                 let (Some(us), None) = (assessment.predicted_us, assessment.error) else {
                     continue 'settings;
                 };
-                choice.predicted_us += if step < program.timed_from { 0.0 } else { us };
+                let is_timed = step >= stage.graph.program.timed_from;
+                choice.predicted_us += if is_timed { us * stage.repeats as f64 } else { 0.0 };
                 choice.squared_error += probe.squared_error(case)?;
             }
             choices.extend(choice.squared_error.is_finite().then_some(choice));
         }
-        ensure!(!choices.is_empty(), "no setting of {stage} {projection} is legal and finite");
-        Ok(Sensitivity { stage, projection, choices })
+        ensure!(!choices.is_empty(), "no setting of {site} is legal and finite");
+        Ok(Sensitivity { site, choices })
     };
-    probes.into_par_iter().map(of_site).collect()
+    Vec::from_iter(probes).into_par_iter().map(of_projection).collect()
 }

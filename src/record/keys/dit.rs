@@ -1,14 +1,12 @@
 //! The keys and results of `dit-block` and `dit-plan`.
 
-use std::collections::BTreeMap;
-
 use indexmap::IndexMap;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Map, Value};
 
-use super::{Verification, entries};
-use crate::graph::Projection;
-use crate::hardware::{ComputeConfig, DType, MatmulConfig};
+use super::entries;
+use super::network::{NetworkKeys, ProjectionConfigs, VariantKeys, variant};
+use crate::hardware::{ComputeConfig, DType};
 use crate::metrics::{Accuracy, Samples};
 use crate::precision::{Findings, Variant};
 use crate::record::lossless::present;
@@ -21,25 +19,14 @@ pub struct DitKeys {
     #[serde(default, deserialize_with = "variant")]
     #[cfg_attr(test, schemars(with = "Map<String, Value>"))]
     pub variant: Lossless<Option<Variant>>,
-    #[serde(rename = "weight_MB")]
-    pub weight_mb: Option<f64>,
-    /// This names a matmul that lies outside the data that the timing model was fitted to.
-    pub extrapolated: Option<String>,
+    #[serde(flatten)]
+    pub network: NetworkKeys,
     /// The stages have names such as `block0_cross` and `head`, and are those of the first timestep.
     #[serde(flatten, deserialize_with = "stages")]
     #[cfg_attr(test, schemars(skip))]
     pub stages: IndexMap<String, StageKeys>,
-    #[serde(flatten)]
-    pub verification: Option<Verification>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub timesteps: Option<Vec<TimestepKeys>>,
-}
-
-/// A variant with settings that this release lacks still leaves the rest of its row readable.
-pub(super) fn variant<'de, D: Deserializer<'de>>(
-    keys: D,
-) -> Result<Lossless<Option<Variant>>, D::Error> {
-    Ok(Lossless::read(Map::deserialize(keys)?, |keys| Variant::deserialize(keys).ok()))
 }
 
 fn stages<'de, D: Deserializer<'de>>(keys: D) -> Result<IndexMap<String, StageKeys>, D::Error> {
@@ -55,8 +42,8 @@ pub struct StageKeys {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub hoisted_predicted_us: Option<f64>,
     /// These are the program configs that are not ttnn's own choice.
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub configs: BTreeMap<Projection, MatmulConfig>,
+    #[serde(default, skip_serializing_if = "IndexMap::is_empty")]
+    pub configs: ProjectionConfigs,
     #[serde(flatten)]
     pub outcome: Option<StageOutcome>,
 }
@@ -123,13 +110,19 @@ pub struct TimestepKeys {
 }
 
 impl DitKeys {
-    pub fn unverified(&self) -> Option<&str> {
-        self.verification.as_ref()?.unverified.as_deref()
-    }
-
     /// Returns the stages that have run.
     pub fn outcomes(&self) -> impl Iterator<Item = (&String, &StageOutcome)> {
         self.stages.iter().filter_map(|(name, stage)| Some((name, stage.outcome.as_ref()?)))
+    }
+}
+
+impl VariantKeys for DitKeys {
+    fn set_variant(&mut self, variant: &Variant) {
+        self.variant = Some(variant.clone()).into();
+    }
+
+    fn network(&mut self) -> &mut NetworkKeys {
+        &mut self.network
     }
 }
 
@@ -143,11 +136,11 @@ impl Keys for DitKeys {
     }
 
     fn is_extrapolated(&self) -> bool {
-        self.extrapolated.is_some()
+        self.network.extrapolated.is_some()
     }
 
     fn caution(&self) -> Option<String> {
-        Some(format!("not verified: {}", self.unverified()?))
+        Some(format!("not verified: {}", self.network.unverified()?))
     }
 
     fn taps(&self) -> Vec<(String, Accuracy)> {

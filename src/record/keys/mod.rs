@@ -7,6 +7,7 @@ mod dit;
 mod gemm;
 mod matmul;
 mod model;
+mod network;
 mod op;
 mod tune;
 
@@ -25,6 +26,7 @@ pub use gemm::*;
 pub use gemm::{Layout, Method};
 pub use matmul::*;
 pub use model::*;
+pub use network::{NetworkKeys, ProjectionConfigs, VariantKeys};
 pub use op::*;
 pub use tune::Role;
 pub use tune::*;

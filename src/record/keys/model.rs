@@ -1,17 +1,13 @@
 //! The keys and results of `model`.
 
-use std::collections::BTreeMap;
-
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 #[cfg(test)]
 use serde_json::Map;
 use serde_json::Value;
 
-use super::Verification;
-use super::dit::variant;
-use crate::graph::Projection;
-use crate::hardware::{ComputeConfig, DType, Matmul, MatmulConfig};
+use super::network::{NetworkKeys, ProjectionConfigs, VariantKeys, variant};
+use crate::hardware::{ComputeConfig, DType, Matmul};
 use crate::metrics::{Accuracy, Figure, Measure};
 use crate::precision::{Findings, Variant};
 use crate::record::{AfterTiming, Keys, Lossless, Times};
@@ -36,12 +32,8 @@ pub struct ModelKeys {
     /// A classifier gives each image one of these.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub top_classes: Vec<usize>,
-    #[serde(rename = "weight_MB")]
-    pub weight_mb: Option<f64>,
-    /// This names a matmul that lies outside the data that the timing model was fitted to.
-    pub extrapolated: Option<String>,
     #[serde(flatten)]
-    pub verification: Option<Verification>,
+    pub network: NetworkKeys,
     pub predicted_us_by_part: Breakdown,
     pub predicted_us_by_operation: Breakdown,
     /// These give the time by layer and the error by depth.
@@ -58,7 +50,8 @@ pub struct NamedMatmul {
     pub case: Matmul,
 }
 
-/// A layer's times are for one call. Its accuracy is that of its output, with all earlier errors.
+/// A layer's times are for one call. Its accuracy is that of its output, with all earlier errors,
+/// and with every token scaled to the same norm.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct LayerFigures {
@@ -73,8 +66,8 @@ pub struct LayerFigures {
     pub times: Times,
     pub predicted_us_by_operation: Breakdown,
     /// These are the program configs that ttnn is given.
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub configs: BTreeMap<Projection, MatmulConfig>,
+    #[serde(default, skip_serializing_if = "IndexMap::is_empty")]
+    pub configs: ProjectionConfigs,
     #[serde(flatten)]
     pub accuracy: Accuracy,
     #[serde(flatten)]
@@ -95,9 +88,17 @@ impl LayerFigures {
     }
 }
 
-impl ModelKeys {
-    pub fn figures(&self) -> [Figure; 3] {
-        [
+impl VariantKeys for ModelKeys {
+    fn set_variant(&mut self, variant: &Variant) {
+        (self.variant, self.settings) = (variant.name.clone(), Some(variant.clone()).into());
+    }
+
+    fn network(&mut self) -> &mut NetworkKeys {
+        &mut self.network
+    }
+
+    fn figures(&self) -> Vec<Figure> {
+        vec![
             (Measure::Kl, self.kl),
             (Measure::Top1Agreement, self.top1_agreement),
             (Measure::Perplexity, self.perplexity),
@@ -115,11 +116,11 @@ impl Keys for ModelKeys {
     }
 
     fn is_extrapolated(&self) -> bool {
-        self.extrapolated.is_some()
+        self.network.extrapolated.is_some()
     }
 
     fn caution(&self) -> Option<String> {
-        Some(format!("not verified: {}", self.verification.as_ref()?.unverified.as_ref()?))
+        Some(format!("not verified: {}", self.network.unverified()?))
     }
 
     fn losses(&self) -> Vec<(String, f64)> {

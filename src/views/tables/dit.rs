@@ -1,24 +1,26 @@
 //! The tables of `dit-block`.
 
 use super::cells::{self, fixed, or_dash};
-use super::plan;
+use super::network::{self, name};
+use super::{Detail, plan};
 use crate::metrics::Accuracy;
 use crate::record::Status;
 use crate::record::{self, DitKeys, DitResults, ReferenceCheck, Results, StageKeys, StageScore};
 use crate::views::console::table;
 
-type Report = record::Report<DitKeys>;
-type Row = record::Row<DitKeys>;
+type DitReport = record::Report<DitKeys>;
+type DitRow = record::Row<DitKeys>;
 
 /// With more variants than this, only the winner's error is printed stage by stage.
 const DETAILED_VARIANTS: usize = 3;
 
-pub fn render(report: &Report) -> String {
+pub fn render(report: &DitReport, detail: Detail) -> String {
     let results = match &*report.results {
         Results::Dit(results) => results,
         _ => &DitResults::default(),
     };
     let is_chain = results.model.as_ref().is_some_and(|model| model.chain);
+    let is_plan = results.plan.is_some();
     let mut parts: Vec<String> = reference(report, results).into_iter().collect();
     match report.rows.first() {
         None => {}
@@ -26,25 +28,31 @@ pub fn render(report: &Report) -> String {
             parts.push(side_by_side(report))
         }
         Some(_) => {
-            if results.plan.is_none() {
-                parts.extend(detailed_rows(report).into_iter().map(|row| by_depth(report, row)));
+            let rows = if is_plan { Vec::new() } else { detailed_rows(report) };
+            match detail {
+                Detail::Brief => parts.extend(network::by_depth(&rows, depths)),
+                Detail::Full => parts.extend(rows.iter().map(|row| by_depth(report, row))),
             }
-            parts.extend(by_timestep(report));
+            let is_short = report.rows.len() <= DETAILED_VARIANTS && !is_plan;
+            parts.extend(by_timestep(report).filter(|_| detail == Detail::Full || is_short));
             parts.push(summary(report, is_chain));
         }
     }
     parts.push(match &results.plan {
-        Some(findings) => plan::render(report, findings),
-        None => conclusions(report),
+        Some(findings) => plan::render(report, findings, detail),
+        None => cells::paragraph(network::answer(report)),
     });
-    let reason = |row: &Row| Some(vec![name(row), row.keys.unverified()?.into()]);
-    let unverified: Vec<_> = report.rows.iter().filter_map(reason).collect();
-    parts.extend((!unverified.is_empty()).then(|| table(&["not verified", "because"], unverified)));
+    parts.push(cells::paragraph(network::doubts(report, |row| !row.has_run(), detail)));
     cells::sections(parts)
 }
 
-fn name(row: &Row) -> String {
-    row.id.strip_prefix("variant_").unwrap_or(&row.id).into()
+fn depths(row: &DitRow) -> Vec<(String, Option<f64>)> {
+    let number = |name: &str| name.split('_').next().unwrap_or(name).to_owned();
+    row.keys
+        .stages
+        .iter()
+        .map(|(name, stage)| (number(name), score(stage).out_vs_fp32_golden.rel_l2))
+        .collect()
 }
 
 /// A stage that has not run has no figures.
@@ -56,17 +64,17 @@ fn figures(accuracy: &Accuracy) -> [String; 3] {
     [fixed(accuracy.pcc, 7), fixed(accuracy.rel_l2, 5), fixed(accuracy.max_abs, 3)]
 }
 
-fn stage_time_header(report: &Report) -> &'static str {
+fn stage_time_header(report: &DitReport) -> &'static str {
     if report.device.is_silicon() { "eager us" } else { "predicted_us" }
 }
 
-fn stage_time(report: &Report, stage: &StageKeys) -> String {
+fn stage_time(report: &DitReport, stage: &StageKeys) -> String {
     let measured = stage.outcome.as_ref().and_then(|outcome| outcome.eager_block_us);
     fixed(if report.device.is_silicon() { measured } else { stage.predicted_us }, 0)
 }
 
 /// Shows each check of the reference if the report holds nothing else, and otherwise the worst.
-fn reference(report: &Report, results: &DitResults) -> Option<String> {
+fn reference(report: &DitReport, results: &DitResults) -> Option<String> {
     let checks = results.reference.as_ref()?.cpu_reference_vs_golden.iter();
     let checks = checks.filter_map(|(name, check)| match check {
         ReferenceCheck::VisibleKeys(_) => None,
@@ -86,7 +94,7 @@ fn reference(report: &Report, results: &DitResults) -> Option<String> {
 }
 
 /// Gives each variant one line, with its one or two blocks beside each other.
-fn side_by_side(report: &Report) -> String {
+fn side_by_side(report: &DitReport) -> String {
     let mut header = vec!["variant".to_owned()];
     header.extend(report.rows[0].keys.stages.keys().map(|name| format!("{name}\nPCC / max|d|")));
     header.extend([format!("{}\nper block", stage_time_header(report)), "status".into()]);
@@ -103,8 +111,9 @@ fn side_by_side(report: &Report) -> String {
     table(&header, lines)
 }
 
-fn detailed_rows(report: &Report) -> Vec<&Row> {
-    let rows: Vec<&Row> = report.rows.iter().filter(|row| row.status != Status::Illegal).collect();
+fn detailed_rows(report: &DitReport) -> Vec<&DitRow> {
+    let rows: Vec<&DitRow> =
+        report.rows.iter().filter(|row| row.status != Status::Illegal).collect();
     if rows.len() <= DETAILED_VARIANTS {
         rows
     } else {
@@ -112,7 +121,7 @@ fn detailed_rows(report: &Report) -> Vec<&Row> {
     }
 }
 
-fn by_depth(report: &Report, row: &Row) -> String {
+fn by_depth(report: &DitReport, row: &DitRow) -> String {
     let lines = row.keys.stages.iter().map(|(name, stage)| {
         let score = score(stage);
         let [pcc, rel_l2, max_abs] = figures(&score.out_vs_fp32_golden);
@@ -125,7 +134,7 @@ fn by_depth(report: &Report, row: &Row) -> String {
 }
 
 /// This table appears only where there are several timesteps.
-fn by_timestep(report: &Report) -> Option<String> {
+fn by_timestep(report: &DitReport) -> Option<String> {
     let mut lines = Vec::new();
     for row in &report.rows {
         for at in row.keys.timesteps.iter().filter(|timesteps| timesteps.len() > 1).flatten() {
@@ -136,10 +145,10 @@ fn by_timestep(report: &Report) -> Option<String> {
     (!lines.is_empty()).then(|| table(&["variant", "timestep", "PCC", "rel_l2", "max|d|"], lines))
 }
 
-fn summary(report: &Report, is_chain: bool) -> String {
+fn summary(report: &DitReport, is_chain: bool) -> String {
     let lines = report.rows.iter().map(|row| {
         let [pcc, rel_l2, _] = figures(&row.accuracy);
-        let (gain, weight_mb) = (fixed(row.accuracy.gain, 4), fixed(row.keys.weight_mb, 0));
+        let (gain, weight_mb) = (fixed(row.accuracy.gain, 4), fixed(row.keys.network.weight_mb, 0));
         vec![
             name(row),
             pcc,
@@ -153,24 +162,4 @@ fn summary(report: &Report, is_chain: bool) -> String {
     let (pcc, time) =
         (if is_chain { "final PCC" } else { "worst PCC" }, cells::time_header(report));
     table(&["variant", pcc, "rel_l2", "gain", time, "weight_MB", "status"], lines)
-}
-
-/// Names the fastest variant that passes the gate, and says why any variant did not run.
-fn conclusions(report: &Report) -> String {
-    let mut lines: Vec<String> = (report.rows.iter().filter(|row| !row.has_run()))
-        .map(|row| format!("{}: {}", name(row), row.error.as_deref().unwrap_or_default()))
-        .collect();
-    if report.device.computes() && !report.rows.is_empty() {
-        lines.push(match report.winners().first() {
-            Some(row) => format!(
-                "Fastest accurate variant for {}: {} ({} {})",
-                row.shape,
-                name(row),
-                cells::time_header(report),
-                cells::time(report, row)
-            ),
-            None => "No variant passes the accuracy gate.".into(),
-        });
-    }
-    cells::paragraph(lines.into_iter().chain(cells::ties(report)))
 }

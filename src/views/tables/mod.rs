@@ -9,6 +9,7 @@ mod dit;
 mod gemm;
 mod matmul;
 mod model;
+mod network;
 mod op;
 mod plan;
 mod sweep;
@@ -34,10 +35,10 @@ pub fn body(report: &Report, detail: Detail) -> String {
     let own = report.clone();
     let tables = match report.kind {
         Kind::PrefillMatmul => own.converted().map(|report| matmul::render(&report, detail)),
-        Kind::DitBlock => own.converted().map(|report| dit::render(&report)),
+        Kind::DitBlock => own.converted().map(|report| dit::render(&report, detail)),
         Kind::BatchedGemm => own.converted().map(|report| gemm::render(&report, detail)),
         Kind::Attention => own.converted().map(|report| attention::render(&report, detail)),
-        Kind::Model => own.converted().map(|report| model::render(&report)),
+        Kind::Model => own.converted().map(|report| model::render(&report, detail)),
         Kind::Op => own.converted().map(|report| op::render(&report, detail)),
         Kind::Advise => own.converted().map(|report| advice::render(&report)),
         Kind::Tune => own.converted().map(|report| tune::render(&report, detail)),

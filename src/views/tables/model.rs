@@ -1,50 +1,45 @@
 //! The tables of `model`: the answer, every variant, and then where the error and the time arise.
 
 use super::cells::{self, fixed, or_dash};
+use super::{Detail, network};
 use crate::names::List;
-use crate::record::{self, Keys, LayerFigures, ModelKeys, ModelResults, Results, Status, added_up};
+use crate::record::{self, Keys, LayerFigures, ModelKeys, ModelResults, Results, added_up};
 use crate::views::console::table;
 
-type Report = record::Report<ModelKeys>;
-type Row = record::Row<ModelKeys>;
+type ModelReport = record::Report<ModelKeys>;
+type ModelRow = record::Row<ModelKeys>;
 
-/// The error is shown at this many depths.
-const DEPTHS: usize = 7;
 /// The top classes of this many images fit in a cell.
 const LISTED_IMAGES: usize = 3;
 
-pub fn render(report: &Report) -> String {
+pub fn render(report: &ModelReport, detail: Detail) -> String {
     let results = match &*report.results {
         Results::Model(results) => results,
         _ => &ModelResults::default(),
     };
-    let ran: Vec<&Row> = report.rows.iter().filter(|row| row.has_run()).collect();
+    let ran: Vec<&ModelRow> = report.rows.iter().filter(|row| row.has_run()).collect();
     let shown = report.winner(&ran).or(cells::most_accurate(&ran));
     let is_scored = ran.iter().any(|row| row.accuracy.is_scored());
     let left_out = (!results.left_out.is_empty())
         .then(|| format!("The times leave out {}.", results.left_out.join("; ")));
     cells::sections([
-        cells::paragraph(answer(report, &ran)),
+        cells::paragraph(network::answer(report)),
         if is_scored { scores(report, results) } else { times_by_part(report) },
-        cells::paragraph(remarks(report, results)),
+        cells::paragraph(top_labels(results).into_iter().chain(network::doubts(
+            report,
+            |_| true,
+            detail,
+        ))),
         match &results.plan {
-            Some(findings) => super::plan::render(report, findings),
-            None => by_depth(&ran).unwrap_or_default(),
+            Some(findings) => super::plan::render(report, findings, detail),
+            None => network::by_depth(&ran, depths).unwrap_or_default(),
         },
-        shown.map(time_by_operation).unwrap_or_default(),
+        shown
+            .filter(|_| detail == Detail::Full || !is_scored)
+            .map(time_by_operation)
+            .unwrap_or_default(),
         cells::paragraph(left_out),
     ])
-}
-
-fn answer(report: &Report, ran: &[&Row]) -> Option<String> {
-    let shape = &report.rows.first()?.shape;
-    let Some(winner) = report.winner(ran) else {
-        let closest = cells::most_accurate(ran).filter(|row| row.status == Status::Inaccurate);
-        return closest.map(|closest| format!("{shape}. {}", cells::no_winner(closest)));
-    };
-    let kind = if winner.accuracy.is_scored() { "accurate variant" } else { "variant" };
-    let (header, time) = (cells::time_header(report), cells::time(report, winner));
-    Some(format!("Fastest {kind} for {shape}: {} ({header} {time})", winner.keys.variant))
 }
 
 fn classes(tops: &[usize]) -> Option<String> {
@@ -52,9 +47,9 @@ fn classes(tops: &[usize]) -> Option<String> {
 }
 
 /// A column that no variant has a figure for is left out.
-fn scores(report: &Report, results: &ModelResults) -> String {
+fn scores(report: &ModelReport, results: &ModelResults) -> String {
     let places = |value: Option<f64>, places| value.map(|_| fixed(value, places));
-    type Cell<'a> = &'a dyn Fn(&Row) -> Option<String>;
+    type Cell<'a> = &'a dyn Fn(&ModelRow) -> Option<String>;
     let columns: [(&str, Cell); 6] = [
         ("kl", &|row| places(row.keys.kl, 5)),
         ("top-1", &|row| places(row.keys.top1_agreement, 3)),
@@ -84,12 +79,12 @@ fn scores(report: &Report, results: &ModelResults) -> String {
     table(&header, reference.into_iter().chain(lines))
 }
 
-fn leading_cells(report: &Report, row: &Row) -> [String; 3] {
+fn leading_cells(report: &ModelReport, row: &ModelRow) -> [String; 3] {
     [row.keys.variant.clone(), row.status.to_string(), cells::time(report, row)]
 }
 
 /// The parts' times are predicted, so on silicon they do not stand beside the measured total.
-fn times_by_part(report: &Report) -> String {
+fn times_by_part(report: &ModelReport) -> String {
     let by_part = report.rows.iter().map(|row| &row.keys.predicted_us_by_part);
     let widest = by_part.max_by_key(|parts| parts.len()).filter(|_| !report.device.is_silicon());
     let parts: Vec<&str> =
@@ -101,36 +96,18 @@ fn times_by_part(report: &Report) -> String {
     table(&[&["variant", "status", cells::time_header(report)], &parts[..]].concat(), lines)
 }
 
-/// Says what the reference saw, why any variant is not ok, and which cannot be vouched for.
-fn remarks(report: &Report, results: &ModelResults) -> Vec<String> {
-    let labels = results.reference.iter().map(|reference| &reference.top_labels);
-    let labels = labels.filter(|labels| (1..=LISTED_IMAGES).contains(&labels.len()));
-    let seen =
-        labels.map(|labels| format!("The reference's top class is {:?}.", labels.join("; ")));
-    let doubts = report.rows.iter().flat_map(|row| {
-        let reasons = row.error.clone().into_iter().chain(row.keys.caution());
-        reasons.map(|reason| format!("{}: {reason}", row.keys.variant))
-    });
-    seen.chain(doubts).collect()
+fn top_labels(results: &ModelResults) -> Option<String> {
+    let labels = &results.reference.as_ref()?.top_labels;
+    let fit = (1..=LISTED_IMAGES).contains(&labels.len());
+    fit.then(|| format!("The reference's top class is {:?}.", labels.join("; ")))
 }
 
-fn by_depth(rows: &[&Row]) -> Option<String> {
-    let taps = rows.first()?.keys.taps();
-    let last = taps.len().checked_sub(1)?;
-    let mut depths: Vec<usize> = (0..DEPTHS).map(|place| place * last / (DEPTHS - 1)).collect();
-    depths.dedup();
-    let names = depths.iter().map(|&depth| &*taps[depth].0);
-    let header: Vec<&str> = ["rel_l2 by depth"].into_iter().chain(names).collect();
-    let lines = rows.iter().map(|row| {
-        let taps = row.keys.taps();
-        let error = |&depth: &usize| fixed(taps.get(depth).and_then(|(_, tap)| tap.rel_l2), 4);
-        [row.keys.variant.clone()].into_iter().chain(depths.iter().map(error)).collect()
-    });
-    Some(table(&header, lines))
+fn depths(row: &ModelRow) -> Vec<(String, Option<f64>)> {
+    row.keys.taps().into_iter().map(|(name, accuracy)| (name, accuracy.rel_l2)).collect()
 }
 
 /// Lists the kinds of operation from the costliest down, with a column for each part.
-fn time_by_operation(row: &Row) -> String {
+fn time_by_operation(row: &ModelRow) -> String {
     let ModelKeys {
         variant, predicted_us_by_part: parts, predicted_us_by_operation, layers, ..
     } = &*row.keys;

@@ -2,28 +2,40 @@
 
 use std::collections::BTreeMap;
 
+use super::Detail;
 use super::cells::{self, fixed};
+use super::network::near_tie;
 use crate::precision::Findings;
 use crate::precision::plan::{HeldOut, Trial};
 use crate::record::{Keys, Report};
-use crate::views::console::{table, wrapped};
+use crate::views::console::table;
 
 /// This many savings are printed on each side of the cut.
 const SAVINGS_SHOWN: usize = 4;
 
 /// The report's first row is the plan, and its second is the best uniform variant.
-pub fn render<K: Keys>(report: &Report<K>, plan: &Findings) -> String {
+pub fn render<K: Keys>(report: &Report<K>, plan: &Findings, detail: Detail) -> String {
     let verdicts =
-        conclusion(report, plan).into_iter().chain(plan.held_out.iter().flat_map(verdict));
-    let verdicts = verdicts.collect::<Vec<_>>().join("\n");
+        conclusion(report, plan).into_iter().chain(plan.passed_over.as_deref().map(near_tie));
+    let verdicts = cells::paragraph(verdicts.chain(plan.held_out.iter().flat_map(verdict)));
     let held_out = plan.held_out.iter().map(|held_out| both_inputs(plan, held_out));
-    cells::sections([mix(plan)].into_iter().chain(savings(plan)).chain(held_out).chain([verdicts]))
+    let savings = savings(plan).filter(|_| detail == Detail::Full);
+    cells::sections(
+        [mix(plan, detail)].into_iter().chain(savings).chain(held_out).chain([verdicts]),
+    )
 }
 
-fn mix(plan: &Findings) -> String {
-    let mut counts: BTreeMap<&str, BTreeMap<&str, usize>> = BTreeMap::new();
+/// A brief view counts by weight format and fidelity, and leaves the accumulation out.
+fn mix(plan: &Findings, detail: Detail) -> String {
+    let mut counts: BTreeMap<&str, BTreeMap<String, usize>> = BTreeMap::new();
     for site in &plan.sensitivity {
-        *counts.entry(site.projection.name()).or_default().entry(&site.planned).or_default() += 1;
+        let words =
+            site.planned.split('_').take(if detail == Detail::Brief { 2 } else { usize::MAX });
+        *counts
+            .entry(&site.projection)
+            .or_default()
+            .entry(Vec::from_iter(words).join("_"))
+            .or_default() += 1;
     }
     let lines = counts.into_iter().map(|(projection, settings)| {
         let settings: Vec<String> =
@@ -70,14 +82,15 @@ fn both_inputs(plan: &Findings, held_out: &HeldOut) -> String {
     table(&[&["variant", "input", "budget"], &["kl", "top-1", "rel_l2"][skipped..]].concat(), lines)
 }
 
-fn verdict(HeldOut { input, trials, .. }: &HeldOut) -> Option<String> {
-    let outcome = match &trials.first()?.error {
-        None => "The plan is within the budget there too.".into(),
-        Some(reason) => format!(
-            "There the plan misses the budget: {reason}. Plan on more input, or to a tighter budget."
-        ),
+fn verdict(HeldOut { input, trials, rejected, .. }: &HeldOut) -> Option<String> {
+    let outcome = match (&trials.first()?.error, rejected.len()) {
+        (Some(reason), _) => format!("There the plan misses the budget: {reason}."),
+        (None, 0) => "The plan is within the budget there too.".into(),
+        (None, count) => {
+            format!("The plan is within the budget there too; it ruled out {count} of the others.")
+        }
     };
-    Some(wrapped(&format!("The held-out input is {input}. {outcome}")))
+    Some(format!("The held-out input is {input}. {outcome}"))
 }
 
 fn of_logits(trial: &Trial) -> String {
@@ -89,7 +102,7 @@ fn conclusion<K: Keys>(report: &Report<K>, plan: &Findings) -> Option<String> {
     let planned = report.rows.first()?;
     Some(match report.rows.get(1) {
         _ if !plan.met => format!(
-            "No mix meets the budget, so no sweep file was written.\n\
+            "No mix meets the budget, so no sweep file was written. \
              The closest reached {}rel_l2 {} and PCC {}.",
             plan.trials
                 .iter()

@@ -1,20 +1,16 @@
 //! GR00T's diffusion transformer: any of its blocks alone, or the whole stack in a chain.
 //!
-//! A [`Problem`] is the model and its inputs, and [`Golden`] is what they should give. [`DitSweep`]
-//! scores precision variants, and [`plan`] designs one.
+//! A [`DitProblem`] is the model and its inputs. A [`DitSubject`] scores variants of it against the
+//! user's taps, or against the f64 reference where there is no tap.
 
+mod findings;
 mod golden;
-pub mod plan;
+mod inputs;
 mod problem;
-mod record;
 mod score;
-mod sweep;
+mod subject;
+mod tap_folder;
+mod tap_map;
 
-pub use golden::Golden;
-pub use golden::{Context, Step};
-pub use problem::{Problem, Scope, Sources};
-pub use sweep::DEFAULT_VARIANTS;
-pub use sweep::DitSweep;
-
-pub use crate::graph::{Blocks, MAX_BLOCKS, Projection, Stage};
-pub use crate::models::dit::{Architecture, Model};
+pub use problem::{DitProblem, DitSources, Scope};
+pub use subject::{DEFAULT_VARIANTS, DitSubject};

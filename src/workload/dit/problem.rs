@@ -4,24 +4,22 @@ use std::path::PathBuf;
 
 use anyhow::{Result, bail, ensure};
 
-use super::golden::{Context, Step, Tap, TapFolder};
-use crate::graph::{Blocks, Graph, Stage};
-use crate::hardware::{Card, P150_GRID};
-use crate::models::dit::{Architecture, Call, Dit, Keys, Layer, Model, Modulation, Weights};
-use crate::precision::{Chooser, Variant};
+use super::inputs::{DenoisingStep, made_up_context, read_context, redrawn};
+use super::tap_folder::TapFolder;
+use super::tap_map::Tap;
+use crate::host_memory;
+use crate::models::dit::{Architecture, Dit, DitModel, DitStage, Layer};
+use crate::precision::Blocks;
 use crate::record::{ModelSummary, fields};
-use crate::tensor::Tensor;
 
 /// Each timestep keeps its own references for every block.
 const MAX_TIMESTEPS: usize = 16;
-/// The goldens of every stage and timestep stay in memory; all of N1.6 at four timesteps takes 160 MB.
-const MAX_GOLDEN_BYTES: usize = 8 << 30;
 /// GR00T divides the denoising interval into this many timesteps.
 const TIMESTEP_BUCKETS: u32 = 1000;
 
 /// Where the weights and taps come from. What is absent is made up from the seed.
 #[derive(Debug, Clone, Default)]
-pub struct Sources {
+pub struct DitSources {
     pub checkpoint: Option<String>,
     pub golden: Option<PathBuf>,
     pub golden_bf16: Option<PathBuf>,
@@ -38,32 +36,36 @@ pub struct Scope {
     pub timesteps: Option<Vec<u32>>,
 }
 
-pub struct Problem {
-    pub model: Model,
-    pub context: Context,
-    pub steps: Vec<Step>,
+pub struct DitProblem {
+    pub dit: Dit,
+    pub steps: Vec<DenoisingStep>,
     pub blocks: Blocks,
     /// The chosen blocks, then the head if a chain reaches it.
-    pub stages: Vec<Stage>,
+    pub stages: Vec<DitStage>,
     pub chain: bool,
     pub(super) golden: Option<TapFolder>,
     pub(super) golden_bf16: Option<TapFolder>,
 }
 
-impl Problem {
-    /// Reads the inputs and checks every shape, without reading the blocks' weights.
-    pub fn open(sources: &Sources, scope: &Scope) -> Result<Self> {
+impl DitProblem {
+    /// Reads the inputs and checks every shape, without reading the blocks' weights. GR00T's policy
+    /// casts its weights to bf16, so the reference must too if the taps are `of_a_policy`.
+    pub fn open(sources: &DitSources, scope: &Scope, of_a_policy: bool) -> Result<Self> {
         let first_wanted = scope.blocks.as_ref().and_then(|blocks| blocks.0.first());
-        let model = match &sources.checkpoint {
-            Some(name) => Model::open(name, first_wanted.copied().unwrap_or(0))?,
-            None => Model::made_up(sources.seed),
+        let mut model = match &sources.checkpoint {
+            Some(name) => DitModel::open(name, first_wanted.copied().unwrap_or(0))?,
+            None => DitModel::made_up(sources.seed),
         };
+        model.casts_to_bf16 = of_a_policy && sources.golden.is_some();
+        // The timestep encoder runs before a job can check the whole.
+        let encoder_bytes = 3 * model.architecture.width().pow(2) * size_of::<f32>();
+        host_memory::ensure_room(encoder_bytes, "the DiT's timestep encoder")?;
         let chain = scope.chain || (scope.timesteps.is_some() && scope.blocks.is_none());
         let blocks = choose_blocks(scope, chain, model.architecture.blocks)?;
-        let mut stages: Vec<Stage> = blocks.0.iter().copied().map(Stage::Block).collect();
+        let mut stages: Vec<DitStage> = blocks.0.iter().copied().map(DitStage::Block).collect();
         let reaches_the_end = blocks.0.contains(&(model.architecture.blocks - 1));
         if chain && reaches_the_end && model.architecture.output_width.is_some() {
-            stages.push(Stage::Head);
+            stages.push(DitStage::Head);
         }
 
         let golden = sources.golden.as_deref().map(TapFolder::open).transpose()?;
@@ -73,64 +75,47 @@ impl Problem {
             "--golden-bf16 needs --golden, which holds the inputs of that run"
         );
         let context = match &golden {
-            Some(taps) => Context::read(taps, &model.architecture)?,
-            None => Context::made_up(&model.architecture, sources.seed),
+            Some(taps) => read_context(taps, &model.architecture)?,
+            None => made_up_context(&model.architecture, sources.seed),
         };
         let step = |timestep| match &golden {
-            Some(taps) => Step::read(taps, &model, timestep),
-            None => Step::made_up(&model, timestep, sources.seed),
+            Some(taps) => DenoisingStep::read(taps, &model, timestep),
+            None => DenoisingStep::made_up(&model, timestep, sources.seed),
         };
-        let steps =
+        let steps: Vec<DenoisingStep> =
             choose_timesteps(scope, &model)?.into_iter().map(step).collect::<Result<_>>()?;
-        let problem = Self { model, context, steps, blocks, stages, chain, golden, golden_bf16 };
-        problem.check_golden_size()?;
+        let embeddings = steps.iter().map(|step| step.temb.clone()).collect();
+        let dit = Dit::new(model, context, steps[0].input.rows(), embeddings);
+        let problem = Self { dit, steps, blocks, stages, chain, golden, golden_bf16 };
         for stage in problem.referenced_stages() {
-            Layer::all_in(stage).try_for_each(|layer| problem.model.check(layer))?;
+            Layer::all_in(stage).try_for_each(|layer| problem.dit.model.check(layer))?;
             problem.check_some_key_is_visible(stage)?;
         }
         Ok(problem)
     }
 
-    pub fn architecture(&self) -> &Architecture {
-        &self.model.architecture
+    /// The same problem on other inputs with the statistics of these, and so without taps.
+    pub fn redrawn(mut self, seed: u64) -> Self {
+        self.dit.context.tokens = redrawn(&self.dit.context.tokens, seed, "held-out context");
+        for step in &mut self.steps {
+            (step.input, step.tapped_as) = (redrawn(&step.input, seed, "held-out input"), None);
+        }
+        Self { golden: None, golden_bf16: None, ..self }
     }
 
-    /// The action rows, without padding.
-    pub fn rows(&self) -> usize {
-        self.steps[0].input.rows()
+    pub fn architecture(&self) -> &Architecture {
+        &self.dit.model.architecture
     }
 
     /// Whether the gate applies: a chain is judged by its end, and separate blocks each on their own.
-    pub(super) fn is_judged(&self, stage: Stage) -> bool {
+    pub(super) fn is_judged(&self, stage: DitStage) -> bool {
         !self.chain || self.stages.last() == Some(&stage)
     }
 
-    /// What a stage's attention reads, if that is the context.
-    pub fn keys(&self, stage: Stage) -> Option<Keys<'_>> {
-        let Stage::Block(block) = stage else { return None };
-        let visible = self.context.visible(self.architecture().attends(block))?;
-        Some(Keys { tokens: &self.context.tokens, visible })
-    }
-
-    pub(super) fn call<'a>(
-        &'a self,
-        stage: Stage,
-        x: &'a Tensor,
-        modulation: Option<&'a Modulation>,
-    ) -> Call<'a> {
-        Call { stage, x, rows: self.rows(), modulation, keys: self.keys(stage) }
-    }
-
-    /// A stage's graph for the reference, to which no setting or card makes a difference.
-    pub(super) fn exact(&self, weights: &Weights, call: Call) -> Result<Graph> {
-        let (variant, chooser) = (&Variant::default(), &Chooser::new(P150_GRID, Card::default()));
-        Dit { model: &self.model, variant, chooser, weights: Some(weights) }.graph(&[call])
-    }
-
     /// The chosen stages, and the blocks that the reference must run to reach one whose input has no tap.
-    pub(super) fn referenced_stages(&self) -> Vec<Stage> {
-        let is_tapped = |block: usize, step: &Step| {
-            let name = |step| Tap::Out.name_in(step, Stage::Block(block), self.architecture());
+    pub(super) fn referenced_stages(&self) -> Vec<DitStage> {
+        let is_tapped = |block: usize, step: &DenoisingStep| {
+            let name = |step| Tap::Out.name_in(step, DitStage::Block(block), self.architecture());
             self.golden
                 .as_ref()
                 .zip(step.tapped_as)
@@ -144,30 +129,18 @@ impl Problem {
                 blocks.insert(block);
             }
         }
-        let head = self.stages.last().filter(|&&stage| stage == Stage::Head);
-        blocks.into_iter().map(Stage::Block).chain(head.copied()).collect()
+        let head = self.stages.last().filter(|&&stage| stage == DitStage::Head);
+        blocks.into_iter().map(DitStage::Block).chain(head.copied()).collect()
     }
 
-    fn check_golden_size(&self) -> Result<()> {
-        // A block's input, its output and its two branches.
-        let each = 4 * self.rows() * self.architecture().width() * size_of::<f32>();
-        let bytes = each * self.stages.len() * self.steps.len();
-        ensure!(
-            bytes <= MAX_GOLDEN_BYTES,
-            "the goldens would take {} GiB, above the limit of {}; run fewer blocks or timesteps",
-            bytes.div_ceil(1 << 30),
-            MAX_GOLDEN_BYTES >> 30
-        );
-        Ok(())
-    }
-
-    fn check_some_key_is_visible(&self, stage: Stage) -> Result<()> {
-        let (Stage::Block(block), Some(keys), Some(taps)) = (stage, self.keys(stage), &self.golden)
+    fn check_some_key_is_visible(&self, stage: DitStage) -> Result<()> {
+        let (DitStage::Block(block), Some(visible), Some(taps)) =
+            (stage, self.dit.visible(stage), &self.golden)
         else {
             return Ok(());
         };
         ensure!(
-            keys.visible.contains(&true),
+            visible.contains(&true),
             "the masks hide every key from block {block}, which attends to valid {} tokens: see {} and {}",
             self.architecture().attends(block),
             taps.describe(&Tap::ValidMask.name(0)),
@@ -178,7 +151,7 @@ impl Problem {
 
     /// What is generated rather than read from the user's files.
     pub fn made_up(&self) -> Vec<String> {
-        [(self.model.is_made_up(), "weights"), (self.golden.is_none(), "inputs")]
+        [(self.dit.model.is_made_up(), "weights"), (self.golden.is_none(), "inputs")]
             .into_iter()
             .filter(|&(is_made_up, _)| is_made_up)
             .map(|(_, what)| what.into())
@@ -207,8 +180,8 @@ impl Problem {
     pub fn model_summary(&self) -> ModelSummary {
         ModelSummary {
             architecture: fields(self.architecture()),
-            rows: self.rows(),
-            context_tokens: self.context.tokens.rows(),
+            rows: self.dit.rows,
+            context_tokens: self.dit.context.tokens.rows(),
             blocks: self.blocks.to_string(),
             chain: self.chain,
             timesteps: self.timesteps(),
@@ -229,7 +202,7 @@ fn choose_blocks(scope: &Scope, chain: bool, depth: usize) -> Result<Blocks> {
     Ok(blocks.clone())
 }
 
-fn choose_timesteps(scope: &Scope, model: &Model) -> Result<Vec<Option<u32>>> {
+fn choose_timesteps(scope: &Scope, model: &DitModel) -> Result<Vec<Option<u32>>> {
     let Some(timesteps) = &scope.timesteps else { return Ok(vec![None]) };
     ensure!(
         model.has_time_encoder,
@@ -246,35 +219,4 @@ fn choose_timesteps(scope: &Scope, model: &Model) -> Result<Vec<Option<u32>>> {
         ensure!(!timesteps[..place].contains(timestep), "timestep {timestep} is given twice");
     }
     Ok(timesteps.iter().copied().map(Some).collect())
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::graph::Trace;
-    use crate::ops::{Matrix, widen};
-    use crate::tensor::random::Stream;
-
-    #[test]
-    fn gradients_agree_with_finite_differences_in_every_kind_of_stage() {
-        let checkpoint = concat!(env!("CARGO_MANIFEST_DIR"), "/golden/dit/tiny/checkpoint");
-        let sources = Sources { checkpoint: Some(checkpoint.into()), ..Sources::default() };
-        let problem = Problem::open(&sources, &Scope { chain: true, ..Scope::default() }).unwrap();
-        let random = |like: &Matrix, name: &str| {
-            let value = |(row, col)| Stream::new(0, name).normal((row * like.ncols() + col) as u64);
-            ndarray::Array2::from_shape_fn(like.raw_dim(), value).mapv(f64::from)
-        };
-        let Step { input, temb, .. } = &problem.steps[0];
-        for &stage in &problem.stages {
-            let modulation = problem.model.modulator(stage).unwrap()(temb);
-            let call = problem.call(stage, input, Some(&modulation));
-            let graph = problem.exact(&Weights::exact(), call).unwrap();
-            let (x, trace) = (widen(input), |x| Trace::of(&graph, Some(x)).unwrap());
-            let output = |x| trace(x).into_output().unwrap();
-            let (probe, nudge) = (random(&output(x.clone()), "probe"), random(&x, "nudge") * 1e-6);
-            let expected = ((output(&x + &nudge) - output(&x - &nudge)) * &probe).sum() / 2.0;
-            let got = (&trace(x).backward(probe).unwrap()[&graph.entry.unwrap()] * nudge).sum();
-            assert!((got / expected - 1.0).abs() < 1e-5, "{stage}: {got} against {expected}");
-        }
-    }
 }

@@ -6,10 +6,11 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
-use super::forecast::{self, Outline};
+use super::forecast::{self, Portion};
 use crate::backend::{BackendError, Executor, TimingPlan};
-use crate::graph::{Graph, Operand, Program};
+use crate::graph::{Graph, Operand, Program, Value};
 use crate::host_memory;
+use crate::precision::Stage;
 use crate::record::{AfterTiming, ModelKeys, Row, Status, Times};
 use crate::tensor::Tensor;
 use crate::tensor::random::Stream;
@@ -20,51 +21,68 @@ const DEVIATION: f32 = 0.02;
 
 pub(super) fn measure(
     row: &mut Row<ModelKeys>,
-    outlines: &[Outline],
+    lowered: &[Stage],
     executor: &mut dyn Executor,
     timing: TimingPlan,
 ) -> Result<(), BackendError> {
-    for (place, outline) in outlines.iter().enumerate() {
+    let portions = forecast::portions(lowered);
+    let programs: Vec<Program> = portions.iter().map(nameless).collect();
+    for (place, (Portion { stage, is_hoisted, .. }, program)) in
+        portions.iter().zip(&programs).enumerate()
+    {
         let layers = &mut row.keys.layers;
-        if let Some(twin) = outlines[..place].iter().position(|one| one.program == outline.program)
-        {
+        if let Some(twin) = programs[..place].iter().position(|earlier| earlier == program) {
             layers[place].times = layers[twin].times.clone();
             continue;
         }
+        let name = stage.place() + if *is_hoisted { ", hoisted" } else { "" };
         let mut timed = Row::planned(String::new(), String::new(), AfterTiming::default());
         let unscored = |_: &[Tensor]| Ok(GatedAccuracy::default());
-        run_and_time(&mut timed, executor, &seeded(outline)?, timing, unscored)
-            .map_err(|error| error.within(outline.place()))?;
+        run_and_time(&mut timed, executor, &seeded(program, &name)?, timing, unscored)
+            .map_err(|error| error.within(&name))?;
         let layer = &mut layers[place];
         layer.times = Times { predicted_us: layer.times.predicted_us, ..timed.times };
         layer.after_timing = AfterTiming::clone(&timed.keys);
         if timed.keys.same_after_timing == Some(false) {
-            let reason = "the timed calls gave other bits than the first";
-            row.fail(Status::Inaccurate, format!("{}: {reason}", outline.place()));
+            row.fail(
+                Status::Inaccurate,
+                format!("{name}: the timed calls gave other bits than the first"),
+            );
         } else if let Some(reason) = timed.error {
-            row.error.get_or_insert(format!("{}: {reason}", outline.place()));
+            row.error.get_or_insert(format!("{name}: {reason}"));
         }
     }
     row.times = forecast::total(&row.keys.layers);
     Ok(())
 }
 
+/// The program that times a portion, without the sites that would tell it from its twins.
+fn nameless(Portion { stage, is_hoisted, steps }: &Portion) -> Program {
+    let mut program = stage.graph.program.clone();
+    program.steps.truncate(steps.end);
+    program.steps.iter_mut().for_each(|step| step.site = None);
+    if *is_hoisted {
+        (program.timed_from, program.outputs) =
+            (0, vec![Value::Result { step: steps.end - 1, part: 0 }]);
+    }
+    program
+}
+
 /// Inputs of one shape share their values on the host.
-fn seeded(outline: &Outline) -> Result<Graph> {
-    let Program { inputs, outputs, .. } = &outline.program;
-    let results = outputs.iter().filter_map(|&output| outline.program.spec(output));
-    let largest = inputs.iter().map(|spec| spec.values()).max().unwrap_or(0);
+fn seeded(program: &Program, name: &str) -> Result<Graph> {
+    let results = program.outputs.iter().filter_map(|&output| program.spec(output));
+    let largest = program.inputs.iter().map(|spec| spec.values()).max().unwrap_or(0);
     let values = 4 * largest + 2 * results.map(|spec| spec.values()).sum::<usize>();
-    host_memory::ensure_room(values * size_of::<f32>(), outline.place())?;
+    host_memory::ensure_room(values * size_of::<f32>(), name)?;
 
     let (mut graph, mut tensors, stream) =
         (Graph::default(), HashMap::new(), Stream::new(0, "timing"));
-    for spec in inputs {
+    for spec in &program.inputs {
         let tensor = tensors
             .entry(&spec.shape)
             .or_insert_with(|| Arc::new(stream.normal_tensor(spec.shape.clone(), DEVIATION)));
-        graph.operands.push(Operand::sampled(Arc::clone(tensor), spec.format, None));
+        graph.operands.push(Operand::new(Arc::clone(tensor), spec.format));
     }
-    graph.program = outline.program.clone();
+    graph.program = program.clone();
     Ok(graph)
 }

@@ -1,7 +1,5 @@
 //! A report's winners as a Python module for ttnn.
 
-mod dit;
-mod model;
 mod python;
 mod shapes;
 
@@ -12,7 +10,8 @@ pub use self::python::snippet;
 use self::python::{Arguments, boolean};
 use crate::groups::grouped;
 use crate::hardware::{Matmul, MatmulFamily};
-use crate::record::{AnyKeys, Keys, Kind, Report, Row, Suggestion};
+use crate::ops::Op;
+use crate::record::{AnyKeys, Keys, Kind, Report, Row, Suggestion, calls_of};
 
 const TEMPLATE: &str = include_str!("module.py.in");
 
@@ -54,8 +53,14 @@ pub fn render(report: &Report) -> Result<String> {
             bail!("the report has no `ok` case with a time, so no winner to export")
         }
         Kind::Tune | Kind::PrefillMatmul => shapes::entries(report, &winners, &mut warnings)?,
-        Kind::DitBlock => dit::entries(report, winners[0])?,
-        Kind::Model => model::entries(winners[0])?,
+        Kind::DitBlock | Kind::Model => {
+            let matmuls =
+                calls_of(report, winners[0])?.into_iter().filter_map(|call| match call.op {
+                    Op::Matmul(case) => Some((call.site, case)),
+                    _ => None,
+                });
+            Entry::of_layers(matmuls.collect(), winners[0].accuracy.rel_l2)
+        }
     };
     warnings.iter().for_each(|warning| log::warn!("{warning}"));
     ensure!(

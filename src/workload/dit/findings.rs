@@ -1,9 +1,10 @@
 //! What the check of the reference puts in the report.
 
-use super::{Golden, TAP_MAP, accuracy};
+use super::golden::{Golden, accuracy};
+use super::problem::DitProblem;
+use super::tap_map::TAP_MAP;
 use crate::record::ReferenceFindings;
 use crate::tensor::{Tensor, round_to_bf16};
-use crate::workload::dit::Problem;
 
 impl Golden {
     /// Whether the reference agrees with every tap.
@@ -13,40 +14,40 @@ impl Golden {
 
     /// A hash of the inputs and of the taps that score them. The reference's own values are left
     /// out, as their last bits may differ from one CPU to another.
-    pub fn fingerprint(&self, problem: &Problem) -> u32 {
+    pub fn fingerprint(&self, problem: &DitProblem) -> u32 {
         let mut hasher = crc32fast::Hasher::new();
         let mut add = |tensor: &Tensor| hasher.update(bytemuck::cast_slice(tensor.data()));
-        add(&problem.context.tokens);
+        add(&problem.dit.context.tokens);
         problem.steps.iter().for_each(|step| add(&step.input));
         for taps in [&problem.golden, &problem.golden_bf16].into_iter().flatten() {
             hasher.update(taps.contents_read().as_bytes());
         }
-        for keys in problem.stages.iter().filter_map(|&stage| problem.keys(stage)) {
-            hasher.update(bytemuck::cast_slice(&keys.visible));
+        for visible in problem.stages.iter().filter_map(|&stage| problem.dit.visible(stage)) {
+            hasher.update(bytemuck::cast_slice(&visible));
         }
         hasher.finalize()
     }
 
-    pub fn findings(&self, problem: &Problem) -> ReferenceFindings {
+    pub fn findings(&self, problem: &DitProblem) -> ReferenceFindings {
         let rounding_pcc = |tensor: &Tensor| accuracy(&tensor.map(round_to_bf16), tensor).pcc;
         ReferenceFindings {
             cpu_reference_vs_golden: self.checks.clone(),
             input_bf16_rounding_pcc_x0: rounding_pcc(&problem.steps[0].input),
-            input_bf16_rounding_pcc_enc: rounding_pcc(&problem.context.tokens),
+            input_bf16_rounding_pcc_enc: rounding_pcc(&problem.dit.context.tokens),
             fp32_ref_on_bf16_inputs_vs_golden: self.rounding.clone(),
             mismatched_taps: Some(self.mismatches.clone()),
         }
     }
 
     /// What the user should know before trusting the scores.
-    pub fn notes(&self, problem: &Problem) -> Vec<String> {
-        let mut notes = problem.model.notes.clone();
+    pub fn notes(&self, problem: &DitProblem) -> Vec<String> {
+        let mut notes = problem.dit.model.notes.clone();
         let Some(taps) = problem.golden.as_ref().map(|taps| taps.path().display()) else {
             notes.push("without --golden, the f64 reference is the golden".into());
             return notes;
         };
         if !self.matches_taps() {
-            let cause = match problem.model.is_made_up() {
+            let cause = match problem.dit.model.is_made_up() {
                 true => "the weights are made up; pass the --checkpoint that the taps came from",
                 false => "check that the taps came from this checkpoint, in fp32",
             };

@@ -1,38 +1,29 @@
 //! What the device's results are scored against: the user's taps, or the f64 reference where there
 //! is no tap. The reference is itself checked against every tap that there is.
 
-mod findings;
-mod folder;
-mod inputs;
-mod tap_map;
-
 use anyhow::Result;
 use indexmap::IndexMap;
 
-pub use folder::TapFolder;
-pub use inputs::{Context, Step};
-pub use tap_map::Tap;
-
-use super::{Problem, Projection, Stage};
-use crate::graph::Trace;
+use super::problem::DitProblem;
+use super::tap_folder::TapFolder;
+use super::tap_map::{TAP_MAP, Tap};
+use crate::graph::{Graph, Site, Trace};
 use crate::metrics::Accuracy;
-use crate::models::dit::{Attends, Call, Keys, Modulation, Weights};
+use crate::models::dit::{Attends, DitStage, mask};
+use crate::models::{Form, Loader};
 use crate::ops::{Exact, Matrix, narrow, widen};
 use crate::record::ReferenceCheck;
 use crate::tensor::{Tensor, round_to_bf16};
-use tap_map::TAP_MAP;
 
 /// One block of each kind is rerun on bf16 inputs, and has report keys even without taps.
-const STUDIED: [Stage; 2] = [Stage::Block(0), Stage::Block(1)];
+const STUDIED: [DitStage; 2] = [DitStage::Block(0), DitStage::Block(1)];
 
 /// One stage at one timestep: what it is given, and what it should give.
-pub struct Target {
+pub struct StageGolden {
     pub input: Tensor,
-    pub modulation: Modulation,
     pub out: Tensor,
     /// The attention's and the feed-forward's outputs; the head has neither.
     pub branches: Vec<Tensor>,
-    pub is_tapped: bool,
     /// The output of GR00T's own bf16 run.
     pub official_bf16: Option<Tensor>,
 }
@@ -40,16 +31,16 @@ pub struct Target {
 #[derive(Default)]
 pub struct Golden {
     /// By the problem's stages, then by its steps.
-    pub targets: Vec<Vec<Target>>,
+    pub targets: Vec<Vec<StageGolden>>,
     /// The report's `cpu_reference_vs_golden`.
-    checks: IndexMap<String, ReferenceCheck>,
+    pub checks: IndexMap<String, ReferenceCheck>,
     /// The PCC that rounding each studied block's inputs to bf16 leaves.
-    rounding: IndexMap<String, Option<f64>>,
+    pub rounding: IndexMap<String, Option<f64>>,
     /// Taps that the reference fails to match.
-    mismatches: Vec<String>,
+    pub mismatches: Vec<String>,
     /// Outputs that the folder of taps lacks.
-    untapped: Vec<String>,
-    weak_controls: Vec<&'static str>,
+    pub untapped: Vec<String>,
+    pub weak_controls: Vec<&'static str>,
 }
 
 pub fn accuracy(output: &Tensor, golden: &Tensor) -> Accuracy {
@@ -58,30 +49,29 @@ pub fn accuracy(output: &Tensor, golden: &Tensor) -> Accuracy {
 
 /// A stage of the reference at one step.
 struct Visit<'a> {
-    problem: &'a Problem,
-    stage: Stage,
-    weights: &'a Weights,
-    step: &'a Step,
+    problem: &'a DitProblem,
+    stage: DitStage,
+    graph: Graph,
+    tapped_as: Option<usize>,
     /// Starts the report keys of every timestep but the first.
     prefix: String,
 }
 
 impl Visit<'_> {
-    fn forward(&self, x: &Matrix, modulation: &Modulation, keys: Option<Keys>) -> Result<Trace> {
-        let input = narrow(x);
-        let call = Call { keys, ..self.problem.call(self.stage, &input, Some(modulation)) };
-        Trace::of(&self.problem.exact(self.weights, call)?, Some(x.clone()))
-    }
-
     /// A tap of this step, from `stage`.
-    fn read(&self, folder: &Option<TapFolder>, tap: Tap, stage: Stage) -> Result<Option<Tensor>> {
-        let (Some(folder), Some(step)) = (folder, self.step.tapped_as) else { return Ok(None) };
+    fn read(
+        &self,
+        folder: &Option<TapFolder>,
+        tap: Tap,
+        stage: DitStage,
+    ) -> Result<Option<Tensor>> {
+        let (Some(folder), Some(step)) = (folder, self.tapped_as) else { return Ok(None) };
         let architecture = self.problem.architecture();
-        let head_width = architecture.output_width.filter(|_| stage == Stage::Head);
+        let head_width = architecture.output_width.filter(|_| stage == DitStage::Head);
         let name = tap.name_in(step, stage, architecture);
         folder.read_if_present(
             &name,
-            self.problem.rows(),
+            self.problem.dit.rows,
             head_width.unwrap_or(architecture.width()),
         )
     }
@@ -91,8 +81,8 @@ impl Visit<'_> {
         let stage = self.stage;
         let continues_chain = self.problem.chain && stage > self.problem.stages[0];
         match stage {
-            Stage::Block(block @ 1..) if !continues_chain => {
-                self.read(&self.problem.golden, Tap::Out, Stage::Block(block - 1))
+            DitStage::Block(block @ 1..) if !continues_chain => {
+                self.read(&self.problem.golden, Tap::Out, DitStage::Block(block - 1))
             }
             _ => Ok(None),
         }
@@ -101,21 +91,23 @@ impl Visit<'_> {
 
 impl Golden {
     /// Runs the reference, with one stage's weights in memory at a time.
-    pub fn compute(problem: &Problem) -> Result<Self> {
+    pub fn compute(problem: &DitProblem) -> Result<Self> {
         let mut golden = Self::default();
         let mut states: Vec<Matrix> = problem.steps.iter().map(|step| widen(&step.input)).collect();
         for stage in problem.referenced_stages() {
-            let (weights, modulator) = (&Weights::exact(), problem.model.modulator(stage)?);
+            let (loader, exact) =
+                (Loader::new(Form::Exact), problem.dit.stage(stage, Form::Exact)?);
             let mut targets = Vec::new();
             for (place, (step, state)) in problem.steps.iter().zip(&mut states).enumerate() {
-                let visit = Visit { problem, stage, weights, step, prefix: problem.prefix(place) };
+                let graph = loader.graph(&problem.dit, &exact, [0, place], &[])?;
+                let (tapped_as, prefix) = (step.tapped_as, problem.prefix(place));
+                let visit = Visit { problem, stage, graph, tapped_as, prefix };
                 if let Some(input) = visit.tapped_input()? {
                     *state = widen(&input);
                 }
-                let modulation = modulator(&step.temb);
-                let trace = visit.forward(state, &modulation, problem.keys(stage))?;
+                let trace = Trace::of(&visit.graph, Some(state.clone()))?;
                 if problem.stages.contains(&stage) {
-                    targets.push(golden.check(&visit, narrow(state), modulation, &trace)?);
+                    targets.push(golden.check(&visit, narrow(state), &trace)?);
                 }
                 *state = trace.into_output()?;
             }
@@ -134,33 +126,26 @@ impl Golden {
         Ok(golden)
     }
 
-    fn check(
-        &mut self,
-        visit: &Visit,
-        input: Tensor,
-        modulation: Modulation,
-        trace: &Trace,
-    ) -> Result<Target> {
+    fn check(&mut self, visit: &Visit, input: Tensor, trace: &Trace) -> Result<StageGolden> {
         let (problem, stage, prefix) = (visit.problem, visit.stage, &visit.prefix);
-        if let Some(keys) = problem.keys(stage).filter(|_| prefix.is_empty()) {
-            let count = keys.visible.iter().filter(|&&visible| visible).count();
+        if let Some(keys) = problem.dit.visible(stage).filter(|_| prefix.is_empty()) {
+            let count = keys.iter().filter(|&&visible| visible).count();
             self.checks
                 .insert(format!("{stage}_num_valid_keys"), ReferenceCheck::VisibleKeys(count));
         }
-        let mut branches = Vec::new();
-        if stage != Stage::Head {
-            self.compare(visit, Tap::Adanorm1, trace.around(Projection::Q)?[0])?;
-            branches
-                .push(self.compare(visit, Tap::Attention, trace.around(Projection::Out)?[1])?.0);
-            self.compare(visit, Tap::Norm3, trace.around(Projection::Ff1)?[0])?;
-            branches.push(self.compare(visit, Tap::Ff, trace.around(Projection::Ff2)?[1])?.0);
+        let (mut branches, at) = (Vec::new(), |name| trace.result_at(&Site::new(stage).join(name)));
+        if stage != DitStage::Head {
+            self.compare(visit, Tap::Adanorm1, at("norm1")?)?;
+            branches.push(self.compare(visit, Tap::Attention, at("out")?)?.0);
+            self.compare(visit, Tap::Norm3, at("norm2")?)?;
+            branches.push(self.compare(visit, Tap::Ff, at("ff2")?)?.0);
         }
         let (out, is_tapped) = self.compare(visit, Tap::result_of(stage), trace.output()?)?;
-        if let Some(step) = visit.step.tapped_as.filter(|_| !is_tapped) {
+        if let Some(step) = visit.tapped_as.filter(|_| !is_tapped) {
             self.untapped.push(Tap::result_of(stage).name_in(step, stage, problem.architecture()));
         }
         let official_bf16 = visit.read(&problem.golden_bf16, Tap::result_of(stage), stage)?;
-        let target = Target { input, modulation, out, branches, is_tapped, official_bf16 };
+        let target = StageGolden { input, out, branches, official_bf16 };
         if STUDIED.contains(&stage) && prefix.is_empty() {
             self.study(visit, &target, &trace.output()?.tensor())?;
         }
@@ -199,30 +184,29 @@ impl Golden {
     }
 
     /// Reruns a block on bf16 inputs and, as negative controls, with the wrong keys.
-    fn study(&mut self, visit: &Visit, target: &Target, own_out: &Tensor) -> Result<()> {
+    fn study(&mut self, visit: &Visit, target: &StageGolden, own_out: &Tensor) -> Result<()> {
         let (problem, stage) = (visit.problem, visit.stage);
-        let pcc_of = |input: &Tensor, keys: Option<Keys>| {
-            let trace = visit.forward(&widen(input), &target.modulation, keys)?;
+        let pcc_of = |input: &Tensor, name, replacement| {
+            let graph = visit.graph.clone().with_host_tensor(name, replacement)?;
+            let trace = Trace::of(&graph, Some(widen(input)))?;
             anyhow::Ok(accuracy(&trace.output()?.tensor(), &target.out).pcc)
         };
-        let tokens = &problem.context.tokens;
-        let rounded_tokens = tokens.map(round_to_bf16);
-        let rounded_keys = problem.keys(stage).map(|keys| Keys { tokens: &rounded_tokens, ..keys });
-        let pcc = pcc_of(&target.input.map(round_to_bf16), rounded_keys)?;
+        let tokens = &problem.dit.context.tokens;
+        let pcc = pcc_of(&target.input.map(round_to_bf16), "context", tokens.map(round_to_bf16))?;
         self.rounding.insert(format!("{stage}_pcc"), pcc);
         if stage != STUDIED[0] {
             return Ok(());
         }
-        let right_keys = problem.keys(stage).map(|keys| keys.visible);
+        let right_keys = problem.dit.visible(stage);
         for (key, attends) in [
             ("control_block0_all_keys_pcc", Attends::Context),
             ("control_block0_image_keys_pcc", Attends::Image),
         ] {
             let is_a_control =
                 |keys: &Vec<bool>| keys.contains(&true) && right_keys.as_ref() != Some(keys);
-            let wrong_keys = problem.context.visible(attends).filter(is_a_control);
+            let wrong_keys = problem.dit.context.visible(attends).filter(is_a_control);
             let pcc = wrong_keys.map_or(Ok(None), |visible| {
-                pcc_of(&target.input, Some(Keys { tokens, visible }))
+                pcc_of(&target.input, "mask", mask(&visible, [problem.dit.rows, tokens.rows()]))
             })?;
             if pcc.is_some() && pcc >= accuracy(own_out, &target.out).pcc {
                 self.weak_controls.push(key);

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 
 use serde::Deserialize;
 
-use crate::workload::dit::{Architecture, Stage};
+use crate::models::dit::{Architecture, DitStage};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -27,12 +27,12 @@ pub enum Tap {
 
 #[derive(Deserialize)]
 pub struct TapMap {
-    taps: HashMap<Tap, Entry>,
+    taps: HashMap<Tap, TapName>,
     pub thresholds: Thresholds,
 }
 
 #[derive(Deserialize)]
-struct Entry {
+struct TapName {
     name: String,
 }
 
@@ -43,14 +43,14 @@ pub struct Thresholds {
 }
 
 pub static TAP_MAP: LazyLock<TapMap> = LazyLock::new(|| {
-    serde_json::from_str(include_str!("../../../../golden/tap-map.json"))
+    serde_json::from_str(include_str!("../../../golden/tap-map.json"))
         .expect("the built-in tap map is valid")
 });
 
 impl Tap {
     /// The tap that holds a stage's result.
-    pub fn result_of(stage: Stage) -> Self {
-        if stage == Stage::Head { Self::Output } else { Self::Out }
+    pub fn result_of(stage: DitStage) -> Self {
+        if stage == DitStage::Head { Self::Output } else { Self::Out }
     }
 
     /// The name of a tap that belongs to no block.
@@ -58,15 +58,15 @@ impl Tap {
         TAP_MAP.taps[&self].name.replace("{step}", &step.to_string())
     }
 
-    pub fn name_in(self, step: usize, stage: Stage, architecture: &Architecture) -> String {
-        let Stage::Block(block) = stage else { return self.name(step) };
+    pub fn name_in(self, step: usize, stage: DitStage, architecture: &Architecture) -> String {
+        let DitStage::Block(block) = stage else { return self.name(step) };
         self.name(step)
             .replace("{block}", &format!("{block:02}"))
             .replace("{attention}", Self::Attention.label(stage, architecture))
     }
 
     /// The tap's word in report keys.
-    pub fn label(self, stage: Stage, architecture: &Architecture) -> &'static str {
+    pub fn label(self, stage: DitStage, architecture: &Architecture) -> &'static str {
         match self {
             Self::Adanorm1 => "adanorm1",
             Self::Attention if architecture.is_cross(stage) => "crossattn",

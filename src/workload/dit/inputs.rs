@@ -1,10 +1,13 @@
 //! What the DiT is called with: read from taps, or made up.
 
 use anyhow::Result;
+use ndarray::Axis;
 
-use super::{Tap, TapFolder};
+use super::tap_folder::TapFolder;
+use super::tap_map::Tap;
 use crate::metrics::Accuracy;
-use crate::models::dit::{Architecture, Attends, Model};
+use crate::models::dit::{Architecture, BackboneTokens, DitModel};
+use crate::ops::{narrow, widen};
 use crate::tensor::Tensor;
 use crate::tensor::random::Stream;
 
@@ -14,51 +17,32 @@ const MADE_UP_IMAGE_TOKENS: std::ops::Range<usize> = 20..101;
 /// How near a tap's timestep embedding must be to the encoder's to be of the same timestep.
 const SAME_TIMESTEP_REL_L2: f64 = 2e-3;
 
-/// The backbone's tokens, which every denoising step attends to.
-pub struct Context {
-    pub tokens: Tensor,
-    valid: Vec<bool>,
-    image: Vec<bool>,
+pub fn made_up_context(architecture: &Architecture, seed: u64) -> BackboneTokens {
+    BackboneTokens {
+        tokens: normal([MADE_UP_TOKENS, architecture.context_width], seed, "dit context"),
+        valid: vec![true; MADE_UP_TOKENS],
+        image: (0..MADE_UP_TOKENS).map(|token| MADE_UP_IMAGE_TOKENS.contains(&token)).collect(),
+    }
 }
 
-impl Context {
-    pub fn made_up(architecture: &Architecture, seed: u64) -> Self {
-        Self {
-            tokens: normal([MADE_UP_TOKENS, architecture.context_width], seed, "dit context"),
-            valid: vec![true; MADE_UP_TOKENS],
-            image: (0..MADE_UP_TOKENS).map(|token| MADE_UP_IMAGE_TOKENS.contains(&token)).collect(),
-        }
-    }
+pub fn read_context(taps: &TapFolder, architecture: &Architecture) -> Result<BackboneTokens> {
+    let tokens = taps.read(&Tap::Context.name(0), None, architecture.context_width)?;
+    let mask = |tap: Tap| match architecture.attend_text_every_n_blocks {
+        Some(_) => taps.read_mask(&tap.name(0), tokens.rows()),
+        None => Ok(vec![true; tokens.rows()]),
+    };
+    Ok(BackboneTokens { valid: mask(Tap::ValidMask)?, image: mask(Tap::ImageMask)?, tokens })
+}
 
-    pub fn read(taps: &TapFolder, architecture: &Architecture) -> Result<Self> {
-        let tokens = taps.read(&Tap::Context.name(0), None, architecture.context_width)?;
-        let mask = |tap: Tap| match architecture.attend_text_every_n_blocks {
-            Some(_) => taps.read_mask(&tap.name(0), tokens.rows()),
-            None => Ok(vec![true; tokens.rows()]),
-        };
-        Ok(Self { valid: mask(Tap::ValidMask)?, image: mask(Tap::ImageMask)?, tokens })
-    }
-
-    /// Which tokens a block sees; `None` if it attends to itself.
-    pub fn visible(&self, attends: Attends) -> Option<Vec<bool>> {
-        let valid_where = |wanted: bool| {
-            self.valid
-                .iter()
-                .zip(&self.image)
-                .map(|(&valid, &image)| valid && image == wanted)
-                .collect()
-        };
-        match attends {
-            Attends::Itself => None,
-            Attends::Text => Some(valid_where(false)),
-            Attends::Image => Some(valid_where(true)),
-            Attends::Context => Some(vec![true; self.valid.len()]),
-        }
-    }
+/// New rows in which each column has the mean and the deviation that it has in `like`.
+pub fn redrawn(like: &Tensor, seed: u64, name: &str) -> Tensor {
+    let (given, noise) = (widen(like), normal([like.rows(), like.cols()], seed, name));
+    let means = given.sum_axis(Axis(0)) / like.rows() as f64;
+    narrow(&(widen(&noise) * given.std_axis(Axis(0), 0.0) + means))
 }
 
 /// One call of the DiT.
-pub struct Step {
+pub struct DenoisingStep {
     /// `None` if none was asked for, and the embedding is that of the taps' first step.
     pub timestep: Option<u32>,
     pub input: Tensor,
@@ -69,8 +53,8 @@ pub struct Step {
     pub temb_check: Option<Accuracy>,
 }
 
-impl Step {
-    pub fn made_up(model: &Model, timestep: Option<u32>, seed: u64) -> Result<Self> {
+impl DenoisingStep {
+    pub fn made_up(model: &DitModel, timestep: Option<u32>, seed: u64) -> Result<Self> {
         let (rows, width) = (model.architecture.usual_rows, model.architecture.width());
         let temb = if timestep.is_some() || model.has_time_encoder {
             model.time_embedding(timestep.unwrap_or(0))?
@@ -83,7 +67,7 @@ impl Step {
 
     /// Taps do not record their timestep, so a timestep's taps are found by its embedding.
     /// One that has none borrows the first step's input.
-    pub fn read(taps: &TapFolder, model: &Model, timestep: Option<u32>) -> Result<Self> {
+    pub fn read(taps: &TapFolder, model: &DitModel, timestep: Option<u32>) -> Result<Self> {
         let width = model.architecture.width();
         let tapped_temb = |step: usize| taps.read(&Tap::Temb.name(step), Some(1), width);
         let (temb, tapped_as, temb_check) = match timestep {

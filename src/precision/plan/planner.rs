@@ -1,0 +1,201 @@
+//! A plan from start to end: sensitivities, mixes, uniform rivals, and the choice among them.
+
+use anyhow::{Context, Result};
+use indexmap::IndexMap;
+
+use super::budget::ErrorBudget;
+use super::findings::{Estimate, Findings, HeldOut, PlannedSite, RankedSaving, Trial};
+use super::mix::Ranking;
+use super::search::{Attempt, Hopeful, Search, Tactics, Trials};
+use super::sensitivity::{Sampled, Sensitivity, measure};
+use crate::graph::Site;
+use crate::names;
+use crate::precision::{Lowering, Stage, Variant};
+
+/// The name of the planned variant.
+pub const PLAN: &str = "plan";
+
+pub struct Planner<'a> {
+    pub stages: &'a [Stage],
+    pub lowering: &'a Lowering,
+    /// That of the planned input, and that of the held-out one.
+    pub budgets: [ErrorBudget; 2],
+    pub held_out_name: String,
+    pub tactics: Tactics,
+    pub seed: u64,
+}
+
+pub struct Planned {
+    /// The plan, and then any best uniform variant. Each has its place among the planned input's runs.
+    pub variants: Vec<(Variant, usize)>,
+    pub findings: Findings,
+}
+
+impl Planner<'_> {
+    /// The plan's program configs are tuned if those of its `uniform` rivals are.
+    pub fn plan(
+        &self,
+        sampled: &Sampled,
+        uniform: &[Variant],
+        trials: &mut dyn Trials,
+    ) -> Result<Planned> {
+        let Self { budgets, tactics, .. } = self;
+        let (tuned, budget) = (uniform.iter().any(|variant| variant.tuned), &budgets[0]);
+        let by_kl = budget.outlook.is_some();
+        let matmuls = &measure(self.stages, sampled, self.lowering, [tuned, by_kl], self.seed)?;
+        let (ranking, attempts) = (&Ranking::new(matmuls), Vec::new());
+        let mut search =
+            Search { trials, budgets, tactics, matmuls, ranking, attempts, is_strict: false };
+
+        let floor = search.precise_mix(tuned)?;
+        let mixed = search.cheapest_mix(floor, None)?;
+        if search.attempts[mixed].trial.within_budget && !search.holds(mixed)? {
+            search.is_strict = true;
+            let floor = search.precise_mix(tuned)?;
+            search.cheapest_mix(floor, Some(mixed))?;
+        }
+
+        let estimates =
+            estimates(uniform, [floor, mixed].map(|run| &search.attempts[run]), budget, matmuls);
+        let is_hopeful =
+            |&(_, &error): &(_, &f64)| budget.least_load(error) < tactics.hopeless.powi(2);
+        let contender = |(variant, &squared_error): (&Variant, _)| {
+            Some(Hopeful { us: self.legal_us(variant)?, variant: variant.clone(), squared_error })
+        };
+        let hopeful = uniform.iter().zip(&estimates).filter(is_hopeful);
+        let mut contenders: Vec<_> = hopeful.filter_map(contender).collect();
+        let rival = search.choose(&mut contenders)?;
+        let error = |attempt: &Attempt| budget.squared_error(&attempt.trial);
+        let mixes =
+            search.attempts.iter().filter(|own| own.mix.is_some() && own.trial.within_budget);
+        contenders.extend(mixes.map(|own| Hopeful {
+            variant: own.variant.clone(),
+            us: own.us(),
+            squared_error: error(own),
+        }));
+        let holding = search.choose(&mut contenders)?;
+
+        let attempts = search.attempts;
+        let closest = (0..attempts.len())
+            .min_by(|&a, &b| error(&attempts[a]).total_cmp(&error(&attempts[b])));
+        let chosen = holding.or(closest).context("nothing was tried")?;
+        let (plan, mut variants) = (&attempts[chosen], Vec::new());
+        variants.push((Variant { name: PLAN.into(), ..self.pinned(&plan.variant)? }, chosen));
+        if let Some(rival) = rival.filter(|&own| !names::same(&attempts[own].variant.name, PLAN)) {
+            variants.push((self.pinned(&attempts[rival].variant)?, rival));
+        }
+
+        let checked = |(variant, place): &(Variant, usize)| {
+            Some(Trial { name: variant.name.clone(), ..attempts[*place].held_out.clone()? })
+        };
+        let all_checked = attempts.iter().filter_map(|own| own.held_out.clone());
+        let held_out = plan.held_out.as_ref().map(|_| HeldOut {
+            input: self.held_out_name.clone(),
+            reference_perplexity: None,
+            trials: variants.iter().filter_map(checked).collect(),
+            rejected: all_checked.filter(|trial| !trial.within_budget).collect(),
+        });
+        let named = |(variant, &error): (&Variant, &f64)| Estimate {
+            name: variant.name.clone(),
+            estimated_rel_l2: (!by_kl).then_some(error.sqrt()),
+            estimated_kl: by_kl.then_some(error),
+        };
+        let faster = contenders.first().filter(|fastest| fastest.us < plan.us());
+        let findings = Findings {
+            budget: budget.limits.clone(),
+            met: holding.is_some(),
+            chosen_trial: plan.trial.name.clone(),
+            best_uniform: rival.map(|place| attempts[place].trial.name.clone()),
+            passed_over: faster.map(|own| own.variant.name.clone()),
+            held_out,
+            ranked_by_kl: by_kl,
+            uniform_estimates: uniform.iter().zip(&estimates).map(named).collect(),
+            ranking: ranked(ranking, matmuls, plan),
+            sensitivity: matmuls.iter().map(|matmul| planned_site(matmul, plan)).collect(),
+            trials: attempts.iter().map(|own| own.trial.clone()).collect(),
+        };
+        Ok(Planned { variants, findings })
+    }
+
+    /// The variant with its tuned configs written out, so that another card description cannot change
+    /// its bits. Matmuls of one projection get the config of the last, which has the least room in L1.
+    pub fn pinned(&self, variant: &Variant) -> Result<Variant> {
+        let mut configs = IndexMap::new();
+        for stage in self.stages.iter().filter(|_| variant.tuned) {
+            let stage = self.lowering.lower(stage, variant)?;
+            configs
+                .extend(stage.matmuls().map(|(_, own, case)| (stage.path.join(own), case.config)));
+        }
+        Ok(variant.with_configs(configs))
+    }
+
+    /// The variant's predicted time, unless ttnn refuses it.
+    fn legal_us(&self, variant: &Variant) -> Option<f64> {
+        let Lowering { grid, card, .. } = self.lowering;
+        let of_stage = |stage: &Stage| {
+            let assessment = stage.graph.program.assess(*grid, card);
+            Some(
+                assessment.predicted_us.filter(|_| assessment.refusal.is_none())?
+                    * stage.repeats as f64,
+            )
+        };
+        self.lowering.lower_all(self.stages, variant).ok()?.iter().map(of_stage).sum()
+    }
+}
+
+/// Each variant's squared error, from its matmuls' and from the runs of a precise mix and a cheap one.
+fn estimates(
+    variants: &[Variant],
+    runs: [&Attempt; 2],
+    budget: &ErrorBudget,
+    matmuls: &[Sensitivity],
+) -> Vec<f64> {
+    // What was not measured counts as nothing, so that it never rules a variant out.
+    let of_matmuls = |variant: &Variant| -> f64 {
+        let of_matmul = |Sensitivity { site, choices }: &Sensitivity| {
+            let label = variant.setting(site).label();
+            Some(choices.iter().find(|choice| choice.setting.label() == label)?.squared_error)
+        };
+        matmuls.iter().filter_map(of_matmul).sum()
+    };
+    let [(floor_error, floor), (mixed_error, mixed)] =
+        runs.map(|run| (budget.squared_error(&run.trial), of_matmuls(&run.variant)));
+    // The KL divergence differs from text to text, so the mix's run scales a sample's estimates.
+    let scale = match budget.outlook.is_some() && mixed > floor {
+        true => ((mixed_error - floor_error) / (mixed - floor)).clamp(0.25, 1.5),
+        false => 1.0,
+    };
+    variants
+        .iter()
+        .map(|variant| (floor_error + scale * (of_matmuls(variant) - floor)).max(0.0))
+        .collect()
+}
+
+/// A projection's stage, and its own name.
+fn stage_and_projection(site: &Site) -> (String, String) {
+    let (stage, projection) = site.split_last();
+    (stage.trim_end_matches('.').into(), projection.into())
+}
+
+fn ranked(ranking: &Ranking, matmuls: &[Sensitivity], plan: &Attempt) -> Vec<RankedSaving> {
+    let savings = ranking.savings.iter().enumerate().map(|(rank, saving)| {
+        let (stage, projection) = stage_and_projection(&matmuls[saving.matmul].site);
+        RankedSaving {
+            stage,
+            projection,
+            from: saving.from.setting.label(),
+            to: saving.to.setting.label(),
+            saved_us: saving.saved_us(),
+            added_squared_error: saving.added_squared_error(),
+            squared_error_per_us: saving.squared_error_per_us(),
+            taken: plan.mix.as_ref().is_some_and(|mix| mix.taken[rank]),
+        }
+    });
+    savings.collect()
+}
+
+fn planned_site(Sensitivity { site, choices }: &Sensitivity, plan: &Attempt) -> PlannedSite {
+    let ((stage, projection), planned) =
+        (stage_and_projection(site), plan.variant.setting(site).label());
+    PlannedSite { stage, projection, planned, settings: choices.clone() }
+}

@@ -1,0 +1,123 @@
+//! A network's job as the planner sees it.
+
+use anyhow::{Result, ensure};
+
+use super::job::NetworkJob;
+use super::subject::{Planning, Subject};
+use crate::backend::TimingPlan;
+use crate::backend::emulator::Emulator;
+use crate::metrics::{Accuracy, Limits, Measure};
+use crate::models::{Form, Loader};
+use crate::precision::plan::{ErrorBudget, Outlook, Planned, Planner, Sampled, Trial, Trials};
+use crate::precision::{Stage, Variant};
+use crate::record::{Row, Status, VariantKeys};
+
+struct BothInputs<'a, S: Subject> {
+    planner: &'a Planner<'a>,
+    planned: &'a NetworkJob<S>,
+    held_out: &'a NetworkJob<S>,
+    emulator: Emulator,
+    /// The row of each run on the planned input.
+    rows: Vec<Row<S::Keys>>,
+}
+
+impl<S: Subject> Trials for BothInputs<'_, S> {
+    /// What runs is what the sweep file will say.
+    fn on_planned_input(&mut self, variant: &Variant) -> Result<Trial> {
+        let (row, trial) =
+            self.planned.trial(&self.planner.pinned(variant)?, &mut self.emulator)?;
+        self.rows.push(row);
+        Ok(trial)
+    }
+
+    /// A tuned config suits one number of rows, so this input gets its own.
+    fn on_held_out_input(&mut self, variant: &Variant) -> Result<Trial> {
+        Ok(self.held_out.trial(variant, &mut self.emulator)?.1)
+    }
+}
+
+impl<S: Subject> NetworkJob<S> {
+    /// Replaces the variants with a plan and the best of them. The gate is the budget, and must hold
+    /// on the input of `held_out` too.
+    pub fn find_plan(&mut self, held_out: S, held_out_name: String) -> Result<()> {
+        ensure!(
+            held_out.input_checksum() != self.subject.input_checksum(),
+            "the held-out input is the one that is planned on; give another with --held-out"
+        );
+        let mut other = Self::new(held_out, Vec::new(), self.conditions.clone(), None)?;
+        self.prepare()?;
+        other.prepare()?;
+        let Planning { network, stages, states, tactics, outlook } = self.subject.planning()?;
+        let other_outlook = other.subject.planning()?.outlook;
+        // Another text has a perplexity of its own, which may rise in the same proportion.
+        let [from, to] = [&outlook, &other_outlook].map(|own| own.as_ref()?.perplexity);
+        if let Some(limit) = other.conditions.gate.0.get_mut(&Measure::Perplexity) {
+            *limit = limit.zip(from.zip(to)).map(|(limit, (from, to))| limit * to / from);
+        }
+        let planner = Planner {
+            stages: self.subject.stages(),
+            lowering: &self.lowering,
+            budgets: [
+                budget(&self.conditions.gate, outlook),
+                budget(&other.conditions.gate, other_outlook),
+            ],
+            held_out_name,
+            tactics,
+            seed: self.conditions.seed,
+        };
+        let load = &|stage: &Stage, chunk, entry: &[f32]| {
+            Loader::new(Form::Exact).graph(network, stage, [chunk, 0], entry)
+        };
+        let (emulator, rows) = (Emulator::new(self.conditions.grid), Vec::new());
+        let mut trials =
+            BothInputs { planner: &planner, planned: self, held_out: &other, emulator, rows };
+        let Planned { variants, mut findings } =
+            planner.plan(&Sampled { stages, states, load }, &self.variants, &mut trials)?;
+
+        let row_of = |(variant, run): &(Variant, usize)| {
+            let mut row = trials.rows[*run].clone();
+            row.keys.set_variant(variant);
+            row
+        };
+        self.emulated = variants.iter().map(row_of).collect();
+        self.variants = variants.into_iter().map(|(variant, _)| variant).collect();
+        findings.held_out.iter_mut().for_each(|own| own.reference_perplexity = to);
+        self.findings = Some(findings);
+        Ok(())
+    }
+
+    fn trial(&self, variant: &Variant, emulator: &mut Emulator) -> Result<(Row<S::Keys>, Trial)> {
+        let mut row = self.planned(variant);
+        if row.status != Status::Illegal {
+            self.evaluate(
+                variant,
+                &mut row,
+                emulator,
+                TimingPlan { warmup: 0, iters: 0, reps: 0 },
+            )?;
+        }
+        let (Accuracy { rel_l2, pcc, gain, .. }, figures) =
+            (row.accuracy.clone(), row.keys.figures());
+        let figure = |wanted| figures.iter().find(|&&(measure, _)| measure == wanted)?.1;
+        let trial = Trial {
+            name: variant.name.clone(),
+            predicted_us: row.times.predicted_us,
+            within_budget: row.status == Status::Ok,
+            rel_l2,
+            pcc,
+            gain,
+            kl: figure(Measure::Kl),
+            top1_agreement: figure(Measure::Top1Agreement),
+            perplexity: figure(Measure::Perplexity),
+            error: row.error.clone(),
+        };
+        Ok((row, trial))
+    }
+}
+
+/// Errors are ranked by KL divergence only if some limit is on the logits.
+fn budget(limits: &Limits, outlook: Option<Outlook>) -> ErrorBudget {
+    use Measure::{Kl, Perplexity, Top1Agreement};
+    let is_on_logits = limits.iter().any(|(own, _)| [Kl, Top1Agreement, Perplexity].contains(&own));
+    ErrorBudget { limits: limits.clone(), outlook: outlook.filter(|_| is_on_logits) }
+}
