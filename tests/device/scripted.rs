@@ -263,24 +263,19 @@ impl Driver for Scripted {
     fn prepare(&self, step: &Step) -> Result<Launch<Buffer>> {
         let product = match &step.op {
             Op::Matmul(case) => Some((case.k, case.n, case.compute.fidelity)),
-            Op::Add(_) => None,
-            _ => {
-                return Err(BackendError::Failed(
-                    "the scripted device only multiplies and adds".into(),
-                ));
-            }
+            _ => None,
         };
-        let device = self.0.clone();
+        // Any other operation stands in as a sum of its first input with itself, for each result.
+        let second = usize::from(matches!(step.op, Op::Matmul(_) | Op::Add(_)));
+        let (device, outputs) = (self.0.clone(), step.types.outputs.clone());
         Ok(Box::new(move |inputs| {
-            let (a, b) = (inputs[0].unwrap(), inputs[1].unwrap());
-            let mut shape = a.shape.clone();
-            if let (Some(columns), Some((_, n, _))) = (shape.last_mut(), product) {
-                *columns = n;
-            }
-            let result = device.allocate(shape)?;
-            let operands = [a.contents.clone(), b.contents.clone()];
-            device.dispatch(Kernel { operands, result: result.contents.clone(), product })?;
-            Ok(vec![result])
+            let operands = [0, second].map(|role| inputs[role].unwrap().contents.clone());
+            let compute = |spec: &Spec| {
+                let (result, operands) = (device.allocate(spec.shape.clone())?, operands.clone());
+                device.dispatch(Kernel { operands, result: result.contents.clone(), product })?;
+                Ok(result)
+            };
+            outputs.iter().map(compute).collect()
         }))
     }
 

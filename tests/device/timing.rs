@@ -7,6 +7,7 @@ use gr00t_bench::hardware::{ComputeConfig, DType, Fidelity, Matmul};
 use gr00t_bench::ops::Add;
 use gr00t_bench::tensor::Tensor;
 
+use crate::common::Finished;
 use crate::rig::Rig;
 use crate::script::{Fault, Script, VICTIM};
 
@@ -17,6 +18,7 @@ crate::trials![
     a_skipped_write_in_an_inner_step_reaches_the_output,
     operands_make_way_when_memory_runs_out,
     a_long_graph_frees_its_intermediates,
+    a_model_times_each_distinct_layer_once_and_adds_them_up,
 ];
 
 const PLAN: TimingPlan = TimingPlan { warmup: 2, iters: 4, reps: 5 };
@@ -116,4 +118,26 @@ fn a_long_graph_frees_its_intermediates() {
     let rig = Rig::new(Script { capacity: 3, ..Script::default() });
     let outputs = rig.open(&[]).run(&squares(&ones(), &[Fidelity::LoFi; 4])).unwrap();
     assert_eq!(outputs[0].data(), [32768.0; 4]);
+}
+
+fn a_model_times_each_distinct_layer_once_and_adds_them_up() {
+    let rig = Rig::new(Script::default());
+    let config = serde_json::json!({
+        "model_type": "vit", "architectures": ["ViTForImageClassification"], "num_hidden_layers": 3,
+        "hidden_size": 32, "num_attention_heads": 1, "intermediate_size": 32, "image_size": 32,
+    });
+    rig.folder.write("config.json", config.to_string());
+    let line = "model config.json --no-check --variants bf16_HiFi2_fp32acc,bfp8_LoFi_fp32acc \
+        --iters 4 --reps 5 --backend device --out out.json";
+    let stdout = Finished::of(&mut rig.command(line)).exits(0).stdout;
+    // A block has four matmuls and ten other results, and the head one and two. Launching,
+    // synchronising and the median noise add 5 to each.
+    for (row, [block, head]) in rig.rows().iter().zip([[215.0, 55.0], [135.0, 35.0]]) {
+        let layers = row["layers"].as_array().unwrap().iter();
+        let times: Vec<_> = layers.map(|layer| layer["trace_us"].as_f64().unwrap()).collect();
+        assert_eq!(times, [block, block, block, head]);
+        assert_eq!(row["trace_us"], 3.0 * block + head);
+    }
+    assert_eq!(rig.board.count("capture"), 2 * 2);
+    assert!(stdout.contains("bfp8_LoFi_fp32acc (trace_us 440.0)"), "{stdout}");
 }
