@@ -33,6 +33,7 @@ mod shapes;
 mod stated;
 mod stderr;
 mod tune;
+mod variants;
 mod worker;
 
 use std::process::ExitCode;

@@ -13,6 +13,7 @@ use super::{
 use crate::hardware::{ComputeConfig, DType, Grid};
 use crate::metrics::Accuracy;
 use crate::named_enum;
+use crate::precision::Findings;
 
 named_enum! {
     /// The kind names the subcommand that wrote a report.
@@ -181,4 +182,15 @@ pub enum Results {
     Model(Box<ModelResults>),
     Advise(Box<ProfileResults>),
     Run(Box<ProgramResults>),
+}
+
+impl Results {
+    /// A plan's report has this, and the plan as its first row.
+    pub fn plan(&self) -> Option<&Findings> {
+        match self {
+            Self::Dit(results) => results.plan.as_ref(),
+            Self::Model(results) => results.plan.as_ref(),
+            _ => None,
+        }
+    }
 }
