@@ -132,7 +132,7 @@ fn a_keyword_of_ttnn_may_say_what_the_case_does() {
         ("rms_norm", "weight", json!(false), json!(true)),
         ("rms_norm", "memory_config", json!("ttnn.L1_MEMORY_CONFIG"), json!("dram")),
         ("rms_norm", "throttle_level", json!("NO_THROTTLE"), json!("LEVEL_1")),
-        ("qkv_heads", "transpose_k_heads", json!(false), json!(true)),
+        ("qkv_heads", "kv_tied", json!(false), json!(true)),
         ("qkv_heads", "num_kv_heads", json!(2), json!(1)),
         ("add", "fast_and_approximate_mode", json!(true), json!(false)),
         ("gelu_tanh", "variant", json!("GeluVariant.Tanh"), json!("Accurate")),

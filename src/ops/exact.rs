@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use ndarray::{Array2, ArrayView2, CowArray, Ix2};
+use ndarray::{Array2, ArrayView2, ArrayViewMut1, CowArray, Ix2};
 use rayon::prelude::*;
 
 use crate::tensor::Tensor;
@@ -40,6 +40,16 @@ impl Exact {
         }
     }
 
+    /// The rows of these numbers, in this order.
+    pub fn picked(&self, rows: &[usize]) -> Matrix {
+        match self {
+            Self::Given(tensor) => {
+                view(tensor.data(), tensor.cols()).select(ndarray::Axis(0), rows).mapv(f64::from)
+            }
+            Self::Computed(matrix) => matrix.select(ndarray::Axis(0), rows),
+        }
+    }
+
     /// `count` rows, from row `first`.
     pub fn rows(&self, first: usize, count: usize) -> CowArray<'_, f64, Ix2> {
         let rows = ndarray::s![first..first + count, ..];
@@ -65,6 +75,13 @@ pub fn mapped(matrix: Matrix, function: impl Fn(f64) -> f64 + Sync) -> Matrix {
     let values = matrix.as_slice_mut().expect("the layout is standard");
     values.par_iter_mut().with_min_len(1 << 12).for_each(|value| *value = function(*value));
     matrix
+}
+
+/// Turns a row of scores into weights that sum to one.
+pub fn softmax(mut row: ArrayViewMut1<f64>) {
+    let largest = row.fold(f64::NEG_INFINITY, |largest, &score| largest.max(score));
+    row.mapv_inplace(|score| (score - largest).exp());
+    row /= row.sum();
 }
 
 pub fn widen(tensor: &Tensor) -> Matrix {

@@ -3,12 +3,14 @@
 
 mod activation;
 mod add;
+pub mod cache;
 mod clone;
 mod concat;
-mod concat_heads;
 mod cost;
+mod embedding;
 mod exact;
 mod fill;
+mod heads;
 mod held;
 mod list;
 pub mod matmul;
@@ -18,7 +20,6 @@ mod norm;
 mod operation;
 mod pad;
 mod permute;
-mod qkv_heads;
 mod repeat;
 mod reshape;
 mod rotary;
@@ -29,6 +30,7 @@ mod softmax;
 mod to_layout;
 mod to_memory;
 mod typecast;
+mod users;
 
 pub use tt_metal_sys::{Argument, Call};
 

@@ -3,6 +3,7 @@
 
 use anyhow::Result;
 
+use super::cost::Jobs;
 use super::{Call, Exact, Held, Inputs, Matrix, Operation, Signature, Work};
 use crate::hardware::{Card, DType, Grid, Spec, TILE, l1};
 use crate::tensix::formats::typecast;
@@ -25,6 +26,46 @@ impl Moves {
     pub fn of_cuts(x: &Spec, axis: usize, mut cuts: impl Iterator<Item = usize>) -> Self {
         let keeps_tiles = axis + 2 < x.shape.len() || cuts.all(|cut| cut.is_multiple_of(TILE));
         if keeps_tiles { Self::Tiles } else { Self::Rows }
+    }
+
+    pub fn predict_us(&self, types: &Signature, grid: Grid, card: &Card) -> f64 {
+        let (job_tiles, tile_cycles) = match *self {
+            Self::View => return 0.0,
+            Self::Tiles => (1.0, 0.0),
+            Self::TileRows(width) => (width as f64, 0.0),
+            Self::Rows => (1.0, card.op_timing.retile_cycles),
+        };
+        let mut work = Work::by_tile(types, types.inputs.present(), job_tiles, tile_cycles, grid);
+        // Each input supplies its share of the tiles, and a slice reads only those that it keeps.
+        let all: f64 = work.reads.iter().map(|read| read.spec.tiles() as f64).sum();
+        for read in &mut work.reads {
+            let share = read.spec.tiles() as f64 / all;
+            [&mut read.tiles, &mut read.core_tiles, &mut read.waits]
+                .into_iter()
+                .for_each(|n| *n *= share);
+        }
+        work.us(card)
+    }
+
+    /// The time in which each of `cores` cores fetches one row out of `reads` tiles of the input.
+    pub fn gather_us(
+        types: &Signature,
+        [cores, reads]: [usize; 2],
+        grid: Grid,
+        card: &Card,
+    ) -> f64 {
+        let (jobs, rows) = (Jobs::new(cores as f64, grid), reads as f64 / TILE as f64);
+        let reads = vec![jobs.transfer(&types.inputs[0], rows, 1.0)];
+        let reader_cycles = jobs.rounds * rows * card.op_timing.retile_cycles;
+        Work {
+            cores: jobs.cores,
+            reads,
+            writes: Vec::new(),
+            reader_cycles,
+            compute_cycles: 0.0,
+            steps: 1.0,
+        }
+        .us(card)
     }
 }
 
@@ -76,14 +117,53 @@ fn repacked(movement: &impl Movement, types: &Signature) -> Option<DType> {
 }
 
 /// For each output value, its position among the values of all inputs, kept in the bits of an f32.
-fn origins(movement: &impl Movement, types: &Signature) -> Result<Vec<Tensor>> {
+fn origins(
+    types: &Signature,
+    rearrange: impl Fn(&[&Tensor]) -> Result<Vec<Tensor>>,
+) -> Result<Vec<Tensor>> {
     let mut positions = 0u32..;
     let number = |spec: &Spec| {
         let own = positions.by_ref().take(spec.shape.iter().product());
         Tensor::new(spec.shape.clone(), own.map(f32::from_bits).collect())
     };
     let numbered = types.inputs.present().map(number).collect::<Result<Vec<_>>>()?;
-    movement.rearrange(&Vec::from_iter(&numbered))
+    rearrange(&Vec::from_iter(&numbered))
+}
+
+/// The reference of a move.
+pub(super) fn moved_exactly(
+    types: &Signature,
+    inputs: &Inputs<Exact>,
+    rearrange: impl Fn(&[&Tensor]) -> Result<Vec<Tensor>>,
+) -> Result<Vec<Matrix>> {
+    let mut values = Vec::new();
+    inputs.present().for_each(|input| values.extend(&input.matrix()));
+    let gather = |origins: Tensor| {
+        let moved = origins.data().iter().map(|origin| values[origin.to_bits() as usize]);
+        let size = (origins.batch() * origins.rows(), origins.cols());
+        Ok(Matrix::from_shape_vec(size, moved.collect())?)
+    };
+    origins(types, rearrange)?.into_iter().map(gather).collect()
+}
+
+/// The gradients at a move's inputs.
+pub(super) fn moved_back(
+    types: &Signature,
+    at_outputs: &[Matrix],
+    rearrange: impl Fn(&[&Tensor]) -> Result<Vec<Tensor>>,
+) -> Result<Vec<Matrix>> {
+    let sizes = || types.inputs.present().map(Spec::stacked);
+    let mut gradients = vec![0.0; sizes().map(|(rows, cols)| rows * cols).sum()];
+    for (origins, at_output) in origins(types, rearrange)?.iter().zip(at_outputs) {
+        for (origin, gradient) in origins.data().iter().zip(at_output) {
+            gradients[origin.to_bits() as usize] += gradient;
+        }
+    }
+    let mut rest = gradients.into_iter();
+    let next = |size: (usize, usize)| {
+        Ok(Matrix::from_shape_vec(size, rest.by_ref().take(size.0 * size.1).collect())?)
+    };
+    sizes().map(next).collect()
 }
 
 impl<M: Movement> Operation for M {
@@ -124,22 +204,7 @@ impl<M: Movement> Operation for M {
     }
 
     fn predict_us(&self, types: &Signature, grid: Grid, card: &Card) -> Option<f64> {
-        let (job_tiles, tile_cycles) = match self.method(types) {
-            Moves::View => return Some(0.0),
-            Moves::Tiles => (1.0, 0.0),
-            Moves::TileRows(width) => (width as f64, 0.0),
-            Moves::Rows => (1.0, card.op_timing.retile_cycles),
-        };
-        let mut work = Work::by_tile(types, types.inputs.present(), job_tiles, tile_cycles, grid);
-        // Each input supplies its share of the tiles, and a slice reads only those that it keeps.
-        let all: f64 = work.reads.iter().map(|read| read.spec.tiles() as f64).sum();
-        for read in &mut work.reads {
-            let share = read.spec.tiles() as f64 / all;
-            [&mut read.tiles, &mut read.core_tiles, &mut read.waits]
-                .into_iter()
-                .for_each(|n| *n *= share);
-        }
-        Some(work.us(card))
+        Some(self.method(types).predict_us(types, grid, card))
     }
 
     fn emulate(&self, types: &Signature, inputs: &Inputs<Held>, _: Grid) -> Result<Vec<Tensor>> {
@@ -151,14 +216,7 @@ impl<M: Movement> Operation for M {
     }
 
     fn reference(&self, types: &Signature, inputs: &Inputs<Exact>) -> Result<Vec<Matrix>> {
-        let mut values = Vec::new();
-        inputs.present().for_each(|input| values.extend(&input.matrix()));
-        let gather = |origins: Tensor| {
-            let moved = origins.data().iter().map(|origin| values[origin.to_bits() as usize]);
-            let size = (origins.batch() * origins.rows(), origins.cols());
-            Ok(Matrix::from_shape_vec(size, moved.collect())?)
-        };
-        origins(self, types)?.into_iter().map(gather).collect()
+        moved_exactly(types, inputs, |inputs| self.rearrange(inputs))
     }
 
     fn backward(
@@ -167,17 +225,6 @@ impl<M: Movement> Operation for M {
         _inputs: &Inputs<Exact>,
         at_outputs: &[Matrix],
     ) -> Result<Vec<Matrix>> {
-        let sizes = || types.inputs.present().map(Spec::stacked);
-        let mut gradients = vec![0.0; sizes().map(|(rows, cols)| rows * cols).sum()];
-        for (origins, at_output) in origins(self, types)?.iter().zip(at_outputs) {
-            for (origin, gradient) in origins.data().iter().zip(at_output) {
-                gradients[origin.to_bits() as usize] += gradient;
-            }
-        }
-        let mut rest = gradients.into_iter();
-        let next = |size: (usize, usize)| {
-            Ok(Matrix::from_shape_vec(size, rest.by_ref().take(size.0 * size.1).collect())?)
-        };
-        sizes().map(next).collect()
+        moved_back(types, at_outputs, |inputs| self.rearrange(inputs))
     }
 }

@@ -1,6 +1,6 @@
 //! What every operation says of itself.
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use serde_json::Value;
 
 use super::cost::Work;
@@ -93,6 +93,12 @@ pub trait Operation {
         None
     }
 
+    /// Whether some rows of a result come from padding or from unwritten memory. `emulate` gives zeros
+    /// there, and a device may hold anything.
+    fn has_unknown_rows(&self, _types: &Signature) -> bool {
+        false
+    }
+
     /// The bits that the device returns.
     fn emulate(&self, types: &Signature, inputs: &Inputs<Held>, grid: Grid) -> Result<Vec<Tensor>>;
 
@@ -107,8 +113,10 @@ pub trait Operation {
     /// Carries gradients from its outputs back to its first inputs. The rest are parameters.
     fn backward(
         &self,
-        types: &Signature,
-        inputs: &Inputs<Exact>,
-        at_outputs: &[Matrix],
-    ) -> Result<Vec<Matrix>>;
+        _types: &Signature,
+        _inputs: &Inputs<Exact>,
+        _at_outputs: &[Matrix],
+    ) -> Result<Vec<Matrix>> {
+        bail!("gradients are not carried back through {}", self.name())
+    }
 }

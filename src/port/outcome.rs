@@ -133,6 +133,14 @@ pub fn accumulated(contents: &Contents) -> Option<f64> {
         .map_or(Some(0.0), |reference| accuracy(&contents.held, reference).rel_l2)
 }
 
+/// `emulated` with the card's own values in each row of zeros, which stands for one that is not known.
+pub fn with_unknown_rows(emulated: &Tensor, real: &Tensor) -> Tensor {
+    Tensor::from_rows(emulated.shape(), |index, row| {
+        let is_known = emulated.row(index).iter().any(|&value| value != 0.0);
+        row.copy_from_slice(if is_known { emulated } else { real }.row(index));
+    })
+}
+
 /// Says how a card's values differ from the emulator's, if they do.
 pub fn difference(emulated: &Tensor, real: &Tensor) -> Option<String> {
     let pairs = || emulated.data().iter().zip(real.data());

@@ -167,6 +167,18 @@ impl<'a> Reading<'a> {
         self.graph.moved(x, Placement::L1)
     }
 
+    /// The call's results, each placed where ttnn put it, even in shards.
+    pub fn placed_as_returned(&mut self, results: impl Into<Vec<Value>>) -> Result<Vec<Value>> {
+        let results = results.into();
+        for (index, &value) in results.iter().enumerate() {
+            if let Value::Result { step, part } = value {
+                self.graph.program.steps[step].types.outputs[part].memory =
+                    self.result(index)?.memory;
+            }
+        }
+        Ok(results)
+    }
+
     /// Says that the call gives its input `target` these values, and does not return it.
     pub fn overwrite(&mut self, target: Value, values: Value) -> Result<()> {
         let Value::Input(place) = target else { bail!("only an input can be overwritten") };

@@ -29,6 +29,8 @@ pub struct Resolved {
     pub emulation: Emulation,
     /// This says why a card may differ from the graph.
     pub doubt: Option<String>,
+    /// Some rows of its results may hold anything on a card.
+    pub has_unknown_rows: bool,
     pub form: CallForm,
     pub traps: Vec<String>,
 }
@@ -86,7 +88,8 @@ impl Resolved {
         };
         let mut traps = traps::of(&call, case.as_ref());
         traps.extend(hazard.clone());
-        Self { call, emulation, doubt: hazard.or(unverified), form, traps }
+        let has_unknown_rows = steps.iter().any(|step| step.op.has_unknown_rows(&step.types));
+        Self { call, emulation, doubt: hazard.or(unverified), has_unknown_rows, form, traps }
     }
 }
 

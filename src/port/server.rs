@@ -204,6 +204,9 @@ impl Server {
             let can_compare = is_exact && contents.proof != Proof::Impossible;
             contents.proof = if can_compare { Proof::Pending(row) } else { Proof::Impossible };
             if let Some(real) = from_card.next() {
+                if resolved.has_unknown_rows {
+                    contents.held = outcome::with_unknown_rows(&contents.held, &real).into();
+                }
                 contents = self.adopt(contents, real);
             }
             self.buffers.write(id, tensor, contents);

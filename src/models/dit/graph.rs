@@ -94,8 +94,7 @@ impl Steps<'_> {
             Some([k, v]) => [self.heads(Projection::Q, normed)?, k, v],
             None if self.dit.variant.fuses_qkv(self.call.stage) => {
                 let fused = self.linear(Projection::Qkv, normed)?;
-                self.graph
-                    .apply_parts(QkvHeads { heads: architecture.heads, kv_heads: None }, [fused])?
+                self.graph.apply_parts(QkvHeads::new(architecture.heads, None), [fused])?
             }
             None => {
                 let mut heads = |site| self.heads(site, normed);

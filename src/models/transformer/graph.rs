@@ -88,7 +88,9 @@ impl<'a> Steps<'a> {
             };
             let [cos, sin] = [table(0)?, table(1)?];
             for heads in [&mut q, &mut k] {
-                *heads = self.graph.apply(Rotary { compute: ROTATION }, [*heads, cos, sin])?;
+                *heads = self
+                    .graph
+                    .apply(Rotary { compute: ROTATION, token_index: None }, [*heads, cos, sin])?;
                 if !rows.is_multiple_of(TILE) {
                     *heads = self
                         .graph
@@ -111,7 +113,7 @@ impl<'a> Steps<'a> {
         if self.request.variant.fuses_qkv(self.request.stage) {
             let (transformer, fused) =
                 (&self.prefill.transformer, self.project(layer, Site::Qkv, &[Q, K, V], x)?);
-            let split = QkvHeads { heads: transformer.heads, kv_heads: Some(transformer.kv_heads) };
+            let split = QkvHeads::new(transformer.heads, Some(transformer.kv_heads));
             return self.graph.apply_parts(split, [fused]);
         }
         let size = self.prefill.head_layout().padded;

@@ -2,6 +2,7 @@
 //! additive mask, and neighbouring heads may share their keys and values.
 
 mod cost;
+mod decode;
 
 use anyhow::{Result, ensure};
 use ndarray::{ArrayView2, Axis, s};
@@ -9,10 +10,13 @@ use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use super::exact::softmax;
 use super::{Call, Exact, Held, Inputs, Matrix, Operation, Roles, Signature};
 use crate::hardware::{Card, ComputeConfig, Grid, Spec, core_coord};
 use crate::tensix::ops::{AttentionKernel, SdpaShape};
 use crate::tensor::Tensor;
+
+pub use decode::SdpaDecode;
 
 /// The reference takes this many queries at a time, so that it never holds all of a head's scores.
 const QUERY_BAND: usize = 64;
@@ -58,9 +62,7 @@ impl ExactHead<'_> {
             if op.is_causal {
                 row.slice_mut(s![(query + 1).min(k.nrows())..]).fill(f64::NEG_INFINITY);
             }
-            let largest = row.fold(f64::NEG_INFINITY, |largest, &score| largest.max(score));
-            row.mapv_inplace(|score| (score - largest).exp());
-            row /= row.sum();
+            softmax(row);
         }
         scores
     }

@@ -1,5 +1,9 @@
 //! How each of ttnn's calls reads as ordinary operations, one file for each family.
 
+mod attention;
+mod cache;
+mod embedding;
+mod heads;
 mod matmul;
 mod movement;
 mod norms;
@@ -7,8 +11,16 @@ mod softmax;
 
 use super::reading::Reader;
 
-const FAMILIES: &[&[(&str, Reader)]] =
-    &[matmul::READERS, movement::READERS, norms::READERS, softmax::READERS];
+const FAMILIES: &[&[(&str, Reader)]] = &[
+    attention::READERS,
+    cache::READERS,
+    embedding::READERS,
+    heads::READERS,
+    matmul::READERS,
+    movement::READERS,
+    norms::READERS,
+    softmax::READERS,
+];
 
 pub fn find(name: &str) -> Option<Reader> {
     let mut all = FAMILIES.iter().copied().flatten();

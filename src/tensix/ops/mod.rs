@@ -3,6 +3,7 @@
 
 mod activation;
 mod binary;
+mod cache;
 mod datapath;
 mod functions;
 mod norm;
@@ -16,8 +17,9 @@ mod verified;
 
 pub use activation::{activate, activate_registers};
 pub use binary::{product, sum};
+pub use cache::{CacheLayout, update_row};
 pub use datapath::Datapath;
 pub use norm::{NormBuffers, NormKernel, NormMethod, RowShards};
-pub use rotary::{rotary, rotary_refusal};
-pub use sdpa::{AttentionKernel, SdpaShape};
+pub use rotary::{Angles, HalfRotation, rotate_by_matrix};
+pub use sdpa::{AttentionKernel, DecodeAttention, SdpaShape, Visible};
 pub use softmax::{MaskKind, ScoreMask, SoftmaxKernel};

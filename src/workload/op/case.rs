@@ -120,10 +120,11 @@ impl GraphCase for OpCase {
         if let Some(own) = &self.own {
             return own.present().nth(input).cloned().context("an input is missing");
         }
-        let shape = self.op.typical_inputs(&self.x).swap_remove(input).shape;
+        let Spec { shape, format, .. } = self.op.typical_inputs(&self.x).swap_remove(input);
         let noise =
             Stream::new(conditions.seed, self.op.roles().all()[input]).normal_tensor(shape, 1.0);
-        Ok(self.op.typical_values(input, noise).map(round_to_bf16).into())
+        let values = self.op.typical_values(input, noise);
+        Ok(if format.is_integer() { values } else { values.map(round_to_bf16) }.into())
     }
 
     fn reference(&self, graph: &Graph, _: &Conditions) -> Result<Vec<f64>> {

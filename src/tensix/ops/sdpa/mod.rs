@@ -2,6 +2,7 @@
 
 mod blocking;
 mod buffers;
+mod decode;
 mod settings;
 mod shape;
 mod softmax;
@@ -9,6 +10,7 @@ mod softmax;
 use anyhow::{Result, bail};
 use rayon::prelude::*;
 
+pub use decode::{DecodeAttention, Visible};
 pub use settings::AttentionKernel;
 pub use shape::SdpaShape;
 

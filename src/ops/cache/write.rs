@@ -1,0 +1,183 @@
+//! What the writes to a cache share. Each says only which rows go where.
+
+use anyhow::{Result, bail, ensure};
+use serde::{Deserialize, Serialize};
+
+use crate::hardware::{Card, ComputeConfig, DType, Fidelity, Grid, Spec, TILE, tiles};
+use crate::ops::cost::{Jobs, Work};
+use crate::ops::users::check_tiled;
+use crate::ops::{Call, Exact, Held, Inputs, Matrix, Operation, Roles, Signature};
+use crate::tensix::ops::{CacheLayout, update_row};
+use crate::tensor::Tensor;
+
+pub const PAGES: usize = 2;
+/// The role of a tensor of positions, or of a user's number.
+pub const INDEX: usize = 3;
+
+/// One row of the cache, and the row of `x` that it gets. A row of `x`'s padding is taken to be zero.
+pub struct RowWrite {
+    pub to: usize,
+    pub from: Option<usize>,
+}
+
+pub trait Writes {
+    const NAME: &str;
+    /// The roles after `cache` and `x`.
+    const OPTIONAL: &[&str];
+
+    /// The `x` of a typical call, on a cache of these sizes and this format.
+    fn typical_x(cache: [usize; 4], format: DType) -> Spec;
+
+    /// Refuses inputs that do not fit together. The cache and `x` have four dimensions and one width.
+    fn fit(&self, inputs: &Inputs<Spec>) -> Result<()>;
+
+    fn call(&self, types: &Signature) -> Call;
+
+    /// As [`Operation::check`].
+    fn check(&self, types: &Signature) -> Result<u64, String>;
+
+    fn rows(
+        &self,
+        inputs: &Inputs<Spec>,
+        layout: CacheLayout,
+        index: Option<&Tensor>,
+    ) -> Result<Vec<RowWrite>>;
+
+    /// Whether the rows pass through registers of 32 bits, or of 16. Whole tiles are only copied.
+    fn fp32_acc(&self) -> Option<bool>;
+
+    /// How many jobs the cores share, and the rows of tiles that each writes.
+    fn jobs(inputs: &Inputs<Spec>) -> [usize; 2];
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct CacheWrite<W>(pub W);
+
+impl<W: Writes> CacheWrite<W> {
+    fn rows(
+        &self,
+        types: &Signature,
+        [pages, index]: [Option<&Tensor>; 2],
+    ) -> Result<Vec<RowWrite>> {
+        self.0.rows(&types.inputs, CacheLayout::new(&types.inputs[0].shape, pages), index)
+    }
+}
+
+impl<W: Writes> Operation for CacheWrite<W> {
+    fn name(&self) -> &'static str {
+        W::NAME
+    }
+
+    fn roles(&self) -> Roles {
+        Roles { required: &["cache", "x"], optional: W::OPTIONAL }
+    }
+
+    fn typical_inputs(&self, cache: &Spec) -> Vec<Spec> {
+        let x = cache.shape[..].try_into().map(|sizes| W::typical_x(sizes, cache.format));
+        vec![cache.clone(), x.unwrap_or(cache.clone())]
+    }
+
+    fn takes_rows(&self) -> bool {
+        true
+    }
+
+    fn takes_integers(&self) -> bool {
+        true
+    }
+
+    fn takes_shards(&self) -> bool {
+        true
+    }
+
+    fn outputs(&self, inputs: &Inputs<Spec>) -> Result<Vec<Spec>> {
+        let (cache, x) = (&inputs[0].shape, &inputs[1].shape);
+        let (&[_, _, _, width], &[1, _, _, x_width]) = (&cache[..], &x[..]) else {
+            bail!(
+                "it takes a cache and an x of four dimensions, x's first being 1, not {cache:?} and {x:?}"
+            );
+        };
+        ensure!(width == x_width, "x of {x:?} does not fit a cache of {cache:?}");
+        ensure!(width.is_multiple_of(TILE), "a head of {width} is not modelled; use whole tiles");
+        check_tiled(inputs, 2)?;
+        self.0.fit(inputs)?;
+        Ok(vec![inputs[0].clone()])
+    }
+
+    fn call(&self, types: &Signature, _: Grid) -> Call {
+        self.0.call(types)
+    }
+
+    fn in_place(&self) -> Option<usize> {
+        Some(0)
+    }
+
+    fn check(&self, types: &Signature, _: Grid) -> Result<u64, String> {
+        self.0.check(types)
+    }
+
+    /// An update reads a row of the cache's tiles, takes it apart, and puts it together again.
+    fn predict_us(&self, types: &Signature, grid: Grid, card: &Card) -> Option<f64> {
+        let ([count, rows], width) = (W::jobs(&types.inputs), tiles(types.inputs[0].cols()) as f64);
+        let (jobs, is_update) = (Jobs::new(count as f64, grid), self.0.fp32_acc().is_some());
+        let transfer = |role: usize| jobs.transfer(&types.inputs[role], rows as f64 * width, width);
+        let steps = jobs.rounds * rows as f64;
+        let work = Work {
+            cores: jobs.cores,
+            reads: vec![transfer(if is_update { 0 } else { 1 })],
+            writes: vec![transfer(0)],
+            reader_cycles: 0.0,
+            compute_cycles: if is_update {
+                2.0 * steps * width * card.op_timing.tile_cycles
+            } else {
+                0.0
+            },
+            steps,
+        };
+        Some(work.us(card))
+    }
+
+    fn extrapolated(&self, _: &Card) -> Option<String> {
+        Some("no published time of a write to a cache was there to fit".into())
+    }
+
+    fn has_unknown_rows(&self, types: &Signature) -> bool {
+        self.0.fp32_acc().is_none() && !types.inputs[1].shape[2].is_multiple_of(TILE)
+    }
+
+    fn emulate(&self, types: &Signature, inputs: &Inputs<Held>, _: Grid) -> Result<Vec<Tensor>> {
+        let (mut cache, x) = (Tensor::clone(&inputs[0]), &inputs[1]);
+        let indices = [PAGES, INDEX].map(|role| inputs.optional(role).map(|held| &**held));
+        let (formats, zeros) = ([1, 0].map(|role| types.inputs[role].format), vec![0.0; x.cols()]);
+        for RowWrite { to, from } in self.rows(types, indices)? {
+            let values = from.map_or(&zeros[..], |from| x.row(from));
+            match self.0.fp32_acc() {
+                Some(fp32_acc) => update_row(&mut cache, to, values, formats, fp32_acc),
+                None => cache.data_mut()[to * x.cols()..][..x.cols()].copy_from_slice(values),
+            }
+        }
+        Ok(vec![cache])
+    }
+
+    fn reference(&self, types: &Signature, inputs: &Inputs<Exact>) -> Result<Vec<Matrix>> {
+        let (mut cache, x) = (inputs[0].matrix().into_owned(), inputs[1].matrix());
+        let indices = [PAGES, INDEX].map(|role| inputs.optional(role).map(Exact::tensor));
+        for RowWrite { to, from } in self.rows(types, indices.each_ref().map(Option::as_ref))? {
+            match from {
+                Some(from) => cache.row_mut(to).assign(&x.row(from)),
+                None => cache.row_mut(to).fill(0.0),
+            }
+        }
+        Ok(vec![cache])
+    }
+}
+
+/// An update's compute config, of which only the width of the registers matters.
+pub fn registers(fp32_acc: bool) -> ComputeConfig {
+    ComputeConfig::new(Fidelity::HiFi4, fp32_acc)
+}
+
+/// The bytes of a tile between an update's steps.
+pub fn register_bytes(cache: &Spec, fp32_acc: bool) -> usize {
+    if fp32_acc || cache.format == DType::Fp32 { DType::Fp32 } else { DType::Bf16 }.tile_bytes()
+}

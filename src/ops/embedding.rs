@@ -1,0 +1,141 @@
+//! `ttnn.embedding`: for each of the `ids`, that row of the table `weight`.
+
+use anyhow::{Result, ensure};
+use serde::{Deserialize, Serialize};
+
+use super::movement::Moves;
+use super::{Argument, Call, Exact, Held, Inputs, Matrix, Operation, Roles, Signature};
+use crate::hardware::{Card, DType, Grid, Spec, l1, tiles};
+use crate::tensix::formats::pack;
+use crate::tensor::Tensor;
+
+const TABLE: usize = 0;
+const IDS: usize = 1;
+/// How many ids a typical call has.
+const TYPICAL_IDS: usize = 512;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Embedding {
+    /// The result is row-major, and not in tiles.
+    #[serde(default)]
+    pub row_major: bool,
+}
+
+fn table_rows(ids: &Tensor, table: &Spec) -> Result<Vec<usize>> {
+    let rows = table.stacked().0;
+    let row = |&id: &f32| {
+        ensure!((0.0..rows as f32).contains(&id), "id {id} is outside a table of {rows} rows");
+        Ok(id as usize)
+    };
+    ids.data().iter().map(row).collect()
+}
+
+impl Operation for Embedding {
+    fn name(&self) -> &'static str {
+        "embedding"
+    }
+
+    fn roles(&self) -> Roles {
+        Roles { required: &["weight", "ids"], optional: &[] }
+    }
+
+    fn typical_inputs(&self, table: &Spec) -> Vec<Spec> {
+        let ids = Spec::new([1, TYPICAL_IDS.min(table.stacked().0)], DType::Uint32);
+        vec![table.clone(), Spec { row_major: true, ..ids }]
+    }
+
+    fn typical_values(&self, role: usize, noise: Tensor) -> Tensor {
+        let count = noise.cols() as u32;
+        if role == IDS { noise.map(|value| (value.to_bits() % count) as f32) } else { noise }
+    }
+
+    fn takes_rows(&self) -> bool {
+        true
+    }
+
+    fn takes_integers(&self) -> bool {
+        true
+    }
+
+    fn outputs(&self, inputs: &Inputs<Spec>) -> Result<Vec<Spec>> {
+        let (ids, table) = (&inputs[IDS], &inputs[TABLE]);
+        ensure!(table.matrices()[0] == 1, "the table is {:?}, not one matrix", table.shape);
+        let shape = match ids.shape[..] {
+            [length] => vec![length, table.cols()],
+            _ => vec![ids.shape[0], ids.cols(), table.cols()],
+        };
+        ensure!(
+            shape.iter().product::<usize>() == ids.values() * table.cols(),
+            "the ids are {:?}, not [batch, seq]",
+            ids.shape
+        );
+        Ok(vec![Spec {
+            row_major: self.row_major,
+            ..Spec::new(shape, DType::Bf16).placed(ids.memory)
+        }])
+    }
+
+    fn call(&self, types: &Signature, _: Grid) -> Call {
+        let layout = if self.row_major { "ROW_MAJOR_LAYOUT" } else { "TILE_LAYOUT" };
+        let call = Call::new("embedding").arg(Argument::Input(IDS)).arg(Argument::Input(TABLE));
+        types.placing(call.with("layout", Argument::member(layout)))
+    }
+
+    /// A core holds two tile rows of the table's rows, and two of the result.
+    fn check(&self, types: &Signature, _: Grid) -> Result<u64, String> {
+        const WIDEST_RUN: usize = 64;
+        if types.inputs[TABLE].format != DType::Bf16 {
+            return Err(format!("the table must be bf16, not {}", types.inputs[TABLE].format));
+        }
+        if ![DType::Uint32, DType::Bf16].contains(&types.inputs[IDS].format) {
+            return Err(format!(
+                "the ids must be uint32 or bf16, not {}",
+                types.inputs[IDS].format
+            ));
+        }
+        l1::buffers_end(
+            4 * tiles(types.inputs[TABLE].cols()).min(WIDEST_RUN) * DType::Bf16.tile_bytes(),
+        )
+    }
+
+    /// ttnn chooses among several kernels, and may tile the result in a second one.
+    fn knows_l1(&self, _: &Signature) -> bool {
+        false
+    }
+
+    /// A core fetches a tile's height of rows at a time. A tiled table is first taken apart, all of it.
+    fn predict_us(&self, types: &Signature, grid: Grid, card: &Card) -> Option<f64> {
+        let table = &types.inputs[TABLE];
+        let of_table =
+            |output: &Spec| Signature::new(Inputs(vec![Some(table.clone())]), vec![output.clone()]);
+        let rows = Moves::TileRows(tiles(table.cols()));
+        let untiling =
+            if table.row_major { 0.0 } else { rows.predict_us(&of_table(table), grid, card) };
+        Some(untiling + rows.predict_us(&of_table(&types.outputs[0]), grid, card))
+    }
+
+    fn extrapolated(&self, _: &Card) -> Option<String> {
+        Some("no published time of an embedding was there to fit".into())
+    }
+
+    fn unverified(&self, types: &Signature) -> Option<String> {
+        let format = types.inputs[TABLE].format;
+        (format != DType::Bf16).then(|| format!("a table in {format}"))
+    }
+
+    /// Rows pass through the packer on their way into tiles, or out of them.
+    fn emulate(&self, types: &Signature, inputs: &Inputs<Held>, _: Grid) -> Result<Vec<Tensor>> {
+        let rows = table_rows(&inputs[IDS], &types.inputs[TABLE])?;
+        let is_packed = !(self.row_major && types.inputs[TABLE].row_major);
+        Ok(vec![Tensor::from_rows(types.outputs[0].shape.clone(), |index, row| {
+            row.copy_from_slice(inputs[TABLE].row(rows[index]));
+            if is_packed {
+                pack(row, DType::Bf16);
+            }
+        })])
+    }
+
+    fn reference(&self, types: &Signature, inputs: &Inputs<Exact>) -> Result<Vec<Matrix>> {
+        Ok(vec![inputs[TABLE].picked(&table_rows(&inputs[IDS].tensor(), &types.inputs[TABLE])?)])
+    }
+}

@@ -1,0 +1,94 @@
+//! `nlp_concat_heads_decode`: `[1, users, heads, head_dim]` as a row for each user. The result has at
+//! least 32 rows. ttnn leaves those beyond the users unwritten; here they are zero.
+
+use anyhow::{Result, bail, ensure};
+use ndarray::s;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::hardware::{Card, DType, Grid, Placement, Spec, TILE, l1, tiles};
+use crate::ops::movement::{Moves, whole_tiles};
+use crate::ops::users::{by_user, one_to_a_core};
+use crate::ops::{Call, Exact, Held, Inputs, Matrix, Operation, Signature};
+use crate::tensor::Tensor;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct ConcatHeadsDecode {
+    /// Any heads of the input beyond these are padding.
+    pub heads: usize,
+}
+
+impl Operation for ConcatHeadsDecode {
+    fn name(&self) -> &'static str {
+        "nlp_concat_heads_decode"
+    }
+
+    fn defaults(x: &Spec) -> Value {
+        json!({"heads": x.matrices()[1]})
+    }
+
+    fn takes_shards(&self) -> bool {
+        true
+    }
+
+    fn typical_inputs(&self, x: &Spec) -> Vec<Spec> {
+        vec![x.clone().placed(by_user(x))]
+    }
+
+    /// Each head's columns lie on a core of their own.
+    fn outputs(&self, inputs: &Inputs<Spec>) -> Result<Vec<Spec>> {
+        let [1, users @ ..=TILE, heads, width] = inputs[0].shape[..] else {
+            bail!(
+                "it takes [1, users, heads, head_dim] with at most {TILE} users, not {:?}",
+                inputs[0].shape
+            )
+        };
+        ensure!((1..=heads).contains(&self.heads), "x has {heads} heads, not {}", self.heads);
+        whole_tiles(width).map_err(anyhow::Error::msg)?;
+        let memory = one_to_a_core(Placement::L1WidthSharded, self.heads, [users, width]);
+        Ok(vec![inputs[0].reshaped([1, 1, TILE, self.heads * width]).placed(memory)])
+    }
+
+    fn call(&self, _: &Signature, _: Grid) -> Call {
+        Call::on("experimental.nlp_concat_heads_decode", 1).with("num_heads", self.heads)
+    }
+
+    fn check(&self, types: &Signature, _: Grid) -> Result<u64, String> {
+        let x = &types.inputs[0];
+        if ![DType::Bf16, DType::Fp32].contains(&x.format) || !x.memory.placement.is_sharded() {
+            return Err("x must be bf16 or fp32, and sharded with one user on each core".into());
+        }
+        l1::buffers_end(0)
+    }
+
+    /// Each head's core reads its row out of every user's tiles.
+    fn predict_us(&self, types: &Signature, grid: Grid, card: &Card) -> Option<f64> {
+        let [users, _, width] = types.inputs[0].matrices();
+        Some(Moves::gather_us(types, [self.heads, users * tiles(width)], grid, card))
+    }
+
+    fn extrapolated(&self, _: &Card) -> Option<String> {
+        Some("no published time of joining a decoding step's heads was there to fit".into())
+    }
+
+    fn has_unknown_rows(&self, types: &Signature) -> bool {
+        types.inputs[0].shape[1] < TILE
+    }
+
+    fn emulate(&self, types: &Signature, inputs: &Inputs<Held>, _: Grid) -> Result<Vec<Tensor>> {
+        let (x, mut result) = (&inputs[0], Tensor::zeros(types.outputs[0].shape.clone()));
+        let width = result.cols();
+        for (user, row) in result.data_mut().chunks_mut(width).take(x.batch()).enumerate() {
+            row.copy_from_slice(&x.matrix(user)[..width]);
+        }
+        Ok(vec![result])
+    }
+
+    fn reference(&self, types: &Signature, inputs: &Inputs<Exact>) -> Result<Vec<Matrix>> {
+        let [users, heads, width] = types.inputs[0].matrices();
+        let (x, mut result) = (inputs[0].matrix(), Matrix::zeros(types.outputs[0].stacked()));
+        let by_user = x.to_shape((users, heads * width))?;
+        result.slice_mut(s![..users, ..]).assign(&by_user.slice(s![.., ..self.heads * width]));
+        Ok(vec![result])
+    }
+}
