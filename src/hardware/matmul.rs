@@ -5,21 +5,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::{
-    ComputeConfig, DType, Grid, MAX_DIMENSION, MAX_GRID_SIDE, MatmulConfig, P150_DRAM_GRID,
-    P150_GRID, Placement, ShardSpec, tiles,
+    Activation, ComputeConfig, DType, Grid, MAX_DIMENSION, MAX_GRID_SIDE, MatmulConfig,
+    P150_DRAM_GRID, P150_GRID, Placement, ShardSpec, tiles,
 };
 use crate::{named_enum, names};
-
-named_enum! {
-    /// A function that ttnn applies to a matmul's output.
-    pub enum Activation as "activation" {
-        Relu = "relu",
-        Silu = "silu",
-        Gelu = "gelu",
-        GeluApprox = "gelu_approx",
-        GeluTanh = "gelu_tanh",
-    }
-}
 
 named_enum! {
     /// The operand that a whole batch shares.

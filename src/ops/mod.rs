@@ -2,7 +2,7 @@
 //! `list`.
 
 mod activation;
-mod add;
+mod binary;
 pub mod cache;
 mod clone;
 mod concat;
@@ -15,11 +15,11 @@ mod held;
 mod list;
 pub mod matmul;
 mod movement;
-mod mul;
 mod norm;
 mod operation;
 mod pad;
 mod permute;
+mod reduction;
 mod repeat;
 mod reshape;
 mod rotary;
@@ -34,6 +34,7 @@ mod users;
 
 pub use tt_metal_sys::{Argument, Call};
 
+pub use self::binary::{Binary, Scalar};
 use self::cost::Work;
 pub use self::cost::dram_stream_us;
 pub use self::exact::{Exact, Matrix, mapped, narrow, times, widen};
@@ -41,4 +42,5 @@ pub use self::held::Held;
 pub use self::list::*;
 pub use self::norm::Norm;
 pub use self::operation::Operation;
+pub use self::reduction::Reduction;
 pub use self::signature::{Inputs, Roles, Signature};

@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::{Call, Exact, Held, Inputs, Matrix, Operation, Signature};
-use crate::hardware::{Card, Grid, Spec, TILE};
+use crate::hardware::{Card, DType, Grid, Spec, TILE};
 use crate::tensix::formats;
 use crate::tensor::Tensor;
 
@@ -101,7 +101,11 @@ impl Operation for Pad {
                 }
             }
         }
-        Ok(vec![if format.is_block() { formats::typecast(&padded, *format) } else { padded }])
+        Ok(vec![if format.is_block() {
+            formats::typecast(&padded, DType::Bf16, *format)
+        } else {
+            padded
+        }])
     }
 
     fn reference(&self, types: &Signature, inputs: &Inputs<Exact>) -> Result<Vec<Matrix>> {

@@ -10,6 +10,7 @@ use serde_json::Value as Json;
 use super::call::{DeviceOperation, DeviceTensor, WatchedCall};
 use crate::graph::{Graph, Program, Step, Value};
 use crate::hardware::{ComputeConfig, Placement, Spec};
+use crate::ops::{Op, ToLayout};
 
 /// Returns a value for each of the call's results, or why the call cannot be emulated exactly.
 pub type Reader = fn(&mut Reading) -> Result<Vec<Value>>;
@@ -177,6 +178,21 @@ impl<'a> Reading<'a> {
             }
         }
         Ok(results)
+    }
+
+    /// Appends a step whose result lies where the call's does, in shards or not.
+    pub fn apply_placed(&mut self, op: impl Into<Op>, inputs: Vec<Value>) -> Result<Value> {
+        let value = self.graph.apply(op, inputs)?;
+        self.placed_as_returned([value]).map(|_| value)
+    }
+
+    /// `x` in tiles, as ttnn makes it for a kernel that takes no rows.
+    pub fn tiled(&mut self, x: Value) -> Result<Value> {
+        if !self.spec(x)?.row_major {
+            return Ok(x);
+        }
+        let x = self.interleaved(x)?;
+        self.graph.apply(ToLayout { row_major: false, dtype: None }, [x])
     }
 
     /// Says that the call gives its input `target` these values, and does not return it.

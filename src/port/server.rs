@@ -13,7 +13,7 @@ use super::message::{self, Answer, BufferId, Occurrence, Payload, Question, Tran
 use super::outcome::{self, Outcome};
 use super::resolved::{Emulation, Resolved, shown};
 use super::traps;
-use crate::hardware::Card;
+use crate::hardware::{Card, DType};
 use crate::ops::Exact;
 use crate::record::{CallForm, SourceLine};
 use crate::tensix::formats;
@@ -241,7 +241,7 @@ impl Server {
         self.buffers.free(freed);
         let (mut held, given) = (payload.next(&tensor)?, payload.next_if_any(&tensor)?);
         if packed {
-            held = formats::typecast_fp32(&held, tensor.spec()?.format);
+            held = formats::typecast(&held, DType::Fp32, tensor.spec()?.format);
         }
         let outcome = Outcome::of_upload(held, given, self.policy.check);
         let Outcome { outputs, own, accumulated_rel_l2, special, .. } = outcome;

@@ -126,6 +126,11 @@ impl Operation for Matmul {
         assess(self, card).extrapolated
     }
 
+    fn unverified(&self, _: &Signature) -> Option<String> {
+        let fused = Fusion::of(self).fused_activation.filter(|function| !function.is_gate())?;
+        Some(format!("a fused {fused}"))
+    }
+
     fn emulate(&self, types: &Signature, inputs: &Inputs<Held>, _: Grid) -> Result<Vec<Tensor>> {
         // A source register keeps ten mantissa bits of an fp32 value, or seven beside 16-bit sums.
         let kept = if self.compute.fp32_acc { !0 << 13 } else { !0 << 16 };

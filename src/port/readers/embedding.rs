@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use crate::graph::Value;
-use crate::ops::{Embedding, Rotary, RotaryLlama, ToLayout};
+use crate::ops::{Embedding, Rotary, RotaryLlama};
 use crate::port::reading::{Reader, Reading};
 
 pub(super) const READERS: &[(&str, Reader)] = &[
@@ -29,9 +29,7 @@ fn operands(call: &mut Reading) -> Result<[Value; 3]> {
 fn halves(call: &mut Reading) -> Result<Vec<Value>> {
     let mut inputs = operands(call)?;
     for input in &mut inputs {
-        if call.spec(*input)?.row_major {
-            *input = call.graph.apply(ToLayout { row_major: false, dtype: None }, [*input])?;
-        }
+        *input = call.tiled(*input)?;
     }
     let rotary =
         Rotary { compute: call.compute("RotaryEmbedding")?, token_index: call.get("token_index")? };

@@ -4,6 +4,7 @@ use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
 use serde_json::Value as Json;
 
+use super::activations;
 use crate::graph::Value;
 use crate::hardware::{
     Activation, Broadcast, DType, Grid, Matmul, MatmulConfig, MatmulFamily, Mcast, Minimal,
@@ -27,8 +28,10 @@ fn matmul(call: &mut Reading) -> Result<Vec<Value>> {
         (true, Some(grid)) => MatmulConfig::AutoOnGrid(grid),
         (false, _) => program_config(&given)?,
     };
-    let (fused, after) =
-        (activation(&given["fused_activation"])?, activation(&call.get("activation")?)?);
+    let (fused, after) = (
+        activation(&given["fused_activation"], true)?,
+        activation(&call.get("activation")?, call.launch("Unary").is_none())?,
+    );
     // With a program config, `activation` is a call of its own.
     let (fused, after) = if given.is_null() { (after, None) } else { (fused, after) };
     let bias = call.optional_tensor("bias")?;
@@ -48,7 +51,7 @@ fn minimal_matmul(call: &mut Reading) -> Result<Vec<Value>> {
     let config =
         if given.is_null() { MatmulConfig::Minimal(usual) } else { program_config(&given)? };
     let (bias, fused) =
-        (call.optional_tensor("bias_tensor")?, activation(&call.get("fused_activation")?)?);
+        (call.optional_tensor("bias_tensor")?, activation(&call.get("fused_activation")?, false)?);
     Ok(vec![product(call, operands, bias, config, fused)?])
 }
 
@@ -116,18 +119,8 @@ fn product(
     call.graph.apply(case, [Some(a), Some(w), bias])
 }
 
-fn activation(given: &Json) -> Result<Option<Activation>> {
-    let name = match given {
-        Json::Null => return Ok(None),
-        Json::String(name) => name.clone(),
-        _ => {
-            let name =
-                given["op_type"].as_str().unwrap_or_default().trim_start_matches("UnaryOpType.");
-            let is_approximate = given["params"][0].as_f64().is_some_and(|flag| flag != 0.0);
-            format!("{name}{}", if is_approximate { "_approx" } else { "" })
-        }
-    };
-    name.parse().ok().with_context(|| format!("the activation {name} is not modelled")).map(Some)
+fn activation(given: &Json, is_in_matmul: bool) -> Result<Option<Activation>> {
+    (!given.is_null()).then(|| activations::read(given, is_in_matmul)).transpose()
 }
 
 fn program_config(given: &Json) -> Result<MatmulConfig> {

@@ -54,7 +54,7 @@ fn interleaved_input(call: &mut Reading) -> Result<Value> {
 }
 
 /// `x` in the layout and the dtype of the call's result at `index`.
-fn like_result(call: &mut Reading, mut x: Value, index: usize) -> Result<Value> {
+pub(super) fn like_result(call: &mut Reading, mut x: Value, index: usize) -> Result<Value> {
     let (own, result) = (call.spec(x)?, call.result(index)?);
     if (own.row_major, own.format) != (result.row_major, result.format) {
         x = call.interleaved(x)?;
