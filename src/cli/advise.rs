@@ -63,7 +63,7 @@ pub struct AdviseArgs {
 
     #[command(flatten)]
     #[serde(skip)]
-    budget: StatedGate<Budget>,
+    budget: StatedGate<AdviceBudget>,
 
     #[command(flatten)]
     #[serde(skip)]
@@ -72,9 +72,9 @@ pub struct AdviseArgs {
 
 /// Only the limits that are stated hold.
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
-struct Budget;
+struct AdviceBudget;
 
-impl GateKind for Budget {
+impl GateKind for AdviceBudget {
     const DEFAULTS: &'static [Figure] =
         &[(Measure::Pcc, None), (Measure::RelL2, None), (Measure::Gain, None)];
 }
@@ -100,8 +100,7 @@ pub fn run(args: AdviseArgs) -> Result<Outcome> {
     if args.run.backend.device.memory != Interleaving::Dram {
         bail!("--memory does not apply: the profile places the tensors; see --weight-memory");
     }
-    let stated_grid = args.run.backend.grid.map(|GridSize(grid)| grid);
-    let mut profile = Profile::read(&args.profile, &args.selection.selection(), stated_grid)?;
+    let mut profile = Profile::read(&args.profile, &args.selection.on(args.run.backend.grid))?;
     if freedom.weight_memory.contains(&Placement::L1) {
         let note = "Weights in L1 are counted for one call; other layers' must fit the reserve.";
         profile.notes.push(note.into());

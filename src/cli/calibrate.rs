@@ -2,16 +2,17 @@
 
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use super::file_kinds::CARD;
 use super::outcome::Outcome;
 use super::selection::SelectionFlags;
-use crate::hardware::{Card, OpTiming};
+use crate::hardware::{Card, OpTiming, P150_GRID};
 use crate::notes;
 use crate::ops::matmul::calibrate::{self, TimedCase};
 use crate::output;
 use crate::record::profiler::{Selection, is_profile};
+use crate::sweep::file::GridSize;
 use crate::tune::measurements::{self, Legal};
 use crate::views::console;
 use crate::views::tables::calibration::{constants, errors};
@@ -24,7 +25,7 @@ use crate::views::tables::cells;
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   gr00t-bench calibrate results/mb1_prefill_matmul.json --out my-card.toml
-  gr00t-bench calibrate ops_perf_results.csv --out my-card.toml
+  gr00t-bench calibrate ops_perf_results.csv --dram-grid 7x1 --out p100.toml
   gr00t-bench calibrate measured.jsonl --fresh --folds 10")]
 pub struct CalibrateArgs {
     /// Profiles (.csv or .csv.gz), reports from a real card, or cases with `measured_us` as JSON Lines (- for standard input)
@@ -42,28 +43,40 @@ pub struct CalibrateArgs {
     /// Parts into which cross-validation splits the shapes
     #[arg(long, value_name = "N", default_value_t = 5, value_parser = clap::value_parser!(u16).range(2..=100))]
     folds: u16,
+    /// The measured card's DRAM banks, such as 7x1 for a p100 [default: a report's, or those of --card]
+    #[arg(long, value_name = "COLSxROWS")]
+    dram_grid: Option<GridSize>,
+    /// The compute grid of a profile's card [default: the profile's]
+    #[arg(long, value_name = "COLSxROWS")]
+    grid: Option<GridSize>,
     #[command(flatten)]
     selection: SelectionFlags,
 }
 
 pub fn run(args: CalibrateArgs) -> Result<Outcome> {
     let mut start = Card::load(args.card.as_deref())?;
-    let Legal { matmuls, calls, dram_grid } =
-        measurements::read_legal(&args.files, &args.selection.selection())?;
+    let selection = args.selection.on(args.grid);
+    let Legal { matmuls, calls, dram_grid } = measurements::read_legal(&args.files, &selection)?;
     if args.fresh && !matmuls.is_empty() {
         start = start.nominal();
     }
     if args.fresh && !calls.is_empty() {
         start.op_timing = OpTiming::NOMINAL;
     }
-    if args.selection.selection() != Selection::default()
-        && !args.files.iter().any(|file| is_profile(file))
-    {
-        notes::no_effect("a device or a signpost", "without a profile");
+    if selection != Selection::default() && !args.files.iter().any(|file| is_profile(file)) {
+        notes::no_effect("a device, a signpost or --grid", "without a profile");
     }
     // The card file must record the banks that were measured, or --dram-grid would scale it again.
-    if let Some(dram_grid) = dram_grid {
-        start = start.with_dram_grid(dram_grid);
+    if let Some(banks @ [columns, rows]) = args.dram_grid.map(|GridSize(grid)| grid).or(dram_grid) {
+        ensure!(
+            Card::is_modelled(P150_GRID, banks),
+            "a card with {columns}x{rows} DRAM banks is not modelled; Blackhole has 8x1 or 7x1"
+        );
+        ensure!(
+            dram_grid.is_none_or(|reported| reported == banks),
+            "a report is from a card with other DRAM banks than --dram-grid {columns}x{rows}"
+        );
+        start = start.with_dram_grid(banks);
     }
     output::claim(&args.out, CARD)?;
 

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 
 use super::outcome::Outcome;
+use crate::notes;
 use crate::record::store;
 use crate::views::compare::{Comparison, Rule};
 use crate::views::console;
@@ -32,10 +33,9 @@ pub struct CompareArgs {
     /// A second baseline that stays put, so that small changes cannot add up unseen
     #[arg(long, value_name = "REPORT")]
     pinned: Option<PathBuf>,
-    /// The smallest change in time that counts
-    #[arg(long, visible_alias = "time-threshold", value_name = "PERCENT")]
-    #[arg(default_value_t = Rule::TIME_PERCENT, value_parser = percentage)]
-    threshold: f64,
+    /// The smallest change in time that counts [default: 5]
+    #[arg(long, visible_alias = "time-threshold", value_name = "PERCENT", value_parser = percentage)]
+    threshold: Option<f64>,
     /// The smallest change in error that counts
     #[arg(long, value_name = "PERCENT")]
     #[arg(default_value_t = Rule::ERROR_PERCENT, value_parser = percentage)]
@@ -50,7 +50,7 @@ pub struct CompareArgs {
     #[arg(long)]
     all: bool,
     /// Print only the ids of the cases to measure again, one on each line
-    #[arg(long, conflicts_with = "markdown")]
+    #[arg(long, conflicts_with_all = ["markdown", "all"])]
     suspects: bool,
 }
 
@@ -63,7 +63,11 @@ fn percentage(text: &str) -> Result<f64, String> {
 pub fn run(args: CompareArgs) -> Result<Outcome> {
     let (old, new) = (store::load(&args.old)?, store::load(&args.new)?);
     let pinned = args.pinned.as_deref().map(store::load).transpose()?;
-    let rule = Rule::in_percent(args.threshold, args.error_threshold, args.accuracy_only);
+    if args.accuracy_only && args.threshold.is_some() {
+        notes::no_effect("--threshold", "with --accuracy-only");
+    }
+    let threshold = args.threshold.unwrap_or(Rule::TIME_PERCENT);
+    let rule = Rule::in_percent(threshold, args.error_threshold, args.accuracy_only);
     let against = |(baseline, path): (_, &PathBuf)| {
         Comparison::of(baseline, &new, rule).with_context(|| {
             format!("cannot compare {} with {}", path.display(), args.new.display())

@@ -8,7 +8,7 @@ use super::file_kinds::MERGED_REPORT;
 use super::outcome::Outcome;
 use crate::output;
 use crate::record::store;
-use crate::views::merge::{load_part, merge};
+use crate::views::merge::merge;
 
 /// Join the reports of a sweep's shards into one
 ///
@@ -27,7 +27,7 @@ pub struct MergeArgs {
 }
 
 pub fn run(args: MergeArgs) -> Result<Outcome> {
-    let merged = merge(args.reports.iter().map(|path| load_part(path)).collect::<Result<_>>()?)?;
+    let merged = merge(store::load_all(&args.reports)?)?;
     output::claim(&args.out, MERGED_REPORT)?;
     store::save(&args.out, &merged.report)?;
     merged.mixed_cards.iter().chain(&merged.failures).for_each(|note| log::info!("{note}"));

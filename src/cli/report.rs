@@ -35,8 +35,7 @@ pub struct ReportArgs {
 }
 
 pub fn run(args: ReportArgs) -> Result<Outcome> {
-    let load = |path: &PathBuf| Ok((path.display().to_string(), store::load(path)?));
-    let reports: Vec<_> = args.reports.iter().map(load).collect::<Result<_>>()?;
+    let reports = store::load_all(&args.reports)?;
     if let Some(path) = &args.html {
         write_view(path, file_kinds::PAGE, &html::page(&reports)?)?;
         return Ok(Outcome::Passed);

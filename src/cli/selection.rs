@@ -3,6 +3,7 @@
 use serde::Serialize;
 
 use crate::record::profiler::Selection;
+use crate::sweep::file::GridSize;
 
 #[derive(Clone, clap::Args, Serialize)]
 #[command(next_help_heading = "Part of a profile")]
@@ -21,8 +22,8 @@ pub struct SelectionFlags {
 }
 
 impl SelectionFlags {
-    pub fn selection(&self) -> Selection {
+    pub fn on(&self, grid: Option<GridSize>) -> Selection {
         let Self { device, start_signpost, end_signpost } = self.clone();
-        Selection { device, start_signpost, end_signpost }
+        Selection { device, start_signpost, end_signpost, grid: grid.map(|GridSize(grid)| grid) }
     }
 }

@@ -35,6 +35,11 @@ pub(super) fn card(options: &RunOptions, sweep: &RunTable) -> Result<Card> {
 /// Names the options that the backend or the timing model cannot follow.
 pub(super) fn check_backend(options: &RunOptions) {
     let emulates = options.backend.kind() == BackendKind::Emulator && !options.list;
+    for (flag, is_given) in [("--out", options.out.is_some()), ("--resume", options.resume)] {
+        if is_given && options.list {
+            notes::no_effect(flag, "with --list, which prints every case and writes nothing");
+        }
+    }
     let device_keys = fields(&options.backend.device);
     for key in changed_keys(options).into_iter().filter(|key| key != "memory") {
         let flag = format!("--{}", key.replace('_', "-"));

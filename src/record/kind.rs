@@ -92,6 +92,11 @@ pub trait Keys {
         None
     }
 
+    /// Returns the time that a profile gives for the case, which `compare` then judges.
+    fn profiled_us(&self) -> Option<f64> {
+        None
+    }
+
     /// Returns the case to use in place of this one.
     fn suggestion(&self) -> Option<&Suggestion> {
         None

@@ -1,5 +1,7 @@
 //! The words that say where a report's numbers came from, so that every view says the same.
 
+use serde_json::{Map, Value, json};
+
 use super::{Keys, Kind, Report, Row, Status};
 use crate::hardware::DeviceKind;
 
@@ -13,6 +15,69 @@ impl<K: Keys> Report<K> {
     pub fn origin(&self) -> String {
         let [columns, rows] = self.device.grid;
         format!("{}, {columns}x{rows}, times {}", self.device.label(), self.time_basis())
+    }
+
+    /// `compare` and the page take the times of `advise` from its profile.
+    pub fn judged_basis(&self) -> &'static str {
+        if self.kind == Kind::Advise { "profiled" } else { self.time_basis() }
+    }
+
+    /// Returns [`Self::origin`] for those times.
+    pub fn judged_origin(&self) -> String {
+        self.origin().replace(self.time_basis(), self.judged_basis())
+    }
+
+    /// Returns the flags that name the model and the data of a run, which its ids leave out.
+    pub fn subject(&self) -> Map<String, Value> {
+        let keys = [
+            "source",
+            "part",
+            "text",
+            "image",
+            "inputs",
+            "checkpoint",
+            "golden",
+            "model",
+            "weights",
+            "activations",
+        ];
+        let keys = keys.into_iter().chain((self.kind == Kind::Model).then_some("rows"));
+        let stated = |key: &str| Some((key.into(), self.args.get(key)?.clone()));
+        keys.filter_map(stated)
+            .filter(|(_, value)| !value.is_null() && *value != json!([]))
+            .collect()
+    }
+
+    /// Returns what must be the same in the parts of one run, whether they are resumed or merged.
+    pub fn run_facts(&self) -> Vec<(String, String)> {
+        let [columns, rows] = self.device.grid;
+        let facts = [
+            ("command", self.kind.to_string()),
+            ("backend", self.device.label().into()),
+            ("seed", self.run.seed.to_string()),
+            ("grid", format!("{columns}x{rows}")),
+            ("card description", self.run.card.clone()),
+        ];
+        // The sweep's hash leaves out some of these, and cannot say which of the others differs.
+        let flags = [
+            "l1_small_size",
+            "worker_l1_size",
+            "trace_region_size",
+            "num_command_queues",
+            "iters",
+            "reps",
+            "no_validate",
+        ];
+        let flags = flags.map(|key| {
+            (format!("--{}", key.replace('_', "-")), json!(self.args.get(key)).to_string())
+        });
+        let sweep = ("sweep (its cases, inputs, gate and timing)".into(), self.run.sweep.clone());
+        facts
+            .map(|(what, value)| (what.into(), value))
+            .into_iter()
+            .chain(flags)
+            .chain([sweep])
+            .collect()
     }
 
     /// Says how many cases ended in each way.
@@ -35,7 +100,10 @@ impl<K: Keys> Report<K> {
         let mut caveats = Vec::new();
         let has_cases = !self.rows.is_empty();
         if has_cases && !self.device.is_silicon() && self.kind == Kind::Advise {
-            caveats.push("Profiled times come from the profile; all others are predicted.".into());
+            caveats.push(
+                "Profiled times come from the profile. The speedups applied to them are predicted."
+                    .into(),
+            );
         } else if has_cases && !self.device.is_silicon() {
             caveats.push("Times are predicted by a model; nothing was measured on a card.".into());
         }

@@ -20,6 +20,13 @@ pub fn load(path: &Path) -> Result<Report> {
     from_file_json(path, json.with_context(|| format!("{} is not JSON", path.display()))?)
 }
 
+/// This is a file's name and its report.
+pub type NamedReport = (String, Report);
+
+pub fn load_all(paths: &[PathBuf]) -> Result<Vec<NamedReport>> {
+    paths.iter().map(|path| Ok((path.display().to_string(), load(path)?))).collect()
+}
+
 /// Does what [`load`] does, for a file that has been parsed already.
 pub fn from_file_json(path: &Path, json: Value) -> Result<Report> {
     let mut report =

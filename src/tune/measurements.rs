@@ -88,7 +88,7 @@ pub fn read_file(path: &Path) -> Result<Measured> {
 
 /// Each distinct matmul counts once, with the mean time of its calls.
 fn from_profile(path: &Path, selection: &Selection) -> Result<Measured> {
-    let Profile { matmuls, is_predicted, notes, .. } = Profile::read(path, selection, None)?;
+    let Profile { matmuls, is_predicted, notes, .. } = Profile::read(path, selection)?;
     let path = path.display();
     ensure!(!is_predicted, "cannot calibrate from {path}: its times are predicted, not measured");
     notes.iter().for_each(|note| log::info!("{path}: {note}"));

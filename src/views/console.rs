@@ -16,15 +16,25 @@ pub fn print(line: impl Display) -> Result<()> {
         log::info!("{line}");
         return Ok(());
     }
-    match writeln!(io::stdout().lock(), "{line}") {
+    match writeln!(io::stdout().lock(), "{}", as_text(line)) {
         Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
         result => result.context("cannot write to standard output"),
     }
 }
 
-/// Blanks the characters with which a name from a user's file could drive the terminal.
+/// Spells out the characters with which a user's text could drive the terminal or reorder a line.
+/// The spelling is that of JSON and Python, so their strings keep their values.
 pub fn as_text(text: impl Display) -> String {
-    text.to_string().replace(|c: char| c.is_control() && c != '\n', " ")
+    let mut spelt = String::new();
+    for character in text.to_string().chars() {
+        let reorders = matches!(character, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+        if reorders || character.is_control() && !matches!(character, '\n' | '\t') {
+            spelt += &format!("\\u{:04x}", character as u32);
+        } else {
+            spelt.push(character);
+        }
+    }
+    spelt
 }
 
 /// Lays out a compact table, wrapping cells where it would exceed [`TABLE_WIDTH`].
@@ -37,9 +47,9 @@ pub fn table<H: Display>(header: &[H], rows: impl IntoIterator<Item = Vec<String
         .set_style(comfy_table::TableComponent::VerticalLines, ' ')
         .set_content_arrangement(ContentArrangement::Dynamic)
         .set_width(TABLE_WIDTH)
-        .set_header(header.iter().map(ToString::to_string));
+        .set_header(header.iter().map(as_text));
     for row in rows {
-        table.add_row(row.iter().map(as_text));
+        table.add_row(row.iter().map(|cell| as_text(cell.replace('\t', " "))));
     }
     table.column_iter_mut().for_each(|column| {
         column.set_padding((0, 0));
@@ -50,9 +60,7 @@ pub fn table<H: Display>(header: &[H], rows: impl IntoIterator<Item = Vec<String
 /// Breaks a line of prose at spaces so that it fits [`TABLE_WIDTH`].
 pub fn wrapped(text: &str) -> String {
     let mut lines = vec![String::new()];
-    for word in
-        text.split(|c: char| c.is_whitespace() || c.is_control()).filter(|word| !word.is_empty())
-    {
+    for word in as_text(text).split_whitespace() {
         match lines.last_mut() {
             Some(line) if line.is_empty() => *line += word,
             Some(line) if line.chars().count() + word.chars().count() < TABLE_WIDTH.into() => {

@@ -1,13 +1,13 @@
 //! Joining the shards of one sweep into the report that an unsplit run would have written.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use serde_json::{Map, Value, json};
 
 use crate::record::command::without_flags;
-use crate::record::{Report, Results, Row, fields, store};
+use crate::record::store::NamedReport;
+use crate::record::{Report, Results, Row, fields};
 
 /// One message spells out this many ids or shards.
 const NAMED: usize = 8;
@@ -23,9 +23,6 @@ pub(super) const DEVICE_FACTS: [&str; 7] = [
     "tt_settings",
 ];
 
-/// A part is a file's name and its report.
-pub type Part = (String, Report);
-
 pub struct Merged {
     pub report: Report,
     /// These are the gaps, the duplicates, and whatever would have failed the unsplit run.
@@ -34,18 +31,15 @@ pub struct Merged {
     pub mixed_cards: Vec<String>,
 }
 
-pub fn load_part(path: &Path) -> Result<Part> {
-    let (name, report) = (path.display().to_string(), store::load(path)?);
-    ensure!(
-        !report.run.sweep.is_empty(),
-        "{name} is a Python script's report, and no part of a sweep"
-    );
-    Ok((name, report))
-}
-
-pub fn merge(mut parts: Vec<Part>) -> Result<Merged> {
+pub fn merge(mut parts: Vec<NamedReport>) -> Result<Merged> {
     // The result must not depend on the order in which a shell lists the files.
     parts.sort_by_key(|(_, report)| report.run.shard.map(|shard| (shard.index, shard.count)));
+    for (name, report) in &parts {
+        ensure!(
+            !report.run.sweep.is_empty(),
+            "{name} is a Python script's report, and no part of a sweep"
+        );
+    }
     let first = parts.first().context("there is no report to merge")?;
     parts.iter().try_for_each(|part| ensure_same_sweep(first, part))?;
     let mixed_cards = mixed_cards(&parts);
@@ -95,29 +89,18 @@ fn failed_checks(report: &Report) -> Vec<String> {
     cases.chain(shapes).chain(taps).map(|cause| format!("failed: {cause}")).collect()
 }
 
-fn ensure_same_sweep((first_name, first): &Part, (name, other): &Part) -> Result<()> {
-    let facts = |report: &Report| {
-        let [columns, rows] = report.device.grid;
-        [
-            ("they come from different commands", report.kind.to_string()),
-            ("mixed cards: they ran on different backends", report.device.label().into()),
-            ("mixed cards: their grids differ", format!("{columns}x{rows}")),
-            ("mixed cards: their card descriptions differ", report.run.card.clone()),
-            ("their seeds differ", report.run.seed.to_string()),
-            ("they are parts of different sweeps", report.run.sweep.clone()),
-        ]
-    };
-    for ((difference, ours), (_, theirs)) in facts(first).into_iter().zip(facts(other)) {
+fn ensure_same_sweep((first_name, first): &NamedReport, (name, other): &NamedReport) -> Result<()> {
+    for ((what, ours), (_, theirs)) in first.run_facts().into_iter().zip(other.run_facts()) {
         ensure!(
             ours == theirs,
-            "cannot merge {first_name} with {name}: {difference} ({ours} and {theirs})"
+            "cannot merge {first_name} with {name}: each has another {what} ({ours} and {theirs})"
         );
     }
     Ok(())
 }
 
 /// Several cards are what sharding is for, so these are named but not refused.
-fn mixed_cards(parts: &[Part]) -> Vec<String> {
+fn mixed_cards(parts: &[NamedReport]) -> Vec<String> {
     let devices: Vec<Value> = parts.iter().map(|(_, report)| json!(report.device)).collect();
     let difference = |key: &str| {
         let mut files: BTreeMap<String, Vec<&str>> = BTreeMap::new();
@@ -132,7 +115,7 @@ fn mixed_cards(parts: &[Part]) -> Vec<String> {
 }
 
 /// Keeps each case once, in the sweep's order. Of two results, the first that is not a fault is kept.
-fn distinct_rows(parts: &[Part]) -> (Vec<Row>, Vec<String>) {
+fn distinct_rows(parts: &[NamedReport]) -> (Vec<Row>, Vec<String>) {
     let mut kept: HashMap<&str, (usize, &Row)> = HashMap::new();
     let mut repeated: BTreeMap<(usize, usize), Vec<String>> = BTreeMap::new();
     for (place, (_, report)) in parts.iter().enumerate() {
@@ -156,7 +139,7 @@ fn distinct_rows(parts: &[Part]) -> (Vec<Row>, Vec<String>) {
     (rows, duplicates.collect())
 }
 
-fn gaps(parts: &[Part], rows: &[Row]) -> Vec<String> {
+fn gaps(parts: &[NamedReport], rows: &[Row]) -> Vec<String> {
     let total = parts.iter().map(|(_, report)| report.run.sweep_cases).max().unwrap_or(0);
     if rows.len() >= total {
         return Vec::new();
@@ -217,7 +200,7 @@ fn add_results(kept: &mut Map<String, Value>, added: &Map<String, Value>) {
 }
 
 /// The merged report keeps this about the machine behind each part.
-fn machine_of((name, report): &Part) -> Value {
+fn machine_of((name, report): &NamedReport) -> Value {
     json!({
         "file": name,
         "shard": report.run.shard,

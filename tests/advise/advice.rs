@@ -169,3 +169,79 @@ fn only_the_heaviest_are_searched() {
     assert!(rows[1]["reason"].as_str().unwrap().contains("--top"));
     assert!(rows[1]["predicted_us"].is_number());
 }
+
+#[test]
+fn every_setting_of_a_call_is_modelled_or_named() {
+    let base = || slow_matmul(40_000);
+    let of_call = |text: &str| base().edit("'transpose_b'", &format!("{text}; 'transpose_b'"));
+    let of_config = |text: &str| base().edit("fuse_batch", &format!("{text};fuse_batch"));
+    let of_compute = |text: &str| base().edit("packer_l1", &format!("{text};packer_l1"));
+    let with_bias = || base().tensor("INPUT_2", [1, 1, 256], DRAM);
+    for (line, named) in [
+        (of_call("'prefetcher_pipes': '{PrefetcherPipe(id=0)}'"), "prefetcher_pipes"),
+        (of_call("'in0_column_offset': '64'"), "in0_column_offset"),
+        (of_compute("throttle_level=ThrottleLevel::LEVEL_3"), "throttle_level"),
+        (of_compute("dst_full_sync_en=1"), "dst_full_sync_en"),
+        (of_config("balance_per_core_N=1"), "balance_per_core_N"),
+        (of_config("allowed_worker_cores={[0-0 - 4-4]}"), "allowed_worker_cores"),
+        (base().tensor("INPUT_2", [1, 256, 256], DRAM), "preallocated"),
+        (with_bias().tensor("INPUT_3", [1, 256, 256], DRAM), "preallocated"),
+    ] {
+        let row = only_row(line, "");
+        assert!(row["reason"].to_string().contains(named), "{named}: {row}");
+        assert!(row["modelled"] == false && row["suggestion"].is_null(), "{row}");
+    }
+    for line in [
+        of_call("'prefetcher_pipes': '{}'; 'in0_column_offset': 'std::nullopt'; 'later': 'false'"),
+        of_compute("dst_full_sync_en=0;throttle_level=ThrottleLevel::NO_THROTTLE"),
+        of_config("allowed_worker_cores={[0-0 - 1-1]};hop_cores={}"),
+    ] {
+        assert_eq!(only_row(line, ""), only_row(base(), ""));
+    }
+    assert_eq!(only_row(base().tensor("INPUT_2", [1, 256, 256], DRAM), "")["bias"], false);
+    let later = only_row(of_config("from_a_later_release=3"), "");
+    assert!(later["remarks"].to_string().contains("from_a_later_release"), "{later}");
+}
+
+#[test]
+fn a_matmul_inside_conv2d_gets_no_advice() {
+    let [conv, norm] =
+        ["Conv2dDeviceOperation", "LayerNormDeviceOperation"].map(|code| Line::operation(code, 1));
+    let pixels = Line::matmul([8192, 512, 64], AUTO, 90_000).with("CORE COUNT", 20);
+    let on_a_grid = pixels.clone().edit("coord': 'std::nullopt", "coord': '(x=2;y=10)");
+    for (lines, is_advised) in [
+        (vec![pixels.clone()], true),
+        (vec![conv.clone(), pixels.clone()], false),
+        (vec![pixels.clone(), conv.clone()], false),
+        (vec![conv.clone(), norm, pixels], true),
+        (vec![conv.clone(), on_a_grid], true),
+        (vec![conv, slow_matmul(40_000)], true),
+    ] {
+        let row = advise(&lines, "").0.rows("r.json").remove(0);
+        assert_eq!(row["suggestion"].is_object(), is_advised, "{row}");
+        assert_eq!(row["reason"].to_string().contains("conv2d"), !is_advised, "{row}");
+    }
+}
+
+#[test]
+fn a_fix_is_shown_on_the_scale_of_the_profile() {
+    let (folder, text) = advise(&[slow_matmul(2000)], "");
+    let row = folder.rows("r.json").remove(0);
+    let [predicted, expected] =
+        ["predicted_us", "expected_us"].map(|key| number(&row["suggestion"][key]));
+    assert!(
+        predicted > 2.0 && (expected - 2.0 * predicted / number(&row["predicted_us"])).abs() < 1e-9
+    );
+    let fix = text.lines().find(|line| line.starts_with("  use ")).unwrap();
+    assert!(fix.contains(&format!(" {expected:.1}")) && !text.contains("predicted_us"), "{text}");
+}
+
+#[test]
+fn without_a_budget_no_fix_adds_a_quarter_to_the_error() {
+    let config = mcast2d([1, 1], [1, 32]).replace("in0_block_w=1", "in0_block_w=4");
+    let line = Line::matmul([32, 4096, 1024], &config, 900_000).edit("acc_en=1", "acc_en=0");
+    let [plain, free] = ["", "--max-rel-l2 1"].map(|flags| only_row(line.clone(), flags));
+    let most = 1.25 * number(&plain["rel_l2"]);
+    assert!(number(&plain["suggestion"]["rel_l2"]) <= most, "{plain}");
+    assert!(number(&free["suggestion"]["rel_l2"]) > most, "{free}");
+}

@@ -64,6 +64,32 @@ fn a_profile_fits_the_model_to_its_card() {
 }
 
 #[test]
+fn a_card_file_records_the_banks_that_are_stated() {
+    let (folder, _) = advise(&[slow_matmul(40_000)], "");
+    folder.run("calibrate ops.csv --dram-grid 7x1 --out p100.toml").exits(0);
+    assert!(
+        std::fs::read_to_string(folder.path("p100.toml")).unwrap().contains("\ndram_banks = 7\n")
+    );
+    folder.run("calibrate ops.csv --dram-grid 12x1").refuses(&["12x1", "not modelled"]);
+}
+
+#[test]
+fn compare_judges_the_profiled_times() {
+    let unmodelled = |ns| slow_matmul(ns).with("INPUT_0_DATATYPE", "INT32");
+    for line in [slow_matmul, unmodelled as fn(u64) -> Line] {
+        let (folder, _) = advise(&[line(40_000)], "");
+        for (ns, code, said) in
+            [(120_000, 1, "profiled µs 40.00 -> 120.00"), (40_400, 0, "nothing changed")]
+        {
+            folder.write("new.csv", csv(&[line(ns)]));
+            folder.emulate("advise new.csv --out new.json").exits(0);
+            let text = folder.run("compare r.json new.json").exits(code).stdout;
+            assert!(text.contains(said) && !text.contains("predicted"), "{text}");
+        }
+    }
+}
+
+#[test]
 #[ignore = "needs ttnn and its mock device: run .ci/device"]
 fn ttnn_accepts_every_suggestion() {
     let (folder, _) = advise(&many_kinds(), "");

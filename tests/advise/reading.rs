@@ -45,6 +45,7 @@ fn a_file_gives_the_same_result_however_it_was_saved() {
     let utf16 = format!("\u{feff}{}", quoted("\t"));
     let forms = [
         gzip.finish().unwrap(),
+        plain.trim_end().into(),
         utf16.encode_utf16().flat_map(u16::to_le_bytes).collect(),
         format!("\u{feff}{}", quoted(",").replace("1200000", "1,200,000")).into(),
         format!("My run\r\n\r\n{}", quoted(";").replace("1200000", "1,2E+06")).into(),
@@ -78,7 +79,12 @@ fn a_wrong_file_is_refused_with_its_fault() {
     refuses(&plain.replace("40000", "fast"), "", &["line 2", DURATION, "fast"]);
     refuses(&plain.replace("OP TYPE", "CORE COUNT,CORE COUNT"), "", &["two columns", "CORE COUNT"]);
     refuses(&plain.replace(';', ","), "", &["line 2", "more cells"]);
-    refuses(&plain[..plain.find("program_config").unwrap()], "", &["line 2", "ends before"]);
+    refuses(&plain[..plain.find("program_config").unwrap()], "", &["line 2", "cut short"]);
+    refuses(
+        &format!("{}\n", &plain[..plain.find("program_config").unwrap()]),
+        "",
+        &["line 2", "ends before"],
+    );
 }
 
 #[test]
@@ -137,4 +143,20 @@ fn a_call_without_a_config_is_given_the_one_that_ran() {
     assert_eq!(only_row(separate(), "")["fused_activation"], Value::Null);
     let on_grid = separate().edit("coord': 'std::nullopt", "coord': '(x=8;y=10)");
     assert_eq!(only_row(on_grid, "")["fused_activation"], "relu");
+}
+
+#[test]
+fn a_line_that_is_cut_inside_its_time_is_left_out() {
+    let adds = [Line::operation("Add", 7000), Line::operation("Add", 123_456)];
+    let with_more_columns = adds.clone().map(|line| line.with("CORE COUNT", 110));
+    for lines in [adds, with_more_columns] {
+        let (folder, whole) = (Folder::new(), csv(&lines));
+        for text in [whole.clone(), whole.replace('\n', "\r\n")] {
+            folder.write("ops.csv", &text[..text.find("456").unwrap()]);
+            let said = folder.emulate("advise ops.csv --out r.json").exits(0).stdout;
+            assert!(said.contains("cut short in line 3"), "{said}");
+            assert_eq!(folder.json("r.json")["results"]["total_us"], 7.0);
+            assert_eq!(findings(text)[0]["total_calls"], 2);
+        }
+    }
 }

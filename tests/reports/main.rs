@@ -11,6 +11,8 @@ mod night_as_a_whole;
 mod nights;
 mod originals;
 mod snapshots;
+mod subjects;
+mod users_text;
 mod versions;
 
 use common::{Folder, golden};

@@ -97,12 +97,13 @@ fn other_boards_are_named_and_other_sweeps_refused() {
         (
             "/device/compute_with_storage_grid_size",
             json!([13, 10]),
-            "grids differ (11x10 and 13x10)",
+            "another grid (11x10 and 13x10)",
         ),
         ("/device/kind", json!("silicon"), "emulator and silicon"),
-        ("/run/card", json!("0"), "card descriptions"),
-        ("/run/seed", json!(1), "seeds"),
-        ("/run/sweep", json!("0"), "different sweeps"),
+        ("/run/card", json!("0"), "card description"),
+        ("/args/l1_small_size", json!(0), "--l1-small-size"),
+        ("/run/seed", json!(1), "seed"),
+        ("/run/sweep", json!("0"), "another sweep"),
     ] {
         edit(&folder, "2.json", "other.json", |report| {
             *report.pointer_mut(pointer).unwrap() = value
@@ -169,7 +170,7 @@ fn a_skipped_case_leaves_no_gap_and_moves_no_other() {
         assert_eq!(ids(&fewer), ids(&all)[usize::from(index == 1)..]);
     }
     folder.run("merge fewer-1.json fewer-2.json fewer-3.json --out merged.json").exits(0);
-    folder.run("merge fewer-1.json 2.json --out mixed.json").refuses(&["different sweeps"]);
+    folder.run("merge fewer-1.json 2.json --out mixed.json").refuses(&["another sweep"]);
     folder.emulate(&format!("{SWEEP} --skip typo")).refuses(&["no case \"typo\""]);
     folder
         .emulate(&format!("{SWEEP} --only {skipped} --skip {skipped}"))

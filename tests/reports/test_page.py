@@ -184,6 +184,26 @@ def test_a_model_has_its_error_by_depth_and_its_time_by_operation(
     expect(show(committed("dit-block")).locator("#depth")).to_be_hidden()
 
 
+def test_a_models_page_names_it_and_claims_only_what_was_checked(
+    show: Show, bench: Bench, tmp_path: Path
+) -> None:
+    report = committed("model")
+    page = show(report)
+    expect(page.locator("h1")).to_contain_text(report["args"]["source"])
+    perplexity = report["results"]["reference"]["perplexity"]
+    expect(page.locator("#model")).to_contain_text(f"perplexity is {perplexity:.3f}")
+    expect(page.locator("#winners")).to_contain_text("accurate enough")
+    for cell in page.locator("#error-map td[style]").all():
+        is_red = (cell.get_attribute("style") or "").startswith("background:hsl(8 ")
+        assert is_red == cell.locator("small").inner_text().startswith("0 of")
+
+    bench("model", "gr00t-n1.6", "--no-check", "--backend", "emulator", "--out", "gr00t.json")
+    page = show(json.loads((tmp_path / "gr00t.json").read_text()))
+    expect(page.locator("#winners")).not_to_contain_text("accurate enough")
+    for part in ["vision", "llm", "dit"]:
+        expect(page.locator("#parts .legend")).to_contain_text(part)
+
+
 def test_a_config_can_be_copied_and_predict_reads_it(show: Show, bench: Bench) -> None:
     report = committed("prefill-matmul")
     row = next(row for row in report["rows"] if row["family"] == "mcast2d")

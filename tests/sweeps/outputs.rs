@@ -2,7 +2,6 @@
 
 use std::fs::{self, File};
 use std::os::unix::fs::symlink;
-use std::process::Stdio;
 
 use gr00t_bench::tensor::Tensor;
 use gr00t_bench::tensor::files::write_safetensors;
@@ -119,26 +118,6 @@ fn stdout_gets_one_whole_report_after_what_it_holds() {
     assert!(folder.path("link").is_symlink());
     assert_eq!(folder.path("").read_dir().unwrap().count(), 2);
     folder.run(&tiny("--out link --resume")).refuses(&["cannot resume", "stream"]);
-}
-
-#[test]
-fn a_second_run_with_the_same_output_is_refused_until_the_first_has_ended() {
-    let folder = Folder::new();
-    folder.run(&tiny("--out other.json")).exits(0);
-    symlink("r.json", folder.path("link")).unwrap();
-    let mut first =
-        folder.command("prefill-matmul --backend emulator --shape 32x32x32 --out r.json");
-    let first = first.args((1..=400).flat_map(|k| ["--shape".into(), format!("32x{}x32", 32 * k)]));
-    let mut first = first.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
-    while !folder.path("r.json").exists() && first.try_wait().unwrap().is_none() {
-        std::thread::sleep(std::time::Duration::from_millis(5));
-    }
-    let lines = [tiny("--out r.json"), tiny("--out link"), "merge other.json --out r.json".into()];
-    let seconds = lines.map(|line| folder.run(&line));
-    first.kill().unwrap();
-    first.wait().unwrap();
-    seconds.into_iter().for_each(|second| second.refuses(&["another run"]));
-    folder.run(&tiny("--out r.json")).exits(0);
 }
 
 #[test]

@@ -1,12 +1,14 @@
 //! Killed runs, full disks and shards: no finished case is lost or repeated.
 
 use std::collections::HashSet;
+use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
 use gr00t_bench::record::store;
 use nix::sys::signal::{Signal, kill};
-use nix::unistd::Pid;
+use nix::sys::stat::Mode;
+use nix::unistd::{Pid, mkfifo};
 use serde_json::{Value, json};
 
 use crate::common::{Finished, Folder, json_lines};
@@ -15,44 +17,64 @@ const SWEEP: &str =
     "prefill-matmul --backend emulator --groups qwenvit --vit-m 8,9,10,11 --families auto,minimal";
 const TINY: &str = "prefill-matmul --backend emulator --shape 32x64x32 --families auto";
 
-/// Starts the sweep and returns once some of it is on disk.
-fn start(folder: &Folder) -> Child {
-    let child = folder
-        .command(&format!("{SWEEP} --out r.json"))
-        .stdout(Stdio::null())
-        .stderr(Stdio::null())
-        .spawn();
-    let has_rows =
-        || store::load(&folder.path("r.json")).is_ok_and(|report| report.rows.len() >= 5);
-    let saved = (0..30_000).any(|_| {
-        std::thread::sleep(Duration::from_millis(2));
-        has_rows()
+const ATTENTION: &str = "attention --backend emulator --shape 1x32x32 --q-chunks 32 --k-chunks 32";
+/// A held run has saved this many cases, and perhaps one more.
+const SAVED: usize = 5;
+
+/// Starts a run that cannot end, because two of its outputs are named pipes. It returns once the run
+/// has written to the first, with the path of the second, which holds the run until it is opened.
+fn start_held(folder: &Folder) -> (Child, PathBuf) {
+    let cases = json_lines(&folder.run(&format!("{ATTENTION} --list")).exits(0).stdout);
+    assert!(cases.len() > SAVED + 2 && cases.iter().all(|case| case["error"].is_null()));
+    let [reached, holding] = [SAVED, SAVED + 1].map(|place| {
+        let name = cases[place]["id"].as_str().unwrap().replace('/', "_");
+        let pipe = folder.path(format!("{name}.safetensors"));
+        mkfifo(&pipe, Mode::S_IRWXU).unwrap();
+        pipe
     });
-    assert!(saved, "no results were saved");
-    child.unwrap()
+    let mut command = folder.command(&format!("{ATTENTION} --out r.json --save-outputs ."));
+    let mut child = command.stdout(Stdio::null()).spawn().unwrap();
+    let reader = std::thread::spawn(move || std::fs::read(reached).unwrap());
+    while !reader.is_finished() {
+        assert!(child.try_wait().unwrap().is_none(), "the run ended early");
+        std::thread::sleep(Duration::from_millis(2));
+    }
+    (child, holding)
+}
+
+#[test]
+fn a_second_run_with_the_same_output_is_refused_until_the_first_has_ended() {
+    let folder = Folder::new();
+    std::os::unix::fs::symlink("r.json", folder.path("link")).unwrap();
+    let (mut first, _) = start_held(&folder);
+    let seconds = ["r.json", "link"].map(|out| folder.run(&format!("{TINY} --out {out}")));
+    first.kill().unwrap();
+    first.wait().unwrap();
+    seconds.into_iter().for_each(|second| second.refuses(&["another run"]));
+    folder.run(&format!("{TINY} --out r.json")).exits(0);
 }
 
 #[test]
 fn a_killed_run_resumes_to_the_same_rows_without_repeating_any() {
     let folder = Folder::new();
-    let mut child = start(&folder);
+    let (mut child, _) = start_held(&folder);
     child.kill().unwrap();
     child.wait().unwrap();
     let killed = store::load(&folder.path("r.json")).unwrap();
-    assert!(!killed.run.complete && killed.rows.len() < killed.run.cases);
+    assert!(!killed.run.complete && (SAVED..=SAVED + 1).contains(&killed.rows.len()));
 
     // A mark survives only on rows that are not run again.
     let mut marked = json!(killed);
     marked["rows"].as_array_mut().unwrap().iter_mut().for_each(|row| row["mark"] = true.into());
     folder.write("r.json", marked.to_string());
     let _ = std::fs::remove_file(folder.path("r.json.journal"));
-    folder.run(&format!("{SWEEP} --out r.json --resume")).exits(0);
+    folder.run(&format!("{ATTENTION} --out r.json --resume")).exits(0);
     let mut rows = folder.rows("r.json");
     let marked =
         rows.iter_mut().filter_map(|row| row.as_object_mut().unwrap().remove("mark")).count();
     assert_eq!(marked, killed.rows.len());
 
-    folder.run(&format!("{SWEEP} --out whole.json --resume")).exits(0);
+    folder.run(&format!("{ATTENTION} --out whole.json --resume")).exits(0);
     assert_eq!(rows, folder.rows("whole.json"));
     assert!(!folder.path("r.json.journal").exists());
 }
@@ -78,10 +100,11 @@ fn the_journal_adds_its_whole_lines_to_its_own_run_only() {
 #[test]
 fn ctrl_c_keeps_the_results_in_the_report() {
     let folder = Folder::new();
-    let mut child = start(&folder);
+    let (mut child, holding) = start_held(&folder);
     kill(Pid::from_raw(child.id() as i32), Signal::SIGINT).unwrap();
+    let _open = std::fs::File::options().read(true).write(true).open(holding).unwrap();
     assert_eq!(child.wait().unwrap().code(), Some(130));
-    assert!(folder.rows("r.json").len() >= 5 && !folder.path("r.json.journal").exists());
+    assert!(folder.rows("r.json").len() > SAVED && !folder.path("r.json.journal").exists());
 }
 
 #[test]
@@ -94,6 +117,16 @@ fn another_run_is_not_resumed_or_harmed() {
         ("--quick", "sweep"),
         ("--min-pcc 0.9", "sweep"),
         ("--grid 13x10", "13x10"),
+        ("--dram-grid 7x1", "card description"),
+        ("--l1-small-size 0", "--l1-small-size: 32768 there, 0 here"),
+        ("--worker-l1-size 1MiB", "--worker-l1-size"),
+        ("--trace-region-size 1MiB", "--trace-region-size"),
+        ("--num-command-queues 2", "--num-command-queues"),
+        ("--iters 3", "--iters"),
+        ("--reps 3", "--reps"),
+        ("--no-validate", "--no-validate"),
+        ("--memory L1", "sweep"),
+        ("--check full", "sweep"),
     ] {
         folder
             .run(&format!("{TINY} --out r.json --resume {change}"))

@@ -55,6 +55,7 @@ fn what_has_no_effect_is_named() {
         (format!("prefill-matmul {TINY} --worker-l1-size 1MiB"), "--worker-l1-size"),
         (format!("prefill-matmul {TINY} --device-id 1"), "--device-id"),
         (format!("prefill-matmul {TINY} --reps 9"), "--reps"),
+        (format!("prefill-matmul {TINY} --list --out r.json"), "--out"),
         (format!("tune {TINY} --sweep axes.toml"), "[axes]"),
         (format!("tune {TINY} --no-validate"), "--no-validate"),
         ("prefill-matmul --list --sweep own.toml --core-grid 2x2".into(), "core_grid"),

@@ -71,6 +71,8 @@ pub struct Suggestion {
     pub variant: String,
     #[serde(flatten)]
     pub times: Times,
+    /// This is the row's `profiled_us` less the saving. The other times compare only with the row's own.
+    pub expected_us: Option<f64>,
     pub rel_l2: Option<f64>,
     pub pcc: Option<f64>,
     pub l1_bytes: Option<u64>,
@@ -80,6 +82,11 @@ pub struct Suggestion {
 }
 
 impl AdviceKeys {
+    /// Returns the time that a call should take in the next profile.
+    pub fn expected_us(&self) -> f64 {
+        self.profiled_us - self.saving_us / self.calls as f64
+    }
+
     pub fn tally(&self) -> Tally {
         Tally { calls: self.calls, us: self.calls as f64 * self.profiled_us }
     }
@@ -92,6 +99,10 @@ impl Keys for AdviceKeys {
 
     fn operation(&self, _: Grid) -> Option<Operation> {
         self.case.map(|case| Operation::Matmul(case, 1))
+    }
+
+    fn profiled_us(&self) -> Option<f64> {
+        Some(self.profiled_us)
     }
 
     fn suggestion(&self) -> Option<&Suggestion> {

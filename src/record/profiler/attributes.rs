@@ -32,6 +32,20 @@ impl<'a> Attributes<'a> {
         (![ABSENT, "nullopt", "None", ""].contains(&value)).then_some(value)
     }
 
+    /// Returns the keys whose values are not empty, off or absent.
+    pub fn keys_in_use(&self) -> impl Iterator<Item = &'a str> {
+        let is_in_use = |key: &&str| {
+            let is_off = |value: &str| {
+                ["0", "false", "{}", "[]", "no_throttle"]
+                    .iter()
+                    .any(|off| off.eq_ignore_ascii_case(value))
+            };
+            self.name(key).is_some_and(|value| !is_off(value))
+                || self.nested(key).is_some_and(|own| !own.fields.is_empty())
+        };
+        self.fields.iter().map(|&(key, _)| key).filter(is_in_use)
+    }
+
     pub fn nested(&self, key: &str) -> Option<Self> {
         self.get(key).map(Self::parse)
     }

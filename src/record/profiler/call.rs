@@ -3,9 +3,10 @@
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
 use super::attributes::Attributes;
+use super::settings::MatmulAttributes;
 use super::sheet::Sheet;
-use super::tensors::{self, ACTIVATIONS, BIAS, OUTPUT, WEIGHTS};
-use super::{ATTRIBUTES, CORES, FIDELITY, config};
+use super::tensors::{self, ACTIVATIONS, AFTER_BIAS, BIAS, OUTPUT, WEIGHTS};
+use super::{ATTRIBUTES, CORES, FIDELITY, config, convolution};
 use crate::hardware::{
     Activation, Broadcast, Card, ComputeConfig, Grid, Matmul, MatmulConfig, MatmulFamily,
     Placement, Placements, ShardSpec, Spec, TILE,
@@ -18,11 +19,14 @@ const MINIMAL_CODES: [&str; 2] = ["MinimalMatmulOp", "MinimalMatmulDeviceOperati
 
 /// Lines that give equal calls ran the same program.
 #[derive(PartialEq, Eq, Hash)]
-pub(super) struct Call {
+pub(super) struct ProfiledCall {
     name: String,
     /// The error says why the line gives no case.
     case: Result<Matmul, String>,
     obstacle: Option<&'static str>,
+    /// These attributes are set, and this release does not know them.
+    unknown: Vec<String>,
+    has_core_grid: bool,
     /// The core count is kept only for `auto`, where it shows which config ttnn chose.
     cores: Option<usize>,
     is_gelu_form_unknown: bool,
@@ -36,28 +40,42 @@ pub struct ProfiledMatmul {
     pub case: Option<Matmul>,
     /// This says what the case leaves out of the call, or why there is no case.
     pub obstacle: Option<String>,
+    /// The call comes from `conv2d`, which takes no config for it.
+    pub is_in_convolution: bool,
     pub remarks: Vec<String>,
     pub tally: Tally,
 }
 
-impl Call {
+impl ProfiledCall {
     pub fn read(sheet: &Sheet, op_code: &str) -> Result<Self> {
         let text = sheet.text(ATTRIBUTES).unwrap_or_default();
-        let attributes = Attributes::parse(&text);
-        let config = attributes.nested("program_config").or_else(|| attributes.nested("config"));
-        let line = Line { sheet, op_code, attributes, config: config.unwrap_or_default() };
+        let line = LineReader { sheet, op_code, attributes: MatmulAttributes::parse(&text) };
         let case = line.case().map_err(|error| error.to_string());
-        let is_auto = case.as_ref().is_ok_and(|case| case.config.family() == MatmulFamily::Auto);
-        let is_gelu =
-            case.as_ref().is_ok_and(|case| case.fused_activation == Some(Activation::Gelu));
+        let holds = |test: &dyn Fn(&Matmul) -> bool| case.as_ref().is_ok_and(test);
+        let is_preallocated = holds(&|case| line.further_inputs([case.batch, case.m, case.n])[1]);
+        let is_gelu = holds(&|case| case.fused_activation == Some(Activation::Gelu));
         Ok(Self {
             name: line.name().unwrap_or_else(|_| op_code.into()),
-            case,
-            obstacle: line.obstacle(),
-            cores: sheet.count(CORES)?.filter(|_| is_auto),
+            obstacle: line
+                .attributes
+                .obstacle()
+                .or(is_preallocated.then_some("its output is preallocated")),
+            unknown: line.attributes.unknown(),
+            cores: sheet
+                .count(CORES)?
+                .filter(|_| holds(&|case| case.config.family() == MatmulFamily::Auto)),
+            has_core_grid: line.attributes.call.get("user_core_coord").is_some(),
             is_gelu_form_unknown: is_gelu
                 && line.activation().is_some_and(|unary| unary.get("param").is_none()),
+            case,
         })
+    }
+
+    /// Says whether `conv2d` could have made this call.
+    pub fn is_like_convolution(&self, device_grid: Grid, card: &Card) -> bool {
+        let case = self.case.iter().map(|&case| Matmul { device_grid, ..case });
+        let mut legal = case.filter(|case| assess(case, card).predicted_us.is_some());
+        !self.has_core_grid && legal.any(|case| convolution::could_make(&case))
     }
 
     /// Fills in what the line left open. `shards` are those that the activations were made with.
@@ -68,12 +86,21 @@ impl Call {
         tally: Tally,
         card: &Card,
     ) -> ProfiledMatmul {
-        let Self { name, case, mut obstacle, cores, is_gelu_form_unknown } = self;
-        let mut remarks = Vec::new();
+        let Self { name, case, mut obstacle, unknown, cores, is_gelu_form_unknown, .. } = self;
+        let not_modelled = |key| format!("it sets {key}, which is not modelled");
+        let mut remarks: Vec<_> = unknown.iter().map(not_modelled).collect();
+        let is_in_convolution = false;
         let mut case = match case {
             Ok(case) => Matmul { device_grid, ..case },
             Err(why) => {
-                return ProfiledMatmul { name, case: None, obstacle: Some(why), remarks, tally };
+                return ProfiledMatmul {
+                    name,
+                    case: None,
+                    obstacle: Some(why),
+                    is_in_convolution,
+                    remarks,
+                    tally,
+                };
             }
         };
         let with_shards = Matmul { a_shard: shards, ..case };
@@ -104,6 +131,7 @@ impl Call {
             name,
             case: Some(case),
             obstacle: obstacle.map(Into::into),
+            is_in_convolution,
             remarks,
             tally,
         }
@@ -121,20 +149,18 @@ fn weight_shards(case: &Matmul) -> Option<ShardSpec> {
     a_spec(case).memory.shard.map(|a| ShardSpec { shape, ..a })
 }
 
-struct Line<'a> {
+struct LineReader<'a> {
     sheet: &'a Sheet,
     op_code: &'a str,
-    attributes: Attributes<'a>,
-    /// This is empty where ttnn chose.
-    config: Attributes<'a>,
+    attributes: MatmulAttributes<'a>,
 }
 
-impl Line<'_> {
+impl LineReader<'_> {
     /// Returns the batch, rows and columns of the activations and the weights, as they multiply.
     fn operand_sizes(&self) -> Result<[[usize; 3]; 2]> {
         let sizes = |role, transpose| -> Result<_> {
             let [outer, inner, y, x] = tensors::shape(self.sheet, role)?;
-            let [rows, cols] = if self.attributes.is_on(transpose) { [x, y] } else { [y, x] };
+            let [rows, cols] = if self.attributes.call.is_on(transpose) { [x, y] } else { [y, x] };
             Ok([outer * inner, rows, cols])
         };
         Ok([sizes(ACTIVATIONS, "transpose_a")?, sizes(WEIGHTS, "transpose_b")?])
@@ -147,12 +173,12 @@ impl Line<'_> {
     }
 
     fn case(&self) -> Result<Matmul> {
-        let Self { sheet, op_code, attributes, config } = self;
+        let Self { sheet, op_code, attributes: MatmulAttributes { call, config, compute } } = self;
         let is_among =
             |codes: [&str; 2]| codes.iter().any(|code| code.eq_ignore_ascii_case(op_code));
         let is_minimal = is_among(MINIMAL_CODES);
         ensure!(is_minimal || is_among(MATMUL_CODES), "it is a {op_code}");
-        self.check_kernel()?;
+        self.attributes.check_kernel()?;
         let (a, w) = (tensors::read(sheet, ACTIVATIONS)?, tensors::read(sheet, WEIGHTS)?);
         let [[a_batch, m, k], [w_batch, depth, n]] = self.operand_sizes()?;
         ensure!(k.div_ceil(TILE) == depth.div_ceil(TILE), "its operands differ in K");
@@ -162,8 +188,7 @@ impl Line<'_> {
             [1, _] => Some(Broadcast::Activations),
             _ => bail!("only part of its batch is broadcast"),
         };
-        let compute = attributes.nested("compute_kernel_config");
-        let compute = compute.context("its attributes have no compute_kernel_config")?;
+        let compute = compute.as_ref().context("its attributes have no compute_kernel_config")?;
         let out = self.output(&a, is_minimal)?;
         let [a_place, w_place, out_place] = [&a, &w, &out].map(|spec| spec.memory.placement);
         let mut case = Matmul {
@@ -171,17 +196,17 @@ impl Line<'_> {
             broadcast,
             a_dtype: a.format,
             out_dtype: out.format,
-            bias: tensors::columns(BIAS).any(|column| sheet.text(&column).is_some()),
+            bias: self.further_inputs([a_batch.max(w_batch), m, n])[0],
             fused_activation: self
                 .activation()
                 .as_ref()
                 .map(config::read_activation)
                 .transpose()?,
             memory: Placements { a: a_place, w: w_place, out: out_place },
-            ..Matmul::new([m, k, n], w.format, self.compute(&compute)?)
+            ..Matmul::new([m, k, n], w.format, self.compute(compute)?)
         };
         case.check_limits()?;
-        case.config = match attributes.pair("user_core_coord") {
+        case.config = match call.pair("user_core_coord") {
             _ if !config.class.is_empty() => config::read(config)?,
             _ if is_minimal => config::default_minimal(&case),
             Some(grid) if !grid.contains(&0) => MatmulConfig::AutoOnGrid(grid),
@@ -205,9 +230,9 @@ impl Line<'_> {
     fn output(&self, a: &Spec, is_minimal: bool) -> Result<Spec> {
         let cell = |key| self.sheet.text(&format!("{OUTPUT}_{key}"));
         let format =
-            cell("DATATYPE").or_else(|| self.attributes.name("output_dtype").map(Into::into));
+            cell("DATATYPE").or_else(|| self.attributes.call.name("output_dtype").map(Into::into));
         let memory = cell("MEMORY").or_else(|| {
-            let memory = self.attributes.nested("output_mem_config")?;
+            let memory = self.attributes.call.nested("output_mem_config")?;
             Some(
                 format!("{}_{}", memory.name("buffer_type")?, memory.name("memory_layout")?).into(),
             )
@@ -220,11 +245,11 @@ impl Line<'_> {
     /// Returns the activation that the kernel itself applies. `user_fused_activation` is a later
     /// operation unless it comes with a core grid, but it may hold a parameter that a config omits.
     fn activation(&self) -> Option<Attributes<'_>> {
-        let own = self.config.nested("fused_activation");
-        let own = own.or_else(|| self.attributes.nested("fused_activation"));
-        let users = self.attributes.nested("user_fused_activation");
-        match users.filter(|_| self.attributes.get("user_core_coord").is_some()) {
-            Some(users) if self.config.class.is_empty() => Some(users),
+        let own = self.attributes.config.nested("fused_activation");
+        let own = own.or_else(|| self.attributes.call.nested("fused_activation"));
+        let users = self.attributes.call.nested("user_fused_activation");
+        match users.filter(|_| self.attributes.call.get("user_core_coord").is_some()) {
+            Some(users) if self.attributes.config.class.is_empty() => Some(users),
             Some(users)
                 if own.as_ref().is_some_and(|own| own.name("op_type") == users.name("op_type")) =>
             {
@@ -234,32 +259,16 @@ impl Line<'_> {
         }
     }
 
-    /// Refuses the settings that make the call another kernel than those that are modelled.
-    fn check_kernel(&self) -> Result<()> {
-        let Self { attributes, config, .. } = self;
-        let is_plain_tile = attributes.pair("output_tile").is_none_or(|tile| tile == [TILE; 2]);
-        ensure!(is_plain_tile, "its tiles are not 32x32");
-        ensure!(!config.is_on("gather_in0"), "it gathers its activations round a ring");
-        ensure!(attributes.get("global_cb").is_none(), "its weights are prefetched");
-        let fuses_more =
-            attributes.is_on("fuse_swiglu") || attributes.get("fused_ternary_scalar").is_some();
-        ensure!(!fuses_more, "it fuses SwiGLU or addcmul");
-        let workers = config.numbers("num_workers_per_dram_bank");
-        ensure!(workers.first() <= Some(&1), "it has several workers for each DRAM bank");
-        Ok(())
-    }
-
-    /// Names a setting that leaves the time much as it is, but that another config might not take.
-    fn obstacle(&self) -> Option<&'static str> {
-        let Self { attributes, config, .. } = self;
-        let is_on = |key| attributes.is_on(key) || config.is_on(key);
-        let is_moved = config.pair("allowed_worker_cores").is_some_and(|first| first != [0, 0]);
-        let obstacles = [
-            (is_on("transpose_a") || is_on("transpose_b"), "it transposes an operand"),
-            (is_on("untilize_out"), "its output is row-major"),
-            (attributes.numbers("chunks").first() > Some(&1), "it splits its output"),
-            (is_moved || attributes.get("sub_device_id").is_some(), "it runs on a sub-device"),
-        ];
-        obstacles.into_iter().find_map(|(applies, obstacle)| applies.then_some(obstacle))
+    /// After the operands come the bias and the preallocated output, if the call has them. Returns
+    /// whether it has each.
+    fn further_inputs(&self, output: [usize; 3]) -> [bool; 2] {
+        let is_there =
+            |role| tensors::columns(role).any(|column| self.sheet.text(&column).is_some());
+        let is_output = tensors::shape(self.sheet, BIAS).is_ok_and(|[outer, inner, rows, cols]| {
+            // A bias is one row, which an older profile pads to a tile.
+            let bias_rows = if tensors::has_logical_sizes(self.sheet, BIAS) { 1 } else { TILE };
+            [outer * inner, rows, cols] == output && outer * inner * rows > bias_rows
+        });
+        [is_there(BIAS) && !is_output, is_output || is_there(AFTER_BIAS)]
     }
 }

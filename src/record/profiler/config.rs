@@ -10,8 +10,8 @@ use crate::ops::matmul::{Fusion, resolve};
 use crate::record::fields;
 
 pub(super) const GRID: &str = "compute_with_storage_grid_size";
-const FLAGS: [&str; 3] = ["transpose_mcast", "mcast_in0", "fuse_batch"];
-const SIZES: [&str; 12] = [
+pub(super) const FLAGS: [&str; 3] = ["transpose_mcast", "mcast_in0", "fuse_batch"];
+pub(super) const SIZES: [&str; 12] = [
     "in0_block_w",
     "out_subblock_h",
     "out_subblock_w",

@@ -7,8 +7,9 @@ use anyhow::{Context, Result, bail, ensure};
 use indexmap::{IndexMap, IndexSet};
 
 use super::attributes::Attributes;
-use super::call::{Call, ProfiledMatmul};
+use super::call::{ProfiledCall, ProfiledMatmul};
 use super::chip::Chip;
+use super::convolution::Surroundings;
 use super::sheet::Sheet;
 use super::tensors::{self, ACTIVATIONS, OUTPUT, WEIGHTS};
 use super::{ATTRIBUTES, DEVICE, DURATION, OP_CODE, OP_TYPE, PREDICTED};
@@ -25,6 +26,8 @@ pub struct Selection {
     pub device: Option<usize>,
     pub start_signpost: Option<String>,
     pub end_signpost: Option<String>,
+    /// This replaces the grid that the profile gives.
+    pub grid: Option<Grid>,
 }
 
 pub struct Profile {
@@ -46,15 +49,18 @@ pub fn is_profile(path: &Path) -> bool {
 }
 
 impl Profile {
-    /// A `grid` that is given replaces the profile's own.
-    pub fn read(path: &Path, selection: &Selection, grid: Option<Grid>) -> Result<Self> {
+    pub fn read(path: &Path, selection: &Selection) -> Result<Self> {
         let read = || {
             let (mut sheet, mut reading) = (Sheet::open(path)?, Reading::default());
             while sheet.advance()? {
+                if sheet.is_cut() {
+                    reading.cut_line = Some(sheet.line_number());
+                    break;
+                }
                 let taken = reading.take(&sheet, selection);
                 taken.with_context(|| format!("line {}", sheet.line_number()))?;
             }
-            reading.finish(selection, grid)
+            reading.finish(selection)
         };
         read().with_context(|| format!("cannot read the profile {}", path.display()))
     }
@@ -68,6 +74,7 @@ struct Reading {
     has_ended: bool,
     devices: BTreeSet<usize>,
     chosen: DeviceReading,
+    cut_line: Option<u64>,
     is_predicted: bool,
 }
 
@@ -75,8 +82,9 @@ struct Reading {
 struct DeviceReading {
     device: usize,
     operations: IndexMap<String, Tally>,
-    matmuls: IndexMap<Call, Group>,
+    matmuls: IndexMap<ProfiledCall, EqualCalls>,
     untimed: usize,
+    surroundings: Surroundings,
     /// Only the operation that makes a tensor states its shards. This holds the latest of each kind.
     shards: HashMap<TensorKind, Option<ShardSpec>>,
 }
@@ -84,11 +92,13 @@ struct DeviceReading {
 /// A profile gives tensors no ids, so they are matched by shape and memory.
 type TensorKind = ([usize; 4], String);
 
-struct Group {
+struct EqualCalls {
     tally: Tally,
     range_us: [f64; 2],
     /// These are the activations' shards, if they are known and the same in every call.
     shards: Option<ShardSpec>,
+    /// Every one of them follows an operation that only a transformer has.
+    is_in_transformer: bool,
 }
 
 impl Reading {
@@ -126,7 +136,9 @@ impl Reading {
         }
         self.chip.observe(sheet)?;
         self.is_predicted |= code.ends_with(PREDICTED);
-        let is_matmul = code.to_lowercase().contains("matmul");
+        let lowercase = code.to_lowercase();
+        let is_matmul = lowercase.contains("matmul");
+        self.chosen.surroundings.observe(&lowercase);
         match ns.filter(|&ns| ns > 0.0) {
             _ if !has_started || self.has_ended => {}
             Some(ns) => {
@@ -139,7 +151,7 @@ impl Reading {
     }
 
     fn check(&self, selection: &Selection) -> Result<()> {
-        let Selection { device, start_signpost, end_signpost } = selection;
+        let Selection { device, start_signpost, end_signpost, .. } = selection;
         for (wanted, is_found) in
             [(start_signpost, self.has_started), (end_signpost, self.has_ended)]
         {
@@ -150,7 +162,12 @@ impl Reading {
             let quoted = self.signposts.iter().take(100).map(|known| format!("{known:?}"));
             bail!(names::unknown("signpost", name, quoted));
         }
-        ensure!(!self.devices.is_empty(), "it has no operation that ran on a device");
+        let cut = self.cut_line.map(|line| format!(" before line {line}, which is cut short"));
+        ensure!(
+            !self.devices.is_empty(),
+            "it has no operation that ran on a device{}",
+            cut.unwrap_or_default()
+        );
         if let Some(device) = device.filter(|device| !self.devices.contains(device)) {
             bail!(names::unknown("device", &device.to_string(), &self.devices));
         }
@@ -163,20 +180,29 @@ impl Reading {
         Ok(())
     }
 
-    fn finish(self, selection: &Selection, grid: Option<Grid>) -> Result<Profile> {
+    fn finish(self, selection: &Selection) -> Result<Profile> {
         self.check(selection)?;
-        let DeviceReading { device, mut operations, matmuls, untimed, .. } = self.chosen;
-        let (grid, about_grid) = grid.map_or_else(|| self.chip.grid(), |grid| (grid, None));
+        let DeviceReading { device, mut operations, matmuls, untimed, surroundings, .. } =
+            self.chosen;
+        let (grid, about_grid) =
+            selection.grid.map_or_else(|| self.chip.grid(), |grid| (grid, None));
         let notes = [
             self.chip.check_arch()?,
             about_grid,
+            self.cut_line
+                .map(|line| format!("The profile is cut short in line {line}, which is left out.")),
             (untimed > 0).then(|| format!("{untimed} operations have no time, and are left out.")),
             self.is_predicted
                 .then(|| "The profile's own times are predicted, not measured.".into()),
         ];
         let card = Card::default();
-        let settle = |(call, Group { tally, range_us: [least, most], shards }): (Call, Group)| {
+        let settle = |(call, equal): (ProfiledCall, EqualCalls)| {
+            let EqualCalls { tally, range_us: [least, most], shards, is_in_transformer } = equal;
+            let is_suspect = surroundings.has_convolutions && call.is_like_convolution(grid, &card);
             let mut matmul = call.settle(grid, shards, tally, &card);
+            matmul.is_in_convolution = is_suspect && !is_in_transformer;
+            let doubt = "if this is a 1x1 conv2d, only ttnn.linear in its place takes a config";
+            matmul.remarks.extend((is_suspect && is_in_transformer).then(|| doubt.into()));
             matmul.remarks.extend((most > SUSPECT_SPREAD * least).then(|| {
                 format!(
                     "its calls took {least:.1} to {most:.1} us, so their shapes may be stale; \
@@ -212,9 +238,15 @@ impl DeviceReading {
             sheet.require(operands.chain([ATTRIBUTES.into()]))?;
         }
         let shards = sharded_kind(sheet, ACTIVATIONS).and_then(|kind| *self.shards.get(&kind)?);
-        let first = Group { tally: Tally::default(), range_us: [us; 2], shards };
-        let group = self.matmuls.entry(Call::read(sheet, code)?).or_insert(first);
+        let first = EqualCalls {
+            tally: Tally::default(),
+            range_us: [us; 2],
+            shards,
+            is_in_transformer: true,
+        };
+        let group = self.matmuls.entry(ProfiledCall::read(sheet, code)?).or_insert(first);
         group.tally += one;
+        group.is_in_transformer &= self.surroundings.is_in_transformer;
         group.range_us = [group.range_us[0].min(us), group.range_us[1].max(us)];
         group.shards = shards.filter(|_| shards == group.shards);
         Ok(())

@@ -19,10 +19,22 @@ pub(super) const SIZE_SUFFIX: &str = "_PAD[LOGICAL]";
 
 /// A sheet holds one line at a time.
 pub(super) struct Sheet {
-    reader: csv::Reader<Box<dyn Read>>,
+    reader: csv::Reader<Source>,
     delimiter: u8,
     columns: HashMap<String, usize>,
     line: ByteRecord,
+}
+
+/// The CSV reader asks for more text at the file's end only if the last line has no line break.
+struct Source {
+    text: Box<dyn Read>,
+    has_ended: bool,
+}
+
+impl Read for Source {
+    fn read(&mut self, buffer: &mut [u8]) -> std::io::Result<usize> {
+        self.text.read(buffer).inspect(|&count| self.has_ended = count == 0)
+    }
 }
 
 impl Sheet {
@@ -38,7 +50,7 @@ impl Sheet {
         let count = |mark: &u8| header.unwrap_or_default().matches(char::from(*mark)).count();
         let delimiter = b"\t;,".iter().copied().max_by_key(count).unwrap_or(b',');
 
-        let text: Box<dyn Read> = Box::new(Cursor::new(head).chain(text));
+        let text = Source { text: Box::new(Cursor::new(head).chain(text)), has_ended: false };
         let mut builder = csv::ReaderBuilder::new();
         let reader =
             builder.delimiter(delimiter).has_headers(false).flexible(true).from_reader(text);
@@ -89,10 +101,21 @@ impl Sheet {
         self.line.position().map_or(0, |start| start.line().max(start.record() + 1))
     }
 
+    fn width(&self) -> usize {
+        self.columns.values().max().map_or(0, |last| last + 1)
+    }
+
+    /// Says whether the file ends inside this line: before its last cell, or perhaps within its time.
+    pub fn is_cut(&self) -> bool {
+        let cells = self.line.len();
+        self.reader.get_ref().has_ended
+            && (cells < self.width() || cells == self.columns[DURATION] + 1)
+    }
+
     /// Refuses a line whose cells cannot be matched with the columns.
     pub fn check_width(&self) -> Result<()> {
-        let width = self.columns.values().max().map_or(0, |last| last + 1);
-        let is_aligned = self.line.iter().skip(width).all(|cell| cell.trim_ascii().is_empty());
+        let is_aligned =
+            self.line.iter().skip(self.width()).all(|cell| cell.trim_ascii().is_empty());
         ensure!(is_aligned, "it has more cells than the header; quote any that holds a separator");
         ensure!(self.line.len() > self.columns[DURATION], "it ends before `{DURATION}`");
         Ok(())

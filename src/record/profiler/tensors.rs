@@ -10,6 +10,7 @@ use crate::hardware::{DType, MAX_DIMENSION, Placement, ShardSpec, Spec, TILE};
 pub(super) const ACTIVATIONS: &str = "INPUT_0";
 pub(super) const WEIGHTS: &str = "INPUT_1";
 pub(super) const BIAS: &str = "INPUT_2";
+pub(super) const AFTER_BIAS: &str = "INPUT_3";
 pub(super) const OUTPUT: &str = "OUTPUT_0";
 
 fn size_columns(role: &str) -> [String; 4] {
@@ -31,6 +32,10 @@ pub(super) fn shape(sheet: &Sheet, role: &str) -> Result<[usize; 4]> {
         ensure!((1..=MAX_DIMENSION).contains(size), "`{column}` is {cell}");
     }
     Ok(shape)
+}
+
+pub(super) fn has_logical_sizes(sheet: &Sheet, role: &str) -> bool {
+    sheet.text(&size_columns(role)[2]).is_some_and(|cell| cell.contains('['))
 }
 
 pub(super) fn format(name: &str) -> Result<DType> {

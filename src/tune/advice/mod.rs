@@ -9,7 +9,7 @@ use std::collections::HashMap;
 use rayon::prelude::*;
 use serde_json::json;
 
-use self::operands::Operands;
+use self::operands::MadeUpOperands;
 pub use self::search::Freedom;
 use crate::backend::{BackendError, Executor, TimingPlan};
 use crate::graph::Graph;
@@ -43,12 +43,12 @@ impl Advice {
             .collect();
         tell_apart(&mut rows);
 
-        let mut modelled: Vec<_> = rows.iter_mut().filter(|row| row.keys.modelled).collect();
-        for row in modelled.drain(top.min(modelled.len())..) {
+        let mut open: Vec<_> = rows.iter_mut().filter(|row| row.keys.reason.is_none()).collect();
+        for row in open.drain(top.min(open.len())..) {
             row.keys.reason =
                 Some(format!("only the heaviest {top} are searched; --top takes more"));
         }
-        modelled.into_par_iter().for_each(|row| rows::suggest(row, &freedom, conditions));
+        open.into_par_iter().for_each(|row| rows::suggest(row, &freedom, conditions));
 
         if rows.iter().any(|row| row.keys.suggestion.is_some()) {
             notes.push(format!(
@@ -94,6 +94,11 @@ fn set_saving(row: &mut Row<AdviceKeys>, total_us: f64) {
     });
     let saving_us = row.keys.tally().us * (1.0 - ratio.unwrap_or(1.0));
     (row.keys.saving_us, row.keys.saving_share) = (saving_us, saving_us / total_us);
+    let expected_us = row.keys.expected_us();
+    row.keys
+        .suggestion
+        .iter_mut()
+        .for_each(|suggestion| suggestion.expected_us = Some(expected_us));
 }
 
 fn withdraw(keys: &mut AdviceKeys, reason: String) {
@@ -132,7 +137,7 @@ impl Job for Advice {
         let on_device = executor.platform().backend() == BackendKind::Device;
         let cases = row.keys.case.zip(row.keys.suggestion.clone()).filter(|_| on_device);
         let Some((current, mut suggestion)) = cases else { return Ok(()) };
-        let operands = match Operands::new(&current, self.seed) {
+        let operands = match MadeUpOperands::new(&current, self.seed) {
             Ok(operands) => operands,
             Err(why) => {
                 row.keys.remarks.push(format!("it was not run: {why}"));

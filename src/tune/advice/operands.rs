@@ -20,13 +20,13 @@ use crate::workload::measurement::only_output;
 /// The error depends on K and not on M or N, and this many outputs give it to about 1%.
 const SAMPLE: [usize; 2] = [64, 128];
 
-pub(super) struct Operands {
+pub(super) struct MadeUpOperands {
     a: Arc<Tensor>,
     w: Arc<Tensor>,
     bias: Option<Operand>,
 }
 
-impl Operands {
+impl MadeUpOperands {
     pub fn new(case: &Matmul, seed: u64) -> Result<Self> {
         let (Matmul { m, k, n, .. }, a_batch, w_batch) = (*case, case.a_batch(), case.w_batch());
         check_size([m, k, n], case.batch, false)?;
@@ -55,16 +55,16 @@ impl Operands {
 }
 
 /// A scorer emulates a corner of one matmul's output.
-pub(super) struct Scorer {
-    operands: Operands,
+pub(super) struct CornerScorer {
+    operands: MadeUpOperands,
     reference: Vec<f64>,
     known: HashMap<(DType, Option<u64>), Accuracy>,
 }
 
-impl Scorer {
+impl CornerScorer {
     pub fn new(case: &Matmul, seed: u64) -> Result<Self> {
         let corner = Matmul { m: SAMPLE[0], n: case.n.min(SAMPLE[1]), batch: 1, ..*case };
-        let operands = Operands::new(&corner, seed)?;
+        let operands = MadeUpOperands::new(&corner, seed)?;
         let (reference, _) = operands.product(case)?.reference()?.into_raw_vec_and_offset();
         Ok(Self { operands, reference, known: HashMap::new() })
     }

@@ -1,6 +1,6 @@
 //! The row of one profiled matmul: how well it is predicted, and what would be faster.
 
-use super::operands::Scorer;
+use super::operands::CornerScorer;
 use super::search::{Freedom, MIN_GAIN, faster_cases, keeps_depth};
 use crate::hardware::{Card, Matmul, Placement};
 use crate::ops::matmul::{assess, spare_l1_bytes};
@@ -9,12 +9,12 @@ use crate::record::{AdviceKeys, MAX_MISS, Row, Suggestion, Times, case_id};
 use crate::workload::Conditions;
 use crate::workload::matmul::trial::spelt_out;
 
-/// A suggestion gets a remark if it multiplies the error by more than this.
-const NOTABLE_ERROR_GROWTH: f64 = 1.25;
+/// Without a budget, a suggestion may multiply the error by at most this.
+const MOST_ERROR_GROWTH: f64 = 1.25;
 
 /// Returns the row with the current config's prediction, and no suggestion yet.
 pub(super) fn assessed(matmul: ProfiledMatmul, card: &Card) -> Row<AdviceKeys> {
-    let ProfiledMatmul { name, case, obstacle, remarks, tally } = matmul;
+    let ProfiledMatmul { name, case, obstacle, is_in_convolution, remarks, tally } = matmul;
     let assessment = case.map(|case| assess(&case, card));
     let predicted_us = assessment.as_ref().and_then(|assessment| assessment.predicted_us);
     let l1_bytes = assessment.as_ref().and_then(|assessment| assessment.l1_bytes);
@@ -22,6 +22,9 @@ pub(super) fn assessed(matmul: ProfiledMatmul, card: &Card) -> Row<AdviceKeys> {
     let rule =
         assessment.and_then(|assessment| assessment.error).filter(|_| predicted_us.is_none());
     let reason = obstacle.or(rule.map(|rule| format!("it breaks a rule of the model: {rule}")));
+    let modelled = reason.is_none();
+    let convolution = "it looks like a 1x1 conv2d, which takes no matmul config";
+    let reason = reason.or(is_in_convolution.then(|| convolution.into()));
     let variant = case.map(|case| spelt_out(&case.config));
     let id = case
         .zip(variant.as_ref())
@@ -34,7 +37,7 @@ pub(super) fn assessed(matmul: ProfiledMatmul, card: &Card) -> Row<AdviceKeys> {
         case,
         variant,
         l1_bytes,
-        modelled: reason.is_none(),
+        modelled,
         uncertain: predicted_us.is_none_or(|us| (us / tally.mean_us() - 1.0).abs() > MAX_MISS),
         suggestion: None,
         saving_us: 0.0,
@@ -50,7 +53,7 @@ pub(super) fn assessed(matmul: ProfiledMatmul, card: &Card) -> Row<AdviceKeys> {
 /// Gives a modelled row its emulated error, and a suggestion or the reason why it has none.
 pub(super) fn suggest(row: &mut Row<AdviceKeys>, freedom: &Freedom, conditions: &Conditions) {
     let Some((current, current_us)) = row.keys.case.zip(row.times.predicted_us) else { return };
-    let mut scorer = Scorer::new(&current, conditions.seed);
+    let mut scorer = CornerScorer::new(&current, conditions.seed);
     let mut score = |case: &Matmul| match &mut scorer {
         Ok(scorer) => scorer.score(case).map_err(|error| error.to_string()),
         Err(error) => Err(error.to_string()),
@@ -61,6 +64,9 @@ pub(super) fn suggest(row: &mut Row<AdviceKeys>, freedom: &Freedom, conditions: 
     }
     let faster = faster_cases(&current, current_us, freedom, &conditions.card);
     let why_none = match (faster.is_empty(), keeps_depth(&current)) {
+        (false, _) if freedom.budget.is_none() => {
+            "every faster config adds to the error; --max-rel-l2 allows that".into()
+        }
         (false, _) => "nothing that is faster meets the budget".into(),
         (true, true) => "its K block must suit shards that the profile does not give".into(),
         (true, false) => format!("nothing is predicted to be {}% faster", 100.0 * MIN_GAIN),
@@ -68,13 +74,18 @@ pub(super) fn suggest(row: &mut Row<AdviceKeys>, freedom: &Freedom, conditions: 
     let chosen = faster.into_iter().find_map(|(case, assessment)| {
         let accuracy = score(&case).unwrap_or_default();
         let is_kept = (case.w_dtype, case.compute) == (current.w_dtype, current.compute);
-        let passes = freedom.budget.as_ref().is_none_or(|budget| {
-            (is_kept || accuracy.is_scored()) && budget.failure(&accuracy, &[]).is_none()
-        });
+        let errors = row.accuracy.rel_l2.zip(accuracy.rel_l2);
+        let passes = match &freedom.budget {
+            Some(budget) => {
+                (is_kept || accuracy.is_scored()) && budget.failure(&accuracy, &[]).is_none()
+            }
+            None => errors.is_none_or(|(before, after)| after <= MOST_ERROR_GROWTH * before),
+        };
         passes.then(|| Suggestion {
             case,
             variant: spelt_out(&case.config),
             times: Times { predicted_us: assessment.predicted_us, ..Times::default() },
+            expected_us: None,
             rel_l2: accuracy.rel_l2,
             pcc: accuracy.pcc,
             l1_bytes: assessment.l1_bytes,
@@ -82,12 +93,6 @@ pub(super) fn suggest(row: &mut Row<AdviceKeys>, freedom: &Freedom, conditions: 
             extrapolated: assessment.extrapolated,
         })
     });
-    let errors = row.accuracy.rel_l2.zip(chosen.as_ref().and_then(|chosen| chosen.rel_l2));
-    let growth = errors.map(|(before, after)| after / before).filter(|_| freedom.budget.is_none());
-    if let Some(growth) = growth.filter(|&growth| growth > NOTABLE_ERROR_GROWTH) {
-        let remark = format!("the error grows {growth:.1} times; --max-rel-l2 sets a limit");
-        row.keys.remarks.push(remark);
-    }
     row.keys.reason = chosen.is_none().then_some(why_none);
     row.keys.suggestion = chosen.map(Box::new);
 }

@@ -2,7 +2,6 @@
 
 use serde_json::{Map, Value};
 
-use super::Comparison;
 use crate::record::{Keys, Kind, Report, Row, fields};
 use crate::views::merge::DEVICE_FACTS;
 
@@ -19,68 +18,74 @@ const HARMLESS: [&str; 9] = [
     "lock_wait",
 ];
 
-impl Comparison<'_> {
-    /// Records what the new run failed to measure. Losing a figure in a few cases is only a note.
-    pub(super) fn check_coverage(&mut self) {
-        let new = self.new;
-        if !new.run.complete {
-            self.lacks.push(format!("unfinished ({} of {} cases)", new.rows.len(), new.run.cases));
-        }
-        let ran: Vec<_> = self.common.iter().filter(|(a, b)| a.has_run() && b.has_run()).collect();
-        let has_time = |row: &Row| {
-            let parts = row.keys.stage_times().into_iter().map(|(_, times)| times);
-            let mut times = parts.chain([row.times.clone()]);
-            times.any(|times| times.ranking_us(new.device.is_silicon()) > Some(0.0))
-        };
-        let with_times = !self.rule.accuracy_only;
-        let has_no_times = with_times
-            && ran.iter().any(|(_, row)| !row.keys.is_baseline())
-            && !ran.iter().any(|(_, row)| has_time(row));
-        if has_no_times {
-            self.lacks.push("no times".into());
-        }
-        let with_times = with_times && !has_no_times;
-        // The Python DiT script, whose reports name no sweep, never traces.
-        let with_traces = with_times && !(new.kind == Kind::DitBlock && new.run.sweep.is_empty());
-        let is_scored: &dyn Fn(&Row) -> bool = &|row| row.accuracy.is_scored();
-        let figures = [
-            ("accuracy not checked", is_scored),
-            ("no time", &|row: &Row| with_times && has_time(row)),
-            ("trace lost", &|row: &Row| with_traces && row.times.trace_us.is_some()),
-        ];
-        for (loss, has) in figures {
-            let had = ran.iter().filter(|(old, _)| has(old)).count();
-            let lost = ran.iter().filter(|(old, new)| has(old) && !has(new)).count();
-            let list = if 2 * lost >= had { &mut self.lacks } else { &mut self.notes };
-            list.extend((lost > 0).then(|| format!("{loss} in {lost} of {had} cases")));
-        }
-        if !ran.is_empty() && !ran.iter().any(|(a, b)| is_scored(a) || is_scored(b)) {
-            self.notes.push("neither run checked accuracy".into());
-        }
+/// Returns what the new run failed to measure. Losing a figure in a few cases is only a note.
+pub(super) fn lacks(
+    new: &Report,
+    common: &[(&Row, &Row)],
+    with_times: bool,
+    notes: &mut Vec<String>,
+) -> Vec<String> {
+    let mut lacks = Vec::new();
+    if !new.run.complete {
+        lacks.push(format!("unfinished ({} of {} cases)", new.rows.len(), new.run.cases));
     }
+    let ran: Vec<_> = common.iter().filter(|(a, b)| a.has_run() && b.has_run()).collect();
+    let has_time = |row: &Row| {
+        let parts = row.keys.stage_times().into_iter().map(|(_, times)| times);
+        let mut times = parts.chain([row.times.clone()]);
+        row.keys.profiled_us().is_some()
+            || times.any(|times| times.ranking_us(new.device.is_silicon()) > Some(0.0))
+    };
+    let has_no_times = with_times
+        && ran.iter().any(|(_, row)| !row.keys.is_baseline())
+        && !ran.iter().any(|(_, row)| has_time(row));
+    if has_no_times {
+        lacks.push("no times".into());
+    }
+    let with_times = with_times && !has_no_times;
+    // The Python DiT script, whose reports name no sweep, never traces.
+    let with_traces = with_times
+        && new.kind != Kind::Advise
+        && !(new.kind == Kind::DitBlock && new.run.sweep.is_empty());
+    let is_scored: &dyn Fn(&Row) -> bool = &|row| row.accuracy.is_scored();
+    let figures = [
+        ("accuracy not checked", is_scored),
+        ("no time", &|row: &Row| with_times && has_time(row)),
+        ("trace lost", &|row: &Row| with_traces && row.times.trace_us.is_some()),
+    ];
+    for (loss, has) in figures {
+        let had = ran.iter().filter(|(old, _)| has(old)).count();
+        let lost = ran.iter().filter(|(old, new)| has(old) && !has(new)).count();
+        let list = if 2 * lost >= had { &mut lacks } else { &mut *notes };
+        list.extend((lost > 0).then(|| format!("{loss} in {lost} of {had} cases")));
+    }
+    if !ran.is_empty() && !ran.iter().any(|(a, b)| is_scored(a) || is_scored(b)) {
+        notes.push("neither run checked accuracy".into());
+    }
+    lacks
+}
 
-    /// Records what else differs between the runs, and may explain a change.
-    pub(super) fn note_differences(&mut self) {
-        let (old, new) = (facts(self.old), facts(self.new));
-        for (name, was) in &old {
-            match (was, new.get(name).unwrap_or(was)) {
-                (Value::Object(was), Value::Object(now)) => {
-                    let added = now.keys().filter(|key| !was.contains_key(*key));
-                    for key in was.keys().chain(added) {
-                        let [was, now] = [was, now].map(|all| all.get(key).unwrap_or(&Value::Null));
-                        self.notes.extend(differs(&format!("{name}: {key}"), was, now));
-                    }
+/// Returns what else differs between the runs, and may explain a change.
+pub(super) fn differences(old: &Report, new: &Report, common: &[(&Row, &Row)]) -> Vec<String> {
+    let (mut notes, now) = (Vec::new(), facts(new));
+    for (name, was) in &facts(old) {
+        match (was, now.get(name).unwrap_or(was)) {
+            (Value::Object(was), Value::Object(now)) => {
+                let added = now.keys().filter(|key| !was.contains_key(*key));
+                for key in was.keys().chain(added) {
+                    let [was, now] = [was, now].map(|all| all.get(key).unwrap_or(&Value::Null));
+                    notes.extend(differs(&format!("{name}: {key}"), was, now));
                 }
-                (was, now) => self.notes.extend(differs(name, was, now)),
             }
-        }
-        let slowed = self.common.iter().filter_map(|(old, new)| lower_clock(old, new)).count();
-        self.notes
-            .extend((slowed > 0).then(|| format!("cases that ran at a lower clock: {slowed}")));
-        for (side, report) in [("Old", self.old), ("New", self.new)] {
-            self.notes.extend(report.shortfall().map(|note| format!("{side}: {note}")));
+            (was, now) => notes.extend(differs(name, was, now)),
         }
     }
+    let slowed = common.iter().filter_map(|(old, new)| lower_clock(old, new)).count();
+    notes.extend((slowed > 0).then(|| format!("cases that ran at a lower clock: {slowed}")));
+    for (side, report) in [("Old", old), ("New", new)] {
+        notes.extend(report.shortfall().map(|note| format!("{side}: {note}")));
+    }
+    notes
 }
 
 fn differs(name: &str, was: &Value, now: &Value) -> Option<String> {

@@ -1,5 +1,6 @@
 //! What changed between two reports. `docs/report.md` gives the rule.
 
+mod change;
 mod context;
 mod noise;
 mod print;
@@ -12,37 +13,9 @@ use std::collections::{HashMap, HashSet};
 
 use anyhow::{Result, ensure};
 
-use self::rule::Difference;
+use self::change::{CaseChange, Change, Difference};
 pub use self::rule::Rule;
-use crate::named_enum;
-use crate::record::{Report, Row};
-
-named_enum! {
-    /// Changes are listed in this order.
-    pub enum Change as "change" {
-        NewlyFailing = "newly failing",
-        Slower = "slower",
-        LessAccurate = "less accurate",
-        UnclearTime = "unclear time",
-        UnclearError = "unclear error",
-        Faster = "faster",
-        MoreAccurate = "more accurate",
-        Fixed = "fixed",
-        Missing = "missing",
-        New = "new",
-    }
-}
-
-impl Change {
-    fn is_regression(self) -> bool {
-        matches!(self, Self::NewlyFailing | Self::Slower | Self::LessAccurate)
-    }
-}
-
-struct Finding<'a> {
-    row: &'a Row,
-    difference: Difference,
-}
+use crate::record::{Kind, Report, Row};
 
 pub struct Comparison<'a> {
     old: &'a Report,
@@ -55,7 +28,7 @@ pub struct Comparison<'a> {
     scored: usize,
     mean: Option<times::Mean>,
     /// The worst comes first.
-    findings: Vec<Finding<'a>>,
+    findings: Vec<CaseChange<'a>>,
     /// This lists each old winner that slowed or gave way, and how.
     winners: Vec<[String; 2]>,
     /// The new run failed to measure these, which fails the comparison.
@@ -91,27 +64,24 @@ impl<'a> Comparison<'a> {
             }
             let differences = [rule::status_change(old, row).map(plain), time, error.flatten()];
             findings.extend(
-                differences.into_iter().flatten().map(|difference| Finding { row, difference }),
+                differences.into_iter().flatten().map(|difference| CaseChange { row, difference }),
             );
         }
         let new_ids: HashSet<&str> = new.rows.iter().map(|row| &*row.id).collect();
         for row in new.rows.iter().filter(|row| !old_rows.contains_key(&*row.id)) {
             findings
-                .push(Finding { row, difference: plain((Change::New, row.status.to_string())) });
+                .push(CaseChange { row, difference: plain((Change::New, row.status.to_string())) });
         }
         for row in old.rows.iter().filter(|row| !new_ids.contains(&*row.id)) {
             let difference = plain((Change::Missing, format!("was {}", row.status)));
-            findings.push(Finding { row, difference });
+            findings.push(CaseChange { row, difference });
         }
         findings.sort_by(|a, b| b.difference.weight().total_cmp(&a.difference.weight()));
 
-        let (winners, lacks, notes) = Default::default();
-        let mut comparison =
-            Self { old, new, rule, common, timed, scored, mean, findings, winners, lacks, notes };
-        comparison.note_differences();
-        comparison.check_coverage();
-        comparison.find_winners();
-        Ok(comparison)
+        let mut notes = context::differences(old, new, &common);
+        let lacks = context::lacks(new, &common, !rule.accuracy_only, &mut notes);
+        let winners = winners::changed(old, new, &findings, &mut notes);
+        Ok(Self { old, new, rule, common, timed, scored, mean, findings, winners, lacks, notes })
     }
 
     /// Says whether a case or the mean time got worse, or the new run measured too little to tell.
@@ -125,27 +95,23 @@ impl<'a> Comparison<'a> {
         self.mean.as_ref().filter(|mean| mean.is_slower)
     }
 
-    fn with(&self, change: Change) -> Vec<&Finding<'a>> {
+    fn with(&self, change: Change) -> Vec<&CaseChange<'a>> {
         self.findings.iter().filter(|finding| finding.difference.change == change).collect()
     }
-}
-
-impl Difference {
-    /// A larger weight is listed earlier, so the worst loss and the greatest gain come first.
-    fn weight(&self) -> f64 {
-        let is_gain = matches!(self.change, Change::Faster | Change::MoreAccurate);
-        if is_gain { -self.ratio } else { self.ratio }
-    }
-}
-
-/// Writes a ratio as a signed percentage, such as `+6.0%`.
-fn percent(ratio: f64) -> String {
-    format!("{:+.1}%", 100.0 * (ratio - 1.0))
 }
 
 fn ensure_comparable(old: &Report, new: &Report, rule: Rule) -> Result<()> {
     let origins = format!("old: {}; new: {}", old.origin(), new.origin());
     ensure!(old.device.grid == new.device.grid, "their grids differ ({origins})");
+    let [was, now] = [old, new].map(|report| report.rows.first().map(|row| row.shape.as_str()));
+    if let (Kind::Model, Kind::Model, Some(was), Some(now)) = (old.kind, new.kind, was, now) {
+        let is_same = was == now || old.subject() == new.subject();
+        ensure!(is_same, "they are of different models or inputs (old: {was}; new: {now})");
+    }
+    // A profile's times are the same wherever `advise` ran.
+    if [old.kind, new.kind] == [Kind::Advise; 2] {
+        return Ok(());
+    }
     let remedy = "--accuracy-only compares their errors alone";
     ensure!(
         rule.accuracy_only || old.device.is_silicon() == new.device.is_silicon(),

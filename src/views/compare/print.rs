@@ -3,7 +3,9 @@
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::{Change, Comparison, percent};
+use super::Comparison;
+use super::change::{Change, percent};
+use crate::record::Report;
 use crate::views::console::TABLE_WIDTH;
 use crate::views::markdown;
 
@@ -27,22 +29,18 @@ impl Section {
 impl Comparison<'_> {
     /// Lists at most `limit` cases under each heading.
     pub fn text(&self, limit: usize) -> String {
-        let mut lines: Vec<String> = self.preamble().iter().map(|line| printable(line)).collect();
+        let mut lines: Vec<String> = self.preamble();
         for section in self.sections(limit) {
             lines.push(format!("\n{}", section.title));
             for [id, detail] in
-                section.cases.iter().map(|case| case.each_ref().map(|text| printable(text)))
+                section.cases.iter().map(|case| case.each_ref().map(|text| text.replace('\n', " ")))
             {
                 // A table would wrap the ids that people copy and search for.
                 let fits = id.chars().count() + detail.chars().count() + 4 <= TABLE_WIDTH.into();
                 lines.push(format!("  {id}{}{detail}", if fits { "  " } else { "\n      " }));
             }
             lines.extend(section.rest().map(|note| format!("  {note}")));
-            lines.extend(
-                section
-                    .command
-                    .map(|command| format!("  Re-measure with:\n  {}", printable(&command))),
-            );
+            lines.extend(section.command.map(|command| format!("  Re-measure with:\n  {command}")));
         }
         lines.push(format!("\n{}", self.conclusion()));
         lines.join("\n")
@@ -84,9 +82,10 @@ impl Comparison<'_> {
             true => "times left out".into(),
             false => format!("{} compared in time (threshold {time}%)", self.timed),
         };
+        let about = |report: &Report| format!("{}; {}", report.judged_origin(), report.run.started);
         let mut lines = vec![
-            format!("old: {}; {}", self.old.origin(), self.old.run.started),
-            format!("new: {}; {}", self.new.origin(), self.new.run.started),
+            format!("old: {}", about(self.old)),
+            format!("new: {}", about(self.new)),
             format!(
                 "{} cases in common: {times}, {} in error (threshold {error}%)",
                 self.common.len(),
@@ -136,9 +135,4 @@ impl Comparison<'_> {
             (false, counts) => format!("no regression; {counts}"),
         }
     }
-}
-
-/// A name from a user's file must not drive the terminal.
-fn printable(text: &str) -> String {
-    text.replace(char::is_control, " ")
 }

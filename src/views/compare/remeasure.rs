@@ -1,6 +1,7 @@
 //! The cases that are worth measuring again, and the command that does so.
 
-use super::{Change, Comparison};
+use super::Comparison;
+use super::change::Change;
 use crate::record::Kind;
 use crate::record::command::{typed, without_flags};
 
@@ -23,6 +24,8 @@ impl Comparison<'_> {
     /// Returns the new run's command for at most `limit` cases with this `change`, with more samples.
     pub(super) fn remeasure(&self, change: Change, limit: usize) -> Option<String> {
         let (flag, value) = match change {
+            // Only a new profile says more.
+            _ if self.new.kind == Kind::Advise => return None,
             Change::Slower | Change::UnclearTime if self.new.device.is_silicon() => {
                 let reps = self.new.flag("reps");
                 ("--reps", reps.unwrap_or(DEFAULT_REPS).saturating_mul(MORE_REPS).to_string())
@@ -32,9 +35,7 @@ impl Comparison<'_> {
                 ("--seed", self.new.run.seed.wrapping_add(1).to_string())
             }
             // These take no other `--check`.
-            Change::UnclearError
-                if matches!(self.new.kind, Kind::Model | Kind::Op | Kind::Advise) =>
-            {
+            Change::UnclearError if matches!(self.new.kind, Kind::Model | Kind::Op) => {
                 return None;
             }
             Change::UnclearError => ("--check", "full".into()),

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::{Change, percent};
+use super::change::{Change, Difference, percent};
 use crate::metrics::Accuracy;
 use crate::record::{Keys, Row, Status};
 use crate::views::pcc_error;
@@ -20,14 +20,6 @@ pub struct Rule {
     pub time_threshold: f64,
     pub error_threshold: f64,
     pub accuracy_only: bool,
-}
-
-pub struct Difference {
-    pub change: Change,
-    /// The detail gives the figures, old then new.
-    pub detail: String,
-    /// This is the new figure over the old, or 1 where there are no figures.
-    pub ratio: f64,
 }
 
 /// A pair is one figure in both runs. Lower is better.

@@ -2,9 +2,9 @@
 
 use std::collections::HashMap;
 
+use super::change::{Change, Difference, percent};
 use super::noise::{Noise, Ratio};
-use super::rule::{Difference, Pair, Rule, gravest, in_common};
-use super::{Change, percent};
+use super::rule::{Pair, Rule, gravest, in_common};
 use crate::groups::grouped;
 use crate::metrics::Samples;
 use crate::record::{Keys, Row, Times};
@@ -12,8 +12,10 @@ use crate::record::{Keys, Row, Times};
 /// Many cases pass the threshold by chance. Those within this share of the limit are not listed.
 const ORDINARY: f64 = 2.0 / 3.0;
 
+const PREDICTED: &str = "predicted";
+
 /// This is one time of a case, or of one of its stages, in both runs.
-struct Timing {
+struct TimePair {
     part: String,
     kind: &'static str,
     old: f64,
@@ -21,7 +23,7 @@ struct Timing {
     ratio: Ratio,
 }
 
-impl Timing {
+impl TimePair {
     /// Eager times are noisier than traced ones, and a block's than a whole DiT's.
     fn family(&self) -> (&'static str, bool) {
         (self.kind, self.part.is_empty())
@@ -47,25 +49,31 @@ pub fn judge(
         if rule.accuracy_only || !old.has_run() || !new.has_run() {
             return Vec::new();
         }
+        if let Some((old, new)) = old.keys.profiled_us().zip(new.keys.profiled_us()) {
+            let ratio = Ratio { change: new.ln() - old.ln(), sampling: 0.0 };
+            let timing = TimePair { part: String::new(), kind: "profiled", old, new, ratio };
+            return Vec::from_iter((old > 0.0 && new > 0.0).then_some(timing));
+        }
         let of_part =
             |part: &str, old: &_, new: &_| Vec::from_iter(timing(part, old, new, measured));
         in_common(old, new, |row| &row.times, |row| row.keys.stage_times(), of_part)
     };
-    let cases: Vec<Vec<Timing>> = cases.iter().map(of_case).collect();
+    let cases: Vec<Vec<TimePair>> = cases.iter().map(of_case).collect();
     let (judged, threshold) = (cases.iter().map(Vec::len).sum(), rule.time_threshold);
     let mut noises = HashMap::new();
     for family in grouped(cases.iter().flatten(), |timing| timing.family()) {
         let ratios: Vec<Ratio> = family.iter().map(|timing| timing.ratio).collect();
-        let noise = if measured { Noise::of(&ratios, judged, threshold) } else { Noise::default() };
+        let is_exact = family[0].kind == PREDICTED;
+        let noise = if is_exact { Noise::default() } else { Noise::of(&ratios, judged, threshold) };
         noises.insert(family[0].family(), noise);
     }
-    let noise = |timing: &Timing| noises[&timing.family()];
+    let noise = |timing: &TimePair| noises[&timing.family()];
 
-    let of_timings = |timings: &Vec<Timing>| {
+    let of_timings = |timings: &Vec<TimePair>| {
         let differences = timings.iter().filter_map(|one| difference(one, noise(one), threshold));
         (!timings.is_empty()).then(|| gravest(differences))
     };
-    let wholes: Vec<&Timing> = cases.iter().filter_map(|timings| timings.first()).collect();
+    let wholes: Vec<&TimePair> = cases.iter().filter_map(|timings| timings.first()).collect();
     let mean = wholes.first().map(|first| {
         let count = wholes.len() as f64;
         let change = wholes.iter().map(|timing| timing.ratio.change).sum::<f64>() / count;
@@ -78,7 +86,7 @@ pub fn judge(
 }
 
 /// Like is set against like: traced times if both sides have them, else eager ones.
-fn timing(part: &str, old: &Times, new: &Times, measured: bool) -> Option<Timing> {
+fn timing(part: &str, old: &Times, new: &Times, measured: bool) -> Option<TimePair> {
     let of_kind = |kind, time: fn(&Times) -> (Option<f64>, Option<&Samples>)| {
         let side = |times| {
             let (us, samples) = time(times);
@@ -87,17 +95,17 @@ fn timing(part: &str, old: &Times, new: &Times, measured: bool) -> Option<Timing
         };
         let ((old, old_error), (new, new_error)) = (side(old)?, side(new)?);
         let ratio = Ratio { change: new.ln() - old.ln(), sampling: old_error.hypot(new_error) };
-        Some(Timing { part: part.into(), kind, old, new, ratio })
+        Some(TimePair { part: part.into(), kind, old, new, ratio })
     };
     if !measured {
-        return of_kind("predicted", |times| (times.predicted_us, None));
+        return of_kind(PREDICTED, |times| (times.predicted_us, None));
     }
     of_kind("trace", |times| (times.trace_us, times.trace_samples.as_ref()))
         .or_else(|| of_kind("eager", |times| (times.eager_us, times.eager_samples.as_ref())))
 }
 
-fn difference(timing: &Timing, noise: Noise, threshold: f64) -> Option<Difference> {
-    let &Timing { ref part, kind, old, new, ratio } = timing;
+fn difference(timing: &TimePair, noise: Noise, threshold: f64) -> Option<Difference> {
+    let &TimePair { ref part, kind, old, new, ratio } = timing;
     if (ratio.change - noise.drift).abs() < ORDINARY * noise.limit {
         return None;
     }

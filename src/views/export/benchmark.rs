@@ -14,6 +14,7 @@ pub fn render(report: &Report, rows: &[&Row]) -> Result<String> {
     let time_unit = if report.device.is_silicon() { "us" } else { "us (predicted)" };
     for row in rows {
         let entry = |key: &str, unit: &str, value: f64| json!({ "name": format!("{} {key}", row.id), "unit": unit, "value": value, "extra": origin });
+        entries.extend(row.keys.profiled_us().map(|us| entry("profiled_us", "us", us)));
         if let Some(us) = report.time_if_run(row) {
             let mut time = entry(report.time_key(row), time_unit, us);
             if let Some(samples) = row.times.measured_samples() {

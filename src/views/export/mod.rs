@@ -8,6 +8,7 @@ pub mod ttnn;
 use anyhow::Result;
 use serde_json::json;
 
+use super::console::as_text;
 use crate::named_enum;
 use crate::record::{Report, Row, fields, profiler, spreadsheet};
 
@@ -35,7 +36,7 @@ pub fn export(report: &Report, format: Format, winners_only: bool) -> Result<Str
         Format::Ttnn => ttnn::render(report)?,
     };
     text.truncate(text.trim_end_matches('\n').len());
-    Ok(text)
+    Ok(as_text(text))
 }
 
 /// Writes a line for each case and a column for each key.

@@ -87,14 +87,14 @@ function rooflineChart(report, cases) {
   return chart && [note(`The roofs are the whole grid's peak, and DRAM at ${report.dram_gbs} GB/s.${inL1}`), ...chart];
 }
 
-/** A table shaded from the least error to the greatest. A cell is {value, remark}, or null. */
+/** A table shaded from the least error to the greatest, and red only for failure. A cell is {value, remark, fails}, or null. */
 function heatTable(corner, columns, rows) {
   const values = rows.flatMap(([, cells]) => cells.map((cell) => cell?.value)).filter((value) => value > 0);
   const [low, high] = extent(values);
   const cellOf = (cell) => {
     if (cell?.value == null) return html("td", { class: "empty" }, "–");
     const share = cell.value > low ? Math.log(cell.value / low) / Math.log(high / low) : 0;
-    const style = `background:hsl(${50 - 42 * share} 95% ${92 - 27 * share}%)`;
+    const style = `background:hsl(${cell.fails ? 8 : 205} 85% ${92 - 22 * share}%)`;
     return html("td", { style }, figure(cell.value), cell.remark && html("small", {}, cell.remark));
   };
   const head = html("thead", {}, html("tr", {}, [corner, ...columns].map((title) => html("th", {}, title))));
@@ -110,6 +110,7 @@ function errorMap(report, cases) {
     items && {
       value: median(items.map((item) => item.error)),
       remark: `${items.filter(isContender).length} of ${items.length} ok`,
+      fails: !items.some(isContender),
     };
   const rows = [...groupBy(scored, (item) => `${item.dtype}, ${item.accumulation} sums`)].sort().map(([setting, items]) => {
     const byFidelity = groupBy(items, (item) => item.fidelity);
@@ -117,7 +118,7 @@ function errorMap(report, cases) {
   });
   const hasShortSums = fidelities.length > 1 && scored.some((item) => item.accumulation === "bf16");
   return [
-    note(`Each cell is the median ${report.error_name} of the cases at that setting.`),
+    note(`Each cell is the median ${report.error_name} of the cases at that setting. A red cell has no ok case.`),
     heatTable("dtype, accumulation", fidelities, rows),
     ...(hasShortSums ? [note(SHORT_SUMS)] : []),
   ];

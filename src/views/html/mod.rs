@@ -6,11 +6,12 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::compare::{Comparison, Rule};
+use super::console::as_text;
 use super::export::ttnn;
 use super::{pcc_error, tables, xml};
 use crate::hardware::{Card, DType, Fidelity, Matmul, Placement};
 use crate::metrics::Accuracy;
-use crate::record::{AnyKeys, Keys, Kind, Operation, Report, Row, Status};
+use crate::record::{AnyKeys, Keys, Kind, Operation, Report, Results, Row, Status};
 
 const TEMPLATE: &str = include_str!("page.html");
 const STYLE: &str = include_str!("page.css");
@@ -38,12 +39,9 @@ pub fn page<'a>(reports: &'a [(String, Report)]) -> Result<String> {
     };
     let views: Vec<_> = reports.iter().enumerate().map(view).collect();
     // Inside a script element, `<` could start `</script>` or a comment.
-    let data = serde_json::to_string(&views)?.replace('<', "\\u003c");
-    let plain = reports
-        .last()
-        .map(|(_, report)| tables::render(report, tables::Detail::Full))
-        .unwrap_or_default();
-    let plain = plain.lines().map(xml::escape).collect::<Vec<_>>().join("\n");
+    let data = as_text(serde_json::to_string(&views)?).replace('<', "\\u003c");
+    let plain = reports.last().map(|(_, report)| tables::render(report, tables::Detail::Full));
+    let plain = as_text(plain.unwrap_or_default()).lines().map(xml::escape).collect::<Vec<_>>().join("\n");
 
     // The slots are filled in one pass, so that a name such as `{{data}}` is left alone.
     let mut page = String::new();
@@ -58,9 +56,11 @@ pub fn page<'a>(reports: &'a [(String, Report)]) -> Result<String> {
     Ok(page + rest)
 }
 
-/// Only reports that `compare` would accept together share a series.
+/// Reports share a series if one command made them from the same subject, on the same backend.
 fn series(report: &Report) -> String {
-    format!("{} {}", report.kind, report.origin())
+    let is_plan = report.run.command.first().is_some_and(|name| name.ends_with("plan"));
+    let model = report.rows.first().filter(|_| report.kind == Kind::Model).map(|row| &row.shape);
+    json!([report.kind, is_plan, report.origin(), report.subject(), model]).to_string()
 }
 
 /// Compares a report with the latest earlier one of its series that has some of its cases.
@@ -89,7 +89,7 @@ impl<'a> ReportView<'a> {
         let peak =
             |&fidelity: &Fidelity| (fidelity, fidelity.peak_tflops(report.device.grid, clock));
         let facts = [
-            Some(report.origin()),
+            Some(report.judged_origin()),
             Some(format!("{} cases", report.rows.len())),
             report.run.started.get(..19).map(|time| time.replace('T', " ")),
             report.device.ttnn_version.as_ref().map(|version| format!("ttnn {version}")),
@@ -98,9 +98,11 @@ impl<'a> ReportView<'a> {
         let mut about = json!({
             "file": file,
             "kind": report.kind,
+            "subject": report.subject(),
+            "is_scored": report.rows.iter().any(|row| row.accuracy.is_scored()),
             "started": report.run.started,
             "source": report.device.label(),
-            "basis": report.time_basis(),
+            "basis": report.judged_basis(),
             "series": series(report),
             "changes": changes,
             "caveats": ([report.caveats(), report.notes.clone()].concat()),
@@ -111,6 +113,10 @@ impl<'a> ReportView<'a> {
         });
         if report.kind == Kind::Advise {
             about["advice"] = tables::body(report, tables::Detail::Full).into();
+        }
+        if let Results::Model(results) = &*report.results {
+            about["model"] =
+                json!({ "reference": results.reference, "left_out": results.left_out });
         }
         let error = |accuracy: &Accuracy| {
             if has_rel_l2 { accuracy.rel_l2 } else { accuracy.pcc.map(pcc_error) }
@@ -160,7 +166,8 @@ impl<'a> CaseView<'a> {
         error: impl Fn(&Accuracy) -> Option<f64>,
     ) -> Self {
         let operation = row.keys.operation(report.device.grid);
-        let (time, precision) = (report.time_if_run(row), row.keys.precision());
+        let (time, precision) =
+            (row.keys.profiled_us().or(report.time_if_run(row)), row.keys.precision());
         let matmul = match &operation {
             Some(Operation::Matmul(case, _)) => Some(case),
             _ => None,
@@ -182,12 +189,12 @@ impl<'a> CaseView<'a> {
             matmul: matmul.map(matmul_columns),
             model: match &*row.keys {
                 AnyKeys::Model(keys) => Some(
-                    json!({ "variant": keys.variant, "operations": keys.predicted_us_by_operation }),
+                    json!({ "variant": keys.variant, "operations": keys.predicted_us_by_operation, "parts": keys.predicted_us_by_part }),
                 ),
                 _ => None,
             },
             time,
-            is_eager: report.time_key(row) == "eager_us",
+            is_eager: report.judged_basis() == "measured" && report.time_key(row) == "eager_us",
             is_extrapolated: !report.device.is_silicon() && row.keys.is_extrapolated(),
             tflops: operation.zip(time).map(|(operation, us)| operation.flop() / us / 1e6),
             intensity: operation.map(|operation| operation.flop() / operation.bytes()),

@@ -4,6 +4,10 @@ const REPORTS = JSON.parse(find("#data").textContent);
 
 function showHeading(report) {
   find("#kind").textContent = report.kind;
+  const { source, checkpoint, model, part } = report.subject;
+  find("#subject").textContent = [source ?? checkpoint ?? model, part].filter(Boolean).join(", ");
+  find("#model").hidden = !report.model;
+  find("#model").textContent = report.model ? aboutModel(report) : "";
   find("#facts").textContent = [report.file, ...report.facts].join(" · ");
   show("#changes", report.changes && changeList(report.changes));
   find("#caveats").replaceChildren(...report.caveats.map((caveat) => html("li", {}, caveat)));
@@ -15,9 +19,10 @@ function showCharts(report, shapes, shape) {
   const cases = shapes.get(shape) ?? report.cases;
   const nights = REPORTS.filter((night) => night.series === report.series);
   const isChosen = (item) => shape == null || item.shape === shape;
-  show("#frontier", frontierChart(report, cases));
+  show("#frontier", report.is_scored ? frontierChart(report, cases) : null);
   show("#depth", report.kind === "model" ? depthChart(report, cases) : null);
-  show("#operations", operationChart(cases));
+  show("#operations", breakdownChart(cases, "operations"));
+  show("#parts", breakdownChart(cases, "parts"));
   show("#roofline", rooflineChart(report, cases));
   show("#error-map", errorMap(report, cases));
   show("#time-trend", trendChart(report, nights, "time", isChosen));
@@ -31,6 +36,8 @@ function showReport(report) {
   find("#advice").hidden = !report.advice;
   find("#advice pre").textContent = report.advice ?? "";
   find("#winners").hidden = Boolean(report.advice);
+  const rule = report.is_scored ? " that is accurate enough" : ". Accuracy was not checked";
+  find("#winners .rule").textContent = `Each shape's winner is its fastest case${rule}.`;
   showWinners(report, shapes);
   setOptions(find("#shape"), [["", "all shapes"], ...names.map((name, index) => [index, name])]);
   find("#shape-choice").hidden = names.length < 2;

@@ -4,21 +4,21 @@ use super::cells::{self, fixed};
 use crate::groups::grouped;
 use crate::hardware::{Matmul, MatmulFamily, Placement};
 use crate::record::{
-    self, AdviceKeys, MAX_MISS, ProfileResults, Results, Suggestion, Tally, Times, other_settings,
+    AdviceKeys, MAX_MISS, ProfileResults, Report, Results, Row, Suggestion, Tally, other_settings,
 };
 use crate::views::console::{table, wrapped};
 
-type Report = record::Report<AdviceKeys>;
-type Row = record::Row<AdviceKeys>;
+type AdviceReport = Report<AdviceKeys>;
+type AdviceRow = Row<AdviceKeys>;
 
 /// Longer lists end in one line for the rest, which the report holds in full.
 const MOST_KINDS: usize = 8;
 const MOST_REASONS: usize = 12;
 const MOST_FIXES: usize = 25;
 
-pub fn render(report: &Report) -> String {
+pub fn render(report: &AdviceReport) -> String {
     let Results::Advise(results) = &*report.results else { return String::new() };
-    let mut fixes: Vec<(&Row, &Suggestion)> =
+    let mut fixes: Vec<(&AdviceRow, &Suggestion)> =
         report.rows.iter().filter_map(|row| Some((row, row.keys.suggestion.as_deref()?))).collect();
     fixes.sort_by(|a, b| b.0.keys.saving_us.total_cmp(&a.0.keys.saving_us));
     let kinds = results.operations.iter().map(|(name, &tally)| (name.clone(), tally));
@@ -53,15 +53,19 @@ fn percent(share: f64) -> String {
     }
 }
 
-fn saving_us(fixes: &[(&Row, &Suggestion)]) -> f64 {
+fn saving_us(fixes: &[(&AdviceRow, &Suggestion)]) -> f64 {
     fixes.iter().map(|(row, _)| row.keys.saving_us).sum()
 }
 
-fn answer(report: &Report, results: &ProfileResults, fixes: &[(&Row, &Suggestion)]) -> String {
+fn answer(
+    report: &AdviceReport,
+    results: &ProfileResults,
+    fixes: &[(&AdviceRow, &Suggestion)],
+) -> String {
     let ProfileResults { device, total_calls, total_us, matmul_calls, matmul_us, .. } = *results;
     let (saving, [columns, rows]) = (saving_us(fixes), report.device.grid);
     let doubtful: Vec<_> = fixes.iter().copied().filter(|(row, _)| row.keys.uncertain).collect();
-    let is_traced = |(row, suggestion): &(&Row, &Suggestion)| {
+    let is_traced = |(row, suggestion): &(&AdviceRow, &Suggestion)| {
         row.times.trace_us.and(suggestion.times.trace_us).is_some()
     };
     let basis = match fixes.iter().filter(|fix| is_traced(fix)).count() {
@@ -122,8 +126,8 @@ fn shares(
     table(&[title, "calls", "total_us", "share"], parts.into_iter().map(line))
 }
 
-fn by_reason<'a>(rows: impl Iterator<Item = &'a Row>) -> Vec<(String, Tally)> {
-    let part = |rows: Vec<&Row>| {
+fn by_reason<'a>(rows: impl Iterator<Item = &'a AdviceRow>) -> Vec<(String, Tally)> {
+    let part = |rows: Vec<&AdviceRow>| {
         let AdviceKeys { name, reason, .. } = &*rows[0].keys;
         let more = (rows.len() > 1).then(|| format!(" and {} more", rows.len() - 1));
         let label =
@@ -148,21 +152,20 @@ fn setting(case: &Matmul) -> String {
 }
 
 /// Each fix has a line for the current config and one for the suggested, with remarks below.
-fn list(report: &Report, fixes: &[(&Row, &Suggestion)]) -> String {
+fn list(report: &AdviceReport, fixes: &[(&AdviceRow, &Suggestion)]) -> String {
     if fixes.is_empty() {
         return String::new();
     }
     let (shown, rest) = fixes.split_at(fixes.len().min(MOST_FIXES));
-    let is_silicon = report.device.is_silicon();
-    let shown_us = |times: &Times| if is_silicon { times.trace_us } else { times.predicted_us };
-    let is_outside = |suggestion: &Suggestion| !is_silicon && suggestion.extrapolated.is_some();
+    let is_outside =
+        |suggestion: &Suggestion| !report.device.is_silicon() && suggestion.extrapolated.is_some();
     let lines = shown.iter().flat_map(|&(row, suggestion)| {
         let keys = &row.keys;
         let now = [
             format!("  now {}", cells::or_dash(keys.variant.as_ref())),
             keys.calls.to_string(),
             fixed(Some(keys.profiled_us), 1),
-            fixed(shown_us(&row.times), 1),
+            String::new(),
             fixed(row.accuracy.rel_l2, 4),
             String::new(),
         ];
@@ -170,13 +173,13 @@ fn list(report: &Report, fixes: &[(&Row, &Suggestion)]) -> String {
             format!("  use {}", suggestion.variant),
             String::new(),
             String::new(),
-            fixed(shown_us(&suggestion.times), 1) + if is_outside(suggestion) { "*" } else { "" },
+            fixed(Some(keys.expected_us()), 1) + if is_outside(suggestion) { "*" } else { "" },
             fixed(suggestion.rel_l2, 4),
             percent(keys.saving_share),
         ];
         [now, then].map(|line| line.map(|cell| cell.replace(' ', "\u{a0}")).to_vec())
     });
-    let header = ["matmul", "calls", "profiled_us", cells::time_header(report), "rel_l2", "saving"];
+    let header = ["matmul", "calls", "profiled_us", "expected_us", "rel_l2", "saving"];
     let table = table(&header, lines).replace('\u{a0}', " ");
 
     // A matmul's name and remarks span the columns, so they go between the table's lines.
@@ -208,7 +211,7 @@ fn list(report: &Report, fixes: &[(&Row, &Suggestion)]) -> String {
     text.join("\n")
 }
 
-fn remarks_on(row: &Row, suggestion: &Suggestion) -> Vec<String> {
+fn remarks_on(row: &AdviceRow, suggestion: &Suggestion) -> Vec<String> {
     let (keys, new) = (&row.keys, &suggestion.case);
     let function = |case: &Matmul| match case.config.family() {
         MatmulFamily::Minimal => "ttnn.experimental.minimal_matmul",
@@ -218,6 +221,10 @@ fn remarks_on(row: &Row, suggestion: &Suggestion) -> Vec<String> {
     if let Some(old) = &keys.case {
         remarks.extend((setting(old) != setting(new)).then(|| format!("with {}", setting(new))));
         remarks.extend((function(old) != function(new)).then(|| format!("call {}", function(new))));
+    }
+    if let Some((before, after)) = row.times.trace_us.zip(suggestion.times.trace_us) {
+        remarks
+            .push(format!("measured: this card took {before:.1} us, and {after:.1} with the fix"));
     }
     if let Some(us) = row.times.predicted_us.filter(|_| keys.uncertain) {
         let ratio = us / keys.profiled_us;
