@@ -6,7 +6,7 @@ use anyhow::{Result, bail, ensure};
 use serde::Serialize;
 use serde_json::json;
 
-use super::outcome::Outcome;
+use super::outcome::{Outcome, show};
 use super::run_options::RunOptions;
 use super::selection::SelectionFlags;
 use super::session::Session;
@@ -20,8 +20,6 @@ use crate::record::profiler::Profile;
 use crate::sweep::file::{GridSize, RunTable};
 use crate::sweep::gate::{GateKind, StatedGate};
 use crate::tune::advice::{Advice, Freedom};
-use crate::views::console;
-use crate::views::tables;
 use crate::workload::Check;
 
 /// Suggest a faster config for each matmul in a profile from tt-metal's profiler
@@ -109,9 +107,6 @@ pub fn run(args: AdviseArgs) -> Result<Outcome> {
     let session = Session::new(&args.run, "results/advise.json", table, budget, Check::Sample)?;
     let mut advice = Advice::new(profile, freedom, args.top as usize, &session.conditions);
     let settled = json!({ "profile": args.profile.to_string_lossy() });
-    let Some(report) = session.execute(&mut advice, &args, settled)? else {
-        return Ok(Outcome::Passed);
-    };
-    console::print(tables::render(&report, tables::Detail::Full))?;
-    Ok(Outcome::passed_if(report.rows.iter().all(|row| row.status == Status::Ok)))
+    let report = session.execute(&mut advice, &args, settled)?;
+    show(report, args.run.verbose, |report| report.rows.iter().all(|row| row.status == Status::Ok))
 }

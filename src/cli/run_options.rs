@@ -13,7 +13,7 @@ use crate::backend::Executor;
 use crate::backend::device::{self, DeviceOptions};
 use crate::backend::emulator::Emulator;
 use crate::hardware::{BackendKind, Grid, P150_DRAM_GRID, P150_GRID};
-use crate::record::Shard;
+use crate::record::SweepShard;
 use crate::sweep::file::{GridSize, RunTable};
 use crate::{named_enum, output};
 
@@ -125,7 +125,7 @@ pub struct RunOptions {
 
     /// Run part I of N, counted from 1; `merge` joins the parts
     #[arg(long, value_name = "I/N")]
-    pub shard: Option<Shard>,
+    pub shard: Option<SweepShard>,
 
     /// Run just the case with this id; may be repeated
     #[arg(long, value_name = "ID")]

@@ -14,7 +14,7 @@ use crate::hardware::{Grid, Placement};
 use crate::metrics::Limits;
 use crate::output;
 use crate::record::{Report, fields, journal};
-use crate::runner::{Plan, Runner};
+use crate::runner::{CaseList, Runner};
 use crate::sweep::file::RunTable;
 use crate::tensix::matrix::MatrixKernel;
 use crate::views::console;
@@ -75,7 +75,7 @@ impl<'a> Session<'a> {
         settled: Value,
     ) -> Result<Option<Report>> {
         let RunOptions { shard, only, skip, .. } = self.options;
-        let plan = Plan::new(workload.describe(), workload.plan(), *shard, only, skip)?;
+        let plan = CaseList::new(workload.describe(), workload.plan(), *shard, only, skip)?;
         if self.options.list {
             plan.rows.iter().try_for_each(|row| console::print(listed(row)))?;
             log::info!("{} cases", plan.rows.len());

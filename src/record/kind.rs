@@ -7,7 +7,7 @@ use serde_json::{Map, Value};
 
 use super::{
     AdviceKeys, AttentionKeys, DitKeys, DitResults, Frontier, GemmKeys, Lossless, MatmulKeys,
-    ModelKeys, ModelResults, OpKeys, Operation, ProfileResults, Suggestion, Times,
+    ModelKeys, ModelResults, OpKeys, ProfileResults, Suggestion, TimedOperation, Times,
 };
 use crate::hardware::{ComputeConfig, DType, Grid};
 use crate::metrics::Accuracy;
@@ -88,7 +88,7 @@ pub trait Keys {
     }
 
     /// Returns the operation that was timed on a card with this grid, if it was only one.
-    fn operation(&self, _grid: Grid) -> Option<Operation> {
+    fn operation(&self, _grid: Grid) -> Option<TimedOperation> {
         None
     }
 

@@ -4,7 +4,7 @@ use super::{AttentionProblem, AttentionShape};
 use crate::hardware::{DType, Matmul, Spec, TILE};
 
 #[allow(clippy::large_enum_variant, reason = "a view holds one at a time")]
-pub enum Operation {
+pub enum TimedOperation {
     /// The number says how often it is called: a batched GEMM may take one call for each entry.
     Matmul(Matmul, usize),
     /// The dtype is that of the keys and values.
@@ -13,7 +13,7 @@ pub enum Operation {
     Other(String, Vec<Spec>),
 }
 
-impl Operation {
+impl TimedOperation {
     pub fn flop(&self) -> f64 {
         match self {
             Self::Matmul(case, calls) => case.flop() * *calls as f64,

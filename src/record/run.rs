@@ -7,12 +7,12 @@ const MAX_SHARDS: usize = 4096;
 /// A shard is part `index` (from 1) of `count`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
-pub struct Shard {
+pub struct SweepShard {
     pub index: usize,
     pub count: usize,
 }
 
-impl std::str::FromStr for Shard {
+impl std::str::FromStr for SweepShard {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
@@ -30,7 +30,7 @@ impl std::str::FromStr for Shard {
     }
 }
 
-impl std::fmt::Display for Shard {
+impl std::fmt::Display for SweepShard {
     fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(formatter, "{}/{}", self.index, self.count)
     }
@@ -44,7 +44,7 @@ pub struct Run {
     pub seed: u64,
     /// This hashes the card description behind `predicted_us`.
     pub card: String,
-    pub shard: Option<Shard>,
+    pub shard: Option<SweepShard>,
     /// The whole sweep has this many cases.
     pub sweep_cases: usize,
     /// This report holds this many cases once it is complete.

@@ -1,6 +1,7 @@
 //! Runs any job's cases on an executor, shape by shape, and saves each result as it comes.
 
-mod plan;
+mod case_error;
+mod case_list;
 mod resume;
 mod retime;
 mod shard;
@@ -14,14 +15,15 @@ use std::time::{Instant, SystemTime};
 use anyhow::{Result, bail};
 use serde_json::{Map, Value, json};
 
-pub use self::plan::Plan;
+use self::case_error::record_error;
+pub use self::case_list::CaseList;
 use crate::backend::{BackendError, Executor, TimingPlan};
 use crate::groups::grouped;
 use crate::hardware::{Card, Platform};
 use crate::names::stable_hash;
 use crate::notes::Progress;
 use crate::record::journal::Journal;
-use crate::record::{Report, Row, Run, SCHEMA_VERSION, Shard, Status};
+use crate::record::{Report, Row, Run, SCHEMA_VERSION, Status, SweepShard};
 use crate::workload::Job;
 
 /// These settings say how to run a sweep, and what its report should say about the run.
@@ -30,7 +32,7 @@ pub struct Runner {
     pub seed: u64,
     pub card: Card,
     pub timing: TimingPlan,
-    pub shard: Option<Shard>,
+    pub shard: Option<SweepShard>,
     pub resume: bool,
     /// These settings of the run change its results, beside the job's own.
     pub identity: Value,
@@ -45,7 +47,7 @@ impl Runner {
     /// still holds every finished case.
     pub fn execute<J: Job>(
         &self,
-        plan: Plan<J::Keys>,
+        plan: CaseList<J::Keys>,
         job: &mut J,
         executor: &mut dyn Executor,
     ) -> Result<Report> {
@@ -58,7 +60,7 @@ impl Runner {
 
     fn run_and_save<J: Job>(
         &self,
-        plan: Plan<J::Keys>,
+        plan: CaseList<J::Keys>,
         job: &mut J,
         executor: &mut dyn Executor,
     ) -> Result<Report<J::Keys>> {
@@ -96,7 +98,7 @@ impl Runner {
         outcome.and(saved).map(|()| report)
     }
 
-    fn empty_report<K>(&self, plan: &Plan<K>, platform: &Platform) -> Report<K> {
+    fn empty_report<K>(&self, plan: &CaseList<K>, platform: &Platform) -> Report<K> {
         let hash = |value: Value| format!("{:016x}", stable_hash(&value.to_string()));
         let overview = &plan.overview;
         Report {
@@ -191,16 +193,4 @@ impl<J: Job> Running<'_, J> {
         }
         Ok(place)
     }
-}
-
-/// Turns an error into the case's status, unless it ends the run.
-fn record_error<K>(row: &mut Row<K>, error: BackendError) -> Result<(), BackendError> {
-    match error {
-        BackendError::Illegal(reason) => row.fail(Status::Illegal, reason),
-        BackendError::Failed(reason) => row.fail(Status::Error, reason),
-        BackendError::Hang(reason) => row.fail(Status::Hang, reason),
-        BackendError::Crash(reason) => row.fail(Status::Crash, reason),
-        BackendError::Unusable(_) | BackendError::Interrupted => return Err(error),
-    }
-    Ok(())
 }

@@ -1,7 +1,7 @@
 //! Timing a shape's leading cases again, in rotation, so that drift in clock or temperature falls on
 //! all of them alike.
 
-use super::record_error;
+use super::case_error::record_error;
 use crate::backend::{BackendError, Executor, Timed, TimingPlan};
 use crate::record::{Keys, Row, Status};
 use crate::workload::{Job, set_times};

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use crate::record::{Kind, Row, Shard, Status};
+use crate::record::{Kind, Row, Status, SweepShard};
 
 /// Every case costs this much besides its own time for one call, because compiling and checking
 /// take about as long as the 160 timed calls of a 2 ms operation.
@@ -10,7 +10,7 @@ const OVERHEAD_US: u64 = 2000;
 
 /// Keeps the rows of one shard. The costliest shape left goes to the least loaded shard, so every host
 /// works out the same split on its own.
-pub fn select<K>(rows: Vec<Row<K>>, kind: Kind, shard: Shard) -> Vec<Row<K>> {
+pub fn select<K>(rows: Vec<Row<K>>, kind: Kind, shard: SweepShard) -> Vec<Row<K>> {
     let unit =
         |row: &Row<K>| if kind.shards_by_case() { row.id.clone() } else { row.shape.clone() };
     let mut costs: HashMap<String, u64> = HashMap::new();

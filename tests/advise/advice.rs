@@ -245,3 +245,12 @@ fn without_a_budget_no_fix_adds_a_quarter_to_the_error() {
     assert!(number(&plain["suggestion"]["rel_l2"]) <= most, "{plain}");
     assert!(number(&free["suggestion"]["rel_l2"]) > most, "{free}");
 }
+
+#[test]
+fn verbose_lists_every_operation() {
+    let lines: Vec<_> =
+        (1..=20).map(|us| Line::operation(&format!("Kind{us}"), 1000 * us)).collect();
+    for (flags, listed) in [("", 8), ("--verbose", 20)] {
+        assert_eq!(advise(&lines, flags).1.matches("Kind").count(), listed);
+    }
+}

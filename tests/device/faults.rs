@@ -184,4 +184,9 @@ fn a_rebuild_of_ttnn_ends_the_run_at_the_next_worker() {
     let stderr = rig.sweep("--reset-command 'echo new >board/build'").exits(3).stderr;
     assert!(stderr.contains("rebuilt"), "{stderr}");
     assert_eq!(rig.statuses(), ["ok", "ok", "crash"]);
+
+    // The first run did not know its build, so only the third is refused.
+    rig.sweep("--resume").exits(1);
+    rig.folder.write("board/build", "newer");
+    rig.sweep("--resume").refuses(&["cannot resume", "ttnn build", "newer here"]);
 }

@@ -6,7 +6,7 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
 use crate::hardware::{ComputeConfig, DType, Grid, Matmul};
-use crate::record::{Keys, Operation, Times};
+use crate::record::{Keys, TimedOperation, Times};
 
 /// The advice is uncertain where the model misses the profiled time by more than this share.
 pub const MAX_MISS: f64 = 0.25;
@@ -97,8 +97,8 @@ impl Keys for AdviceKeys {
         self.case.map(|case| (case.w_dtype, case.compute))
     }
 
-    fn operation(&self, _: Grid) -> Option<Operation> {
-        self.case.map(|case| Operation::Matmul(case, 1))
+    fn operation(&self, _: Grid) -> Option<TimedOperation> {
+        self.case.map(|case| TimedOperation::Matmul(case, 1))
     }
 
     fn profiled_us(&self) -> Option<f64> {

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::{AttentionShape, Verification};
 use crate::hardware::{ComputeConfig, DType, Fidelity, Grid};
-use crate::record::{AfterTiming, Keys, Operation, fields};
+use crate::record::{AfterTiming, Keys, TimedOperation, fields};
 
 /// The cases of one problem share a reference, and compete for one winner.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -110,8 +110,8 @@ impl Keys for AttentionKeys {
         Some((self.kv_dtype?, ComputeConfig::new(self.fidelity?, self.fp32_acc?)))
     }
 
-    fn operation(&self, _: Grid) -> Option<Operation> {
-        Some(Operation::Attention(self.problem(), self.kv_dtype?))
+    fn operation(&self, _: Grid) -> Option<TimedOperation> {
+        Some(TimedOperation::Attention(self.problem(), self.kv_dtype?))
     }
 
     fn settings(&self) -> Value {

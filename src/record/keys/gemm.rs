@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::hardware::{ComputeConfig, DType, Grid, Matmul, MatmulConfig};
 use crate::named_enum;
-use crate::record::{AfterTiming, Keys, Operation};
+use crate::record::{AfterTiming, Keys, TimedOperation};
 
 named_enum! {
     /// The layout is the order of the input's and the output's dimensions in memory.
@@ -66,14 +66,14 @@ impl Keys for GemmKeys {
         Some((self.dtype, self.compute))
     }
 
-    fn operation(&self, device_grid: Grid) -> Option<Operation> {
+    fn operation(&self, device_grid: Grid) -> Option<TimedOperation> {
         let one = Matmul::new([self.m, self.k, self.n], self.dtype, self.compute);
         let one = Matmul { device_grid, config: self.config, ..one };
         let whole = Matmul { batch: self.b, ..one };
         whole.check_limits().ok()?;
         Some(match self.method {
-            Method::Batched => Operation::Matmul(whole, 1),
-            Method::PerEntry => Operation::Matmul(one, self.b),
+            Method::Batched => TimedOperation::Matmul(whole, 1),
+            Method::PerEntry => TimedOperation::Matmul(one, self.b),
         })
     }
 }

@@ -7,7 +7,7 @@ use serde_json::{Map, Value, json};
 use super::{Speedups, TuneKeys};
 use crate::hardware::{ComputeConfig, DType, Grid, Matmul, MatmulConfig, Placement, ShardSpec};
 use crate::ops::matmul::Bound;
-use crate::record::{AfterTiming, AnyKeys, Keys, Operation, Report, Row, fields};
+use crate::record::{AfterTiming, AnyKeys, Keys, Report, Row, TimedOperation, fields};
 use crate::tensor::distribution::Distribution;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -152,8 +152,8 @@ impl Keys for MatmulKeys {
         Some((self.case.matmul.w_dtype, self.case.matmul.compute))
     }
 
-    fn operation(&self, grid: Grid) -> Option<Operation> {
-        Some(Operation::Matmul(self.matmul(grid).ok()?, 1))
+    fn operation(&self, grid: Grid) -> Option<TimedOperation> {
+        Some(TimedOperation::Matmul(self.matmul(grid).ok()?, 1))
     }
 
     fn settings(&self) -> Value {

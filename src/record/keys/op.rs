@@ -5,7 +5,7 @@ use serde_json::{Map, Value, json};
 
 use super::Verification;
 use crate::hardware::{ComputeConfig, DType, Fidelity, Grid, Placement, Spec};
-use crate::record::{AfterTiming, Keys, Operation};
+use crate::record::{AfterTiming, Keys, TimedOperation};
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
@@ -59,10 +59,10 @@ impl Keys for OpKeys {
         Some((self.dtype, ComputeConfig::new(self.fidelity?, self.fp32_acc?)))
     }
 
-    fn operation(&self, _: Grid) -> Option<Operation> {
+    fn operation(&self, _: Grid) -> Option<TimedOperation> {
         let tensors = self.inputs.iter().flatten().chain(self.outputs.first());
         let specs = tensors.map(|tensor| tensor.spec().ok()).collect::<Option<_>>()?;
-        Some(Operation::Other(self.op.clone(), specs))
+        Some(TimedOperation::Other(self.op.clone(), specs))
     }
 
     /// Returns a line that `predict` takes.

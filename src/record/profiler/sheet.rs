@@ -19,19 +19,19 @@ pub(super) const SIZE_SUFFIX: &str = "_PAD[LOGICAL]";
 
 /// A sheet holds one line at a time.
 pub(super) struct Sheet {
-    reader: csv::Reader<Source>,
+    reader: csv::Reader<SheetText>,
     delimiter: u8,
     columns: HashMap<String, usize>,
     line: ByteRecord,
 }
 
 /// The CSV reader asks for more text at the file's end only if the last line has no line break.
-struct Source {
+struct SheetText {
     text: Box<dyn Read>,
     has_ended: bool,
 }
 
-impl Read for Source {
+impl Read for SheetText {
     fn read(&mut self, buffer: &mut [u8]) -> std::io::Result<usize> {
         self.text.read(buffer).inspect(|&count| self.has_ended = count == 0)
     }
@@ -50,7 +50,7 @@ impl Sheet {
         let count = |mark: &u8| header.unwrap_or_default().matches(char::from(*mark)).count();
         let delimiter = b"\t;,".iter().copied().max_by_key(count).unwrap_or(b',');
 
-        let text = Source { text: Box::new(Cursor::new(head).chain(text)), has_ended: false };
+        let text = SheetText { text: Box::new(Cursor::new(head).chain(text)), has_ended: false };
         let mut builder = csv::ReaderBuilder::new();
         let reader =
             builder.delimiter(delimiter).has_headers(false).flexible(true).from_reader(text);

@@ -10,7 +10,7 @@ use super::{
 };
 use crate::hardware::{DType, Placement, Spec};
 use crate::ops::matmul::{self, a_spec, out_spec, w_spec};
-use crate::record::{Keys, Kind, Operation, Report, Row, fields, spreadsheet};
+use crate::record::{Keys, Kind, Report, Row, TimedOperation, fields, spreadsheet};
 
 /// Writes a line for each of the `rows` that has a time.
 pub fn write(report: &Report, rows: &[&Row]) -> Result<String> {
@@ -22,12 +22,12 @@ pub fn write(report: &Report, rows: &[&Row]) -> Result<String> {
         let Some(us) = report.time_if_run(row) else { continue };
         let operation = row.keys.operation(report.device.grid);
         let (name, attributes, cores) = match &operation {
-            Some(Operation::Matmul(case, _)) => {
+            Some(TimedOperation::Matmul(case, _)) => {
                 let cores = matmul::refusal(case).is_none().then(|| matmul::cores_used(case));
                 ("MatmulDeviceOperation", config::write(case), cores)
             }
-            Some(Operation::Attention(..)) => ("SDPAOperation", "{}".into(), None),
-            Some(Operation::Other(name, _)) => (name.as_str(), "{}".into(), None),
+            Some(TimedOperation::Attention(..)) => ("SDPAOperation", "{}".into(), None),
+            Some(TimedOperation::Other(name, _)) => (name.as_str(), "{}".into(), None),
             None if report.kind == Kind::DitBlock => ("DiTBlocks", "{}".into(), None),
             None if report.kind == Kind::Model => ("Model", "{}".into(), None),
             None => bail!("its case {} does not say what it ran", row.id),
@@ -61,9 +61,9 @@ pub fn write(report: &Report, rows: &[&Row]) -> Result<String> {
 }
 
 /// Returns three inputs and the output. The `preset` of `--memory` places those that are not placed.
-fn specs(operation: &Operation, preset: Placement) -> [Option<Spec>; 4] {
+fn specs(operation: &TimedOperation, preset: Placement) -> [Option<Spec>; 4] {
     match operation {
-        Operation::Matmul(case, calls) => {
+        TimedOperation::Matmul(case, calls) => {
             let is_placed = case.memory != Default::default();
             let [a, w, out] = [a_spec, w_spec, out_spec].map(|spec| {
                 let spec = spec(case);
@@ -73,11 +73,11 @@ fn specs(operation: &Operation, preset: Placement) -> [Option<Spec>; 4] {
             });
             [a, w, case.bias.then(|| Spec::new([1, case.n], DType::Bf16)), out]
         }
-        Operation::Other(_, specs) => {
+        TimedOperation::Other(_, specs) => {
             let input = |role: usize| specs.get(role).filter(|_| role + 1 < specs.len()).cloned();
             [input(0), input(1), input(2), specs.last().cloned()]
         }
-        Operation::Attention(..) => {
+        TimedOperation::Attention(..) => {
             let mut all = operation.tensors().into_iter();
             [(); 4]
                 .map(|()| all.next().map(|(dtype, shape)| Spec::new(shape, dtype).placed(preset)))

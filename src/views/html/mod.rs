@@ -11,7 +11,7 @@ use super::export::ttnn;
 use super::{pcc_error, tables, xml};
 use crate::hardware::{Card, DType, Fidelity, Matmul, Placement};
 use crate::metrics::Accuracy;
-use crate::record::{AnyKeys, Keys, Kind, Operation, Report, Results, Row, Status};
+use crate::record::{AnyKeys, Keys, Kind, Report, Results, Row, Status, TimedOperation};
 
 const TEMPLATE: &str = include_str!("page.html");
 const STYLE: &str = include_str!("page.css");
@@ -41,7 +41,8 @@ pub fn page<'a>(reports: &'a [(String, Report)]) -> Result<String> {
     // Inside a script element, `<` could start `</script>` or a comment.
     let data = as_text(serde_json::to_string(&views)?).replace('<', "\\u003c");
     let plain = reports.last().map(|(_, report)| tables::render(report, tables::Detail::Full));
-    let plain = as_text(plain.unwrap_or_default()).lines().map(xml::escape).collect::<Vec<_>>().join("\n");
+    let plain =
+        as_text(plain.unwrap_or_default()).lines().map(xml::escape).collect::<Vec<_>>().join("\n");
 
     // The slots are filled in one pass, so that a name such as `{{data}}` is left alone.
     let mut page = String::new();
@@ -169,7 +170,7 @@ impl<'a> CaseView<'a> {
         let (time, precision) =
             (row.keys.profiled_us().or(report.time_if_run(row)), row.keys.precision());
         let matmul = match &operation {
-            Some(Operation::Matmul(case, _)) => Some(case),
+            Some(TimedOperation::Matmul(case, _)) => Some(case),
             _ => None,
         };
         let operation = operation.as_ref().filter(|operation| operation.flop() > 0.0);

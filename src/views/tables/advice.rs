@@ -1,5 +1,6 @@
 //! The tables of `advise`: the answer, where the time goes, the fixes, and what has none.
 
+use super::Detail;
 use super::cells::{self, fixed};
 use crate::groups::grouped;
 use crate::hardware::{Matmul, MatmulFamily, Placement};
@@ -11,12 +12,12 @@ use crate::views::console::{table, wrapped};
 type AdviceReport = Report<AdviceKeys>;
 type AdviceRow = Row<AdviceKeys>;
 
-/// Longer lists end in one line for the rest, which the report holds in full.
+/// Longer lists end in one line for the rest, unless the detail is full.
 const MOST_KINDS: usize = 8;
 const MOST_REASONS: usize = 12;
 const MOST_FIXES: usize = 25;
 
-pub fn render(report: &AdviceReport) -> String {
+pub fn render(report: &AdviceReport, detail: Detail) -> String {
     let Results::Advise(results) = &*report.results else { return String::new() };
     let mut fixes: Vec<(&AdviceRow, &Suggestion)> =
         report.rows.iter().filter_map(|row| Some((row, row.keys.suggestion.as_deref()?))).collect();
@@ -31,15 +32,16 @@ pub fn render(report: &AdviceReport) -> String {
     let mut unchanged = by_reason(without_fix(true));
     let unlisted = ("too many distinct matmuls to list".into(), results.unlisted);
     unchanged.extend((results.unlisted.calls > 0).then_some(unlisted));
+    let most = |brief| if detail == Detail::Full { usize::MAX } else { brief };
     cells::sections([
         answer(report, results, &fixes),
-        shares("operation", kinds.collect(), MOST_KINDS, results),
-        list(report, &fixes),
-        shares("matmuls to leave as they are", unchanged, MOST_REASONS, results),
+        shares("operation", kinds.collect(), most(MOST_KINDS), results),
+        list(report, &fixes, most(MOST_FIXES)),
+        shares("matmuls to leave as they are", unchanged, most(MOST_REASONS), results),
         shares(
             "matmuls that are not modelled",
             by_reason(without_fix(false)),
-            MOST_REASONS,
+            most(MOST_REASONS),
             results,
         ),
     ])
@@ -116,7 +118,7 @@ fn shares(
         return String::new();
     }
     parts.sort_by(|a, b| b.1.us.total_cmp(&a.1.us));
-    if parts.len() > most + 1 {
+    if parts.len() - 1 > most {
         let rest = parts.split_off(most);
         parts.push((format!("{} others", rest.len()), Tally::sum(rest.iter().map(|part| part.1))));
     }
@@ -152,11 +154,11 @@ fn setting(case: &Matmul) -> String {
 }
 
 /// Each fix has a line for the current config and one for the suggested, with remarks below.
-fn list(report: &AdviceReport, fixes: &[(&AdviceRow, &Suggestion)]) -> String {
+fn list(report: &AdviceReport, fixes: &[(&AdviceRow, &Suggestion)], most: usize) -> String {
     if fixes.is_empty() {
         return String::new();
     }
-    let (shown, rest) = fixes.split_at(fixes.len().min(MOST_FIXES));
+    let (shown, rest) = fixes.split_at(fixes.len().min(most));
     let is_outside =
         |suggestion: &Suggestion| !report.device.is_silicon() && suggestion.extrapolated.is_some();
     let lines = shown.iter().flat_map(|&(row, suggestion)| {
@@ -198,7 +200,11 @@ fn list(report: &AdviceReport, fixes: &[(&AdviceRow, &Suggestion)]) -> String {
     }
     text.append(&mut remarks);
     if !rest.is_empty() {
-        text.push(format!("{} smaller fixes save {:.0} us more.", rest.len(), saving_us(rest)));
+        text.push(format!(
+            "{} smaller fixes save {:.0} us more; --verbose lists them.",
+            rest.len(),
+            saving_us(rest)
+        ));
     }
     if shown.iter().any(|(_, suggestion)| is_outside(suggestion)) {
         text.push("* Outside the data that the model was fitted to.".into());

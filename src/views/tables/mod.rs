@@ -40,7 +40,7 @@ pub fn body(report: &Report, detail: Detail) -> String {
         Kind::Attention => own.converted().map(|report| attention::render(&report, detail)),
         Kind::Model => own.converted().map(|report| model::render(&report, detail)),
         Kind::Op => own.converted().map(|report| op::render(&report, detail)),
-        Kind::Advise => own.converted().map(|report| advice::render(&report)),
+        Kind::Advise => own.converted().map(|report| advice::render(&report, detail)),
         Kind::Tune => own.converted().map(|report| tune::render(&report, detail)),
     };
     tables.unwrap_or_else(|_| common_figures(report))

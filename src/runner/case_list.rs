@@ -6,11 +6,11 @@ use anyhow::{Result, bail, ensure};
 
 use super::shard;
 use crate::names::stable_hash;
-use crate::record::{Row, Shard};
+use crate::record::{Row, SweepShard};
 use crate::sweep::check_case_count;
 use crate::workload::Overview;
 
-pub struct Plan<K> {
+pub struct CaseList<K> {
     pub rows: Vec<Row<K>>,
     pub(super) overview: Overview,
     pub(super) sweep_cases: usize,
@@ -18,13 +18,13 @@ pub struct Plan<K> {
     pub(super) ids_hash: u64,
 }
 
-impl<K> Plan<K> {
+impl<K> CaseList<K> {
     /// Numbers a sweep's `rows` and keeps those of `shard`. If `only` names any ids, the sweep
     /// consists of those alone. The cases that `skip` names are left out of it.
     pub fn new(
         overview: Overview,
         mut rows: Vec<Row<K>>,
-        shard: Option<Shard>,
+        shard: Option<SweepShard>,
         only: &[String],
         skip: &[String],
     ) -> Result<Self> {
