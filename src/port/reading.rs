@@ -25,8 +25,6 @@ const OUTPUTS: &[&str] = &["output_tensor", "optional_output_tensor", "optional_
 pub struct Translation {
     pub program: Program,
     pub results: Vec<Value>,
-    /// These inputs get new values, although the call does not return them.
-    pub overwrites: Vec<(usize, Value)>,
     /// The graph leaves out something that takes time, or puts something in that takes none.
     pub is_rough: bool,
 }
@@ -35,7 +33,6 @@ pub struct Reading<'a> {
     pub graph: Graph,
     pub watched: &'a WatchedCall,
     read: HashSet<String>,
-    overwrites: Vec<(usize, Value)>,
     pub is_rough: bool,
 }
 
@@ -51,7 +48,7 @@ impl<'a> Reading<'a> {
             graph.declare(input.spec()?);
         }
         let read = PLACING.iter().chain(OUTPUTS).map(|name| name.to_string()).collect();
-        let mut call = Self { graph, watched, read, overwrites: Vec::new(), is_rough: false };
+        let mut call = Self { graph, watched, read, is_rough: false };
         let results = reader(&mut call)?;
         if let Some(unread) = watched.stated.iter().find(|name| !call.read.contains(*name)) {
             bail!("`{unread}` is not modelled");
@@ -61,11 +58,11 @@ impl<'a> Reading<'a> {
             .iter()
             .zip(&watched.results)
             .try_for_each(|(&value, real)| call.fit(value, real))?;
-        let Self { mut graph, overwrites, is_rough, .. } = call;
+        let Self { mut graph, is_rough, .. } = call;
         for Step { types, .. } in &mut graph.program.steps {
             types.l1_room = watched.l1_room(&Vec::from_iter(types.inputs.present()));
         }
-        Ok(Translation { program: graph.program, results, overwrites, is_rough })
+        Ok(Translation { program: graph.program, results, is_rough })
     }
 
     /// Holds a result to the one that ttnn gave, and takes that one's placement.
@@ -193,12 +190,5 @@ impl<'a> Reading<'a> {
         }
         let x = self.interleaved(x)?;
         self.graph.apply(ToLayout { row_major: false, dtype: None }, [x])
-    }
-
-    /// Says that the call gives its input `target` these values, and does not return it.
-    pub fn overwrite(&mut self, target: Value, values: Value) -> Result<()> {
-        let Value::Input(place) = target else { bail!("only an input can be overwritten") };
-        self.overwrites.push((place, values));
-        Ok(())
     }
 }

@@ -7,8 +7,8 @@ use serde_json::{Map, Value};
 
 use super::{
     AdviceKeys, AttentionKeys, DitKeys, DitResults, Frontier, GemmKeys, LineKeys, Lossless,
-    MatmulKeys, ModelKeys, ModelResults, OpKeys, Operation, ProfileResults, ProgramResults,
-    Suggestion, Times,
+    MatmulKeys, ModelKeys, ModelResults, OpKeys, ProfileResults, ProgramResults, Suggestion,
+    TimedOperation, Times,
 };
 use crate::hardware::{ComputeConfig, DType, Grid};
 use crate::metrics::Accuracy;
@@ -92,7 +92,12 @@ pub trait Keys {
     }
 
     /// Returns the operation that was timed on a card with this grid, if it was only one.
-    fn operation(&self, _grid: Grid) -> Option<Operation> {
+    fn operation(&self, _grid: Grid) -> Option<TimedOperation> {
+        None
+    }
+
+    /// Returns the time that a profile gives for the case, which `compare` then judges.
+    fn profiled_us(&self) -> Option<f64> {
         None
     }
 

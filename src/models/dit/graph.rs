@@ -61,7 +61,7 @@ impl DitModel {
             Some([k, v]) => [stage.heads("q", normed, linear(&[Q]))?, k, v],
             None => {
                 let fused = stage.linear("qkv", normed, linear(&[Q, K, V]))?;
-                let split = QkvHeads { heads: sizes.heads, kv_heads: None };
+                let split = QkvHeads::new(sizes.heads, None);
                 stage.at("split_heads").apply_parts(split, [fused])?
             }
         };

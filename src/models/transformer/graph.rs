@@ -72,7 +72,7 @@ impl Transformer {
         let (layout, parts) = (self.head_layout(), [Projection::Q, Projection::K, Projection::V]);
         let layers = LinearLayers { output_heads: Some(layout), ..self.linear(layer, &parts) };
         let fused = stage.linear("qkv", x, layers)?;
-        let split = QkvHeads { heads: self.heads, kv_heads: Some(self.kv_heads) };
+        let split = QkvHeads::new(self.heads, Some(self.kv_heads));
         let [mut q, mut k, v] = stage.at("split_heads").apply_parts(split, [fused])?;
         if self.qk_norm {
             for (heads, name, site) in
@@ -87,7 +87,9 @@ impl Transformer {
             let [cos, sin] =
                 ["cos", "sin"].map(|name| stage.host_input(name, [rows, layout.padded]));
             for (heads, name) in [(&mut q, "q_rotary"), (&mut k, "k_rotary")] {
-                *heads = stage.at(name).apply(Rotary { compute: ROTATION }, [*heads, cos, sin])?;
+                *heads = stage
+                    .at(name)
+                    .apply(Rotary { compute: ROTATION, token_index: None }, [*heads, cos, sin])?;
                 if !rows.is_multiple_of(TILE) {
                     let real_rows = Slice { axis: 2, start: 0, end: rows, step: 1 };
                     *heads = stage.at(&format!("{name}.slice")).apply(real_rows, [*heads])?;

@@ -6,7 +6,7 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
 use crate::hardware::{ComputeConfig, DType, Grid, Matmul};
-use crate::record::{Keys, Operation, Times};
+use crate::record::{Keys, TimedOperation, Times};
 
 /// The advice is uncertain where the model misses the profiled time by more than this share.
 pub const MAX_MISS: f64 = 0.25;
@@ -71,6 +71,8 @@ pub struct Suggestion {
     pub variant: String,
     #[serde(flatten)]
     pub times: Times,
+    /// This is the row's `profiled_us` less the saving. The other times compare only with the row's own.
+    pub expected_us: Option<f64>,
     pub rel_l2: Option<f64>,
     pub pcc: Option<f64>,
     pub l1_bytes: Option<u64>,
@@ -80,6 +82,11 @@ pub struct Suggestion {
 }
 
 impl AdviceKeys {
+    /// Returns the time that a call should take in the next profile.
+    pub fn expected_us(&self) -> f64 {
+        self.profiled_us - self.saving_us / self.calls as f64
+    }
+
     pub fn tally(&self) -> Tally {
         Tally { calls: self.calls, us: self.calls as f64 * self.profiled_us }
     }
@@ -90,8 +97,12 @@ impl Keys for AdviceKeys {
         self.case.map(|case| (case.w_dtype, case.compute))
     }
 
-    fn operation(&self, _: Grid) -> Option<Operation> {
-        self.case.map(|case| Operation::Matmul(case, 1))
+    fn operation(&self, _: Grid) -> Option<TimedOperation> {
+        self.case.map(|case| TimedOperation::Matmul(case, 1))
+    }
+
+    fn profiled_us(&self) -> Option<f64> {
+        Some(self.profiled_us)
     }
 
     fn suggestion(&self) -> Option<&Suggestion> {
