@@ -11,6 +11,7 @@ use super::{Call, Exact, Held, Inputs, Matrix, Operation, Roles, Signature};
 use crate::hardware::{
     Card, ComputeConfig, DType, Grid, P150_GRID, ShardSpec, Spec, TILE, core_coord, l1, tiles,
 };
+use crate::tensix::formats::truncate_to_tf32;
 use crate::tensix::ops::{NormBuffers, NormKernel, NormMethod, RowShards};
 use crate::tensor::Tensor;
 
@@ -266,7 +267,9 @@ impl<const RMS: bool> Operation for Norm<RMS> {
             .map(|role| Some(&inputs.optional(role)?.data()[..vector_length(&types.inputs[role])]));
         let residual = inputs.optional(RESIDUAL).map(|held| &**held);
         let (kernel, _) = self.kernel(types, grid).map_err(Error::msg)?;
-        Ok(vec![kernel.compute(&inputs[0], residual, weight, bias)])
+        let result = kernel.compute(&inputs[0], residual, weight, bias);
+        // The tiles pass through the matrix unit once more to become rows.
+        Ok(vec![if types.inputs[0].row_major { result.map(truncate_to_tf32) } else { result }])
     }
 
     fn reference(&self, types: &Signature, inputs: &Inputs<Exact>) -> Result<Vec<Matrix>> {

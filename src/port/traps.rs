@@ -1,7 +1,7 @@
 //! Things that ttnn does without a word, and that porters lose days to.
 
-use super::call::WatchedCall;
-use crate::hardware::{Fidelity, Matmul};
+use super::call::{DeviceTensor, WatchedCall};
+use crate::hardware::{Fidelity, Matmul, TILE};
 
 pub const OVERWRITTEN: &str =
     "the trace writes over a tensor that was allocated after its capture; allocate that one first";
@@ -20,5 +20,18 @@ pub fn of(call: &WatchedCall, matmul: Option<&Matmul>) -> Vec<String> {
     if config.is_some_and(|config| config["math_fidelity"] == "MathFidelity.Invalid") {
         traps.push("its compute_kernel_config has no math_fidelity, so it is invalid".into());
     }
+    if call.name.contains("softmax") && drops_mask_rows(call) {
+        traps.push("ttnn adds one row of this mask to all rows, as it is not called causal".into());
+    }
     traps
+}
+
+/// A mask of one row is often padded to the height of a tile, so only a taller one counts.
+fn drops_mask_rows(call: &WatchedCall) -> bool {
+    let is_tall =
+        |mask: &DeviceTensor| !mask.row_major && mask.shape.iter().nth_back(1) > Some(&TILE);
+    let says = |flag: &&str| call.arguments.get(*flag).is_some_and(|causal| *causal == true);
+    let is_causal =
+        call.name.contains("causal") || ["is_causal_mask", "causal_mask"].iter().any(says);
+    !is_causal && call.inputs.get(1).is_some_and(is_tall)
 }

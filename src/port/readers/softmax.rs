@@ -4,7 +4,7 @@ use anyhow::Result;
 use serde::Deserialize;
 
 use crate::graph::Value;
-use crate::ops::Softmax;
+use crate::ops::{Mul, Scalar, Softmax};
 use crate::port::reading::{Reader, Reading};
 
 pub(super) const READERS: &[(&str, Reader)] = &[
@@ -60,6 +60,11 @@ fn attention_softmax(call: &mut Reading) -> Result<Vec<Value>> {
     let is_causal_mask = call.get::<Option<bool>>("causal_mask")?.unwrap_or(false);
     // ttnn takes this and then runs its interleaved kernel, even on shards.
     call.accept(&["program_config"]);
+    if mask.is_none() {
+        let product = Mul { scalar: Some(Scalar(f64::from(scale as f32))), ..Mul::default() };
+        let (scores, softmax) = (call.graph.apply(product, [x])?, along_rows(call)?);
+        return Ok(vec![call.graph.apply(softmax, [scores])?]);
+    }
     let softmax = Softmax { scale: Some(scale), is_causal_mask, ..along_rows(call)? };
     Ok(vec![call.graph.apply(softmax, [Some(x), mask])?])
 }

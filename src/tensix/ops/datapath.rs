@@ -7,6 +7,7 @@ use super::vector_unit::{exponent, flush, scaled, signed, significand, truncate_
 use crate::hardware::{ComputeConfig, Fidelity};
 use crate::tensix::formats::{pack_bf16, truncate_to_tf32};
 use crate::tensix::matrix::scalar;
+use crate::tensor::Tensor;
 
 #[derive(Debug, Clone, Copy)]
 pub struct Datapath {
@@ -75,6 +76,13 @@ impl Datapath {
     #[inline(always)]
     pub fn read(self, value: f32) -> f32 {
         if self.fp32_acc { truncate_to_tf32(value) } else { truncate_to_bf16(value) }
+    }
+
+    /// A row of `x` and its padding, each value as it is [read](Self::read).
+    #[inline(always)]
+    pub fn read_row(self, x: &Tensor, index: usize, registers: &mut [f32]) {
+        x.load_row(index, registers);
+        registers.iter_mut().for_each(|value| *value = self.read(*value));
     }
 
     /// What `copy_tile` puts in a register. For 32 bits it adds zero, which makes a NaN infinite.

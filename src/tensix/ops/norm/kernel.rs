@@ -51,8 +51,13 @@ impl NormKernel {
             vectorised(
                 #[inline(always)]
                 || {
-                    combine(path, row, x.row(index), |_, value| value);
-                    self.centre(tile_row, row, width, residual.map(|residual| residual.row(index)));
+                    path.read_row(x, index, row);
+                    let mut addend = Vec::new();
+                    if let Some(residual) = residual {
+                        addend.resize(row.len(), 0.0);
+                        path.read_row(residual, index, &mut addend);
+                    }
+                    self.centre(tile_row, row, width, &addend);
                     let variance = self.mean_square(tile_row, &row[..width]);
                     let variance = path.add(variance, truncate_to_bf16(self.eps));
                     let scale = reciprocal_root(variance, self.compute.math_approx_mode);
@@ -72,10 +77,9 @@ impl NormKernel {
 
     /// Adds the residual to `width` values, and takes a layer norm's mean from them and their padding.
     #[inline(always)]
-    fn centre(&self, tile_row: usize, row: &mut [f32], width: usize, residual: Option<&[f32]>) {
+    fn centre(&self, tile_row: usize, row: &mut [f32], width: usize, residual: &[f32]) {
         let path = Datapath::from(self.compute);
         // The streamed kernel sums the residual on its own, and adds it after the mean is gone.
-        let residual = residual.unwrap_or_default();
         let (early, late) = if self.method == NormMethod::Streamed {
             (&[][..], residual)
         } else {
@@ -83,10 +87,9 @@ impl NormKernel {
         };
         combine(path, row, early, |value, residual| path.add(value, residual));
         if !self.rms {
-            let mut values = [&row[..width], late].map(<[f32]>::to_vec);
-            values[1].iter_mut().for_each(|value| *value = path.read(*value));
-            self.clear_padding(&mut values[0], width);
-            let mean = self.mean(tile_row, &values[0], &values[1]);
+            let mut values = row[..width].to_vec();
+            self.clear_padding(&mut values, width);
+            let mean = self.mean(tile_row, &values, late.get(..width).unwrap_or_default());
             row.iter_mut().for_each(|value| *value = path.subtract(*value, mean));
             self.clear_padding(row, width);
         }
@@ -103,6 +106,7 @@ impl NormKernel {
             (NormMethod::Streamed, false) => {
                 squares.iter_mut().for_each(|x| *x = round_to_bf16(mul(*x, *x)));
             }
+            // A square this large can lose its overflow in a later phase.
             _ if row.iter().fold(0, |top, &x| top.max(exponent(x))) > 127 + 68 => {
                 squares.iter_mut().for_each(|x| *x = path.multiply_by_phases(*x, *x));
             }

@@ -28,17 +28,20 @@ pub(super) struct LineSoftmax {
 impl LineSoftmax {
     pub fn compute(&self, x: &Tensor, dtype: DType) -> Tensor {
         let (values, padding) = match self.direction {
-            Direction::Row => (self.of_rows(x), 0.0),
+            Direction::Row => (self.of_rows(x), None),
             // Columns of padding get a softmax too, and share an exponent with the last real ones.
             Direction::Column => {
-                let padding = self.of_rows(&Tensor::zeros([x.rows()])).data()[0];
-                (self.of_rows(&x.transposed()).transposed(), padding)
+                let column = Tensor::from_rows([x.batch(), x.rows()], |matrix, column| {
+                    for (row, value) in (matrix * x.rows()..).zip(column) {
+                        *value = x.padding(row);
+                    }
+                });
+                (self.of_rows(&x.transposed()).transposed(), Some(self.of_rows(&column)))
             }
         };
         packed_rows(x.shape(), dtype, |index, row| {
-            let (real, rest) = row.split_at_mut(x.cols());
-            real.copy_from_slice(&values.data()[index * x.cols()..][..x.cols()]);
-            rest.fill(padding);
+            row.fill(padding.as_ref().map_or(0.0, |padding| padding.data()[index]));
+            row[..x.cols()].copy_from_slice(values.row(index));
         })
     }
 
@@ -88,8 +91,8 @@ pub(super) fn across_matrices(
     // Rows that are this far apart are neighbours along the axis.
     let stride = x.shape()[axis + 1..].iter().product::<usize>() / x.cols();
     let read = |index: usize| {
-        let mut row: Vec<f32> = x.row(index).iter().map(|&value| path.read(value)).collect();
-        row.resize(width, 0.0);
+        let mut row = vec![0.0; width];
+        path.read_row(x, index, &mut row);
         row
     };
     let step = |row: &mut [f32], other: &[f32], format, function: &dyn Fn(f32, f32) -> f32| {

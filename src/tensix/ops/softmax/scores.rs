@@ -36,9 +36,7 @@ impl ScoreSoftmax {
             vectorised(
                 #[inline(always)]
                 || {
-                    for (register, &value) in row.iter_mut().zip(x.row(index)) {
-                        *register = path.read(value);
-                    }
+                    path.read_row(x, index, row);
                     match &mask {
                         Some((masking, rows)) => {
                             self.scale_and_mask(row, width, masking, rows(index))
