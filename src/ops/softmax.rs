@@ -107,11 +107,7 @@ impl Softmax {
             }
         }
         let mut lines = self.lines(x, &scores)?;
-        for mut line in lines.lanes_mut(Axis(1)) {
-            let largest = line.fold(f64::NEG_INFINITY, |largest, &score| largest.max(score));
-            line.mapv_inplace(|score| (score - largest).exp());
-            line /= line.sum();
-        }
+        lines.lanes_mut(Axis(1)).into_iter().for_each(super::exact::softmax);
         Ok(lines)
     }
 }

@@ -168,12 +168,22 @@ impl<'a> Reading<'a> {
         self.graph.moved(x, Placement::L1)
     }
 
+    /// The call's results, each placed where ttnn put it, even in shards.
+    pub fn placed_as_returned(&mut self, results: impl Into<Vec<Value>>) -> Result<Vec<Value>> {
+        let results = results.into();
+        for (index, &value) in results.iter().enumerate() {
+            if let Value::Result { step, part } = value {
+                self.graph.program.steps[step].types.outputs[part].memory =
+                    self.result(index)?.memory;
+            }
+        }
+        Ok(results)
+    }
+
     /// Appends a step whose result lies where the call's does, in shards or not.
     pub fn apply_placed(&mut self, op: impl Into<Op>, inputs: Vec<Value>) -> Result<Value> {
-        let (value, memory) = (self.graph.apply(op, inputs)?, self.result(0)?.memory);
-        let last = self.graph.program.steps.last_mut();
-        last.into_iter().for_each(|step| step.types.outputs[0].memory = memory);
-        Ok(value)
+        let value = self.graph.apply(op, inputs)?;
+        self.placed_as_returned([value]).map(|_| value)
     }
 
     /// `x` in tiles, as ttnn makes it for a kernel that takes no rows.
