@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
-USE = re.compile(r"\buse\s+([^;]+);")
+USE = re.compile(r"\buse\s+([\w\s:,{}*]+);")
 VISIBILITY = r"(?:pub(?:\([a-z]+\))? )?"
 # An indented `type` is a trait's, and names nothing new.
 TYPE = re.compile(rf"^(?:\s*{VISIBILITY}(?:struct|enum|trait)|{VISIBILITY}type) ([A-Z]\w*)", re.M)
