@@ -96,6 +96,13 @@ impl Program {
             .into_iter()
             .filter(|own| **own == Placement::Dram)
             .for_each(|own| *own = Placement::L1);
+        // Attention takes its mask only from DRAM.
+        for Step { op, inputs, types, .. } in &mut self.steps {
+            if let (Op::Sdpa(_), Some(&Value::Input(mask))) = (op, inputs.optional(3)) {
+                self.inputs[mask].memory = Placement::Dram.into();
+                types.inputs.0[3] = Some(self.inputs[mask].clone());
+            }
+        }
     }
 
     /// For each step, the total `size` of the tensors that exist while it runs.

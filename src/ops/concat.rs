@@ -38,7 +38,7 @@ impl Movement for Concat {
 
     fn call(&self, types: &Signature) -> Call {
         let parts = Vec::from_iter((0..types.inputs.0.len()).filter_map(|role| types.input(role)));
-        Call::new("concat").arg(parts).with("dim", self.axis)
+        types.placing(Call::new("concat").arg(parts).with("dim", self.axis))
     }
 
     fn method(&self, types: &Signature) -> Moves {

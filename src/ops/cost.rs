@@ -3,7 +3,7 @@
 
 use super::Signature;
 use super::matmul::{bank_share, math_cycles, overlap};
-use crate::hardware::{Card, ComputeConfig, DType, Grid, Spec};
+use crate::hardware::{Card, ComputeConfig, Grid, Spec};
 
 /// The tiles of one tensor that readers fetch or writers store.
 pub(super) struct Transfer<'a> {
@@ -114,19 +114,4 @@ impl<'a> Work<'a> {
 /// The matrix unit's elementwise product of two tiles, which takes half as long as their matmul.
 pub(super) fn product_cycles(compute: ComputeConfig) -> f64 {
     math_cycles(compute) / 2.0
-}
-
-/// The time of reading and writing so many bytes of DRAM, with all of `grid` and no arithmetic.
-pub fn dram_stream_us(bytes: [f64; 2], grid: Grid, card: &Card) -> f64 {
-    let tile = Spec::new([1], DType::Bf16);
-    let [read, written] = bytes.map(|bytes| Jobs::new(bytes / tile.bytes(), grid));
-    let work = Work {
-        cores: read.cores.max(written.cores),
-        reads: vec![read.transfer(&tile, 1.0, 1.0)],
-        writes: vec![written.transfer(&tile, 1.0, 1.0)],
-        reader_cycles: 0.0,
-        compute_cycles: 0.0,
-        steps: read.rounds.max(written.rounds),
-    };
-    work.us(card)
 }

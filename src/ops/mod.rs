@@ -27,7 +27,6 @@ mod typecast;
 pub use tt_metal_sys::{Argument, Call};
 
 use self::cost::Work;
-pub use self::cost::dram_stream_us;
 pub use self::exact::{Exact, Matrix, mapped, narrow, times, widen};
 pub use self::held::Held;
 pub use self::list::*;

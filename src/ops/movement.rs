@@ -65,8 +65,14 @@ fn check_retiling(types: &Signature, grid: Grid) -> Result<u64, String> {
     let is_packed = types.inputs[0].format.tile_bytes() < DType::Bf16.tile_bytes();
     let format = if is_packed { DType::Bf16 } else { types.inputs[0].format };
     let tensors = types.inputs.present().chain(&types.outputs);
-    let copies = Vec::from_iter(tensors.map(|spec| Spec { format, ..spec.clone() }));
-    types.beside_copies(l1::buffers_end(6 * format.tile_bytes())?, &copies, grid)
+    let copies: u64 = tensors.map(|spec| Spec { format, ..spec.clone() }.l1_bytes(grid)).sum();
+    let (buffers, room) = (6 * format.tile_bytes(), types.l1_room);
+    match types.l1_bytes(grid) + copies + buffers as u64 {
+        needed if copies > 0 && needed > room => Err(format!(
+            "with ttnn's copies of its tensors, it needs about {needed} B of each core's L1 and has {room} B"
+        )),
+        _ => l1::buffers_end(buffers),
+    }
 }
 
 /// The block format that the results are rounded to again, if the move breaks up its blocks.

@@ -84,20 +84,6 @@ impl Signature {
         self.inputs.present().chain(&self.outputs).map(|spec| spec.l1_bytes(grid)).sum()
     }
 
-    /// Refuses buffers that reach `end`, if they meet the `copies` that ttnn makes on its way.
-    pub fn beside_copies(&self, end: u64, copies: &[Spec], grid: Grid) -> Result<u64, String> {
-        let bytes: u64 = copies.iter().map(|spec| spec.l1_bytes(grid)).sum();
-        let needed = end - l1::RESERVED_BYTES + self.l1_bytes(grid) + bytes;
-        if bytes == 0 || needed <= self.l1_room {
-            return Ok(end);
-        }
-        Err(format!(
-            "ttnn makes copies of {bytes} B in each core's L1, with which the call needs {needed} B \
-             and has {} B",
-            self.l1_room
-        ))
-    }
-
     /// The input at `role` as an argument of the call, if it is there.
     pub fn input(&self, role: usize) -> Option<Argument> {
         self.inputs.optional(role).map(|_| Argument::Input(role))

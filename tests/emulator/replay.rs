@@ -70,7 +70,7 @@ fn results_are_written_by_id_and_by_file_when_ids_clash() {
     assert_eq!(written().names(), ["output.v.a", "output.w.a"]);
     folder.emulate("replay v.safetensors --out v.safetensors").refuses(&["overwrite"]);
     std::fs::copy(folder.path("v.safetensors"), folder.path("first")).unwrap();
-    folder.emulate("replay --out first v.safetensors").refuses(&["overwrite the vectors"]);
+    folder.emulate("replay --out first v.safetensors").refuses(&["overwrite"]);
 }
 
 #[test]
@@ -115,4 +115,8 @@ fn a_recording_in_l1_replays_in_l1() {
     let recorded = folder.emulate("replay l1.safetensors").exits(0).stdout;
     assert!(recorded.ends_with("26 identical, 0 different, 0 failed, 0 not compared\n"));
     folder.emulate("replay l1.safetensors --memory dram").exits(1);
+    // Masks stay in DRAM, where ttnn needs them.
+    folder
+        .emulate(&format!("replay '{}' --memory l1", golden("vectors/sdpa.safetensors")))
+        .exits(0);
 }

@@ -19,6 +19,11 @@ import ttnn
 from verdicts import Json, cause, programs
 
 
+def span(buffers: list[int]) -> int:
+    """Each buffer starts at a multiple of 64 bytes."""
+    return functools.reduce(lambda end, size: -(-end // 64) * 64 + size, buffers, 0)
+
+
 def verdict(device: Any, line: Json) -> Json:
     def allocate(shape: list[int], *form: str) -> Any:
         dtype, layout, memory = (eval(part, {"ttnn": ttnn}) for part in form)
@@ -31,7 +36,7 @@ def verdict(device: Any, line: Json) -> Json:
         # A capture allocates nothing, so these results hold the L1 that its own would take.
         _results = call()
         device.clear_program_cache()
-        return {"error": None, "buffers": max(map(sum, programs(call)), default=0)}
+        return {"error": None, "buffers": max(map(span, programs(call)), default=0)}
     except RuntimeError as error:
         return {"error": cause(error).splitlines()[0][:200]}
 

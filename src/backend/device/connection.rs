@@ -93,7 +93,8 @@ impl Connection {
                 self.uploads += 1;
                 let request =
                     WorkerRequest::Upload { id: self.uploads, spec: operand.spec().placed(key.1) };
-                self.process.ask("uploading an operand", &request, operand.tensor().data())?;
+                let values = if self.platform.computes() { operand.tensor().data() } else { &[] };
+                self.process.ask("uploading an operand", &request, values)?;
                 self.resident.insert(key, (self.uploads, operand.downgrade()));
             }
         }

@@ -26,7 +26,7 @@ pub enum WorkerRequest {
         scratch: OsString,
     },
     Open(Box<DeviceOptions>),
-    /// The values follow.
+    /// The values follow, for a device that computes.
     Upload {
         id: u64,
         spec: Spec,

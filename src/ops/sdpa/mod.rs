@@ -122,9 +122,10 @@ impl Operation for Sdpa {
 
     fn check(&self, types: &Signature, grid: Grid) -> Result<u64, String> {
         let (kernel, shape) = self.kernel(&types.inputs).map_err(|error| error.to_string())?;
-        // ttnn divides the mask by the scale first.
-        let mask = types.inputs.optional(3).filter(|_| kernel.scale != 1.0).cloned();
-        types.beside_copies(kernel.check(&shape, Some(grid))?, mask.as_slice(), grid)
+        if types.inputs.optional(3).is_some_and(|mask| mask.memory.placement.is_in_l1()) {
+            return Err("the mask must be in DRAM".into());
+        }
+        kernel.check(&shape, Some(grid))
     }
 
     fn predict_us(&self, types: &Signature, grid: Grid, card: &Card) -> Option<f64> {

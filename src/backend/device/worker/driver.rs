@@ -29,6 +29,11 @@ pub trait Driver: Sized {
     fn close(self) -> Result<()>;
 
     fn upload(&self, tensor: &Tensor, spec: &Spec) -> Result<Self::Buffer>;
+    /// A tensor whose values do not matter.
+    fn allocate(&self, spec: &Spec) -> Result<Self::Buffer> {
+        self.upload(&Tensor::zeros(spec.shape.clone()), spec)
+    }
+
     fn download(&self, buffer: &Self::Buffer) -> Result<Tensor>;
     fn fill(&self, buffer: &Self::Buffer, value: f32) -> Result<()>;
     fn shape(&self, buffer: &Self::Buffer) -> Result<Vec<usize>>;

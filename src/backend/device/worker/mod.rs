@@ -72,8 +72,13 @@ impl<D: Driver> Server<D> {
         loop {
             let answer = match protocol::receive(socket)? {
                 WorkerRequest::Upload { id, spec } => {
-                    let tensor = protocol::receive_values(socket, spec.shape.clone())?;
-                    self.driver.upload(&tensor, &spec).map(|buffer| {
+                    let buffer = if self.platform.computes() {
+                        let tensor = protocol::receive_values(socket, spec.shape.clone())?;
+                        self.driver.upload(&tensor, &spec)
+                    } else {
+                        self.driver.allocate(&spec)
+                    };
+                    buffer.map(|buffer| {
                         self.resident.insert(id, buffer);
                         (Reply::Done, Vec::new())
                     })

@@ -99,6 +99,14 @@ impl Driver for Ttnn {
         Ok(tt::Tensor::upload_as(&self.device, tensor.data(), tensor.shape(), spec.ttnn_form())?)
     }
 
+    fn allocate(&self, spec: &Spec) -> Result<tt::Tensor> {
+        let ([dtype, layout, memory], device) = (spec.ttnn_form(), self.device.object());
+        let shape = tt::Call::new("Shape").arg(spec.shape.clone());
+        let call = tt::Call::new("allocate_tensor_on_device").arg(shape).arg(dtype).arg(layout);
+        let call = call.arg(tt::Argument::Input(0)).arg(memory);
+        Ok(tt::Tensor::new(&self.device, device.runtime().call(&call, &[device])?))
+    }
+
     fn download(&self, buffer: &tt::Tensor) -> Result<Tensor> {
         Ok(Tensor::new(buffer.shape()?, buffer.download()?)?)
     }

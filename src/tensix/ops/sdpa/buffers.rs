@@ -52,10 +52,9 @@ impl AttentionKernel {
         let in_pairs = self.causal && q_chunks.is_multiple_of(2);
         let in_turns = grid.is_some_and(|[x, y]| shape.heads * q_chunks > x * y);
         let q_buffers = if in_pairs || in_turns { 2 } else { 1 };
-        let (kv_chunks, queue) = match grid.filter(|_| in_pairs) {
-            Some(grid) => self.passing_on(shape, grid),
-            None => (2, 0),
-        };
+        let passes_on = in_pairs && grid.is_some_and(|grid| self.passes_on(shape, grid));
+        let queue = if passes_on { 128 } else { 0 };
+        let kv_chunks = if passes_on && self.holds_third_chunk(shape) { 3 } else { 2 };
         let padded =
             !shape.queries.is_multiple_of(self.q_chunk) || !shape.keys.is_multiple_of(self.k_chunk);
         let mask = match (shape.masked, padded, fp32_acc) {
@@ -74,24 +73,30 @@ impl AttentionKernel {
         queue + mask + scores_and_sums + queries_and_output + bf16_tiles * bf16 + keys_and_values
     }
 
-    /// Causal cores may pass keys and values on to the next. This gives how many chunks of each a
-    /// core then holds, and the bytes of the queue for passing them.
-    fn passing_on(&self, shape: &SdpaShape, [columns, rows]: Grid) -> (usize, usize) {
-        let [q, k, head] = [self.q_chunk, self.k_chunk, shape.head_dim].map(tiles);
-        let (fp32_acc, q_chunks) = (self.compute.fp32_acc, shape.queries.div_ceil(self.q_chunk));
-        let steps = |chunk: usize| (chunk * q).div_ceil(k).min(shape.keys.div_ceil(self.k_chunk));
+    /// Whether causal cores pass keys and values on to the next, through a small queue. Every pair of
+    /// query chunks must then take as many steps.
+    fn passes_on(&self, shape: &SdpaShape, [columns, rows]: Grid) -> bool {
+        let q_chunks = shape.queries.div_ceil(self.q_chunk);
+        let steps = |chunk: usize| (chunk * self.q_chunk).min(shape.keys).div_ceil(self.k_chunk);
         let pair = |early: usize| steps(early) + steps(q_chunks + 1 - early);
-        let in_step = (1..=q_chunks / 2).all(|early| pair(early) == pair(1));
-        let takes_format = !fp32_acc || self.kv_dtype == DType::Bf16;
-        if !(in_step && takes_format && q <= 4 && columns * rows >= 64) {
-            return (2, 0);
-        }
-        // The writer passes them on, from a third chunk, where ttnn's own estimate leaves the room.
+        let fewest_cores = match (self.compute.fp32_acc, self.kv_dtype == DType::Bf16) {
+            (true, false) => return false,
+            (false, true) if shape.head_dim >= 128 => 32,
+            _ => 64,
+        };
+        self.q_chunk <= 128
+            && columns * rows >= fewest_cores
+            && (1..=q_chunks / 2).all(|early| pair(early) == pair(1))
+    }
+
+    /// The writer passes them on, from a third chunk of each, where ttnn's own estimate leaves room.
+    fn holds_third_chunk(&self, shape: &SdpaShape) -> bool {
+        let [q, k, head] = [self.q_chunk, self.k_chunk, shape.head_dim].map(tiles);
         let bf16 = DType::Bf16.tile_bytes();
         let estimate = 3 * q * head * self.q_dtype.tile_bytes()
             + 6 * k * head * self.kv_dtype.tile_bytes()
-            + q * (2 * head + k + 2) * if fp32_acc { 2 * bf16 } else { bf16 }
+            + q * (2 * head + k + 2) * if self.compute.fp32_acc { 2 * bf16 } else { bf16 }
             + 7 * q * bf16;
-        if q > 2 && k <= 8 && estimate as u64 <= l1::TENSOR_ROOM { (3, 128) } else { (2, 96) }
+        q > 2 && k <= 8 && estimate as u64 <= l1::TENSOR_ROOM
     }
 }
