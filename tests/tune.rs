@@ -203,7 +203,8 @@ fn projections(config: Value) -> Vec<String> {
     folder.write("config.json", config.to_string());
     let path = folder.path("config.json");
     let found = gr00t_bench::tune::model::counted_problems(path.to_str().unwrap(), &[7]).unwrap();
-    found.iter().map(|(problem, _)| problem.key()).collect()
+    let layers = found.iter().filter(|(problem, _)| problem.name != "lm_head");
+    layers.map(|(problem, _)| problem.key()).collect()
 }
 
 #[test]

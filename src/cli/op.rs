@@ -8,7 +8,6 @@ use serde_json::Value;
 
 use super::axes::{axis, switches};
 use super::options::CheckOptions;
-use super::options::StatedMemory;
 use super::outcome::{Outcome, show};
 use super::run_options::{RunOptions, as_text};
 use super::session::Session;
@@ -86,10 +85,6 @@ pub struct OpArgs {
 
     #[command(flatten)]
     #[serde(skip)]
-    memory: StatedMemory,
-
-    #[command(flatten)]
-    #[serde(skip)]
     run: RunOptions,
 }
 
@@ -131,7 +126,7 @@ pub fn run(args: OpArgs) -> Result<Outcome> {
     );
     let flags = OpAxes {
         dtype: axis(&args.dtypes),
-        placement: axis_of(placements.copied().chain(args.memory.0)),
+        placement: axis_of(placements.copied().chain(args.run.backend.device.stated_memory())),
         fidelity: axis(&args.fidelities),
         fp32_acc: axis(&args.fp32_acc),
         math_approx_mode: axis(&args.math_approx),

@@ -7,7 +7,7 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::axes::MatmulFlags;
-use super::options::{CheckOptions, StatedMemory};
+use super::options::CheckOptions;
 use super::outcome::{Outcome, show};
 use super::run_options::{RunOptions, as_text};
 use super::session::Session;
@@ -75,10 +75,6 @@ pub struct PrefillMatmulArgs {
 
     #[command(flatten)]
     #[serde(skip)]
-    memory: StatedMemory,
-
-    #[command(flatten)]
-    #[serde(skip)]
     run: RunOptions,
 }
 
@@ -124,7 +120,7 @@ pub fn run(args: PrefillMatmulArgs) -> Result<Outcome> {
 
 impl PrefillMatmulArgs {
     fn settings(&self, sweep: &MatmulSweepFile) -> Result<Vec<MatmulSetting>> {
-        let mut flags = self.axes.axes(self.memory.0);
+        let mut flags = self.axes.axes(self.run.backend.device.stated_memory());
         let mut settings = flags.settings(&sweep.settings, &sweep.axes)?;
         let is_special = |setting: &MatmulSetting| setting.distribution != Distribution::Normal;
         if self.shapes.activations.is_some() && settings.iter().any(is_special) {

@@ -7,7 +7,6 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::axes::MatmulFlags;
-use super::options::StatedMemory;
 use super::outcome::{Outcome, show};
 use super::report::print_frontiers;
 use super::run_options::{RunOptions, as_text};
@@ -77,10 +76,6 @@ pub struct TuneArgs {
 
     #[command(flatten)]
     #[serde(skip)]
-    memory: StatedMemory,
-
-    #[command(flatten)]
-    #[serde(skip)]
     run: RunOptions,
 }
 
@@ -98,7 +93,7 @@ pub fn run(args: TuneArgs) -> Result<Outcome> {
     if args.run.no_validate {
         notes::no_effect("--no-validate", "on tune, which searches only legal configs");
     }
-    let axes = args.axes.axes(args.memory.0).over(&searched);
+    let axes = args.axes.axes(args.run.backend.device.stated_memory()).over(&searched);
     let settings = axes.settings(&sweep.settings, &sweep.axes)?;
     let mut problems = match &args.model {
         Some(source) => tune::model::counted_problems(source, &args.shapes.rows().rows)

@@ -18,8 +18,10 @@ pub fn render(report: &Report<AttentionKeys>, detail: Detail) -> String {
     let title = "Best chunk sizes at each setting (shapes are heads x seq x head_dim, then kv_seq if it differs)";
     let details = sweep::table(title, lines(report, best.collect()));
     let winners = sweep::winners(report, lines(report, report.winners()), detail);
-    let remarks =
-        cells::paragraph(sweep::remarks(report, detail).into_iter().chain(sampled(report)));
+    let is_lax = report.args.get("max_gain_error").is_some_and(|limit| limit.is_null());
+    let lax = "Warning: this stored run had no limit on gain or PCC. Run it again before you use a winner.";
+    let own = sampled(report).into_iter().chain(is_lax.then(|| lax.into()));
+    let remarks = cells::paragraph(sweep::remarks(report, detail).into_iter().chain(own));
     sweep::with_details(details, "the best chunk sizes at each setting", [winners, remarks], detail)
 }
 
