@@ -18,7 +18,7 @@ fn view(offset: i64, shape: &[i64], strides: &[i64]) -> Vec<u8> {
 }
 
 fn read(instructions: &[u8]) -> anyhow::Result<gr00t_bench::tensor::Tensor> {
-    open_bytes(&archive_of(&[b"\x80\x02", instructions, b"."].concat()))?.only_tensor()
+    open_bytes(&archive_of(&[b"\x80\x02", instructions, b"."].concat()))?.read("tensor")
 }
 
 #[test]

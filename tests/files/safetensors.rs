@@ -27,7 +27,7 @@ fn a_tensor_longer_than_the_read_buffer_keeps_its_order() {
     let header =
         json!({"x": {"dtype": "I32", "shape": [values.len()], "data_offsets": [0, data.len()]}});
     let file = open_bytes(&safetensors_bytes(&header, 0, &data)).unwrap();
-    assert!(file.only_tensor().unwrap() == tensor(&[values.len()], &values));
+    assert!(file.read("x").unwrap() == tensor(&[values.len()], &values));
 }
 
 #[test]

@@ -12,7 +12,9 @@ fn open(name: &str) -> TensorFile {
 fn a_lone_tensor_is_read_however_it_was_wrapped() {
     let expected = tensor(&[2, 3, 4], &(0..24).collect::<Vec<_>>());
     for name in ["bare.pt", "parameter.pt", "with_attribute.pt", "tuple.pt", "from_gpu.pt"] {
-        assert_eq!(open(name).only_tensor().unwrap(), expected, "{name}");
+        let file = open(name);
+        let tensors: Vec<_> = file.names().iter().map(|key| file.read(key).unwrap()).collect();
+        assert_eq!(tensors, std::slice::from_ref(&expected), "{name}");
     }
 }
 
@@ -57,7 +59,6 @@ fn nested_containers_give_dotted_names_and_plain_values_are_passed_over() {
     assert_eq!(file.names(), ["höhe.1.7", "model.bias", "model.weight"]);
     assert_eq!(file.read("model.weight").unwrap().data(), [1.5, -2.0]);
     assert_eq!(file.read("höhe.1.7").unwrap().data(), [7.0]);
-    assert_refused(file.only_tensor(), &["nested.pt", "3 tensors", "model.bias"]);
     assert_refused(file.read("weight"), &["nested.pt", "no tensor \"weight\"", "model.weight"]);
 }
 

@@ -5,9 +5,9 @@ use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
+use ::safetensors::Dtype;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
-use super::element::Element;
 use super::stored::{Contents, Stored};
 use super::{keys, safetensors, torch};
 use crate::tensor::Tensor;
@@ -50,7 +50,7 @@ impl TensorFile {
     }
 
     /// The type that a tensor is stored in, if it can be read.
-    pub(super) fn element(&self, name: &str) -> Result<Element> {
+    pub(super) fn element(&self, name: &str) -> Result<Dtype> {
         let element = self.stored(name)?.element.clone();
         element.map_err(|dtype| anyhow!("the dtype {dtype} of {name:?} is not supported"))
     }
@@ -63,20 +63,6 @@ impl TensorFile {
     /// A string from a safetensors header.
     pub fn metadata(&self, key: &str) -> Option<&str> {
         self.contents.metadata.get(key).map(String::as_str)
-    }
-
-    /// The tensor of a file that holds just one, bare or under any name.
-    pub fn only_tensor(&self) -> Result<Tensor> {
-        match self.names().as_slice() {
-            [name] => self.read(name),
-            [] => bail!("{} holds no tensor", self.path.display()),
-            names => bail!(
-                "{} holds {} tensors where one is expected: {}",
-                self.path.display(),
-                names.len(),
-                keys::first_few(names)
-            ),
-        }
     }
 
     fn stored(&self, name: &str) -> Result<&Stored> {

@@ -3,6 +3,7 @@
 use anyhow::{Context, Result, ensure};
 
 use super::checkpoint::Checkpoint;
+use super::element::{is_fp8, is_wide_float};
 use crate::tensor::Tensor;
 
 /// GPTQ, AWQ, compressed-tensors and MXFP4 give these endings to the names of packed integers.
@@ -20,14 +21,14 @@ impl Checkpoint {
 
     /// As [`Self::scale_of`], but only if the tensor is stored in fp8.
     pub(super) fn fp8_scale_of(&self, name: &str) -> Option<String> {
-        let is_fp8 = self.holder(name).ok()?.element(name).ok()?.is_fp8();
-        self.scale_of(name).filter(|_| is_fp8)
+        let element = self.holder(name).ok()?.element(name).ok()?;
+        self.scale_of(name).filter(|_| is_fp8(element))
     }
 
     /// The values that the `stored` ones stand for.
     pub(super) fn dequantized(&self, name: &str, stored: Tensor) -> Result<Tensor> {
         let element = self.holder(name)?.element(name)?;
-        if element.is_integer() {
+        if !is_fp8(element) && !is_wide_float(element) {
             let is_code_book = |other: &String| {
                 let leaf = other.strip_prefix(module_of(name)).filter(|_| other != name);
                 leaf.is_some_and(|leaf| CODE_BOOKS.iter().any(|word| leaf.contains(word)))
@@ -43,10 +44,7 @@ impl Checkpoint {
             return Ok(stored);
         };
         let kind = self.holder(&scale)?.element(&scale)?;
-        ensure!(
-            !kind.is_integer() && !kind.is_fp8(),
-            "the {kind:?} scales of {scale} are not supported"
-        );
+        ensure!(is_wide_float(kind), "the {kind:?} scales of {scale} are not supported");
         let scales = self.read(&scale)?;
         scaled(&stored, &scales).with_context(|| {
             format!("{scale} of {:?} does not tile {name} of {:?}", scales.shape(), stored.shape())

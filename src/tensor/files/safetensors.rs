@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use safetensors::Dtype;
 use safetensors::tensor::{Metadata, TensorView};
 
-use super::element::Element;
+use super::element::readable;
 use super::stored::{Contents, MAX_HEADER_BYTES, Region, Stored};
 use crate::output;
 use crate::tensor::Tensor;
@@ -37,7 +37,7 @@ pub fn list(file: &File) -> Result<Contents> {
         let (start, end) = (info.data_offsets.0 as u64, info.data_offsets.1 as u64);
         let region =
             Region { start: data_start + start, bytes: end - start, compressed_entry: None };
-        let (element, shape) = (element(info.dtype), info.shape.clone());
+        let (element, shape) = (readable(info.dtype), info.shape.clone());
         (name, Stored { element, shape, region, offset: 0, strides: None })
     });
     let metadata = header.metadata().clone().into_iter().flatten().collect();
@@ -60,27 +60,6 @@ fn header(read: &mut ReadRange) -> Result<(Metadata, u64)> {
     );
     let header = serde_json::from_slice(&read(8, header_bytes)?);
     Ok((header.context("its safetensors header is damaged")?, 8 + header_bytes))
-}
-
-fn element(dtype: Dtype) -> Result<Element, String> {
-    Ok(match dtype {
-        Dtype::BOOL => Element::Bool,
-        Dtype::U8 => Element::U8,
-        Dtype::I8 => Element::I8,
-        Dtype::U16 => Element::U16,
-        Dtype::I16 => Element::I16,
-        Dtype::U32 => Element::U32,
-        Dtype::I32 => Element::I32,
-        Dtype::U64 => Element::U64,
-        Dtype::I64 => Element::I64,
-        Dtype::F8_E4M3 => Element::F8E4M3,
-        Dtype::F8_E5M2 => Element::F8E5M2,
-        Dtype::F16 => Element::F16,
-        Dtype::BF16 => Element::Bf16,
-        Dtype::F32 => Element::F32,
-        Dtype::F64 => Element::F64,
-        other => return Err(format!("{other:?}")),
-    })
 }
 
 /// Writes the file atomically. A tensor is stored as BF16 if that loses nothing, else as F32.

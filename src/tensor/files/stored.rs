@@ -11,8 +11,9 @@ use std::os::unix::fs::FileExt;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use rayon::prelude::*;
+use safetensors::Dtype;
 
-use super::element::Element;
+use super::element::{bytes, decode};
 use crate::tensor::Tensor;
 
 /// The most values in one tensor, which then takes 4 GiB.
@@ -44,7 +45,7 @@ pub struct Region {
 #[derive(Debug, Clone)]
 pub struct Stored {
     /// The type, or the name of one that cannot be read. The file's other tensors still can.
-    pub element: Result<Element, String>,
+    pub element: Result<Dtype, String>,
     pub shape: Vec<usize>,
     pub region: Region,
     /// The first value's position in the region, in elements.
@@ -98,8 +99,8 @@ impl Stored {
     }
 
     /// Reads `count` consecutive values, from the first.
-    fn read_run(&self, file: &File, element: Element, count: usize) -> Result<Vec<f32>> {
-        let size = element.bytes();
+    fn read_run(&self, file: &File, element: Dtype, count: usize) -> Result<Vec<f32>> {
+        let size = bytes(element);
         let end = self.offset.checked_add(count).and_then(|end| end.checked_mul(size));
         ensure!(
             end.is_some_and(|end| end as u64 <= self.region.bytes),
@@ -117,7 +118,7 @@ impl Stored {
             .try_for_each_init(Vec::new, |buffer, (index, chunk)| {
                 buffer.resize(chunk.len() * size, 0);
                 let start = self.region.start + skipped + (index * CHUNK * size) as u64;
-                file.read_exact_at(buffer, start).map(|()| element.decode(buffer, chunk))
+                file.read_exact_at(buffer, start).map(|()| decode(element, buffer, chunk))
             })
             .context("the file has become shorter or unreadable")?;
         Ok(values)
@@ -128,7 +129,7 @@ fn inflate(
     file: &File,
     index: usize,
     skipped: u64,
-    element: Element,
+    element: Dtype,
     count: usize,
 ) -> Result<Vec<f32>> {
     // The archive moves the file's cursor, which all threads share.
@@ -142,9 +143,9 @@ fn inflate(
     while values.len() < count {
         let done = values.len();
         values.resize(count.min(done + CHUNK), 0.0);
-        buffer.resize((values.len() - done) * element.bytes(), 0);
+        buffer.resize((values.len() - done) * bytes(element), 0);
         entry.read_exact(&mut buffer).context("its compressed data is damaged")?;
-        element.decode(&buffer, &mut values[done..]);
+        decode(element, &buffer, &mut values[done..]);
     }
     Ok(values)
 }

@@ -11,7 +11,7 @@ use std::os::unix::fs::FileExt;
 use anyhow::{Context, Result, ensure};
 use zip::{CompressionMethod, ZipArchive};
 
-use self::objects::{Object, Objects, ViewOfStorage};
+use self::objects::{Objects, Pickled, ViewOfStorage};
 use super::stored::{Contents, MAX_HEADER_BYTES, Region, Stored};
 
 /// The zip archive that PyTorch has written since 1.6.
@@ -91,7 +91,7 @@ fn contents(
     let mut contents = Contents::default();
     for (name, view) in objects.named_tensors(root)? {
         let ViewOfStorage { storage, element, offset, shape, strides } = view.clone();
-        let Object::Storage { key, .. } = objects[storage] else { continue };
+        let Pickled::Storage { key, .. } = objects[storage] else { continue };
         let region = region_of(objects.text(key)?)
             .with_context(|| format!("the data of {name:?} is missing; the file is damaged"))?;
         let element = element.map_err(str::to_owned);

@@ -6,8 +6,9 @@
 use std::collections::HashMap;
 
 use anyhow::{Context, Result, bail, ensure};
+use safetensors::Dtype;
 
-use crate::tensor::files::element::Element;
+use crate::tensor::files::element;
 use crate::tensor::files::stored::MAX_RANK;
 
 /// The most objects in a pickle, and the most steps through them. A tensor takes about 20.
@@ -19,9 +20,9 @@ const MAX_NAME_BYTES: usize = 1024;
 pub type Id = usize;
 
 /// An element type, or the name of one that cannot be read.
-type Dtype = Result<Element, &'static str>;
+type Element = Result<Dtype, &'static str>;
 
-pub enum Object {
+pub enum Pickled {
     /// `None`, a float, bytes: anything that no tensor depends on.
     Other,
     Int(i64),
@@ -33,7 +34,7 @@ pub enum Object {
     Global(Global),
     Storage {
         key: Id,
-        element: Dtype,
+        element: Element,
     },
     Tensor(Box<ViewOfStorage>),
 }
@@ -41,7 +42,7 @@ pub enum Object {
 #[derive(Clone)]
 pub struct ViewOfStorage {
     pub storage: Id,
-    pub element: Dtype,
+    pub element: Element,
     pub offset: usize,
     pub shape: Vec<usize>,
     pub strides: Vec<usize>,
@@ -59,30 +60,30 @@ pub enum Global {
     /// Calls its first argument on its third: a tensor with attributes of its own.
     RebuildFromType,
     /// A dtype or a storage class.
-    Dtype(Dtype),
+    Dtype(Element),
     /// A class or a device, which is named but has no effect on the values.
     Label,
 }
 
 /// Each dtype's name, its storage class and its element type.
-const DTYPES: [(&str, &str, Option<Element>); 17] = [
-    ("float32", "FloatStorage", Some(Element::F32)),
-    ("float64", "DoubleStorage", Some(Element::F64)),
-    ("float16", "HalfStorage", Some(Element::F16)),
-    ("bfloat16", "BFloat16Storage", Some(Element::Bf16)),
-    ("bool", "BoolStorage", Some(Element::Bool)),
-    ("uint8", "ByteStorage", Some(Element::U8)),
-    ("int8", "CharStorage", Some(Element::I8)),
-    ("int16", "ShortStorage", Some(Element::I16)),
-    ("int32", "IntStorage", Some(Element::I32)),
-    ("int64", "LongStorage", Some(Element::I64)),
-    ("uint16", "uint16", Some(Element::U16)),
-    ("uint32", "uint32", Some(Element::U32)),
-    ("uint64", "uint64", Some(Element::U64)),
+const DTYPES: [(&str, &str, Option<Dtype>); 17] = [
+    ("float32", "FloatStorage", Some(Dtype::F32)),
+    ("float64", "DoubleStorage", Some(Dtype::F64)),
+    ("float16", "HalfStorage", Some(Dtype::F16)),
+    ("bfloat16", "BFloat16Storage", Some(Dtype::BF16)),
+    ("bool", "BoolStorage", Some(Dtype::BOOL)),
+    ("uint8", "ByteStorage", Some(Dtype::U8)),
+    ("int8", "CharStorage", Some(Dtype::I8)),
+    ("int16", "ShortStorage", Some(Dtype::I16)),
+    ("int32", "IntStorage", Some(Dtype::I32)),
+    ("int64", "LongStorage", Some(Dtype::I64)),
+    ("uint16", "uint16", Some(Dtype::U16)),
+    ("uint32", "uint32", Some(Dtype::U32)),
+    ("uint64", "uint64", Some(Dtype::U64)),
     ("complex64", "ComplexFloatStorage", None),
     ("complex128", "ComplexDoubleStorage", None),
-    ("float8_e4m3fn", "float8_e4m3fn", Some(Element::F8E4M3)),
-    ("float8_e5m2", "float8_e5m2", Some(Element::F8E5M2)),
+    ("float8_e4m3fn", "float8_e4m3fn", Some(Dtype::F8_E4M3)),
+    ("float8_e5m2", "float8_e5m2", Some(Dtype::F8_E5M2)),
 ];
 
 impl Global {
@@ -99,7 +100,7 @@ impl Global {
             ("torch", "Tensor" | "device", _) | ("torch.nn.parameter", "Parameter", _) => {
                 Self::Label
             }
-            ("torch" | "torch.storage", "UntypedStorage", _) => Self::Dtype(Ok(Element::U8)),
+            ("torch" | "torch.storage", "UntypedStorage", _) => Self::Dtype(Ok(Dtype::U8)),
             ("torch" | "torch.cuda", _, Some(&(name, _, element))) => {
                 Self::Dtype(element.ok_or(name))
             }
@@ -116,12 +117,12 @@ impl Global {
 }
 
 #[derive(Default)]
-pub struct Objects(Vec<Object>);
+pub struct Objects(Vec<Pickled>);
 
 impl std::ops::Index<Id> for Objects {
-    type Output = Object;
+    type Output = Pickled;
 
-    fn index(&self, id: Id) -> &Object {
+    fn index(&self, id: Id) -> &Pickled {
         &self.0[id]
     }
 }
@@ -129,7 +130,7 @@ impl std::ops::Index<Id> for Objects {
 const DAMAGED: &str = "its pickle is damaged: an object is not of the type that its place needs";
 
 impl Objects {
-    pub fn add(&mut self, object: Object) -> Id {
+    pub fn add(&mut self, object: Pickled) -> Id {
         self.0.push(object);
         self.0.len() - 1
     }
@@ -137,22 +138,22 @@ impl Objects {
     /// Appends to a list, or adds keys and values to a dict.
     pub fn extend(&mut self, container: Id, added: Vec<Id>) -> Result<()> {
         match &mut self.0[container] {
-            Object::Sequence(items) | Object::Dict(items) => items.extend(added),
+            Pickled::Sequence(items) | Pickled::Dict(items) => items.extend(added),
             _ => bail!(DAMAGED),
         }
         Ok(())
     }
 
     pub fn items(&self, id: Id) -> Result<&[Id]> {
-        if let Object::Sequence(items) = &self[id] { Ok(items) } else { bail!(DAMAGED) }
+        if let Pickled::Sequence(items) = &self[id] { Ok(items) } else { bail!(DAMAGED) }
     }
 
     pub fn text(&self, id: Id) -> Result<&str> {
-        if let Object::Text(text) = &self[id] { Ok(text) } else { bail!(DAMAGED) }
+        if let Pickled::Text(text) = &self[id] { Ok(text) } else { bail!(DAMAGED) }
     }
 
     fn size(&self, id: Id) -> Result<usize> {
-        let Object::Int(value) = self[id] else { bail!(DAMAGED) };
+        let Pickled::Int(value) = self[id] else { bail!(DAMAGED) };
         usize::try_from(value).ok().context("a tensor has a negative size, stride or offset")
     }
 
@@ -162,32 +163,36 @@ impl Objects {
         items.iter().map(|&item| self.size(item)).collect()
     }
 
-    fn dtype(&self, id: Id) -> Result<Dtype> {
-        if let Object::Global(Global::Dtype(dtype)) = self[id] { Ok(dtype) } else { bail!(DAMAGED) }
+    fn dtype(&self, id: Id) -> Result<Element> {
+        if let Pickled::Global(Global::Dtype(dtype)) = self[id] {
+            Ok(dtype)
+        } else {
+            bail!(DAMAGED)
+        }
     }
 
     /// The storage that a persistent id names: ("storage", class, key, device, length).
     pub fn storage(&mut self, persistent_id: Id) -> Result<Id> {
         let &[_, class, key, ref rest @ ..] = self.items(persistent_id)? else { bail!(DAMAGED) };
         ensure!(
-            rest.get(2).is_none_or(|&view| matches!(self[view], Object::Other)),
+            rest.get(2).is_none_or(|&view| matches!(self[view], Pickled::Other)),
             "it holds storage views from before PyTorch 0.4; load it and save it again"
         );
-        Ok(self.add(Object::Storage { key, element: self.dtype(class)? }))
+        Ok(self.add(Pickled::Storage { key, element: self.dtype(class)? }))
     }
 
     /// What calling `function` would have returned.
     pub fn call(&mut self, mut function: Id, mut arguments: Id) -> Result<Id> {
-        if let (Object::Global(Global::RebuildFromType), &[inner, _, inner_arguments, ..]) =
+        if let (Pickled::Global(Global::RebuildFromType), &[inner, _, inner_arguments, ..]) =
             (&self[function], self.items(arguments)?)
         {
             (function, arguments) = (inner, inner_arguments);
         }
-        let Object::Global(function) = self[function] else { bail!(DAMAGED) };
+        let Pickled::Global(function) = self[function] else { bail!(DAMAGED) };
         let object = match (function, self.items(arguments)?) {
             (Global::Wrapper, &[wrapped, ..]) => return Ok(wrapped),
-            (Global::Label, _) => Object::Other,
-            (Global::OrderedDict, []) => Object::Dict(Vec::new()),
+            (Global::Label, _) => Pickled::Other,
+            (Global::OrderedDict, []) => Pickled::Dict(Vec::new()),
             (Global::RebuildTensor, arguments) => self.tensor(arguments, None, arguments.get(6))?,
             (Global::RebuildTypedTensor, arguments @ &[_, _, _, _, _, _, dtype, ..]) => {
                 self.tensor(arguments, Some(self.dtype(dtype)?), arguments.get(7))?
@@ -197,24 +202,31 @@ impl Objects {
         Ok(self.add(object))
     }
 
-    fn tensor(&self, arguments: &[Id], dtype: Option<Dtype>, flags: Option<&Id>) -> Result<Object> {
+    fn tensor(
+        &self,
+        arguments: &[Id],
+        dtype: Option<Element>,
+        flags: Option<&Id>,
+    ) -> Result<Pickled> {
         let &[storage, offset, shape, strides, ..] = arguments else { bail!(DAMAGED) };
-        let Object::Storage { element, .. } = self[storage] else { bail!(DAMAGED) };
+        let Pickled::Storage { element, .. } = self[storage] else { bail!(DAMAGED) };
         ensure!(
-            !flags.is_some_and(|&id| matches!(&self[id], Object::Dict(set) if !set.is_empty())),
+            !flags.is_some_and(|&id| matches!(&self[id], Pickled::Dict(set) if !set.is_empty())),
             "it holds a lazily negated or conjugated view; save tensor.clone() instead"
         );
         let (offset, shape, strides) =
             (self.size(offset)?, self.sizes(shape)?, self.sizes(strides)?);
         ensure!(shape.len() == strides.len(), "a tensor's shape and strides differ in length");
         let element = dtype.unwrap_or(element);
-        Ok(Object::Tensor(Box::new(ViewOfStorage { storage, element, offset, shape, strides })))
+        Ok(Pickled::Tensor(Box::new(ViewOfStorage { storage, element, offset, shape, strides })))
     }
 
     /// The bytes in one element of each storage, by key.
     pub fn storage_element_sizes(&self) -> HashMap<&str, usize> {
-        let size_of = |object: &Object| match *object {
-            Object::Storage { key, element } => Some((self.text(key).ok()?, element.ok()?.bytes())),
+        let size_of = |object: &Pickled| match *object {
+            Pickled::Storage { key, element } => {
+                Some((self.text(key).ok()?, element::bytes(element.ok()?)))
+            }
             _ => None,
         };
         self.0.iter().filter_map(size_of).collect()
@@ -240,21 +252,21 @@ impl Walk<'_> {
     fn visit(&mut self, id: Id, depth: usize) -> Result<()> {
         ensure!(depth <= MAX_NESTING, "it is nested deeper than the limit of {MAX_NESTING}");
         match &self.objects[id] {
-            Object::Tensor(view) => {
+            Pickled::Tensor(view) => {
                 let is_room = self.found.len() < MAX_TENSORS;
                 ensure!(is_room, "it holds more than the limit of {MAX_TENSORS} tensors");
                 self.found.push((self.path.get(1..).unwrap_or("tensor").to_owned(), view));
             }
-            Object::Sequence(items) => {
+            Pickled::Sequence(items) => {
                 for (index, &item) in items.iter().enumerate() {
                     self.descend(&index.to_string(), item, depth)?;
                 }
             }
-            Object::Dict(items) => {
+            Pickled::Dict(items) => {
                 for (index, &[key, value]) in items.as_chunks().0.iter().enumerate() {
                     match &self.objects[key] {
-                        Object::Text(key) => self.descend(key, value, depth)?,
-                        Object::Int(key) => self.descend(&key.to_string(), value, depth)?,
+                        Pickled::Text(key) => self.descend(key, value, depth)?,
+                        Pickled::Int(key) => self.descend(&key.to_string(), value, depth)?,
                         _ => self.descend(&index.to_string(), value, depth)?,
                     }
                 }

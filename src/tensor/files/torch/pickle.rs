@@ -5,7 +5,7 @@ use std::io::{Read, Take};
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::objects::{Global, Id, MAX_OBJECTS, Object, Objects};
+use super::objects::{Global, Id, MAX_OBJECTS, Objects, Pickled};
 
 const UNBALANCED: &str = "its pickle is damaged: an instruction lacks its operands";
 
@@ -73,28 +73,31 @@ impl<R: Read> Machine<R> {
     }
 
     /// The opcodes that push a new object.
-    fn object(&mut self, opcode: u8) -> Result<Object> {
+    fn object(&mut self, opcode: u8) -> Result<Pickled> {
         Ok(match opcode {
-            b'N' => Object::Other,                                         // NONE
-            0x88 | 0x89 => Object::Int((opcode == 0x88).into()),           // NEWTRUE, NEWFALSE
-            b'K' => Object::Int(self.unsigned::<1>()? as i64),             // BININT1
-            b'M' => Object::Int(self.unsigned::<2>()? as i64),             // BININT2
-            b'J' => Object::Int(i32::from_le_bytes(self.array()?).into()), // BININT
-            0x8a => integer(&self.counted::<1>()?),                        // LONG1
-            b'G' => self.bytes(8).map(|_| Object::Other)?,                 // BINFLOAT
-            b'C' => self.counted::<1>().map(|_| Object::Other)?,           // SHORT_BINBYTES
-            b'B' => self.counted::<4>().map(|_| Object::Other)?,           // BINBYTES
+            b'N' => Pickled::Other,                                         // NONE
+            0x88 | 0x89 => Pickled::Int((opcode == 0x88).into()),           // NEWTRUE, NEWFALSE
+            b'K' => Pickled::Int(self.unsigned::<1>()? as i64),             // BININT1
+            b'M' => Pickled::Int(self.unsigned::<2>()? as i64),             // BININT2
+            b'J' => Pickled::Int(i32::from_le_bytes(self.array()?).into()), // BININT
+            0x8a => integer(&self.counted::<1>()?),                         // LONG1
+            b'G' => self.bytes(8).map(|_| Pickled::Other)?,                 // BINFLOAT
+            b'C' => self.counted::<1>().map(|_| Pickled::Other)?,           // SHORT_BINBYTES
+            b'B' => self.counted::<4>().map(|_| Pickled::Other)?,           // BINBYTES
             0x8c | b'U' => text(&self.counted::<1>()?), // SHORT_BINUNICODE, SHORT_BINSTRING
             b'X' | b'T' => text(&self.counted::<4>()?), // BINUNICODE, BINSTRING
-            b')' | b']' | 0x8f => Object::Sequence(Vec::new()), // EMPTY_TUPLE, _LIST, _SET
-            b'}' => Object::Dict(Vec::new()),           // EMPTY_DICT
-            b't' => Object::Sequence(self.pop_to_mark()?), // TUPLE
-            0x85..=0x87 => Object::Sequence(self.pop_last(usize::from(opcode - 0x84))?), // TUPLE1-3
-            b'c' => Object::Global(Global::named(&self.line()?, &self.line()?)?), // GLOBAL
+            b')' | b']' | 0x8f => Pickled::Sequence(Vec::new()), // EMPTY_TUPLE, _LIST, _SET
+            b'}' => Pickled::Dict(Vec::new()),          // EMPTY_DICT
+            b't' => Pickled::Sequence(self.pop_to_mark()?), // TUPLE
+            0x85..=0x87 => Pickled::Sequence(self.pop_last(usize::from(opcode - 0x84))?), // TUPLE1-3
+            b'c' => Pickled::Global(Global::named(&self.line()?, &self.line()?)?),        // GLOBAL
             // STACK_GLOBAL
             0x93 => {
                 let (name, module) = (self.pop()?, self.pop()?);
-                Object::Global(Global::named(self.objects.text(module)?, self.objects.text(name)?)?)
+                Pickled::Global(Global::named(
+                    self.objects.text(module)?,
+                    self.objects.text(name)?,
+                )?)
             }
             _ => bail!("refused: its pickle uses instruction {opcode:#04x}, which no tensor needs"),
         })
@@ -173,15 +176,15 @@ impl<R: Read> Machine<R> {
     }
 }
 
-fn text(bytes: &[u8]) -> Object {
-    Object::Text(String::from_utf8_lossy(bytes).into_owned())
+fn text(bytes: &[u8]) -> Pickled {
+    Pickled::Text(String::from_utf8_lossy(bytes).into_owned())
 }
 
 /// A little-endian two's complement integer. No size is wider than 64 bits.
-fn integer(bytes: &[u8]) -> Object {
+fn integer(bytes: &[u8]) -> Pickled {
     let is_negative = bytes.last().is_some_and(|&byte| byte >= 0x80);
     let mut wide = [if is_negative { 0xff } else { 0 }; 8];
-    let Some(low) = wide.get_mut(..bytes.len()) else { return Object::Other };
+    let Some(low) = wide.get_mut(..bytes.len()) else { return Pickled::Other };
     low.copy_from_slice(bytes);
-    Object::Int(i64::from_le_bytes(wide))
+    Pickled::Int(i64::from_le_bytes(wide))
 }
