@@ -9,11 +9,11 @@ use serde_json::{Map, Value};
 
 use crate::hardware::MAX_DIMENSION;
 
-type Keys = Map<String, Value>;
+type JsonObject = Map<String, Value>;
 
 const PARTS: &str = "parts";
 
-static CLASSES: LazyLock<Keys> = LazyLock::new(|| {
+static CLASSES: LazyLock<JsonObject> = LazyLock::new(|| {
     toml::from_str(include_str!("classes.toml")).expect("the built-in classes are valid TOML")
 });
 
@@ -21,8 +21,8 @@ static CLASSES: LazyLock<Keys> = LazyLock::new(|| {
 /// has, or else the first that its class has. A stated `null` is `None`.
 #[derive(Debug, Clone, Default)]
 pub struct Config {
-    stated: Keys,
-    defaults: Keys,
+    stated: JsonObject,
+    defaults: JsonObject,
     model_type: String,
 }
 
@@ -32,8 +32,8 @@ impl Config {
         Ok(Self::of_class(stated, json["model_type"].as_str().unwrap_or_default()))
     }
 
-    fn of_class(stated: &Keys, model_type: &str) -> Self {
-        let (mut defaults, mut class) = (Keys::new(), CLASSES.get(model_type));
+    fn of_class(stated: &JsonObject, model_type: &str) -> Self {
+        let (mut defaults, mut class) = (JsonObject::new(), CLASSES.get(model_type));
         while let Some(Value::Object(keys)) = class {
             for (key, value) in keys {
                 defaults.entry(key).or_insert_with(|| value.clone());

@@ -23,7 +23,7 @@ const INNER: &[&str] = &[
 const EXPERTS: &[&str] = &["num_experts", "num_local_experts", "n_routed_experts"];
 
 /// A matrix's name, K, N, whether it has a bias, and how many times it runs.
-type Matrix = (&'static str, usize, usize, bool, usize);
+type CountedMatrix = (&'static str, usize, usize, bool, usize);
 
 pub fn from_config(config: &Config) -> Result<Shapes> {
     let mut shapes = Shapes::default();
@@ -34,7 +34,7 @@ pub fn from_config(config: &Config) -> Result<Shapes> {
 
 /// `generates` says whether the whole model has an LM head, if its file tells.
 fn collect(config: &Config, tower: &str, generates: Option<bool>, all: &mut Shapes) -> Result<()> {
-    let shape = |tower: &str, (name, k, n, bias, count): Matrix, is_counted: bool| {
+    let shape = |tower: &str, (name, k, n, bias, count): CountedMatrix, is_counted: bool| {
         let count = is_counted.then_some(count);
         Shape { tower: tower.into(), name: name.into(), k, n, bias, count }
     };
@@ -51,7 +51,7 @@ fn collect(config: &Config, tower: &str, generates: Option<bool>, all: &mut Shap
         let layers = config.optional_size(LAYERS)?;
         let matrices = Tower::new(config, layers.unwrap_or(1))?.matrices(generates)?;
         // Some files repeat the text model's sizes at the top level.
-        let is_repeat = |&(name, k, n, ..): &Matrix| {
+        let is_repeat = |&(name, k, n, ..): &CountedMatrix| {
             all.list
                 .iter()
                 .any(|old| (&*old.tower, &*old.name, old.k, old.n) == (WHOLE, name, k, n))
@@ -76,7 +76,7 @@ fn collect(config: &Config, tower: &str, generates: Option<bool>, all: &mut Shap
 }
 
 /// GR00T's blocks attend to the backbone's output, but for every second one if they interleave.
-fn dit_blocks(head: &Config, dit: &Config) -> Result<Vec<Matrix>> {
+fn dit_blocks(head: &Config, dit: &Config) -> Result<Vec<CountedMatrix>> {
     let width = dit.size(&["num_attention_heads"])? * dit.size(&["attention_head_dim"])?;
     let context = dit.optional_size(&["cross_attention_dim"])?;
     let context = context.or(head.optional_size(&["backbone_embedding_dim"])?).unwrap_or(width);
@@ -125,7 +125,7 @@ impl<'a> Tower<'a> {
         said.unwrap_or(Ok(self.bias))
     }
 
-    fn matrices(&self, generates: Option<bool>) -> Result<Vec<Matrix>> {
+    fn matrices(&self, generates: Option<bool>) -> Result<Vec<CountedMatrix>> {
         let Self { config, width, .. } = *self;
         let linear = self.linear_attention()?;
         let full = self.layers.saturating_sub(linear.first().map_or(0, |matrix| matrix.4));
@@ -139,7 +139,7 @@ impl<'a> Tower<'a> {
         Ok(matrices)
     }
 
-    fn attention(&self, layers: usize) -> Result<Vec<Matrix>> {
+    fn attention(&self, layers: usize) -> Result<Vec<CountedMatrix>> {
         let Self { config, width, .. } = *self;
         let heads = config.optional_size(HEADS)?.unwrap_or(1);
         let bias = self.has_bias(&["qkv_bias", "attention_bias"])?;
@@ -176,7 +176,7 @@ impl<'a> Tower<'a> {
     }
 
     /// Qwen3.5 has these gated delta layers in place of most of its attention.
-    fn linear_attention(&self) -> Result<Vec<Matrix>> {
+    fn linear_attention(&self) -> Result<Vec<CountedMatrix>> {
         let Self { config, width, layers, .. } = *self;
         let Some(heads) = config.optional_size(&["linear_num_value_heads"])? else {
             return Ok(Vec::new());
@@ -196,7 +196,7 @@ impl<'a> Tower<'a> {
         ])
     }
 
-    fn feed_forward(&self) -> Result<Vec<Matrix>> {
+    fn feed_forward(&self) -> Result<Vec<CountedMatrix>> {
         let Self { config, width, layers, gated, .. } = *self;
         let ratio = config.get(&["mlp_ratio"])?.unwrap_or(4.0);
         let inner = config.optional_size(INNER)?.unwrap_or((width as f64 * ratio) as usize);

@@ -5,7 +5,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use super::{
-    Activation, Biases, Embedding, Family, Head, Names, Norm, Patches, Rotary, Transformer,
+    Biases, Embedding, Family, Head, HiddenAct, Names, NormKind, Patches, RotaryTables, Transformer,
 };
 use crate::hardware::MAX_DIMENSION;
 use crate::models::Config;
@@ -79,7 +79,7 @@ fn has_head(config: &Config, family: Family) -> Result<bool> {
 }
 
 /// Returns what all families read in the same way, with an encoder's design.
-fn common(config: &Config, family: Family, activation: Activation) -> Result<Transformer> {
+fn common(config: &Config, family: Family, activation: HiddenAct) -> Result<Transformer> {
     let (width, heads) = (config.size(&["hidden_size"])?, config.size(&["num_attention_heads"])?);
     let head_dim = config.optional_size(&["head_dim"])?.unwrap_or(width / heads);
     ensure!(head_dim > 0, "{heads} heads are too many for a width of {width}");
@@ -91,7 +91,7 @@ fn common(config: &Config, family: Family, activation: Activation) -> Result<Tra
         kv_heads: heads,
         head_dim,
         feed_forward: config.size(&["intermediate_size"])?,
-        norm: Norm::Layer,
+        norm: NormKind::Layer,
         norm_eps: 0.0,
         activation: config.get(&["hidden_act"])?.unwrap_or(activation),
         gated: false,
@@ -110,14 +110,14 @@ fn decoder(config: &Config, family: Family, has_head: bool) -> Result<Transforme
     refuse_unless(config, "is_causal", true.into())?;
     refuse_unless(config, "rope_interleaved", false.into())?;
     refuse_unless(config, "dual_chunk_attention_config", Value::Null)?;
-    let common = common(config, family, Activation::Silu)?;
+    let common = common(config, family, HiddenAct::Silu)?;
     let attention_bias = config.flag(&["attention_bias"])?;
     let vocabulary = config.size(&["vocab_size"])?;
     let tied = config.flag(&["tie_word_embeddings"])?;
     let is_llama = family == Family::Llama;
     Ok(Transformer {
         kv_heads: config.optional_size(&["num_key_value_heads"])?.unwrap_or(common.heads),
-        norm: Norm::Rms,
+        norm: NormKind::Rms,
         norm_eps: config.get(&["rms_norm_eps"])?.unwrap_or(1e-6),
         gated: true,
         biases: Biases {
@@ -127,7 +127,7 @@ fn decoder(config: &Config, family: Family, has_head: bool) -> Result<Transforme
         },
         qk_norm: family == Family::Qwen3,
         causal: true,
-        rotary: Some(Rotary::from_config(config, common.head_dim, positions(config)?)?),
+        rotary: Some(RotaryTables::from_config(config, common.head_dim, positions(config)?)?),
         sliding_window: if is_llama { None } else { sliding_window(config, common.layers)? },
         embedding: Embedding::Tokens { vocabulary },
         head: if has_head { Head::Lm { vocabulary, tied } } else { Head::None },
@@ -160,7 +160,7 @@ fn sliding_window(config: &Config, layers: usize) -> Result<Option<usize>> {
 fn encoder(config: &Config, family: Family, has_head: bool) -> Result<Transformer> {
     let is_vit = family == Family::Vit;
     let (activation, eps) =
-        if is_vit { (Activation::Gelu, 1e-12) } else { (Activation::GeluTanh, 1e-6) };
+        if is_vit { (HiddenAct::Gelu, 1e-12) } else { (HiddenAct::GeluTanh, 1e-6) };
     let common = common(config, family, activation)?;
     let patches = Patches {
         image: Sides::read(config, "image_size", [224; 2])?,

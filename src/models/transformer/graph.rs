@@ -3,7 +3,7 @@
 
 use anyhow::Result;
 
-use super::{Activation, Head, Norm, NormSite, Projection, Transformer};
+use super::{Head, HiddenAct, NormKind, NormSite, Projection, Transformer};
 use crate::graph::{HeadLayout, Origin, Value};
 use crate::hardware::{self, ComputeConfig, Fidelity, TILE};
 use crate::models::builder::{LinearLayers, PRECISE, StageBuilder};
@@ -136,16 +136,16 @@ impl Transformer {
     }
 
     fn norm_kind(&self) -> (bool, f64) {
-        (self.norm == Norm::Rms, self.norm_eps)
+        (self.norm == NormKind::Rms, self.norm_eps)
     }
 }
 
-impl From<Activation> for hardware::Activation {
-    fn from(activation: Activation) -> Self {
+impl From<HiddenAct> for hardware::Activation {
+    fn from(activation: HiddenAct) -> Self {
         match activation {
-            Activation::Silu => Self::Silu,
-            Activation::Gelu => Self::Gelu,
-            Activation::GeluTanh => Self::GeluTanh,
+            HiddenAct::Silu => Self::Silu,
+            HiddenAct::Gelu => Self::Gelu,
+            HiddenAct::GeluTanh => Self::GeluTanh,
         }
     }
 }

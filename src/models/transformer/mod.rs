@@ -20,24 +20,14 @@ mod tests;
 use anyhow::{Result, bail, ensure};
 
 pub use self::model::{Model, config_of};
-pub use self::names::{Names, NormSite, Projection};
+pub use self::names::{Family, Names, NormSite, Projection};
 pub use self::prefill::Prefill;
 pub use self::projector::Projector;
-pub use self::rotary::Rotary;
+pub use self::rotary::RotaryTables;
 use crate::named_enum;
 
 named_enum! {
-    pub enum Family as "model_type" {
-        Llama = "llama",
-        Qwen2 = "qwen2",
-        Qwen3 = "qwen3",
-        Vit = "vit",
-        Siglip = "siglip" | "siglip_vision_model",
-    }
-}
-
-named_enum! {
-    pub enum Activation as "activation" {
+    pub enum HiddenAct as "activation" {
         Silu = "silu" | "swish",
         Gelu = "gelu",
         GeluTanh = "gelu_pytorch_tanh" | "gelu_new" | "gelu_fast",
@@ -45,7 +35,7 @@ named_enum! {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Norm {
+pub enum NormKind {
     /// It has a weight and no bias.
     Rms,
     /// It has a weight and a bias.
@@ -62,15 +52,15 @@ pub struct Transformer {
     /// Attention's scores are divided by its square root.
     pub head_dim: usize,
     pub feed_forward: usize,
-    pub norm: Norm,
+    pub norm: NormKind,
     pub norm_eps: f64,
-    pub activation: Activation,
+    pub activation: HiddenAct,
     pub gated: bool,
     pub biases: Biases,
     /// Whether each head of Q and K is normed, before it is rotated.
     pub qk_norm: bool,
     pub causal: bool,
-    pub rotary: Option<Rotary>,
+    pub rotary: Option<RotaryTables>,
     /// Some layer sees only this many tokens, which changes nothing for an input that fits.
     pub sliding_window: Option<usize>,
     pub embedding: Embedding,

@@ -2,9 +2,18 @@
 
 use anyhow::{Context, Result};
 
-use super::Family;
 use crate::models::prefix::choose_prefix;
 use crate::named_enum;
+
+named_enum! {
+    pub enum Family as "model_type" {
+        Llama = "llama",
+        Qwen2 = "qwen2",
+        Qwen3 = "qwen3",
+        Vit = "vit",
+        Siglip = "siglip" | "siglip_vision_model",
+    }
+}
 
 named_enum! {
     pub enum Projection as "projection" {

@@ -1,6 +1,7 @@
 //! Rotary position embeddings, with the scalings that transformers has for Llama and Qwen.
 
 use std::f64::consts::TAU;
+use std::fmt;
 
 use anyhow::{Context, Result, bail, ensure};
 use ndarray::Array2;
@@ -8,8 +9,8 @@ use ndarray::Array2;
 use crate::models::Config;
 
 /// A head `x` becomes `x * cos + [-second half, first half] * sin`.
-#[derive(Debug, Clone, PartialEq)]
-pub struct Rotary {
+#[derive(Clone, PartialEq)]
+pub struct RotaryTables {
     head_dim: usize,
     theta: f64,
     /// The length of the sequences that the model was trained on before it was stretched.
@@ -41,7 +42,19 @@ enum Scaling {
     },
 }
 
-impl Rotary {
+/// Stored journals know a model by a hash of this text.
+impl fmt::Debug for RotaryTables {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        let Self { head_dim, theta, trained, factor, amplitude, scaling } = self;
+        write!(
+            out,
+            "Rotary {{ head_dim: {head_dim}, theta: {theta:?}, trained: {trained:?}, \
+             factor: {factor:?}, amplitude: {amplitude:?}, scaling: {scaling:?} }}"
+        )
+    }
+}
+
+impl RotaryTables {
     /// Transformers 4 saves `rope_scaling` beside `rope_theta`, and 5 joins them in `rope_parameters`.
     pub(super) fn from_config(config: &Config, head_dim: usize, positions: usize) -> Result<Self> {
         ensure!(head_dim.is_multiple_of(2), "heads of {head_dim} cannot be rotated in pairs");

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use ndarray::Array2;
 
+pub use self::tokens::Sample;
 use super::{Embedding, Model, Patches};
 use crate::tensor::Tensor;
 use crate::tensor::files::{TensorFile, ensure_finite};
@@ -36,13 +37,6 @@ pub enum Source<'a> {
         sample: Sample,
         seed: u64,
     },
-}
-
-/// The two samples share no sentence and no picture.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Sample {
-    Main,
-    HeldOut,
 }
 
 impl Model {

@@ -3,9 +3,15 @@
 use anyhow::{Context, Result, anyhow};
 use tokenizers::Tokenizer;
 
-use super::Sample;
 use crate::tensor::files::Checkpoint;
 use crate::text;
+
+/// The two samples share no sentence and no picture.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Sample {
+    Main,
+    HeldOut,
+}
 
 pub(super) fn passage(sample: Sample) -> &'static str {
     match sample {
