@@ -175,3 +175,20 @@ fn ttnn_runs_every_exported_placement_and_every_layer_of_the_dit() {
         assert_eq!(folder.json("names.json").as_array().unwrap().len(), layers, "{line}");
     }
 }
+
+#[test]
+#[ignore = "needs ttnn and its mock device"]
+fn ttnn_runs_every_exported_call_on_the_weights_that_were_scored() {
+    let folder = Folder::new();
+    let dit = format!("dit-block --chain --checkpoint '{}'", golden("dit/tiny/checkpoint"));
+    let model = |name: &str| format!("model '{}'", golden(&format!("models/{name}")));
+    for line in [model("llama"), model("vit"), dit] {
+        folder.emulate(&format!("{line} --variants bfp8_HiFi2_fp32acc --out r.json")).exits(0);
+        folder.write("configs.py", folder.run("export r.json --format ttnn").exits(0).stdout);
+        run_python(&folder, "run_stages.py", ["configs.py", "names.json"]);
+        let names = folder.json("names.json");
+        for name in ["block1.norm2", "block1.attention", "block1.add2"] {
+            assert!(names.as_array().unwrap().contains(&name.into()), "{name} is not in {names}");
+        }
+    }
+}

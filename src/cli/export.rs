@@ -26,6 +26,9 @@ pub struct ExportArgs {
     /// Only the winner of each shape
     #[arg(long)]
     winners: bool,
+    /// For ttnn: this passing variant of a model or a DiT, in place of the winner
+    #[arg(long, value_name = "NAME", conflicts_with = "winners")]
+    variant: Option<String>,
     /// Write to this file instead of standard output
     #[arg(long, value_name = "FILE")]
     out: Option<PathBuf>,
@@ -33,7 +36,7 @@ pub struct ExportArgs {
 
 pub fn run(args: ExportArgs) -> Result<Outcome> {
     let report = store::load(&args.report)?;
-    let text = export(&report, args.format, args.winners)
+    let text = export(&report, args.format, args.winners, args.variant.as_deref())
         .with_context(|| format!("cannot export {} as {}", args.report.display(), args.format))?;
     if !report.device.is_silicon() {
         log::info!("note: this report's times are predicted, not measured");

@@ -54,7 +54,7 @@ impl StoredTensor {
 }
 
 /// Where a head's values lie among the zeros that pad it.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct HeadLayout {
     pub size: usize,
     pub padded: usize,

@@ -15,6 +15,9 @@ use crate::precision::{Lowering, Stage};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct RecordedCall {
+    /// The path of its stage. It is empty in a `model` report that lists only its matmuls.
+    #[serde(skip)]
+    pub stage: String,
     pub site: String,
     #[serde(rename = "call")]
     pub op: Op,
@@ -91,7 +94,7 @@ impl CallRecord {
                     |site| format!("{path}.{site}"),
                     |name| format!("{tensor_prefix}{name}"),
                 );
-                all.push(call);
+                all.push(RecordedCall { stage: path.to_string(), ..call });
             }
         }
         Ok(all)
@@ -118,6 +121,7 @@ fn calls_in(Stage { path, graph, .. }: &Stage) -> Vec<RecordedCall> {
         Some(CallInput { spec: program.spec((*value)?)?.clone(), origin })
     };
     let calls = program.steps.iter().enumerate().map(|(place, step)| RecordedCall {
+        stage: String::new(),
         site: site(place).into(),
         op: step.op.clone(),
         hoisted: place < program.timed_from,
@@ -152,6 +156,7 @@ fn listed_matmuls(NamedMatmul { names, case }: &NamedMatmul) -> impl Iterator<It
         let bias = case.bias.then(|| Spec::new([1, 1, 1, case.n], DType::Bf16));
         let specs = [Some(a_spec(case)), Some(w_spec(case)), bias];
         RecordedCall {
+            stage: String::new(),
             site: name.clone(),
             op: (*case).into(),
             hoisted: false,

@@ -187,3 +187,26 @@ fn gpt_oss_has_a_bias_in_its_router_and_its_experts() {
         assert_eq!(row["bias"], true, "{name}");
     }
 }
+
+#[test]
+fn any_passing_variant_is_exported_with_the_settings_of_every_call() {
+    let saved = Saved::new("models/llama");
+    let variants = "bf16_HiFi4_fp32acc,bfp8_HiFi2_fp32acc";
+    saved
+        .run(&format!("model . --inputs inputs.safetensors --variants {variants} --out r.json"))
+        .exits(0);
+    let export = |flags: &str| saved.folder.run(&format!("export r.json --format {flags}"));
+    for (variant, has_bfp8) in variants.split(',').zip([false, true]) {
+        let module = export(&format!("ttnn --variant {variant}")).exits(0).stdout;
+        assert_eq!(module.contains("ttnn.bfloat8_b"), has_bfp8);
+        for part in ["ttnn.rms_norm(", "ttnn.SDPAProgramConfig(", "Heads(24, 32, 2)", variant] {
+            assert!(module.contains(part), "{part} is not in:\n{module}");
+        }
+    }
+    export("ttnn --variant other").refuses(&["\"other\"", "bfp8_HiFi2_fp32acc"]);
+    export("csv --variant bf16_HiFi4_fp32acc").refuses(&["--variant"]);
+    let mut report = saved.folder.json("r.json");
+    report["rows"][0]["status"] = "inaccurate".into();
+    saved.folder.write("r.json", report.to_string());
+    export("ttnn --variant bf16_HiFi4_fp32acc").refuses(&["is inaccurate"]);
+}

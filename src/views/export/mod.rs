@@ -5,7 +5,7 @@ mod junit;
 mod summary;
 pub mod ttnn;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use serde_json::json;
 
 use super::console::as_text;
@@ -24,7 +24,13 @@ named_enum! {
 }
 
 /// Returns the file's text, without a final newline.
-pub fn export(report: &Report, format: Format, winners_only: bool) -> Result<String> {
+pub fn export(
+    report: &Report,
+    format: Format,
+    winners_only: bool,
+    variant: Option<&str>,
+) -> Result<String> {
+    ensure!(variant.is_none() || format == Format::Ttnn, "--variant is for --format ttnn");
     let rows: Vec<&Row> =
         if winners_only { report.winners() } else { report.rows.iter().collect() };
     let mut text = match format {
@@ -33,7 +39,7 @@ pub fn export(report: &Report, format: Format, winners_only: bool) -> Result<Str
         Format::Junit => junit::render(report, &rows),
         Format::GithubBenchmark => benchmark::render(report, &rows)?,
         Format::TtPerfReport => profiler::write(report, &rows)?,
-        Format::Ttnn => ttnn::render(report)?,
+        Format::Ttnn => ttnn::render(report, variant)?,
     };
     text.truncate(text.trim_end_matches('\n').len());
     Ok(as_text(text))

@@ -4,7 +4,7 @@
 use anyhow::Result;
 use serde_json::json;
 
-use super::{Entry, key};
+use super::entry::{MatmulEntry, key};
 use crate::groups::grouped;
 use crate::hardware::Matmul;
 use crate::ops::matmul;
@@ -21,14 +21,14 @@ pub(super) fn entries(
     report: &Report,
     winners: &[&Row],
     warnings: &mut Vec<String>,
-) -> Result<Vec<Entry>> {
+) -> Result<Vec<MatmulEntry>> {
     let winners =
         winners.iter().map(|&row| Ok((row, report.matmul(row)?))).collect::<Result<Vec<Ran>>>()?;
     let mut entries = Vec::new();
     for sharers in grouped(&winners, |(_, case)| call_of(case)) {
         let names: Vec<String> = sharers.iter().map(|(row, _)| row.shape.clone()).collect();
         match fastest_for_all(report, &sharers)? {
-            Some(entry) => entries.push(Entry { names, ..entry }),
+            Some(entry) => entries.push(MatmulEntry { names, ..entry }),
             None => warnings.push(format!(
                 "{} has no entry, because no case passed for all of {}. Tune them together.",
                 key(&sharers[0].1),
@@ -40,7 +40,7 @@ pub(super) fn entries(
 }
 
 /// Returns the fastest case that passed for every one of the winners' layers, if the report has one.
-fn fastest_for_all(report: &Report, winners: &[&Ran]) -> Result<Option<Entry>> {
+fn fastest_for_all(report: &Report, winners: &[&Ran]) -> Result<Option<MatmulEntry>> {
     let mut layers: Vec<Vec<Ran>> = Vec::new();
     for (winner, won) in winners {
         let rows = report.rows.iter().filter(|row| row.shape == winner.shape);
@@ -62,11 +62,12 @@ fn fastest_for_all(report: &Report, winners: &[&Ran]) -> Result<Option<Entry>> {
     }
     let fastest = report.fastest(suitable.iter().map(|&&(row, _)| row));
     let chosen = suitable.into_iter().find(|(row, _)| Some(&row.id) == fastest.map(|row| &row.id));
-    Ok(chosen.map(|(row, case)| Entry {
+    Ok(chosen.map(|(row, case)| MatmulEntry {
         names: Vec::new(),
         case: Matmul { bias: winners.iter().any(|(_, case)| case.bias), ..*case },
         us: report.time_us(row),
         rel_l2: worst_rel_l2(case).flatten(),
+        padding: None,
     }))
 }
 

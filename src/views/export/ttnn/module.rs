@@ -1,0 +1,128 @@
+//! The module for a report: its winners, or one variant of a network.
+
+use anyhow::{Result, bail, ensure};
+
+use super::entry::{MatmulEntry, key};
+use super::python::source;
+use super::{shapes, stages};
+use crate::groups::grouped;
+use crate::names;
+use crate::record::{AnyKeys, Kind, Report, Row, Status, calls_of};
+
+const MATMULS: &str = include_str!("matmuls.py.in");
+const STAGES: &str = include_str!("stages.py.in");
+
+/// Writes an importable module.
+pub fn render(report: &Report, variant: Option<&str>) -> Result<String> {
+    let winners = match variant {
+        Some(name) => vec![passing_variant(report, name)?],
+        None => report.winners(),
+    };
+    let (mut warnings, mut network) = (warnings(report, &winners), String::new());
+    let entries = match report.kind {
+        Kind::BatchedGemm | Kind::Attention | Kind::Op => bail!(
+            "a {} report has no matmul configs to export; use one from tune, advise, prefill-matmul, dit-block or model",
+            report.kind
+        ),
+        Kind::Advise => {
+            let entries = MatmulEntry::of_suggestions(report);
+            let empty = "The report has no suggestion, so the module is empty.";
+            warnings = Vec::from_iter(entries.is_empty().then(|| empty.into()));
+            warnings.extend(report.notes.iter().cloned().chain(report.shortfall()));
+            entries
+        }
+        _ if winners.is_empty() => {
+            bail!("the report has no `ok` case with a time, so no winner to export")
+        }
+        Kind::Tune | Kind::PrefillMatmul => shapes::entries(report, &winners, &mut warnings)?,
+        Kind::DitBlock | Kind::Model => {
+            let calls = calls_of(report, winners[0])?;
+            if calls.iter().all(|call| call.stage.is_empty()) {
+                warnings
+                    .push("The report holds only its matmuls. Run it again for every call.".into());
+            } else {
+                let [functions, stages] = stages::functions_and_stages(&calls, report.device.grid)?;
+                let variant = source(variant_of(winners[0]));
+                let slots =
+                    [("@FUNCTIONS@\n", functions), ("@VARIANT@", variant), ("@STAGES@\n", stages)];
+                network = filled(STAGES, slots);
+            }
+            MatmulEntry::of_calls(&calls, winners[0].accuracy.rel_l2)
+        }
+    };
+    warnings.iter().for_each(|warning| log::warn!("{warning}"));
+    ensure!(
+        !entries.is_empty() || report.kind == Kind::Advise,
+        "no case suits all the layers that would share it"
+    );
+
+    let (time, origin) = match report.device.is_silicon() {
+        true => ("measured_us", "Times were measured on a card."),
+        false => ("predicted_us", "Times are predicted by a model, not measured."),
+    };
+    let comment =
+        |line: &String| format!("    # Warning: {}\n", line.replace(char::is_control, " "));
+    let (mut first, mut more): (String, _) =
+        (warnings.iter().map(comment).collect(), String::new());
+    for rivals in grouped(&entries, |entry| key(&entry.case)) {
+        let key = key(&rivals[0].case);
+        first += &format!("    {key}: {},\n", rivals[0].dictionary(time));
+        more.extend(
+            rivals[1..].iter().map(|entry| format!("    ({key}, {}),\n", entry.dictionary(time))),
+        );
+    }
+    let slots = [("@ORIGIN@", origin.into()), ("@ENTRIES@\n", first), ("@MORE_ENTRIES@\n", more)];
+    Ok(filled(MATMULS, slots) + &network)
+}
+
+/// The slots are in the template's order. Only the template is searched, so that a layer's name is
+/// never taken for a slot.
+fn filled(template: &str, slots: [(&str, String); 3]) -> String {
+    let (mut text, mut rest) = (String::new(), template);
+    for (slot, value) in slots {
+        let (before, after) = rest.split_once(slot).unwrap_or_default();
+        (text, rest) = (text + before + &value, after);
+    }
+    text + rest
+}
+
+fn variant_of(row: &Row) -> &str {
+    row.id.strip_prefix("variant_").unwrap_or(&row.id)
+}
+
+fn passing_variant<'a>(report: &'a Report, name: &str) -> Result<&'a Row> {
+    let kind = report.kind;
+    ensure!(
+        matches!(kind, Kind::DitBlock | Kind::Model),
+        "a {kind} report has no variants for --variant"
+    );
+    let exact = report.rows.iter().find(|row| variant_of(row) == name);
+    let problem =
+        match exact.or_else(|| report.rows.iter().find(|row| names::same(variant_of(row), name))) {
+            Some(row) if row.status == Status::Ok => return Ok(row),
+            Some(row) => format!("its variant {name:?} is {}", row.status),
+            None => format!("it has no variant {name:?}"),
+        };
+    let passing = report.rows.iter().filter(|row| row.status == Status::Ok).map(variant_of);
+    bail!("{problem}; these passed: {:?}", Vec::from_iter(passing))
+}
+
+fn warnings(report: &Report, winners: &[&Row]) -> Vec<String> {
+    let is_zero = |row: &&Row| matches!(&*row.keys, AnyKeys::Matmul(keys) if keys.zero_reference);
+    let warnings = [
+        (
+            !report.device.computes(),
+            "The mock device computes nothing, so no entry has an accuracy.",
+        ),
+        (
+            winners.iter().any(|row| !row.accuracy.is_scored()),
+            "Accuracy was not checked, so an entry may be inaccurate.",
+        ),
+        (
+            winners.iter().any(is_zero),
+            "A layer's reference was all zero, so its accuracy is unknown.",
+        ),
+        (report.rows.len() < report.run.sweep_cases, "The report held only part of its sweep."),
+    ];
+    warnings.iter().filter(|(applies, _)| *applies).map(|(_, line)| line.to_string()).collect()
+}

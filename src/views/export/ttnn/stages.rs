@@ -1,0 +1,78 @@
+//! Every call of a network's variant as Python, printed from what the device backend would send.
+
+use anyhow::{Context, Result, ensure};
+use indexmap::IndexSet;
+
+use super::python::{heads, matmul_call, source};
+use crate::graph::{Origin, StoredTensor, Weight};
+use crate::groups::grouped;
+use crate::hardware::{Grid, Spec};
+use crate::ops::{Inputs, Op, Signature};
+use crate::record::{CallInput, RecordedCall};
+
+/// Returns the definitions of the distinct calls, and the items of `STAGES`, which use them.
+pub(super) fn functions_and_stages(calls: &[RecordedCall], grid: Grid) -> Result<[String; 2]> {
+    let (mut functions, mut stages) = (IndexSet::new(), String::new());
+    for stage in grouped(calls, |call| call.stage.clone()) {
+        stages += &format!("    {}: {{\n", source(&*stage[0].stage));
+        for call in stage {
+            let unusable = || format!("its record of {:?} is damaged", call.site);
+            let name = call.op.tag();
+            let (number, _) =
+                functions.insert_full((name, function(call, grid).with_context(unusable)?));
+            let inputs = call.inputs.iter().flatten().map(input).collect::<Option<Vec<_>>>();
+            let (site, inputs) = (source(&*call.site), inputs.with_context(unusable)?.join(", "));
+            stages += &format!("        {site}: Call({name}_{number}, [{inputs}]),\n");
+        }
+        stages += "    },\n";
+    }
+    let define = |(number, (name, rest))| format!("def {name}_{number}{rest}\n\n\n");
+    Ok([
+        functions.iter().map(|(name, rest)| (name, rest)).enumerate().map(define).collect(),
+        stages,
+    ])
+}
+
+/// Writes what follows a function's name. Its parameters are the inputs that the call was given.
+fn function(call: &RecordedCall, grid: Grid) -> Result<String> {
+    let specs = call.inputs.iter().map(|input| Some(input.as_ref()?.spec.clone()));
+    let inputs = Inputs(specs.collect());
+    let has_required =
+        (0..call.op.roles().required.len()).all(|role| inputs.optional(role).is_some());
+    ensure!(has_required, "an input is missing");
+    inputs.present().try_for_each(|spec| Spec::check_shape(&spec.shape))?;
+    let outputs = call.op.outputs(&inputs)?;
+    let types = Signature::new(inputs, outputs);
+    let ttnn_call = match &call.op {
+        Op::Matmul(case) => matmul_call(case).1,
+        op => op.call(&types, grid),
+    };
+    let roles = call.op.roles().all();
+    let given = roles.iter().zip(&call.inputs).filter(|(_, input)| input.is_some());
+    let parameters: Vec<_> = given.map(|(role, _)| format!("{role}: ttnn.Tensor")).collect();
+    let body = ttnn_call.python(&roles, Some("    "));
+    Ok(format!("({}) -> Any:\n    return {body}", parameters.join(", ")))
+}
+
+fn input(CallInput { spec, origin }: &CallInput) -> Option<String> {
+    let Spec { shape, format, memory, .. } = spec;
+    let spec = format!("Spec({shape:?}, {}, {})", source(*format), source(*memory));
+    Some(match origin.as_ref()? {
+        Origin::Entry => format!("Given(\"x\", {spec})"),
+        Origin::Host { name } => format!("Given({}, {spec})", source(&**name)),
+        Origin::Call { site, part } => format!("Result({}, {part})", source(&**site)),
+        Origin::Weight(Weight { tensors, input_heads, output_heads, scale }) => {
+            let tensor = |StoredTensor { name, shape, rows }: &StoredTensor| {
+                format!("({}, {shape:?}, {})", source(&**name), source(*rows))
+            };
+            let tensors: Vec<_> = tensors.iter().map(tensor).collect();
+            let settings = [
+                input_heads.map(|layout| format!(", input_heads={}", heads(Some(layout)))),
+                output_heads.map(|layout| format!(", output_heads={}", heads(Some(layout)))),
+                scale.map(|scale| format!(", scale={}", source(scale))),
+            ];
+            let settings: String = settings.into_iter().flatten().collect();
+            format!("Stored([{}], {spec}{settings})", tensors.join(", "))
+        }
+    })
+}
