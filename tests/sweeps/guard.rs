@@ -20,7 +20,7 @@ const VECTORS: &str = "GOLDEN/vectors/eltwise_edges.safetensors";
 const OUTPUTS: &[(&str, &str, &str, &[&str])] = &[
     ("prefill-matmul", MATMUL, "--out o", &["o"]),
     ("tune", MATMUL, "--out o", &["o"]),
-    ("batched-gemm", "--shape 2x32x32x32", "--out o", &["o"]),
+    ("batched-gemm", "-b 2 -s 32,32,32", "--out o", &["o"]),
     ("attention", ATTENTION, "--out o", &["o"]),
     ("attention", ATTENTION, "--save-outputs o", &["o/1x32x32_host_flash.safetensors"]),
     ("op", "add --shape 32x32", "--out o", &["o"]),
@@ -106,7 +106,7 @@ fn every_output_replaces_its_own_kind_and_no_other() {
             fs::create_dir_all(folder.path(file).parent().unwrap()).unwrap();
             let mut others = Vec::from(users_files());
             // A sweep's report may take the place of any that the user names.
-            if !(takes(command, "--resume") && flag == "--out o") {
+            if !(takes(command, "--shard") && flag == "--out o") {
                 others.push(fs::read(folder.path("tune.json")).unwrap());
             }
             for other in others {

@@ -65,6 +65,7 @@ fn a_killed_run_resumes_to_the_same_rows_without_repeating_any() {
 
     // A mark survives only on rows that are not run again.
     let mut marked = json!(killed);
+    marked["rows"] = json!(killed.rows);
     marked["rows"].as_array_mut().unwrap().iter_mut().for_each(|row| row["mark"] = true.into());
     folder.write("r.json", marked.to_string());
     let _ = std::fs::remove_file(folder.path("r.json.journal"));
