@@ -12,7 +12,7 @@ use crate::ops::{Exact, Matrix};
 use crate::tensor::Tensor;
 
 #[derive(Clone)]
-pub struct Contents {
+pub struct BufferContents {
     pub held: Arc<Tensor>,
     /// This is absent where it equals `held`, and in a run without checks.
     pub reference: Option<Exact>,
@@ -50,7 +50,7 @@ impl Specials {
     }
 }
 
-impl Contents {
+impl BufferContents {
     pub fn new(held: Arc<Tensor>, reference: Option<Exact>, proof: Proof) -> Self {
         Self { specials: Specials::of(&held), held, reference, proof, doubt: None }
     }
@@ -97,10 +97,10 @@ fn stacked(like: &Tensor, values: Vec<f64>) -> Result<Exact> {
 }
 
 #[derive(Default)]
-pub struct Buffers(HashMap<BufferId, (DeviceTensor, Contents)>);
+pub struct Buffers(HashMap<BufferId, (DeviceTensor, BufferContents)>);
 
 impl Buffers {
-    pub fn write(&mut self, id: BufferId, tensor: &DeviceTensor, contents: Contents) {
+    pub fn write(&mut self, id: BufferId, tensor: &DeviceTensor, contents: BufferContents) {
         self.0.insert(id, (tensor.clone(), contents));
     }
 
@@ -117,12 +117,12 @@ impl Buffers {
     }
 
     /// The buffer's values as `wanted` sees them.
-    pub fn read(&mut self, id: BufferId, wanted: &DeviceTensor) -> Result<Contents> {
+    pub fn read(&mut self, id: BufferId, wanted: &DeviceTensor) -> Result<BufferContents> {
         let shape = wanted.held_shape();
         let Some((stored, contents)) = self.0.get(&id) else {
-            let zeros = Contents::new(Tensor::zeros(shape).into(), None, Proof::Impossible);
+            let zeros = BufferContents::new(Tensor::zeros(shape).into(), None, Proof::Impossible);
             let doubt = Some("it reads memory that nothing has written, which is taken as zeros");
-            return Ok(Contents { doubt, ..zeros });
+            return Ok(BufferContents { doubt, ..zeros });
         };
         if stored.dtype != wanted.dtype || stored.row_major != wanted.row_major {
             anyhow::bail!("a view that changes a buffer's dtype or layout is not modelled");

@@ -14,8 +14,8 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use serde_json::json;
 
-use super::ledger::Ledger;
-use super::server::{Policy, Server};
+use super::ledger::LineLedger;
+use super::server::{Policy, WatcherServer};
 use crate::backend::device::{GRACE, MOCK, SIMULATOR, TICK, variable};
 
 macro_rules! watcher {
@@ -58,7 +58,7 @@ pub struct UserProgram {
 
 pub struct Ending {
     pub status: ExitStatus,
-    pub ledger: Ledger,
+    pub ledger: LineLedger,
 }
 
 impl UserProgram {
@@ -79,13 +79,13 @@ impl UserProgram {
                 self.python.display()
             )
         })?;
-        let ledger = Arc::new(Mutex::new(Ledger::default()));
+        let ledger = Arc::new(Mutex::new(LineLedger::default()));
         let status = loop {
             // Each process that imports ttnn, such as a worker of pytest's, has its own mock.
             if let Ok((stream, _)) = listener.accept()
                 && stream.set_nonblocking(false).is_ok()
             {
-                let server = Server::new(self.policy.clone(), ledger.clone());
+                let server = WatcherServer::new(self.policy.clone(), ledger.clone());
                 thread::spawn(move || server.serve(stream));
             }
             if interrupted.load(Ordering::Relaxed) {

@@ -36,7 +36,7 @@ impl<'a> Entry<'a> {
 }
 
 #[derive(Default)]
-pub struct Ledger {
+pub struct LineLedger {
     rows: IndexMap<(String, usize, String), Row<LineKeys>>,
     pub results: ProgramResults,
     /// These are known once the program has imported ttnn, and has used a device.
@@ -46,7 +46,7 @@ pub struct Ledger {
     halvings: u32,
 }
 
-impl Ledger {
+impl LineLedger {
     /// Returns the number of the line's row.
     pub fn row(&mut self, place: &SourceLine, name: &str) -> usize {
         let entry = self.rows.entry((place.file.clone(), place.line, name.into()));

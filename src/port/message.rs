@@ -35,9 +35,9 @@ pub enum Question {
         reference: bool,
     },
     /// The values are those that ttnn sent, and then any that it rounded them from.
-    Write(Transfer),
+    Write(HostTransfer),
     /// On a card, the values are those that the card gave.
-    Read(Transfer),
+    Read(HostTransfer),
     Replayed {
         place: SourceLine,
         freed: Vec<BufferId>,
@@ -65,7 +65,7 @@ pub struct Occurrence {
 }
 
 #[derive(Deserialize)]
-pub struct Transfer {
+pub struct HostTransfer {
     pub place: SourceLine,
     pub name: String,
     pub buffer: BufferId,
@@ -78,7 +78,7 @@ pub struct Transfer {
 }
 
 #[derive(Default, Serialize)]
-pub struct Answer {
+pub struct WatcherAnswer {
     /// This says why the values could not be computed.
     pub inexact: Option<String>,
     /// This says why the program must end.
@@ -121,7 +121,7 @@ pub fn receive(stream: &mut dyn Read) -> Option<(serde_json::Result<Question>, P
     Some((serde_json::from_slice(&text), Payload(stream.take(sizes[1]))))
 }
 
-pub fn send(stream: &mut dyn Write, answer: &Answer) -> std::io::Result<()> {
+pub fn send(stream: &mut dyn Write, answer: &WatcherAnswer) -> std::io::Result<()> {
     let (text, values) = (serde_json::to_vec(answer)?, bytemuck::cast_slice(&answer.values));
     let sizes = [text.len() as u64, values.len() as u64];
     stream.write_all(&[bytemuck::cast_slice(&sizes), &text[..]].concat())?;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
-use super::buffers::{Contents, Proof, Specials};
+use super::buffers::{BufferContents, Proof, Specials};
 use super::reading::Translation;
 use super::resolved::Resolved;
 use crate::metrics::Accuracy;
@@ -12,8 +12,8 @@ use crate::ops::{Exact, Held};
 use crate::tensor::Tensor;
 
 #[derive(Default)]
-pub struct Outcome {
-    pub outputs: Vec<Contents>,
+pub struct CallOutcome {
+    pub outputs: Vec<BufferContents>,
     /// This says why a card may give other values.
     pub doubt: Option<String>,
     /// This and the next are the worst among the outputs.
@@ -22,11 +22,11 @@ pub struct Outcome {
     pub special: Option<&'static str>,
 }
 
-impl Outcome {
+impl CallOutcome {
     pub fn of(
         resolved: &Resolved,
         graph: &Translation,
-        inputs: &[Contents],
+        inputs: &[BufferContents],
         check: bool,
     ) -> Result<Self> {
         let call = &resolved.call;
@@ -38,7 +38,7 @@ impl Outcome {
                 Ok(results.into_iter().map(|tensor| held(tensor.into())).collect())
             },
         )?;
-        let in_f64 = |start: fn(&Contents) -> Exact| {
+        let in_f64 = |start: fn(&BufferContents) -> Exact| {
             graph.evaluate(inputs.iter().map(start), |step, inputs| {
                 let results = step.op.reference(&step.types, inputs)?;
                 Ok(results.into_iter().map(|matrix| Exact::Computed(matrix.into())).collect())
@@ -52,7 +52,7 @@ impl Outcome {
             true => {
                 let own = in_f64(|input| Exact::Given(input.held.clone()))?;
                 let has_drifted = read.iter().any(|input| input.reference.is_some());
-                (own.clone(), if has_drifted { in_f64(Contents::reference)? } else { own })
+                (own.clone(), if has_drifted { in_f64(BufferContents::reference)? } else { own })
             }
         };
         let scores = emulated.iter().zip(&own).map(|(held, own)| accuracy(held, own));
@@ -63,7 +63,7 @@ impl Outcome {
         let mut whole = whole.into_iter();
         let outputs = (emulated.into_iter().zip(&call.results))
             .map(|(held, real)| {
-                Contents::new(held.tensor, whole.next(), proof).reshaped(real.held_shape())
+                BufferContents::new(held.tensor, whole.next(), proof).reshaped(real.held_shape())
             })
             .collect::<Result<_>>()?;
         let doubt =
@@ -73,8 +73,8 @@ impl Outcome {
 
     /// A call whose own error is not known.
     pub fn unscored(
-        inputs: &[Contents],
-        outputs: Vec<Contents>,
+        inputs: &[BufferContents],
+        outputs: Vec<BufferContents>,
         doubt: Option<String>,
         check: bool,
     ) -> Self {
@@ -89,7 +89,7 @@ impl Outcome {
         let meant = Specials { nan: false, ..Specials::of(given.as_ref().unwrap_or(&held)) };
         let reference =
             given.filter(|given| *given != held).map(|given| Exact::Given(given.into()));
-        let contents = Contents::new(held.into(), reference, Proof::Given);
+        let contents = BufferContents::new(held.into(), reference, Proof::Given);
         let own = check.then(|| accuracy(&contents.held, &contents.reference()));
         let outputs = vec![contents];
         Self {
@@ -104,7 +104,7 @@ impl Outcome {
 
 fn new_special(
     before: impl IntoIterator<Item = Specials>,
-    after: &[Contents],
+    after: &[BufferContents],
 ) -> Option<&'static str> {
     let before = Vec::from_iter(before);
     let is_new = |has: fn(&Specials) -> bool| {
@@ -124,7 +124,7 @@ fn accuracy(held: &Tensor, reference: &Exact) -> Accuracy {
     }
 }
 
-pub fn accumulated(contents: &Contents) -> Option<f64> {
+pub fn accumulated(contents: &BufferContents) -> Option<f64> {
     contents
         .reference
         .as_ref()

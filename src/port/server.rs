@@ -6,11 +6,11 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use anyhow::{Context, Result};
 
-use super::buffers::{Buffers, Contents, Proof};
+use super::buffers::{BufferContents, Buffers, Proof};
 use super::call::DeviceTensor;
-use super::ledger::{Entry, Ledger};
-use super::message::{self, Answer, BufferId, Occurrence, Payload, Question, Transfer};
-use super::outcome::{self, Outcome};
+use super::ledger::{Entry, LineLedger};
+use super::message::{self, BufferId, HostTransfer, Occurrence, Payload, Question, WatcherAnswer};
+use super::outcome::{self, CallOutcome};
 use super::resolved::{Emulation, Resolved, shown};
 use super::traps;
 use crate::hardware::{Card, DType};
@@ -29,17 +29,17 @@ pub struct Policy {
     pub on_device: bool,
 }
 
-pub struct Server {
+pub struct WatcherServer {
     policy: Policy,
-    ledger: Arc<Mutex<Ledger>>,
+    ledger: Arc<Mutex<LineLedger>>,
     calls: HashMap<u64, Arc<Resolved>>,
     buffers: Buffers,
     /// A call may free its own inputs, and its golden function still needs them.
     freed: Vec<BufferId>,
 }
 
-impl Server {
-    pub fn new(policy: Policy, ledger: Arc<Mutex<Ledger>>) -> Self {
+impl WatcherServer {
+    pub fn new(policy: Policy, ledger: Arc<Mutex<LineLedger>>) -> Self {
         let (calls, buffers, freed) = Default::default();
         Self { policy, ledger, calls, buffers, freed }
     }
@@ -61,13 +61,16 @@ impl Server {
         }
     }
 
-    fn ledger(&self) -> MutexGuard<'_, Ledger> {
+    fn ledger(&self) -> MutexGuard<'_, LineLedger> {
         self.ledger.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn answer(&mut self, question: Question, payload: &mut Payload) -> Result<Answer> {
+    fn answer(&mut self, question: Question, payload: &mut Payload) -> Result<WatcherAnswer> {
         if let Some(stopped) = &self.ledger().results.stopped {
-            return Ok(Answer { stop: Some(stopped.to_string()), ..Answer::default() });
+            return Ok(WatcherAnswer {
+                stop: Some(stopped.to_string()),
+                ..WatcherAnswer::default()
+            });
         }
         match question {
             Question::Started { ttnn_version } => self.ledger().ttnn_version = ttnn_version,
@@ -94,16 +97,21 @@ impl Server {
             }
             Question::Stop { place, name, reason } => return Ok(self.stop(&place, &name, &reason)),
         }
-        Ok(Answer::default())
+        Ok(WatcherAnswer::default())
     }
 
-    fn stop(&self, place: &SourceLine, name: &str, reason: &str) -> Answer {
+    fn stop(&self, place: &SourceLine, name: &str, reason: &str) -> WatcherAnswer {
         let mut ledger = self.ledger();
         let row = ledger.row(place, name);
-        Answer { stop: Some(ledger.stop(row, reason)), ..Answer::default() }
+        WatcherAnswer { stop: Some(ledger.stop(row, reason)), ..WatcherAnswer::default() }
     }
 
-    fn refusal(&self, place: &SourceLine, name: &str, inexact: Option<&str>) -> Option<Answer> {
+    fn refusal(
+        &self,
+        place: &SourceLine,
+        name: &str,
+        inexact: Option<&str>,
+    ) -> Option<WatcherAnswer> {
         let why = inexact.filter(|_| self.policy.must_be_exact)?;
         Some(self.stop(place, name, &format!("{why}, and --exact was given")))
     }
@@ -112,12 +120,20 @@ impl Server {
         self.calls.get(&occurrence.number).cloned().context("a call was never resolved")
     }
 
-    fn inputs(&mut self, occurrence: &Occurrence, resolved: &Resolved) -> Result<Vec<Contents>> {
+    fn inputs(
+        &mut self,
+        occurrence: &Occurrence,
+        resolved: &Resolved,
+    ) -> Result<Vec<BufferContents>> {
         let inputs = occurrence.inputs.iter().zip(&resolved.call.inputs);
         inputs.map(|(&id, tensor)| self.buffers.read(id, tensor)).collect()
     }
 
-    fn compute(&mut self, mut occurrence: Occurrence, payload: &mut Payload) -> Result<Answer> {
+    fn compute(
+        &mut self,
+        mut occurrence: Occurrence,
+        payload: &mut Payload,
+    ) -> Result<WatcherAnswer> {
         let earlier = std::mem::replace(&mut self.freed, std::mem::take(&mut occurrence.freed));
         self.buffers.free(earlier);
         let resolved = self.resolved(&occurrence)?;
@@ -125,10 +141,10 @@ impl Server {
         let from_card = call.results.iter().map(|result| payload.next_if_any(result));
         let from_card: Option<Vec<Tensor>> = from_card.collect::<Result<_>>()?;
         let outcome = match &resolved.emulation {
-            Emulation::Needless => Ok(Outcome::default()),
+            Emulation::Needless => Ok(CallOutcome::default()),
             Emulation::Lacking(why) => Err(why.clone()),
             Emulation::Graph(graph) => (self.inputs(&occurrence, &resolved))
-                .and_then(|inputs| Outcome::of(&resolved, graph, &inputs, self.policy.check))
+                .and_then(|inputs| CallOutcome::of(&resolved, graph, &inputs, self.policy.check))
                 .map_err(|error| format!("{error:#}")),
         };
         let inexact = outcome.as_ref().map_or_else(|why| Some(&**why), |own| own.doubt.as_deref());
@@ -138,20 +154,23 @@ impl Server {
         let outcome = match (outcome, &from_card) {
             (Ok(outcome), _) => outcome,
             (Err(why), Some(values)) => {
-                let given = |held: &Tensor| Contents::new(held.clone().into(), None, Proof::Given);
-                Outcome {
+                let given =
+                    |held: &Tensor| BufferContents::new(held.clone().into(), None, Proof::Given);
+                CallOutcome {
                     doubt: Some(why),
                     outputs: values.iter().map(given).collect(),
-                    ..Outcome::default()
+                    ..CallOutcome::default()
                 }
             }
-            (Err(why), None) => return Ok(Answer { inexact: Some(why), ..Answer::default() }),
+            (Err(why), None) => {
+                return Ok(WatcherAnswer { inexact: Some(why), ..WatcherAnswer::default() });
+            }
         };
         self.keep(&occurrence, &resolved, outcome, from_card.unwrap_or_default());
-        Ok(Answer::default())
+        Ok(WatcherAnswer::default())
     }
 
-    fn stand_in(&mut self, occurrence: Occurrence, payload: &mut Payload) -> Result<Answer> {
+    fn stand_in(&mut self, occurrence: Occurrence, payload: &mut Payload) -> Result<WatcherAnswer> {
         let resolved = self.resolved(&occurrence)?;
         let references = if self.policy.check { payload.values_left() / 2 } else { 0 };
         let mut results = resolved.call.results.iter();
@@ -162,13 +181,13 @@ impl Server {
         let mut outputs = Vec::new();
         for (result, held) in rounded {
             let reference = payload.next_if_any(result)?.map(|values| Exact::Given(values.into()));
-            outputs.push(Contents::new(held.into(), reference, Proof::Impossible));
+            outputs.push(BufferContents::new(held.into(), reference, Proof::Impossible));
         }
         let doubt = format!("{}, so ttnn's golden function stood in", occurrence.reason);
         let inputs = self.inputs(&occurrence, &resolved)?;
-        let outcome = Outcome::unscored(&inputs, outputs, Some(doubt), self.policy.check);
+        let outcome = CallOutcome::unscored(&inputs, outputs, Some(doubt), self.policy.check);
         self.keep(&occurrence, &resolved, outcome, Vec::new());
-        Ok(Answer::default())
+        Ok(WatcherAnswer::default())
     }
 
     /// Records the call and stores its results. A card's own values replace the emulator's, so
@@ -177,10 +196,10 @@ impl Server {
         &mut self,
         at: &Occurrence,
         resolved: &Resolved,
-        outcome: Outcome,
+        outcome: CallOutcome,
         from_card: Vec<Tensor>,
     ) {
-        let Outcome { outputs, doubt, own, accumulated_rel_l2, special } = outcome;
+        let CallOutcome { outputs, doubt, own, accumulated_rel_l2, special } = outcome;
         let (call, is_exact) = (&resolved.call, doubt.is_none());
         let entry = Entry::new(&at.place, &call.name, &resolved.form);
         let entry = Entry {
@@ -207,11 +226,11 @@ impl Server {
         }
     }
 
-    fn adopt(&self, contents: Contents, real: Tensor) -> Contents {
+    fn adopt(&self, contents: BufferContents, real: Tensor) -> BufferContents {
         if let Proof::Pending(row) = contents.proof {
             self.ledger().compared(row, outcome::difference(&contents.held, &real));
         }
-        Contents::new(real.into(), contents.reference, Proof::Given)
+        BufferContents::new(real.into(), contents.reference, Proof::Given)
     }
 
     fn fetch(
@@ -219,26 +238,26 @@ impl Server {
         buffer: BufferId,
         tensor: &DeviceTensor,
         reference: bool,
-    ) -> Result<Answer> {
+    ) -> Result<WatcherAnswer> {
         if !self.buffers.is_written(buffer) {
             let why = "the values of one of its inputs are not known";
-            return Ok(Answer { inexact: Some(why.into()), ..Answer::default() });
+            return Ok(WatcherAnswer { inexact: Some(why.into()), ..WatcherAnswer::default() });
         }
         let contents = self.buffers.read(buffer, tensor)?;
         let values =
             if reference { contents.reference().tensor() } else { Tensor::clone(&contents.held) };
-        Ok(Answer { values: values.into_data(), ..Answer::default() })
+        Ok(WatcherAnswer { values: values.into_data(), ..WatcherAnswer::default() })
     }
 
-    fn write(&mut self, transfer: Transfer, payload: &mut Payload) -> Result<()> {
-        let Transfer { place, name, buffer, tensor, packed, freed } = transfer;
+    fn write(&mut self, transfer: HostTransfer, payload: &mut Payload) -> Result<()> {
+        let HostTransfer { place, name, buffer, tensor, packed, freed } = transfer;
         self.buffers.free(freed);
         let (mut held, given) = (payload.next(&tensor)?, payload.next_if_any(&tensor)?);
         if packed {
             held = formats::typecast(&held, DType::Fp32, tensor.spec()?.format);
         }
-        let outcome = Outcome::of_upload(held, given, self.policy.check);
-        let Outcome { outputs, own, accumulated_rel_l2, special, .. } = outcome;
+        let outcome = CallOutcome::of_upload(held, given, self.policy.check);
+        let CallOutcome { outputs, own, accumulated_rel_l2, special, .. } = outcome;
         let form =
             CallForm { outputs: vec![shown(&tensor)], call_us: Some(0.0), ..CallForm::default() };
         self.ledger().record(Entry {
@@ -251,8 +270,8 @@ impl Server {
         Ok(())
     }
 
-    fn read(&mut self, transfer: &Transfer, payload: &mut Payload) -> Result<Answer> {
-        let Transfer { place, name, buffer, tensor, .. } = transfer;
+    fn read(&mut self, transfer: &HostTransfer, payload: &mut Payload) -> Result<WatcherAnswer> {
+        let HostTransfer { place, name, buffer, tensor, .. } = transfer;
         let mut contents = self.buffers.read(*buffer, tensor)?;
         if let Some(real) = payload.next_if_any(tensor)? {
             contents = self.adopt(contents, real);
@@ -270,6 +289,6 @@ impl Server {
             ..Entry::new(place, name, &form)
         });
         let values = if self.policy.on_device { Vec::new() } else { contents.held.data().to_vec() };
-        Ok(Answer { values, ..Answer::default() })
+        Ok(WatcherAnswer { values, ..WatcherAnswer::default() })
     }
 }

@@ -33,7 +33,7 @@ impl Lowering {
     pub fn lower(&self, stage: &Stage, variant: &Variant) -> Result<Stage> {
         let placed = |activations| {
             let (graph, values) = (Graph::outline(), HashMap::new());
-            Pass { lowering: self, stage, variant, activations, graph, values }.run()
+            LoweringPass { lowering: self, stage, variant, activations, graph, values }.run()
         };
         let in_l1 = stage.tries_l1.then(|| placed(Placement::L1)).transpose()?;
         let fitting = in_l1.filter(|graph| graph.program.refusal(self.grid).is_none());
@@ -54,7 +54,7 @@ impl Lowering {
     }
 }
 
-struct Pass<'a> {
+struct LoweringPass<'a> {
     lowering: &'a Lowering,
     stage: &'a Stage,
     variant: &'a Variant,
@@ -69,7 +69,7 @@ fn result(step: usize, part: usize) -> Value {
     Value::Result { step, part }
 }
 
-impl Pass<'_> {
+impl LoweringPass<'_> {
     fn run(mut self) -> Result<Graph> {
         let (source, mut kept_format) = (&self.stage.graph.program, None);
         for (place, step) in source.steps.iter().enumerate() {

@@ -5,7 +5,7 @@ use ndarray::{Array2, Array3, ArrayView2, Axis, s};
 
 use super::input::Input;
 use super::resample::Filter;
-use super::{Embedding, Model, Patches};
+use super::{InputKind, Model, Patches};
 use crate::host_memory;
 use crate::tensor::Tensor;
 use crate::tensor::product::{product, view};
@@ -14,10 +14,10 @@ impl Model {
     /// Returns the first layer's input, as `[sequences, tokens, width]`.
     pub fn embed(&self, input: &Input) -> Result<Array3<f64>> {
         match (self.transformer.embedding, input) {
-            (Embedding::Tokens { vocabulary }, Input::Ids { ids, .. }) => {
+            (InputKind::Tokens { vocabulary }, Input::Ids { ids, .. }) => {
                 self.look_up(ids, vocabulary)
             }
-            (Embedding::Patches(patches), Input::Pixels(pixels)) => {
+            (InputKind::Patches(patches), Input::Pixels(pixels)) => {
                 self.embed_patches(pixels, patches)
             }
             _ => bail!("the input is of another kind than the model takes"),

@@ -5,7 +5,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use super::{
-    Biases, Embedding, Family, Head, HiddenAct, Names, NormKind, Patches, RotaryTables, Transformer,
+    Biases, Family, Head, HiddenAct, InputKind, Names, NormKind, Patches, RotaryTables, Transformer,
 };
 use crate::hardware::MAX_DIMENSION;
 use crate::models::Config;
@@ -100,7 +100,7 @@ fn common(config: &Config, family: Family, activation: HiddenAct) -> Result<Tran
         causal: false,
         rotary: None,
         sliding_window: None,
-        embedding: Embedding::Tokens { vocabulary: 0 },
+        embedding: InputKind::Tokens { vocabulary: 0 },
         head: Head::None,
         names: Names::usual(family),
     })
@@ -129,7 +129,7 @@ fn decoder(config: &Config, family: Family, has_head: bool) -> Result<Transforme
         causal: true,
         rotary: Some(RotaryTables::from_config(config, common.head_dim, positions(config)?)?),
         sliding_window: if is_llama { None } else { sliding_window(config, common.layers)? },
-        embedding: Embedding::Tokens { vocabulary },
+        embedding: InputKind::Tokens { vocabulary },
         head: if has_head { Head::Lm { vocabulary, tied } } else { Head::None },
         ..common
     })
@@ -177,7 +177,7 @@ fn encoder(config: &Config, family: Family, has_head: bool) -> Result<Transforme
     Ok(Transformer {
         norm_eps: config.get(&["layer_norm_eps"])?.unwrap_or(eps),
         biases: Biases { qkv, ..common.biases },
-        embedding: Embedding::Patches(patches),
+        embedding: InputKind::Patches(patches),
         head: if has_head && classes > 0 { Head::Classifier { classes } } else { Head::None },
         ..common
     })

@@ -4,7 +4,7 @@ use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Value, json};
 
 use super::families::refuse_unless;
-use super::{Embedding, Family, Names, NormSite, Prefill, Projection, Projector, Transformer};
+use super::{Family, InputKind, Names, NormSite, Prefill, Projection, Projector, Transformer};
 use crate::models::Config;
 use crate::named_enum;
 use crate::tensor::files::Checkpoint;
@@ -124,7 +124,7 @@ impl Gr00t {
             let usual = if release == N1_5 { 12 } else { 16 };
             transformer.layers =
                 transformer.layers.min(backbone.optional_size(&["select_layer"])?.unwrap_or(usual));
-        } else if let (N1_6, Embedding::Patches(patches)) = (release, &mut transformer.embedding) {
+        } else if let (N1_6, InputKind::Patches(patches)) = (release, &mut transformer.embedding) {
             refuse_unless(&own, "use_rope", false.into())?;
             refuse_unless(&own, "use_windows_attn", false.into())?;
             let frame = config.optional_size(&["shortest_image_edge"])?.unwrap_or(N1_6_FRAME);

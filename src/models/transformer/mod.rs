@@ -63,7 +63,7 @@ pub struct Transformer {
     pub rotary: Option<RotaryTables>,
     /// Some layer sees only this many tokens, which changes nothing for an input that fits.
     pub sliding_window: Option<usize>,
-    pub embedding: Embedding,
+    pub embedding: InputKind,
     pub head: Head,
     pub names: Names,
 }
@@ -76,7 +76,7 @@ pub struct Biases {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Embedding {
+pub enum InputKind {
     Tokens { vocabulary: usize },
     Patches(Patches),
 }
@@ -147,8 +147,8 @@ impl Transformer {
     /// The rows that an image of the usual size becomes, if the model reads images.
     pub fn image_rows(&self) -> Option<usize> {
         match self.embedding {
-            Embedding::Patches(patches) => Some(patches.tokens()),
-            Embedding::Tokens { .. } => None,
+            InputKind::Patches(patches) => Some(patches.tokens()),
+            InputKind::Tokens { .. } => None,
         }
     }
 

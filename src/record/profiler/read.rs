@@ -51,7 +51,7 @@ pub fn is_profile(path: &Path) -> bool {
 impl Profile {
     pub fn read(path: &Path, selection: &Selection) -> Result<Self> {
         let read = || {
-            let (mut sheet, mut reading) = (Sheet::open(path)?, Reading::default());
+            let (mut sheet, mut reading) = (Sheet::open(path)?, ProfileReading::default());
             while sheet.advance()? {
                 if sheet.is_cut() {
                     reading.cut_line = Some(sheet.line_number());
@@ -67,7 +67,7 @@ impl Profile {
 }
 
 #[derive(Default)]
-struct Reading {
+struct ProfileReading {
     chip: Chip,
     signposts: IndexSet<String>,
     has_started: bool,
@@ -101,7 +101,7 @@ struct EqualCalls {
     is_in_transformer: bool,
 }
 
-impl Reading {
+impl ProfileReading {
     fn take(&mut self, sheet: &Sheet, selection: &Selection) -> Result<()> {
         // Files that were joined repeat their header.
         let Some(code) = sheet.text(OP_CODE).filter(|code| !code.eq_ignore_ascii_case(OP_CODE))

@@ -26,7 +26,7 @@ pub struct Comparison<'a> {
     /// This many of them have a time, and an error, on both sides.
     timed: usize,
     scored: usize,
-    mean: Option<times::Mean>,
+    mean: Option<times::MeanChange>,
     /// The worst comes first.
     findings: Vec<CaseChange<'a>>,
     /// This lists each old winner that slowed or gave way, and how.
@@ -91,7 +91,7 @@ impl<'a> Comparison<'a> {
             || !self.lacks.is_empty()
     }
 
-    fn slower_mean(&self) -> Option<&times::Mean> {
+    fn slower_mean(&self) -> Option<&times::MeanChange> {
         self.mean.as_ref().filter(|mean| mean.is_slower)
     }
 

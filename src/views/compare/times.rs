@@ -31,7 +31,7 @@ impl TimePair {
 }
 
 /// This is the geometric mean of the cases' ratios. Its figures are logarithms.
-pub struct Mean {
+pub struct MeanChange {
     pub change: f64,
     pub is_slower: bool,
     /// The first case's noise stands for all in the summary.
@@ -44,7 +44,7 @@ pub fn judge(
     rule: &Rule,
     cases: &[(&Row, &Row)],
     measured: bool,
-) -> (Vec<Option<Option<Difference>>>, Option<Mean>) {
+) -> (Vec<Option<Option<Difference>>>, Option<MeanChange>) {
     let of_case = |&(old, new): &(&Row, &Row)| {
         if rule.accuracy_only || !old.has_run() || !new.has_run() {
             return Vec::new();
@@ -80,7 +80,7 @@ pub fn judge(
         let limit =
             wholes.iter().map(|timing| noise(timing).lone_limit).fold(0.0, f64::hypot) / count;
         let is_slower = change > limit.max(threshold.ln_1p()) + 1e-12;
-        Mean { change, is_slower, noise: noise(first) }
+        MeanChange { change, is_slower, noise: noise(first) }
     });
     (cases.iter().map(of_timings).collect(), mean)
 }
@@ -115,7 +115,7 @@ fn difference(timing: &TimePair, noise: Noise, threshold: f64) -> Option<Differe
     pair.judge(threshold, [Change::Slower, Change::UnclearTime, Change::Faster], 2)
 }
 
-impl std::fmt::Display for Mean {
+impl std::fmt::Display for MeanChange {
     fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(formatter, "mean time {}", percent(self.change.exp()))?;
         let Noise { deviation, limit, .. } = self.noise;

@@ -9,7 +9,7 @@ use anyhow::{Context, Result, bail, ensure};
 use ndarray::Array2;
 
 pub use self::tokens::Sample;
-use super::{Embedding, Model, Patches};
+use super::{InputKind, Model, Patches};
 use crate::tensor::Tensor;
 use crate::tensor::files::{TensorFile, ensure_finite};
 use crate::tensor::random::Stream;
@@ -44,7 +44,7 @@ impl Model {
     pub fn input(&self, source: Source, max_tokens: Option<usize>) -> Result<(Input, Vec<String>)> {
         let mut notes = Vec::new();
         let input = match self.transformer.embedding {
-            Embedding::Tokens { vocabulary } => {
+            InputKind::Tokens { vocabulary } => {
                 let (ids, is_text) = self.ids(source, vocabulary, max_tokens, &mut notes)?;
                 let most = self.most_tokens(max_tokens);
                 let fresh = ids.ncols().min(most);
@@ -74,7 +74,7 @@ impl Model {
                 }
                 Input::Ids { ids, is_text, fresh }
             }
-            Embedding::Patches(patches) => {
+            InputKind::Patches(patches) => {
                 ensure!(
                     max_tokens.is_none_or(|rows| rows == patches.tokens()),
                     "this model's rows follow from its image size; --rows sets them only with --no-check"

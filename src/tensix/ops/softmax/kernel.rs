@@ -23,7 +23,7 @@ pub struct SoftmaxKernel {
     pub mask: Option<ScoreMask>,
 }
 
-enum Method {
+enum SoftmaxMethod {
     Scores { streamed: bool },
     Line { direction: Direction, streamed: bool },
     AcrossMatrices,
@@ -33,7 +33,7 @@ impl SoftmaxKernel {
     pub fn compute(&self, x: &Tensor, mask: Option<&Tensor>) -> Tensor {
         let (compute, dtype) = (self.compute, self.dtype);
         match self.method() {
-            Method::Scores { streamed } => {
+            SoftmaxMethod::Scores { streamed } => {
                 let kernel = ScoreSoftmax {
                     compute,
                     dtype,
@@ -47,10 +47,10 @@ impl SoftmaxKernel {
                 });
                 kernel.compute(x, rows)
             }
-            Method::Line { direction, streamed } => {
+            SoftmaxMethod::Line { direction, streamed } => {
                 LineSoftmax { compute, direction, streamed }.compute(x, dtype)
             }
-            Method::AcrossMatrices => across_matrices(x, self.axis, compute, dtype),
+            SoftmaxMethod::AcrossMatrices => across_matrices(x, self.axis, compute, dtype),
         }
     }
 
@@ -59,7 +59,7 @@ impl SoftmaxKernel {
         let (bf16, value) = (DType::Bf16.tile_bytes(), self.dtype.tile_bytes());
         let register = self.register_format().tile_bytes();
         match self.method() {
-            Method::Scores { streamed } => {
+            SoftmaxMethod::Scores { streamed } => {
                 let (between, stable) =
                     (self.between_steps().tile_bytes(), usize::from(self.stable));
                 let scalers = value.max(bf16) + register + self.mask.as_ref().map_or(0, |_| bf16);
@@ -68,9 +68,13 @@ impl SoftmaxKernel {
                 let carried = if streamed { 2 * register + between } else { 0 };
                 self.score_bytes(streamed) + scalers + statistics + padding + carried
             }
-            Method::Line { streamed: false, .. } => self.whole_line_bytes() + value.max(bf16),
-            Method::Line { streamed: true, .. } => 4 * value + 3 * value.max(bf16) + 6 * register,
-            Method::AcrossMatrices => {
+            SoftmaxMethod::Line { streamed: false, .. } => {
+                self.whole_line_bytes() + value.max(bf16)
+            }
+            SoftmaxMethod::Line { streamed: true, .. } => {
+                4 * value + 3 * value.max(bf16) + 6 * register
+            }
+            SoftmaxMethod::AcrossMatrices => {
                 5 * (value + if self.compute.fp32_acc { register } else { value })
             }
         }
@@ -79,7 +83,7 @@ impl SoftmaxKernel {
     /// Why ttnn refuses the settings, if it does.
     pub fn refusal(&self) -> Option<String> {
         let is_narrow = self.dtype == DType::Fp32 && !self.compute.fp32_acc;
-        (is_narrow && !matches!(self.method(), Method::Scores { .. }))
+        (is_narrow && !matches!(self.method(), SoftmaxMethod::Scores { .. }))
             .then(|| "along this dimension, fp32 needs fp32_acc".into())
     }
 
@@ -94,21 +98,21 @@ impl SoftmaxKernel {
         self.mask.as_ref()?.unverified(&self.shape, self.shard_height, cores)
     }
 
-    fn method(&self) -> Method {
+    fn method(&self) -> SoftmaxMethod {
         let line = |direction| {
             let end = l1::RESERVED_BYTES as usize + self.whole_line_bytes();
-            Method::Line { direction, streamed: end > 512 << 10 }
+            SoftmaxMethod::Line { direction, streamed: end > 512 << 10 }
         };
         match self.shape.len() - self.axis {
-            1 if self.shard_height.is_some() => Method::Scores { streamed: false },
+            1 if self.shard_height.is_some() => SoftmaxMethod::Scores { streamed: false },
             1 if self.shape.len() <= 4 || self.mask.is_some() => {
                 let scale = self.mask.as_ref().map_or(0, |_| DType::Bf16.tile_bytes());
                 let bytes = self.score_bytes(false) + 5 * self.between_steps().tile_bytes() + scale;
-                Method::Scores { streamed: 10 * bytes as u64 > 9 * l1::L1_BYTES }
+                SoftmaxMethod::Scores { streamed: 10 * bytes as u64 > 9 * l1::L1_BYTES }
             }
             1 => line(Direction::Row),
             2 => line(Direction::Column),
-            _ => Method::AcrossMatrices,
+            _ => SoftmaxMethod::AcrossMatrices,
         }
     }
 
