@@ -2,10 +2,11 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use serde::Serialize;
 use serde_json::json;
 
+use super::file_kinds::ADVICE_REPORT;
 use super::outcome::{Outcome, show};
 use super::run_options::RunOptions;
 use super::selection::SelectionFlags;
@@ -15,14 +16,15 @@ use crate::hardware::{MatmulFamily, Placement};
 use crate::metrics::{Figure, Measure};
 use crate::names::List;
 use crate::notes;
-use crate::record::Status;
-use crate::record::profiler::Profile;
+use crate::output;
+use crate::record::profiler::{Profile, Selection};
+use crate::record::{Status, store};
 use crate::sweep::file::{GridSize, RunTable};
 use crate::sweep::gate::{GateKind, StatedGate};
 use crate::tune::advice::{Advice, Freedom};
 use crate::workload::Check;
 
-/// Suggest a faster config for each matmul in a profile from tt-metal's profiler
+/// Suggest a faster config for each matmul in a profile, or in a report of `run`
 ///
 /// A suggestion keeps the dtypes, fidelity, accumulation, activation, placements and shards, so it
 /// can be pasted in. A limit on the error, such as --max-rel-l2, lets it change the weights' dtype,
@@ -31,11 +33,12 @@ use crate::workload::Check;
 #[command(after_help = "\
 Examples:
   gr00t-bench advise ops_perf_results.csv
+  gr00t-bench advise results/run.json
   gr00t-bench advise ops.csv.gz --device 3 --start-signpost decode --end-signpost done
   gr00t-bench advise ops.csv --max-rel-l2 0.02 --weight-memory dram_width_sharded
   gr00t-bench export results/advise.json --format ttnn > matmul_configs.py")]
 pub struct AdviseArgs {
-    /// The profiler's ops_perf_results CSV, plain or gzipped (- for standard input)
+    /// The profiler's ops_perf_results CSV, plain or gzipped (- for standard input), or a report of `run` (.json)
     #[serde(skip)]
     profile: PathBuf,
 
@@ -48,8 +51,9 @@ pub struct AdviseArgs {
     weight_memory: Option<List<Placement>>,
 
     /// Leave this much of each core's L1 for other tensors, unless the current config leaves less
-    #[arg(long, value_name = "KIB", default_value_t = 512, value_parser = clap::value_parser!(u64).range(..=1536))]
-    l1_reserve: u64,
+    /// [default: 512, and 0 beyond what a program's run had there]
+    #[arg(long, value_name = "KIB", value_parser = clap::value_parser!(u64).range(..=1536))]
+    l1_reserve: Option<u64>,
 
     /// Search for this many distinct matmuls, those that take the most time
     #[arg(long, value_name = "N", default_value_t = 200, value_parser = clap::value_parser!(u32).range(1..))]
@@ -79,11 +83,13 @@ impl GateKind for AdviceBudget {
 
 pub fn run(args: AdviseArgs) -> Result<Outcome> {
     let budget = args.budget.0.clone().attainable()?;
+    let of_program = args.profile.extension().is_some_and(|end| end.eq_ignore_ascii_case("json"));
+    let l1_reserve = args.l1_reserve.unwrap_or(if of_program { 0 } else { 512 });
     let freedom = Freedom {
         families: args.families.as_ref().map_or(MatmulFamily::ALL, |list| &list.0).to_vec(),
         weight_memory: args.weight_memory.clone().map(|list| list.0).unwrap_or_default(),
         budget: budget.iter().next().map(|_| budget.clone()),
-        l1_reserve: args.l1_reserve << 10,
+        l1_reserve: l1_reserve << 10,
     };
     ensure!(
         freedom.weight_memory.iter().all(|memory| !(memory.is_sharded() && memory.is_in_l1())),
@@ -98,15 +104,36 @@ pub fn run(args: AdviseArgs) -> Result<Outcome> {
     if args.run.backend.device.memory != Interleaving::Dram {
         bail!("--memory does not apply: the profile places the tensors; see --weight-memory");
     }
-    let mut profile = Profile::read(&args.profile, &args.selection.on(args.run.backend.grid))?;
+    let mut profile = match of_program {
+        true => read_run(&args)?,
+        false => Profile::read(&args.profile, &args.selection.on(args.run.backend.grid))?,
+    };
     if freedom.weight_memory.contains(&Placement::L1) {
         let note = "Weights in L1 are counted for one call; other layers' must fit the reserve.";
         profile.notes.push(note.into());
     }
     let table = RunTable { grid: Some(GridSize(profile.grid)), ..RunTable::default() };
     let session = Session::new(&args.run, "results/advise.json", table, budget, Check::Sample)?;
-    let mut advice = Advice::new(profile, freedom, args.top as usize, &session.conditions);
-    let settled = json!({ "profile": args.profile.to_string_lossy() });
+    let mut advice =
+        Advice::new(profile, of_program, freedom, args.top as usize, &session.conditions);
+    let settled = json!({ "profile": args.profile.to_string_lossy(), "l1_reserve": l1_reserve });
     let report = session.execute(&mut advice, &args, settled)?;
     show(report, args.run.verbose, |report| report.rows.iter().all(|row| row.status == Status::Ok))
+}
+
+fn read_run(args: &AdviseArgs) -> Result<Profile> {
+    ensure!(
+        args.selection.on(None) == Selection::default(),
+        "a program's run has no devices or signposts to choose from"
+    );
+    let profile = Profile::of_program(store::load(&args.profile)?)
+        .with_context(|| format!("cannot advise on {}", args.profile.display()))?;
+    let [columns, rows] = profile.grid;
+    ensure!(
+        args.run.backend.grid.is_none_or(|GridSize(grid)| grid == profile.grid),
+        "--grid differs from the run's, which is {columns}x{rows}"
+    );
+    // In `--out run*.json`, the first run is no input, and must stay too.
+    args.run.out.iter().try_for_each(|out| output::check(out, ADVICE_REPORT))?;
+    Ok(profile)
 }

@@ -35,7 +35,7 @@ pub fn run(args: ExportArgs) -> Result<Outcome> {
     let report = store::load(&args.report)?;
     let text = export(&report, args.format, args.winners)
         .with_context(|| format!("cannot export {} as {}", args.report.display(), args.format))?;
-    if !report.device.is_silicon() {
+    if !report.is_measured() {
         log::info!("note: this report's times are predicted, not measured");
     }
     match &args.out {

@@ -31,6 +31,14 @@ pub const PLAN_REPORT: FileKind = FileKind {
     },
 };
 
+pub const ADVICE_REPORT: FileKind = FileKind {
+    name: "a report of `advise`",
+    recognises: |path, head| {
+        ReportHeader::of(path, head)
+            .is_some_and(|report| report.run.command.starts_with(&["advise".into()]))
+    },
+};
+
 pub const PLAN: FileKind = FileKind {
     name: "a sweep file that a planner wrote",
     recognises: |_, head| head.starts_with("# Written by `gr00t-bench "),
@@ -69,7 +77,10 @@ pub const DEVICE_LOG: FileKind = FileKind {
 pub fn exported_as(format: Format) -> FileKind {
     let recognises: fn(&Path, &str) -> bool = match format {
         Format::Csv => |_, head| head.starts_with("id,status,winner,source,"),
-        Format::Markdown => |_, head| head.starts_with("## ") && head.contains("\n### Winners"),
+        Format::Markdown => |_, head| {
+            head.starts_with("## ")
+                && ["\n### Winners", "\n### All cases"].iter().any(|title| head.contains(title))
+        },
         Format::Junit => |_, head| head.contains("<testsuites name=\"gr00t-bench "),
         Format::GithubBenchmark => |_, head| {
             let has_origin = |line: &str| line.contains("\"extra\": ") && line.contains(", times ");

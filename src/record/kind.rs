@@ -7,8 +7,8 @@ use serde_json::{Map, Value};
 
 use super::{
     AdviceKeys, AttentionKeys, DitKeys, DitResults, Frontier, GemmKeys, LineKeys, Lossless,
-    MatmulKeys, ModelKeys, ModelResults, OpKeys, ProfileResults, ProgramResults, Suggestion,
-    TimedOperation, Times,
+    MatmulKeys, ModelKeys, ModelResults, OpKeys, ProfileResults, ProgramResults, SourceLine,
+    Suggestion, TimedOperation, Times,
 };
 use crate::hardware::{ComputeConfig, DType, Grid};
 use crate::metrics::Accuracy;
@@ -93,6 +93,11 @@ pub trait Keys {
 
     /// Returns the operation that was timed on a card with this grid, if it was only one.
     fn operation(&self, _grid: Grid) -> Option<TimedOperation> {
+        None
+    }
+
+    /// Returns the place in the user's program that the case stands for.
+    fn source_line(&self) -> Option<&SourceLine> {
         None
     }
 

@@ -2,13 +2,13 @@
 
 use serde_json::{Map, Value, json};
 
-use super::{Keys, Kind, Report, Row, Status};
+use super::{Keys, Kind, Report, Results, Row, Status};
 use crate::hardware::DeviceKind;
 
 impl<K: Keys> Report<K> {
     /// Returns `measured` or `predicted`, whichever [`Self::time_us`] gives.
     pub fn time_basis(&self) -> &'static str {
-        if self.device.is_silicon() { "measured" } else { "predicted" }
+        if self.is_measured() { "measured" } else { "predicted" }
     }
 
     /// Returns words such as `emulator, 11x10, times predicted`.
@@ -17,9 +17,13 @@ impl<K: Keys> Report<K> {
         format!("{}, {columns}x{rows}, times {}", self.device.label(), self.time_basis())
     }
 
+    pub fn is_profiled(&self) -> bool {
+        matches!(&*self.results, Results::Advise(results) if !results.of_program)
+    }
+
     /// `compare` and the page take the times of `advise` from its profile.
     pub fn judged_basis(&self) -> &'static str {
-        if self.kind == Kind::Advise { "profiled" } else { self.time_basis() }
+        if self.is_profiled() { "profiled" } else { self.time_basis() }
     }
 
     /// Returns [`Self::origin`] for those times.
@@ -43,7 +47,10 @@ impl<K: Keys> Report<K> {
         ];
         let keys = keys.into_iter().chain((self.kind == Kind::Model).then_some("rows"));
         let stated = |key: &str| Some((key.into(), self.args.get(key)?.clone()));
+        let program = self.rows.first().and_then(|row| row.keys.source_line());
+        let program = program.map(|place| ("program".into(), json!(place.file)));
         keys.filter_map(stated)
+            .chain(program)
             .filter(|(_, value)| !value.is_null() && *value != json!([]))
             .collect()
     }
@@ -92,24 +99,25 @@ impl<K: Keys> Report<K> {
 
     /// Says whether the time that ranks a case was predicted from outside the fitted data.
     pub fn is_extrapolated(&self, row: &Row<K>) -> bool {
-        !self.device.is_silicon() && row.has_run() && row.keys.is_extrapolated()
+        !self.is_measured() && row.has_run() && row.keys.is_extrapolated()
     }
 
     /// Returns what a reader must know before acting on the numbers.
     pub fn caveats(&self) -> Vec<String> {
         let mut caveats = Vec::new();
         let has_cases = !self.rows.is_empty();
-        if has_cases && !self.device.is_silicon() && self.kind == Kind::Advise {
+        if has_cases && !self.is_measured() && self.is_profiled() {
             caveats.push(
                 "Profiled times come from the profile. The speedups applied to them are predicted."
                     .into(),
             );
-        } else if has_cases && !self.device.is_silicon() {
+        } else if has_cases && !self.is_measured() {
             caveats.push("Times are predicted by a model; nothing was measured on a card.".into());
         }
         if self.rows.iter().any(|row| self.is_extrapolated(row)) {
             let winners = self.winners();
             let among = match winners.iter().filter(|row| self.is_extrapolated(row)).count() {
+                _ if winners.is_empty() => String::new(),
                 0 => ", but no winner's does".into(),
                 outside => format!(", as for {outside} of {} winners", winners.len()),
             };
@@ -120,7 +128,8 @@ impl<K: Keys> Report<K> {
         if self.device.kind == Some(DeviceKind::Mock) {
             caveats.push("The mock device computes nothing, so accuracy is unknown.".into());
         } else if has_cases && !self.rows.iter().any(|row| row.accuracy.is_scored()) {
-            caveats.push("Accuracy was not checked, so a winner may be inaccurate.".into());
+            let so = if self.kind == Kind::Run { "" } else { ", so a winner may be inaccurate" };
+            caveats.push(format!("Accuracy was not checked{so}."));
         }
         if !self.made_up.is_empty() {
             let what = self.made_up.join(" and ");
@@ -129,18 +138,25 @@ impl<K: Keys> Report<K> {
         if let Some(shard) = self.run.shard {
             caveats.push(format!("This is only shard {shard} of the sweep."));
         }
-        caveats.extend(self.shortfall());
+        // A run's verdict has said how its program ended.
+        caveats.extend(self.shortfall().filter(|_| self.kind != Kind::Run));
         caveats
     }
 
     pub fn shortfall(&self) -> Option<String> {
+        if let Results::Run(results) = &*self.results {
+            return results
+                .failure
+                .as_ref()
+                .map(|why| format!("The program did not finish: {why}."));
+        }
         let (held, planned) = (self.rows.len(), self.run.cases);
         (!self.run.complete).then(|| format!("The run is incomplete: {held} of {planned} cases."))
     }
 
     /// Returns the key of the time that ranks `row`, which says how it was obtained.
     pub fn time_key(&self, row: &Row<K>) -> &'static str {
-        match (self.device.is_silicon(), row.times.trace_us) {
+        match (self.is_measured(), row.times.trace_us) {
             (false, _) => "predicted_us",
             (true, Some(_)) => "trace_us",
             (true, None) => "eager_us",

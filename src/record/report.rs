@@ -69,9 +69,14 @@ impl<K> Report<K> {
         grouped(&self.rows, |row| &row.shape)
     }
 
+    /// A program's run reads every result back, so it measures no time even on a card.
+    pub fn is_measured(&self) -> bool {
+        self.device.is_silicon() && self.kind != Kind::Run
+    }
+
     /// Returns the time that ranks `row`, which is measured on silicon and predicted elsewhere.
     pub fn time_us(&self, row: &Row<K>) -> Option<f64> {
-        row.times.ranking_us(self.device.is_silicon())
+        row.times.ranking_us(self.is_measured())
     }
 }
 
@@ -93,7 +98,7 @@ impl<K: Keys> Report<K> {
     pub fn winner<'a>(&self, shape: &[&'a Row<K>]) -> Option<&'a Row<K>> {
         let rows = || shape.iter().copied().filter(|row| row.may_win());
         let fastest = self.fastest(rows());
-        if self.device.is_silicon() || !matches!(self.kind, Kind::Model | Kind::DitBlock) {
+        if self.is_measured() || !matches!(self.kind, Kind::Model | Kind::DitBlock) {
             return rows().find(|row| row.keys.is_chosen()).or(fastest);
         }
         let slowest_us = self.time_us(fastest?)? * NEAR_TIE;
@@ -108,7 +113,9 @@ impl<K: Keys> Report<K> {
 
     /// Returns the winner of each shape that has one.
     pub fn winners(&self) -> Vec<&Row<K>> {
-        self.shapes().iter().filter_map(|shape| self.winner(shape)).collect()
+        // The lines of a program do not compete.
+        let shapes = if self.kind == Kind::Run { Vec::new() } else { self.shapes() };
+        shapes.iter().filter_map(|shape| self.winner(shape)).collect()
     }
 
     pub fn winner_ids(&self) -> HashSet<&str> {

@@ -7,7 +7,7 @@ use serde_json::{Map, Value, json};
 
 use crate::record::command::without_flags;
 use crate::record::store::NamedReport;
-use crate::record::{Report, Results, Row, fields};
+use crate::record::{Kind, Report, Results, Row, fields};
 
 /// One message spells out this many ids or shards.
 const NAMED: usize = 8;
@@ -35,6 +35,7 @@ pub fn merge(mut parts: Vec<NamedReport>) -> Result<Merged> {
     // The result must not depend on the order in which a shell lists the files.
     parts.sort_by_key(|(_, report)| report.run.shard.map(|shard| (shard.index, shard.count)));
     for (name, report) in &parts {
+        ensure!(report.kind != Kind::Run, "{name} is the run of a program, and no part of a sweep");
         ensure!(
             !report.run.sweep.is_empty(),
             "{name} is a Python script's report, and no part of a sweep"

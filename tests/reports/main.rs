@@ -10,6 +10,7 @@ mod merge;
 mod night_as_a_whole;
 mod nights;
 mod originals;
+mod programs;
 mod snapshots;
 mod subjects;
 mod users_text;
@@ -21,7 +22,7 @@ use serde_json::{Value, json};
 const KINDS: [&str; 5] = ["prefill-matmul", "dit-block", "batched-gemm", "attention", "tune"];
 
 /// The other commands whose reports are stored.
-const OTHER_REPORTS: [&str; 5] = ["dit-plan", "model", "plan", "op", "advise"];
+const OTHER_REPORTS: [&str; 6] = ["dit-plan", "model", "plan", "op", "advise", "run"];
 
 /// A report that the emulator wrote at version 1.
 fn committed(kind: &str) -> Value {

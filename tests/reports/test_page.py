@@ -188,10 +188,10 @@ def test_a_models_page_names_it_and_claims_only_what_was_checked(
     show: Show, bench: Bench, tmp_path: Path
 ) -> None:
     report = committed("model")
+    report["results"]["reference"]["perplexity"] = 12.3456
     page = show(report)
     expect(page.locator("h1")).to_contain_text(report["args"]["source"])
-    perplexity = report["results"]["reference"]["perplexity"]
-    expect(page.locator("#model")).to_contain_text(f"perplexity is {perplexity:.3f}")
+    expect(page.locator("#model")).to_contain_text("perplexity is 12.346")
     expect(page.locator("#winners")).to_contain_text("accurate enough")
     for cell in page.locator("#error-map td[style]").all():
         is_red = (cell.get_attribute("style") or "").startswith("background:hsl(8 ")
@@ -202,6 +202,17 @@ def test_a_models_page_names_it_and_claims_only_what_was_checked(
     expect(page.locator("#winners")).not_to_contain_text("accurate enough")
     for part in ["vision", "llm", "dit"]:
         expect(page.locator("#parts .legend")).to_contain_text(part)
+
+
+def test_a_programs_figures_stand_beside_its_source(show: Show) -> None:
+    page = show(committed("run"))
+    expect(page.locator("#verdict")).to_contain_text("Exact: all 11 calls")
+    line = page.locator("#source tr", has_text="<b>gate</b>")
+    expect(line.locator("td").first).to_have_text("14")
+    expect(line).to_contain_text("0.00184")
+    expect(page.locator("#along-calls svg")).to_be_visible()
+    for section in ["#winners", "#frontier", "#cases"]:
+        expect(page.locator(section)).to_be_hidden()
 
 
 def test_a_config_can_be_copied_and_predict_reads_it(show: Show, bench: Bench) -> None:

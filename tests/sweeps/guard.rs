@@ -147,6 +147,7 @@ fn the_table_has_every_flag_that_takes_a_path() {
         }
     }
     let flag = |words: &str| words.rsplit(' ').nth(1).unwrap().to_owned();
+    assert!(found.remove(&("run", "--out".into())), "it needs ttnn, so it has a test of its own");
     assert_eq!(found, OUTPUTS.iter().map(|entry| (entry.0, flag(entry.2))).collect());
 }
 
@@ -181,5 +182,14 @@ fn a_refused_resume_writes_nothing() {
                 &["cannot resume"],
             );
         }
+    }
+}
+
+#[test]
+fn the_run_of_a_program_replaces_only_a_report() {
+    let folder = Folder::new();
+    for other in users_files() {
+        folder.write("o", other);
+        assert_nothing_changes(&folder, "run --backend emulator --out o -m port", &["overwrite"]);
     }
 }

@@ -6,7 +6,7 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
 use crate::hardware::{ComputeConfig, DType, Grid, Matmul};
-use crate::record::{Keys, TimedOperation, Times};
+use crate::record::{Keys, SourceLine, TimedOperation, Times};
 
 /// The advice is uncertain where the model misses the profiled time by more than this share.
 pub const MAX_MISS: f64 = 0.25;
@@ -43,8 +43,13 @@ impl AddAssign for Tally {
 pub struct AdviceKeys {
     pub name: String,
     pub calls: usize,
-    /// This is the mean kernel time of a call in the profile.
-    pub profiled_us: f64,
+    /// This is the mean kernel time of a call in the profile. A program's run has none.
+    pub profiled_us: Option<f64>,
+    /// A program's run gives the call's place, and the time that it predicted for it.
+    #[serde(flatten)]
+    pub place: Option<SourceLine>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub run_predicted_us: Option<f64>,
     #[serde(flatten)]
     pub case: Option<Matmul>,
     pub variant: Option<String>,
@@ -82,13 +87,18 @@ pub struct Suggestion {
 }
 
 impl AdviceKeys {
+    /// Returns the time of a call in the profile or the run.
+    pub fn call_us(&self) -> f64 {
+        self.profiled_us.or(self.run_predicted_us).unwrap_or_default()
+    }
+
     /// Returns the time that a call should take in the next profile.
     pub fn expected_us(&self) -> f64 {
-        self.profiled_us - self.saving_us / self.calls as f64
+        self.call_us() - self.saving_us / self.calls as f64
     }
 
     pub fn tally(&self) -> Tally {
-        Tally { calls: self.calls, us: self.calls as f64 * self.profiled_us }
+        Tally { calls: self.calls, us: self.calls as f64 * self.call_us() }
     }
 }
 
@@ -102,7 +112,7 @@ impl Keys for AdviceKeys {
     }
 
     fn profiled_us(&self) -> Option<f64> {
-        Some(self.profiled_us)
+        self.profiled_us
     }
 
     fn suggestion(&self) -> Option<&Suggestion> {
@@ -112,7 +122,7 @@ impl Keys for AdviceKeys {
     fn caution(&self) -> Option<String> {
         let advice = match &self.suggestion {
             Some(suggestion) => format!(
-                "{}advice: {} saves {:.1}% of the profile",
+                "{}advice: {} saves {:.1}% of the time",
                 if self.uncertain { "uncertain " } else { "" },
                 suggestion.variant,
                 100.0 * self.saving_share
@@ -127,6 +137,9 @@ impl Keys for AdviceKeys {
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct ProfileResults {
+    /// The times are a program's, as `run` predicted them.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub of_program: bool,
     pub device: usize,
     pub devices: Vec<usize>,
     pub total_calls: usize,

@@ -93,6 +93,10 @@ pub struct ShownTensor {
 }
 
 impl Keys for LineKeys {
+    fn source_line(&self) -> Option<&SourceLine> {
+        Some(&self.place)
+    }
+
     fn precision(&self) -> Option<(DType, ComputeConfig)> {
         self.forms.first()?.form.matmul.map(|case| (case.w_dtype, case.compute))
     }

@@ -12,7 +12,7 @@ use crate::hardware::{
     Placement, Placements, ShardSpec, Spec, TILE,
 };
 use crate::ops::matmul::{Blocking, a_spec, assess, cores_used, resolve_profiled};
-use crate::record::Tally;
+use crate::record::{SourceLine, Tally};
 
 const MATMUL_CODES: [&str; 2] = ["Matmul", "MatmulDeviceOperation"];
 const MINIMAL_CODES: [&str; 2] = ["MinimalMatmulOp", "MinimalMatmulDeviceOperation"];
@@ -42,6 +42,8 @@ pub struct ProfiledMatmul {
     pub obstacle: Option<String>,
     /// The call comes from `conv2d`, which takes no config for it.
     pub is_in_convolution: bool,
+    /// Only the run of a program gives this.
+    pub place: Option<SourceLine>,
     pub remarks: Vec<String>,
     pub tally: Tally,
 }
@@ -98,6 +100,7 @@ impl ProfiledCall {
                     case: None,
                     obstacle: Some(why),
                     is_in_convolution,
+                    place: None,
                     remarks,
                     tally,
                 };
@@ -132,6 +135,7 @@ impl ProfiledCall {
             case: Some(case),
             obstacle: obstacle.map(Into::into),
             is_in_convolution,
+            place: None,
             remarks,
             tally,
         }

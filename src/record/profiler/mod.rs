@@ -5,6 +5,7 @@ mod call;
 mod chip;
 mod config;
 mod convolution;
+mod program;
 mod read;
 mod settings;
 mod sheet;

@@ -15,7 +15,7 @@ use crate::record::{Keys, Kind, Report, Row, TimedOperation, fields, spreadsheet
 /// Writes a line for each of the `rows` that has a time.
 pub fn write(report: &Report, rows: &[&Row]) -> Result<String> {
     // tt-perf-report calls every duration "Device Time". Only the name reaches all of its tables.
-    let mark = if report.device.is_silicon() { "" } else { PREDICTED };
+    let mark = if report.is_measured() { "" } else { PREDICTED };
     let preset = report.flag("memory").unwrap_or_default();
     let (mut lines, mut start_ns) = (Vec::new(), 0.0);
     for row in rows {

@@ -32,7 +32,13 @@ pub struct Advice {
 
 impl Advice {
     /// Searches for the `top` matmuls that take the most time.
-    pub fn new(profile: Profile, freedom: Freedom, top: usize, conditions: &Conditions) -> Self {
+    pub fn new(
+        profile: Profile,
+        of_program: bool,
+        freedom: Freedom,
+        top: usize,
+        conditions: &Conditions,
+    ) -> Self {
         let Profile { device, devices, operations, mut matmuls, mut notes, .. } = profile;
         let total = Tally::sum(operations.values().copied());
         let all = Tally::sum(matmuls.iter().map(|matmul| matmul.tally));
@@ -50,7 +56,7 @@ impl Advice {
         }
         open.into_par_iter().for_each(|row| rows::suggest(row, &freedom, conditions));
 
-        if rows.iter().any(|row| row.keys.suggestion.is_some()) {
+        if !of_program && rows.iter().any(|row| row.keys.suggestion.is_some()) {
             notes.push(format!(
                 "A profile does not say what else was in L1. Each suggestion leaves room: {} KiB of \
                  each core's L1, or as much as the current config if that is less (--l1-reserve).",
@@ -59,13 +65,15 @@ impl Advice {
         }
         let predicted = rows.iter().filter(|row| !row.keys.uncertain).map(|row| row.keys.tally());
         let results = ProfileResults {
+            of_program,
             device,
             devices,
             total_calls: total.calls,
             total_us: total.us,
             matmul_calls: all.calls,
             matmul_us: all.us,
-            predicted_share: (all.calls > 0).then(|| Tally::sum(predicted).us / all.us),
+            predicted_share: (all.calls > 0 && !of_program)
+                .then(|| Tally::sum(predicted).us / all.us),
             operations,
             unlisted,
         };

@@ -14,7 +14,7 @@ const MOST_ERROR_GROWTH: f64 = 1.25;
 
 /// Returns the row with the current config's prediction, and no suggestion yet.
 pub(super) fn assessed(matmul: ProfiledMatmul, card: &Card) -> Row<AdviceKeys> {
-    let ProfiledMatmul { name, case, obstacle, is_in_convolution, remarks, tally } = matmul;
+    let ProfiledMatmul { name, case, obstacle, is_in_convolution, place, remarks, tally } = matmul;
     let assessment = case.map(|case| assess(&case, card));
     let predicted_us = assessment.as_ref().and_then(|assessment| assessment.predicted_us);
     let l1_bytes = assessment.as_ref().and_then(|assessment| assessment.l1_bytes);
@@ -33,7 +33,8 @@ pub(super) fn assessed(matmul: ProfiledMatmul, card: &Card) -> Row<AdviceKeys> {
     let keys = AdviceKeys {
         name,
         calls: tally.calls,
-        profiled_us: tally.mean_us(),
+        profiled_us: place.is_none().then_some(tally.mean_us()),
+        run_predicted_us: place.is_some().then_some(tally.mean_us()),
         case,
         variant,
         l1_bytes,
@@ -44,6 +45,7 @@ pub(super) fn assessed(matmul: ProfiledMatmul, card: &Card) -> Row<AdviceKeys> {
         saving_share: 0.0,
         reason,
         remarks,
+        place,
     };
     let mut row = Row::planned(id.clone(), id, keys);
     row.times.predicted_us = predicted_us;

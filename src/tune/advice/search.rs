@@ -38,7 +38,8 @@ pub(super) fn faster_cases(
     freedom: &Freedom,
     card: &Card,
 ) -> Vec<(Matmul, MatmulAssessment)> {
-    let l1_taken = freedom.l1_reserve.min(spare_l1_bytes(current).max(1));
+    let wanted = current.l1_taken + freedom.l1_reserve;
+    let l1_taken = wanted.min(spare_l1_bytes(current).max(1)).max(current.l1_taken);
     let fixed = Matmul { l1_taken, a_shard: a_spec(current).memory.shard, ..*current };
     let around = |case: &Matmul| (a_spec(case).memory, out_spec(case).memory);
     let mut found = Vec::new();
@@ -55,7 +56,7 @@ pub(super) fn faster_cases(
                 let risks =
                     changes(current, &case) + usize::from(assessment.extrapolated.is_some());
                 let rank = us * (1.0 + GAIN_PER_RISK * risks as f64);
-                found.push((rank, Matmul { l1_taken: 0, ..case }, assessment));
+                found.push((rank, Matmul { l1_taken: current.l1_taken, ..case }, assessment));
             }
         }
     }

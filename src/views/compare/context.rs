@@ -26,7 +26,7 @@ pub(super) fn lacks(
     notes: &mut Vec<String>,
 ) -> Vec<String> {
     let mut lacks = Vec::new();
-    if !new.run.complete {
+    if !new.run.complete && new.kind != Kind::Run {
         lacks.push(format!("unfinished ({} of {} cases)", new.rows.len(), new.run.cases));
     }
     let ran: Vec<_> = common.iter().filter(|(a, b)| a.has_run() && b.has_run()).collect();
@@ -34,7 +34,7 @@ pub(super) fn lacks(
         let parts = row.keys.stage_times().into_iter().map(|(_, times)| times);
         let mut times = parts.chain([row.times.clone()]);
         row.keys.profiled_us().is_some()
-            || times.any(|times| times.ranking_us(new.device.is_silicon()) > Some(0.0))
+            || times.any(|times| times.ranking_us(new.is_measured()) > Some(0.0))
     };
     let has_no_times = with_times
         && ran.iter().any(|(_, row)| !row.keys.is_baseline())
@@ -103,7 +103,7 @@ fn facts(report: &Report) -> Map<String, Value> {
         facts.insert(name, part["device"]["board_id"].clone());
     }
     facts.insert("made-up data".into(), report.made_up.clone().into());
-    if !report.device.is_silicon() && !report.run.card.is_empty() {
+    if !report.is_measured() && !report.run.card.is_empty() {
         facts.insert("the timing model".into(), report.run.card.clone().into());
     }
     let args = report.args.iter().filter(|(key, _)| !HARMLESS.contains(&key.as_str()));

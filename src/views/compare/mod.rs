@@ -3,13 +3,15 @@
 mod change;
 mod context;
 mod noise;
+mod pairing;
 mod print;
+mod program;
 mod remeasure;
 mod rule;
 pub mod times;
 mod winners;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 
 use anyhow::{Result, ensure};
 
@@ -39,9 +41,7 @@ pub struct Comparison<'a> {
 impl<'a> Comparison<'a> {
     pub fn of(old: &'a Report, new: &'a Report, rule: Rule) -> Result<Self> {
         ensure_comparable(old, new, rule)?;
-        let old_rows: HashMap<&str, &Row> = old.rows.iter().map(|row| (&*row.id, row)).collect();
-        let with_old = |row: &'a Row| Some((*old_rows.get(&*row.id)?, row));
-        let common: Vec<_> = new.rows.iter().filter_map(with_old).collect();
+        let common = pairing::pairs(old, new);
         ensure!(
             !common.is_empty() || !new.run.complete && old.kind == new.kind,
             "they have no cases in common: the old report has {} of {}, the new one {} of {}",
@@ -50,7 +50,7 @@ impl<'a> Comparison<'a> {
             new.rows.len(),
             new.kind
         );
-        let (times, mean) = times::judge(&rule, &common, new.device.is_silicon());
+        let (times, mean) = times::judge(&rule, &common, new.is_measured());
         let errors: Vec<_> =
             common.iter().map(|(old, new)| rule.error_difference(old, new)).collect();
         let (timed, scored) = (times.iter().flatten().count(), errors.iter().flatten().count());
@@ -62,24 +62,35 @@ impl<'a> Comparison<'a> {
             if let Some(slower) = time.as_mut().filter(|time| time.ratio > 1.0) {
                 slower.detail.extend(context::lower_clock(old, row));
             }
-            let differences = [rule::status_change(old, row).map(plain), time, error.flatten()];
+            let differences = [
+                rule::status_change(old, row).or(program::new_doubt(Some(old), row)).map(plain),
+                time,
+                error.flatten(),
+            ];
             findings.extend(
                 differences.into_iter().flatten().map(|difference| CaseChange { row, difference }),
             );
         }
-        let new_ids: HashSet<&str> = new.rows.iter().map(|row| &*row.id).collect();
-        for row in new.rows.iter().filter(|row| !old_rows.contains_key(&*row.id)) {
-            findings
-                .push(CaseChange { row, difference: plain((Change::New, row.status.to_string())) });
+        let (paired_old, paired_new): (HashSet<&str>, HashSet<&str>) =
+            common.iter().map(|(old, new)| (&*old.id, &*new.id)).unzip();
+        for row in new.rows.iter().filter(|row| !paired_new.contains(&*row.id)) {
+            let change =
+                program::new_doubt(None, row).unwrap_or((Change::New, row.status.to_string()));
+            findings.push(CaseChange { row, difference: plain(change) });
         }
-        for row in old.rows.iter().filter(|row| !new_ids.contains(&*row.id)) {
+        for row in old.rows.iter().filter(|row| !paired_old.contains(&*row.id)) {
             let difference = plain((Change::Missing, format!("was {}", row.status)));
             findings.push(CaseChange { row, difference });
         }
         findings.sort_by(|a, b| b.difference.weight().total_cmp(&a.difference.weight()));
 
         let mut notes = context::differences(old, new, &common);
-        let lacks = context::lacks(new, &common, !rule.accuracy_only, &mut notes);
+        let mut lacks = context::lacks(new, &common, !rule.accuracy_only, &mut notes);
+        lacks.extend(program::losses(
+            old,
+            new,
+            (!rule.accuracy_only).then_some(rule.time_threshold),
+        ));
         let winners = winners::changed(old, new, &findings, &mut notes);
         Ok(Self { old, new, rule, common, timed, scored, mean, findings, winners, lacks, notes })
     }
@@ -108,13 +119,14 @@ fn ensure_comparable(old: &Report, new: &Report, rule: Rule) -> Result<()> {
         let is_same = was == now || old.subject() == new.subject();
         ensure!(is_same, "they are of different models or inputs (old: {was}; new: {now})");
     }
-    // A profile's times are the same wherever `advise` ran.
-    if [old.kind, new.kind] == [Kind::Advise; 2] {
+    ensure!(old.is_profiled() == new.is_profiled(), "only one is from a profile ({origins})");
+    // Neither a profile's times nor a program's depend on the backend.
+    if new.is_profiled() || [old.kind, new.kind] == [Kind::Run; 2] {
         return Ok(());
     }
     let remedy = "--accuracy-only compares their errors alone";
     ensure!(
-        rule.accuracy_only || old.device.is_silicon() == new.device.is_silicon(),
+        rule.accuracy_only || old.is_measured() == new.is_measured(),
         "measured times cannot be compared with predicted ones ({origins}); {remedy}"
     );
     ensure!(

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::Comparison;
 use super::change::{Change, percent};
-use crate::record::Report;
+use crate::record::{Keys, Report, Row};
 use crate::views::console::TABLE_WIDTH;
 use crate::views::markdown;
 
@@ -112,8 +112,7 @@ impl Comparison<'_> {
         };
         let of_change = |&change: &Change| {
             let findings = self.with(change).into_iter();
-            let cases =
-                findings.map(|found| [found.row.id.clone(), found.difference.detail.clone()]);
+            let cases = findings.map(|found| [label(found.row), found.difference.detail.clone()]);
             let command = self.remeasure(change, limit);
             section(change.name(), change.is_regression(), cases.collect(), command)
         };
@@ -135,4 +134,10 @@ impl Comparison<'_> {
             (false, counts) => format!("no regression; {counts}"),
         }
     }
+}
+
+/// The id of a program's row leaves out its line, which is what a reader looks for.
+fn label(row: &Row) -> String {
+    let line = row.keys.source_line().map(|place| format!(" (line {})", place.line));
+    row.id.clone() + &line.unwrap_or_default()
 }

@@ -24,9 +24,9 @@ impl Comparison<'_> {
     /// Returns the new run's command for at most `limit` cases with this `change`, with more samples.
     pub(super) fn remeasure(&self, change: Change, limit: usize) -> Option<String> {
         let (flag, value) = match change {
-            // Only a new profile says more.
-            _ if self.new.kind == Kind::Advise => return None,
-            Change::Slower | Change::UnclearTime if self.new.device.is_silicon() => {
+            // Only a new profile says more, and a run is exact.
+            _ if matches!(self.new.kind, Kind::Advise | Kind::Run) => return None,
+            Change::Slower | Change::UnclearTime if self.new.is_measured() => {
                 let reps = self.new.flag("reps");
                 ("--reps", reps.unwrap_or(DEFAULT_REPS).saturating_mul(MORE_REPS).to_string())
             }

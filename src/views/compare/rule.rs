@@ -90,9 +90,10 @@ pub(super) fn in_common<T, P>(
 
 /// A loss is exact for its input, so chance plays no part in it.
 fn loss_pairs(old: &Row, new: &Row) -> Vec<Pair> {
+    let is_alike = old.shape == new.shape || new.keys.source_line().is_some();
     let earlier = HashMap::<_, _>::from_iter(old.keys.losses());
     let pair = |(name, now): (String, f64)| {
-        let was = *earlier.get(&name).filter(|_| old.shape == new.shape)?;
+        let was = *earlier.get(&name).filter(|_| is_alike)?;
         let now = if (now - was).abs() < NEGLIGIBLE_ERROR { was } else { now };
         Some(Pair { name, old: was, new: now, noise: 0.0 })
     };

@@ -39,7 +39,7 @@ pub(super) fn changed(
             continue;
         };
         let is_chance =
-            after.device.is_silicon() && !moved.contains(&*old.id) && !moved.contains(&*new.id);
+            after.is_measured() && !moved.contains(&*old.id) && !moved.contains(&*new.id);
         let what = match (old.id == new.id, is_chance) {
             (true, _) if slower.contains(&*old.id) => "still wins".into(),
             (false, false) => format!("gives way to {}", new.id),

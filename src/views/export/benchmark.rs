@@ -11,7 +11,7 @@ use crate::views::pcc_error;
 pub fn render(report: &Report, rows: &[&Row]) -> Result<String> {
     let mut entries = Vec::new();
     let origin = report.origin();
-    let time_unit = if report.device.is_silicon() { "us" } else { "us (predicted)" };
+    let time_unit = if report.is_measured() { "us" } else { "us (predicted)" };
     for row in rows {
         let entry = |key: &str, unit: &str, value: f64| json!({ "name": format!("{} {key}", row.id), "unit": unit, "value": value, "extra": origin });
         entries.extend(row.keys.profiled_us().map(|us| entry("profiled_us", "us", us)));

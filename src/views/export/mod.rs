@@ -10,7 +10,7 @@ use serde_json::json;
 
 use super::console::as_text;
 use crate::named_enum;
-use crate::record::{Report, Row, fields, profiler, spreadsheet};
+use crate::record::{Kind, Report, Row, fields, profiler, spreadsheet};
 
 named_enum! {
     pub enum Format as "format" {
@@ -25,6 +25,7 @@ named_enum! {
 
 /// Returns the file's text, without a final newline.
 pub fn export(report: &Report, format: Format, winners_only: bool) -> Result<String> {
+    anyhow::ensure!(!winners_only || report.kind != Kind::Run, "a program's run has no winners");
     let rows: Vec<&Row> =
         if winners_only { report.winners() } else { report.rows.iter().collect() };
     let mut text = match format {

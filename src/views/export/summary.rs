@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use indexmap::IndexSet;
 
-use crate::record::{Keys, Report, Row};
+use crate::record::{Keys, Kind, Report, Row};
 use crate::views::markdown::{escape, table};
 use crate::views::tables::cells;
 
@@ -15,14 +15,12 @@ pub fn render(report: &Report, winners_only: bool) -> String {
     let remarks =
         [vec![report.tally()], report.caveats(), report.notes.clone(), cells::ties(report)]
             .concat();
-    let mut blocks = vec![
-        format!("## {} ({})", report.kind, report.origin()),
-        bullets(remarks),
-        "### Winners".into(),
-        cases(report, report.winners()),
-    ];
-    let unwon = report.shapes().into_iter().filter(|shape| report.winner(shape).is_none());
-    blocks.push(bullets(unwon.map(|shape| format!("No winner for {}.", shape[0].shape))));
+    let mut blocks = vec![format!("## {} ({})", report.kind, report.origin()), bullets(remarks)];
+    if report.kind != Kind::Run {
+        blocks.extend(["### Winners".into(), cases(report, report.winners())]);
+        let unwon = report.shapes().into_iter().filter(|shape| report.winner(shape).is_none());
+        blocks.push(bullets(unwon.map(|shape| format!("No winner for {}.", shape[0].shape))));
+    }
 
     let faults: Vec<&Row> = report.rows.iter().filter(|row| row.status.is_fault()).collect();
     if !faults.is_empty() {

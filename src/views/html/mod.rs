@@ -22,6 +22,7 @@ const SCRIPT: &str = concat!(
     include_str!("charts.js"),
     include_str!("model.js"),
     include_str!("tables.js"),
+    include_str!("source.js"),
     include_str!("changes.js"),
     include_str!("page.js"),
 );
@@ -29,6 +30,9 @@ const SCRIPT: &str = concat!(
 const DRAM_PEAK_GBS: f64 = 512.0;
 /// The page lists this many cases for each kind of change.
 const LISTED_CHANGES: usize = 100;
+
+/// A program's traps are all beside its source, so the top lists only this many.
+const LISTED_WARNINGS: usize = 5;
 
 /// Takes each report with its file's name. The page opens on the newest.
 pub fn page<'a>(reports: &'a [(String, Report)]) -> Result<String> {
@@ -91,7 +95,11 @@ impl<'a> ReportView<'a> {
             |&fidelity: &Fidelity| (fidelity, fidelity.peak_tflops(report.device.grid, clock));
         let facts = [
             Some(report.judged_origin()),
-            Some(format!("{} cases", report.rows.len())),
+            Some(format!(
+                "{} {}",
+                report.rows.len(),
+                if report.kind == Kind::Run { "rows" } else { "cases" }
+            )),
             report.run.started.get(..19).map(|time| time.replace('T', " ")),
             report.device.ttnn_version.as_ref().map(|version| format!("ttnn {version}")),
             report.device.board_id.as_ref().map(|board| format!("board {board}")),
@@ -114,6 +122,17 @@ impl<'a> ReportView<'a> {
         });
         if report.kind == Kind::Advise {
             about["advice"] = tables::body(report, tables::Detail::Full).into();
+        }
+        if let Results::Run(results) = &*report.results
+            && let Ok(lines) = report.clone().converted()
+        {
+            let verdicts = tables::program::verdicts(&lines, results);
+            about["program"] = json!({
+                "verdicts": ([verdicts, tables::program::warnings(&lines, results, LISTED_WARNINGS)].concat()),
+                "is_sound": results.exact && results.first_difference.is_none(),
+                "rows": lines.rows,
+                "moments": results.error_along_calls,
+            });
         }
         if let Results::Model(results) = &*report.results {
             about["model"] =
@@ -196,7 +215,7 @@ impl<'a> CaseView<'a> {
             },
             time,
             is_eager: report.judged_basis() == "measured" && report.time_key(row) == "eager_us",
-            is_extrapolated: !report.device.is_silicon() && row.keys.is_extrapolated(),
+            is_extrapolated: !report.is_measured() && row.keys.is_extrapolated(),
             tflops: operation.zip(time).map(|(operation, us)| operation.flop() / us / 1e6),
             intensity: operation.map(|operation| operation.flop() / operation.bytes()),
             error: error(&row.accuracy),

@@ -4,8 +4,8 @@ const REPORTS = JSON.parse(find("#data").textContent);
 
 function showHeading(report) {
   find("#kind").textContent = report.kind;
-  const { source, checkpoint, model, part } = report.subject;
-  find("#subject").textContent = [source ?? checkpoint ?? model, part].filter(Boolean).join(", ");
+  const { source, checkpoint, model, program, part } = report.subject;
+  find("#subject").textContent = [source ?? checkpoint ?? model ?? program, part].filter(Boolean).join(", ");
   find("#model").hidden = !report.model;
   find("#model").textContent = report.model ? aboutModel(report) : "";
   find("#facts").textContent = [report.file, ...report.facts].join(" · ");
@@ -19,12 +19,13 @@ function showCharts(report, shapes, shape) {
   const cases = shapes.get(shape) ?? report.cases;
   const nights = REPORTS.filter((night) => night.series === report.series);
   const isChosen = (item) => shape == null || item.shape === shape;
-  show("#frontier", report.is_scored ? frontierChart(report, cases) : null);
+  const isSweep = !report.program;
+  show("#frontier", isSweep && report.is_scored ? frontierChart(report, cases) : null);
   show("#depth", report.kind === "model" ? depthChart(report, cases) : null);
   show("#operations", breakdownChart(cases, "operations"));
   show("#parts", breakdownChart(cases, "parts"));
   show("#roofline", rooflineChart(report, cases));
-  show("#error-map", errorMap(report, cases));
+  show("#error-map", isSweep ? errorMap(report, cases) : null);
   show("#time-trend", trendChart(report, nights, "time", isChosen));
   show("#error-trend", trendChart(report, nights.filter((night) => night.error_name === report.error_name), "error", isChosen));
 }
@@ -35,12 +36,14 @@ function showReport(report) {
   showHeading(report);
   find("#advice").hidden = !report.advice;
   find("#advice pre").textContent = report.advice ?? "";
-  find("#winners").hidden = Boolean(report.advice);
+  find("#winners").hidden = Boolean(report.advice || report.program);
+  find("#cases").hidden = Boolean(report.program);
+  showProgram(report.program);
   const rule = report.is_scored ? " that is accurate enough" : ". Accuracy was not checked";
   find("#winners .rule").textContent = `Each shape's winner is its fastest case${rule}.`;
   showWinners(report, shapes);
   setOptions(find("#shape"), [["", "all shapes"], ...names.map((name, index) => [index, name])]);
-  find("#shape-choice").hidden = names.length < 2;
+  find("#shape-choice").hidden = names.length < 2 || Boolean(report.program);
   find("#shape").onchange = ({ target }) => showCharts(report, shapes, names[target.value]);
   showCharts(report, shapes);
   show("#taps", report.kind === "model" ? null : tapMap(report));

@@ -75,11 +75,12 @@ fn answer(
         traced if traced == fixes.len() => "measured",
         _ => "partly predicted",
     };
+    let whole = if results.of_program { "run" } else { "profile" };
     let mut saves = match fixes.len() {
-        0 if matmul_calls == 0 => "No fix: this part of the profile has no matmul".into(),
+        0 if matmul_calls == 0 => format!("No fix: this part of the {whole} has no matmul"),
         0 => "No fix: no matmul has a config that is clearly faster".into(),
         count => format!(
-            "{count} {} would save a {basis} {saving:.0} us, {} of the profile",
+            "{count} {} would save a {basis} {saving:.0} us, {} of the {whole}",
             if count == 1 { "fix" } else { "fixes" },
             percent(saving / total_us)
         ),
@@ -93,7 +94,8 @@ fn answer(
     };
     let total = format!(
         "Device {device}{others}, Blackhole {columns}x{rows}: {total_calls} operations take \
-         {total_us:.0} us."
+         {}{total_us:.0} us.",
+        if results.of_program { "a predicted " } else { "" }
     );
     let matmuls = results.predicted_share.map(|share| {
         format!(
@@ -166,7 +168,7 @@ fn list(report: &AdviceReport, fixes: &[(&AdviceRow, &Suggestion)], most: usize)
         let now = [
             format!("  now {}", cells::or_dash(keys.variant.as_ref())),
             keys.calls.to_string(),
-            fixed(Some(keys.profiled_us), 1),
+            fixed(Some(keys.call_us()), 1),
             String::new(),
             fixed(row.accuracy.rel_l2, 4),
             String::new(),
@@ -181,7 +183,8 @@ fn list(report: &AdviceReport, fixes: &[(&AdviceRow, &Suggestion)], most: usize)
         ];
         [now, then].map(|line| line.map(|cell| cell.replace(' ', "\u{a0}")).to_vec())
     });
-    let header = ["matmul", "calls", "profiled_us", "expected_us", "rel_l2", "saving"];
+    let now = if report.is_profiled() { "profiled_us" } else { "predicted_us" };
+    let header = ["matmul", "calls", now, "expected_us", "rel_l2", "saving"];
     let table = table(&header, lines).replace('\u{a0}', " ");
 
     // A matmul's name and remarks span the columns, so they go between the table's lines.
@@ -212,7 +215,7 @@ fn list(report: &AdviceReport, fixes: &[(&AdviceRow, &Suggestion)], most: usize)
     text.push(String::new());
     text.push(wrapped(
         "`export REPORT --format ttnn` writes the configs as Python. Pass one in place of any \
-         core_grid, and drop `activation` where the config has a fused_activation.",
+         core_grid, with its compute config, and drop `activation` where the config has a fused_activation.",
     ));
     text.join("\n")
 }
@@ -233,8 +236,8 @@ fn remarks_on(row: &AdviceRow, suggestion: &Suggestion) -> Vec<String> {
             .push(format!("measured: this card took {before:.1} us, and {after:.1} with the fix"));
     }
     if let Some(us) = row.times.predicted_us.filter(|_| keys.uncertain) {
-        let ratio = us / keys.profiled_us;
-        remarks.push(format!("uncertain: the model gives {ratio:.2} times the profiled time"));
+        let ratio = us / keys.call_us();
+        remarks.push(format!("uncertain: the model gives {ratio:.2} times the time shown"));
     }
     remarks.extend(keys.remarks.iter().cloned());
     // `wrapped` drops leading spaces, so underscores stand in for the indent.

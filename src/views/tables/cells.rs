@@ -18,7 +18,7 @@ pub fn fixed(value: Option<f64>, places: usize) -> String {
 
 /// Returns the name of the time that ranks this report's cases, which says whether it was measured.
 pub fn time_header<K>(report: &Report<K>) -> &'static str {
-    if report.device.is_silicon() { "trace_us" } else { "predicted_us" }
+    if report.is_measured() { "trace_us" } else { "predicted_us" }
 }
 
 /// Returns that time, marked `e` if the trace failed and it is the eager one, or `*` if the model
