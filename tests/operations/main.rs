@@ -4,6 +4,7 @@
 mod common;
 
 mod attention;
+mod normalising;
 mod sweep;
 mod times;
 

@@ -83,7 +83,7 @@ fn what_an_operation_lacks_is_refused() {
         ("silu --shape 32 --placements l1_width_sharded", "shards"),
         ("silu --shape 32x0", "from 1 to"),
         ("rotary --shape 32x48", "multiple of 64"),
-        ("softmax --shape 32", "rms_norm"),
+        ("conv2d --shape 32", "rms_norm"),
         ("sdpa --shape 32", "attention"),
     ] {
         Folder::new().emulate(&format!("op {line}")).refuses(&[cause]);

@@ -7,23 +7,23 @@ use super::child::{OPENING, WorkerProcess};
 use super::protocol::{Reply, WorkerRequest};
 use crate::backend::{BackendError, Timed, TimingPlan};
 use crate::graph::{Graph, WeakOperand};
-use crate::hardware::{Memory, Platform};
+use crate::hardware::{Platform, Spec};
 use crate::tensor::Tensor;
 
 pub struct Connection {
     pub process: WorkerProcess,
     pub platform: Platform,
     /// The id and the place of each operand in the worker, with the worker's number for it.
-    resident: HashMap<(u64, Memory), (u64, WeakOperand)>,
+    resident: HashMap<(u64, Spec), (u64, WeakOperand)>,
     uploads: u64,
 }
 
-fn keys(graph: &Graph) -> impl Iterator<Item = (u64, Memory)> {
+fn keys(graph: &Graph) -> impl Iterator<Item = (u64, Spec)> {
     graph
         .operands
         .iter()
         .zip(&graph.program.inputs)
-        .map(|(operand, spec)| (operand.id(), spec.memory))
+        .map(|(operand, spec)| (operand.id(), spec.clone()))
 }
 
 /// Whether running it may change its operands on the device.
@@ -55,7 +55,7 @@ impl Connection {
         // In L1, another case's operands would take room from this one's buffers and change its
         // verdict, and so would the hole that they leave.
         let used: HashSet<_> = keys(graph).collect();
-        let in_l1 = |(_, memory): &(u64, Memory)| memory.placement.is_in_l1();
+        let in_l1 = |(_, spec): &(u64, Spec)| spec.memory.placement.is_in_l1();
         let has_strangers = self.resident.keys().any(|key| in_l1(key) && !used.contains(key));
         self.free(|key| has_strangers && in_l1(key))?;
         let result = match self.upload_and_run(graph, timing) {
@@ -73,7 +73,7 @@ impl Connection {
     }
 
     /// Frees the operands that were dropped or are `unwanted`, and says whether there were any.
-    fn free(&mut self, unwanted: impl Fn(&(u64, Memory)) -> bool) -> Result<bool, BackendError> {
+    fn free(&mut self, unwanted: impl Fn(&(u64, Spec)) -> bool) -> Result<bool, BackendError> {
         let spare =
             self.resident.extract_if(|key, (_, operand)| !operand.is_live() || unwanted(key));
         let ids: Vec<u64> = spare.map(|(_, (id, _))| id).collect();
@@ -91,8 +91,13 @@ impl Connection {
         for (operand, key) in graph.operands.iter().zip(keys(graph)) {
             if !self.resident.contains_key(&key) {
                 self.uploads += 1;
-                let request =
-                    WorkerRequest::Upload { id: self.uploads, spec: operand.spec().placed(key.1) };
+                let request = WorkerRequest::Upload {
+                    id: self.uploads,
+                    spec: Spec {
+                        row_major: key.1.row_major,
+                        ..operand.spec().placed(key.1.memory)
+                    },
+                };
                 self.process.ask("uploading an operand", &request, operand.tensor().data())?;
                 self.resident.insert(key, (self.uploads, operand.downgrade()));
             }
