@@ -6,7 +6,7 @@ use super::CardSession;
 use super::child::{OPENING, WorkerProcess};
 use super::protocol::{Reply, WorkerRequest};
 use crate::backend::{BackendError, Timed, TimingPlan};
-use crate::graph::{Graph, WeakOperand};
+use crate::graph::{Graph, Operand, WeakOperand};
 use crate::hardware::{Platform, Spec};
 use crate::tensor::Tensor;
 
@@ -19,11 +19,7 @@ pub struct Connection {
 }
 
 fn keys(graph: &Graph) -> impl Iterator<Item = (u64, Spec)> {
-    graph
-        .operands
-        .iter()
-        .zip(&graph.program.inputs)
-        .map(|(operand, spec)| (operand.id(), spec.clone()))
+    graph.operands.iter().map(Operand::id).zip(graph.program.inputs.iter().cloned())
 }
 
 /// Whether running it may change its operands on the device.
@@ -91,13 +87,7 @@ impl Connection {
         for (operand, key) in graph.operands.iter().zip(keys(graph)) {
             if !self.resident.contains_key(&key) {
                 self.uploads += 1;
-                let request = WorkerRequest::Upload {
-                    id: self.uploads,
-                    spec: Spec {
-                        row_major: key.1.row_major,
-                        ..operand.spec().placed(key.1.memory)
-                    },
-                };
+                let request = WorkerRequest::Upload { id: self.uploads, spec: key.1.clone() };
                 self.process.ask("uploading an operand", &request, operand.tensor().data())?;
                 self.resident.insert(key, (self.uploads, operand.downgrade()));
             }

@@ -1,24 +1,25 @@
 //! The tables of `advise`: the answer, where the time goes, the fixes, and what has none.
 
+use super::Detail;
 use super::cells::{self, fixed};
 use crate::groups::grouped;
 use crate::hardware::{Matmul, MatmulFamily, Placement};
 use crate::record::{
-    self, AdviceKeys, MAX_MISS, ProfileResults, Results, Suggestion, Tally, Times, other_settings,
+    AdviceKeys, MAX_MISS, ProfileResults, Report, Results, Row, Suggestion, Tally, other_settings,
 };
 use crate::views::console::{table, wrapped};
 
-type Report = record::Report<AdviceKeys>;
-type Row = record::Row<AdviceKeys>;
+type AdviceReport = Report<AdviceKeys>;
+type AdviceRow = Row<AdviceKeys>;
 
-/// Longer lists end in one line for the rest, which the report holds in full.
+/// Longer lists end in one line for the rest, unless the detail is full.
 const MOST_KINDS: usize = 8;
 const MOST_REASONS: usize = 12;
 const MOST_FIXES: usize = 25;
 
-pub fn render(report: &Report) -> String {
+pub fn render(report: &AdviceReport, detail: Detail) -> String {
     let Results::Advise(results) = &*report.results else { return String::new() };
-    let mut fixes: Vec<(&Row, &Suggestion)> =
+    let mut fixes: Vec<(&AdviceRow, &Suggestion)> =
         report.rows.iter().filter_map(|row| Some((row, row.keys.suggestion.as_deref()?))).collect();
     fixes.sort_by(|a, b| b.0.keys.saving_us.total_cmp(&a.0.keys.saving_us));
     let kinds = results.operations.iter().map(|(name, &tally)| (name.clone(), tally));
@@ -31,15 +32,16 @@ pub fn render(report: &Report) -> String {
     let mut unchanged = by_reason(without_fix(true));
     let unlisted = ("too many distinct matmuls to list".into(), results.unlisted);
     unchanged.extend((results.unlisted.calls > 0).then_some(unlisted));
+    let most = |brief| if detail == Detail::Full { usize::MAX } else { brief };
     cells::sections([
         answer(report, results, &fixes),
-        shares("operation", kinds.collect(), MOST_KINDS, results),
-        list(report, &fixes),
-        shares("matmuls to leave as they are", unchanged, MOST_REASONS, results),
+        shares("operation", kinds.collect(), most(MOST_KINDS), results),
+        list(report, &fixes, most(MOST_FIXES)),
+        shares("matmuls to leave as they are", unchanged, most(MOST_REASONS), results),
         shares(
             "matmuls that are not modelled",
             by_reason(without_fix(false)),
-            MOST_REASONS,
+            most(MOST_REASONS),
             results,
         ),
     ])
@@ -53,15 +55,19 @@ fn percent(share: f64) -> String {
     }
 }
 
-fn saving_us(fixes: &[(&Row, &Suggestion)]) -> f64 {
+fn saving_us(fixes: &[(&AdviceRow, &Suggestion)]) -> f64 {
     fixes.iter().map(|(row, _)| row.keys.saving_us).sum()
 }
 
-fn answer(report: &Report, results: &ProfileResults, fixes: &[(&Row, &Suggestion)]) -> String {
+fn answer(
+    report: &AdviceReport,
+    results: &ProfileResults,
+    fixes: &[(&AdviceRow, &Suggestion)],
+) -> String {
     let ProfileResults { device, total_calls, total_us, matmul_calls, matmul_us, .. } = *results;
     let (saving, [columns, rows]) = (saving_us(fixes), report.device.grid);
     let doubtful: Vec<_> = fixes.iter().copied().filter(|(row, _)| row.keys.uncertain).collect();
-    let is_traced = |(row, suggestion): &(&Row, &Suggestion)| {
+    let is_traced = |(row, suggestion): &(&AdviceRow, &Suggestion)| {
         row.times.trace_us.and(suggestion.times.trace_us).is_some()
     };
     let basis = match fixes.iter().filter(|fix| is_traced(fix)).count() {
@@ -112,7 +118,7 @@ fn shares(
         return String::new();
     }
     parts.sort_by(|a, b| b.1.us.total_cmp(&a.1.us));
-    if parts.len() > most + 1 {
+    if parts.len() - 1 > most {
         let rest = parts.split_off(most);
         parts.push((format!("{} others", rest.len()), Tally::sum(rest.iter().map(|part| part.1))));
     }
@@ -122,8 +128,8 @@ fn shares(
     table(&[title, "calls", "total_us", "share"], parts.into_iter().map(line))
 }
 
-fn by_reason<'a>(rows: impl Iterator<Item = &'a Row>) -> Vec<(String, Tally)> {
-    let part = |rows: Vec<&Row>| {
+fn by_reason<'a>(rows: impl Iterator<Item = &'a AdviceRow>) -> Vec<(String, Tally)> {
+    let part = |rows: Vec<&AdviceRow>| {
         let AdviceKeys { name, reason, .. } = &*rows[0].keys;
         let more = (rows.len() > 1).then(|| format!(" and {} more", rows.len() - 1));
         let label =
@@ -148,21 +154,20 @@ fn setting(case: &Matmul) -> String {
 }
 
 /// Each fix has a line for the current config and one for the suggested, with remarks below.
-fn list(report: &Report, fixes: &[(&Row, &Suggestion)]) -> String {
+fn list(report: &AdviceReport, fixes: &[(&AdviceRow, &Suggestion)], most: usize) -> String {
     if fixes.is_empty() {
         return String::new();
     }
-    let (shown, rest) = fixes.split_at(fixes.len().min(MOST_FIXES));
-    let is_silicon = report.device.is_silicon();
-    let shown_us = |times: &Times| if is_silicon { times.trace_us } else { times.predicted_us };
-    let is_outside = |suggestion: &Suggestion| !is_silicon && suggestion.extrapolated.is_some();
+    let (shown, rest) = fixes.split_at(fixes.len().min(most));
+    let is_outside =
+        |suggestion: &Suggestion| !report.device.is_silicon() && suggestion.extrapolated.is_some();
     let lines = shown.iter().flat_map(|&(row, suggestion)| {
         let keys = &row.keys;
         let now = [
             format!("  now {}", cells::or_dash(keys.variant.as_ref())),
             keys.calls.to_string(),
             fixed(Some(keys.profiled_us), 1),
-            fixed(shown_us(&row.times), 1),
+            String::new(),
             fixed(row.accuracy.rel_l2, 4),
             String::new(),
         ];
@@ -170,13 +175,13 @@ fn list(report: &Report, fixes: &[(&Row, &Suggestion)]) -> String {
             format!("  use {}", suggestion.variant),
             String::new(),
             String::new(),
-            fixed(shown_us(&suggestion.times), 1) + if is_outside(suggestion) { "*" } else { "" },
+            fixed(Some(keys.expected_us()), 1) + if is_outside(suggestion) { "*" } else { "" },
             fixed(suggestion.rel_l2, 4),
             percent(keys.saving_share),
         ];
         [now, then].map(|line| line.map(|cell| cell.replace(' ', "\u{a0}")).to_vec())
     });
-    let header = ["matmul", "calls", "profiled_us", cells::time_header(report), "rel_l2", "saving"];
+    let header = ["matmul", "calls", "profiled_us", "expected_us", "rel_l2", "saving"];
     let table = table(&header, lines).replace('\u{a0}', " ");
 
     // A matmul's name and remarks span the columns, so they go between the table's lines.
@@ -195,7 +200,11 @@ fn list(report: &Report, fixes: &[(&Row, &Suggestion)]) -> String {
     }
     text.append(&mut remarks);
     if !rest.is_empty() {
-        text.push(format!("{} smaller fixes save {:.0} us more.", rest.len(), saving_us(rest)));
+        text.push(format!(
+            "{} smaller fixes save {:.0} us more; --verbose lists them.",
+            rest.len(),
+            saving_us(rest)
+        ));
     }
     if shown.iter().any(|(_, suggestion)| is_outside(suggestion)) {
         text.push("* Outside the data that the model was fitted to.".into());
@@ -208,7 +217,7 @@ fn list(report: &Report, fixes: &[(&Row, &Suggestion)]) -> String {
     text.join("\n")
 }
 
-fn remarks_on(row: &Row, suggestion: &Suggestion) -> Vec<String> {
+fn remarks_on(row: &AdviceRow, suggestion: &Suggestion) -> Vec<String> {
     let (keys, new) = (&row.keys, &suggestion.case);
     let function = |case: &Matmul| match case.config.family() {
         MatmulFamily::Minimal => "ttnn.experimental.minimal_matmul",
@@ -218,6 +227,10 @@ fn remarks_on(row: &Row, suggestion: &Suggestion) -> Vec<String> {
     if let Some(old) = &keys.case {
         remarks.extend((setting(old) != setting(new)).then(|| format!("with {}", setting(new))));
         remarks.extend((function(old) != function(new)).then(|| format!("call {}", function(new))));
+    }
+    if let Some((before, after)) = row.times.trace_us.zip(suggestion.times.trace_us) {
+        remarks
+            .push(format!("measured: this card took {before:.1} us, and {after:.1} with the fix"));
     }
     if let Some(us) = row.times.predicted_us.filter(|_| keys.uncertain) {
         let ratio = us / keys.profiled_us;
