@@ -17,11 +17,12 @@ def test_each_reference_computes_what_ttnn_does(folder: Folder) -> None:
         ttnn.sum(x, dim=[1, 3], scalar=0.5)
         ttnn.mean(x, dim=-2, keepdim=True)
         ttnn.max(x)
+        ttnn.max(put(torch.rand(40, 50)), dim=0, scalar=-2.0)
         """,
     )
     folder.run("--exact", "port.py")
     errors = [row["rel_l2"] for row in folder.report()["rows"] if row["rel_l2"] is not None]
-    assert len(errors) >= 15
+    assert len(errors) >= 16
     assert max(errors) < 1e-6
 
 
@@ -33,10 +34,9 @@ def test_a_setting_that_is_not_modelled_is_marked(folder: Folder) -> None:
         ttnn.tanh(x, fast_and_approximate_mode=True)
         ttnn.pow(x, 0.5)
         ttnn.add(x, x, activations=[ttnn.UnaryOpType.LOG])
-        ttnn.max(x, dim=-1, scalar=-1.0)
         """,
     )
     folder.run("port.py")
     inexact = {row["line"] for row in folder.report()["rows"] if not row["exact"]}
-    calls = ("ttnn.tanh", "ttnn.pow", "ttnn.add", "ttnn.max")
+    calls = ("ttnn.tanh", "ttnn.pow", "ttnn.add")
     assert inexact == {folder.line_of("port.py", call) for call in calls}

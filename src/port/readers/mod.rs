@@ -1,7 +1,11 @@
 //! How each of ttnn's calls reads as ordinary operations, one file for each family.
 
 mod activations;
+mod attention;
+mod cache;
 mod elementwise;
+mod embedding;
+mod heads;
 mod matmul;
 mod movement;
 mod norms;
@@ -11,7 +15,11 @@ mod softmax;
 use super::reading::Reader;
 
 const FAMILIES: &[&[(&str, Reader)]] = &[
+    attention::READERS,
+    cache::READERS,
     elementwise::READERS,
+    embedding::READERS,
+    heads::READERS,
     matmul::READERS,
     movement::READERS,
     norms::READERS,
