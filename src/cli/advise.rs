@@ -6,7 +6,7 @@ use anyhow::{Result, bail, ensure};
 use serde::Serialize;
 use serde_json::json;
 
-use super::outcome::Outcome;
+use super::outcome::{Outcome, show};
 use super::run_options::RunOptions;
 use super::selection::SelectionFlags;
 use super::session::Session;
@@ -20,8 +20,6 @@ use crate::record::profiler::Profile;
 use crate::sweep::file::{GridSize, RunTable};
 use crate::sweep::gate::{GateKind, StatedGate};
 use crate::tune::advice::{Advice, Freedom};
-use crate::views::console;
-use crate::views::tables;
 use crate::workload::Check;
 
 /// Suggest a faster config for each matmul in a profile from tt-metal's profiler
@@ -63,7 +61,7 @@ pub struct AdviseArgs {
 
     #[command(flatten)]
     #[serde(skip)]
-    budget: StatedGate<Budget>,
+    budget: StatedGate<AdviceBudget>,
 
     #[command(flatten)]
     #[serde(skip)]
@@ -72,9 +70,9 @@ pub struct AdviseArgs {
 
 /// Only the limits that are stated hold.
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
-struct Budget;
+struct AdviceBudget;
 
-impl GateKind for Budget {
+impl GateKind for AdviceBudget {
     const DEFAULTS: &'static [Figure] =
         &[(Measure::Pcc, None), (Measure::RelL2, None), (Measure::Gain, None)];
 }
@@ -100,8 +98,7 @@ pub fn run(args: AdviseArgs) -> Result<Outcome> {
     if args.run.backend.device.memory != Interleaving::Dram {
         bail!("--memory does not apply: the profile places the tensors; see --weight-memory");
     }
-    let stated_grid = args.run.backend.grid.map(|GridSize(grid)| grid);
-    let mut profile = Profile::read(&args.profile, &args.selection.selection(), stated_grid)?;
+    let mut profile = Profile::read(&args.profile, &args.selection.on(args.run.backend.grid))?;
     if freedom.weight_memory.contains(&Placement::L1) {
         let note = "Weights in L1 are counted for one call; other layers' must fit the reserve.";
         profile.notes.push(note.into());
@@ -110,9 +107,6 @@ pub fn run(args: AdviseArgs) -> Result<Outcome> {
     let session = Session::new(&args.run, "results/advise.json", table, budget, Check::Sample)?;
     let mut advice = Advice::new(profile, freedom, args.top as usize, &session.conditions);
     let settled = json!({ "profile": args.profile.to_string_lossy() });
-    let Some(report) = session.execute(&mut advice, &args, settled)? else {
-        return Ok(Outcome::Passed);
-    };
-    console::print(tables::render(&report, tables::Detail::Full))?;
-    Ok(Outcome::passed_if(report.rows.iter().all(|row| row.status == Status::Ok)))
+    let report = session.execute(&mut advice, &args, settled)?;
+    show(report, args.run.verbose, |report| report.rows.iter().all(|row| row.status == Status::Ok))
 }

@@ -192,13 +192,7 @@ impl Server {
             ..entry
         };
         let row = self.ledger().record(entry);
-        let overwritten = match &resolved.emulation {
-            Emulation::Graph(graph) => &graph.overwrites[..],
-            _ => &[],
-        };
-        let overwritten =
-            overwritten.iter().map(|&(place, _)| (&at.inputs[place], &call.inputs[place]));
-        let targets = at.results.iter().zip(&call.results).chain(overwritten);
+        let targets = at.results.iter().zip(&call.results);
         let mut from_card = from_card.into_iter();
         for ((&id, tensor), mut contents) in targets.zip(outputs) {
             let can_compare = is_exact && contents.proof != Proof::Impossible;

@@ -7,12 +7,13 @@ use serde_json::{Map, Value};
 
 use super::{
     AdviceKeys, AttentionKeys, DitKeys, DitResults, Frontier, GemmKeys, LineKeys, Lossless,
-    MatmulKeys, ModelKeys, ModelResults, OpKeys, Operation, ProfileResults, ProgramResults,
-    Suggestion, Times,
+    MatmulKeys, ModelKeys, ModelResults, OpKeys, ProfileResults, ProgramResults, Suggestion,
+    TimedOperation, Times,
 };
 use crate::hardware::{ComputeConfig, DType, Grid};
 use crate::metrics::Accuracy;
 use crate::named_enum;
+use crate::precision::Findings;
 
 named_enum! {
     /// The kind names the subcommand that wrote a report.
@@ -91,7 +92,12 @@ pub trait Keys {
     }
 
     /// Returns the operation that was timed on a card with this grid, if it was only one.
-    fn operation(&self, _grid: Grid) -> Option<Operation> {
+    fn operation(&self, _grid: Grid) -> Option<TimedOperation> {
+        None
+    }
+
+    /// Returns the time that a profile gives for the case, which `compare` then judges.
+    fn profiled_us(&self) -> Option<f64> {
         None
     }
 
@@ -181,4 +187,15 @@ pub enum Results {
     Model(Box<ModelResults>),
     Advise(Box<ProfileResults>),
     Run(Box<ProgramResults>),
+}
+
+impl Results {
+    /// A plan's report has this, and the plan as its first row.
+    pub fn plan(&self) -> Option<&Findings> {
+        match self {
+            Self::Dit(results) => results.plan.as_ref(),
+            Self::Model(results) => results.plan.as_ref(),
+            _ => None,
+        }
+    }
 }
