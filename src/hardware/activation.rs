@@ -33,8 +33,7 @@ named_enum! {
 }
 
 impl Activation {
-    /// ReLU, SiLU and the GELUs, which are x times a gate. Only these were timed, and
-    /// compared with the simulator inside a matmul.
+    /// ReLU, SiLU and the GELUs, which are x times a gate. Only their times were measured.
     pub fn is_gate(self) -> bool {
         matches!(self, Self::Relu | Self::Silu | Self::Gelu | Self::GeluApprox | Self::GeluTanh)
     }

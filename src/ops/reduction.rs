@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::binary::{position_in, spread};
 use super::cost::{Jobs, Work, product_cycles};
 use super::{Call, Exact, Held, Inputs, Matrix, Operation, Signature};
-use crate::hardware::{Card, ComputeConfig, Grid, Spec};
+use crate::hardware::{Card, ComputeConfig, DType, Grid, Spec};
 use crate::tensix::ops::{ReductionKernel, Statistic};
 use crate::tensor::Tensor;
 
@@ -49,6 +49,11 @@ impl<const STATISTIC: u8> Reduction<STATISTIC> {
         kept
     }
 
+    /// ttnn scales the values before it takes the largest, so a negative scalar turns them over.
+    fn sign(&self) -> f64 {
+        if Self::STATISTIC == Statistic::Max { self.scalar.unwrap_or(1.0).signum() } else { 1.0 }
+    }
+
     /// What multiplies the sum or the largest value.
     fn factor(&self, types: &Signature) -> f64 {
         let count = types.inputs[0].values() / types.outputs[0].values();
@@ -61,11 +66,12 @@ impl<const STATISTIC: u8> Reduction<STATISTIC> {
         let (kept, is_max) = (self.kept(x), Self::STATISTIC == Statistic::Max);
         let mut totals =
             Matrix::from_elem(kept.stacked(), if is_max { f64::NEG_INFINITY } else { 0.0 });
+        let sign = self.sign();
         for (position, &value) in values.matrix().indexed_iter() {
             let total = &mut totals[position_in(&kept, x, position)];
-            *total = if is_max { total.max(value) } else { *total + value };
+            *total = if is_max { total.max(sign * value) } else { *total + value };
         }
-        totals
+        totals * sign
     }
 }
 
@@ -136,9 +142,10 @@ impl<const STATISTIC: u8> Operation for Reduction<STATISTIC> {
         Some("no measured time is of a reduction".into())
     }
 
-    fn unverified(&self, _: &Signature) -> Option<String> {
-        let is_negative = self.scalar.is_some_and(|scalar| scalar < 0.0);
-        (Self::STATISTIC == Statistic::Max && is_negative).then(|| "a negative scalar".into())
+    fn unverified(&self, types: &Signature) -> Option<String> {
+        let format = types.inputs[0].format;
+        (self.sign() < 0.0 && format != DType::Bf16)
+            .then(|| format!("a negative scalar on {format}"))
     }
 
     fn emulate(&self, types: &Signature, inputs: &Inputs<Held>, grid: Grid) -> Result<Vec<Tensor>> {

@@ -67,6 +67,9 @@ impl ReductionKernel {
 
     /// The result keeps `dims`, with a size of one.
     fn reduce(&self, x: &Tensor, format: DType, dims: &[usize]) -> Tensor {
+        if self.is_max() && self.scalar < 0.0 {
+            return Self { scalar: -self.scalar, ..*self }.reduce(&x.map(|x| -x), format, dims);
+        }
         let rank = x.shape().len();
         let mut x = Staged { values: self.with_neutral_padding(x, format), format };
         let count: usize = dims.iter().map(|&dim| x.values.shape()[dim]).product();
