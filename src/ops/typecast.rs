@@ -3,7 +3,7 @@
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-use super::{Call, Exact, Held, Inputs, Matrix, Operation, Signature};
+use super::{Call, Exact, Held, Inputs, Matrix, Operation, Signature, mapped};
 use crate::hardware::{DType, Grid, Spec};
 use crate::tensix::formats;
 use crate::tensor::Tensor;
@@ -55,7 +55,8 @@ impl Operation for Typecast {
     }
 
     fn reference(&self, _: &Signature, inputs: &Inputs<Exact>) -> Result<Vec<Matrix>> {
-        Ok(vec![inputs[0].matrix().into_owned()])
+        let x = inputs[0].matrix().into_owned();
+        Ok(vec![if self.dtype.is_integer() { mapped(x, f64::trunc) } else { x }])
     }
 
     fn backward(&self, _: &Signature, _: &Inputs<Exact>, at: &[Matrix]) -> Result<Vec<Matrix>> {

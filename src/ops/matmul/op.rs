@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use ndarray::{Axis, concatenate};
 
 use super::{Blocking, Fusion, Kernel, a_spec, assess, l1, out_spec, refusal, w_spec};
-use crate::hardware::{Card, DType, Grid, Matmul, MatmulFamily, Spec};
+use crate::hardware::{Activation, Card, DType, Grid, Matmul, MatmulFamily, Spec};
 use crate::ops::{Call, Exact, Held, Inputs, Matrix, Operation, Roles, Signature, mapped, times};
 use crate::tensix::matmul::{Product, Recipe};
 use crate::tensix::matrix;
@@ -127,8 +127,9 @@ impl Operation for Matmul {
     }
 
     fn unverified(&self, _: &Signature) -> Option<String> {
-        let fused = Fusion::of(self).fused_activation.filter(|function| !function.is_gate())?;
-        Some(format!("a fused {fused}"))
+        let fused = Fusion::of(self).fused_activation?;
+        let is_checked = fused.is_gate() || matches!(fused, Activation::Sigmoid | Activation::Tanh);
+        (!is_checked).then(|| format!("a fused {fused}"))
     }
 
     fn emulate(&self, types: &Signature, inputs: &Inputs<Held>, _: Grid) -> Result<Vec<Tensor>> {

@@ -10,7 +10,7 @@ use serde_json::json;
 
 use super::console::as_text;
 use crate::named_enum;
-use crate::record::{Report, Row, fields, profiler, spreadsheet};
+use crate::record::{Kind, Report, Row, fields, profiler, spreadsheet};
 
 named_enum! {
     pub enum Format as "format" {
@@ -30,6 +30,7 @@ pub fn export(
     winners_only: bool,
     variant: Option<&str>,
 ) -> Result<String> {
+    ensure!(!winners_only || report.kind != Kind::Run, "a program's run has no winners");
     ensure!(variant.is_none() || format == Format::Ttnn, "--variant is for --format ttnn");
     let rows: Vec<&Row> =
         if winners_only { report.winners() } else { report.rows.iter().collect() };

@@ -80,7 +80,8 @@ def watch(
         return run()
     # The call may free an input, so all that is wanted of them is read first.
     input_ids, described = ids(inputs), [describe.tensor(tensor) for tensor in inputs]
-    taken, size = buffers.l1_use(inputs[0].device()) if inputs else (0, 0)
+    device = inputs[0].device() if inputs else None
+    taken, size = buffers.l1_use(device) if inputs else (0, 0)
     key = json.dumps([name, stated, described, taken, size])
     if key in known:
         result = run()
@@ -91,7 +92,7 @@ def watch(
         results = list(describe.device_tensors(result))
         if not results and not launches:
             return result
-        device = (inputs or results)[0].device()
+        device = device if inputs else results[0].device()
         facts = {"name": name, "inputs": described, "launches": launches, "l1_taken": taken}
         facts["l1_taken_after"], facts["l1_size"] = buffers.l1_use(device)
         facts["grid"] = describe.argument(device.compute_with_storage_grid_size(), [])
