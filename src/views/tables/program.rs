@@ -2,17 +2,14 @@
 
 use super::Detail;
 use super::cells::{self, fixed};
-use crate::record::{self, LineKeys, ProgramResults, Results};
+use crate::record::{LineKeys, ProgramResults, Report, Results, Row};
 use crate::views::console;
-
-type Report = record::Report<LineKeys>;
-type Row = record::Row<LineKeys>;
 
 /// Without `--verbose`, each list has this many lines.
 const LISTED: usize = 5;
 const MOST_SOURCE_CHARS: usize = 40;
 
-pub fn render(report: &Report, detail: Detail) -> String {
+pub fn render(report: &Report<LineKeys>, detail: Detail) -> String {
     let Results::Run(results) = &*report.results else { return String::new() };
     let most = if detail == Detail::Full { usize::MAX } else { LISTED };
     let sections = [
@@ -25,7 +22,7 @@ pub fn render(report: &Report, detail: Detail) -> String {
 }
 
 /// The first sentence says how far the values can be trusted.
-pub fn verdicts(report: &Report, results: &ProgramResults) -> Vec<String> {
+pub fn verdicts(report: &Report<LineKeys>, results: &ProgramResults) -> Vec<String> {
     let (calls, on_device) = (results.calls, report.device.kind.is_some());
     let first = match (&results.first_inexact, &results.stopped, &results.first_difference) {
         (.., Some(difference)) => {
@@ -51,12 +48,12 @@ pub fn verdicts(report: &Report, results: &ProgramResults) -> Vec<String> {
         .collect()
 }
 
-fn place(row: &Row) -> String {
+fn place(row: &Row<LineKeys>) -> String {
     let name = row.keys.place.file.rsplit('/').next().unwrap_or_default();
     format!("{name}:{}", row.keys.place.line)
 }
 
-fn line_cells(row: &Row) -> Vec<String> {
+fn line_cells(row: &Row<LineKeys>) -> Vec<String> {
     let LineKeys { operation, calls, place: at, .. } = &*row.keys;
     let mut source = Vec::from_iter(at.source.split_whitespace()).join(" ");
     if let Some((cut, _)) = source.char_indices().nth(MOST_SOURCE_CHARS) {
@@ -66,8 +63,12 @@ fn line_cells(row: &Row) -> Vec<String> {
     vec![place(row), name.into(), calls.to_string(), source]
 }
 
-fn leading(report: &Report, most: usize, figure: fn(&Row) -> Option<f64>) -> Vec<&Row> {
-    let size = |row: &Row| figure(row).unwrap_or(0.0);
+fn leading(
+    report: &Report<LineKeys>,
+    most: usize,
+    figure: fn(&Row<LineKeys>) -> Option<f64>,
+) -> Vec<&Row<LineKeys>> {
+    let size = |row: &Row<LineKeys>| figure(row).unwrap_or(0.0);
     let mut rows = Vec::from_iter(report.rows.iter().filter(|row| size(row) > 0.0));
     rows.sort_by(|a, b| size(b).total_cmp(&size(a)));
     rows.truncate(most);
@@ -77,8 +78,8 @@ fn leading(report: &Report, most: usize, figure: fn(&Row) -> Option<f64>) -> Vec
 fn list(
     title: &str,
     figures: [&str; 2],
-    rows: &[&Row],
-    cells: impl Fn(&Row) -> [String; 2],
+    rows: &[&Row<LineKeys>],
+    cells: impl Fn(&Row<LineKeys>) -> [String; 2],
 ) -> String {
     if rows.is_empty() {
         return String::new();
@@ -88,14 +89,14 @@ fn list(
     format!("{title}\n{}", console::table(&header, lines))
 }
 
-fn errors(report: &Report, most: usize) -> String {
+fn errors(report: &Report<LineKeys>, most: usize) -> String {
     let rows = leading(report, most, |row| row.accuracy.rel_l2);
     list("The lines that add most error", ["rel_l2", "accumulated"], &rows, |row| {
         [row.accuracy.rel_l2, row.keys.accumulated_rel_l2].map(|error| fixed(error, 5))
     })
 }
 
-fn times(report: &Report, results: &ProgramResults, most: usize) -> String {
+fn times(report: &Report<LineKeys>, results: &ProgramResults, most: usize) -> String {
     let (rows, total) = (leading(report, most, |row| row.times.predicted_us), results.predicted_us);
     let left_out = match results.unpredicted_calls {
         0 => String::new(),
@@ -108,7 +109,7 @@ fn times(report: &Report, results: &ProgramResults, most: usize) -> String {
     })
 }
 
-pub fn warnings(report: &Report, results: &ProgramResults, most: usize) -> Vec<String> {
+pub fn warnings(report: &Report<LineKeys>, results: &ProgramResults, most: usize) -> Vec<String> {
     let special = results.first_non_finite.iter().map(|event| {
         let at = format!("{}:{}", event.file, event.line);
         format!("The first {} comes from {} at {at}.", event.what, event.operation)
@@ -125,7 +126,7 @@ pub fn warnings(report: &Report, results: &ProgramResults, most: usize) -> Vec<S
     special.chain(traps.take(most)).chain(inexact).collect()
 }
 
-fn places<'a>(rows: impl IntoIterator<Item = &'a Row>, most: usize) -> String {
+fn places<'a>(rows: impl IntoIterator<Item = &'a Row<LineKeys>>, most: usize) -> String {
     let mut places = Vec::from_iter(rows.into_iter().map(place));
     places.dedup();
     let more = places.len().saturating_sub(most);
