@@ -76,7 +76,7 @@ operations! {
     "layer_norm" => norm::LayerNorm,
     "matmul" => matmul::Matmul,
     "max" => reduction::Max,
-    "mean" => reduction::Mean,
+    "mean" => reduction::Average,
     "mul" => binary::Mul,
     "pad" => pad::Pad,
     "paged_update_cache" => cache::PagedUpdateCache,

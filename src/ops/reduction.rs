@@ -12,7 +12,7 @@ use crate::tensix::ops::{ReductionKernel, Statistic};
 use crate::tensor::Tensor;
 
 pub type Sum = Reduction<{ Statistic::Sum as u8 }>;
-pub type Mean = Reduction<{ Statistic::Mean as u8 }>;
+pub type Average = Reduction<{ Statistic::Mean as u8 }>;
 pub type Max = Reduction<{ Statistic::Max as u8 }>;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

@@ -1,4 +1,4 @@
-"""Element-wise calls and reductions under `run`: their references, and what they refuse to guess."""
+"""Element-wise calls and reductions under `run`: their references, and what is not exact."""
 
 from conftest import Folder
 

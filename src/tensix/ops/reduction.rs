@@ -42,7 +42,7 @@ struct Staged {
 
 /// One launch of the kernel, on lines in `format`.
 #[derive(Clone, Copy)]
-struct Pass {
+struct ReducePass {
     is_max: bool,
     path: Datapath,
     on_vector_unit: bool,
@@ -114,9 +114,15 @@ impl ReductionKernel {
         self.statistic == Statistic::Max
     }
 
-    fn pass(&self, format: DType, scalar: f32) -> Pass {
+    fn pass(&self, format: DType, scalar: f32) -> ReducePass {
         let on_vector_unit = format == DType::Fp32 && self.compute.fp32_acc && !self.fast;
-        Pass { is_max: self.is_max(), path: self.compute.into(), on_vector_unit, format, scalar }
+        ReducePass {
+            is_max: self.is_max(),
+            path: self.compute.into(),
+            on_vector_unit,
+            format,
+            scalar,
+        }
     }
 
     /// ttnn first fills the padding. In a block format the -infinity of `max` then takes the shared
@@ -145,7 +151,7 @@ impl ReductionKernel {
         let pass = self.pass(x.format, 1.0);
         if values.batch() * tiles(values.rows()) * tiles(values.cols()) == 1 && !pass.on_vector_unit
         {
-            let result = Pass { scalar, ..pass }.tile(values);
+            let result = ReducePass { scalar, ..pass }.tile(values);
             let values = packed_rows(&values.shape_with(1, 1), out, |_, row| row[0] = result);
             return Staged { values, format: out };
         }
@@ -153,11 +159,13 @@ impl ReductionKernel {
             && (x.format == DType::Fp32 || x.format == DType::Bf16 && pass.path.fp32_acc);
         let format = if stays_wide { DType::Fp32 } else { out };
         let rows = along(values, rank - 1, format, |line| pass.row(line));
-        along(&rows.values, rank - 2, out, |line| Pass { format, scalar, ..pass }.column(line))
+        along(&rows.values, rank - 2, out, |line| {
+            ReducePass { format, scalar, ..pass }.column(line)
+        })
     }
 
     /// A few tall columns are cut into slices. A leading dimension is transposed to be the columns.
-    fn reduce_columns(&self, x: &Staged, dim: usize, pass: Pass, out: DType) -> Staged {
+    fn reduce_columns(&self, x: &Staged, dim: usize, pass: ReducePass, out: DType) -> Staged {
         let (values, is_block) = (&x.values, x.format.is_block());
         let length = values.shape()[dim];
         let busy = values.data().len() / length / values.cols() * tiles(values.cols());
@@ -166,9 +174,9 @@ impl ReductionKernel {
         if pass.is_max || tiles(length) < SHARED_COLUMN_TILES || slices < 2 {
             return along(values, dim, out, |line| pass.column(line));
         }
-        let first = Pass { scalar: 1.0, ..pass };
+        let first = ReducePass { scalar: 1.0, ..pass };
         let on_vector_unit = !is_block && pass.path.fp32_acc;
-        let second = Pass { on_vector_unit, format: DType::Fp32, ..pass };
+        let second = ReducePass { on_vector_unit, format: DType::Fp32, ..pass };
         along(values, dim, out, |line| {
             let parts = line.chunks(tiles(length).div_ceil(slices) * TILE);
             second.column(&parts.map(|part| first.column(part)).collect::<Vec<_>>())
@@ -193,7 +201,7 @@ fn along(x: &Tensor, dim: usize, format: DType, reduce: impl Fn(&[f32]) -> f32 +
     Staged { values, format }
 }
 
-impl Pass {
+impl ReducePass {
     /// What the matrix unit reads of a value. It holds even the scalar in the lines' width.
     fn unpack(self, value: f32) -> f32 {
         if self.format == DType::Fp32 { self.path.read(value) } else { truncate_to_bf16(value) }
