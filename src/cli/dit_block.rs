@@ -9,14 +9,14 @@ use serde_json::{Value, json};
 use super::outcome::{Outcome, show};
 use super::run_options::{BackendChoice, RunOptions};
 use super::session::Session;
-use super::variants::VariantOptions;
+use super::variants::{VariantOptions, announce};
 use crate::names::List;
 use crate::notes;
 use crate::precision::{Blocks, Variant, VariantFile};
 use crate::sweep::gate::StatedGate;
 use crate::workload::Check;
 use crate::workload::dit::{DEFAULT_VARIANTS, DitSources, DitSubject, Scope};
-use crate::workload::network::NetworkJob;
+use crate::workload::network::{NetworkJob, Subject};
 
 const DEFAULT_OUT: &str = "results/mb2_bfp8_dit_block.json";
 
@@ -148,7 +148,8 @@ pub fn run(mut args: DitBlockArgs) -> Result<Outcome> {
     if !args.run.list {
         job.prepare()?;
     }
-    show(session.execute(&mut job, &args.model, settled)?, args.run.verbose, |_| {
+    let shown = announce(&job.subject.describe().notes, |note| note.starts_with("warning"));
+    show(session.execute(&mut job, &args.model, settled)?.map(shown), args.run.verbose, |_| {
         job.subject.matches_taps()
     })
 }

@@ -10,7 +10,7 @@ use super::options::StatedMemory;
 use super::outcome::{Outcome, show};
 use super::run_options::{RunOptions, as_text};
 use super::session::Session;
-use super::variants::VariantOptions;
+use super::variants::{VariantOptions, announce};
 use crate::metrics::Limits;
 use crate::models::transformer::gr00t::Part;
 use crate::models::transformer::input::{Sample, Source};
@@ -157,9 +157,10 @@ pub fn run(args: ModelArgs) -> Result<Outcome> {
         "no_check": args.no_check,
         "save_outputs": args.save_outputs.as_ref().map(|path| path.to_string_lossy()),
     });
+    let shown = announce(&subject.notes, |_| true);
     let mut job = NetworkJob::new(subject, variants, conditions, args.save_outputs)?;
     if !args.run.list {
         job.prepare()?;
     }
-    show(session.execute(&mut job, &args.model, settled)?, args.run.verbose, |_| true)
+    show(session.execute(&mut job, &args.model, settled)?.map(shown), args.run.verbose, |_| true)
 }

@@ -10,6 +10,7 @@ use super::options::StatedMemory;
 use super::outcome::Outcome;
 use super::planning;
 use super::run_options::RunOptions;
+use super::variants::announce;
 use crate::metrics::{Figure, Limits, Measure};
 use crate::models::transformer::input::{Sample, Source};
 use crate::precision::VariantFile;
@@ -103,9 +104,10 @@ pub fn run(mut args: PlanArgs) -> Result<Outcome> {
     let gate = lifted.chain(session.conditions.gate.iter()).map(|(own, limit)| (own, Some(limit)));
     let file =
         VariantFile::<ModelGate> { gate: StatedGate::new(gate.collect()), ..Default::default() };
+    let shown = announce(&subject.notes, |_| true);
     let mut job = NetworkJob::new(subject, uniform, session.conditions.clone(), None)?;
     job.find_plan(held_out, name + &size)?;
-    let report = session.execute(&mut job, &args.model, settled)?;
+    let report = session.execute(&mut job, &args.model, settled)?.map(shown);
     sweep_path.finish(
         report,
         &job,

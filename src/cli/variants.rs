@@ -1,4 +1,4 @@
-//! The flags with which `model`, `dit-block` and their planners choose variants.
+//! What `model`, `dit-block` and their planners share: the flags that choose variants, and their notes.
 
 use std::path::PathBuf;
 
@@ -8,6 +8,7 @@ use serde::Serialize;
 use super::run_options::as_text;
 use crate::names::List;
 use crate::precision::{Variant, VariantFile};
+use crate::record::Report;
 use crate::sweep::gate::GateKind;
 
 #[derive(clap::Args, Serialize)]
@@ -36,5 +37,23 @@ impl VariantOptions {
         let mut variants = file.select(&self.variants.0)?;
         variants.iter_mut().for_each(|variant| variant.tuned |= self.tuned);
         Ok((file, variants))
+    }
+}
+
+/// Gives the notes that are `urgent` on stderr, before the long part of a run. Returns the function
+/// that takes them out of the report that is shown.
+pub(super) fn announce(
+    notes: &[String],
+    urgent: fn(&str) -> bool,
+) -> impl Fn(Report) -> Report + use<> {
+    notes.iter().filter(|note| urgent(note)).for_each(|note| {
+        match note.strip_prefix("warning: ") {
+            Some(warning) => log::warn!("{warning}"),
+            None => log::info!("note: {note}"),
+        }
+    });
+    move |mut report| {
+        report.notes.retain(|note| !urgent(note));
+        report
     }
 }

@@ -213,8 +213,11 @@ impl Pass<'_> {
             weights.into_iter().zip(specs).map(|(own, spec)| graph.take(Origin::Weight(own), spec));
         let inputs = [Some(a), operands.next(), operands.next()];
         let mut y = graph.at(site).apply(case, inputs)?;
-        if memory.out.is_sharded() || self.stage.gives_logits {
-            y = graph.at(&site.join("move_output")).moved(y, rest)?;
+        if memory.out.is_sharded() {
+            y = graph.at(&site.join("move_output")).moved(y, place)?;
+        }
+        if self.stage.gives_logits {
+            y = graph.at(&site.join("move_home")).moved(y, home)?;
         }
         // Attention takes no fp32.
         if makes_heads && case.out_dtype == DType::Fp32 {

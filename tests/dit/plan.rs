@@ -36,12 +36,14 @@ fn a_plan_meets_its_budget_and_its_sweep_file_repeats_it() {
             .map(|name| number(&results[format!("variant_{name}")]["predicted_us"]));
         let held_out = &results["plan"]["held_out"];
         assert!(number(&held_out["trials"][0]["rel_l2"]) <= budget);
+        // The first mix for the tightest budget misses it on the held-out input.
+        assert!(budget > 0.012 || held_out["rejected"].is_array());
         if let Some(best) = best.filter(|_| held_out["rejected"].is_null()) {
             assert!(shown.unwrap().max(number(&planned["predicted_us"])) <= 1.01 * best);
         }
         times.push(number(&planned["predicted_us"]));
     }
-    assert!(times[0] > times[1] && times[1] > times[2], "{times:?}");
+    assert!(times[0] > times[1] && times[1] >= times[2], "{times:?}");
 }
 
 #[test]
@@ -117,7 +119,6 @@ fn a_tuned_plan_keeps_its_configs_on_another_card() {
 #[test]
 fn a_plan_holds_on_given_taps_too_and_its_answer_fits_one_screen() {
     let tiny = Tiny::new();
-    // Beside so small an input, every branch's error counts for more.
     let mut taps = read_tensors(tiny.0.path(TAPS));
     taps.retain(|name, _| {
         name.contains("dit_in") || name.contains("mask") || name.contains("temb")
@@ -128,12 +129,13 @@ fn a_plan_holds_on_given_taps_too_and_its_answer_fits_one_screen() {
 
     let run = tiny.run("dit-plan --budget 0.03 --held-out other").exits(0);
     assert!((run.stdout + &run.stderr).lines().count() <= 40);
-    assert!(tiny.0.json("report.json")["results"]["plan"]["held_out"]["rejected"].is_array());
+    let checked = tiny.0.json("report.json")["results"]["plan"]["held_out"]["trials"][0].take();
     tiny.0
         .emulate(
             "dit-block --checkpoint checkpoint --golden other --sweep report.toml --out o.json",
         )
         .exits(0);
-    assert!(number(&tiny.0.json("o.json")["results"]["variant_plan"]["rel_l2"]) <= 0.03);
+    assert_eq!(tiny.0.json("o.json")["results"]["variant_plan"]["rel_l2"], checked["rel_l2"]);
+    assert!(number(&checked["rel_l2"]) <= 0.03);
     tiny.run("dit-plan --held-out taps").refuses(&["is the one that is planned on"]);
 }

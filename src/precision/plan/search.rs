@@ -176,11 +176,19 @@ impl Search<'_> {
         Ok(best)
     }
 
-    /// Returns the most accurate contender that holds, among those that nearly tie with the fastest.
+    /// Returns the most accurate contender that holds, among those that nearly tie with the fastest
+    /// that holds.
     /// Those that are seen to fail leave the list.
     pub fn choose(&mut self, contenders: &mut Vec<Hopeful>) -> Result<Option<usize>> {
         loop {
             contenders.sort_by(|a, b| a.us.total_cmp(&b.us));
+            let Some(fastest) = contenders.first_mut() else { return Ok(None) };
+            let place = self.run(fastest.variant.clone(), None)?;
+            fastest.squared_error = self.budgets[0].squared_error(&self.attempts[place].trial);
+            if !self.holds(place)? {
+                contenders.remove(0);
+                continue;
+            }
             let near = contenders.iter().take_while(|own| own.us <= contenders[0].us * NEAR_TIE);
             let leader =
                 near.enumerate().min_by(|a, b| a.1.squared_error.total_cmp(&b.1.squared_error));

@@ -15,8 +15,9 @@ const SAVINGS_SHOWN: usize = 4;
 
 /// The report's first row is the plan, and its second is the best uniform variant.
 pub fn render<K: Keys>(report: &Report<K>, plan: &Findings, detail: Detail) -> String {
+    let conclusion = conclusion(report, plan).unwrap_or_default();
     let verdicts =
-        conclusion(report, plan).into_iter().chain(plan.passed_over.as_deref().map(near_tie));
+        conclusion.lines().map(String::from).chain(plan.passed_over.as_deref().map(near_tie));
     let verdicts = cells::paragraph(verdicts.chain(plan.held_out.iter().flat_map(verdict)));
     let held_out = plan.held_out.iter().map(|held_out| both_inputs(plan, held_out));
     let savings = savings(plan).filter(|_| detail == Detail::Full);
@@ -102,7 +103,7 @@ fn conclusion<K: Keys>(report: &Report<K>, plan: &Findings) -> Option<String> {
     let planned = report.rows.first()?;
     Some(match report.rows.get(1) {
         _ if !plan.met => format!(
-            "No mix meets the budget, so no sweep file was written. \
+            "No mix meets the budget, so no sweep file was written.\n\
              The closest reached {}rel_l2 {} and PCC {}.",
             plan.trials
                 .iter()
