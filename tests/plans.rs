@@ -125,10 +125,12 @@ fn a_plan_that_misses_on_the_held_out_input_steps_back_until_it_holds() {
 #[test]
 fn accuracy_is_not_given_away_for_under_one_percent_of_the_time() {
     let (folder, subject) = (Folder::new(), source("llama") + " --rows 32");
-    // So small a matmul takes next to none of the time, in any format.
-    let cheapest = "w_dtype = 'bfp4'\nfidelity = 'LoFi'\nfp32_acc = false";
-    let finer = "[[variant.override]]\nsites = ['block0.out']\nw_dtype = 'bfp8'";
-    folder.write("s.toml", format!("[[variant]]\nname = 'fast'\n{cheapest}\n[[variant]]\nname = 'near'\n{cheapest}\n{finer}"));
+    // So small a model takes nearly the same time in any format.
+    let fast = "name = 'fast'\nw_dtype = 'bfp4'\nfidelity = 'LoFi'\nfp32_acc = false";
+    folder.write(
+        "s.toml",
+        format!("[[variant]]\n{fast}\n[[variant]]\nname = 'near'\nfidelity = 'HiFi4'"),
+    );
     let gate = "--max-kl 9 --max-rel-l2 9 --min-pcc 0";
     let stdout = folder
         .emulate(&format!("model {subject} --sweep s.toml {gate} --out m.json"))

@@ -9,6 +9,8 @@ use crate::views::console::table;
 type ModelReport = record::Report<ModelKeys>;
 type ModelRow = record::Row<ModelKeys>;
 
+/// A brief view lists this many kinds of operation.
+const BRIEF_OPERATIONS: usize = 8;
 /// The top classes of this many images fit in a cell.
 const LISTED_IMAGES: usize = 3;
 
@@ -36,7 +38,7 @@ pub fn render(report: &ModelReport, detail: Detail) -> String {
         },
         shown
             .filter(|_| detail == Detail::Full || !is_scored)
-            .map(time_by_operation)
+            .map(|row| time_by_operation(row, detail))
             .unwrap_or_default(),
         cells::paragraph(left_out),
     ])
@@ -107,7 +109,7 @@ fn depths(row: &ModelRow) -> Vec<(String, Option<f64>)> {
 }
 
 /// Lists the kinds of operation from the costliest down, with a column for each part.
-fn time_by_operation(row: &ModelRow) -> String {
+fn time_by_operation(row: &ModelRow, detail: Detail) -> String {
     let ModelKeys {
         variant, predicted_us_by_part: parts, predicted_us_by_operation, layers, ..
     } = &*row.keys;
@@ -127,7 +129,8 @@ fn time_by_operation(row: &ModelRow) -> String {
             .collect()
     };
     let operations = predicted_us_by_operation.clone().sorted_by(|_, a, _, b| b.total_cmp(a));
-    let lines = operations.map(|(name, sum)| {
+    let listed = if detail == Detail::Brief { BRIEF_OPERATIONS } else { usize::MAX };
+    let lines = operations.take(listed).map(|(name, sum)| {
         line(&name, columns.iter().map(|column| column.get(&name).copied()).collect(), sum)
     });
     let sums = line("all", parts.values().copied().map(Some).collect(), total);
