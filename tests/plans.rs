@@ -22,6 +22,11 @@ fn model(folder: &Folder, line: &str) -> Vec<Value> {
     folder.rows("model.json")
 }
 
+fn long_text() -> String {
+    let start = "Twelve plates stay put, and the quick robot lifts a cup over number";
+    [1, 2, 3].map(|number| format!("{start} {number} of them!\n")).concat()
+}
+
 fn named<'a>(rows: &'a [Value], name: &str) -> &'a Value {
     rows.iter().find(|row| row["variant"] == name).unwrap()
 }
@@ -93,12 +98,7 @@ fn no_plan_is_written_or_exported_if_none_holds_on_the_held_out_input() {
     let (folder, llama) = (Folder::new(), source("llama"));
     // Six tokens can all agree with the reference, but a model with random weights has near ties in 187.
     folder.write("a.txt", "The arm\n");
-    let line = |n| {
-        format!(
-            "Twelve plates stay put, and the quick robot lifts a cup over number {n} of them!\n"
-        )
-    };
-    folder.write("b.txt", [1, 2, 3].map(line).concat());
+    folder.write("b.txt", long_text());
     let line =
         format!("plan {llama} --text a.txt --held-out b.txt --min-top1-agreement 1 --out p.toml");
     let stdout = folder.emulate(&line).exits(1).stdout;
@@ -110,15 +110,15 @@ fn no_plan_is_written_or_exported_if_none_holds_on_the_held_out_input() {
 fn a_plan_that_misses_on_the_held_out_input_steps_back_until_it_holds() {
     let (folder, llama) = (Folder::new(), source("llama"));
     folder.write("a.txt", "The arm\n");
-    folder.write("b.txt", "Twelve plates stay put, and the quick robot lifts a cup over them!\n");
-    let budget = "--min-top1-agreement 0.95";
+    folder.write("b.txt", long_text());
+    let budget = "--min-top1-agreement 0.97 --variants bf16_HiFi4_fp32acc";
     folder
         .emulate(&format!("plan {llama} --text a.txt --held-out b.txt {budget} --out p.toml"))
         .exits(0);
     assert!(folder.json("p.json")["results"]["plan"]["held_out"]["rejected"].is_array());
     for text in ["a.txt", "b.txt"] {
         let rows = model(&folder, &format!("{llama} --text {text} --sweep p.toml"));
-        assert!(rows.iter().all(|row| number(&row["top1_agreement"]) >= 0.95), "{text}");
+        assert!(rows.iter().all(|row| number(&row["top1_agreement"]) >= 0.97), "{text}");
     }
 }
 
@@ -155,15 +155,17 @@ fn accuracy_is_not_given_away_for_under_one_percent_of_the_time() {
     assert!(plan["passed_over"].is_string() && stdout.contains("within 1%"), "{stdout}");
 }
 
+const EARLIER_PLAN: &str = "# Written by `gr00t-bench plan`.";
+
 #[test]
 fn an_impossible_budget_says_how_close_it_came_and_keeps_the_earlier_plan() {
     let folder = Folder::new();
-    folder.write("p.toml", "# an earlier plan");
+    folder.write("p.toml", EARLIER_PLAN);
     let line = format!("plan {} --rows 16 --max-kl 1e-12 --out p.toml", source("qwen3"));
     let stdout = folder.emulate(&line).exits(1).stdout;
     let closest = number(&folder.rows("p.json")[0]["kl"]);
     assert!(stdout.contains(&format!("closest reached kl {closest:.5}")), "{stdout}");
-    assert_eq!(std::fs::read_to_string(folder.path("p.toml")).unwrap(), "# an earlier plan");
+    assert_eq!(std::fs::read_to_string(folder.path("p.toml")).unwrap(), EARLIER_PLAN);
 }
 
 #[test]

@@ -86,14 +86,16 @@ fn a_projection_that_cannot_reach_the_output_is_made_cheapest_first() {
     }
 }
 
+const EARLIER_PLAN: &str = "# Written by `gr00t-bench dit-plan`.";
+
 #[test]
 fn an_impossible_budget_says_how_close_it_came_and_keeps_the_earlier_plan() {
     let tiny = Tiny::new();
-    tiny.0.write("report.toml", "# an earlier plan");
+    tiny.0.write("report.toml", EARLIER_PLAN);
     let stdout = tiny.run("dit-plan --budget 0.0001").exits(1).stdout;
     let closest = number(&tiny.0.json("report.json")["results"]["variant_plan"]["rel_l2"]);
     assert!(stdout.contains(&format!("closest reached rel_l2 {closest:.5}")), "{stdout}");
-    assert_eq!(std::fs::read_to_string(tiny.0.path("report.toml")).unwrap(), "# an earlier plan");
+    assert_eq!(std::fs::read_to_string(tiny.0.path("report.toml")).unwrap(), EARLIER_PLAN);
     tiny.run("dit-plan --budget nan").refuses(&["finite"]);
 }
 
