@@ -40,7 +40,7 @@ def check_weight(module: dict[str, Any], name: str, checkpoint: Any, device: Any
     with mock.patch.object(ttnn, "to_device", lambda host, *_: host):
         loaded, *biases = module["load_weights"](name, checkpoint, device)
         prepared = [module["prepare_weight"](form, device, name=name) for form in (weight, padded)]
-        for bias, source in zip(biases, module["CALLS"][name].inputs[2:]):
+        for bias, source in zip(biases, module["CALLS"][name].inputs[2:], strict=True):
             joined = np.concatenate([checkpoint[key] for key, _, _ in source.tensors])
             wanted = converted(padded_columns(joined[None], source.output_heads), ttnn.bfloat16)
             for host in (bias, module["prepare_bias"](joined, device, name)):
