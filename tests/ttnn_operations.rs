@@ -134,7 +134,7 @@ fn a_keyword_of_ttnn_may_say_what_the_case_does() {
         ("rms_norm", "throttle_level", json!("NO_THROTTLE"), json!("LEVEL_1")),
         ("qkv_heads", "transpose_k_heads", json!(false), json!(true)),
         ("qkv_heads", "num_kv_heads", json!(2), json!(1)),
-        ("add", "fast_and_approximate_mode", json!(true), json!(false)),
+        ("add", "sub_device_id", json!(null), json!(1)),
         ("gelu_tanh", "variant", json!("GeluVariant.Tanh"), json!("Accurate")),
     ] {
         let inputs = vec![&x; if op == "add" { 2 } else { 1 }];

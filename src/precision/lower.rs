@@ -125,7 +125,12 @@ impl Pass<'_> {
         *self.values.entry(value).or_insert_with(|| {
             let Graph { origins, program, .. } = &self.stage.graph;
             let is_entry = origins[index] == Origin::Entry;
-            let place = if is_entry { self.activations } else { self.lowering.home };
+            // Attention takes its mask only from DRAM.
+            let is_mask = (program.steps.iter()).any(|step| {
+                matches!(step.op, Op::Sdpa(_)) && step.inputs.optional(3) == Some(&value)
+            });
+            let home = if is_mask { Placement::Dram } else { self.lowering.home };
+            let place = if is_entry { self.activations } else { home };
             self.graph.take(origins[index].clone(), program.inputs[index].clone().placed(place))
         })
     }
