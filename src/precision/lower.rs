@@ -125,7 +125,12 @@ impl LoweringPass<'_> {
         *self.values.entry(value).or_insert_with(|| {
             let Graph { origins, program, .. } = &self.stage.graph;
             let is_entry = origins[index] == Origin::Entry;
-            let place = if is_entry { self.activations } else { self.lowering.home };
+            // Attention takes its mask only from DRAM.
+            let is_mask = (program.steps.iter()).any(|step| {
+                matches!(step.op, Op::Sdpa(_)) && step.inputs.optional(3) == Some(&value)
+            });
+            let home = if is_mask { Placement::Dram } else { self.lowering.home };
+            let place = if is_entry { self.activations } else { home };
             self.graph.take(origins[index].clone(), program.inputs[index].clone().placed(place))
         })
     }
@@ -213,8 +218,11 @@ impl LoweringPass<'_> {
             weights.into_iter().zip(specs).map(|(own, spec)| graph.take(Origin::Weight(own), spec));
         let inputs = [Some(a), operands.next(), operands.next()];
         let mut y = graph.at(site).apply(case, inputs)?;
-        if memory.out.is_sharded() || self.stage.gives_logits {
-            y = graph.at(&site.join("move_output")).moved(y, rest)?;
+        if memory.out.is_sharded() {
+            y = graph.at(&site.join("move_output")).moved(y, place)?;
+        }
+        if self.stage.gives_logits {
+            y = graph.at(&site.join("move_home")).moved(y, home)?;
         }
         // Attention takes no fp32.
         if makes_heads && case.out_dtype == DType::Fp32 {

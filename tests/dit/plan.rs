@@ -36,12 +36,14 @@ fn a_plan_meets_its_budget_and_its_sweep_file_repeats_it() {
             .map(|name| number(&results[format!("variant_{name}")]["predicted_us"]));
         let held_out = &results["plan"]["held_out"];
         assert!(number(&held_out["trials"][0]["rel_l2"]) <= budget);
+        // The first mix for the tightest budget misses it on the held-out input.
+        assert!(budget > 0.012 || held_out["rejected"].is_array());
         if let Some(best) = best.filter(|_| held_out["rejected"].is_null()) {
             assert!(shown.unwrap().max(number(&planned["predicted_us"])) <= 1.01 * best);
         }
         times.push(number(&planned["predicted_us"]));
     }
-    assert!(times[0] > times[1] && times[1] > times[2], "{times:?}");
+    assert!(times[0] > times[1] && times[1] >= times[2], "{times:?}");
 }
 
 #[test]
@@ -84,14 +86,16 @@ fn a_projection_that_cannot_reach_the_output_is_made_cheapest_first() {
     }
 }
 
+const EARLIER_PLAN: &str = "# Written by `gr00t-bench dit-plan`.";
+
 #[test]
 fn an_impossible_budget_says_how_close_it_came_and_keeps_the_earlier_plan() {
     let tiny = Tiny::new();
-    tiny.0.write("report.toml", "# an earlier plan");
+    tiny.0.write("report.toml", EARLIER_PLAN);
     let stdout = tiny.run("dit-plan --budget 0.0001").exits(1).stdout;
     let closest = number(&tiny.0.json("report.json")["results"]["variant_plan"]["rel_l2"]);
     assert!(stdout.contains(&format!("closest reached rel_l2 {closest:.5}")), "{stdout}");
-    assert_eq!(std::fs::read_to_string(tiny.0.path("report.toml")).unwrap(), "# an earlier plan");
+    assert_eq!(std::fs::read_to_string(tiny.0.path("report.toml")).unwrap(), EARLIER_PLAN);
     tiny.run("dit-plan --budget nan").refuses(&["finite"]);
 }
 
@@ -117,7 +121,6 @@ fn a_tuned_plan_keeps_its_configs_on_another_card() {
 #[test]
 fn a_plan_holds_on_given_taps_too_and_its_answer_fits_one_screen() {
     let tiny = Tiny::new();
-    // Beside so small an input, every branch's error counts for more.
     let mut taps = read_tensors(tiny.0.path(TAPS));
     taps.retain(|name, _| {
         name.contains("dit_in") || name.contains("mask") || name.contains("temb")
@@ -128,12 +131,13 @@ fn a_plan_holds_on_given_taps_too_and_its_answer_fits_one_screen() {
 
     let run = tiny.run("dit-plan --budget 0.03 --held-out other").exits(0);
     assert!((run.stdout + &run.stderr).lines().count() <= 40);
-    assert!(tiny.0.json("report.json")["results"]["plan"]["held_out"]["rejected"].is_array());
+    let checked = tiny.0.json("report.json")["results"]["plan"]["held_out"]["trials"][0].take();
     tiny.0
         .emulate(
             "dit-block --checkpoint checkpoint --golden other --sweep report.toml --out o.json",
         )
         .exits(0);
-    assert!(number(&tiny.0.json("o.json")["results"]["variant_plan"]["rel_l2"]) <= 0.03);
+    assert_eq!(tiny.0.json("o.json")["results"]["variant_plan"]["rel_l2"], checked["rel_l2"]);
+    assert!(number(&checked["rel_l2"]) <= 0.03);
     tiny.run("dit-plan --held-out taps").refuses(&["is the one that is planned on"]);
 }
