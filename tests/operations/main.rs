@@ -4,6 +4,7 @@
 mod common;
 
 mod attention;
+mod decoder;
 mod sweep;
 mod times;
 

@@ -16,14 +16,14 @@ pub use shape::SdpaShape;
 
 use self::blocking::{Chunking, KeyChunk};
 use self::softmax::{RunningSoftmax, combine};
+use super::binary::{BinaryKernel, Operator, Side};
 use super::datapath::Datapath;
-use super::vector_unit::mul;
 use crate::hardware::{TILE, tiles};
-use crate::tensix::formats::{add_in_l1_bf16, pack, pack_bf16};
+use crate::tensix::formats::{add_in_l1_bf16, pack};
 use crate::tensix::matrix::{
     ActivationTile, Tile, WeightTile, ZERO_TILE, multiply_accumulate, tile_of, vectorised,
 };
-use crate::tensor::{Tensor, round_to_bf16};
+use crate::tensor::Tensor;
 
 impl AttentionKernel {
     /// Attention over `[batch, heads, seq, head_dim]`. The mask is added to the scaled scores, and
@@ -42,6 +42,12 @@ impl AttentionKernel {
         if let Err(reason) = self.check(&shape, None) {
             bail!(reason);
         }
+        // The kernel scales after masking, so ttnn first divides the mask by the scale.
+        let divided = mask.filter(|_| self.scale != 1.0).map(|mask| {
+            let terms = [Side::Tensor(mask, self.mask_dtype), Side::Scalar(self.scale.recip())];
+            BinaryKernel::plain(Operator::Multiply, self.mask_dtype).compute(terms, mask.shape())
+        });
+        let mask = divided.as_ref().or(mask);
         let blocking = Chunking::new(&shape, self);
         let (group, size) = (q.batch() / k.batch(), shape.queries * shape.head_dim);
         let mut result = Tensor::zeros(q.shape());
@@ -162,15 +168,7 @@ impl TiledHead<'_> {
             std::array::from_fn(|key| if key < first { 0.0 } else { f32::NEG_INFINITY })
         };
         match self.mask {
-            Some(mask) if real_keys > 0 => {
-                // The kernel scales after masking, so ttnn first divides the mask by the scale.
-                let inverse = round_to_bf16(self.attention.scale.recip());
-                let mut tile = tile_of(mask, self.shape.keys, [row, col]);
-                for value in tile.as_flattened_mut() {
-                    *value = pack_bf16(round_to_bf16(mul(*value, inverse)));
-                }
-                Some(tile)
-            }
+            Some(mask) if real_keys > 0 => Some(tile_of(mask, self.shape.keys, [row, col])),
             _ if self.attention.causal && row == col => {
                 Some(std::array::from_fn(|query| hiding(query + 1)))
             }

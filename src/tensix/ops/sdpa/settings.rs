@@ -15,6 +15,5 @@ pub struct AttentionKernel {
     /// The queries and the result are in this format.
     pub q_dtype: DType,
     pub kv_dtype: DType,
-    /// This decides only the size of the mask's buffer.
     pub mask_dtype: DType,
 }
