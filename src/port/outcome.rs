@@ -13,7 +13,6 @@ use crate::tensor::Tensor;
 
 #[derive(Default)]
 pub struct Outcome {
-    /// These are the results, and then the inputs that the call overwrites.
     pub outputs: Vec<Contents>,
     /// This says why a card may give other values.
     pub doubt: Option<String>,
@@ -61,9 +60,8 @@ impl Outcome {
 
         let is_comparable = read.iter().all(|input| input.proof != Proof::Impossible);
         let proof = if is_comparable { Proof::Given } else { Proof::Impossible };
-        let overwritten = graph.overwrites.iter().map(|&(place, _)| &call.inputs[place]);
         let mut whole = whole.into_iter();
-        let outputs = (emulated.into_iter().zip(call.results.iter().chain(overwritten)))
+        let outputs = (emulated.into_iter().zip(&call.results))
             .map(|(held, real)| {
                 Contents::new(held.tensor, whole.next(), proof).reshaped(real.held_shape())
             })

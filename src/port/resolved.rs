@@ -109,7 +109,7 @@ pub fn shown(tensor: &DeviceTensor) -> ShownTensor {
 }
 
 impl Translation {
-    /// Runs `step` along the graph, and returns the results and then what overwrites inputs.
+    /// Runs `step` along the graph, and returns the results.
     pub fn evaluate<T: Clone>(
         &self,
         inputs: impl IntoIterator<Item = T>,
@@ -123,8 +123,7 @@ impl Translation {
             let results = step(own, &own.inputs.try_map(|value| get(&values, value))?)?;
             values.extend((0..).map(|part| Value::Result { step: place, part }).zip(results));
         }
-        let outputs = self.results.iter().chain(self.overwrites.iter().map(|(_, value)| value));
-        outputs.map(|value| get(&values, value)).collect()
+        self.results.iter().map(|value| get(&values, value)).collect()
     }
 
     /// Says whether the input at `place` is read, and is not just a place for a result.

@@ -8,6 +8,7 @@ mod gemm;
 mod line;
 mod matmul;
 mod model;
+mod network;
 mod op;
 mod tune;
 
@@ -27,6 +28,7 @@ pub use gemm::{Layout, Method};
 pub use line::*;
 pub use matmul::*;
 pub use model::*;
+pub use network::{NetworkKeys, ProjectionConfigs, VariantKeys};
 pub use op::*;
 pub use tune::Role;
 pub use tune::*;

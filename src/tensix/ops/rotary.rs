@@ -75,7 +75,8 @@ impl HalfRotation {
     /// One row, as the registers hold it. Each step before the last passes through a buffer in L1.
     #[inline(always)]
     fn rotate(&self, result: &mut [f32], [x, cos, sin]: [&[f32]; 3], path: Datapath) {
-        let half = x.len() / 2;
+        result.iter_mut().zip(x).for_each(|(register, &value)| *register = path.read(value));
+        let (x, half) = (&*result, x.len() / 2);
         let mut turned = [&x[half..], &x[..half]].concat();
         let is_one_tile = x.len() == TILE;
         if is_one_tile {
@@ -91,7 +92,6 @@ impl HalfRotation {
             pack(&mut turned[..half], self.dtype);
         }
         let products = if is_one_tile { self.dtype } else { self.table_dtype };
-        result.copy_from_slice(x);
         blend([result, &mut turned], [cos, sin], path, products);
     }
 }
