@@ -181,7 +181,7 @@ impl Operation for SdpaDecode {
                 "it takes q of [1, users, heads, head_dim] and a cache of four dimensions, not {q:?} and {k:?}"
             );
         };
-        let has_caches = inputs.optional(PAGES).is_some() || [1, users].contains(&caches);
+        let has_caches = inputs.optional(PAGES).is_some() || caches == users;
         ensure!(
             has_caches && k == v && k_width == width && heads.is_multiple_of(kv_heads),
             "q of {q:?} cannot attend to k of {k:?} and v of {v:?}"
@@ -226,8 +226,7 @@ impl Operation for SdpaDecode {
                 Call::on("transformer.paged_scaled_dot_product_attention_decode", 3).arg(pages)
             }
             None => Call::on("transformer.scaled_dot_product_attention_decode", 3)
-                .with("cur_pos", self.cur_pos.clone())
-                .with("share_cache", types.inputs[1].shape[0] < types.inputs[0].shape[1]),
+                .with("cur_pos", self.cur_pos.clone()),
         };
         let call = call
             .with("is_causal", self.is_causal)
