@@ -1,4 +1,4 @@
-"""Checks that no two Rust files import each other, and that no two types share a name."""
+"""Checks that no two Rust files import each other, and that no two types of a crate share a name."""
 
 import re
 import sys
@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
-USE = re.compile(r"\buse\s+([^;]+);")
+USE = re.compile(r"\buse\s+([\w\s:,{}*]+);")
 VISIBILITY = r"(?:pub(?:\([a-z]+\))? )?"
 # An indented `type` is a trait's, and names nothing new.
 TYPE = re.compile(rf"^(?:\s*{VISIBILITY}(?:struct|enum|trait)|{VISIBILITY}type) ([A-Z]\w*)", re.M)
@@ -74,12 +74,12 @@ def faults() -> Iterator[str]:
         paths = set(re.findall(r"\b\w+(?:::\w+)*", USE.sub("", source)))
         used[module] = {home(module, path.split("::")) for path in paths}
         for name in set(TYPE.findall(source)):
-            definers[name].append(str(FILES[module].relative_to(ROOT)))
+            definers[module[0], name].append(str(FILES[module].relative_to(ROOT)))
     for module, others in used.items():
         for other in others:
             if other and module < other and module in used.get(other, ()):
                 yield f"{FILES[module]} and {FILES[other]} import each other"
-    for name, files in definers.items():
+    for (_, name), files in definers.items():
         if len(files) > 1:
             yield f"{name} is defined in {' and '.join(files)}"
 
