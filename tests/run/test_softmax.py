@@ -21,5 +21,7 @@ def test_attention_softmax_is_exact_and_a_dropped_mask_is_named(folder: Folder) 
     folder.run("--exact", "port.py")
     causal = folder.row("ttnn.scale_mask_softmax_in_place")
     dropped = folder.row("ttnn.transformer.attention_softmax_")
-    assert causal["rel_l2"] < 0.03 and causal["traps"] == []
-    assert dropped["rel_l2"] > 1 and "one row of this mask" in dropped["traps"][0]
+    assert causal["rel_l2"] < 0.03
+    assert causal["traps"] == []
+    assert dropped["rel_l2"] > 1
+    assert "one row of this mask" in dropped["traps"][0]
