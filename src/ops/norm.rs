@@ -257,6 +257,11 @@ impl<const RMS: bool> Operation for Norm<RMS> {
             (NormMethod::Sharded(shards), Some(shard)) if !shards.fills(shard, tile_extent(x)) => {
                 "a norm whose shards leave cores of their grid idle"
             }
+            (NormMethod::Sharded(RowShards { cores, group, .. }), Some(shard))
+                if shard.col_major && group < cores =>
+            {
+                "a width-sharded norm on whole columns of cores"
+            }
             _ => return kernel.unverified(x.cols()),
         };
         Some(doubt.into())
