@@ -91,7 +91,7 @@ fn recover(report_path: &Path, report: &mut Report) -> Result<()> {
         result => result.with_context(|| format!("cannot read {}", path.display()))?,
     };
     let mut lines = bytes.split(|&byte| byte == b'\n');
-    if lines.next() != Some(journal_heading(report).as_bytes()) {
+    if lines.next().map(<[u8]>::trim_ascii_end) != Some(journal_heading(report).as_bytes()) {
         return Ok(());
     }
     let mut rows: HashMap<usize, Row> = report.rows.drain(..).map(|row| (row.index, row)).collect();

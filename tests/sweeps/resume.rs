@@ -91,7 +91,7 @@ fn the_journal_adds_its_whole_lines_to_its_own_run_only() {
         let heading = json!({ "sweep": report["run"]["sweep"], "started": started });
         folder.write(
             "r.json.journal",
-            format!("{heading}\n{}\n{}", rows[1], &rows[2].to_string()[..90]),
+            format!("{heading}\r\n{}\r\n{}", rows[1], &rows[2].to_string()[..90]),
         );
         assert_eq!(store::load(&folder.path("r.json")).unwrap().rows.len(), recovered);
     }

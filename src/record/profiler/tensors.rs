@@ -39,7 +39,8 @@ pub(super) fn has_logical_sizes(sheet: &Sheet, role: &str) -> bool {
 }
 
 pub(super) fn format(name: &str) -> Result<DType> {
-    name.parse().map_err(|_| anyhow!("a tensor is {name}"))
+    let format = name.parse().ok().filter(|format: &DType| !format.is_integer());
+    format.with_context(|| format!("a tensor is {name}"))
 }
 
 /// Reads a cell such as `DEV_1_L1_HEIGHT_SHARDED`.
