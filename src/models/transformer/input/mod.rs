@@ -8,7 +8,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use ndarray::Array2;
 
-use super::{Embedding, Model, Patches};
+pub use self::tokens::Sample;
+use super::{InputKind, Model, Patches};
 use crate::tensor::Tensor;
 use crate::tensor::files::{TensorFile, ensure_finite};
 use crate::tensor::random::Stream;
@@ -38,19 +39,12 @@ pub enum Source<'a> {
     },
 }
 
-/// The two samples share no sentence and no picture.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Sample {
-    Main,
-    HeldOut,
-}
-
 impl Model {
     /// Returns the input, and notes for the user. `max_tokens` cuts a longer sequence of ids short.
     pub fn input(&self, source: Source, max_tokens: Option<usize>) -> Result<(Input, Vec<String>)> {
         let mut notes = Vec::new();
         let input = match self.transformer.embedding {
-            Embedding::Tokens { vocabulary } => {
+            InputKind::Tokens { vocabulary } => {
                 let (ids, is_text) = self.ids(source, vocabulary, max_tokens, &mut notes)?;
                 let most = self.most_tokens(max_tokens);
                 let fresh = ids.ncols().min(most);
@@ -80,7 +74,7 @@ impl Model {
                 }
                 Input::Ids { ids, is_text, fresh }
             }
-            Embedding::Patches(patches) => {
+            InputKind::Patches(patches) => {
                 ensure!(
                     max_tokens.is_none_or(|rows| rows == patches.tokens()),
                     "this model's rows follow from its image size; --rows sets them only with --no-check"
