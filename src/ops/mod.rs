@@ -36,7 +36,6 @@ pub use tt_metal_sys::{Argument, Call};
 
 pub use self::binary::{Binary, Scalar};
 use self::cost::Work;
-pub use self::cost::dram_stream_us;
 pub use self::exact::{Exact, Matrix, mapped, narrow, times, widen};
 pub use self::held::Held;
 pub use self::list::*;

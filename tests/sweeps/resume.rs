@@ -65,6 +65,7 @@ fn a_killed_run_resumes_to_the_same_rows_without_repeating_any() {
 
     // A mark survives only on rows that are not run again.
     let mut marked = json!(killed);
+    marked["rows"] = json!(killed.rows);
     marked["rows"].as_array_mut().unwrap().iter_mut().for_each(|row| row["mark"] = true.into());
     folder.write("r.json", marked.to_string());
     let _ = std::fs::remove_file(folder.path("r.json.journal"));
@@ -91,7 +92,7 @@ fn the_journal_adds_its_whole_lines_to_its_own_run_only() {
         let heading = json!({ "sweep": report["run"]["sweep"], "started": started });
         folder.write(
             "r.json.journal",
-            format!("{heading}\n{}\n{}", rows[1], &rows[2].to_string()[..90]),
+            format!("{heading}\r\n{}\r\n{}", rows[1], &rows[2].to_string()[..90]),
         );
         assert_eq!(store::load(&folder.path("r.json")).unwrap().rows.len(), recovered);
     }

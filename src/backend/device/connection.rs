@@ -88,7 +88,8 @@ impl Connection {
             if !self.resident.contains_key(&key) {
                 self.uploads += 1;
                 let request = WorkerRequest::Upload { id: self.uploads, spec: key.1.clone() };
-                self.process.ask("uploading an operand", &request, operand.tensor().data())?;
+                let values = if self.platform.computes() { operand.tensor().data() } else { &[] };
+                self.process.ask("uploading an operand", &request, values)?;
                 self.resident.insert(key, (self.uploads, operand.downgrade()));
             }
         }

@@ -5,7 +5,7 @@ mod junit;
 mod summary;
 pub mod ttnn;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use serde_json::json;
 
 use super::console::as_text;
@@ -24,8 +24,14 @@ named_enum! {
 }
 
 /// Returns the file's text, without a final newline.
-pub fn export(report: &Report, format: Format, winners_only: bool) -> Result<String> {
-    anyhow::ensure!(!winners_only || report.kind != Kind::Run, "a program's run has no winners");
+pub fn export(
+    report: &Report,
+    format: Format,
+    winners_only: bool,
+    variant: Option<&str>,
+) -> Result<String> {
+    ensure!(!winners_only || report.kind != Kind::Run, "a program's run has no winners");
+    ensure!(variant.is_none() || format == Format::Ttnn, "--variant is for --format ttnn");
     let rows: Vec<&Row> =
         if winners_only { report.winners() } else { report.rows.iter().collect() };
     let mut text = match format {
@@ -34,7 +40,7 @@ pub fn export(report: &Report, format: Format, winners_only: bool) -> Result<Str
         Format::Junit => junit::render(report, &rows),
         Format::GithubBenchmark => benchmark::render(report, &rows)?,
         Format::TtPerfReport => profiler::write(report, &rows)?,
-        Format::Ttnn => ttnn::render(report)?,
+        Format::Ttnn => ttnn::render(report, variant)?,
     };
     text.truncate(text.trim_end_matches('\n').len());
     Ok(as_text(text))
