@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::write::{INDEX, PAGES, RowWrite, Writes, register_bytes, registers};
 use crate::hardware::{DType, Spec, TILE, l1, tiles};
-use crate::ops::users::{by_user, check_pages, check_positions, positions, row_bytes};
+use crate::ops::users::{by_user, check_pages, check_positions, positions};
 use crate::ops::{Call, Inputs, Signature};
 use crate::tensix::ops::CacheLayout;
 use crate::tensor::Tensor;
@@ -58,7 +58,7 @@ impl Writes for PagedUpdate {
         let column =
             (2 + x.shape[1]) * cache.format.tile_bytes() + 4 * register_bytes(cache, self.fp32_acc);
         let positions = types.inputs.optional(INDEX).map_or(0, |spec| spec.format.tile_bytes());
-        let pages = types.inputs.optional(PAGES).map_or(0, row_bytes);
+        let pages = types.inputs.optional(PAGES).map_or(0, |pages| 4 * pages.cols());
         l1::buffers_end(tiles(x.cols()) * column + positions + pages)
     }
 

@@ -136,13 +136,13 @@ impl Operation for QkvHeads {
             return Err(format!("it takes [batch, 1, seq, width], not {:?}", x.shape));
         }
         whole_tiles(types.outputs[0].cols())?;
-        // The kernel holds two runs of a head's tiles, and the keys twice more to transpose them.
+        // The kernel holds two runs of a head's tiles, or four tiles in each of three steps that transpose.
         let head = tiles(types.outputs[0].cols());
         let run = [8, 4].into_iter().find(|&run| head.is_multiple_of(run)).unwrap_or(2);
         let bytes = match (x.memory.placement.is_sharded(), self.transpose_k_heads) {
             (true, true) => types.outputs[1].l1_bytes([1, 1]) as usize,
             (true, false) => 0,
-            (false, true) => 6 * run * x.format.tile_bytes(),
+            (false, true) => 12 * x.format.tile_bytes(),
             (false, false) => 2 * run * x.format.tile_bytes(),
         };
         l1::buffers_end(bytes)

@@ -101,7 +101,10 @@ impl Operation for Rotary {
             cos == sin && matches!(cos[..], [1, 1, rows, cols] if rows >= needed && cols == width),
             "cos of {cos:?} and sin of {sin:?} must both be [1, 1, {needed} or more, {width}]"
         );
-        inputs[0].dtype()?;
+        ensure!(
+            width > TILE || inputs[0].format != DType::Fp32,
+            "ttnn garbles fp32 heads of {TILE}"
+        );
         Ok(vec![inputs[0].reshaped([batch, heads, seq.next_multiple_of(TILE), width])])
     }
 

@@ -85,6 +85,7 @@ fn prompt(call: &mut Reading) -> Result<Vec<Value>> {
 }
 
 fn decode(call: &mut Reading) -> Result<Vec<Value>> {
+    // With several users, ttnn returns too small a result, and the model refuses the shapes.
     call.accept(&["share_cache"]);
     let ([q, k, v], config) = (operands(call)?, config(call)?);
     let config = config.as_ref();
