@@ -23,6 +23,9 @@ pub struct OpKeys {
     /// These stand in the order of the operation's roles, with null for one that is left out.
     pub inputs: Vec<Option<TensorKeys>>,
     pub outputs: Vec<TensorKeys>,
+    /// This says how the call lies outside the data that the timing model was fitted to.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub extrapolated: Option<String>,
     #[serde(flatten)]
     pub verification: Option<Verification>,
     #[serde(flatten)]
@@ -79,6 +82,10 @@ impl Keys for OpKeys {
         let mut line = self.call.clone();
         line.insert("inputs".into(), json!(self.inputs));
         line.into()
+    }
+
+    fn is_extrapolated(&self) -> bool {
+        self.extrapolated.is_some()
     }
 
     fn caution(&self) -> Option<String> {

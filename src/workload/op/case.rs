@@ -71,6 +71,7 @@ impl GraphCase for OpCase {
             call: self.op.keys(),
             inputs: inputs.collect(),
             outputs: types.outputs.iter().map(TensorKeys::from).collect(),
+            extrapolated: self.op.extrapolated(&conditions.card),
             verification: None,
             after_timing: Default::default(),
         };
