@@ -85,12 +85,6 @@ impl Signature {
         if is_bfp4 { Err("it takes bf16 or bfp8, not bfp4".into()) } else { Ok(()) }
     }
 
-    /// Only bf16 weights and tables were compared with the simulator.
-    pub fn unverified_parameters(&self) -> Option<String> {
-        let other = self.inputs.present().skip(1).find(|spec| spec.format != DType::Bf16)?;
-        Some(format!("a weight or table in {}", other.format))
-    }
-
     pub fn is_interleaved(&self) -> bool {
         self.inputs.present().chain(&self.outputs).all(|spec| !spec.memory.placement.is_sharded())
     }
