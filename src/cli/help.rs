@@ -3,7 +3,7 @@
 use clap::{Arg, Command};
 
 const JOBS: [(&str, &[&str]); 5] = [
-    ("Run a model", &["model", "plan", "dit-block", "dit-plan"]),
+    ("Run a model", &["run", "model", "plan", "dit-block", "dit-plan"]),
     ("Find a faster config", &["tune", "advise"]),
     ("Sweep one operation", &["prefill-matmul", "batched-gemm", "attention", "op"]),
     ("Read reports", &["report", "compare", "merge", "export"]),
