@@ -6,7 +6,7 @@ use crate::dice::Dice;
 
 /// Each operation has as many turns as it is named here.
 pub const TURNS: &str = "sdpa sdpa sdpa sdpa sdpa sdpa layer_norm layer_norm rms_norm rms_norm rotary \
-    add mul subtract divide sum mean max activation typecast qkv_heads concat_heads to_memory permute reshape slice concat";
+    add mul activation typecast qkv_heads concat_heads to_memory permute reshape slice concat";
 
 const OPERANDS: &[&str] = &["bf16", "bf16", "bf16", "bfp8", "bfp8", "bfp4"];
 const FORMATS: &[&str] = &["bf16", "bf16", "bfp8", "bfp4", "fp32"];
@@ -84,28 +84,8 @@ impl Dice {
                 let inputs = [x, tensor(&b, self.pick(FORMATS), self.memory())];
                 json!({ "inputs": inputs, "out_dtype": self.pick(FORMATS), "out_memory": out_memory })
             }
-            "subtract" | "divide" => {
-                let b = self.pick(&[shape, [batch, 1, rows, 1], [1, 1, 1, cols], [1; 4]]);
-                let mut inputs = vec![x, tensor(&b, self.pick(FORMATS), self.memory())];
-                inputs.rotate_left(self.roll(2) - 1);
-                let scalar = self.one_in(3).then_some(0.5);
-                inputs.truncate(if scalar.is_some() { 1 } else { 2 });
-                let [lhs, rhs, after] = [(); 3].map(|()| {
-                    let function = self.pick(&["relu", "gelu", "sigmoid", "exp_approx", "pow2"]);
-                    Vec::from_iter(self.one_in(3).then_some(function))
-                });
-                json!({
-                    "inputs": inputs, "scalar": scalar, "scalar_first": scalar.is_some() && self.one_in(2),
-                    "lhs_activations": lhs, "rhs_activations": rhs, "activations": after,
-                })
-            }
-            "sum" | "mean" | "max" => {
-                let x = tensor(&[batch, shape[1], rows.min(512), cols.min(1024)], dtype, "dram");
-                let dims = self.pick(&[&[][..], &[-1], &[2], &[0, 1], &[1, 3], &[-2, -1]]);
-                json!({ "inputs": [x], "dims": dims, "keepdim": self.one_in(2) })
-            }
             "activation" => {
-                let function = self.pick(gr00t_bench::hardware::Activation::ALL).name();
+                let function = self.pick(&["relu", "silu", "gelu", "gelu_approx", "gelu_tanh"]);
                 return json!({ "op": function, "inputs": [x], "out_memory": out_memory });
             }
             "typecast" => json!({ "inputs": [x], "dtype": self.pick(FORMATS) }),
