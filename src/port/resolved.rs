@@ -58,7 +58,7 @@ impl Resolved {
         let assessment = case.map(|case| matmul::assess(&case, card));
         let hazard = assessment.as_ref().and_then(|assessment| assessment.warning.clone());
         let unverified = steps.iter().find_map(|step| step.op.unverified(&step.types));
-        let unverified = unverified.map(|what| format!("{what} was not checked on the simulator"));
+        let unverified = unverified.map(|what| format!("it is not verified: {what}"));
 
         let predict = |step: &Step| step.op.predict_us(&step.types, call.grid, card);
         let times: Option<Vec<f64>> = steps.iter().map(predict).collect();

@@ -137,14 +137,14 @@ fn precision_changes_only_within_a_budget_and_weights_move_only_when_asked() {
 #[test]
 fn what_cannot_be_modelled_is_listed_with_its_reason_and_share() {
     let base = || slow_matmul(10_000);
-    let sigmoid = "fused_activation=UnaryWithParam(op_type=UnaryOpType::SIGMOID)";
+    let log = "fused_activation=UnaryWithParam(op_type=UnaryOpType::LOG)";
     let transposed = base().edit("_b': 'false", "_b': 'true");
     let cases = [
         (base().with("INPUT_0_LAYOUT", "ROW_MAJOR"), "row-major"),
         (base().with("INPUT_1_DATATYPE", "UINT32"), "UINT32"),
         (base().placed("INPUT_0", "L1_ND_SHARDED"), "L1_ND_SHARDED"),
         (base().with("OP CODE", "AllGatherMatmulAsync"), "AllGatherMatmulAsync"),
-        (base().edit("fused_activation=std::nullopt", sigmoid), "SIGMOID"),
+        (base().edit("fused_activation=std::nullopt", log), "LOG"),
         (base().edit("{32; 32}", "{16; 32}"), "32x32"),
         (base().edit("ReuseMultiCast", "Future"), "MatmulMultiCoreFutureProgramConfig"),
         (base().edit("in0_block_w=1", "in0_block_w=5"), "divisible"),

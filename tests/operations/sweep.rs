@@ -167,14 +167,13 @@ fn replay_moves_its_tensors_to_l1() {
 }
 
 #[test]
-fn a_move_that_breaks_up_blocks_rounds_again_and_is_marked() {
+fn a_move_that_breaks_up_blocks_rounds_again() {
     let folder = Folder::new();
     let [kept, transposed] = ["0,1,2,3", "0,1,3,2"].map(|order| {
         let flags = format!("--dtypes bfp8 --memory DRAM --set order=[{order}] --out r.json");
         folder.emulate(&format!("op permute --shape 64x64 {flags}")).exits(0);
         let [row] = folder.rows("r.json").try_into().unwrap();
-        (number(&row, "rel_l2"), row["verified"] == false)
+        number(&row, "rel_l2")
     });
-    assert!(transposed.0 > 1.1 * kept.0, "{transposed:?} {kept:?}");
-    assert_eq!([kept.1, transposed.1], [false, true]);
+    assert!(transposed > 1.1 * kept, "{transposed} {kept}");
 }

@@ -105,7 +105,7 @@ fn absent_keys_are_ttnns_defaults_and_labels_stay() {
 fn a_line_that_cannot_be_honoured_is_refused() {
     let (folder, x) = (Folder::new(), json!({"shape": [1, 1, 32, 32]}));
     for (case, cause) in [
-        (json!({"op": "softmax", "inputs": [x]}), "rms_norm"),
+        (json!({"op": "conv2d", "inputs": [x]}), "rms_norm"),
         (json!({"op": "silu"}), "`inputs`"),
         (
             json!({"op": "concat", "axis": 0, "inputs": [x, {"shape": [1, 1, 32, 32], "dtype": "bfp4"}]}),

@@ -91,7 +91,7 @@ fn a_vector_case_is_held_to_the_same_rule() {
     assert!(!replay(&sdpa, json!({ "is_causal": false })).exits(0).stderr.contains("warning"));
     assert!(replay(&sdpa, json!({ "kv_dtyp": "bfp8" })).exits(0).stderr.contains("`kv_dtype`"));
     let add = json!({ "id": "a", "op": "add", "inputs": { "a": "x", "b": "x" } });
-    replay(&add, json!({ "activations": ["relu"] })).refuses(&["`activations`"]);
+    replay(&add, json!({ "sub_device_id": 1 })).refuses(&["`sub_device_id`"]);
     replay(&add, json!({ "activation": "relu" })).refuses(&["`activation`"]);
     assert!(replay(&add, json!({ "fidelity": "LoFi" })).exits(0).stderr.contains("no effect"));
 }

@@ -92,7 +92,10 @@ fn list(
 fn errors(report: &Report<LineKeys>, most: usize) -> String {
     let rows = leading(report, most, |row| row.accuracy.rel_l2);
     list("The lines that add most error", ["rel_l2", "accumulated"], &rows, |row| {
-        [row.accuracy.rel_l2, row.keys.accumulated_rel_l2].map(|error| fixed(error, 5))
+        [row.accuracy.rel_l2, row.keys.accumulated_rel_l2].map(|error| match error {
+            Some(huge @ 1e3..) => format!("{huge:.1e}"),
+            _ => fixed(error, 5),
+        })
     })
 }
 
