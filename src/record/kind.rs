@@ -145,7 +145,6 @@ pub trait Keys {
 #[enum_dispatch(Keys)]
 #[derive(Debug, Clone, Serialize)]
 #[serde(untagged)]
-#[expect(clippy::large_enum_variant, reason = "the largest is by far the most common")]
 pub enum AnyKeys {
     Matmul(MatmulKeys),
     Dit(DitKeys),

@@ -45,7 +45,8 @@ fn a_variant_places_its_operands_and_the_export_follows() {
 
 #[test]
 fn memory_l1_saves_time_where_the_weights_fit() {
-    let line = format!("dit-block --variants {PRECISE},bfp8_HiFi2_fp32acc --list --memory");
+    let line =
+        format!("dit-block --variants {PRECISE},bfp8_HiFi2_fp32acc --grid 7x7 --list --memory");
     let [dram, l1] = ["DRAM", "L1"].map(|memory| {
         common::json_lines(&Folder::new().emulate(&format!("{line} {memory}")).exits(0).stdout)
     });

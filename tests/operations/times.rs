@@ -120,7 +120,7 @@ fn a_line_that_cannot_be_honoured_is_refused() {
         (json!({"op": "silu", "inputs": [{"shape": [0]}]}), "from 1 to"),
         (json!({"op": "silu", "inputs": [{"shape": [4000000, 4000000, 4000000]}]}), "beyond"),
         (
-            json!({"op": "silu", "inputs": [{"shape": [1], "memory": "l1_block_sharded"}]}),
+            json!({"op": "reshape", "shape": [1], "inputs": [{"shape": [1], "memory": "l1_block_sharded"}]}),
             "sharded",
         ),
         (json!({"op": "silu", "inputs": [x], "out_dtype": "bfp8"}), "not modelled"),

@@ -69,13 +69,16 @@ fn a_killed_run_resumes_to_the_same_rows_without_repeating_any() {
     marked["rows"].as_array_mut().unwrap().iter_mut().for_each(|row| row["mark"] = true.into());
     folder.write("r.json", marked.to_string());
     let _ = std::fs::remove_file(folder.path("r.json.journal"));
-    folder.run(&format!("{ATTENTION} --out r.json --resume")).exits(0);
+    // The cases that wrote into pipes have no files, and so run again.
+    let entries = std::fs::read_dir(folder.path("")).unwrap().map(|entry| entry.unwrap().path());
+    entries.filter(|path| !path.is_file()).for_each(|pipe| std::fs::remove_file(pipe).unwrap());
+    folder.run(&format!("{ATTENTION} --out r.json --save-outputs . --resume")).exits(0);
     let mut rows = folder.rows("r.json");
     let marked =
         rows.iter_mut().filter_map(|row| row.as_object_mut().unwrap().remove("mark")).count();
-    assert_eq!(marked, killed.rows.len());
+    assert_eq!(marked, SAVED);
 
-    folder.run(&format!("{ATTENTION} --out whole.json --resume")).exits(0);
+    folder.run(&format!("{ATTENTION} --out whole.json --save-outputs whole --resume")).exits(0);
     assert_eq!(rows, folder.rows("whole.json"));
     assert!(!folder.path("r.json.journal").exists());
 }

@@ -11,7 +11,7 @@ fn every_subcommand_has_examples_and_completions() {
     let listed = help.split("Options:").next().unwrap().lines();
     let names = listed.filter_map(|line| line.strip_prefix("  ")?.split(' ').next());
     let names: Vec<&str> = names.filter(|name| !name.is_empty()).collect();
-    assert_eq!(names.len(), 19, "{names:?}");
+    assert_eq!(names.len(), 20, "{names:?}");
     let completions = folder.run("completions bash").exits(0).stdout;
     for name in names {
         let help = folder.run(&format!("{name} --help")).exits(0).stdout;

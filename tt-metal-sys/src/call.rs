@@ -97,7 +97,9 @@ impl Argument {
             Self::Real(value) => format!("float(\"{value}\")"),
             Self::Text(text) => {
                 let escaped = |letter: char| match letter {
-                    ' '..='~' if !"\"\\".contains(letter) => letter.into(),
+                    '"' | '\\' | '\n' => letter.escape_default().to_string(),
+                    ' '..='~' => letter.into(),
+                    _ if letter.is_alphanumeric() => letter.into(),
                     _ => format!("\\U{:08x}", u32::from(letter)),
                 };
                 format!("\"{}\"", text.chars().map(escaped).collect::<String>())

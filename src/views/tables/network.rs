@@ -57,11 +57,11 @@ pub fn doubts<K: Keys>(
     [detail.first_few(errors), detail.first_few(cautions)].concat()
 }
 
+/// Each depth has a name, and the error there.
+type Depths = Vec<(String, Option<f64>)>;
+
 /// Gives each row's error at a few of its `depths`.
-pub fn by_depth<K>(
-    rows: &[&Row<K>],
-    depths: fn(&Row<K>) -> Vec<(String, Option<f64>)>,
-) -> Option<String> {
+pub fn by_depth<K>(rows: &[&Row<K>], depths: fn(&Row<K>) -> Depths) -> Option<String> {
     let names = depths(rows.first()?);
     let last = names.len().checked_sub(1)?;
     let mut shown: Vec<usize> = (0..DEPTHS).map(|place| place * last / (DEPTHS - 1)).collect();

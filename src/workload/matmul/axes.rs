@@ -44,7 +44,7 @@ axis_table! {
         let case = Matmul {
             batch: batch.0,
             broadcast: (batch.0 > 1).then_some(Broadcast::Weights),
-            a_dtype: a_dtype,
+            a_dtype,
             out_dtype,
             fused_activation: fused_activation.or(config.activation).and_then(|fused| fused.0),
             memory: Placements { a: a_memory, w: w_memory, out: out_memory },
