@@ -1,4 +1,4 @@
-"""Checks that no two Rust files import each other, and that no two types of a crate share a name."""
+"""Checks that no two Rust files import each other, and no two of a crate's types share a name."""
 
 import re
 import sys

@@ -53,17 +53,6 @@ impl Graph {
         self.declare(operand.spec().placed(memory))
     }
 
-    /// An input whose operand is made only if the graph is to run.
-    pub fn load(&mut self, spec: Spec, make: impl FnOnce() -> Result<Operand>) -> Result<Value> {
-        if !self.is_outline {
-            let operand = make()?;
-            let made = operand.spec().placed(spec.memory);
-            ensure!(made == spec, "an operand is {made:?}, not {spec:?}");
-            self.operands.push(operand);
-        }
-        Ok(self.declare(spec))
-    }
-
     /// An input of an outline.
     pub fn declare(&mut self, spec: Spec) -> Value {
         self.program.inputs.push(spec);

@@ -73,6 +73,8 @@ pub struct HostTransfer {
     /// The device has converted the values to their dtype, so the host has not.
     #[serde(default)]
     pub packed: bool,
+    /// This number fills the tiles past the last column. It may be infinite, so it is text.
+    pub padding: Option<String>,
     #[serde(default)]
     pub freed: Vec<BufferId>,
 }

@@ -13,8 +13,14 @@ use crate::hardware::{Card, DType};
 use crate::ops::{Inputs, Op, matmul};
 use crate::record::{CallForm, ShownTensor};
 
-/// These allocate a tensor and leave it as it is.
-const ALLOCATING: &[&str] = &["ttnn.empty", "ttnn.empty_like", "ttnn.allocate_tensor_on_device"];
+/// These allocate a tensor whose values are not known, and are wanted by no exact call.
+const ALLOCATING: &[&str] = &[
+    "ttnn.empty",
+    "ttnn.empty_like",
+    "ttnn.allocate_tensor_on_device",
+    "ttnn.prepare_conv_weights",
+    "ttnn.prepare_conv_bias",
+];
 
 pub enum Emulation {
     /// No buffer's values change.

@@ -250,11 +250,16 @@ impl WatcherServer {
     }
 
     fn write(&mut self, transfer: HostTransfer, payload: &mut Payload) -> Result<()> {
-        let HostTransfer { place, name, buffer, tensor, packed, freed } = transfer;
+        let HostTransfer { place, name, buffer, tensor, packed, padding, freed } = transfer;
         self.buffers.free(freed);
         let (mut held, given) = (payload.next(&tensor)?, payload.next_if_any(&tensor)?);
         if packed {
             held = formats::typecast(&held, DType::Fp32, tensor.spec()?.format);
+        }
+        let (padding, rows): (f32, _) =
+            (padding.unwrap_or_default().parse()?, held.batch() * held.rows());
+        if padding != 0.0 {
+            held = held.with_padding(vec![padding; rows]);
         }
         let outcome = CallOutcome::of_upload(held, given, self.policy.check);
         let CallOutcome { outputs, own, accumulated_rel_l2, special, .. } = outcome;

@@ -138,7 +138,7 @@ def multiply(case: Json, a: Any, w: Any, bias: Any) -> Any:
 
 
 def programs(call: Callable[[], Any]) -> list[list[int]]:
-    """The first core's buffers in each program. A capture lists them only if it does not dispatch."""
+    """The first core's buffers in each program, which only a capture with no dispatch lists."""
     GRAPH.begin_graph_capture(GRAPH.RunMode.NO_DISPATCH)
     try:
         call()
@@ -150,8 +150,8 @@ def programs(call: Callable[[], Any]) -> list[list[int]]:
         if kind == "function_start" and params["name"].endswith("Operation"):
             buffers.append([])
         elif kind.endswith("_allocate") and "[0-0" in params.get("core_range_set", ""):
-            if "1" not in (params.get("borrows_memory"), params.get("globally_allocated")):
-                buffers[-1].append(int(params["size"]))
+            is_borrowed = "1" in (params.get("borrows_memory"), params.get("globally_allocated"))
+            buffers[-1] += [] if is_borrowed else [int(params["size"])]
     return buffers
 
 

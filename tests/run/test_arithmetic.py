@@ -21,7 +21,8 @@ def test_each_reference_computes_what_ttnn_does(folder: Folder) -> None:
         """,
     )
     folder.run("--exact", "port.py")
-    errors = [row["rel_l2"] for row in folder.report()["rows"] if row["rel_l2"] is not None]
+    rows = folder.report()["rows"]
+    errors = [row["rel_l2"] for row in rows if row["operation"] != "ttnn.from_torch"]
     assert len(errors) >= 16
     assert max(errors) < 1e-6
 

@@ -120,3 +120,31 @@ def test_bad_usage_is_refused(folder: Folder, words: list[str], message: str) ->
     stdout, stderr = folder.run(*words, code=2)
     assert (stdout, message in stderr) == ("", True)
     assert [path.name for path in folder.path.rglob("*") if path.is_file()] == ["port.py"]
+
+
+def test_a_convolution_runs_again_on_its_prepared_weights(folder: Folder) -> None:
+    source = """
+    x, w = torch.randn(1, 16, 8, 8), torch.randn(32, 16, 1, 1)
+    want = torch.nn.functional.conv2d(x, w).permute(0, 2, 3, 1)
+    x, w = put(x.permute(0, 2, 3, 1), layout=ttnn.ROW_MAJOR_LAYOUT), ttnn.from_torch(w.bfloat16())
+    sizes = dict(in_channels=16, out_channels=32, batch_size=1, input_height=8, input_width=8)
+    for _ in range(2):
+        y, (w, _) = ttnn.conv2d(
+            input_tensor=x, weight_tensor=w, device=device, kernel_size=(1, 1), stride=(1, 1),
+            padding=(0, 0), return_weights_and_bias=True, **sizes)
+        print(float((ttnn.to_torch(y).reshape(want.shape) - want).norm() / want.norm()) < 0.01)
+    """
+    folder.write("port.py", source)
+    assert folder.run("port.py")[0] == "True\nTrue\n"
+    assert not folder.row("ttnn.conv2d")["exact"]
+
+
+def test_an_uploads_padding_shares_an_exponent_with_the_last_columns(folder: Folder) -> None:
+    """Beside 1024, a step of bfp8 is 16."""
+    source = """
+    x = torch.ones(2, 20)
+    x = ttnn.from_torch(x, ttnn.bfloat16, layout=ttnn.TILE_LAYOUT, device=device, pad_value=1024.0)
+    print(ttnn.to_torch(ttnn.typecast(x, ttnn.bfloat8_b))[1, 14:18].tolist())
+    """
+    folder.write("port.py", source)
+    assert folder.run("--exact", "port.py")[0] == "[1.0, 1.0, 0.0, 0.0]\n"

@@ -7,7 +7,9 @@ use crate::views::console;
 
 /// Without `--verbose`, each list has this many lines.
 const LISTED: usize = 5;
-const MOST_SOURCE_CHARS: usize = 40;
+/// These keep a table's row on one line.
+const MOST_NAME_CHARS: usize = 20;
+const MOST_SOURCE_CHARS: usize = 30;
 
 pub fn render(report: &Report<LineKeys>, detail: Detail) -> String {
     let Results::Run(results) = &*report.results else { return String::new() };
@@ -53,14 +55,17 @@ fn place(row: &Row<LineKeys>) -> String {
     format!("{name}:{}", row.keys.place.line)
 }
 
+fn clipped(text: &str, most: usize) -> String {
+    let is_whole = text.chars().count() <= most;
+    if is_whole { text.into() } else { text.chars().take(most - 1).chain(['…']).collect() }
+}
+
 fn line_cells(row: &Row<LineKeys>) -> Vec<String> {
     let LineKeys { operation, calls, place: at, .. } = &*row.keys;
-    let mut source = Vec::from_iter(at.source.split_whitespace()).join(" ");
-    if let Some((cut, _)) = source.char_indices().nth(MOST_SOURCE_CHARS) {
-        source.replace_range(cut.., "…");
-    }
-    let name = operation.rsplit('.').next().unwrap_or_default();
-    vec![place(row), name.into(), calls.to_string(), source]
+    let source =
+        clipped(&Vec::from_iter(at.source.split_whitespace()).join(" "), MOST_SOURCE_CHARS);
+    let name = clipped(operation.rsplit('.').next().unwrap_or_default(), MOST_NAME_CHARS);
+    vec![place(row), name, calls.to_string(), source]
 }
 
 fn leading(

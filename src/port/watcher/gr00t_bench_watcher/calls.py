@@ -80,7 +80,7 @@ def watch(
         return run()
     # The call may free an input, so all that is wanted of them is read first.
     input_ids, described = ids(inputs), [describe.tensor(tensor) for tensor in inputs]
-    device = inputs[0].device() if inputs else None
+    device: Any = inputs[0].device() if inputs else None
     taken, size = buffers.l1_use(device) if inputs else (0, 0)
     key = json.dumps([name, stated, described, taken, size])
     if key in known:
@@ -103,6 +103,7 @@ def watch(
 
     fields = {"place": place.here(), "inputs": input_ids, "results": ids(results)}
     freed = buffers.note(results)
+    golden.note_prepared(name, kwargs, ids(results), freed)
 
     def stand_in() -> Callable[[], list[Values]]:
         facts = zip(inputs, input_ids, described, strict=True)

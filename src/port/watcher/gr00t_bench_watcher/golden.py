@@ -8,8 +8,22 @@ from typing import Any
 import numpy as np
 import ttnn
 
-from . import host, link
+from . import describe, host, link
 from .link import Json, Values
+
+# A convolution's weights lie on the device in a form of their own. The golden function wants them
+# as the program first gave them, so this has that host tensor for each such buffer.
+prepared: dict[int, Any] = {}
+
+
+def note_prepared(name: str, kwargs: dict[str, Any], results: list[int], freed: list[int]) -> None:
+    for buffer in freed:
+        prepared.pop(buffer, None)
+    if name.startswith(("ttnn.conv", "ttnn.prepare_conv")):
+        given = [kwargs[key] for key in ("weight_tensor", "bias_tensor") if key in kwargs]
+        own = results if "prepare" in name else results[1:]
+        pairs = zip(own, given, strict=False)
+        prepared.update((buffer, x) for buffer, x in pairs if not describe.is_on_device(x))
 
 
 @dataclass
@@ -26,6 +40,8 @@ class Placeholder:
         return cls(buffer, described, tensor.dtype, tensor.layout)
 
     def on_host(self, reference: bool) -> Any:
+        if self.buffer in prepared:
+            return prepared[self.buffer]
         reply, held = link.ask(
             "fetch", buffer=self.buffer, tensor=self.described, reference=reference
         )

@@ -21,6 +21,14 @@ def values(tensor: Any) -> Values:
     return np.asarray(tensor.to_numpy(), np.float32)
 
 
+def padding(tensor: Any) -> float:
+    """What lies past the last column of its tiles, which shares an exponent with that column."""
+    whole = tensor.padded_shape
+    if tensor.layout != ttnn.TILE_LAYOUT or not tensor.shape or tensor.shape[-1] == whole[-1]:
+        return 0
+    return float(values(ttnn.reshape(tensor, whole, whole)).reshape(-1)[whole[-1] - 1])
+
+
 def loses_integers(tensor: Any, held: Values) -> bool:
     return tensor.dtype not in FLOATS and bool(np.abs(held).max(initial=0) >= 1 << 24)
 

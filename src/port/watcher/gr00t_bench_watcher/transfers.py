@@ -26,6 +26,7 @@ def write(name: str, tensor: Any, on_host: Any, given: Values | None, packed: bo
         buffer=tensor.buffer_unique_id(),
         tensor=describe.tensor(tensor),
         packed=packed,
+        padding=str(host.padding(on_host)),
         freed=buffers.note([tensor]),
     )
     return tensor
