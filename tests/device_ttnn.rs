@@ -200,7 +200,8 @@ fn ttnn_directory(folder: &Folder) -> std::path::PathBuf {
 #[ignore = "needs ttnn and its mock device: run .ci/device"]
 fn ttnn_as_a_source_build_has_its_compiler_found_by_doctor() {
     let folder = Folder::new();
-    let installed = ttnn_directory(&folder);
+    const ROOT: &str = "TT_METAL_RUNTIME_ROOT";
+    let installed = std::env::var_os(ROOT).map_or_else(|| ttnn_directory(&folder), Into::into);
     std::fs::create_dir_all(folder.path("tt-metal/ttnn")).unwrap();
     for part in ["runtime", "tt_metal"] {
         std::os::unix::fs::symlink(installed.join(part), folder.path("tt-metal").join(part))
@@ -208,10 +209,14 @@ fn ttnn_as_a_source_build_has_its_compiler_found_by_doctor() {
     }
     std::fs::create_dir(folder.path("tt-metal/ttnn/ttnn")).unwrap();
     let moved = folder.path("tt-metal/ttnn/ttnn/__init__.py");
-    let patch = format!("import sys, ttnn\nttnn.__file__ = '{}'\n", moved.display());
+    // Only ttnn learns where its files are, so `doctor` must work that out.
+    let root = format!("import os\nos.environ['{ROOT}'] = '{}'", installed.display());
+    let patch = format!("{root}\nimport ttnn\nttnn.__file__ = '{}'\n", moved.display());
     folder.write("sitecustomize.py", patch);
     let mut doctor = folder.command("doctor --no-lock --device-log device.log");
-    let run = Finished::of(doctor.env("PYTHONPATH", ".").env("TT_METAL_HOME", &installed));
+    let run = Finished::of(
+        doctor.env_remove(ROOT).env("PYTHONPATH", ".").env("TT_METAL_HOME", &installed),
+    );
     let table = run.exits(0).stdout;
     assert!(table.contains("tt-metal/runtime/sfpi"), "{table}");
 }

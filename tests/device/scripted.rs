@@ -14,6 +14,7 @@ use gr00t_bench::graph::Step;
 use gr00t_bench::hardware::{DeviceKind, Fidelity, Platform, Spec};
 use gr00t_bench::ops::Op;
 use gr00t_bench::tensor::Tensor;
+use gr00t_bench::tensor::product::{product, view};
 use nix::sys::signal::{Signal, raise};
 use serde_json::json;
 
@@ -150,8 +151,7 @@ impl Device {
         let [a, b] = kernel.operands.each_ref().map(|operand| operand.borrow().clone());
         let mut values: Vec<f32> = match kernel.product {
             Some((k, n, _)) => {
-                let dot = |row: &[f32], column| (0..k).map(|i| row[i] * b[i * n + column]).sum();
-                a.chunks(k).flat_map(|row| (0..n).map(move |column| dot(row, column))).collect()
+                product(view(&a, k), view(&b, n)).into_iter().map(|sum| sum as f32).collect()
             }
             None => a.iter().zip(&b).map(|(a, b)| a + b).collect(),
         };

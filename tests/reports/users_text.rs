@@ -7,9 +7,9 @@ use crate::{KINDS, OTHER_REPORTS, committed, folder_with};
 const DRIVERS: [char; 5] = ['\u{1b}', '\u{7}', '\r', '\u{9b}', '\u{202e}'];
 
 /// These keys hold names and prose, where any text is valid.
-const FREE_TEXT: [&str; 13] = [
+const FREE_TEXT: [&str; 14] = [
     "id", "shape", "name", "variant", "group", "error", "notes", "reason", "remarks", "started",
-    "command", "left_out", "source",
+    "command", "left_out", "source", "file",
 ];
 
 fn spoil(value: &mut Value, is_free: bool) {
