@@ -14,11 +14,12 @@ from pathlib import Path
 PROGRAM = Path(__file__).parents[1] / "golden/programs/smollm.py"
 
 
-def resident_mb(pid: int | str) -> float:
+def resident_mb(pid: int) -> float:
+    """The command and its Python. A compiler that ttnn has just forked would count Python twice."""
     with contextlib.suppress(OSError):
-        pages = int(Path(f"/proc/{pid}/statm").read_text().split()[1])
         children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
-        return pages * 4096 / 1e6 + sum(map(resident_mb, children))
+        statms = [Path(f"/proc/{each}/statm").read_text() for each in [pid, *children[:1]]]
+        return sum(int(statm.split()[1]) for statm in statms) * 4096 / 1e6
     return 0
 
 
