@@ -6,24 +6,15 @@
 pub mod backend;
 mod case_keys;
 pub mod cli;
-pub mod graph;
-mod groups;
-pub mod hardware;
-mod host_memory;
-pub mod metrics;
 mod models;
-mod names;
-mod notes;
-pub mod ops;
-mod output;
 pub mod port;
 pub mod precision;
 pub mod record;
 mod runner;
 mod sweep;
-pub mod tensix;
-pub mod tensor;
-mod text;
 pub mod tune;
 pub mod views;
 pub mod workload;
+
+pub use gr00t_bench_core::{graph, hardware, metrics, ops, tensix, tensor};
+use gr00t_bench_core::{groups, host_memory, named_enum, names, notes, output, text};

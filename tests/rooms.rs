@@ -1,8 +1,8 @@
-//! The rooms of `src/` import one way.
+//! The rooms of `core/src/` and `src/` import one way.
 
 use std::path::{Path, PathBuf};
 
-/// A room may use only those before it. The files at the top of `src/` count as rooms too.
+/// A room may use only those before it. The files at the top count as rooms too.
 const ROOMS: &[&str] = &[
     "names",
     "groups",
@@ -57,11 +57,13 @@ fn rooms_named(source: &str) -> Vec<String> {
 
 #[test]
 fn each_room_uses_only_those_before_it() {
-    let src = Path::new(env!("CARGO_MANIFEST_DIR")).join("src");
+    let sources = ["core/src", "src"].map(|src| Path::new(env!("CARGO_MANIFEST_DIR")).join(src));
+    let files =
+        sources.iter().flat_map(|src| rust_files(src).into_iter().map(move |file| (src, file)));
     let place = |room: &str| ROOMS.iter().position(|known| *known == room);
     let mut faults = Vec::new();
-    for file in rust_files(&src) {
-        let relative = file.strip_prefix(&src).unwrap().with_extension("");
+    for (src, file) in files {
+        let relative = file.strip_prefix(src).unwrap().with_extension("");
         let room = relative.iter().next().unwrap().to_str().unwrap();
         if ["lib", "main"].contains(&room) {
             continue;

@@ -16,9 +16,10 @@ Module = tuple[str, ...]
 
 
 def modules() -> Iterator[tuple[Module, Path]]:
-    for crate in ("src", "tt-metal-sys/src"):
-        for file in sorted((ROOT / crate).rglob("*.rs")):
-            parts = file.relative_to(ROOT / crate).with_suffix("").parts
+    # The command line names the core's rooms as its own.
+    for crate, folder in [("own", "src"), ("own", "core/src"), ("sys", "tt-metal-sys/src")]:
+        for file in sorted((ROOT / folder).rglob("*.rs")):
+            parts = file.relative_to(ROOT / folder).with_suffix("").parts
             if parts[-1] not in ("bindings", "main", "tests"):
                 yield (crate, *(part for part in parts if part not in ("mod", "lib"))), file
 

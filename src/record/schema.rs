@@ -4,44 +4,11 @@
 use std::borrow::Cow;
 
 use schemars::generate::SchemaSettings;
-use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde_json::{Value, json};
 
 use super::*;
-use crate::{hardware, ops, tensor};
-
-/// `named_enum!` cannot do this itself, because other crates use it without schemars.
-macro_rules! by_name {
-    ($($type:ty),+ $(,)?) => {$(
-        impl JsonSchema for $type {
-            fn schema_name() -> Cow<'static, str> {
-                stringify!($type).rsplit("::").next().unwrap().trim().into()
-            }
-
-            fn json_schema(_: &mut SchemaGenerator) -> Schema {
-                json_schema!({ "type": "string", "enum": Self::ALL })
-            }
-        }
-    )+};
-}
-
-by_name!(
-    Kind,
-    Role,
-    Status,
-    hardware::Activation,
-    hardware::BackendKind,
-    hardware::DType,
-    hardware::DeviceKind,
-    hardware::Fidelity,
-    hardware::MatmulFamily,
-    hardware::Broadcast,
-    hardware::Placement,
-    ops::matmul::Bound,
-    Layout,
-    Method,
-    tensor::distribution::Distribution,
-);
+use crate::hardware;
 
 impl<T: JsonSchema> JsonSchema for Lossless<T> {
     fn schema_name() -> Cow<'static, str> {

@@ -13,7 +13,7 @@ use crate::ops::matmul::parse_lines;
 use crate::record::profiler::{Profile, ProfiledMatmul, Selection, is_profile};
 use crate::record::{Keys, Kind, Report, store};
 use crate::text;
-use crate::workload::op::StatedCall;
+use crate::workload::op::{StatedCall, TimedCall};
 
 /// A fit takes no more matmuls than this from a profile, the heaviest first.
 const MOST_PROFILED: usize = 1000;
@@ -23,7 +23,7 @@ pub struct Measured {
     /// Each case comes with its time in microseconds.
     pub times: Vec<(Matmul, f64)>,
     /// These are the times of other operations.
-    calls: Vec<(StatedCall, f64)>,
+    calls: Vec<TimedCall>,
     /// A report also says which DRAM banks its card had.
     dram_grid: Option<Grid>,
 }
@@ -31,7 +31,7 @@ pub struct Measured {
 /// The matmuls and the other operations have separate constants, and are fitted apart.
 pub struct Legal {
     pub matmuls: Vec<Measurement>,
-    pub calls: Vec<(StatedCall, f64)>,
+    pub calls: Vec<TimedCall>,
     /// These are the DRAM banks of their card, if any file says.
     pub dram_grid: Option<Grid>,
 }
@@ -80,7 +80,7 @@ pub fn read_file(path: &Path) -> Result<Measured> {
     for (case, us) in cases {
         match case {
             Case::Matmul(case) => measured.times.push((case, us)),
-            Case::Other(call) => measured.calls.push((call, us)),
+            Case::Other(call) => measured.calls.push(TimedCall(call, us)),
         }
     }
     Ok(measured)

@@ -104,7 +104,7 @@ fn a_tuned_plan_keeps_its_configs_on_another_card() {
     let tiny = Tiny::new();
     tiny.run("dit-plan --budget 0.03 --tuned").exits(0);
     let planned = tiny.0.json("report.json")["results"]["variant_plan"].take();
-    let card = include_str!("../../src/hardware/card_p150a.toml").lines();
+    let card = include_str!("../../core/src/hardware/card_p150a.toml").lines();
     let slow_steps = |line| if str::starts_with(line, "step_us") { "step_us = 1e-6" } else { line };
     let slow_reads =
         |line| if str::starts_with(line, "tile_read_us") { "tile_read_us = 9.0" } else { line };

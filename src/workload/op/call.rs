@@ -124,7 +124,10 @@ impl StatedCall {
 }
 
 /// A call with its time on a real card, in microseconds.
-impl TimedCase for (StatedCall, f64) {
+#[derive(Clone)]
+pub struct TimedCall(pub StatedCall, pub f64);
+
+impl TimedCase for TimedCall {
     const CONSTANTS: Range<usize> = Card::OP_CONSTANTS;
     /// There are few such times for each constant, so the fit holds closer to its start.
     const PRIOR: f64 = 0.5;

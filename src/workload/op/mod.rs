@@ -6,5 +6,5 @@ mod case;
 pub mod inputs;
 
 pub use axes::{NamedOp, OpAxes};
-pub use call::StatedCall;
+pub use call::{StatedCall, TimedCall};
 pub use case::OpCase;

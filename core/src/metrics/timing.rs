@@ -10,8 +10,7 @@ pub fn median(values: &[f64]) -> Option<f64> {
 }
 
 /// Each sample is the time of one call, in microseconds.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct Samples {
     pub us: Vec<f64>,
     /// This is the interquartile range, which one disturbed sample does not widen.

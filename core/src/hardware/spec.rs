@@ -33,7 +33,7 @@ impl Placement {
 /// How a sharded tensor is dealt out to cores or DRAM banks.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[derive(schemars::JsonSchema)]
 pub struct ShardSpec {
     pub grid: Grid,
     /// One shard's height and width, in tiles.

@@ -22,8 +22,7 @@ named_enum! {
 }
 
 /// A report's `device`.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct Platform {
     /// `None` on the emulator.
     pub kind: Option<DeviceKind>,

@@ -86,8 +86,7 @@ impl Fidelity {
 }
 
 /// ttnn's compute kernel config.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct ComputeConfig {
     pub fidelity: Fidelity,
     pub fp32_acc: bool,

@@ -18,7 +18,7 @@ const DECODE: Placements = Placements {
 
 #[test]
 fn the_search_is_no_slower_than_a_config_that_ttnn_accepted() {
-    let (card, path) = (Card::default(), "/golden/matmul/port-verdicts.jsonl");
+    let (card, path) = (Card::default(), "/../golden/matmul/port-verdicts.jsonl");
     let text = std::fs::read_to_string(env!("CARGO_MANIFEST_DIR").to_owned() + path).unwrap();
     let rows = text.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
     let accepted = rows.filter(|row| row["error"].is_null() && row["config"]["family"] != "auto");

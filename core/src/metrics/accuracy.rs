@@ -6,8 +6,7 @@ use serde::{Deserialize, Serialize};
 const ROUNDING: f64 = 1e-12;
 
 /// Each figure is `None` where it is undefined or was not obtained.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(default)]
 pub struct Accuracy {
     /// This is Pearson's correlation, which is undefined if either side is constant.

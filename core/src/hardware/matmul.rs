@@ -21,7 +21,7 @@ named_enum! {
 /// Where a matmul's activations, weights and output lie.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[derive(schemars::JsonSchema)]
 pub struct Placements {
     pub a: Placement,
     pub w: Placement,
@@ -39,8 +39,7 @@ impl Placements {
 }
 
 /// `batch` products of `[M, K]` by `[K, N]`.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct Matmul {
     #[serde(rename = "M")]
     pub m: usize,

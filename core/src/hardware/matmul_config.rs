@@ -32,8 +32,7 @@ impl MatmulFamily {
 
 /// `fuse_batch` stacks a batch of activations into one tall matrix. Where it is absent, it is on
 /// unless each product has its own weight.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(try_from = "ConfigKeys", into = "ConfigKeys")]
 pub enum MatmulConfig {
     /// ttnn chooses.
@@ -151,7 +150,7 @@ impl ConfigValue for [usize; 2] {
 macro_rules! fields {
     ($($field:ident: $type:ty = $key:literal $(| $alias:literal)* for $($family:ident)|+;)+) => {
         #[derive(Default, Serialize, Deserialize)]
-        #[cfg_attr(test, derive(schemars::JsonSchema))]
+        #[derive(schemars::JsonSchema)]
         #[serde(deny_unknown_fields)]
         struct ConfigKeys {
             family: Option<MatmulFamily>,
