@@ -140,8 +140,7 @@ impl StageBuilder {
         (chunk, compute): (usize, ComputeConfig),
     ) -> Result<Value> {
         let scale = (head_dim as f64).powf(-0.5);
-        let (q_chunk, k_chunk, exp_approx_mode) = (chunk, chunk, false);
-        let attention = Sdpa { scale, q_chunk, k_chunk, compute, is_causal, exp_approx_mode };
+        let attention = Sdpa { is_causal, ..Sdpa::new(scale, [chunk; 2], compute) };
         let mixed = self.at("attention").apply(attention, inputs.iter().copied())?;
         self.at("concat_heads").apply(ConcatHeads {}, [mixed])
     }

@@ -113,6 +113,7 @@ impl Dice {
                 return json!({
                     "family": family, "in0_block_w": depth * self.pick(&[1, 1, 1, 2, 4]),
                     "per_core_M": self.share(mt, 1), "per_core_N": self.share(nt, grid[0] * grid[1]),
+                    "num_workers_per_dram_bank": self.pick(&[1, 1, 1, 2, 2, 3, 4]),
                 });
             }
             ("reuse", _) => {

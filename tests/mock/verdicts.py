@@ -54,7 +54,8 @@ def program_config(config: Json, one_weight: bool, activation: Any) -> Any:
     fields = {key: config[key] for key in ("in0_block_w", "per_core_M", "per_core_N")}
     if family == "dram_sharded":
         sharded = ttnn.MatmulMultiCoreReuseMultiCastDRAMShardedProgramConfig
-        return sharded(fused_activation=activation, **fields)
+        workers = config.get("num_workers_per_dram_bank", 1)
+        return sharded(fused_activation=activation, num_workers_per_dram_bank=workers, **fields)
     fields |= {
         "compute_with_storage_grid_size": ttnn.CoreCoord(*config["grid"]),
         "out_subblock_h": config["out_subblock"][0],

@@ -50,12 +50,13 @@ pub enum MatmulConfig {
         fuse_batch: Option<bool>,
     },
     Minimal(Minimal),
-    /// One core beside each DRAM bank computes that bank's columns. The per-core sizes are those
+    /// The `workers` beside each DRAM bank share that bank's columns. The per-core sizes are those
     /// of the output's shards.
     DramSharded {
         in0_block_w: usize,
         per_core_m: usize,
         per_core_n: usize,
+        workers: usize,
     },
     /// Each core reads both of its operands itself. The blocks have no `out_block`.
     Reuse(Mcast),
@@ -192,6 +193,7 @@ fields! {
     out_block_h: usize = "out_block_h" for Mcast2d | Mcast1d;
     out_block_w: usize = "out_block_w" for Mcast2d | Mcast1d;
     fuse_batch: bool = "fuse_batch" for Mcast2d | Mcast1d;
+    workers: usize = "num_workers_per_dram_bank" for DramSharded;
     m_block: usize = "M_block" | "M_block_size" for Minimal;
     k_block: usize = "K_block" | "K_block_size" for Minimal;
     n_block: usize = "N_block" | "N_block_size" for Minimal;
@@ -306,7 +308,8 @@ impl TryFrom<ConfigKeys> for MatmulConfig {
             MatmulFamily::Minimal => Self::Minimal(fields.minimal()?),
             MatmulFamily::DramSharded => {
                 let [in0_block_w, per_core_m, per_core_n] = fields.per_core()?;
-                Self::DramSharded { in0_block_w, per_core_m, per_core_n }
+                let workers = fields.workers.unwrap_or(1);
+                Self::DramSharded { in0_block_w, per_core_m, per_core_n, workers }
             }
             MatmulFamily::Reuse => Self::Reuse(fields.mcast()?),
         })
@@ -333,9 +336,10 @@ impl From<MatmulConfig> for ConfigKeys {
                 grid: minimal.grid,
                 ..Self::default()
             },
-            MatmulConfig::DramSharded { in0_block_w, per_core_m, per_core_n } => {
-                Self::from_per_core([in0_block_w, per_core_m, per_core_n])
-            }
+            MatmulConfig::DramSharded { in0_block_w, per_core_m, per_core_n, workers } => Self {
+                workers: (workers > 1).then_some(workers),
+                ..Self::from_per_core([in0_block_w, per_core_m, per_core_n])
+            },
             MatmulConfig::Reuse(blocks) => Self::from_mcast(blocks, None),
         };
         Self { family: Some(config.family()), ..fields }

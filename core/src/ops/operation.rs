@@ -57,6 +57,11 @@ pub trait Operation {
     /// The call that a device makes and an export prints. It numbers its inputs by their roles.
     fn call(&self, types: &Signature, grid: Grid) -> Call;
 
+    /// How many tensors that call returns. Any beyond its outputs are empty.
+    fn returned_tensors(&self, types: &Signature) -> usize {
+        types.outputs.len()
+    }
+
     /// The role of the input that it overwrites, which is then its one result.
     fn in_place(&self) -> Option<usize> {
         None

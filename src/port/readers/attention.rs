@@ -5,7 +5,7 @@ use serde::Deserialize;
 
 use crate::graph::Value;
 use crate::hardware::{Grid, TILE};
-use crate::ops::{ConcatHeads, Sdpa, SdpaDecode};
+use crate::ops::{Sdpa, SdpaDecode};
 use crate::port::reading::{Reader, Reading};
 
 pub(super) const READERS: &[(&str, Reader)] = &[
@@ -65,9 +65,7 @@ fn prompt(call: &mut Reading) -> Result<Vec<Value>> {
     let ([q, k, v], mask, config) =
         (operands(call)?, call.optional_tensor("attn_mask")?, config(call)?);
     let config = config.as_ref();
-    if config.is_some_and(|config| config.compute_with_storage_grid_size != call.watched.grid) {
-        call.is_rough = true;
-    }
+    let grid = config.map(|config| config.compute_with_storage_grid_size);
     let attention = Sdpa {
         scale: scale(call, q)?,
         q_chunk: config.map_or(TILE, |config| config.q_chunk_size),
@@ -75,13 +73,10 @@ fn prompt(call: &mut Reading) -> Result<Vec<Value>> {
         compute: call.compute("SDPA")?,
         is_causal: call.get("is_causal")?,
         exp_approx_mode: exp_approx_mode(config),
+        grid: grid.filter(|&grid| grid != call.watched.grid),
+        output_concat_heads: call.get::<Option<bool>>("output_concat_heads")? == Some(true),
     };
-    let by_head = call.graph.apply(attention, [Some(q), Some(k), Some(v), mask])?;
-    if call.get::<Option<bool>>("output_concat_heads")? != Some(true) {
-        return Ok(vec![by_head]);
-    }
-    call.is_rough = true;
-    Ok(vec![call.graph.apply(ConcatHeads {}, [by_head])?])
+    Ok(vec![call.graph.apply(attention, [Some(q), Some(k), Some(v), mask])?])
 }
 
 fn decode(call: &mut Reading) -> Result<Vec<Value>> {

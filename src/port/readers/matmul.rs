@@ -163,6 +163,7 @@ fn program_config(given: &Json) -> Result<MatmulConfig> {
             in0_block_w: size("in0_block_w")?,
             per_core_m: size("per_core_M")?,
             per_core_n: size("per_core_N")?,
+            workers: size("num_workers_per_dram_bank").unwrap_or(1),
         },
         MatmulFamily::Minimal => MatmulConfig::Minimal(Minimal {
             m_block: size("M_block_size")?,

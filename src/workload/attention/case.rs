@@ -89,14 +89,14 @@ impl AttentionCase {
 
     /// Returns the attention, and the change to token-major order.
     fn calls(&self, problem: AttentionProblem, memory: Placement) -> Result<Program> {
-        let AttentionSetting { kv_dtype, compute, chunks: [q_chunk, k_chunk], exp_approx_mode } =
+        let AttentionSetting { kv_dtype, compute, chunks, exp_approx_mode } =
             self.setting.unwrap_or(AttentionSetting::ANY);
         let mut graph = Graph::outline();
         let inputs = problem.input_shapes().into_iter().zip([DType::Bf16, kv_dtype, kv_dtype]);
         let declare = |(shape, dtype)| graph.declare(Spec::new(shape, dtype).placed(memory));
         let inputs = Vec::from_iter(inputs.map(declare));
         let (scale, is_causal) = (problem.shape.scale(), problem.causal);
-        let attention = Sdpa { scale, is_causal, exp_approx_mode, q_chunk, k_chunk, compute };
+        let attention = Sdpa { is_causal, exp_approx_mode, ..Sdpa::new(scale, chunks, compute) };
         let by_head = graph.apply(attention, inputs)?;
         let by_token = graph.apply(ConcatHeads {}, [by_head])?;
         graph.output(by_token);

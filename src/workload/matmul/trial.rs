@@ -238,8 +238,9 @@ pub fn spelt_out(config: &MatmulConfig) -> String {
             mcast(blocks, if *mcast_in0 { "_in0" } else { "_in1" }) + fusion(fuse_batch)
         }
         MatmulConfig::Reuse(blocks) => mcast(blocks, ""),
-        &MatmulConfig::DramSharded { in0_block_w, per_core_m, per_core_n } => {
-            format!(":ibw{in0_block_w}:core{}", pair([per_core_m, per_core_n]))
+        &MatmulConfig::DramSharded { in0_block_w, per_core_m, per_core_n, workers } => {
+            let workers = if workers > 1 { format!(":workers{workers}") } else { String::new() };
+            format!(":ibw{in0_block_w}:core{}{workers}", pair([per_core_m, per_core_n]))
         }
         MatmulConfig::Minimal(minimal) => format!(
             "{}:block{}x{}x{}:sub{}",

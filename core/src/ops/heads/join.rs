@@ -11,7 +11,7 @@ use crate::tensor::Tensor;
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct ConcatHeads {}
 
-fn joined(inputs: &[&Tensor]) -> Result<Vec<Tensor>> {
+pub fn joined(inputs: &[&Tensor]) -> Result<Vec<Tensor>> {
     let (x, heads) = (inputs[0], inputs[0].shape()[1]);
     let shape = [x.shape()[0], 1, x.rows(), heads * x.cols()];
     Ok(vec![x.permuted(&[0, 2, 1, 3])?.reshape(shape)?])

@@ -5,7 +5,7 @@ mod join_decode;
 mod split;
 mod split_decode;
 
-pub use join::ConcatHeads;
+pub use join::{ConcatHeads, joined};
 pub use join_decode::ConcatHeadsDecode;
 pub use split::QkvHeads;
 pub use split_decode::QkvHeadsDecode;

@@ -14,7 +14,8 @@ use crate::tensor::Tensor;
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct QkvHeads {
     pub heads: usize,
-    /// Without this, there are as many heads of keys and of values as of queries.
+    /// Without this, there are as many heads of keys and of values as of queries. With 0, there are
+    /// only queries.
     #[serde(default)]
     pub kv_heads: Option<usize>,
     /// The keys come out as `[batch, heads, head_dim, seq]`.
@@ -32,11 +33,17 @@ impl QkvHeads {
         [self.heads, kv_heads, kv_heads]
     }
 
+    /// The heads of each result.
+    fn results(&self) -> impl Iterator<Item = (usize, usize)> {
+        self.counts().into_iter().enumerate().filter(|&(_, heads)| heads > 0)
+    }
+
     /// The input that holds a head of q, k or v, and its place among that input's heads. Shards hold
     /// whole groups: some heads of queries, and then the keys and the values that they share.
     fn source(&self, inputs: &Inputs<Spec>, part: usize, head: usize) -> (usize, usize) {
         let ([heads, kv_heads, _], has_kv) = (self.counts(), inputs.optional(1).is_some());
-        let (group, is_sharded) = (heads / kv_heads, inputs[0].memory.placement.is_sharded());
+        let (group, is_sharded) =
+            (heads / kv_heads.max(1), inputs[0].memory.placement.is_sharded());
         match (has_kv, is_sharded, part) {
             (false, true, 0) => (0, head / group * (group + 2) + head % group),
             (false, true, _) => (0, head * (group + 2) + group + part - 1),
@@ -57,7 +64,7 @@ impl QkvHeads {
             });
             if part == 1 && self.transpose_k_heads { split.transposed() } else { split }
         };
-        self.counts().into_iter().enumerate().map(part).collect()
+        self.results().map(part).collect()
     }
 }
 
@@ -79,9 +86,15 @@ impl Operation for QkvHeads {
         let (x, kv, counts) = (&inputs[0], inputs.optional(1), self.counts());
         let ([batch, seq, own], cols) = (x.matrices(), inputs.present().map(Spec::cols).sum());
         ensure!(
-            counts.iter().all(|count| (1..=cols).contains(count))
+            self.heads > 0
+                && counts.iter().all(|&count| count <= cols)
                 && cols.is_multiple_of(counts.iter().sum()),
             "{cols} columns are not {counts:?} heads of one size"
+        );
+        let is_plain = kv.is_none() && x.shape.len() == 4 && !x.memory.placement.is_sharded();
+        ensure!(
+            counts[1] > 0 || is_plain && !self.transpose_k_heads,
+            "without heads of keys, it takes one interleaved tensor of four dimensions"
         );
         let size = cols / counts.iter().sum::<usize>();
         if let Some(kv) = kv {
@@ -115,7 +128,7 @@ impl Operation for QkvHeads {
                 [batch * heads * rows / cores, cols],
             ))
         };
-        Ok(counts.into_iter().enumerate().map(result).collect())
+        Ok(self.results().map(result).collect())
     }
 
     fn call(&self, types: &Signature, _: Grid) -> Call {
@@ -127,6 +140,10 @@ impl Operation for QkvHeads {
             .with("num_heads", self.heads)
             .with("num_kv_heads", self.counts()[1]);
         types.placing(call.with(transpose, self.transpose_k_heads))
+    }
+
+    fn returned_tensors(&self, _: &Signature) -> usize {
+        self.counts().len()
     }
 
     fn check(&self, types: &Signature, _: Grid) -> Result<u64, String> {

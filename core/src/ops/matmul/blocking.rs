@@ -49,6 +49,8 @@ pub struct Blocking {
     pub steps: usize,
     /// The busiest core computes this many parts of the size `per_core`, as in a batch.
     pub passes: usize,
+    /// This many cores of `dram_sharded` read each DRAM bank. It is 1 for other kernels.
+    pub bank_workers: usize,
 }
 
 impl Blocking {
@@ -66,6 +68,7 @@ impl Blocking {
             depth: blocks.in0_block_w,
             steps: kt.div_ceil(blocks.in0_block_w),
             passes,
+            bank_workers: 1,
         };
         match config {
             MatmulConfig::Mcast2d { blocks, transpose_mcast, .. } => mcast(
@@ -86,9 +89,12 @@ impl Blocking {
                     depth: minimal.k_block,
                     steps: kt.div_ceil(minimal.k_block),
                     passes,
+                    bank_workers: 1,
                 }
             }
-            MatmulConfig::DramSharded { in0_block_w, .. } => Self::dram_sharded(case, in0_block_w),
+            MatmulConfig::DramSharded { in0_block_w, workers, .. } => {
+                Self::dram_sharded(case, in0_block_w, workers)
+            }
             MatmulConfig::Reuse(blocks) => {
                 let grid = case.a_shard.or(case.w_shard).map_or(blocks.grid, |shard| shard.grid);
                 let whole = mcast(Kernel::Reuse, blocks);
@@ -99,8 +105,18 @@ impl Blocking {
                 let (kernel, tile, [columns, lines]) =
                     (Kernel::MultiCore, [1, 1], case.device_grid);
                 let [cores, per_core, block, subblock] = [tile; 4];
-                Self { kernel, cores, per_core, block, subblock, depth: kt, steps: 1, passes }
-                    .dealt_out(rows.saturating_mul(nt), columns * lines)
+                Self {
+                    kernel,
+                    cores,
+                    per_core,
+                    block,
+                    subblock,
+                    depth: kt,
+                    steps: 1,
+                    passes,
+                    bank_workers: 1,
+                }
+                .dealt_out(rows.saturating_mul(nt), columns * lines)
             }
         }
     }
@@ -111,10 +127,10 @@ impl Blocking {
     }
 
     /// ttnn picks this kernel's subblock itself, and pads the block where that saves subblocks.
-    pub(super) fn dram_sharded(case: &Matmul, depth: usize) -> Self {
+    pub(super) fn dram_sharded(case: &Matmul, depth: usize, bank_workers: usize) -> Self {
         let [_, kt, nt] = case.tiles();
         let bank_width = shards::w_shard(case).map_or(nt, |shard| shard.shape[1]);
-        let readers = nt.div_ceil(bank_width).min(case.banks());
+        let readers = nt.div_ceil(bank_width).min(case.banks()) * bank_workers;
         let (width, room) = (nt.div_ceil(readers), destination_tiles(case.compute));
         let [_, exact] = subblock([1, width], room);
         let sub_width = (exact..=room).min_by_key(|&side| width.div_ceil(side)).unwrap_or(exact);
@@ -127,6 +143,7 @@ impl Blocking {
             depth,
             steps: kt.div_ceil(depth),
             passes: 1,
+            bank_workers,
         }
     }
 

@@ -65,9 +65,11 @@ impl Matmul {
             MatmulConfig::Mcast1d { blocks, mcast_in0, .. } => {
                 multicast(blocks, "mcast_in0", mcast_in0)
             }
-            MatmulConfig::DramSharded { in0_block_w, per_core_m, per_core_n } => {
+            MatmulConfig::DramSharded { in0_block_w, per_core_m, per_core_n, workers } => {
                 per_core(class.with("in0_block_w", in0_block_w), per_core_m, per_core_n)
                     .with("fused_activation", self.fused_activation)
+                    // Older releases of ttnn lack the key.
+                    .with_some("num_workers_per_dram_bank", (workers > 1).then_some(workers))
             }
             MatmulConfig::Reuse(blocks) => {
                 per_core(subblocks(blocks), blocks.per_core_m, blocks.per_core_n)

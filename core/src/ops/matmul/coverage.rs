@@ -2,8 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Blocking, Fusion};
-use crate::hardware::{Activation, DType, Fitted, Matmul, Placement};
+use super::legality::MAX_BANK_WORKERS;
+use super::{Blocking, Fusion, Kernel};
+use crate::hardware::{Activation, DType, Fitted, Matmul, MatmulConfig, Placement};
 
 /// A batch on one weight counts as one tall matrix.
 fn sizes(case: &Matmul) -> [(&'static str, usize); 4] {
@@ -19,17 +20,40 @@ fn settings(case: &Matmul) -> Vec<String> {
         case.compute.fidelity.to_string(),
         format!("{bits}-bit accumulation"),
     ];
-    let placements = ["activations", "weights", "output"].into_iter().zip(case.memory.all());
-    let outside_dram = placements.filter(|(_, placement)| *placement != Placement::Dram);
-    settings.extend(outside_dram.map(|(role, placement)| format!("{role} in {placement}")));
-    settings.extend((case.out_dtype == DType::Fp32).then(|| "fp32 output".into()));
     let fusion = Fusion::of(case);
-    let costly = fusion.fused_activation.filter(|&activation| activation != Activation::Relu);
-    settings.extend(costly.map(|activation| format!("fused {activation}")));
+    let workers =
+        if let MatmulConfig::DramSharded { workers, .. } = case.config { workers } else { 1 };
+    settings.extend(arrangement(case, fusion.fused_activation, workers));
+    settings.extend((case.out_dtype == DType::Fp32).then(|| "fp32 output".into()));
     settings.extend(fusion.separate_activation.map(|activation| format!("separate {activation}")));
     settings.extend(fusion.separate_bias.then(|| "separate bias".into()));
     settings.extend((case.a_batch() < case.batch).then(|| "shared activations".into()));
     settings
+}
+
+/// The settings that a search chooses. The sizes and the precision are given to it.
+fn arrangement(case: &Matmul, fused: Option<Activation>, workers: usize) -> Vec<String> {
+    let placements = ["activations", "weights", "output"].into_iter().zip(case.memory.all());
+    let outside_dram = placements.filter(|(_, placement)| *placement != Placement::Dram);
+    let costly = fused.filter(|&activation| activation != Activation::Relu);
+    (outside_dram.map(|(role, placement)| format!("{role} in {placement}")))
+        .chain(costly.map(|activation| format!("fused {activation}")))
+        .chain((workers > 1).then(|| format!("{workers} workers for each DRAM bank")))
+        .collect()
+}
+
+/// The kernels that were measured with the case's placements and activation, each with its workers
+/// for a DRAM bank.
+pub fn measured_kernels(case: &Matmul, fitted: &Fitted) -> Vec<(Kernel, usize)> {
+    let mut measured = Vec::new();
+    for workers in 1..=MAX_BANK_WORKERS {
+        let needed = arrangement(case, case.fused_activation, workers);
+        let covers = |seen: &Vec<String>| needed.iter().all(|setting| seen.contains(setting));
+        let kernels =
+            Kernel::ALL.iter().filter(|own| fitted.kernels.get(own.name()).is_some_and(covers));
+        measured.extend(kernels.map(|&kernel| (kernel, workers)));
+    }
+    measured
 }
 
 pub(super) fn of<'a>(cases: impl Iterator<Item = &'a Matmul>) -> Fitted {

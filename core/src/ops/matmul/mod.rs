@@ -24,6 +24,7 @@ pub use assessment::{MatmulAssessment, assess};
 pub use auto::resolve;
 pub use blocking::{Blocking, Kernel, cores_used, resolve_profiled};
 pub use candidates::{Candidate, candidates, why_no_candidates};
+pub use coverage::measured_kernels;
 pub use fusion::Fusion;
 pub use legality::{broken_rule, refusal, shards_hold};
 pub use lines::parse_lines;
@@ -32,7 +33,7 @@ use shards::on_card;
 pub use shards::{a_spec, w_spec};
 pub use space::{
     Placed, fastest_at_each_depth, fastest_config, fastest_in, fastest_placed, fastest_reblocked,
-    spare_l1_bytes,
+    fastest_where, spare_l1_bytes,
 };
 pub use timing::{Bound, bank_share, conversion_us, math_cycles, overlap};
 

@@ -11,7 +11,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::exact::softmax;
-use super::{Call, Exact, Held, Inputs, Matrix, Operation, Roles, Signature};
+use super::heads::joined;
+use super::{Call, ConcatHeads, Exact, Held, Inputs, Matrix, Operation, Roles, Signature};
 use crate::hardware::{Card, ComputeConfig, Grid, Spec, core_coord};
 use crate::tensix::ops::{AttentionKernel, SdpaShape};
 use crate::tensor::Tensor;
@@ -33,6 +34,12 @@ pub struct Sdpa {
     pub is_causal: bool,
     #[serde(default)]
     pub exp_approx_mode: bool,
+    /// Without this, it takes the device's whole grid.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub grid: Option<Grid>,
+    /// It writes the heads side by side, as `nlp_concat_heads` would.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub output_concat_heads: bool,
 }
 
 /// One head's place in the stacked rows of each input.
@@ -69,6 +76,27 @@ impl ExactHead<'_> {
 }
 
 impl Sdpa {
+    /// Attention that is not causal, on the whole grid, with the exact exponential.
+    pub fn new(scale: f64, [q_chunk, k_chunk]: [usize; 2], compute: ComputeConfig) -> Self {
+        let (is_causal, exp_approx_mode, grid, output_concat_heads) = Default::default();
+        Self {
+            scale,
+            q_chunk,
+            k_chunk,
+            compute,
+            is_causal,
+            exp_approx_mode,
+            grid,
+            output_concat_heads,
+        }
+    }
+
+    /// The types of the `nlp_concat_heads` whose work it takes over, if it does.
+    fn joining(&self, types: &Signature) -> Option<Signature> {
+        let by_head = || Inputs(vec![Some(types.inputs[0].clone())]);
+        self.output_concat_heads.then(|| Signature::new(by_head(), types.outputs.clone()))
+    }
+
     fn kernel(&self, inputs: &Inputs<Spec>) -> Result<(AttentionKernel, SdpaShape)> {
         let [q, k, v] = [0, 1, 2].map(|role| &inputs[role]);
         let mask = inputs.optional(3).map(|mask| &mask.shape[..]);
@@ -105,12 +133,17 @@ impl Operation for Sdpa {
     }
 
     fn outputs(&self, inputs: &Inputs<Spec>) -> Result<Vec<Spec>> {
-        self.kernel(inputs).map(|_| vec![inputs[0].clone()])
+        self.kernel(inputs)?;
+        if self.output_concat_heads {
+            ConcatHeads {}.outputs(inputs)
+        } else {
+            Ok(vec![inputs[0].clone()])
+        }
     }
 
     fn call(&self, types: &Signature, grid: Grid) -> Call {
         let chunks = Call::new("SDPAProgramConfig")
-            .with("compute_with_storage_grid_size", core_coord(grid))
+            .with("compute_with_storage_grid_size", core_coord(self.grid.unwrap_or(grid)))
             .with("q_chunk_size", self.q_chunk)
             .with("k_chunk_size", self.k_chunk)
             .with("exp_approx_mode", self.exp_approx_mode);
@@ -118,6 +151,7 @@ impl Operation for Sdpa {
             .with_some("attn_mask", types.input(3))
             .with("is_causal", self.is_causal)
             .with("scale", self.scale)
+            .with_some("output_concat_heads", self.output_concat_heads.then_some(true))
             .with("program_config", chunks);
         types.placing(call.with("compute_kernel_config", self.compute))
     }
@@ -127,11 +161,15 @@ impl Operation for Sdpa {
         if types.inputs.optional(3).is_some_and(|mask| mask.memory.placement.is_in_l1()) {
             return Err("the mask must be in DRAM".into());
         }
-        kernel.check(&shape, Some(grid))
+        let own = self.grid.unwrap_or(grid);
+        if !(0..2).all(|side| (1..=grid[side]).contains(&own[side])) {
+            return Err(format!("its grid {own:?} is no part of the device's {grid:?}"));
+        }
+        kernel.check(&shape, Some(own))
     }
 
     fn predict_us(&self, types: &Signature, grid: Grid, card: &Card) -> Option<f64> {
-        Some(self.work(types, grid, card).us(card))
+        Some(self.work(types, self.grid.unwrap_or(grid), card).us(card))
     }
 
     fn extrapolated(&self, _: &Card) -> Option<String> {
@@ -146,12 +184,13 @@ impl Operation for Sdpa {
     fn emulate(&self, types: &Signature, inputs: &Inputs<Held>, _: Grid) -> Result<Vec<Tensor>> {
         let (mask, (kernel, _)) =
             (inputs.optional(3).map(|mask| &**mask), self.kernel(&types.inputs)?);
-        Ok(vec![kernel.compute(&inputs[0], &inputs[1], &inputs[2], mask)?])
+        let by_head = kernel.compute(&inputs[0], &inputs[1], &inputs[2], mask)?;
+        if self.output_concat_heads { joined(&[&by_head]) } else { Ok(vec![by_head]) }
     }
 
     fn reference(&self, types: &Signature, inputs: &Inputs<Exact>) -> Result<Vec<Matrix>> {
         let queries = types.inputs[0].shape[2];
-        let mut result = Matrix::zeros(types.outputs[0].stacked());
+        let mut result = Matrix::zeros(types.inputs[0].stacked());
         let heads: Vec<_> = result.axis_chunks_iter_mut(Axis(0), queries).enumerate().collect();
         heads.into_par_iter().for_each(|(index, mut rows)| {
             let head = ExactHead { types, inputs, index };
@@ -167,7 +206,8 @@ impl Operation for Sdpa {
                 );
             }
         });
-        Ok(vec![result])
+        let Some(joining) = self.joining(types) else { return Ok(vec![result]) };
+        ConcatHeads {}.reference(&joining, &Inputs(vec![Some(Exact::Computed(result.into()))]))
     }
 
     fn backward(
@@ -177,6 +217,9 @@ impl Operation for Sdpa {
         at: &[Matrix],
     ) -> Result<Vec<Matrix>> {
         let [heads, queries, _] = types.inputs[0].matrices();
+        let by_head = self.joining(types).map(|own| ConcatHeads {}.backward(&own, inputs, at));
+        let by_head = by_head.transpose()?;
+        let at = by_head.as_deref().unwrap_or(at);
         let of_head = |index: usize| {
             let head = ExactHead { types, inputs, index };
             let ((first_key, keys), first) = (head.keys(), index * queries);

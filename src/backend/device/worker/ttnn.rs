@@ -127,6 +127,7 @@ impl Driver for Ttnn {
 
     fn prepare(&self, Step { op, types, .. }: &Step) -> Result<Launch<tt::Tensor>> {
         let (device, in_place, count) = (self.device.clone(), op.in_place(), types.outputs.len());
+        let returned = op.returned_tensors(types);
         let call = tt::PreparedCall::new(device.object().runtime(), &op.call(types, self.grid))?;
         Ok(Box::new(move |inputs| match in_place {
             // Some of these return nothing.
@@ -134,7 +135,7 @@ impl Driver for Ttnn {
                 call.tensors(&device, inputs, 0)?;
                 Ok(Vec::from_iter(inputs[role].cloned()))
             }
-            None => Ok(call.tensors(&device, inputs, count)?),
+            None => Ok(call.tensors(&device, inputs, returned)?.into_iter().take(count).collect()),
         }))
     }
 

@@ -51,7 +51,8 @@ fn function(call: &RecordedCall, grid: Grid) -> Result<String> {
     let given = roles.iter().zip(&call.inputs).filter(|(_, input)| input.is_some());
     let parameters: Vec<_> = given.map(|(role, _)| format!("{role}: ttnn.Tensor")).collect();
     let body = ttnn_call.python(&roles, Some("    "));
-    Ok(format!("({}) -> Any:\n    return {body}", parameters.join(", ")))
+    let part = if call.op.returned_tensors(&types) > types.outputs.len() { "[0]" } else { "" };
+    Ok(format!("({}) -> Any:\n    return {body}{part}", parameters.join(", ")))
 }
 
 fn input(CallInput { spec, origin }: &CallInput) -> Option<String> {

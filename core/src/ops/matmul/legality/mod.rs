@@ -5,8 +5,8 @@ mod hazards;
 mod placement;
 
 pub(super) use hazards::hazard;
-pub(super) use placement::kernel_takes;
 pub use placement::shards_hold;
+pub(super) use placement::{MAX_BANK_WORKERS, kernel_takes};
 
 use super::{Blocking, a_spec, auto, l1, out_spec, w_spec};
 use crate::hardware::{Activation, Card, Matmul};

@@ -10,6 +10,9 @@ use crate::ops::matmul::shards::{a_shard, w_shard};
 use crate::ops::matmul::{Blocking, Fusion, Kernel, a_spec, out_spec, w_spec};
 
 const ROLES: [&str; 3] = ["activations", "weights", "output"];
+pub const MAX_BANK_WORKERS: usize = 3;
+/// The core beside each of a p150a's DRAM banks.
+const BANK_CORES: [Grid; 8] = [[0, 9], [0, 0], [0, 7], [0, 3], [6, 9], [6, 1], [6, 6], [6, 4]];
 
 /// Checks the operands, before ttnn looks at the config's sizes.
 pub(super) fn operands(case: &Matmul) -> RuleCheck {
@@ -183,7 +186,7 @@ fn weights(case: &Matmul, blocking: &Blocking, shard: ShardSpec) -> RuleCheck {
     let ([mt, kt, _], kernel, memory) = (case.tiles(), blocking.kernel, case.memory);
     if kernel == Kernel::DramSharded {
         require!(!col_major, "dram_sharded needs the weights' shards in row-major order");
-        return Ok(());
+        return bank_workers(case, blocking, width);
     }
     if !memory.w.is_in_l1() {
         return Ok(());
@@ -223,6 +226,26 @@ fn weights(case: &Matmul, blocking: &Blocking, shard: ShardSpec) -> RuleCheck {
             Ok(())
         }
     }
+}
+
+/// Several workers share a bank's `width` tiles equally, and all but the first need a free core.
+fn bank_workers(case: &Matmul, blocking: &Blocking, width: usize) -> RuleCheck {
+    const KEY: &str = "num_workers_per_dram_bank";
+    let workers = blocking.bank_workers;
+    require!(workers <= MAX_BANK_WORKERS, "{KEY} ({workers}) must be from 1 to {MAX_BANK_WORKERS}");
+    let Some(ShardSpec { grid: [x, y], .. }) = a_shard(case).filter(|_| workers > 1) else {
+        return Ok(());
+    };
+    divisible("the width of the weights' shards", width, KEY, workers)?;
+    equal("the tiles of a worker", blocking.per_core[1], "its share of a bank", width / workers)?;
+    let outside = BANK_CORES.iter().take(case.banks()).filter(|core| core[0] >= x || core[1] >= y);
+    let free = (case.device_grid[0] * case.device_grid[1]).saturating_sub(x * y + outside.count());
+    let needed = case.banks() * (workers - 1);
+    require!(
+        needed <= free,
+        "{KEY} ({workers}) needs {needed} cores beside the activations' shards, which leave {free}"
+    );
+    Ok(())
 }
 
 /// A core packs its results straight into its shard, so they must come row by row.

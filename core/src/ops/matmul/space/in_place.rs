@@ -42,8 +42,8 @@ fn at_depth(case: &Matmul, depth: usize) -> Vec<MatmulConfig> {
             .map(|blocks| MatmulConfig::Mcast1d { blocks, mcast_in0, fuse_batch })
             .collect(),
         MatmulConfig::Reuse(blocks) => blockings(blocks, false).map(MatmulConfig::Reuse).collect(),
-        MatmulConfig::DramSharded { per_core_m, per_core_n, .. } => {
-            vec![MatmulConfig::DramSharded { in0_block_w: depth, per_core_m, per_core_n }]
+        MatmulConfig::DramSharded { per_core_m, per_core_n, workers, .. } => {
+            vec![MatmulConfig::DramSharded { in0_block_w: depth, per_core_m, per_core_n, workers }]
         }
         MatmulConfig::Minimal(_) | MatmulConfig::Auto | MatmulConfig::AutoOnGrid(_) => Vec::new(),
     }

@@ -2,7 +2,7 @@
 
 use crate::hardware::{Grid, Matmul, MatmulConfig, MatmulFamily, Mcast, Minimal, Placement};
 use crate::ops::matmul::divisors::divisors;
-use crate::ops::matmul::legality::kernel_takes;
+use crate::ops::matmul::legality::{MAX_BANK_WORKERS, kernel_takes};
 use crate::ops::matmul::shards::{a_shard, w_shard};
 use crate::ops::matmul::{Blocking, Kernel};
 
@@ -39,6 +39,7 @@ pub(super) fn layouts(kernel: Kernel, case: &Matmul) -> Vec<Blocking> {
         depth: 1,
         steps: 1,
         passes,
+        bank_workers: 1,
     };
     let cross = |along_m: Vec<Share>, along_n: Vec<Share>| -> Vec<Blocking> {
         let pairs = along_m.iter().flat_map(|m| along_n.iter().map(move |n| (m, n)));
@@ -66,7 +67,9 @@ pub(super) fn layouts(kernel: Kernel, case: &Matmul) -> Vec<Blocking> {
             let [along_m, along_n] = Blocking::minimal_axes(case, case.device_grid);
             cross(even_shares(height, 2, along_m), even_shares(nt, 2, along_n))
         }
-        Kernel::DramSharded if case.batch * mt == 1 => vec![Blocking::dram_sharded(case, 1)],
+        Kernel::DramSharded if case.batch * mt == 1 => {
+            (1..=MAX_BANK_WORKERS).map(|workers| Blocking::dram_sharded(case, 1, workers)).collect()
+        }
         Kernel::Reuse if passes == case.batch => {
             // Several matrices in one part are only of use where each core has a single shard.
             let sharded = case.memory.any_sharded();
@@ -156,6 +159,7 @@ pub(super) fn config(case: &Matmul, blocking: &Blocking) -> MatmulConfig {
                 in0_block_w: depth,
                 per_core_m: 1,
                 per_core_n,
+                workers: blocking.bank_workers,
             };
             let storage = a_shard(&Matmul { config: of_width(1), ..*case });
             let cores = storage.map_or(1, |shard| shard.grid[0] * shard.grid[1]).max(along_n);

@@ -33,6 +33,17 @@ pub fn fastest_in(families: &[MatmulFamily], case: &Matmul, card: &Card) -> Opti
     search.best.into_values().next().map(|found| found.case.config)
 }
 
+/// The fastest legal config among the layouts that are `wanted`, whose blocks are still to choose.
+pub fn fastest_where(
+    case: &Matmul,
+    card: &Card,
+    wanted: &dyn Fn(&Blocking) -> bool,
+) -> Option<MatmulConfig> {
+    let mut search = ConfigSearch { wanted, ..ConfigSearch::new(card, false) };
+    search.try_case(MatmulFamily::ALL, case, None);
+    search.best.into_values().next().map(|found| found.case.config)
+}
+
 /// The fastest config for each K block, on which the result's bits can depend, by rising depth.
 pub fn fastest_at_each_depth(
     families: &[MatmulFamily],
@@ -83,6 +94,7 @@ pub fn fastest_placed(
 struct ConfigSearch<'a> {
     card: &'a Card,
     each_depth: bool,
+    wanted: &'a dyn Fn(&Blocking) -> bool,
     /// The key is the depth, or 0 where one config is wanted.
     best: BTreeMap<usize, Placed>,
 }
@@ -97,7 +109,7 @@ struct Opening {
 
 impl<'a> ConfigSearch<'a> {
     fn new(card: &'a Card, each_depth: bool) -> Self {
-        Self { card, each_depth, best: BTreeMap::new() }
+        Self { card, each_depth, wanted: &|layout| layout.bank_workers == 1, best: BTreeMap::new() }
     }
 
     fn key(&self, depth: usize) -> usize {
@@ -114,6 +126,7 @@ impl<'a> ConfigSearch<'a> {
         let mut layouts: Vec<(Floor, Blocking)> = (families.iter())
             .flat_map(|&family| kernels(family))
             .flat_map(|&kernel| layouts::layouts(kernel, case))
+            .filter(self.wanted)
             .map(|layout| (Floor::of(case, &layout, card), layout))
             .filter(|(floor, _)| self.each_depth || floor.us(1) < self.time_to_beat(0))
             .collect();

@@ -95,7 +95,9 @@ impl Costs {
         let alone = matches!(kernel, Kernel::Reuse | Kernel::MultiCore);
         let sharers = if alone { [1.0; 2] } else { [cores[1] as f64, cores[0] as f64] };
         let deliveries = [0, 1].map(|operand| {
-            let (tiles, format) = (sides[operand] * depth, [case.a_dtype, case.w_dtype][operand]);
+            // The workers of a bank wait for one another's weights.
+            let side = sides[operand] * [1, blocking.bank_workers][operand] as f64;
+            let (tiles, format) = (side * depth, [case.a_dtype, case.w_dtype][operand]);
             Delivery::of(kernel, sources[operand], tiles, format, sharers[operand], card)
         });
 
