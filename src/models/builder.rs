@@ -13,13 +13,20 @@ pub const PRECISE: ComputeConfig = ComputeConfig::new(Fidelity::HiFi4, true);
 /// One or more of a checkpoint's linear layers, which one matmul computes side by side.
 #[derive(Default)]
 pub struct LinearLayers {
-    /// Each module's name, without `.weight` or `.bias`, and its `[out, in]`.
+    /// Each module's name, without `.weight` or `.bias`, and its `[out, in]`. Those of one name share
+    /// a tensor, and take its rows in turn.
     pub modules: Vec<(String, [usize; 2])>,
     pub has_bias: bool,
     pub output_heads: Option<HeadLayout>,
     pub input_heads: Option<HeadLayout>,
     /// Only this range of outputs is computed. Any that the layer lacks are zeros.
     pub outputs: Option<[usize; 2]>,
+}
+
+impl LinearLayers {
+    pub fn with_bias(module: String, shape: [usize; 2]) -> Self {
+        Self { modules: vec![(module, shape)], has_bias: true, ..Self::default() }
+    }
 }
 
 /// The names that its methods take follow the stage's path.
@@ -35,6 +42,11 @@ impl StageBuilder {
 
     pub fn input(&mut self, origin: Origin, [rows, cols]: [usize; 2]) -> Value {
         self.graph.take(origin, Spec::new([1, 1, rows, cols], DType::Bf16))
+    }
+
+    /// The stage's entry, as `sequences` that attention keeps apart.
+    pub fn entry(&mut self, sequences: usize, [rows, cols]: [usize; 2]) -> Value {
+        self.graph.take(Origin::Entry, Spec::new([sequences, 1, rows, cols], DType::Bf16))
     }
 
     pub fn host_input(&mut self, name: &str, size: [usize; 2]) -> Value {
@@ -53,11 +65,18 @@ impl StageBuilder {
         let ([batch, m, k], n) =
             (self.graph.spec(x)?.matrices(), outputs.map_or(padded, |[first, end]| end - first));
         let weight = |kind: &str, rank: usize, input_heads| {
-            let tensor = |(module, shape): &(String, [usize; 2])| StoredTensor {
-                rows: outputs.map(|[first, end]| [first, end.min(stored)]),
-                ..StoredTensor::new(format!("{module}.{kind}"), &shape[..rank])
+            let tensor = |(place, (module, [own, inputs])): (usize, &(String, [usize; 2]))| {
+                let rows_in = |among: &[(String, [usize; 2])]| -> usize {
+                    among.iter().filter(|other| other.0 == *module).map(|other| other.1[0]).sum()
+                };
+                let (first, all) = (rows_in(&modules[..place]), rows_in(&modules));
+                let shared = (all > *own).then_some([first, first + own]);
+                StoredTensor {
+                    rows: shared.or(outputs.map(|[first, end]| [first, end.min(stored)])),
+                    ..StoredTensor::new(format!("{module}.{kind}"), &[all, *inputs][..rank])
+                }
             };
-            let tensors = modules.iter().map(tensor).collect();
+            let tensors = modules.iter().enumerate().map(tensor).collect();
             Origin::Weight(Weight { tensors, output_heads, input_heads, scale: None })
         };
         let w = self.input(weight("weight", 2, input_heads), [k, n]);
@@ -70,6 +89,23 @@ impl StageBuilder {
             ..Matmul::new([m, k, n], DType::Bf16, PRECISE)
         };
         self.at(name).apply(case, [Some(x), Some(w), bias])
+    }
+
+    /// Says that a checkpoint holds the tensor `name` in another form.
+    pub fn stored_as(&mut self, name: &str, stored: &StoredTensor) {
+        for origin in &mut self.graph.origins {
+            if let Origin::Weight(Weight { tensors, .. }) = origin {
+                tensors
+                    .iter_mut()
+                    .filter(|own| own.name == name)
+                    .for_each(|own| *own = stored.clone());
+            }
+        }
+    }
+
+    /// `x` in bf16, whatever a variant makes of the call at `name` that gave it.
+    pub fn in_bf16(&mut self, name: &str, x: Value) -> Result<Value> {
+        self.at(&format!("{name}.cast")).apply(Typecast { dtype: DType::Bf16 }, [x])
     }
 
     /// A linear layer and its activation, which a variant may fuse.
@@ -150,6 +186,16 @@ impl StageBuilder {
         self.graph.program.outputs = outputs;
         let Self { graph, path } = self;
         let (gives_logits, tries_l1, fills_grid) = (false, true, true);
-        Stage { path, part, repeats: 1, graph, output, gives_logits, tries_l1, fills_grid }
+        Stage {
+            path,
+            part,
+            repeats: 1,
+            counts_hoisted: true,
+            graph,
+            output,
+            gives_logits,
+            tries_l1,
+            fills_grid,
+        }
     }
 }

@@ -1,10 +1,10 @@
-//! A model as a chain of stages, and the loading of their tensors.
+//! A model as a list of stages, and the loading of their tensors.
 
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result};
 use serde_json::Value;
 
 use crate::graph::{Graph, Operand, Origin, Site, StoredTensor, Weight};
@@ -59,16 +59,28 @@ impl Loader {
         [chunk, lane]: [usize; 2],
         entry: &[f32],
     ) -> Result<Graph> {
-        let graph = &stage.graph;
-        let outline = if stage.chunks() > 1 { graph.for_output(chunk) } else { graph.clone() };
+        self.bind(network, &stage.path, stage.chunk(chunk), lane, |_| Some(entry))
+    }
+
+    /// Gives its tensors to an `outline` from the stage at `path`. `fed` has what other calls computed.
+    pub fn bind<'a>(
+        &self,
+        network: &dyn Network,
+        path: &Site,
+        outline: Graph,
+        lane: usize,
+        fed: impl Fn(&Origin) -> Option<&'a [f32]>,
+    ) -> Result<Graph> {
         outline.bound(|origin, spec| match origin {
-            Origin::Entry => Operand::filling(spec, entry.into()),
             Origin::Host { name } => {
-                let tensor = network.host_tensor(&stage.path, name, lane, spec)?;
+                let tensor = network.host_tensor(path, name, lane, spec)?;
                 Operand::filling(spec, tensor.into_data())
             }
             Origin::Weight(weight) => self.weight(network, weight, spec),
-            Origin::Call { site, .. } => bail!("the result of {site} cannot be loaded"),
+            _ => {
+                let values = fed(origin).with_context(|| format!("{path} lacks an input"))?;
+                Operand::filling(spec, values.into())
+            }
         })
     }
 

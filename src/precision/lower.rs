@@ -12,8 +12,8 @@ use crate::graph::{Graph, Origin, Site, Step, Value, Weight};
 use crate::hardware::{
     Card, ComputeConfig, DType, Grid, Matmul, MatmulConfig, Placement, Placements, Spec,
 };
-use crate::ops::Op;
 use crate::ops::matmul::{a_spec, fastest_config, w_spec};
+use crate::ops::{Op, Typecast};
 
 /// The card that stages are lowered for.
 pub struct Lowering {
@@ -86,6 +86,10 @@ impl LoweringPass<'_> {
             match &mut op {
                 Op::Matmul(case) => {
                     self.projection(place, site, case, x)?;
+                    continue;
+                }
+                &mut Op::Typecast(Typecast { dtype }) if site.split_last().1 == "cast" => {
+                    self.values.insert(result(place, 0), self.graph.at(site).cast(x, dtype)?);
                     continue;
                 }
                 // A model marks its keys and values with a cast. Attention needs them in one format.

@@ -5,6 +5,7 @@ mod file;
 mod lower;
 mod pattern;
 pub mod plan;
+mod schedule;
 mod stage;
 mod variant;
 
@@ -12,5 +13,6 @@ pub use file::VariantFile;
 pub use lower::Lowering;
 pub use pattern::{Blocks, MAX_BLOCKS, SitePattern, block_of};
 pub use plan::Findings;
+pub use schedule::Turn;
 pub use stage::Stage;
 pub use variant::{Override, Setting, Variant};

@@ -14,6 +14,8 @@ pub struct Stage {
     pub part: &'static str,
     /// One inference runs its timed steps this often.
     pub repeats: usize,
+    /// Whether the steps before those count in an inference's time, once.
+    pub counts_hoisted: bool,
     /// An outline in which every input has an origin, and every step a site.
     pub graph: Graph,
     /// The rows and columns that it gives for one sequence, without padding.
@@ -53,6 +55,16 @@ impl Stage {
     /// The columns are computed in this many chunks, each of which can run as a graph of its own.
     pub fn chunks(&self) -> usize {
         if self.gives_logits { self.graph.program.outputs.len() } else { 1 }
+    }
+
+    /// The part of the graph that computes one chunk.
+    pub fn chunk(&self, chunk: usize) -> Graph {
+        if self.chunks() > 1 { self.graph.for_output(chunk) } else { self.graph.clone() }
+    }
+
+    /// How often a step counts in the time of one inference.
+    pub fn timed_runs(&self, step: usize) -> usize {
+        if step < self.graph.program.timed_from { self.counts_hoisted.into() } else { self.repeats }
     }
 
     /// Each matmul with its step and its projection, which is the first name below the stage. Those

@@ -18,6 +18,9 @@ pub struct RecordedCall {
     /// The path of its stage. It is empty in a `model` report that lists only its matmuls.
     #[serde(skip)]
     pub stage: String,
+    /// One inference runs its stage this often, if more than once.
+    #[serde(skip)]
+    pub repeats: Option<usize>,
     pub site: String,
     #[serde(rename = "call")]
     pub op: Op,
@@ -50,6 +53,8 @@ struct RecordedStage {
     path: Site,
     tensor_prefix: String,
     program: usize,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    repeats: Option<usize>,
 }
 
 impl RecordedCall {
@@ -79,14 +84,20 @@ impl CallRecord {
             let known = record.programs.iter().position(|program| *program == calls);
             let program = known.unwrap_or(record.programs.len());
             record.programs.extend(known.is_none().then_some(calls));
-            record.stages.push(RecordedStage { path: stage.path.clone(), tensor_prefix, program });
+            let repeats = (stage.repeats > 1).then_some(stage.repeats);
+            record.stages.push(RecordedStage {
+                path: stage.path.clone(),
+                tensor_prefix,
+                program,
+                repeats,
+            });
         }
         record
     }
 
     fn expanded(&self) -> Result<Vec<RecordedCall>> {
         let mut all = Vec::new();
-        for RecordedStage { path, tensor_prefix, program } in &self.stages {
+        for RecordedStage { path, tensor_prefix, program, repeats } in &self.stages {
             let calls =
                 self.programs.get(*program).with_context(|| format!("{path} has no calls"))?;
             for mut call in calls.iter().cloned() {
@@ -94,7 +105,7 @@ impl CallRecord {
                     |site| format!("{path}.{site}"),
                     |name| format!("{tensor_prefix}{name}"),
                 );
-                all.push(RecordedCall { stage: path.to_string(), ..call });
+                all.push(RecordedCall { stage: path.to_string(), repeats: *repeats, ..call });
             }
         }
         Ok(all)
@@ -122,6 +133,7 @@ fn calls_in(Stage { path, graph, .. }: &Stage) -> Vec<RecordedCall> {
     };
     let calls = program.steps.iter().enumerate().map(|(place, step)| RecordedCall {
         stage: String::new(),
+        repeats: None,
         site: site(place).into(),
         op: step.op.clone(),
         hoisted: place < program.timed_from,
@@ -157,6 +169,7 @@ fn listed_matmuls(NamedMatmul { names, case }: &NamedMatmul) -> impl Iterator<It
         let specs = [Some(a_spec(case)), Some(w_spec(case)), bias];
         RecordedCall {
             stage: String::new(),
+            repeats: None,
             site: name.clone(),
             op: (*case).into(),
             hoisted: false,

@@ -32,6 +32,28 @@ impl Graph {
         part
     }
 
+    /// The steps before the timed part, and the timed part. The second takes the first's outputs as
+    /// inputs, each from the `part` of that number.
+    pub fn split_at_timed_part(&self) -> [Self; 2] {
+        let (program, [mut once, mut timed]) = (&self.program, [Self::outline(), Self::outline()]);
+        let (mut copies, mut given) = (BTreeMap::new(), BTreeMap::new());
+        once.copy(self, 0..program.timed_from, &mut copies);
+        for step in &program.steps[program.timed_from..] {
+            for (&value, spec) in step.inputs.present().zip(step.types.inputs.present()) {
+                let is_hoisted =
+                    matches!(value, Value::Result { step, .. } if step < program.timed_from);
+                if is_hoisted && !given.contains_key(&value) {
+                    let origin = Origin::Call { site: String::new(), part: given.len() };
+                    given.insert(value, timed.take(origin, spec.clone()));
+                    once.output(copies[&value]);
+                }
+            }
+        }
+        timed.copy(self, program.timed_from..program.steps.len(), &mut given);
+        timed.program.outputs = program.outputs.iter().map(|output| given[output]).collect();
+        [once, timed]
+    }
+
     /// One graph that runs all of these, with the untimed steps of each first.
     pub fn joined(graphs: &[Self]) -> Self {
         let (mut all, mut copies) = (Self::default(), vec![BTreeMap::new(); graphs.len()]);

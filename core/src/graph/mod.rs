@@ -14,7 +14,7 @@ use anyhow::{Context, Result, ensure};
 
 pub use assess::{Assessment, Remark};
 pub use operand::{Operand, WeakOperand};
-pub use origin::{HeadLayout, Origin, StoredTensor, Weight};
+pub use origin::{HeadLayout, Origin, Regroup, StoredTensor, Weight};
 pub use program::{Program, Step, Value};
 pub use reference::Trace;
 pub use sensitivity::Probe;
@@ -144,10 +144,10 @@ impl Graph {
         if self.spec(x)?.format == dtype { Ok(x) } else { self.apply(Typecast { dtype }, [x]) }
     }
 
-    /// Splits `[1, 1, rows, heads * size]` into `[1, heads, rows, size]`.
+    /// Splits `[batch, 1, rows, heads * size]` into `[batch, heads, rows, size]`.
     pub fn split_heads(&mut self, site: &Site, flat: Value, size: usize) -> Result<Value> {
-        let (rows, cols) = self.spec(flat)?.stacked();
-        let shape = vec![1, rows, cols / size, size];
+        let [batch, rows, cols] = self.spec(flat)?.matrices();
+        let shape = vec![batch, rows, cols / size, size];
         let split = self.at(&site.join("reshape")).apply(Reshape { shape }, [flat])?;
         self.at(&site.join("permute")).apply(Permute { order: vec![0, 2, 1, 3] }, [split])
     }

@@ -1,20 +1,28 @@
 //! Where a model's tensors come from. A weight is loaded from its description, which reports keep.
 
+use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
+use super::Site;
 use crate::hardware::TILE;
+use crate::tensor::Tensor;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "from", rename_all = "snake_case")]
 pub enum Origin {
     /// The first output of the stage before, or the model's input.
     Entry,
+    /// The latest output of another stage. Until that has run, the host gives it under this name.
+    Earlier {
+        name: String,
+        stage: Site,
+    },
     /// The host computes it, as it does a mask or a rotary table.
     Host {
         name: String,
     },
     Weight(Weight),
-    /// A result of another call. Only a record says this, since a graph has the value itself.
+    /// A result of another call. A record says this, as does a graph that was cut from another.
     Call {
         site: String,
         part: usize,
@@ -45,11 +53,38 @@ pub struct StoredTensor {
     /// Only this range of the first dimension is used.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rows: Option<[usize; 2]>,
+    /// What is used is then rearranged into a matrix or a vector.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub regroup: Option<Regroup>,
+}
+
+/// A reshape to `shape`, a permutation of its axes, and a reshape `into` the result.
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Regroup {
+    pub shape: Vec<usize>,
+    pub order: Vec<usize>,
+    pub into: Vec<usize>,
 }
 
 impl StoredTensor {
     pub fn new(name: String, shape: &[usize]) -> Self {
-        Self { name, shape: shape.into(), rows: None }
+        Self { name, shape: shape.into(), rows: None, regroup: None }
+    }
+
+    /// The part of the first dimension that is used.
+    pub fn range(&self) -> std::ops::Range<usize> {
+        self.rows.map_or(0..self.shape[0], |[first, end]| first..end)
+    }
+
+    /// The shape of what is used.
+    pub fn used_shape(&self) -> Vec<usize> {
+        let plain = || [&[self.range().len()], &self.shape[1..]].concat();
+        self.regroup.as_ref().map_or_else(plain, |regroup| regroup.into.clone())
+    }
+
+    pub fn regrouped(&self, used: Tensor) -> Result<Tensor> {
+        let Some(Regroup { shape, order, into }) = self.regroup.clone() else { return Ok(used) };
+        used.reshape(shape)?.permuted(&order)?.reshape(into)
     }
 }
 

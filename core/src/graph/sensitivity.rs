@@ -70,6 +70,15 @@ impl Probe {
         })
     }
 
+    /// Takes in another run of the same matmul. A weight's rounding errs alike in both.
+    pub fn join(&mut self, other: Self) -> Result<()> {
+        self.operands[0] = Tensor::concat(&[&self.operands[0], &other.operands[0]], 0)?;
+        let share = other.exact.nrows() as f64 / self.operands[0].rows() as f64;
+        self.scale += share * (other.scale - self.scale);
+        self.exact.append(Axis(0), other.exact.view())?;
+        Ok(self.gradient.append(Axis(0), other.gradient.view())?)
+    }
+
     /// What running the matmul as `case` adds to the squared error of the final output.
     pub fn squared_error(&mut self, case: &Matmul) -> Result<f64> {
         let recipe = stand_in(case);

@@ -2,6 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::tensor::Tensor;
+
 /// A reference that varies by less than this share of itself is constant but for its own rounding.
 const ROUNDING: f64 = 1e-12;
 
@@ -25,6 +27,23 @@ pub struct Accuracy {
 }
 
 impl Accuracy {
+    /// Scores a layer's output with every row scaled to the reference's norm. In a trained decoder the
+    /// first token would otherwise hide all the others.
+    pub fn by_token(state: &Tensor, reference: &Tensor) -> Self {
+        let plain = Self::of(state.data(), reference.data(), state.cols());
+        let [own, wanted] = [state, reference].map(|tensor| {
+            Tensor::from_rows(tensor.shape(), |index, row| {
+                let squares = reference.row(index).iter().map(|&value| f64::from(value).powi(2));
+                let norm = Some(squares.sum::<f64>().sqrt() as f32).filter(|norm| norm.is_normal());
+                row.iter_mut()
+                    .zip(tensor.row(index))
+                    .for_each(|(to, from)| *to = from / norm.unwrap_or(1.0));
+            })
+        });
+        let even = Self::of(own.data(), wanted.data(), state.cols());
+        Self { max_abs: plain.max_abs, worst_at: plain.worst_at, ..even }
+    }
+
     /// Scores `output` against `reference`, both row-major with `cols` columns.
     pub fn of<R: Copy + Into<f64>>(output: &[f32], reference: &[R], cols: usize) -> Self {
         let pairs = || {

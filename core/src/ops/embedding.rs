@@ -138,4 +138,18 @@ impl Operation for Embedding {
     fn reference(&self, types: &Signature, inputs: &Inputs<Exact>) -> Result<Vec<Matrix>> {
         Ok(vec![inputs[TABLE].picked(&table_rows(&inputs[IDS].tensor(), &types.inputs[TABLE])?)])
     }
+
+    fn backward(
+        &self,
+        types: &Signature,
+        inputs: &Inputs<Exact>,
+        at: &[Matrix],
+    ) -> Result<Vec<Matrix>> {
+        let (table, ids) = (&types.inputs[TABLE], inputs[IDS].tensor());
+        let mut at_table = Matrix::zeros(table.stacked());
+        for (row, gradient) in table_rows(&ids, table)?.into_iter().zip(at[0].rows()) {
+            at_table.row_mut(row).scaled_add(1.0, &gradient);
+        }
+        Ok(vec![at_table])
+    }
 }

@@ -86,6 +86,11 @@ impl Tensor {
         &mut self.data
     }
 
+    pub fn is_finite(&self) -> bool {
+        // A fold without an early exit vectorises, and nearly every tensor passes.
+        self.data.iter().fold(true, |finite, value| finite & value.is_finite())
+    }
+
     pub fn checksum(&self) -> u32 {
         crc32fast::hash(bytemuck::cast_slice(&self.data))
     }

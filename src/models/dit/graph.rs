@@ -19,11 +19,22 @@ impl DitModel {
     /// A block's outputs are its own, and then its attention and feed-forward branches. The context's
     /// keys and values are hoisted out of the timed part.
     pub fn stage(&self, which: DitStage, [rows, tokens]: [usize; 2], form: Form) -> Result<Stage> {
+        let step = if form == Form::Card { CHUNK } else { 1 };
+        let [padded, tokens] = [rows, tokens].map(|count| count.next_multiple_of(step));
+        self.stage_of(which, [rows, tokens], Some(padded))
+    }
+
+    /// Rows that are `padded` need a mask in self-attention too. ttnn hides its own padding.
+    pub fn stage_of(
+        &self,
+        which: DitStage,
+        [rows, tokens]: [usize; 2],
+        padded: Option<usize>,
+    ) -> Result<Stage> {
         use DitProjection::{Ff1, Ff2, Head, K, Out, Q, V};
         let (sizes, mut stage) = (&self.architecture, StageBuilder::new(which));
         let (width, heads) = (sizes.width(), Some(HeadLayout::in_tiles(sizes.head_dim)));
-        let step = if form == Form::Card { CHUNK } else { 1 };
-        let [padded, tokens] = [rows, tokens].map(|count| count.next_multiple_of(step));
+        let (masks_itself, padded) = (padded.is_some(), padded.unwrap_or(rows));
         let module = |&part: &DitProjection| {
             (self.key(Layer::Projection(which, part)), sizes.shape(which, part))
         };
@@ -34,7 +45,8 @@ impl DitModel {
             input_heads: heads.filter(|_| parts == [Out]),
             outputs: None,
         };
-        let in_dram = |stage| Stage { tries_l1: false, fills_grid: false, ..stage };
+        let in_dram =
+            |stage| Stage { counts_hoisted: false, tries_l1: false, fills_grid: false, ..stage };
 
         let mut hoisted = None;
         if sizes.is_cross(which) {
@@ -65,9 +77,11 @@ impl DitModel {
                 stage.at("split_heads").apply_parts(split, [fused])?
             }
         };
-        let mask = stage.host_input("mask", [padded, hoisted.map_or(padded, |_| tokens)]);
+        let keys = hoisted.map(|_| tokens).or(masks_itself.then_some(padded));
+        let mask = keys.map(|keys| stage.host_input("mask", [padded, keys]));
+        let inputs = Vec::from_iter([q, k, v].into_iter().chain(mask));
         let usual = (CHUNK, Preset::SdpaHifi2.compute());
-        let mixed = stage.attention(&[q, k, v, mask], sizes.head_dim, false, usual)?;
+        let mixed = stage.attention(&inputs, sizes.head_dim, false, usual)?;
         let attention = stage.linear("out", mixed, linear(&[Out]))?;
         let middle = stage.at("add1").apply(Add::default(), [x, attention])?;
 

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
 use super::{Model, Transformer};
-use crate::graph::{Site, StoredTensor, Weight};
+use crate::graph::{Site, Weight};
 use crate::hardware::{Spec, TILE};
 use crate::models::network::{Form, Network};
 use crate::models::weights::{laid_out, spread};
@@ -60,9 +60,8 @@ impl Network for Prefill {
 
     fn weight(&self, weight: &Weight, cols: usize, form: Form) -> Result<Tensor> {
         let model = self.model.as_ref().context("the model was read without its weights")?;
-        laid_out(weight, cols, form, |StoredTensor { name, shape, rows }| {
-            let [first, end] = rows.unwrap_or([0, shape[0]]);
-            model.rows(name, shape, first..end)
+        laid_out(weight, cols, form, |stored| {
+            model.rows(&stored.name, &stored.shape, stored.range())
         })
     }
 

@@ -1,5 +1,6 @@
 //! What a plan's search found, as a report's `results.plan` holds it.
 
+use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
 use crate::metrics::Limits;
@@ -24,6 +25,9 @@ pub struct Findings {
     /// From the least error added for each microsecond saved to the most.
     pub ranking: Vec<RankedSaving>,
     pub sensitivity: Vec<PlannedSite>,
+    /// The share of the plan's squared error that each part of the model adds.
+    #[serde(default, skip_serializing_if = "IndexMap::is_empty")]
+    pub error_by_part: IndexMap<String, f64>,
 }
 
 /// How one full run of a variant went.

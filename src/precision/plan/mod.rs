@@ -12,4 +12,4 @@ pub use self::budget::{ErrorBudget, Outlook};
 pub use self::findings::{Findings, HeldOut, Trial};
 pub use self::planner::{PLAN, Planned, Planner};
 pub use self::search::{Tactics, Trials};
-pub use self::sensitivity::Sampled;
+pub use self::sensitivity::{LoadChunk, Sampled};

@@ -113,6 +113,7 @@ impl Planner<'_> {
             ranking: ranked(ranking, matmuls, plan),
             sensitivity: matmuls.iter().map(|matmul| planned_site(matmul, plan)).collect(),
             trials: attempts.iter().map(|own| own.trial.clone()).collect(),
+            error_by_part: IndexMap::new(),
         };
         Ok(Planned { variants, findings })
     }
@@ -134,10 +135,9 @@ impl Planner<'_> {
         let Lowering { grid, card, .. } = self.lowering;
         let of_stage = |stage: &Stage| {
             let assessment = stage.graph.program.assess(*grid, card);
-            Some(
-                assessment.predicted_us.filter(|_| assessment.refusal.is_none())?
-                    * stage.repeats as f64,
-            )
+            let hoisted = assessment.hoisted_predicted_us.filter(|_| stage.counts_hoisted);
+            let timed = assessment.predicted_us.filter(|_| assessment.refusal.is_none())?;
+            Some(hoisted.unwrap_or(0.0) + timed * stage.repeats as f64)
         };
         self.lowering.lower_all(self.stages, variant).ok()?.iter().map(of_stage).sum()
     }

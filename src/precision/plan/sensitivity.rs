@@ -1,29 +1,36 @@
 //! The time and the error of each setting of each matmul.
 
+use std::collections::HashMap;
+
 use anyhow::{Context, Result, ensure};
 use indexmap::IndexMap;
 use ndarray::s;
 use rayon::prelude::*;
 
 use super::findings::Choice;
-use crate::graph::{Graph, Probe, Site, Trace, Value};
+use crate::graph::{Graph, Origin, Probe, Site, Trace, Value};
 use crate::hardware::{DType, Fidelity};
 use crate::notes::Progress;
 use crate::ops::{Matrix, matmul};
-use crate::precision::{Lowering, Stage, Variant};
+use crate::precision::{Lowering, Stage, Turn, Variant};
 use crate::tensor::random::Stream;
 
 /// The reference on the part of an input that sensitivity is measured on.
 pub struct Sampled<'a> {
     /// These match the planned stages, and may have fewer rows.
     pub stages: Vec<Stage>,
-    /// What each stage takes, and then what the last gives. Each may have further rows.
+    /// The input, and then what each turn gives. Each may have further rows.
     pub states: Vec<&'a [f32]>,
+    /// What a loop reads before it has an output of its own.
+    pub first_guess: &'a [f32],
+    /// The budget's squared error is that of the last output times these. Without them it is relative.
+    pub weights: Option<Matrix>,
     pub load: &'a LoadChunk<'a>,
 }
 
-/// Gives one chunk of a stage its unrounded weights and its entry.
-pub type LoadChunk<'a> = dyn Fn(&Stage, usize, &[f32]) -> Result<Graph> + 'a;
+/// Gives one chunk and repeat of a stage its unrounded weights, and the inputs that other stages computed.
+pub type LoadChunk<'a> =
+    dyn Fn(&Stage, [usize; 2], &dyn Fn(&Origin) -> &'a [f32]) -> Result<Graph> + 'a;
 
 /// One projection of one stage.
 #[derive(Debug, Clone)]
@@ -54,10 +61,11 @@ fn candidates(tuned: bool) -> Vec<Variant> {
 }
 
 /// Random signs, scaled so that squared errors come out relative to the output.
-fn random_projection(output: Matrix, seed: u64) -> Matrix {
+fn random_projection(output: Matrix, weights: Option<&Matrix>, seed: u64) -> Matrix {
     let stream = Stream::new(seed, "dit-plan projection");
     let size = (&output * &output).sum().sqrt().max(f64::MIN_POSITIVE).recip();
     Matrix::from_shape_fn(output.raw_dim(), |(row, col)| {
+        let size = weights.map_or(size, |weights| weights[[row, col]]);
         if stream.below((row * output.ncols() + col) as u64, 2) == 0 { size } else { -size }
     })
 }
@@ -91,50 +99,84 @@ pub(super) fn measure(
     seed: u64,
 ) -> Result<Vec<Sensitivity>> {
     let size = sampled.stages.last().context("there is no stage")?.output;
-    let output = &sampled.states[stages.len()];
+    let (turns, states) = (Turn::all(&sampled.stages), &sampled.states);
+    let output = states[turns.len()];
     let output = Matrix::from_shape_fn(size, |(row, col)| output[row * size[1] + col].into());
-    let mut at_output =
-        if by_kl { divergence_projection(output, seed) } else { random_projection(output, seed) };
+    let at_output = match by_kl {
+        true => divergence_projection(output, seed),
+        false => random_projection(output, sampled.weights.as_ref(), seed),
+    };
+    let mut at_states = HashMap::from([(turns.len(), at_output)]);
     let (variants, mut sensitivities) = (candidates(tuned), Vec::new());
-    let mut progress = Progress::new("sensitivity", stages.len(), "layers");
-    for (depth, stage) in sampled.stages.iter().enumerate().rev() {
-        let (mut probes, mut at_entry) = (IndexMap::<_, Vec<_>>::new(), None);
-        for chunk in 0..stage.chunks() {
-            let graph = (sampled.load)(stage, chunk, sampled.states[depth])?;
-            let trace = Trace::of(&graph, None)?;
-            // The last chunk may end in padding, which reaches nothing.
-            let mut at_chunk = Matrix::zeros(trace.output()?.matrix().raw_dim());
-            let first = chunk * at_chunk.ncols();
-            let real = at_chunk.ncols().min(at_output.ncols() - first);
-            at_chunk
-                .slice_mut(s![.., ..real])
-                .assign(&at_output.slice(s![.., first..first + real]));
-            let (mut gradients, entry) = (trace.backward(at_chunk)?, graph.entry());
-            for (step, projection, _) in
-                (Stage { graph, path: stage.path.clone(), ..*stage }).matmuls()
-            {
-                let gradient = gradients.get(&Value::Result { step, part: 0 });
-                let gradient = gradient.context("a matmul does not reach its stage's output")?;
-                let stream = Stream::new(seed, &format!("dit-plan {} {projection}", stage.path));
-                let probe = Probe::new(&trace, step, gradient, stream)?;
-                probes.entry(projection.to_owned()).or_default().push(probe);
-            }
-            let own = entry.and_then(|entry| gradients.remove(&entry));
-            at_entry = at_entry.into_iter().chain(own).reduce(|sum: Matrix, own| sum + own);
+    let mut later_probes = HashMap::<usize, Probes>::new();
+    let mut progress = Progress::new("sensitivity", turns.len(), "layers");
+    for turn in turns.iter().rev() {
+        let mut probes = probe(sampled, turn, &mut at_states, seed)?;
+        let later = later_probes.remove(&turn.stage).unwrap_or_default();
+        for (own, later) in probes.values_mut().flatten().zip(later.into_values().flatten()) {
+            own.join(later)?;
         }
-        sensitivities.splice(..0, of_stage(&stages[depth], &variants, lowering, probes)?);
-        at_output = at_entry.context("a stage's input does not reach its output")?;
+        if turn.repeat > 0 {
+            later_probes.insert(turn.stage, probes);
+        } else {
+            sensitivities.splice(..0, of_stage(&stages[turn.stage], &variants, lowering, probes)?);
+        }
         progress.advance();
     }
     Ok(sensitivities)
 }
 
-/// `probes` holds one for each matmul of the stage. Those that share a projection add up.
+/// Each projection has one for each of its matmuls.
+type Probes = IndexMap<String, Vec<Probe>>;
+
+/// Samples a turn's matmuls, and carries the gradient at its output back to the states that it reads.
+fn probe(
+    sampled: &Sampled,
+    turn: &Turn,
+    at_states: &mut HashMap<usize, Matrix>,
+    seed: u64,
+) -> Result<Probes> {
+    let (stage, mut probes) = (&sampled.stages[turn.stage], Probes::new());
+    let at_output = at_states.remove(&(turn.place + 1));
+    let at_output =
+        at_output.with_context(|| format!("{} does not reach the output", stage.path))?;
+    let fed = |origin: &Origin| {
+        turn.state_for(origin).map_or(sampled.first_guess, |state| sampled.states[state])
+    };
+    for chunk in 0..stage.chunks() {
+        let graph = (sampled.load)(stage, [chunk, turn.repeat], &fed)?;
+        let trace = Trace::of(&graph, None)?;
+        // The last chunk may end in padding, which reaches nothing.
+        let mut at_chunk = Matrix::zeros(trace.output()?.matrix().raw_dim());
+        let first = chunk * at_chunk.ncols();
+        let real = at_chunk.ncols().min(at_output.ncols() - first);
+        at_chunk.slice_mut(s![.., ..real]).assign(&at_output.slice(s![.., first..first + real]));
+        let mut gradients = trace.backward(at_chunk)?;
+        for (input, origin) in graph.origins.iter().enumerate() {
+            if let Some(state) = turn.state_for(origin)
+                && let Some(own) = gradients.remove(&Value::Input(input))
+            {
+                at_states.entry(state).and_modify(|sum| *sum += &own).or_insert(own);
+            }
+        }
+        for (step, projection, _) in (Stage { graph, path: stage.path.clone(), ..*stage }).matmuls()
+        {
+            let gradient = gradients.get(&Value::Result { step, part: 0 });
+            let gradient = gradient.context("a matmul does not reach its stage's output")?;
+            let stream = Stream::new(seed, &format!("dit-plan {} {projection}", stage.path));
+            let probe = Probe::new(&trace, step, gradient, stream)?;
+            probes.entry(projection.to_owned()).or_default().push(probe);
+        }
+    }
+    Ok(probes)
+}
+
+/// The errors of matmuls that share a projection add up.
 fn of_stage(
     stage: &Stage,
     variants: &[Variant],
     lowering: &Lowering,
-    probes: IndexMap<String, Vec<Probe>>,
+    probes: Probes,
 ) -> Result<Vec<Sensitivity>> {
     let lowered = variants.iter().map(|variant| lowering.lower(stage, variant));
     let (lowered, card) = (lowered.collect::<Result<Vec<_>>>()?, &lowering.card);
@@ -149,8 +191,7 @@ fn of_stage(
                 let (Some(us), None) = (assessment.predicted_us, assessment.error) else {
                     continue 'settings;
                 };
-                let is_timed = step >= stage.graph.program.timed_from;
-                choice.predicted_us += if is_timed { us * stage.repeats as f64 } else { 0.0 };
+                choice.predicted_us += us * stage.timed_runs(step) as f64;
                 choice.squared_error += probe.squared_error(case)?;
             }
             choices.extend(choice.squared_error.is_finite().then_some(choice));

@@ -9,7 +9,7 @@ use serde_json::Value;
 use super::network::{NetworkKeys, ProjectionConfigs, VariantKeys, variant};
 use crate::hardware::{ComputeConfig, DType, Matmul};
 use crate::metrics::{Accuracy, Figure, Measure};
-use crate::precision::{Findings, Variant};
+use crate::precision::{Findings, Stage, Variant};
 use crate::record::{AfterTiming, Keys, Lossless, Times};
 
 /// This holds a time in microseconds under each name.
@@ -85,6 +85,19 @@ impl LayerFigures {
     /// Returns the predicted time of each kind of operation, over all of the layer's calls.
     pub fn operations(&self) -> impl Iterator<Item = (&str, f64)> {
         self.predicted_us_by_operation.iter().map(|(name, us)| (&**name, us * self.calls as f64))
+    }
+}
+
+impl ModelKeys {
+    /// Records the accuracy of a stage's output.
+    pub fn score_layer(&mut self, stage: &Stage, accuracy: Accuracy) {
+        let is_its =
+            |layer: &&mut LayerFigures| layer.part == stage.part && layer.name == stage.name();
+        self.layers
+            .iter_mut()
+            .find(is_its)
+            .into_iter()
+            .for_each(|layer| layer.accuracy = accuracy.clone());
     }
 }
 

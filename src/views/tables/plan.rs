@@ -18,7 +18,8 @@ pub fn render<K: Keys>(report: &Report<K>, plan: &Findings, detail: Detail) -> S
     let conclusion = conclusion(report, plan).unwrap_or_default();
     let verdicts =
         conclusion.lines().map(String::from).chain(plan.passed_over.as_deref().map(near_tie));
-    let verdicts = cells::paragraph(verdicts.chain(plan.held_out.iter().flat_map(verdict)));
+    let verdicts = verdicts.chain(plan.held_out.iter().flat_map(verdict)).chain(culprit(plan));
+    let verdicts = cells::paragraph(verdicts);
     let held_out = plan.held_out.iter().map(|held_out| both_inputs(plan, held_out));
     let savings = savings(plan).filter(|_| detail == Detail::Full);
     cells::sections(
@@ -92,6 +93,17 @@ fn verdict(HeldOut { input, trials, rejected, .. }: &HeldOut) -> Option<String> 
         }
     };
     Some(format!("The held-out input is {input}. {outcome}"))
+}
+
+fn culprit(plan: &Findings) -> Option<String> {
+    let mut parts = plan.error_by_part.clone().sorted_by(|_, a, _, b| b.total_cmp(a));
+    let (worst, share) = parts.next()?;
+    let others = Vec::from_iter(parts.map(|(part, share)| format!("{part} {:.0}%", 100.0 * share)));
+    Some(format!(
+        "The part that adds most of the plan's squared error is {worst}, with {:.0}% ({}).",
+        100.0 * share,
+        others.join(", ")
+    ))
 }
 
 fn of_logits(trial: &Trial) -> String {

@@ -249,6 +249,8 @@ impl Subject for DitSubject {
             network: &problem.dit,
             stages: stages.collect::<Result<_>>()?,
             states: inputs.chain(golden.targets.last().map(|last| last[0].out.data())).collect(),
+            first_guess: &[],
+            weights: None,
             tactics: Tactics {
                 bases,
                 mixes: 3,

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::scoring::{Columns, Inference};
+use super::inference::{Columns, Inference};
 use super::subject::WholeModel;
 use crate::models::dit::{DitModel, MAX_TOKENS};
 use crate::models::transformer::gr00t::{Gr00t, Part};
@@ -82,9 +82,8 @@ impl ModelSources<'_> {
         let mut model = of_prefill(&prefill)?;
         model.notes.extend(notes);
         model.made_up.extend(is_made_up.then(|| "inputs".into()));
-        let (network, embedded) = (Box::new(prefill), embedded.into());
         Ok(WholeModel {
-            inference: Some(Inference { network, embedded, scored_rows, columns }),
+            scorer: Inference::boxed(prefill, embedded, Some(scored_rows), columns),
             ..model
         })
     }
@@ -110,10 +109,8 @@ impl ModelSources<'_> {
         if !made_up.is_empty() {
             model.notes.push("the input is a built-in sample; --inputs gives your own taps".into());
         }
-        let (network, embedded) = (Box::new(dit), steps.remove(0).input.into());
-        let inference =
-            Inference { network, embedded, scored_rows: rows, columns: Columns::Features };
-        Ok(WholeModel { inference: Some(inference), made_up, ..model })
+        let scorer = Inference::boxed(dit, steps.remove(0).input, None, Columns::Features);
+        Ok(WholeModel { scorer, made_up, ..model })
     }
 
     fn timed(self, config: &Config) -> Result<WholeModel> {
@@ -198,7 +195,10 @@ fn of_dit(model: &DitModel, sizes: [usize; 2]) -> Result<WholeModel> {
     let (blocks, width) = (model.architecture.blocks, model.architecture.width());
     let stages = model.all_stages().map(|which| model.stage(which, sizes, Form::Card));
     let mut stages = stages.collect::<Result<Vec<_>>>()?;
-    stages.iter_mut().for_each(|stage| stage.graph.program.outputs.truncate(1));
+    for stage in &mut stages {
+        stage.graph.program.outputs.truncate(1);
+        stage.counts_hoisted = true;
+    }
     Ok(WholeModel {
         label: format!("one step of a DiT, {blocks} layers of {width}, {} rows", sizes[0]),
         notes: model.notes.clone(),

@@ -8,8 +8,10 @@ use crate::backend::TimingPlan;
 use crate::backend::emulator::Emulator;
 use crate::metrics::{Accuracy, Limits, Measure};
 use crate::models::{Form, Loader};
-use crate::precision::plan::{ErrorBudget, Outlook, Planned, Planner, Sampled, Trial, Trials};
-use crate::precision::{Stage, Variant};
+use crate::precision::Variant;
+use crate::precision::plan::{
+    ErrorBudget, LoadChunk, Outlook, Planned, Planner, Sampled, Trial, Trials,
+};
 use crate::record::{Row, Status, VariantKeys};
 
 struct BothInputs<'a, S: Subject> {
@@ -47,7 +49,8 @@ impl<S: Subject> NetworkJob<S> {
         let mut other = Self::new(held_out, Vec::new(), self.conditions.clone(), None)?;
         self.prepare()?;
         other.prepare()?;
-        let Planning { network, stages, states, tactics, outlook } = self.subject.planning()?;
+        let Planning { network, stages, states, first_guess, weights, tactics, outlook } =
+            self.subject.planning()?;
         let other_outlook = other.subject.planning()?.outlook;
         // Another text has a perplexity of its own, which may rise in the same proportion.
         let [from, to] = [&outlook, &other_outlook].map(|own| own.as_ref()?.perplexity);
@@ -65,15 +68,24 @@ impl<S: Subject> NetworkJob<S> {
             tactics,
             seed: self.conditions.seed,
         };
-        let load = &|stage: &Stage, chunk, entry: &[f32]| {
-            Loader::new(Form::Exact).graph(network, stage, [chunk, 0], entry)
+        let load: &LoadChunk = &|stage, [chunk, repeat], fed| {
+            let loader = Loader::new(Form::Exact);
+            loader
+                .bind(network, &stage.path, stage.chunk(chunk), repeat, |origin| Some(fed(origin)))
         };
         let (emulator, rows) = (Emulator::new(self.conditions.grid), Vec::new());
         let mut trials =
             BothInputs { planner: &planner, planned: self, held_out: &other, emulator, rows };
-        let Planned { variants, mut findings } =
-            planner.plan(&Sampled { stages, states, load }, &self.variants, &mut trials)?;
+        let Planned { variants, mut findings } = planner.plan(
+            &Sampled { stages, states, first_guess, weights, load },
+            &self.variants,
+            &mut trials,
+        )?;
 
+        let plan = self.lowering.lower_all(self.subject.stages(), &variants[0].0)?;
+        if trials.rows[variants[0].1].has_run() {
+            findings.error_by_part = self.subject.error_by_part(&plan, &mut trials.emulator)?;
+        }
         let row_of = |(variant, run): &(Variant, usize)| {
             let mut row = trials.rows[*run].clone();
             row.keys.set_variant(variant);

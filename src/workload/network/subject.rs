@@ -11,9 +11,10 @@ use crate::graph::{Assessment, Graph};
 use crate::hardware::{MatmulConfig, Spec};
 use crate::metrics::Limits;
 use crate::models::Network;
+use crate::ops::Matrix;
 use crate::precision::plan::{Outlook, Tactics};
 use crate::precision::{Findings, Lowering, Stage};
-use crate::record::{AnyKeys, Keys, ProjectionConfigs, Results, Row, VariantKeys};
+use crate::record::{AnyKeys, Breakdown, Keys, ProjectionConfigs, Results, Row, VariantKeys};
 use crate::tensor::Tensor;
 use crate::workload::Overview;
 
@@ -77,6 +78,11 @@ pub trait Subject {
 
     fn planning(&self) -> Result<Planning<'_>>;
 
+    /// The share of a variant's squared error that each part adds, if it has several parts.
+    fn error_by_part(&self, _lowered: &[Stage], _: &mut dyn Executor) -> Result<Breakdown> {
+        Ok(Breakdown::new())
+    }
+
     /// Tells its input from any other.
     fn input_checksum(&self) -> u32;
 }
@@ -86,8 +92,10 @@ pub struct Planning<'a> {
     pub network: &'a dyn Network,
     /// The exact stages on which sensitivity is measured.
     pub stages: Vec<Stage>,
-    /// The reference's values before each of those, and after the last.
+    /// These three are the reference's, as [`Sampled`](crate::precision::plan::Sampled) has them.
     pub states: Vec<&'a [f32]>,
+    pub first_guess: &'a [f32],
+    pub weights: Option<Matrix>,
     pub tactics: Tactics,
     /// Only a model that gives logits has this.
     pub outlook: Option<Outlook>,

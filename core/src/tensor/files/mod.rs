@@ -27,8 +27,7 @@ use super::Tensor;
 /// Refuses NaN and infinity, giving the position of the first.
 pub fn ensure_finite(tensor: &Tensor, what: impl std::fmt::Display) -> Result<()> {
     let data = tensor.data();
-    // A fold without an early exit vectorises, and nearly every tensor passes.
-    if data.iter().fold(true, |finite, value| finite & value.is_finite()) {
+    if tensor.is_finite() {
         return Ok(());
     }
     let first = data.iter().position(|value| !value.is_finite()).unwrap_or_default();

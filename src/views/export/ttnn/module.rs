@@ -41,10 +41,15 @@ pub fn render(report: &Report, variant: Option<&str>) -> Result<String> {
                 warnings
                     .push("The report holds only its matmuls. Run it again for every call.".into());
             } else {
-                let [functions, stages] = stages::functions_and_stages(&calls, report.device.grid)?;
+                let [functions, stages, repeats] =
+                    stages::functions_and_stages(&calls, report.device.grid)?;
                 let variant = source(variant_of(winners[0]));
-                let slots =
-                    [("@FUNCTIONS@\n", functions), ("@VARIANT@", variant), ("@STAGES@\n", stages)];
+                let slots = [
+                    ("@FUNCTIONS@\n", functions),
+                    ("@VARIANT@", variant),
+                    ("@STAGES@\n", stages),
+                    ("@REPEATS@\n", repeats),
+                ];
                 network = filled(STAGES, slots);
             }
             MatmulEntry::of_calls(&calls, winners[0].accuracy.rel_l2)
@@ -77,7 +82,7 @@ pub fn render(report: &Report, variant: Option<&str>) -> Result<String> {
 
 /// The slots are in the template's order. Only the template is searched, so that a layer's name is
 /// never taken for a slot.
-fn filled(template: &str, slots: [(&str, String); 3]) -> String {
+fn filled(template: &str, slots: impl IntoIterator<Item = (&'static str, String)>) -> String {
     let (mut text, mut rest) = (String::new(), template);
     for (slot, value) in slots {
         let (before, after) = rest.split_once(slot).unwrap_or_default();

@@ -4,16 +4,21 @@ use anyhow::{Context, Result, ensure};
 use indexmap::IndexSet;
 
 use super::python::{heads, matmul_call, source};
-use crate::graph::{Origin, StoredTensor, Weight};
+use crate::graph::{Origin, Regroup, StoredTensor, Weight};
 use crate::groups::grouped;
 use crate::hardware::{Grid, Spec};
 use crate::ops::{Inputs, Op, Signature};
 use crate::record::{CallInput, RecordedCall};
 
-/// Returns the definitions of the distinct calls, and the items of `STAGES`, which use them.
-pub(super) fn functions_and_stages(calls: &[RecordedCall], grid: Grid) -> Result<[String; 2]> {
+/// Returns the definitions of the distinct calls, the items of `STAGES`, which use them, and those
+/// of `REPEATS`.
+pub(super) fn functions_and_stages(calls: &[RecordedCall], grid: Grid) -> Result<[String; 3]> {
     let (mut functions, mut stages) = (IndexSet::new(), String::new());
+    let mut repeats = String::new();
     for stage in grouped(calls, |call| call.stage.clone()) {
+        repeats.extend(
+            stage[0].repeats.map(|count| format!("    {}: {count},\n", source(&*stage[0].stage))),
+        );
         stages += &format!("    {}: {{\n", source(&*stage[0].stage));
         for call in stage {
             let unusable = || format!("its record of {:?} is damaged", call.site);
@@ -22,7 +27,8 @@ pub(super) fn functions_and_stages(calls: &[RecordedCall], grid: Grid) -> Result
                 functions.insert_full((name, function(call, grid).with_context(unusable)?));
             let inputs = call.inputs.iter().flatten().map(input).collect::<Option<Vec<_>>>();
             let (site, inputs) = (source(&*call.site), inputs.with_context(unusable)?.join(", "));
-            stages += &format!("        {site}: Call({name}_{number}, [{inputs}]),\n");
+            let once = if call.hoisted { ", hoisted=True" } else { "" };
+            stages += &format!("        {site}: Call({name}_{number}, [{inputs}]{once}),\n");
         }
         stages += "    },\n";
     }
@@ -30,6 +36,7 @@ pub(super) fn functions_and_stages(calls: &[RecordedCall], grid: Grid) -> Result
     Ok([
         functions.iter().map(|(name, rest)| (name, rest)).enumerate().map(define).collect(),
         stages,
+        repeats,
     ])
 }
 
@@ -47,7 +54,10 @@ fn function(call: &RecordedCall, grid: Grid) -> Result<String> {
         Op::Matmul(case) => matmul_call(case).1,
         op => op.call(&types, grid),
     };
-    let roles = call.op.roles().all();
+    let mut roles = call.op.roles().all();
+    // A concatenation has more inputs than names.
+    let further = Vec::from_iter((roles.len()..call.inputs.len()).map(|place| format!("x{place}")));
+    roles.extend(further.iter().map(String::as_str));
     let given = roles.iter().zip(&call.inputs).filter(|(_, input)| input.is_some());
     let parameters: Vec<_> = given.map(|(role, _)| format!("{role}: ttnn.Tensor")).collect();
     let body = ttnn_call.python(&roles, Some("    "));
@@ -60,16 +70,23 @@ fn input(CallInput { spec, origin }: &CallInput) -> Option<String> {
     let spec = format!("Spec({shape:?}, {}, {})", source(*format), source(*memory));
     Some(match origin.as_ref()? {
         Origin::Entry => format!("Given(\"x\", {spec})"),
+        Origin::Earlier { name, stage } => {
+            format!("Given({}, {spec}, {})", source(&**name), source(&*stage.to_string()))
+        }
         Origin::Host { name } => format!("Given({}, {spec})", source(&**name)),
         Origin::Call { site, part } => format!("Result({}, {part})", source(&**site)),
         Origin::Weight(Weight { tensors, input_heads, output_heads, scale }) => {
-            let tensor = |StoredTensor { name, shape, rows }: &StoredTensor| {
+            let tensor = |StoredTensor { name, shape, rows, .. }: &StoredTensor| {
                 format!("({}, {shape:?}, {})", source(&**name), source(*rows))
             };
+            let regroup = tensors.first().and_then(|stored| stored.regroup.as_ref());
             let tensors: Vec<_> = tensors.iter().map(tensor).collect();
             let settings = [
                 input_heads.map(|layout| format!(", input_heads={}", heads(Some(layout)))),
                 output_heads.map(|layout| format!(", output_heads={}", heads(Some(layout)))),
+                regroup.map(|Regroup { shape, order, into }| {
+                    format!(", regroup=({shape:?}, {order:?}, {into:?})")
+                }),
                 scale.map(|scale| format!(", scale={}", source(scale))),
             ];
             let settings: String = settings.into_iter().flatten().collect();
