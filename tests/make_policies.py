@@ -259,12 +259,16 @@ def save_nvidia(folder: Path, case: Case, model: Any, processor_class: Any) -> N
     processor.save_pretrained(folder / "checkpoint")
     record(folder, case, model, processor.embodiment_id_mapping[case.robot])
     raw = raw_actions(case)
-    units = {"raw": raw}
-    for robot in robots:
+
+    def decoded(robot: str) -> torch.Tensor:
         groups = processor.decode_action(raw.numpy(), EmbodimentTag(robot), resting(robot))
         joined = np.concatenate([groups[name] for name in ROBOTS[robot]], axis=-1)
-        units[robot] = torch.from_numpy(joined).float().contiguous()
-    save_file(units, folder / "units.safetensors")
+        return torch.from_numpy(joined).float().contiguous()
+
+    units = {"raw": raw} | {robot: decoded(robot) for robot in robots}
+    processor.state_action_processor.use_percentiles = True
+    processor.set_statistics({})
+    save_file(units | {"percentiles": decoded("new_embodiment")}, folder / "units.safetensors")
 
 
 def attend_within_images(*arguments: Any, scaling: float, **rest: Any) -> tuple[Any, None]:

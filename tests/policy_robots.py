@@ -8,10 +8,8 @@ import torch
 
 STEPS = 8
 # The joints of an SO-101 arm, as a LeRobot dataset names them.
-JOINTS = [
-    f"{joint}.pos"
-    for joint in ["shoulder_pan", "shoulder_lift", "elbow_flex", "wrist_flex", "wrist_roll", "gripper"]
-]
+ARM_JOINTS = ["shoulder_pan", "shoulder_lift", "elbow_flex", "wrist_flex", "wrist_roll"]
+JOINTS = [f"{joint}.pos" for joint in [*ARM_JOINTS, "gripper"]]
 
 
 class Group(NamedTuple):

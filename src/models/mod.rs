@@ -4,6 +4,7 @@ mod builder;
 mod config;
 pub mod dit;
 mod network;
+pub mod policy;
 mod prefix;
 pub mod shapes;
 pub mod transformer;

@@ -157,6 +157,12 @@ pub enum AnyKeys {
     Unread(UnreadKeys),
 }
 
+impl AnyKeys {
+    pub fn action_groups(&self) -> &[super::GroupError] {
+        if let Self::Model(keys) = self { &keys.action_groups } else { &[] }
+    }
+}
+
 /// A row has these when its keys are not those of its kind, as when a later release wrote a dtype
 /// that this one lacks. Its common figures can still be shown, compared and exported.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]

@@ -11,6 +11,7 @@ pub mod measurement;
 pub mod model;
 pub mod network;
 pub mod op;
+pub mod policy;
 pub mod replay;
 
 pub use conditions::{Check, Conditions};

@@ -1,5 +1,6 @@
 //! The keys that each kind of report adds to its rows. Fields stand in the order of the file.
 
+mod actions;
 mod advice;
 mod attention;
 mod attention_shape;
@@ -19,6 +20,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+pub use actions::*;
 pub use advice::*;
 pub use attention::*;
 pub use attention_shape::AttentionShape;

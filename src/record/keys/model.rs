@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Map;
 use serde_json::Value;
 
+use super::actions::{ActionFigures, GroupError};
 use super::network::{NetworkKeys, ProjectionConfigs, VariantKeys, variant};
 use crate::hardware::{ComputeConfig, DType, Matmul};
 use crate::metrics::{Accuracy, Figure, Measure};
@@ -32,6 +33,9 @@ pub struct ModelKeys {
     /// A classifier gives each image one of these.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub top_classes: Vec<usize>,
+    /// A robot policy has these, and the row's accuracy is then the worst of theirs.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub action_groups: Vec<GroupError>,
     #[serde(flatten)]
     pub network: NetworkKeys,
     pub predicted_us_by_part: Breakdown,
@@ -161,6 +165,9 @@ impl Keys for ModelKeys {
 pub struct ModelResults {
     /// This is null if accuracy was not checked.
     pub reference: Option<ReferenceFigures>,
+    /// A robot policy has this.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub actions: Option<ActionFigures>,
     /// The times do not cover these.
     pub left_out: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -43,11 +43,18 @@ impl Rule {
     /// Returns `None` if either row was not scored.
     pub fn error_difference(&self, old: &Row, new: &Row) -> Option<Option<Difference>> {
         let mut pairs = loss_pairs(old, new);
-        pairs.extend(in_common(old, new, |row| &row.accuracy, |row| row.keys.taps(), error_pairs));
+        pairs.extend(in_common(old, new, |row| &row.accuracy, scored_parts, error_pairs));
         let changes = [Change::LessAccurate, Change::UnclearError, Change::MoreAccurate];
         let judge = |pair: &Pair| pair.judge(self.error_threshold, changes, 6);
         (!pairs.is_empty()).then(|| gravest(pairs.iter().filter_map(judge)))
     }
+}
+
+/// One action group may get worse while the worst stays as it was.
+fn scored_parts(row: &Row) -> Vec<(String, Accuracy)> {
+    let groups = row.keys.action_groups().iter();
+    let groups = groups.map(|own| (format!("action group {}", own.name), own.accuracy.clone()));
+    groups.chain(row.keys.taps()).collect()
 }
 
 pub(super) fn status_change(old: &Row, new: &Row) -> Option<(Change, String)> {

@@ -57,6 +57,13 @@ fn csv(report: &Report, rows: &[&Row]) -> Result<String> {
             "time_basis": report.time_basis(),
             "made_up": report.made_up.join(" "),
         })));
+        // Each action group gets columns of its own, which a trajectory does not fit.
+        line.shift_remove("action_groups");
+        for group in row.keys.action_groups() {
+            let mut figures = fields(group);
+            figures.retain(|key, _| key != "name" && key != "trajectory");
+            line.insert(format!("action_groups.{}", group.name), figures.into());
+        }
         line.into()
     });
     spreadsheet::write(&["id", "status", "winner", "source", "time_basis", "made_up"], lines)

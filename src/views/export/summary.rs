@@ -4,9 +4,9 @@ use std::collections::HashMap;
 
 use indexmap::IndexSet;
 
-use crate::record::{Keys, Kind, Report, Row};
+use crate::record::{Keys, Kind, Report, Results, Row};
 use crate::views::markdown::{escape, table};
-use crate::views::tables::cells;
+use crate::views::tables::{actions, cells};
 
 /// This limit keeps a night when everything broke within the size of a job summary.
 const MOST_FAULTS: usize = 50;
@@ -20,6 +20,15 @@ pub fn render(report: &Report, winners_only: bool) -> String {
         blocks.extend(["### Winners".into(), cases(report, report.winners())]);
         let unwon = report.shapes().into_iter().filter(|shape| report.winner(shape).is_none());
         blocks.push(bullets(unwon.map(|shape| format!("No winner for {}.", shape[0].shape))));
+    }
+    if let Results::Model(results) = &*report.results
+        && let Some(figures) = &results.actions
+        && let Some(row) = report.winners().first()
+    {
+        let title =
+            format!("### Action errors of {}, {}", escape(&row.id), actions::scope(figures));
+        let lines = row.keys.action_groups().iter().map(actions::line);
+        blocks.extend([title, table(&actions::HEADER, lines)]);
     }
 
     let faults: Vec<&Row> = report.rows.iter().filter(|row| row.status.is_fault()).collect();

@@ -21,6 +21,7 @@ const SCRIPT: &str = concat!(
     include_str!("plot.js"),
     include_str!("charts.js"),
     include_str!("model.js"),
+    include_str!("actions.js"),
     include_str!("tables.js"),
     include_str!("source.js"),
     include_str!("changes.js"),
@@ -135,8 +136,12 @@ impl<'a> ReportView<'a> {
             });
         }
         if let Results::Model(results) = &*report.results {
-            about["model"] =
-                json!({ "reference": results.reference, "left_out": results.left_out });
+            about["model"] = json!({
+                "reference": results.reference,
+                "left_out": results.left_out,
+                "actions": results.actions,
+                "action_scope": results.actions.as_ref().map(tables::actions::scope),
+            });
         }
         let error = |accuracy: &Accuracy| {
             if has_rel_l2 { accuracy.rel_l2 } else { accuracy.pcc.map(pcc_error) }
@@ -208,9 +213,12 @@ impl<'a> CaseView<'a> {
                 .map(|(_, compute)| if compute.fp32_acc { "fp32" } else { "bf16" }),
             matmul: matmul.map(matmul_columns),
             model: match &*row.keys {
-                AnyKeys::Model(keys) => Some(
-                    json!({ "variant": keys.variant, "operations": keys.predicted_us_by_operation, "parts": keys.predicted_us_by_part }),
-                ),
+                AnyKeys::Model(keys) => Some(json!({
+                    "variant": keys.variant,
+                    "operations": keys.predicted_us_by_operation,
+                    "parts": keys.predicted_us_by_part,
+                    "action_groups": keys.action_groups,
+                })),
                 _ => None,
             },
             time,

@@ -46,6 +46,7 @@ function showReport(report) {
   find("#shape-choice").hidden = names.length < 2 || Boolean(report.program);
   find("#shape").onchange = ({ target }) => showCharts(report, shapes, names[target.value]);
   showCharts(report, shapes);
+  show("#actions", actionCharts(report));
   show("#taps", report.kind === "model" ? null : tapMap(report));
   showCases(report);
 }

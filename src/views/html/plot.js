@@ -5,9 +5,8 @@ const CANVAS = find("#canvas").content.firstElementChild;
 const svg = (tag, attributes, ...children) =>
   filled(document.createElementNS(CANVAS.namespaceURI, tag), attributes, children);
 
-/** Round values from `low` to `high`, evenly spaced on a log scale where the range is wide. */
-function ticksWithin(low, high) {
-  const decades = Math.log10(high / low);
+/** Round values from `low` to `high`, evenly spaced on a log scale where they span many `decades`. */
+function ticksWithin(low, high, decades = Math.log10(high / low)) {
   const ticks = [];
   if (decades < 1) {
     const unit = 10 ** Math.floor(Math.log10((high - low) / 3));
@@ -19,7 +18,7 @@ function ticksWithin(low, high) {
       ticks.push(...(decades > 3 ? [1] : [1, 2, 5]).map((factor) => factor * 10 ** power));
     }
   }
-  return ticks.filter((tick) => tick >= low && tick <= high).map((tick) => [tick, `${+tick.toPrecision(4)}`]);
+  return ticks.filter((tick) => tick >= low && tick <= high).map((tick) => [tick, `${+tick.toPrecision(decades ? 4 : 7)}`]);
 }
 
 function logScale(values, start, end) {
@@ -28,6 +27,13 @@ function logScale(values, start, end) {
   const [low, high] = [least / margin, most * margin];
   const place = (value) => start + ((end - start) * Math.log(value / low)) / Math.log(high / low);
   return { place, low, high, ticks: ticksWithin(low, high) };
+}
+
+function linearScale(values, start, end) {
+  const [least, most] = extent(values);
+  const margin = 0.06 * (most - least || Math.abs(most) || 1);
+  const [low, high] = [least - margin, most + margin];
+  return { place: (value) => start + ((end - start) * (value - low)) / (high - low), ticks: ticksWithin(low, high, 0) };
 }
 
 /** Evenly spaced places for labels, addressed by position from 0. */
@@ -92,9 +98,10 @@ function makeInteractive(canvas, points, x, y) {
  * The plot and its legend, or null if no point can be placed.
  * A series is {name, colour, points, size, line, dashes, opacity}; a point is {x, y, describe, open}.
  * `guides(x)` gives further series that span the x axis, which takes in `xReaches` too.
+ * The y axis is logarithmic unless `isLinear`. A series without a name stays out of the legend.
  */
-function plot({ xTitle, yTitle, xLabels, xReaches = [], series, guides }) {
-  const canPlace = (point) => point.y > 0 && (xLabels || point.x > 0);
+function plot({ xTitle, yTitle, xLabels, xReaches = [], series, guides, isLinear }) {
+  const canPlace = (point) => (isLinear ? point.y != null : point.y > 0) && (xLabels || point.x > 0);
   const shown = series.map((one) => ({ ...one, points: one.points.filter(canPlace) })).filter((one) => one.points.length);
   const points = shown.flatMap((one) => one.points);
   if (!points.length) return null;
@@ -102,7 +109,7 @@ function plot({ xTitle, yTitle, xLabels, xReaches = [], series, guides }) {
     ? labelScale(xLabels, FRAME.left, FRAME.right)
     : logScale(points.map((point) => point.x).concat(xReaches), FRAME.left, FRAME.right);
   const all = [...shown, ...(guides?.(x) ?? [])];
-  const y = logScale(all.flatMap((one) => one.points.map((point) => point.y)), FRAME.bottom, FRAME.top);
+  const y = (isLinear ? linearScale : logScale)(all.flatMap((one) => one.points.map((point) => point.y)), FRAME.bottom, FRAME.top);
   const canvas = filled(CANVAS.cloneNode(), { "aria-label": `${yTitle} against ${xTitle}` }, [
     axes(x, y, xTitle, yTitle),
     all.flatMap((one) => drawn(one, x, y)),
@@ -110,5 +117,5 @@ function plot({ xTitle, yTitle, xLabels, xReaches = [], series, guides }) {
   makeInteractive(canvas, points, x, y);
   const stroke = ({ dashes }) => (dashes ? "╍" : "━");
   const key = (one) => legendKey(one.name, one.colour, one.line ? stroke(one) : "●");
-  return [canvas, html("p", { class: "legend" }, all.map(key))];
+  return [canvas, html("p", { class: "legend" }, all.filter((one) => "name" in one).map(key))];
 }

@@ -1,5 +1,6 @@
 //! The tables that a run prints, and that `report` prints again. Each kind of report has a file.
 
+pub mod actions;
 mod advice;
 mod attention;
 pub mod calibration;

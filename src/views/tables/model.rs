@@ -1,9 +1,11 @@
 //! The tables of `model`: the answer, every variant, and then where the error and the time arise.
 
 use super::cells::{self, fixed, or_dash};
-use super::{Detail, network};
+use super::{Detail, actions, network};
 use crate::names::List;
-use crate::record::{self, Keys, LayerFigures, ModelKeys, ModelResults, Results, added_up};
+use crate::record::{
+    self, Keys, LayerFigures, ModelKeys, ModelResults, Results, added_up, worst_group,
+};
 use crate::views::console::table;
 
 type ModelReport = record::Report<ModelKeys>;
@@ -32,6 +34,9 @@ pub fn render(report: &ModelReport, detail: Detail) -> String {
             |_| true,
             detail,
         ))),
+        (shown.zip(results.actions.as_ref()))
+            .map(|(row, figures)| actions::render(&row.keys, figures))
+            .unwrap_or_default(),
         match &results.plan {
             Some(findings) => super::plan::render(report, findings, detail),
             None => network::by_depth(&ran, depths).unwrap_or_default(),
@@ -52,11 +57,12 @@ fn classes(tops: &[usize]) -> Option<String> {
 fn scores(report: &ModelReport, results: &ModelResults) -> String {
     let places = |value: Option<f64>, places| value.map(|_| fixed(value, places));
     type Cell<'a> = &'a dyn Fn(&ModelRow) -> Option<String>;
-    let columns: [(&str, Cell); 6] = [
+    let columns: [(&str, Cell); 7] = [
         ("kl", &|row| places(row.keys.kl, 5)),
         ("top-1", &|row| places(row.keys.top1_agreement, 3)),
         ("perplexity", &|row| places(row.keys.perplexity, 3)),
         ("class", &|row| classes(&row.keys.top_classes)),
+        ("worst group", &|row| Some(worst_group(&row.keys.action_groups)?.name.clone())),
         ("rel_l2", &|row| places(row.accuracy.rel_l2, 4)),
         ("pcc", &|row| places(row.accuracy.pcc, 5)),
     ];

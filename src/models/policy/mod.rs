@@ -1,0 +1,3 @@
+//! A whole robot policy.
+
+pub mod groups;

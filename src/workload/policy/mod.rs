@@ -1,0 +1,3 @@
+//! A robot policy, from pixels to actions.
+
+pub mod score;
