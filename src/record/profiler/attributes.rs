@@ -14,11 +14,20 @@ pub(super) struct Attributes<'a> {
 impl<'a> Attributes<'a> {
     pub fn parse(text: &'a str) -> Self {
         let Some((class, body)) = text.split_once(['(', '{']) else { return Self::default() };
-        let mut depth = 0;
+        let (mut open, mut has_ended) = (Vec::new(), false);
         let ends_field = |c: char| {
-            depth += i32::from(matches!(c, '(' | '[' | '{'));
-            depth -= i32::from(matches!(c, ')' | ']' | '}'));
-            depth < 0 || (depth == 0 && matches!(c, ';' | ','))
+            match c {
+                '(' => open.push(')'),
+                '[' => open.push(']'),
+                '{' => open.push('}'),
+                // ttnn of 2026 leaves a brace open in each range of a shard's grid.
+                ')' | ']' | '}' => match open.iter().rposition(|&closer| closer == c) {
+                    Some(depth) => open.truncate(depth),
+                    None => has_ended = true,
+                },
+                _ => {}
+            }
+            has_ended || (open.is_empty() && matches!(c, ';' | ','))
         };
         let bare = |text: &'a str| text.trim_matches([' ', '\'', '"']);
         let pairs = body.split(ends_field).filter_map(|field| field.split_once(['=', ':']));

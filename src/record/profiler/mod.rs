@@ -3,8 +3,10 @@
 mod attributes;
 mod call;
 mod chip;
+mod codes;
 mod config;
 mod convolution;
+mod operation;
 mod program;
 mod read;
 mod settings;
@@ -14,6 +16,8 @@ mod write;
 
 pub use attributes::numbers;
 pub use call::ProfiledMatmul;
+pub use codes::NOT_MODELLED;
+pub use operation::{OperationCall, ProfiledOperation, ShapeSource};
 pub use read::{Profile, Selection, is_profile};
 pub use write::write;
 

@@ -33,6 +33,7 @@ impl Profile {
             grid,
             operations,
             matmuls,
+            others: Vec::new(),
             is_predicted: true,
             notes,
         })

@@ -1,19 +1,19 @@
 //! Reads a profile in one pass, and keeps only its distinct calls.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use indexmap::{IndexMap, IndexSet};
 
-use super::attributes::Attributes;
 use super::call::{ProfiledCall, ProfiledMatmul};
 use super::chip::Chip;
 use super::convolution::Surroundings;
+use super::operation::{OperationReading, ProfiledOperation, ShapeSource};
 use super::sheet::Sheet;
-use super::tensors::{self, ACTIVATIONS, OUTPUT, WEIGHTS};
+use super::tensors::{self, ACTIVATIONS, KnownShards, OUTPUT, WEIGHTS};
 use super::{ATTRIBUTES, DEVICE, DURATION, OP_CODE, OP_TYPE, PREDICTED};
-use crate::hardware::{Card, Grid, ShardSpec};
+use crate::hardware::{Card, Grid, ShardSpec, Spec};
 use crate::names;
 use crate::record::Tally;
 
@@ -37,6 +37,8 @@ pub struct Profile {
     /// The operations and the matmuls each come in falling order of their total time.
     pub operations: IndexMap<String, Tally>,
     pub matmuls: Vec<ProfiledMatmul>,
+    /// These are the distinct calls of every other operation, in that order too.
+    pub others: Vec<ProfiledOperation>,
     /// `export` wrote the file from a run that measured nothing.
     pub is_predicted: bool,
     pub notes: Vec<String>,
@@ -85,12 +87,11 @@ struct DeviceReading {
     matmuls: IndexMap<ProfiledCall, EqualCalls>,
     untimed: usize,
     surroundings: Surroundings,
-    /// Only the operation that makes a tensor states its shards. This holds the latest of each kind.
-    shards: HashMap<TensorKind, Option<ShardSpec>>,
+    others: OperationReading,
+    shards: KnownShards,
+    /// This is the result of the line before.
+    last_result: Option<Spec>,
 }
-
-/// A profile gives tensors no ids, so they are matched by shape and memory.
-type TensorKind = ([usize; 4], String);
 
 struct EqualCalls {
     tally: Tally,
@@ -139,14 +140,14 @@ impl ProfileReading {
         let lowercase = code.to_lowercase();
         let is_matmul = lowercase.contains("matmul");
         self.chosen.surroundings.observe(&lowercase);
+        let (code, counts) = (code.trim_end_matches(PREDICTED), has_started && !self.has_ended);
         match ns.filter(|&ns| ns > 0.0) {
-            _ if !has_started || self.has_ended => {}
-            Some(ns) => {
-                self.chosen.add(sheet, code.trim_end_matches(PREDICTED), is_matmul, ns / 1e3)?
-            }
+            Some(ns) if !is_matmul => self.chosen.add_other(sheet, code, ns / 1e3, counts),
+            _ if !counts => {}
+            Some(ns) => self.chosen.add_matmul(sheet, code, ns / 1e3)?,
             None => self.chosen.untimed += 1,
         }
-        self.chosen.remember_shards(sheet, is_matmul);
+        self.chosen.shards.remember(sheet, is_matmul);
         Ok(())
     }
 
@@ -182,8 +183,9 @@ impl ProfileReading {
 
     fn finish(self, selection: &Selection) -> Result<Profile> {
         self.check(selection)?;
-        let DeviceReading { device, mut operations, matmuls, untimed, surroundings, .. } =
-            self.chosen;
+        let DeviceReading {
+            device, mut operations, matmuls, others, untimed, surroundings, ..
+        } = self.chosen;
         let (grid, about_grid) =
             selection.grid.map_or_else(|| self.chip.grid(), |grid| (grid, None));
         let notes = [
@@ -213,6 +215,9 @@ impl ProfileReading {
         };
         let mut matmuls: Vec<ProfiledMatmul> = matmuls.into_iter().map(settle).collect();
         matmuls.sort_by(|a, b| b.tally.us.total_cmp(&a.tally.us));
+        let mut others = others.finish(grid);
+        others.retain(|other| other.tally.calls > 0);
+        others.sort_by(|a, b| b.tally.us.total_cmp(&a.tally.us));
         operations.sort_by(|_, a, _, b| b.us.total_cmp(&a.us));
         Ok(Profile {
             device,
@@ -220,6 +225,7 @@ impl ProfileReading {
             grid,
             operations,
             matmuls,
+            others,
             is_predicted: self.is_predicted,
             notes: notes.into_iter().flatten().collect(),
         })
@@ -227,17 +233,27 @@ impl ProfileReading {
 }
 
 impl DeviceReading {
-    fn add(&mut self, sheet: &Sheet, code: &str, is_matmul: bool, us: f64) -> Result<()> {
+    /// A call outside the range does not count, but shows the time that goes with its shapes.
+    fn add_other(&mut self, sheet: &Sheet, code: &str, us: f64, counts: bool) {
+        let before = self.last_result.as_ref();
+        let (_, call) = self.others.find(sheet, code, us, &self.shards, before);
+        let is_known = call.shapes != ShapeSource::Stale;
+        self.last_result = call.outputs.first().filter(|_| is_known).cloned();
+        if counts {
+            call.tally += Tally { calls: 1, us };
+            *self.operations.entry(code.into()).or_default() += Tally { calls: 1, us };
+        }
+    }
+
+    fn add_matmul(&mut self, sheet: &Sheet, code: &str, us: f64) -> Result<()> {
         let one = Tally { calls: 1, us };
         *self.operations.entry(code.into()).or_default() += one;
-        if !is_matmul {
-            return Ok(());
-        }
+        self.last_result = tensors::read_any(sheet, OUTPUT).ok();
         if self.matmuls.is_empty() {
             let operands = tensors::columns(ACTIVATIONS).chain(tensors::columns(WEIGHTS));
             sheet.require(operands.chain([ATTRIBUTES.into()]))?;
         }
-        let shards = sharded_kind(sheet, ACTIVATIONS).and_then(|kind| *self.shards.get(&kind)?);
+        let shards = self.shards.of(sheet, ACTIVATIONS);
         let first = EqualCalls {
             tally: Tally::default(),
             range_us: [us; 2],
@@ -251,19 +267,4 @@ impl DeviceReading {
         group.shards = shards.filter(|_| shards == group.shards);
         Ok(())
     }
-
-    /// A matmul may replace the shards that it is asked for, so its output's count as unknown.
-    fn remember_shards(&mut self, sheet: &Sheet, is_matmul: bool) {
-        let Some(kind) = sharded_kind(sheet, OUTPUT) else { return };
-        let text = sheet.text(ATTRIBUTES).filter(|_| !is_matmul).unwrap_or_default();
-        let attributes = Attributes::parse(&text);
-        let keys = ["output_mem_config", "output_memory_config", "memory_config"];
-        let shards = keys.iter().find_map(|key| tensors::shards(&attributes.nested(key)?));
-        self.shards.insert(kind, shards);
-    }
-}
-
-fn sharded_kind(sheet: &Sheet, role: &str) -> Option<TensorKind> {
-    let memory = sheet.text(&format!("{role}_MEMORY")).filter(|cell| cell.ends_with("SHARDED"))?;
-    Some((tensors::shape(sheet, role).ok()?, memory.into_owned()))
 }

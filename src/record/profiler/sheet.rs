@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::collections::HashMap;
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::{BufRead, BufReader, Cursor, Read};
 use std::path::Path;
 
@@ -10,7 +11,7 @@ use csv::ByteRecord;
 use encoding_rs_io::DecodeReaderBytes;
 use flate2::bufread::MultiGzDecoder;
 
-use super::{DURATION, OP_CODE};
+use super::{ATTRIBUTES, CORES, DURATION, OP_CODE};
 use crate::text;
 
 /// The header must begin within this many bytes.
@@ -22,6 +23,8 @@ pub(super) struct Sheet {
     reader: csv::Reader<SheetText>,
     delimiter: u8,
     columns: HashMap<String, usize>,
+    /// These columns say what an operation was asked to do.
+    call_columns: Vec<usize>,
     line: ByteRecord,
 }
 
@@ -54,8 +57,13 @@ impl Sheet {
         let mut builder = csv::ReaderBuilder::new();
         let reader =
             builder.delimiter(delimiter).has_headers(false).flexible(true).from_reader(text);
-        let mut sheet =
-            Self { reader, delimiter, columns: HashMap::new(), line: ByteRecord::new() };
+        let mut sheet = Self {
+            reader,
+            delimiter,
+            columns: HashMap::new(),
+            call_columns: Vec::new(),
+            line: ByteRecord::new(),
+        };
         sheet.read_header()?;
         sheet.require([OP_CODE, DURATION])?;
         Ok(sheet)
@@ -68,6 +76,10 @@ impl Sheet {
                 continue;
             }
             for (place, name) in self.line.iter().map(column_name).enumerate() {
+                let is_tensor = ["INPUT_", "OUTPUT_"].iter().any(|side| name.starts_with(side));
+                if is_tensor || [OP_CODE, ATTRIBUTES, CORES].contains(&name.as_str()) {
+                    self.call_columns.push(place);
+                }
                 let is_new = self.columns.insert(name.clone(), place).is_none();
                 ensure!(is_new || name.is_empty(), "it has two columns named `{name}`");
             }
@@ -119,6 +131,13 @@ impl Sheet {
         ensure!(is_aligned, "it has more cells than the header; quote any that holds a separator");
         ensure!(self.line.len() > self.columns[DURATION], "it ends before `{DURATION}`");
         Ok(())
+    }
+
+    /// Lines that list the same call have the same hash.
+    pub fn call_hash(&self) -> u64 {
+        let mut hasher = DefaultHasher::new();
+        self.call_columns.iter().for_each(|&place| self.line.get(place).hash(&mut hasher));
+        hasher.finish()
     }
 
     /// Returns the cell, unless it is empty or its column is missing.

@@ -1,11 +1,16 @@
 //! The columns that describe one input or output of an operation.
 
+use std::collections::HashMap;
+
 use anyhow::{Context, Result, anyhow, ensure};
 use serde_json::{Map, Value};
 
+use super::ATTRIBUTES;
 use super::attributes::Attributes;
 use super::sheet::{SIZE_SUFFIX, Sheet, parse_number};
-use crate::hardware::{DType, MAX_DIMENSION, Placement, ShardSpec, Spec, TILE};
+use crate::hardware::{
+    DType, MAX_DIMENSION, MAX_GRID_SIDE, P150_GRID, Placement, ShardSpec, Spec, TILE, tiles,
+};
 
 pub(super) const ACTIVATIONS: &str = "INPUT_0";
 pub(super) const WEIGHTS: &str = "INPUT_1";
@@ -51,23 +56,104 @@ pub(super) fn placement(cell: &str) -> Result<Placement> {
     name.parse().map_err(|_| anyhow!("a tensor lies in {name}"))
 }
 
+/// Reads an operand of a matmul.
 pub(super) fn read(sheet: &Sheet, role: &str) -> Result<Spec> {
+    let spec = read_any(sheet, role)?;
+    ensure!(!spec.row_major, "an operand is row-major");
+    ensure!(!spec.format.is_integer(), "a tensor is {}", spec.format.ttnn_name().to_uppercase());
+    Ok(spec)
+}
+
+pub(super) fn read_any(sheet: &Sheet, role: &str) -> Result<Spec> {
     let cell = |key: &str| {
         let column = format!("{role}_{key}");
         sheet.text(&column).with_context(|| format!("`{column}` is empty"))
     };
-    let is_tiled = cell("LAYOUT").ok().is_none_or(|layout| layout.eq_ignore_ascii_case("TILE"));
-    ensure!(is_tiled, "an operand is row-major");
-    let spec = Spec::new(shape(sheet, role)?, format(&cell("DATATYPE")?)?);
-    Ok(spec.placed(placement(&cell("MEMORY")?)?))
+    let row_major = cell("LAYOUT").is_ok_and(|layout| !layout.eq_ignore_ascii_case("TILE"));
+    let (shape, name) = (shape(sheet, role)?, cell("DATATYPE")?);
+    let format = name.parse().ok().with_context(|| format!("a tensor is {name}"))?;
+    Ok(Spec { row_major, ..Spec::new(shape, format).placed(placement(&cell("MEMORY")?)?) })
+}
+
+/// Reads the line's tensors on one `side`, `INPUT` or `OUTPUT`. Shards that the profile does not give
+/// are spread evenly over the call's `cores`.
+pub(super) fn all(
+    sheet: &Sheet,
+    side: &str,
+    known: &KnownShards,
+    cores: usize,
+) -> Vec<Result<Spec>> {
+    let roles = (0..).map(|place| format!("{side}_{place}"));
+    let read = |role: String| {
+        let mut spec = read_any(sheet, &role)?;
+        Spec::check_shape(&spec.shape)?;
+        if spec.memory.placement.is_sharded() {
+            let stated =
+                if side == "INPUT" { known.of(sheet, &role) } else { stated_shards(sheet) };
+            spec.memory.shard = stated.or_else(|| Some(even_shards(&spec, cores)));
+        }
+        Ok(spec)
+    };
+    roles.take_while(|role| sheet.text(&format!("{role}_MEMORY")).is_some()).map(read).collect()
+}
+
+fn even_shards(spec: &Spec, cores: usize) -> ShardSpec {
+    let rows = (1..=P150_GRID[1]).rev().find(|&rows| cores.is_multiple_of(rows)).unwrap_or(1);
+    let (grid, width) = ([cores / rows, rows], tiles(spec.cols()));
+    let parts = match spec.memory.placement {
+        Placement::L1HeightSharded => [cores, 1],
+        Placement::L1BlockSharded => [grid[1], grid[0]],
+        _ => [1, cores],
+    };
+    let shape = [(spec.tiles() / width).div_ceil(parts[0]), width.div_ceil(parts[1])];
+    ShardSpec { grid, shape, col_major: false }
+}
+
+/// Only the operation that makes a tensor states its shards. A profile gives tensors no ids, so this
+/// holds the latest for each shape and memory.
+#[derive(Default)]
+pub(super) struct KnownShards(HashMap<([usize; 4], String), Option<ShardSpec>>);
+
+impl KnownShards {
+    pub fn of(&self, sheet: &Sheet, role: &str) -> Option<ShardSpec> {
+        *self.0.get(&sharded_kind(sheet, role)?)?
+    }
+
+    /// A matmul may replace the shards that it is asked for, so its output's count as unknown.
+    pub fn remember(&mut self, sheet: &Sheet, is_matmul: bool) {
+        if let Some(kind) = sharded_kind(sheet, OUTPUT) {
+            self.0.insert(kind, if is_matmul { None } else { stated_shards(sheet) });
+        }
+    }
+}
+
+fn sharded_kind(sheet: &Sheet, role: &str) -> Option<([usize; 4], String)> {
+    let memory = sheet.text(&format!("{role}_MEMORY")).filter(|cell| cell.ends_with("SHARDED"))?;
+    Some((shape(sheet, role).ok()?, memory.into_owned()))
+}
+
+fn stated_shards(sheet: &Sheet) -> Option<ShardSpec> {
+    let text = sheet.text(ATTRIBUTES)?;
+    let attributes = Attributes::parse(&text);
+    let keys = ["output_mem_config", "output_memory_config", "memory_config"];
+    keys.iter().find_map(|key| shards(&attributes.nested(key)?))
 }
 
 /// Reads the shards of a memory config, if they are whole tiles on a grid that starts at the origin.
-pub(super) fn shards(memory: &Attributes) -> Option<ShardSpec> {
+fn shards(memory: &Attributes) -> Option<ShardSpec> {
     let spec = memory.nested("shard_spec")?;
     let (corners, shape) = (spec.numbers("grid"), spec.pair("shape")?);
-    let side = |axis| corners.iter().skip(axis).step_by(2).max().map(|last| last.saturating_add(1));
-    let is_plain = corners.starts_with(&[0, 0]) && shape.iter().all(|side| side % TILE == 0);
+    let side = |axis| {
+        corners
+            .iter()
+            .skip(axis)
+            .step_by(2)
+            .max()
+            .filter(|&&last| last < MAX_GRID_SIDE)
+            .map(|last| last + 1)
+    };
+    let is_plain = corners.starts_with(&[0, 0])
+        && shape.iter().all(|&side| side % TILE == 0 && (1..=MAX_DIMENSION).contains(&side));
     is_plain.then_some(ShardSpec {
         grid: [side(0)?, side(1)?],
         shape: shape.map(|side| side / TILE),
