@@ -1,6 +1,6 @@
 """Writes small GR00T policies to golden/models, each with observations and its own code's actions.
 
-Run it from the repository's root, once for each code base, since each pins its own transformers:
+Run it from the repository's root with PYTHONPATH=scripts, once for each code base:
 
     python tests/make_policies.py n1.6     # Isaac-GR00T at N1.6, with transformers 4.51
     python tests/make_policies.py lerobot  # LeRobot 0.6.1
@@ -25,9 +25,10 @@ from unittest import mock
 import numpy as np
 import torch
 import transformers as hf
-from make_models import ROOT, Tensors, sizes
+from make_models import ROOT, sizes
 from policy_robots import JOINTS, ROBOTS, dataset_statistics, modality_configs, resting, statistics
 from safetensors.torch import save_file
+from save_observations import joined
 
 EAGLE = "nvidia/Eagle-Block2A-2B-v2"
 Keys = dict[str, Any]
@@ -196,25 +197,6 @@ def observation(case: Case, words: int, embodiment: int, qwen: bool) -> Keys:
     return frame | {"pixel_values": patches, "image_grid_thw": grids}
 
 
-def batch(frames: list[Keys]) -> Tensors:
-    """Joins frames, with the shorter prompts padded on the left."""
-    joined = {}
-    for name in frames[0]:
-        parts = [frame[name] for frame in frames]
-        if name in ("input_ids", "attention_mask", "backbone_features"):
-            rows = [part[0] for part in parts]
-            joined[name] = torch.nn.utils.rnn.pad_sequence(rows, True, padding_side="left")
-        elif not isinstance(parts[0], list):
-            joined[name] = torch.cat(parts)
-        else:
-            images = [image for part in parts for image in part]
-            if len({image.shape for image in images}) == 1:
-                joined[name] = torch.cat(images)
-            else:
-                joined |= {f"{name}.{index}": image for index, image in enumerate(images)}
-    return joined
-
-
 def record(folder: Path, case: Case, model: Any, embodiment: int) -> None:
     qwen = "depth" in case.vision
     frames = [observation(case, words, embodiment, qwen) for words in (9, 5)]
@@ -224,8 +206,8 @@ def record(folder: Path, case: Case, model: Any, embodiment: int) -> None:
         with mock.patch("torch.randn", return_value=frame["noise"].clone()):
             actions = model.get_action(dict(frame))["action_pred"]
         results.append({"backbone_features": features, "output": actions})
-    save_file(batch(frames), folder / "inputs.safetensors")
-    save_file(batch(results), folder / "expected.safetensors")
+    save_file(joined(frames), folder / "inputs.safetensors")
+    save_file(joined(results, ["backbone_features"]), folder / "expected.safetensors")
 
 
 def write_json(path: Path, value: Any) -> None:
@@ -243,8 +225,7 @@ def save_nvidia(folder: Path, case: Case, model: Any, processor_class: Any) -> N
 
     randomise(model, case.dtype)
     model.save_pretrained(folder / "checkpoint", max_shard_size="600KB")
-    robots = dict.fromkeys(["oxe_widowx" if "Gr00tN1d6" in str(type(model)) else "libero_sim"])
-    robots |= {"new_embodiment": None}
+    robots = ["libero_sim" if "depth" in case.vision else "oxe_widowx", "new_embodiment"]
     processor = processor_class(
         {robot: modality_configs(robot, len(case.cameras)) for robot in robots},
         {robot: statistics(robot) for robot in robots},
@@ -262,8 +243,8 @@ def save_nvidia(folder: Path, case: Case, model: Any, processor_class: Any) -> N
 
     def decoded(robot: str) -> torch.Tensor:
         groups = processor.decode_action(raw.numpy(), EmbodimentTag(robot), resting(robot))
-        joined = np.concatenate([groups[name] for name in ROBOTS[robot]], axis=-1)
-        return torch.from_numpy(joined).float().contiguous()
+        actions = np.concatenate([groups[name] for name in ROBOTS[robot]], axis=-1)
+        return torch.from_numpy(actions).float().contiguous()
 
     units = {"raw": raw} | {robot: decoded(robot) for robot in robots}
     processor.state_action_processor.use_percentiles = True
