@@ -7,16 +7,17 @@ use anyhow::{Result, ensure};
 use super::file_kinds::CARD;
 use super::outcome::Outcome;
 use super::selection::SelectionFlags;
-use crate::hardware::{Card, OpTiming, P150_GRID};
+use crate::hardware::{Card, P150_GRID};
 use crate::notes;
-use crate::ops::matmul::calibrate::{self, TimedCase};
+use crate::ops::matmul::calibrate::{self, Score, TimedCase};
 use crate::output;
 use crate::record::profiler::{Selection, is_profile};
 use crate::sweep::file::GridSize;
 use crate::tune::measurements::{self, Legal};
 use crate::views::console;
-use crate::views::tables::calibration::{constants, errors};
+use crate::views::tables::calibration::{by_operation, constants, errors};
 use crate::views::tables::cells;
+use crate::workload::op::TimedCall;
 
 /// Fit the timing model to times measured on a card, and write the card file for --card
 ///
@@ -40,7 +41,7 @@ pub struct CalibrateArgs {
     /// Start from nominal constants, so that the result owes nothing to an earlier fit
     #[arg(long)]
     fresh: bool,
-    /// Parts into which cross-validation splits the shapes
+    /// Parts into which cross-validation splits the shapes, and the sources that lines name
     #[arg(long, value_name = "N", default_value_t = 5, value_parser = clap::value_parser!(u16).range(2..=100))]
     folds: u16,
     /// The measured card's DRAM banks, such as 7x1 for a p100 [default: a report's, or those of --card]
@@ -61,7 +62,7 @@ pub fn run(args: CalibrateArgs) -> Result<Outcome> {
         start = start.nominal();
     }
     if args.fresh && !calls.is_empty() {
-        start.op_timing = OpTiming::NOMINAL;
+        start = start.with_nominal_operations();
     }
     if selection != Selection::default() && !args.files.iter().any(|file| is_profile(file)) {
         notes::no_effect("a device, a signpost or --grid", "without a profile");
@@ -85,7 +86,7 @@ pub fn run(args: CalibrateArgs) -> Result<Outcome> {
         card = calibrate::calibrate(&card, &matmuls);
     }
     if !calls.is_empty() {
-        card = calibrate::fitted(&card, &calls);
+        card = TimedCall::calibrate(&card, &calls);
     }
     card.check()?;
     output::write_atomically(&args.out, card.to_toml()?.as_bytes())?;
@@ -108,17 +109,26 @@ fn judged<T: TimedCase>(
     if rows.is_empty() {
         return String::new();
     }
-    let held_out = calibrate::held_out(start, rows, folds);
-    if held_out.is_none() {
+    let by_shape = calibrate::held_out(start, rows, folds, T::shape);
+    if by_shape.is_none() {
         log::info!("cross-validation needs two shapes or more; trust this card on no other");
     }
-    let scores = [
-        ("before the fit", Some(calibrate::scored(start, rows))),
-        ("on the fitted rows", Some(calibrate::scored(card, rows))),
-        ("cross-validated by shape", held_out),
+    let times = [
+        ("before the fit", Some(calibrate::predicted(start, rows))),
+        ("on the fitted rows", Some(calibrate::predicted(card, rows))),
+        ("cross-validated by shape", by_shape),
+        ("cross-validated by source", calibrate::held_out(start, rows, folds, T::source)),
     ];
+    let times = Vec::from_iter(times.into_iter().filter_map(|(label, us)| Some((label, us?))));
+    let scores = Vec::from_iter(times.iter().map(|(label, us)| (*label, Score::of(rows, us))));
+    let strictest = times.last().map(|(label, us)| by_operation(label, rows, us));
     let (count, shapes) = (T::CONSTANTS.len(), calibrate::shape_counts(rows).len());
     let title =
         format!("Fitted {count} constants{whose} to {} rows of {shapes} shapes.", rows.len());
-    cells::sections([title, constants(start, card, T::CONSTANTS), errors(&scores)])
+    cells::sections([
+        title,
+        constants(start, card, T::CONSTANTS),
+        errors(&scores),
+        strictest.unwrap_or_default(),
+    ])
 }

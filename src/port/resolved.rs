@@ -71,7 +71,8 @@ impl Resolved {
         let is_lacking = matches!(emulation, Emulation::Lacking(_));
         let buffers = steps.iter().filter_map(|step| step.op.check(&step.types, call.grid).ok());
         let l1_tensor_bytes = call.l1_taken.max(call.l1_taken_after);
-        let outside = steps.iter().find_map(|step| step.op.extrapolated(card));
+        let outside =
+            steps.iter().find_map(|step| step.op.extrapolated(&step.types, call.grid, card));
         let compute = call.launches.iter().find_map(|launch| launch.compute());
         let given = ["program_config", "config"].iter().find_map(|name| call.arguments.get(*name));
         let form = CallForm {

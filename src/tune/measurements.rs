@@ -10,12 +10,14 @@ use crate::case_keys::KeyCheck;
 use crate::hardware::{Grid, Matmul};
 use crate::ops::matmul::calibrate::Measurement;
 use crate::ops::matmul::parse_lines;
-use crate::record::profiler::{Profile, ProfiledMatmul, Selection, is_profile};
+use crate::record::profiler::{
+    OperationCall, Profile, ProfiledMatmul, ProfiledOperation, Selection, is_profile,
+};
 use crate::record::{Keys, Kind, Report, store};
 use crate::text;
 use crate::workload::op::{StatedCall, TimedCall};
 
-/// A fit takes no more matmuls than this from a profile, the heaviest first.
+/// A fit takes no more matmuls than this from a profile, and as many other calls, the heaviest first.
 const MOST_PROFILED: usize = 1000;
 
 #[derive(Default)]
@@ -80,40 +82,51 @@ pub fn read_file(path: &Path) -> Result<Measured> {
     for (case, us) in cases {
         match case {
             Case::Matmul(case) => measured.times.push((case, us)),
-            Case::Other(call) => measured.calls.push(TimedCall(call, us)),
+            Case::Other(call, source) => measured.calls.push(call.timed(us, source)),
         }
     }
     Ok(measured)
 }
 
-/// Each distinct matmul counts once, with the mean time of its calls.
+/// Each distinct call counts once, with the mean of its times. One with stale shapes does not count.
 fn from_profile(path: &Path, selection: &Selection) -> Result<Measured> {
-    let Profile { matmuls, is_predicted, notes, .. } = Profile::read(path, selection)?;
+    let Profile { matmuls, others, is_predicted, notes, .. } = Profile::read(path, selection)?;
     let path = path.display();
     ensure!(!is_predicted, "cannot calibrate from {path}: its times are predicted, not measured");
     notes.iter().for_each(|note| log::info!("{path}: {note}"));
     let timed = |matmul: &ProfiledMatmul| {
         Some((matmul.case.filter(|_| matmul.obstacle.is_none())?, matmul.tally.mean_us()))
     };
+    let timed_call = |other: &ProfiledOperation| {
+        let OperationCall { op, types, grid } = other.certain_call()?.clone();
+        let (us, source) = (plausible(other.tally.mean_us()).ok()?, Some(path.to_string()));
+        Some(TimedCall { op, types, grid, dram_banks: None, us, source })
+    };
     let times: Vec<_> = matmuls.iter().filter_map(timed).take(MOST_PROFILED).collect();
-    ensure!(!times.is_empty(), "{path} holds no matmul that is modelled");
-    if times.len() < matmuls.len() {
-        let (taken, all) = (times.len(), matmuls.len());
-        log::info!(
-            "{path}: took the heaviest {taken} modelled matmuls of {all}; `advise` lists them all"
-        );
+    let calls: Vec<_> = others.iter().filter_map(timed_call).take(MOST_PROFILED).collect();
+    ensure!(times.len() + calls.len() > 0, "{path} holds no call that is modelled");
+    for (kind, taken, all) in
+        [("matmuls", times.len(), matmuls.len()), ("other calls", calls.len(), others.len())]
+    {
+        if taken < all {
+            log::info!(
+                "{path}: took the heaviest {taken} modelled {kind} of {all}; `advise` lists them all"
+            );
+        }
     }
-    Ok(Measured { times, ..Measured::default() })
+    Ok(Measured { times, calls, dram_grid: None })
 }
 
 enum Case {
     Matmul(Matmul),
-    Other(StatedCall),
+    /// A line may name its `source`.
+    Other(StatedCall, Option<String>),
 }
 
 fn from_line(json: &Value, check: &KeyCheck) -> Result<(Case, f64)> {
+    let source = json.get("source").map(Value::to_string);
     let case = match StatedCall::is_stated(json) {
-        true => Case::Other(StatedCall::read(json, check)?.0),
+        true => Case::Other(StatedCall::read(json, check)?.0, source),
         false => Case::Matmul(check.read_matmul(json)?.0),
     };
     let us = json.get("measured_us").and_then(Value::as_f64);
@@ -149,7 +162,8 @@ fn from_report(report: &Report) -> Result<Vec<(Case, f64)>> {
             let case = if report.kind == Kind::Op {
                 let mut line = row.keys.settings();
                 line["device_grid"] = json!(report.device.grid);
-                Case::Other(StatedCall::read(&line, &KeyCheck::default())?.0)
+                line["head_parallel"] = json!(true);
+                Case::Other(StatedCall::read(&line, &KeyCheck::default())?.0, None)
             } else {
                 Case::Matmul(report.matmul(row)?)
             };

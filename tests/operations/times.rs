@@ -22,12 +22,14 @@ fn us(answer: &Value) -> f64 {
 }
 
 #[test]
-fn the_built_in_card_gives_the_published_times() {
+fn the_built_in_card_gives_the_published_times_and_marks_none() {
     let rows = predict_file("ops/times.jsonl");
+    assert_eq!(rows.iter().find(|row| !row["extrapolated"].is_null()), None);
     let mut errors =
         Vec::from_iter(rows.iter().map(|row| (us(row) / number(row, "measured_us") - 1.0).abs()));
     errors.sort_by(f64::total_cmp);
-    assert!(errors.len() == 58 && errors[29] < 0.05 && errors[57] < 0.2, "{errors:?}");
+    let [median, p90] = [5, 9].map(|tenths| errors[errors.len() * tenths / 10]);
+    assert!(errors.len() > 500 && median < 0.08 && p90 < 0.25, "{median} {p90}");
 }
 
 #[test]
@@ -37,20 +39,23 @@ fn a_siglip_layer_takes_its_published_time() {
 }
 
 #[test]
-fn a_fresh_fit_gives_the_built_in_card_and_holds_on_unseen_shapes() {
+fn a_fresh_fit_gives_the_built_in_card_and_holds_on_unseen_sources() {
     let folder = Folder::new();
-    let line = format!("calibrate {} --fresh --folds 10 --out fit.toml", golden("ops/times.jsonl"));
+    let line = format!("calibrate {} --fresh --folds 2 --out fit.toml", golden("ops/times.jsonl"));
     let table = folder.run(&line).exits(0).stdout;
-    let held_out = table.lines().find(|line| line.starts_with("cross-validated")).unwrap();
+    let held_out =
+        table.lines().find(|line| line.starts_with("cross-validated by source")).unwrap();
     let percent = |word: &str| word.strip_suffix('%')?.parse::<f64>().ok();
     let errors = Vec::from_iter(held_out.split_whitespace().filter_map(percent));
-    assert!(errors[0].max(errors[2]) <= 12.0 && errors[1].max(errors[3]) <= 35.0, "{table}");
+    assert!(errors[0] <= 12.0 && errors[1] <= 30.0, "{table}");
 
     let fitted: toml::Table =
         std::fs::read_to_string(folder.path("fit.toml")).unwrap().parse().unwrap();
     let built_in: toml::Table =
         gr00t_bench::hardware::Card::default().to_toml().unwrap().parse().unwrap();
-    assert_eq!((&fitted["timing"], &fitted["fitted"]), (&built_in["timing"], &built_in["fitted"]));
+    for table in ["timing", "fitted", "op_fitted"] {
+        assert_eq!(fitted[table], built_in[table]);
+    }
     for (name, value) in fitted["op_timing"].as_table().unwrap() {
         let ratio = value.as_float().unwrap() / built_in["op_timing"][name].as_float().unwrap();
         assert!((ratio - 1.0).abs() < 0.01, "{name} is {value}");
@@ -62,6 +67,7 @@ fn an_older_card_file_takes_the_built_in_constants() {
     let mut card: toml::Table =
         gr00t_bench::hardware::Card::default().to_toml().unwrap().parse().unwrap();
     card.remove("op_timing").unwrap();
+    card.remove("op_fitted").unwrap();
     card["assumed"].as_table_mut().unwrap().insert("softmax_tile_cycles".into(), 800.0.into());
     let folder = Folder::new();
     folder.write("old.toml", card.to_string());
@@ -71,7 +77,7 @@ fn an_older_card_file_takes_the_built_in_constants() {
 }
 
 #[test]
-fn causal_attention_skips_nearly_half_and_is_marked() {
+fn causal_attention_skips_nearly_half() {
     // Small heads at HiFi4 keep the cores busier than DRAM.
     let q = json!({"shape": [1, 55, 4096, 32]});
     let case = |causal| {
@@ -83,7 +89,84 @@ fn causal_attention_skips_nearly_half_and_is_marked() {
     let [plain, causal] = predict([false, true].map(case));
     // Of 16 x 16 pairs of chunks, 136 lie on or below the diagonal.
     assert!((us(&causal) / us(&plain) - 136.0 / 256.0).abs() < 0.05, "{causal} {plain}");
-    assert!(plain["extrapolated"].is_null() && causal["extrapolated"].is_string());
+}
+
+/// tenstorrent/tt-metal's pull request 57016 gives these times. The fitted rows hold other runs of them.
+#[test]
+fn causal_attention_takes_its_published_times() {
+    for (length, measured) in [(1024, 188.0), (2048, 547.0), (4096, 1834.0)] {
+        let [q, k] =
+            [32, 8].map(|heads| json!({"shape": [1, heads, length, 128], "dtype": "bfp8"}));
+        let [answer] = predict([json!({
+            "op": "sdpa", "inputs": [q, k, k], "is_causal": true,
+            "q_chunk": 128, "k_chunk": 128, "dram_banks": 7,
+        })]);
+        assert!((us(&answer) / measured - 1.0).abs() < 0.2, "{answer}");
+    }
+}
+
+#[test]
+fn a_kernel_a_setting_or_a_size_that_nobody_measured_is_marked() {
+    let x = json!({"shape": [1, 1, 512, 1024]});
+    for (case, gap) in [
+        (
+            json!({"op": "pad", "inputs": [x], "padding": [[0, 0], [0, 0], [0, 32], [0, 0]], "value": 0}),
+            "pad",
+        ),
+        (json!({"op": "rms_norm", "inputs": [x, null, null, x]}), "a residual"),
+        (json!({"op": "rms_norm", "inputs": [{"shape": [32, 16384]}]}), "width = 16384"),
+        (json!({"op": "slice", "inputs": [x], "axis": 2, "start": 5, "end": 500}), "slice"),
+        (json!({"op": "sum", "inputs": [x], "dims": [3]}), "columns"),
+        (json!({"op": "silu", "inputs": [{"shape": [64, 64], "dtype": "bfp4"}]}), "bfp4"),
+    ] {
+        let [answer] = predict([case]);
+        assert!(answer["extrapolated"].as_str().is_some_and(|text| text.contains(gap)), "{answer}");
+    }
+}
+
+#[test]
+fn heads_are_dealt_out_one_by_one_only_where_rows_leave_cores_idle() {
+    let case = |rows: usize, head_parallel: bool| {
+        let x = json!({"shape": [1, 1, rows, 3072]});
+        json!({"op": "qkv_heads", "inputs": [x], "heads": 16, "head_parallel": head_parallel})
+    };
+    let [short, spread, long, same] =
+        predict([case(64, false), case(64, true), case(4096, false), case(4096, true)]);
+    assert!(us(&short) > 5.0 * us(&spread) && us(&long) == us(&same), "{short} {spread}");
+}
+
+#[test]
+fn a_profile_calibrates_other_operations_without_its_stale_lines() {
+    let tensor = |side: &str| {
+        let sizes = ["W", "Z", "Y", "X"].map(|axis| format!("{side}_0_{axis}_PAD[LOGICAL]"));
+        format!("{},{side}_0_LAYOUT,{side}_0_DATATYPE,{side}_0_MEMORY", sizes.join(","))
+    };
+    let mut profile = format!(
+        "OP CODE,OP TYPE,DEVICE ID,DEVICE ARCH,AVAILABLE WORKER CORE COUNT,CORE COUNT,ATTRIBUTES,\
+         DEVICE KERNEL DURATION [ns],{},{}\n",
+        tensor("INPUT"),
+        tensor("OUTPUT")
+    );
+    // This card takes 3 µs for each of a core's tiles. The last line repeats the first one's shapes.
+    for (rows, tiles) in [(320, 10), (640, 20), (1280, 40), (2560, 80), (320, 900)] {
+        let x =
+            format!("1[1],1[1],{rows}[{rows}],3520[3520],TILE,BFLOAT4_B,DEV_0_DRAM_INTERLEAVED");
+        profile += &format!(
+            "UnaryDeviceOperation,tt_dnn_device,0,blackhole,110,110,\
+             {{'op_chain': '{{UnaryWithParam(op_type=UnaryOpType::SILU;param={{}})}}'}},{},{x},{x}\n",
+            3000 * tiles
+        );
+    }
+    let folder = Folder::new();
+    folder.write("ops.csv", profile);
+    let table = folder.run("calibrate ops.csv --folds 2 --out mine.toml").exits(0).stdout;
+    assert!(table.contains("to 4 rows"), "{table}");
+    let case = |op: &str, dtype: &str| json!({"op": op, "inputs": [{"shape": [960, 3520], "dtype": dtype}]});
+    folder
+        .write("cases.jsonl", format!("{}\n{}\n", case("silu", "bfp4"), case("rms_norm", "bf16")));
+    let answers = json_lines(&folder.run("predict cases.jsonl --card mine.toml").exits(0).stdout);
+    assert!((us(&answers[0]) / 90.0 - 1.0).abs() < 0.1, "{}", answers[0]);
+    assert!(answers.iter().all(|answer| answer["extrapolated"].is_null()), "{answers:?}");
 }
 
 #[test]

@@ -36,7 +36,8 @@ impl Program {
             steps.iter().map(|step| step.op.predict_us(&step.types, grid, card)).sum()
         };
         let (hoisted, timed) = self.steps.split_at(self.timed_from);
-        let outside = |step: &Step| Some(step.remark(step.op.extrapolated(card)?));
+        let outside =
+            |step: &Step| Some(step.remark(step.op.extrapolated(&step.types, grid, card)?));
         Assessment {
             refusal: self.dram_overflow(card).or_else(|| self.refusal(grid)),
             extrapolated: self.steps.iter().find_map(outside),

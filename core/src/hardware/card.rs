@@ -1,6 +1,6 @@
 //! The description of a card: the file that `calibrate` writes and `--card` reads.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::path::Path;
 
@@ -28,6 +28,8 @@ pub struct Card {
     #[serde(default)]
     pub op_timing: OpTiming,
     pub fitted: Fitted,
+    #[serde(default)]
+    pub op_fitted: OpFitted,
 }
 
 /// Constants that matmul times do not pin down, so `calibrate` leaves them alone.
@@ -54,6 +56,26 @@ pub struct Fitted {
     pub sizes: BTreeMap<String, [usize; 2]>,
     /// The settings measured with each kernel.
     pub kernels: BTreeMap<String, Vec<String>>,
+}
+
+/// What the measurements behind [`Card::op_timing`] cover, for each kernel.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct OpFitted(pub BTreeMap<String, FittedKernel>);
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct FittedKernel {
+    pub settings: BTreeSet<String>,
+    /// The least and the greatest of each size.
+    pub sizes: BTreeMap<String, [usize; 2]>,
+}
+
+impl Default for OpFitted {
+    fn default() -> Self {
+        let file: toml::Table = P150A.parse().expect("the built-in card file is valid");
+        let table = file.get("op_fitted").and_then(|table| table.clone().try_into().ok());
+        Self(table.unwrap_or_default())
+    }
 }
 
 impl Default for Card {
@@ -115,6 +137,18 @@ impl Card {
     /// The card with matmul constants that owe nothing to a fit. `op_timing` is left as it is.
     pub fn nominal(self) -> Self {
         Self { timing: MatmulTiming::NOMINAL, extra_timing: ExtraTiming::NOMINAL, ..self }
+    }
+
+    /// The card with constants for the other operations that owe nothing to a fit.
+    pub fn with_nominal_operations(self) -> Self {
+        Self { op_timing: OpTiming::NOMINAL, op_fitted: OpFitted(BTreeMap::new()), ..self }
+    }
+
+    /// Only what predicts a time, on a card with so many banks. It is cheap to make.
+    pub fn timing_with_banks(&self, dram_banks: usize) -> Self {
+        let (name, fitted, op_fitted) =
+            (String::new(), Fitted::default(), OpFitted(BTreeMap::new()));
+        Self { name, dram_banks, fitted, op_fitted, ..*self }
     }
 
     /// The card file at `path`, or the built-in p150a.

@@ -94,7 +94,7 @@ constants! {
     writes_gbs = 280.0, "The most that they take";
     mixed_gbs = 390.0, "The most that they give and take together";
     tile_cycles = 150.0, "Unpacking one tile, a simple operation on it, and packing it";
-    silu_tile_cycles = 1400.0, "What SiLU adds to that";
+    silu_tile_cycles = 1400.0, "What SiLU adds to the cheapest function";
     gelu_tile_cycles = 2400.0, "What GELU adds, in its exact or its tanh form";
     retile_cycles = 4500.0, "Assembling one tile from the rows of others";
     norm_pass_cycles = 16.0, "One of a norm's passes over one tile, beyond its products and transfers";
@@ -105,9 +105,31 @@ constants! {
     fill_cycles = 4.0, "Filling one word of a mask's padding";
     rescale_cycles = 750.0, "Updating the running softmax of one row of tiles, in each key chunk";
     fp32_pass_factor = 1.8, "How many times longer scores and a norm's passes take in 32 bits";
+    write_wait_us = 0.25, "A core's wait for a write to leave it";
+    request_us = 0.04, "A core asking for a piece of a tile, or for a row";
+    request_bytes = 250.0, "The bytes that DRAM could serve in the time that such a request wastes";
+    bank_clash_share = 0.5, "What DRAM's time grows by, as a share, while all cores ask the same bank";
+    drift_tiles = 30.0, "The tiles of a core's run at which half of that is left";
+    vector_cycles = 150.0, "What the cheapest function on the vector unit adds to a tile";
+    vector_pair_cycles = 700.0, "What combining two tiles there adds, as an exact product does";
+    sigmoid_tile_cycles = 1000.0, "What the sigmoid adds to the cheapest function";
+    exp_tile_cycles = 350.0, "What the exponential, tanh or a division adds";
+    root_tile_cycles = 800.0, "What a square root adds";
+    norm_gather_us = 3.0, "The cores of a sharded norm gathering and sharing one statistic";
+    softmax_row_cycles = 4000.0, "A softmax's reductions and reciprocal, for one row of tiles";
+    softmax_pass_cycles = 200.0, "Its passes over one tile, beyond their products";
+    rotary_start_us = 1.0, "Setting up the Llama form of the rotary embedding";
+    attention_start_us = 4.0, "Setting up attention's scales and masks";
+    least_score_cycles = 200.0, "The least that a tile of scores takes, however small the heads";
+    forward_us = 0.1, "Passing a tile of keys or values to the next core";
 }
 
 impl OpTiming {
+    /// One tile through the cheapest function of the vector unit.
+    pub fn function_cycles(&self) -> f64 {
+        self.tile_cycles + self.vector_cycles
+    }
+
     pub fn width_factor(&self, fp32_acc: bool) -> f64 {
         if fp32_acc { self.fp32_pass_factor } else { 1.0 }
     }

@@ -51,6 +51,19 @@ pub struct Memory {
     pub shard: Option<ShardSpec>,
 }
 
+impl Memory {
+    pub fn check(&self) -> Result<()> {
+        let Self { placement, shard } = self;
+        let mut sides = shard.iter().flat_map(|shard| shard.grid.into_iter().chain(shard.shape));
+        ensure!(
+            sides.all(|side| (1..=MAX_DIMENSION).contains(&side)),
+            "each side of a shard's grid and shape must be from 1 to {MAX_DIMENSION}"
+        );
+        ensure!(shard.is_none() || placement.is_sharded(), "{placement} takes no `shard`");
+        Ok(())
+    }
+}
+
 impl From<Placement> for Memory {
     fn from(placement: Placement) -> Self {
         Self { placement, shard: None }

@@ -6,6 +6,7 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use statrs::function::erf::erfc;
 
+use super::Regime;
 use super::{Argument, Call, Exact, Held, Inputs, Matrix, Operation, Signature, Work, mapped};
 use crate::hardware::{Activation, Card, Grid, Spec};
 use crate::tensix::ops::activate;
@@ -83,15 +84,28 @@ impl Activation {
         }
     }
 
-    /// What it adds to a tile's time. One that nobody measured is taken to be free or as slow as SiLU.
-    pub(super) fn tile_cycles(self, card: &Card) -> f64 {
+    /// The function whose measured time stands for this one's, if it takes any.
+    pub(super) fn timed_as(self) -> Option<Self> {
         match self {
-            Self::Relu | Self::Neg | Self::Abs | Self::Square | Self::Pow2 | Self::Pow3 => 0.0,
-            Self::Gelu | Self::GeluTanh => card.op_timing.gelu_tile_cycles,
-            Self::GeluApprox | Self::SigmoidApprox | Self::ExpApprox => {
+            Self::Relu | Self::Neg | Self::Abs | Self::Square | Self::Reciprocal => None,
+            Self::GeluTanh => Some(Self::Gelu),
+            function => Some(function),
+        }
+    }
+
+    /// What it adds to the time of the cheapest function. One that nobody measured borrows a like one's.
+    pub(super) fn tile_cycles(self, card: &Card) -> f64 {
+        let timing = &card.op_timing;
+        match self.timed_as() {
+            None => 0.0,
+            Some(Self::Gelu) => timing.gelu_tile_cycles,
+            Some(Self::Silu) => timing.silu_tile_cycles,
+            Some(Self::Sigmoid | Self::SigmoidFastExp) => timing.sigmoid_tile_cycles,
+            Some(Self::Sqrt | Self::Rsqrt) => timing.root_tile_cycles,
+            Some(Self::GeluApprox | Self::SigmoidApprox | Self::ExpApprox) => {
                 card.extra_timing.gelu_approx_cycles
             }
-            _ => card.op_timing.silu_tile_cycles,
+            Some(_) => timing.exp_tile_cycles,
         }
     }
 }
@@ -142,12 +156,12 @@ impl Operation for Activate {
     }
 
     fn predict_us(&self, types: &Signature, grid: Grid, card: &Card) -> Option<f64> {
-        let tile_cycles = card.op_timing.tile_cycles + self.function.tile_cycles(card);
+        let tile_cycles = card.op_timing.function_cycles() + self.function.tile_cycles(card);
         Some(Work::elementwise(types, tile_cycles, grid).us(card))
     }
 
-    fn extrapolated(&self, _: &Card) -> Option<String> {
-        (!self.function.is_gate()).then(|| format!("no measured time is of {}", self.function))
+    fn regime(&self, types: &Signature, _: Grid) -> Option<Regime> {
+        Some(Regime::elementwise(types, [self.function]))
     }
 
     fn emulate(&self, types: &Signature, inputs: &Inputs<Held>, _: Grid) -> Result<Vec<Tensor>> {

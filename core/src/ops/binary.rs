@@ -4,10 +4,11 @@
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
+use super::Regime;
 use super::{
     Argument, Call, Exact, Held, Inputs, Matrix, Operation, Roles, Signature, Work, mapped,
 };
-use crate::hardware::{Activation, Card, DType, Grid, Spec, l1};
+use crate::hardware::{Activation, Card, DType, Grid, Spec, TILE, l1};
 use crate::tensix::ops::{BinaryKernel, Operator, Side};
 use crate::tensor::{Tensor, broadcast_row, broadcast_shape};
 
@@ -101,6 +102,11 @@ impl<const SIGN: char> Binary<SIGN> {
 
     fn functions(&self) -> impl Iterator<Item = Activation> {
         self.lhs_activations.iter().chain(&self.rhs_activations).chain(&self.activations).copied()
+    }
+
+    fn is_on_vector_unit(&self, types: &Signature) -> bool {
+        let formats = Vec::from_iter(types.inputs.present().map(|spec| spec.format));
+        Self::OPERATOR.is_on_vector_unit(self.fast_and_approximate_mode, &formats)
     }
 
     /// The left and the right term in the result's shape, before their functions.
@@ -198,17 +204,32 @@ impl<const SIGN: char> Operation for Binary<SIGN> {
     }
 
     fn predict_us(&self, types: &Signature, grid: Grid, card: &Card) -> Option<f64> {
-        let inverse = (Self::OPERATOR == Operator::Divide).then_some(Activation::Reciprocal);
-        let functions = self.functions().chain(inverse).map(|function| function.tile_cycles(card));
-        let tile_cycles = card.op_timing.tile_cycles + functions.sum::<f64>();
-        Some(Work::elementwise(types, tile_cycles, grid).us(card))
+        let timing = &card.op_timing;
+        // The packer applies a ReLU.
+        let functions = self.functions().filter(|&function| function != Activation::Relu);
+        let fused = functions.map(|function| timing.vector_cycles + function.tile_cycles(card));
+        let own = match (self.is_on_vector_unit(types), Self::OPERATOR) {
+            (false, Operator::Divide) => timing.exp_tile_cycles,
+            (false, _) => 0.0,
+            (true, Operator::Divide) => timing.vector_pair_cycles + timing.exp_tile_cycles,
+            (true, _) => timing.vector_pair_cycles,
+        };
+        let work = Work::elementwise(types, timing.tile_cycles + own + fused.sum::<f64>(), grid);
+        // A scalar is first written all over a tile.
+        let words = if self.scalar.is_some() { (TILE * TILE / 4) as f64 } else { 0.0 };
+        Some(Work { serial_us: words * timing.fill_cycles / card.clock_mhz, ..work }.us(card))
     }
 
-    fn extrapolated(&self, _: &Card) -> Option<String> {
-        let divides = (Self::OPERATOR == Operator::Divide).then(|| "a division".to_string());
-        let unmeasured =
-            divides.or_else(|| Some(format!("a fused {}", self.functions().next()?)))?;
-        Some(format!("no measured time is of {unmeasured}"))
+    fn regime(&self, types: &Signature, _: Grid) -> Option<Regime> {
+        let out = &types.outputs[0];
+        let is_repeated = |side: usize| {
+            types.inputs.present().any(|spec| spec.matrices()[side] < out.matrices()[side])
+        };
+        let is_fp32 = types.inputs.present().any(|spec| spec.format == DType::Fp32);
+        let regime = Regime::elementwise(types, self.functions())
+            .with(is_repeated(1), "a repeated row")
+            .with(is_repeated(2), "a repeated column");
+        Some(regime.with(is_fp32, "arithmetic in fp32"))
     }
 
     fn emulate(&self, types: &Signature, inputs: &Inputs<Held>, _: Grid) -> Result<Vec<Tensor>> {

@@ -5,7 +5,8 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use super::{Call, Exact, Held, Inputs, Matrix, Operation, Signature};
-use crate::hardware::{DType, Grid, Spec};
+use super::{Regime, Work};
+use crate::hardware::{Card, DType, Grid, Spec};
 use crate::tensix::formats;
 use crate::tensor::Tensor;
 
@@ -25,6 +26,14 @@ impl Operation for CloneAs {
 
     fn call(&self, types: &Signature, _: Grid) -> Call {
         types.placing(Call::on("clone", 1).with("dtype", self.dtype))
+    }
+
+    fn predict_us(&self, types: &Signature, grid: Grid, card: &Card) -> Option<f64> {
+        Some(Work::copy(types, 1.0, grid).us(card))
+    }
+
+    fn regime(&self, types: &Signature, _: Grid) -> Option<Regime> {
+        Some(Regime::copy(types).with(self.dtype != types.inputs[0].format, "a conversion"))
     }
 
     fn knows_l1(&self, _: &Signature) -> bool {

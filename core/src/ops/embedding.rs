@@ -3,9 +3,9 @@
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::movement::Moves;
+use super::cost::{Jobs, Regime, Work};
 use super::{Argument, Call, Exact, Held, Inputs, Matrix, Operation, Roles, Signature};
-use crate::hardware::{Card, DType, Grid, Spec, l1, tiles};
+use crate::hardware::{Card, DType, Grid, Spec, TILE, l1, tiles};
 use crate::tensix::formats::pack;
 use crate::tensor::Tensor;
 
@@ -103,19 +103,34 @@ impl Operation for Embedding {
         false
     }
 
-    /// A core fetches a tile's height of rows at a time. A tiled table is first taken apart, all of it.
+    /// A job fetches its ids and then their rows: one at a time, or a row of tiles at once.
     fn predict_us(&self, types: &Signature, grid: Grid, card: &Card) -> Option<f64> {
-        let table = &types.inputs[TABLE];
-        let of_table =
-            |output: &Spec| Signature::new(Inputs(vec![Some(table.clone())]), vec![output.clone()]);
-        let rows = Moves::TileRows(tiles(table.cols()));
+        let (table, out) = (&types.inputs[TABLE], &types.outputs[0]);
+        let rows = Spec { row_major: true, ..table.clone() };
         let untiling =
-            if table.row_major { 0.0 } else { rows.predict_us(&of_table(table), grid, card) };
-        Some(untiling + rows.predict_us(&of_table(&types.outputs[0]), grid, card))
+            if table.row_major { 0.0 } else { Work::relayout(table, &rows, grid, card).us(card) };
+        let (width, job_rows) =
+            (tiles(out.cols()) as f64, if self.row_major { TILE / 2 } else { TILE });
+        let jobs = Jobs::new(out.stacked().0.div_ceil(job_rows) as f64, grid);
+        let work = if self.row_major {
+            let transfer = |spec| vec![jobs.transfer(spec, width / 2.0, width / TILE as f64)];
+            let work = Work::new(jobs, transfer(&rows), transfer(out));
+            Work { steps: jobs.rounds * job_rows as f64, ..work }
+        } else {
+            let read = jobs.transfer(&rows, width, width);
+            let work = Work::new(jobs, vec![read], vec![jobs.transfer(out, width, 1.0)]);
+            Work { compute_cycles: jobs.rounds * width * card.op_timing.tile_cycles, ..work }
+        };
+        Some(
+            untiling
+                + Work { reader_us: jobs.rounds * card.op_timing.dram_wait_us, ..work }.us(card),
+        )
     }
 
-    fn extrapolated(&self, _: &Card) -> Option<String> {
-        Some("no published time of an embedding was there to fit".into())
+    fn regime(&self, types: &Signature, _: Grid) -> Option<Regime> {
+        let (table, out) = (&types.inputs[TABLE], &types.outputs[0]);
+        let regime = Regime::new(self.name(), [table], out).with(!table.row_major, "a tiled table");
+        Some(regime.sized("tiles", out.tiles()))
     }
 
     fn unverified(&self, types: &Signature) -> Option<String> {

@@ -35,6 +35,7 @@ mod users;
 pub use tt_metal_sys::{Argument, Call};
 
 pub use self::binary::{Binary, Scalar};
+pub use self::cost::Regime;
 use self::cost::Work;
 pub use self::exact::{Exact, Matrix, mapped, narrow, times, widen};
 pub use self::held::Held;

@@ -3,11 +3,13 @@
 
 use anyhow::Result;
 
-use super::cost::Jobs;
-use super::{Call, Exact, Held, Inputs, Matrix, Operation, Signature, Work};
+use super::{Call, Exact, Held, Inputs, Matrix, Operation, Regime, Signature, Work};
 use crate::hardware::{Card, DType, Grid, Spec, TILE, l1};
 use crate::tensix::formats::typecast;
 use crate::tensor::Tensor;
+
+/// The kernels that cut and join row-major tensors keep about this many rows in flight.
+const ROWS_PER_WAIT: f64 = 1.5;
 
 /// How ttnn moves the values.
 pub enum Moves {
@@ -15,8 +17,6 @@ pub enum Moves {
     View,
     /// Whole tiles are dealt out to the cores.
     Tiles,
-    /// Rows of so many tiles are dealt out, so a short sequence leaves most cores idle.
-    TileRows(usize),
     /// Each tile of the result is assembled from parts of others.
     Rows,
 }
@@ -28,44 +28,13 @@ impl Moves {
         if keeps_tiles { Self::Tiles } else { Self::Rows }
     }
 
-    pub fn predict_us(&self, types: &Signature, grid: Grid, card: &Card) -> f64 {
-        let (job_tiles, tile_cycles) = match *self {
-            Self::View => return 0.0,
-            Self::Tiles => (1.0, 0.0),
-            Self::TileRows(width) => (width as f64, 0.0),
-            Self::Rows => (1.0, card.op_timing.retile_cycles),
-        };
-        let mut work = Work::by_tile(types, types.inputs.present(), job_tiles, tile_cycles, grid);
-        // Each input supplies its share of the tiles, and a slice reads only those that it keeps.
-        let all: f64 = work.reads.iter().map(|read| read.spec.tiles() as f64).sum();
-        for read in &mut work.reads {
-            let share = read.spec.tiles() as f64 / all;
-            [&mut read.tiles, &mut read.core_tiles, &mut read.waits]
-                .into_iter()
-                .for_each(|n| *n *= share);
+    pub(super) fn work<'a>(&self, types: &'a Signature, grid: Grid, card: &Card) -> Work<'a> {
+        let x = &types.inputs[0];
+        match self {
+            _ if x.row_major => Work::rows(x, &types.outputs[0], ROWS_PER_WAIT, grid),
+            Self::Rows => Work::retile(types, grid, card),
+            Self::View | Self::Tiles => Work::copy(types, 1.0, grid),
         }
-        work.us(card)
-    }
-
-    /// The time in which each of `cores` cores fetches one row out of `reads` tiles of the input.
-    pub fn gather_us(
-        types: &Signature,
-        [cores, reads]: [usize; 2],
-        grid: Grid,
-        card: &Card,
-    ) -> f64 {
-        let (jobs, rows) = (Jobs::new(cores as f64, grid), reads as f64 / TILE as f64);
-        let reads = vec![jobs.transfer(&types.inputs[0], rows, 1.0)];
-        let reader_cycles = jobs.rounds * rows * card.op_timing.retile_cycles;
-        Work {
-            cores: jobs.cores,
-            reads,
-            writes: Vec::new(),
-            reader_cycles,
-            compute_cycles: 0.0,
-            steps: 1.0,
-        }
-        .us(card)
     }
 }
 
@@ -88,6 +57,11 @@ pub trait Movement {
     fn rearrange(&self, inputs: &[&Tensor]) -> Result<Vec<Tensor>>;
 
     fn method(&self, types: &Signature) -> Moves;
+
+    /// The time of a move that is no view.
+    fn moving_us(&self, types: &Signature, grid: Grid, card: &Card) -> f64 {
+        self.method(types).work(types, grid, card).us(card)
+    }
 
     /// Whether the values that share an exponent in a block format stay together.
     fn keeps_blocks(&self, _types: &Signature) -> bool {
@@ -197,7 +171,7 @@ impl<M: Movement> Operation for M {
         match self.method(types) {
             Moves::View => l1::buffers_end(0),
             Moves::Rows => check_retiling(types, grid),
-            Moves::Tiles | Moves::TileRows(_) => Movement::check(self, types),
+            Moves::Tiles => Movement::check(self, types),
         }
     }
 
@@ -210,7 +184,15 @@ impl<M: Movement> Operation for M {
     }
 
     fn predict_us(&self, types: &Signature, grid: Grid, card: &Card) -> Option<f64> {
-        Some(self.method(types).predict_us(types, grid, card))
+        Some(if self.shares_buffer(types) { 0.0 } else { self.moving_us(types, grid, card) })
+    }
+
+    fn regime(&self, types: &Signature, _: Grid) -> Option<Regime> {
+        match self.method(types) {
+            Moves::View => None,
+            Moves::Tiles => Some(Regime::copy(types)),
+            Moves::Rows => Some(Regime::of("moving rows", types).with(true, M::NAME)),
+        }
     }
 
     fn emulate(&self, types: &Signature, inputs: &Inputs<Held>, _: Grid) -> Result<Vec<Tensor>> {

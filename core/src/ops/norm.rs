@@ -6,10 +6,10 @@ use ndarray::{Array1, Axis};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::cost::{Jobs, Transfer, Work, product_cycles};
+use super::cost::{Jobs, Regime, Transfer, Work, product_cycles};
 use super::{Call, Exact, Held, Inputs, Matrix, Operation, Roles, Signature};
 use crate::hardware::{
-    Card, ComputeConfig, DType, Grid, P150_GRID, ShardSpec, Spec, TILE, core_coord, l1, tiles,
+    Card, ComputeConfig, DType, Grid, P150_GRID, Spec, TILE, core_coord, l1, tiles,
 };
 use crate::tensix::formats::truncate_to_tf32;
 use crate::tensix::ops::{NormBuffers, NormKernel, NormMethod, RowShards};
@@ -203,44 +203,47 @@ impl<const RMS: bool> Operation for Norm<RMS> {
     /// Each job is a row of tiles, which a core must hold whole before it can scale any of it.
     fn predict_us(&self, types: &Signature, grid: Grid, card: &Card) -> Option<f64> {
         let (x, timing, fp32_acc) = (&types.inputs[0], &card.op_timing, self.compute.fp32_acc);
-        let width = tiles(x.cols()) as f64;
-        // Each core of a sharded norm has its own part of some rows.
-        let (jobs, width) = match x.memory.shard {
-            Some(ShardSpec { grid, shape: [_, part], .. }) => {
-                (Jobs::new(x.tiles() as f64 / part as f64, grid), part as f64)
-            }
-            None => (Jobs::new(x.tiles() as f64 / width, grid), width),
-        };
-        // A block of tiles fills the registers.
-        let per_wait = width / (width / if fp32_acc { 4.0 } else { 8.0 }).ceil();
-        // Every core fetches the weight and the bias while it reduces its first row. Models keep an
-        // RMS norm's weight row-major, where it has no padding.
-        let vector_tiles = jobs.cores * if RMS { width / TILE as f64 } else { width };
-        let vector = |spec| Transfer { spec, tiles: vector_tiles, core_tiles: 0.0, waits: 0.0 };
-        let mut reads: Vec<_> = vectors(&types.inputs).map(vector).collect();
         // The passes square, reduce and scale, and a layer norm first finds and subtracts the mean.
         let passes = (types.inputs.present().count() - 1 + if RMS { 3 } else { 5 }) as f64;
         let products = if types.inputs.optional(1).is_some() { 3.0 } else { 2.0 };
         let tile_cycles = passes * timing.norm_pass_cycles * timing.width_factor(fp32_acc)
             + products * product_cycles(self.compute);
-        let is_remote = |spec: &&Spec| spec.memory.shard.is_none();
+        let cycles = |tiles: f64| timing.norm_row_cycles + tiles * tile_cycles;
+        // The cores that share some rows gather each statistic, and share out the rows to finish.
+        if let Some((jobs, own)) = Jobs::of_shards(x) {
+            let serial_us = timing.norm_gather_us * if RMS { 1.0 } else { 2.0 };
+            let work = Work::new(jobs, Vec::new(), Vec::new());
+            return Some(Work { compute_cycles: cycles(own), serial_us, ..work }.us(card));
+        }
+        let width = tiles(x.cols()) as f64;
+        let jobs = Jobs::new(x.tiles() as f64 / width, grid);
+        // A block of tiles fills the registers.
+        let per_wait = width / (width / if fp32_acc { 4.0 } else { 8.0 }).ceil();
         let transfer = |spec| jobs.transfer(spec, width, per_wait);
-        reads.extend(
-            [x].into_iter().chain(types.inputs.optional(RESIDUAL)).filter(is_remote).map(transfer),
-        );
-        let work = Work {
-            cores: jobs.cores,
-            reads,
-            writes: types.outputs.iter().filter(is_remote).map(transfer).collect(),
-            reader_cycles: 0.0,
-            compute_cycles: jobs.rounds * (timing.norm_row_cycles + width * tile_cycles),
-            steps: jobs.rounds,
+        // Every core fetches the weight and the bias while it reduces its first row. Models keep an
+        // RMS norm's weight row-major, where it has no padding but comes in many pieces.
+        let vector = |spec| {
+            let &Spec { row_major, .. } = spec;
+            let size = if RMS || row_major { width / TILE as f64 } else { width };
+            let core_pieces = if row_major { 2.0 * width } else { 0.0 };
+            Transfer { core_pieces, ..Transfer::new(spec, jobs.cores * size, 0.0, 0.0) }
         };
-        Some(work.us(card))
+        let rows = [x].into_iter().chain(types.inputs.optional(RESIDUAL)).map(transfer);
+        let reads = vectors(&types.inputs).map(vector).chain(rows).collect();
+        let work = Work::new(jobs, reads, vec![transfer(&types.outputs[0])]);
+        Some(Work { compute_cycles: jobs.rounds * cycles(width), ..work }.us(card))
     }
 
-    fn extrapolated(&self, _: &Card) -> Option<String> {
-        self.subblock_w.map(|_| "no sharded norm was measured".into())
+    fn regime(&self, types: &Signature, _: Grid) -> Option<Regime> {
+        let (x, residual) = (&types.inputs[0], types.inputs.optional(RESIDUAL));
+        let of = |kernel| Regime::new(kernel, [x].into_iter().chain(residual), &types.outputs[0]);
+        let regime = match Jobs::of_shards(x) {
+            Some((_, own)) => {
+                of("sharded norm").with(true, x.memory.placement).sized("shard tiles", own as usize)
+            }
+            None => of("norm").sized("width", x.cols()),
+        };
+        Some(regime.with(residual.is_some(), "a residual").sized("tiles", x.tiles()))
     }
 
     fn unverified(&self, types: &Signature) -> Option<String> {

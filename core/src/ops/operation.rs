@@ -3,7 +3,7 @@
 use anyhow::{Result, bail};
 use serde_json::Value;
 
-use super::cost::Work;
+use super::cost::{Regime, Work};
 use super::{Call, Exact, Held, Inputs, Matrix, Roles, Signature};
 use crate::hardware::{Card, Grid, Spec};
 use crate::tensor::Tensor;
@@ -82,15 +82,20 @@ pub trait Operation {
         true
     }
 
-    /// Its predicted time, by default that of a simple elementwise call. A call that makes no sense
+    /// Its predicted time, by default that of the cheapest function of one value. A call that makes no sense
     /// has none.
     fn predict_us(&self, types: &Signature, grid: Grid, card: &Card) -> Option<f64> {
-        Some(Work::elementwise(types, card.op_timing.tile_cycles, grid).us(card))
+        Some(Work::elementwise(types, card.op_timing.function_cycles(), grid).us(card))
+    }
+
+    /// What measurements must cover for that time to hold. A call that runs no kernel has none.
+    fn regime(&self, types: &Signature, _grid: Grid) -> Option<Regime> {
+        Some(Regime::of(self.name(), types))
     }
 
     /// How the call lies outside the measurements that its time was fitted to.
-    fn extrapolated(&self, _card: &Card) -> Option<String> {
-        None
+    fn extrapolated(&self, types: &Signature, grid: Grid, card: &Card) -> Option<String> {
+        self.regime(types, grid)?.gap(card)
     }
 
     /// How the call lies outside what was compared with the simulator.

@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::{Call, Exact, Held, Inputs, Matrix, Operation, Signature};
-use crate::hardware::{Card, DType, Grid, Spec, TILE};
+use crate::hardware::{DType, Grid, Spec, TILE};
 use crate::tensix::formats;
 use crate::tensor::Tensor;
 
@@ -70,10 +70,6 @@ impl Operation for Pad {
 
     fn call(&self, _: &Signature, _: Grid) -> Call {
         Call::on("pad", 1).arg(self.padding.clone()).arg(self.value)
-    }
-
-    fn extrapolated(&self, _: &Card) -> Option<String> {
-        Some("no padding was measured".into())
     }
 
     fn knows_l1(&self, _: &Signature) -> bool {

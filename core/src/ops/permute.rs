@@ -4,8 +4,8 @@ use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::movement::{Movement, Moves};
-use super::{Call, Inputs, Signature};
-use crate::hardware::{Spec, l1};
+use super::{Call, Inputs, Signature, Work};
+use crate::hardware::{Card, Grid, Spec, l1};
 use crate::tensor::Tensor;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -37,6 +37,23 @@ impl Movement for Permute {
         let leading = types.inputs[0].shape.len().saturating_sub(2);
         let keeps_tiles = self.order[leading..].iter().all(|&axis| axis >= leading);
         if keeps_tiles { Moves::Tiles } else { Moves::Rows }
+    }
+
+    fn moving_us(&self, types: &Signature, grid: Grid, card: &Card) -> f64 {
+        let (x, last) = (&types.inputs[0], self.order.len() - 1);
+        let method = self.method(types);
+        // The columns stay, or are the rows of tiles that were transposed first.
+        let pieced = match last - self.order[last] {
+            0 => Some(x),
+            1 => Some(&types.outputs[0]),
+            _ => None,
+        };
+        match method {
+            _ if x.row_major && self.keeps_blocks(types) => method.work(types, grid, card),
+            Moves::Tiles if !x.row_major => Work::copy(types, 1.0, grid),
+            _ => Work::scatter(types, pieced, grid),
+        }
+        .us(card)
     }
 
     /// A tile that is transposed goes through a second buffer.

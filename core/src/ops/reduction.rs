@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::binary::{position_in, spread};
-use super::cost::{Jobs, Work, product_cycles};
+use super::cost::{Jobs, Regime, Work, product_cycles};
 use super::{Call, Exact, Held, Inputs, Matrix, Operation, Signature};
 use crate::hardware::{Card, ComputeConfig, DType, Grid, Spec};
 use crate::tensix::ops::{ReductionKernel, Statistic};
@@ -121,25 +121,21 @@ impl<const STATISTIC: u8> Operation for Reduction<STATISTIC> {
         false
     }
 
-    /// Each job reads all the tiles that go into one tile of the result.
     fn predict_us(&self, types: &Signature, grid: Grid, card: &Card) -> Option<f64> {
         let x = &types.inputs[0];
         let jobs = Jobs::new(self.kept(x).tiles() as f64, grid);
-        let tiles = x.tiles() as f64 / jobs.count;
-        let tile_cycles = card.op_timing.tile_cycles + product_cycles(self.compute);
-        let work = Work {
-            cores: jobs.cores,
-            reads: vec![jobs.transfer(x, tiles, 1.0)],
-            writes: vec![jobs.transfer(&types.outputs[0], 1.0, 1.0)],
-            reader_cycles: 0.0,
-            compute_cycles: jobs.rounds * tiles * tile_cycles,
-            steps: jobs.rounds * tiles,
-        };
-        Some(work.us(card))
+        let (tiles, write) =
+            (x.tiles() as f64 / jobs.count, jobs.transfer(&types.outputs[0], 1.0, 1.0));
+        let work = Work::new(jobs, vec![jobs.transfer(x, tiles, 1.0)], vec![write]);
+        let (steps, tile_cycles) =
+            (jobs.rounds * tiles, card.op_timing.tile_cycles + product_cycles(self.compute));
+        Some(Work { compute_cycles: steps * tile_cycles, steps, ..work }.us(card))
     }
 
-    fn extrapolated(&self, _: &Card) -> Option<String> {
-        Some("no measured time is of a reduction".into())
+    fn regime(&self, types: &Signature, _: Grid) -> Option<Regime> {
+        let x = &types.inputs[0];
+        let is_in_tiles = self.axes(x).iter().any(|axis| axis + 2 >= x.shape.len());
+        Some(Regime::of(self.name(), types).with(is_in_tiles, "rows or columns reduced"))
     }
 
     fn unverified(&self, types: &Signature) -> Option<String> {

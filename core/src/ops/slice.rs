@@ -3,9 +3,10 @@
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
+use super::matmul::gcd;
 use super::movement::{Movement, Moves};
 use super::{Call, Inputs, Signature};
-use crate::hardware::{Spec, l1};
+use crate::hardware::{Card, Grid, Spec, l1, tiles};
 use crate::tensix::formats::BLOCK;
 use crate::tensor::Tensor;
 
@@ -51,6 +52,16 @@ impl Movement for Slice {
             return Moves::View;
         }
         Moves::of_cuts(&types.inputs[0], self.axis, [self.start, self.step - 1].into_iter())
+    }
+
+    /// A narrow part of every row may lie in only some of the DRAM banks.
+    fn moving_us(&self, types: &Signature, grid: Grid, card: &Card) -> f64 {
+        let mut work = self.method(types).work(types, grid, card);
+        let [width, kept] = [&types.inputs[0], &types.outputs[0]].map(|spec| tiles(spec.cols()));
+        if !types.inputs[0].row_major {
+            work.reads[0].bank_share = (kept as f64 / gcd(width, card.dram_banks) as f64).min(1.0);
+        }
+        work.us(card)
     }
 
     /// Beside two tiles, the kernel keeps a counter for each dimension.

@@ -5,7 +5,7 @@ use ndarray::{Array3, Axis};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::cost::{Jobs, Work, product_cycles};
+use super::cost::{Jobs, Regime, Work, product_cycles};
 use super::{Call, Exact, Held, Inputs, Matrix, Operation, Roles, Signature};
 use crate::hardware::{
     Card, ComputeConfig, DType, Fidelity, Grid, P150_GRID, Spec, core_coord, l1, tiles,
@@ -224,27 +224,27 @@ impl Operation for Softmax {
         let length = if is_in_matrix { tiles(x.shape[axis]) } else { x.shape[axis] } as f64;
         let jobs = Jobs::new(x.tiles() as f64 / length, shard.map_or(grid, |shard| shard.grid));
         let is_masked = f64::from(types.inputs.optional(1).is_some());
-        let is_rough = self.compute.math_approx_mode && axis + 1 == x.shape.len();
-        let tile_cycles = (timing.score_cycles + 2.0 * is_masked * timing.norm_pass_cycles)
+        let tile_cycles = (timing.softmax_pass_cycles + 2.0 * is_masked * timing.norm_pass_cycles)
             * timing.width_factor(self.compute.fp32_acc)
-            + (2.0 + is_masked) * product_cycles(self.compute)
-            + if is_rough { 0.0 } else { timing.exact_exp_cycles };
+            + (2.0 + is_masked) * product_cycles(self.compute);
+        let row_cycles =
+            timing.softmax_row_cycles * if self.compute.math_approx_mode { 1.0 } else { 2.0 };
         let moved = |spec| {
             Vec::from_iter(shard.is_none().then(|| jobs.transfer(spec, length, length.min(4.0))))
         };
-        let work = Work {
-            cores: jobs.cores,
-            reads: moved(x),
-            writes: moved(&types.outputs[0]),
-            reader_cycles: 0.0,
-            compute_cycles: jobs.rounds * (timing.norm_row_cycles + length * tile_cycles),
-            steps: jobs.rounds,
-        };
-        Some(work.us(card))
+        let compute_cycles = jobs.rounds * (row_cycles + length * tile_cycles);
+        Some(
+            Work { compute_cycles, ..Work::new(jobs, moved(x), moved(&types.outputs[0])) }.us(card),
+        )
     }
 
-    fn extrapolated(&self, _: &Card) -> Option<String> {
-        Some("no softmax was measured".into())
+    fn regime(&self, types: &Signature, _: Grid) -> Option<Regime> {
+        let x = &types.inputs[0];
+        let regime = Regime::of("softmax", types)
+            .with(self.axis(x) + 1 < x.shape.len(), "another dimension than the last")
+            .with(types.inputs.optional(1).is_some(), "a mask")
+            .with(!self.compute.fp32_acc, "16-bit accumulation");
+        Some(regime.sized("width", x.cols()))
     }
 
     fn unverified(&self, types: &Signature) -> Option<String> {

@@ -4,6 +4,7 @@ use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::{Call, Exact, Held, Inputs, Matrix, Operation, Signature};
+use super::{Regime, Work};
 use crate::hardware::{Card, DType, Grid, Spec, layout};
 use crate::tensix::formats;
 use crate::tensor::Tensor;
@@ -49,8 +50,22 @@ impl Operation for ToLayout {
         Call::on("to_layout", 1).arg(layout(self.row_major)).with_some("dtype", dtype)
     }
 
-    fn extrapolated(&self, _: &Card) -> Option<String> {
-        Some("no change of layout was measured".into())
+    fn predict_us(&self, types: &Signature, grid: Grid, card: &Card) -> Option<f64> {
+        let (x, out) = (&types.inputs[0], &types.outputs[0]);
+        let work = match x.row_major == out.row_major {
+            true if x.format == out.format => return Some(0.0),
+            true => Work::elementwise(types, card.op_timing.function_cycles(), grid),
+            false => Work::relayout(x, out, grid, card),
+        };
+        Some(work.us(card))
+    }
+
+    fn regime(&self, types: &Signature, _: Grid) -> Option<Regime> {
+        let (x, out) = (&types.inputs[0], &types.outputs[0]);
+        match x.row_major == out.row_major {
+            true => (x.format != out.format).then(|| Regime::elementwise(types, [])),
+            false => Some(Regime::of("change of layout", types)),
+        }
     }
 
     fn knows_l1(&self, _: &Signature) -> bool {

@@ -3,14 +3,23 @@
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::matmul::{conversion_us, shards_hold};
+use super::matmul::shards_hold;
 use super::{Call, Exact, Held, Inputs, Matrix, Operation, Signature};
+use super::{Regime, Work};
 use crate::hardware::{Card, Grid, MAX_DIMENSION, Memory, P150_DRAM_GRID, Placement, Spec, l1};
 use crate::tensor::Tensor;
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct ToMemory {
     pub to: Memory,
+}
+
+/// The time of `ttnn.to_memory_config`. It is 0 where the tensor already lies as `to` says.
+pub fn conversion_us(from: &Spec, to: Memory, grid: Grid, card: &Card) -> f64 {
+    if from.memory == to {
+        return 0.0;
+    }
+    Work::placing(from, &from.clone().placed(to), grid).us(card)
 }
 
 impl Operation for ToMemory {
@@ -68,6 +77,10 @@ impl Operation for ToMemory {
 
     fn predict_us(&self, types: &Signature, grid: Grid, card: &Card) -> Option<f64> {
         Some(conversion_us(&types.inputs[0], self.to, grid, card))
+    }
+
+    fn regime(&self, types: &Signature, _: Grid) -> Option<Regime> {
+        (!self.shares_buffer(types)).then(|| Regime::of("change of memory", types))
     }
 
     fn emulate(&self, _: &Signature, inputs: &Inputs<Held>, _: Grid) -> Result<Vec<Tensor>> {

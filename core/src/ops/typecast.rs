@@ -3,6 +3,7 @@
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
+use super::Regime;
 use super::{Call, Exact, Held, Inputs, Matrix, Operation, Signature, mapped};
 use crate::hardware::{DType, Grid, Spec};
 use crate::tensix::formats;
@@ -40,6 +41,10 @@ impl Operation for Typecast {
 
     fn knows_l1(&self, types: &Signature) -> bool {
         types.is_plain()
+    }
+
+    fn regime(&self, types: &Signature, _: Grid) -> Option<Regime> {
+        Some(Regime::elementwise(types, []))
     }
 
     fn unverified(&self, types: &Signature) -> Option<String> {

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use super::Verification;
-use crate::hardware::{ComputeConfig, DType, Fidelity, Grid, Placement, Spec};
+use crate::hardware::{ComputeConfig, DType, Fidelity, Grid, Memory, Placement, ShardSpec, Spec};
 use crate::record::{AfterTiming, Keys, TimedOperation};
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -42,6 +42,8 @@ pub struct TensorKeys {
     pub dtype: DType,
     #[serde(default)]
     pub memory: Placement,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub shard: Option<ShardSpec>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub row_major: bool,
 }
@@ -49,7 +51,7 @@ pub struct TensorKeys {
 impl From<&Spec> for TensorKeys {
     fn from(spec: &Spec) -> Self {
         let Spec { shape, format: dtype, memory, row_major } = spec.clone();
-        Self { shape, dtype, memory: memory.placement, row_major }
+        Self { shape, dtype, memory: memory.placement, shard: memory.shard, row_major }
     }
 }
 
@@ -61,7 +63,9 @@ impl TensorKeys {
             "{} lies only in tiles",
             self.dtype
         );
-        let tiled = Spec::new(self.shape.clone(), self.dtype).placed(self.memory);
+        let memory = Memory { placement: self.memory, shard: self.shard };
+        memory.check()?;
+        let tiled = Spec::new(self.shape.clone(), self.dtype).placed(memory);
         Ok(Spec { row_major: self.row_major, ..tiled })
     }
 }

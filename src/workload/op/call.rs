@@ -1,16 +1,14 @@
 //! One call of any operation but the matmul, as `predict` and `calibrate` read it from a line of JSON.
 
-use std::ops::Range;
-
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
+use super::TimedCall;
 use crate::case_keys::KeyCheck;
 use crate::graph::{Graph, Program, Step};
-use crate::hardware::{Card, Grid, MAX_GRID_SIDE, P150_GRID};
+use crate::hardware::{Card, Grid, MAX_GRID_SIDE, P150_GRID, tiles};
 use crate::ops::Op;
-use crate::ops::matmul::calibrate::TimedCase;
 use crate::record::{TensorKeys, fields};
 
 #[derive(Debug, Clone)]
@@ -20,6 +18,9 @@ pub struct StatedCall {
     device_grid: Grid,
     /// Attention's program config may name a part of the device's grid.
     grid: Grid,
+    /// Heads that are not dealt out one by one keep fewer cores of that grid busy.
+    busy_grid: Grid,
+    dram_banks: Option<usize>,
 }
 
 /// What `predict` says of a call.
@@ -34,6 +35,18 @@ pub struct Prediction {
 
 fn stated<T: serde::de::DeserializeOwned>(json: &Value, key: &str) -> Result<Option<T>> {
     Option::deserialize(&json[key]).with_context(|| format!("`{key}`"))
+}
+
+/// The rows of tiles of a call whose heads ttnn 0.81 may deal out to the cores one by one. Older
+/// releases, from which nearly all published times come, deal out only those rows.
+fn rows_of_heads(step: &Step) -> Option<usize> {
+    let x = step.types.inputs.optional(0)?;
+    let heads = match step.op {
+        Op::QkvHeads(_) => 1,
+        Op::ConcatHeads(_) | Op::RotaryLlama(_) => x.shape[1],
+        _ => return None,
+    };
+    Some(x.tiles() / tiles(x.cols()) / heads)
 }
 
 impl StatedCall {
@@ -84,6 +97,20 @@ impl StatedCall {
             ensure!(fits, "`grid` is {grid:?}, which is no part of the device's {device_grid:?}");
             read.insert("grid".into(), json!(grid));
         }
+        let mut busy_grid = grid;
+        if let Some(rows) = rows_of_heads(step) {
+            let head_parallel = stated(json, "head_parallel")?.unwrap_or(false);
+            if !head_parallel && rows < grid[0] * grid[1] {
+                busy_grid = [rows, 1];
+            }
+            read.insert("head_parallel".into(), head_parallel.into());
+        }
+        let dram_banks: Option<usize> = stated(json, "dram_banks")?;
+        if let Some(banks) = dram_banks {
+            let is_plausible = (1..=MAX_GRID_SIDE).contains(&banks);
+            ensure!(is_plausible, "`dram_banks` is {banks}; it must be from 1 to {MAX_GRID_SIDE}");
+            read.insert("dram_banks".into(), banks.into());
+        }
         read.extend(fields(
             json!({"inputs": inputs, "out_memory": out_memory, "device_grid": device_grid}),
         ));
@@ -98,7 +125,7 @@ impl StatedCall {
         }
         let mut keys = check.labels(json, &read, Some(&step.op.call(&step.types, grid)))?;
         keys.extend(read.into_iter().filter(|(_, value)| !value.is_null()));
-        Ok((Self { program: graph.program, device_grid, grid }, keys))
+        Ok((Self { program: graph.program, device_grid, grid, busy_grid, dram_banks }, keys))
     }
 
     fn step(&self) -> &Step {
@@ -106,7 +133,14 @@ impl StatedCall {
     }
 
     fn predicted_us(&self, card: &Card) -> Option<f64> {
-        self.step().op.predict_us(&self.step().types, self.grid, card)
+        let card = card.timing_with_banks(self.dram_banks.unwrap_or(card.dram_banks));
+        self.step().op.predict_us(&self.step().types, self.busy_grid, &card)
+    }
+
+    /// The call with its time on a real card, in microseconds.
+    pub fn timed(&self, us: f64, source: Option<String>) -> TimedCall {
+        let (Step { op, types, .. }, dram_banks) = (self.step().clone(), self.dram_banks);
+        TimedCall { op, types, grid: self.busy_grid, dram_banks, us, source }
     }
 
     pub fn predict(&self, card: &Card) -> Prediction {
@@ -120,29 +154,5 @@ impl StatedCall {
             predicted_us: self.predicted_us(card).map(|us| (us * 1e3).round() / 1e3),
             extrapolated: whole.extrapolated.map(|remark| remark.reason),
         }
-    }
-}
-
-/// A call with its time on a real card, in microseconds.
-#[derive(Clone)]
-pub struct TimedCall(pub StatedCall, pub f64);
-
-impl TimedCase for TimedCall {
-    const CONSTANTS: Range<usize> = Card::OP_CONSTANTS;
-    /// There are few such times for each constant, so the fit holds closer to its start.
-    const PRIOR: f64 = 0.5;
-    type Shape = (&'static str, Vec<usize>);
-
-    fn shape(&self) -> Self::Shape {
-        (self.0.step().op.tag(), self.0.step().types.inputs[0].shape.clone())
-    }
-
-    fn us(&self) -> f64 {
-        self.1
-    }
-
-    /// A view takes no time whatever the constants, and so tells the fit nothing.
-    fn predicted_us(&self, card: &Card) -> f64 {
-        self.0.predicted_us(card).filter(|&us| us > 0.0).unwrap_or(self.1)
     }
 }

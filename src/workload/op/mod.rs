@@ -4,7 +4,9 @@ mod axes;
 mod call;
 mod case;
 pub mod inputs;
+mod timed;
 
 pub use axes::{NamedOp, OpAxes};
-pub use call::{StatedCall, TimedCall};
+pub use call::StatedCall;
 pub use case::OpCase;
+pub use timed::TimedCall;

@@ -4,7 +4,7 @@ use anyhow::{Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
 use crate::hardware::{Card, ComputeConfig, DType, Fidelity, Grid, Spec, TILE, tiles};
-use crate::ops::cost::{Jobs, Work};
+use crate::ops::cost::{Jobs, Regime, Work};
 use crate::ops::users::check_tiled;
 use crate::ops::{Call, Exact, Held, Inputs, Matrix, Operation, Roles, Signature};
 use crate::tensix::ops::{CacheLayout, update_row};
@@ -116,29 +116,33 @@ impl<W: Writes> Operation for CacheWrite<W> {
         self.0.check(types)
     }
 
-    /// An update reads a row of the cache's tiles, takes it apart, and puts it together again.
     fn predict_us(&self, types: &Signature, grid: Grid, card: &Card) -> Option<f64> {
         let ([count, rows], width) = (W::jobs(&types.inputs), tiles(types.inputs[0].cols()) as f64);
-        let (jobs, is_update) = (Jobs::new(count as f64, grid), self.0.fp32_acc().is_some());
-        let transfer = |role: usize| jobs.transfer(&types.inputs[role], rows as f64 * width, width);
-        let steps = jobs.rounds * rows as f64;
-        let work = Work {
-            cores: jobs.cores,
-            reads: vec![transfer(if is_update { 0 } else { 1 })],
-            writes: vec![transfer(0)],
-            reader_cycles: 0.0,
-            compute_cycles: if is_update {
-                2.0 * steps * width * card.op_timing.tile_cycles
-            } else {
-                0.0
+        let (jobs, timing) = (Jobs::new(count as f64, grid), &card.op_timing);
+        let moved = rows as f64 * width;
+        let transfer = |role, per_wait| vec![jobs.transfer(&types.inputs[role], moved, per_wait)];
+        let work = match self.0.fp32_acc() {
+            None => Work {
+                steps: jobs.rounds * moved,
+                ..Work::new(jobs, transfer(1, 1.0), transfer(0, 1.0))
             },
-            steps,
+            // A core looks up its position and its page. Each head's tiles are then read, untilized,
+            // changed, tilized and written, with little overlap.
+            Some(_) => Work {
+                reader_us: 2.0 * timing.dram_wait_us,
+                compute_cycles: 2.0 * jobs.rounds * moved * timing.tile_cycles,
+                steps: 2.0,
+                ..Work::new(jobs, transfer(0, width), transfer(0, width))
+            },
         };
         Some(work.us(card))
     }
 
-    fn extrapolated(&self, _: &Card) -> Option<String> {
-        Some("no published time of a write to a cache was there to fit".into())
+    fn regime(&self, types: &Signature, _: Grid) -> Option<Regime> {
+        let (x, cache, [count, rows]) =
+            (&types.inputs[1], &types.inputs[0], W::jobs(&types.inputs));
+        let kernel = if self.0.fp32_acc().is_some() { W::NAME } else { "copy" };
+        Some(Regime::new(kernel, [x], cache).sized("tiles", count * rows * tiles(cache.cols())))
     }
 
     fn has_unknown_rows(&self, types: &Signature) -> bool {

@@ -4,7 +4,8 @@ use anyhow::{Result, bail};
 use serde::{Deserialize, Serialize};
 
 use crate::hardware::{Card, Grid, Memory, Placement, ShardSpec, Spec, l1, tiles};
-use crate::ops::movement::{Moves, moved_back, moved_exactly, whole_tiles};
+use crate::ops::cost::{Regime, Work};
+use crate::ops::movement::{moved_back, moved_exactly, whole_tiles};
 use crate::ops::{Call, Exact, Held, Inputs, Matrix, Operation, Signature};
 use crate::tensor::Tensor;
 
@@ -58,7 +59,12 @@ impl Operation for ConcatHeads {
     }
 
     fn predict_us(&self, types: &Signature, grid: Grid, card: &Card) -> Option<f64> {
-        Some(Moves::TileRows(tiles(types.outputs[0].cols())).predict_us(types, grid, card))
+        let [width, head] = [&types.outputs[0], &types.inputs[0]].map(|spec| tiles(spec.cols()));
+        Some(Work::heads(types, width, head, grid).us(card))
+    }
+
+    fn regime(&self, types: &Signature, _: Grid) -> Option<Regime> {
+        Some(Regime::copy(types).with(true, "heads"))
     }
 
     fn unverified(&self, types: &Signature) -> Option<String> {

@@ -7,7 +7,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::hardware::{Card, DType, Grid, Placement, Spec, TILE, l1, tiles};
-use crate::ops::movement::{Moves, whole_tiles};
+use crate::ops::cost::{Regime, Work};
+use crate::ops::movement::whole_tiles;
 use crate::ops::users::{by_user, one_to_a_core};
 use crate::ops::{Call, Exact, Held, Inputs, Matrix, Operation, Signature};
 use crate::tensor::Tensor;
@@ -61,14 +62,13 @@ impl Operation for ConcatHeadsDecode {
         l1::buffers_end(0)
     }
 
-    /// Each head's core reads its row out of every user's tiles.
     fn predict_us(&self, types: &Signature, grid: Grid, card: &Card) -> Option<f64> {
-        let [users, _, width] = types.inputs[0].matrices();
-        Some(Moves::gather_us(types, [self.heads, users * tiles(width)], grid, card))
+        let (x, [users, _, width]) = (&types.inputs[0], types.inputs[0].matrices());
+        Some(Work::gather(x, [self.heads, users * tiles(width)], 3.0, grid).us(card))
     }
 
-    fn extrapolated(&self, _: &Card) -> Option<String> {
-        Some("no published time of joining a decoding step's heads was there to fit".into())
+    fn regime(&self, types: &Signature, _: Grid) -> Option<Regime> {
+        Some(Regime::of(self.name(), types))
     }
 
     fn has_unknown_rows(&self, types: &Signature) -> bool {

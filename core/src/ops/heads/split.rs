@@ -5,7 +5,8 @@ use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
 use crate::hardware::{Card, DType, Grid, Placement, Spec, l1, tiles};
-use crate::ops::movement::{Moves, moved_back, moved_exactly, whole_tiles};
+use crate::ops::cost::{Regime, Work};
+use crate::ops::movement::{moved_back, moved_exactly, whole_tiles};
 use crate::ops::users::one_to_a_core;
 use crate::ops::{Call, Exact, Held, Inputs, Matrix, Operation, Roles, Signature};
 use crate::tensix::formats::{BLOCK, packed_rows, truncate_to_tf32};
@@ -167,7 +168,15 @@ impl Operation for QkvHeads {
 
     fn predict_us(&self, types: &Signature, grid: Grid, card: &Card) -> Option<f64> {
         let width = types.inputs.present().map(|spec| tiles(spec.cols())).sum();
-        Some(Moves::TileRows(width).predict_us(types, grid, card))
+        let keeps_rows = self.transpose_k_heads || types.inputs.optional(1).is_some();
+        let head = if keeps_rows { width } else { tiles(types.outputs[0].cols()) };
+        Some(Work::heads(types, width, head, grid).us(card))
+    }
+
+    fn regime(&self, types: &Signature, _: Grid) -> Option<Regime> {
+        Some(
+            Regime::copy(types).with(true, "heads").with(self.transpose_k_heads, "transposed keys"),
+        )
     }
 
     /// Transposed keys share exponents along the sequence, and so with whatever pads it.

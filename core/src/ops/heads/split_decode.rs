@@ -5,7 +5,8 @@ use anyhow::{Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
 use crate::hardware::{Card, DType, Grid, Spec, TILE, l1, tiles};
-use crate::ops::movement::{Moves, moved_exactly, whole_tiles};
+use crate::ops::cost::{Regime, Work};
+use crate::ops::movement::{moved_exactly, whole_tiles};
 use crate::ops::users::by_user;
 use crate::ops::{Call, Exact, Held, Inputs, Matrix, Operation, Signature};
 use crate::tensor::Tensor;
@@ -79,14 +80,21 @@ impl Operation for QkvHeadsDecode {
         types.inputs[0].memory.placement.is_in_l1()
     }
 
-    /// Each user's core reads its row out of every tile.
+    /// Each user's core waits for every head, unless it reads from shards.
     fn predict_us(&self, types: &Signature, grid: Grid, card: &Card) -> Option<f64> {
-        let width = tiles(types.inputs[0].cols());
-        Some(Moves::gather_us(types, [types.outputs[0].shape[1], width], grid, card))
+        let (x, users) = (&types.inputs[0], types.outputs[0].shape[1]);
+        let heads = x.cols() as f64 / types.outputs[0].cols() as f64;
+        let waits = match x.memory.placement {
+            placement if placement.is_sharded() => 1.0,
+            // Rows in DRAM are aligned through a buffer.
+            placement => heads * if placement.is_in_l1() { 1.0 } else { 1.3 },
+        };
+        Some(Work::gather(x, [users, tiles(x.cols())], waits, grid).us(card))
     }
 
-    fn extrapolated(&self, _: &Card) -> Option<String> {
-        Some("no published time of splitting a decoding step's heads was there to fit".into())
+    fn regime(&self, types: &Signature, _: Grid) -> Option<Regime> {
+        let regime = Regime::new(self.name(), types.inputs.present(), &types.outputs[0]);
+        Some(regime.sized("width", types.inputs[0].cols()))
     }
 
     fn emulate(&self, types: &Signature, inputs: &Inputs<Held>, _: Grid) -> Result<Vec<Tensor>> {

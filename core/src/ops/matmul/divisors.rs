@@ -13,6 +13,6 @@ pub(super) fn largest_divisor(number: usize, at_most: usize) -> usize {
     (1..=at_most).rev().find(|divisor| number.is_multiple_of(*divisor)).unwrap_or(1)
 }
 
-pub(super) fn gcd(first: usize, second: usize) -> usize {
+pub fn gcd(first: usize, second: usize) -> usize {
     if second == 0 { first } else { gcd(second, first % second) }
 }

@@ -20,11 +20,13 @@ mod space;
 mod subblocks;
 mod timing;
 
+pub use super::to_memory::conversion_us;
 pub use assessment::{MatmulAssessment, assess};
 pub use auto::resolve;
 pub use blocking::{Blocking, Kernel, cores_used, resolve_profiled};
 pub use candidates::{Candidate, candidates, why_no_candidates};
 pub use coverage::measured_kernels;
+pub(super) use divisors::gcd;
 pub use fusion::Fusion;
 pub use legality::{broken_rule, refusal, shards_hold};
 pub use lines::parse_lines;
@@ -35,6 +37,6 @@ pub use space::{
     Placed, fastest_at_each_depth, fastest_config, fastest_in, fastest_placed, fastest_reblocked,
     fastest_where, spare_l1_bytes,
 };
-pub use timing::{Bound, bank_share, conversion_us, math_cycles, overlap};
+pub use timing::{Bound, bank_share, math_cycles, overlap};
 
 pub use crate::hardware::Matmul;

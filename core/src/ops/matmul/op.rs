@@ -122,7 +122,7 @@ impl Operation for Matmul {
         assess(self, card).predicted_us
     }
 
-    fn extrapolated(&self, card: &Card) -> Option<String> {
+    fn extrapolated(&self, _: &Signature, _: Grid, card: &Card) -> Option<String> {
         assess(self, card).extrapolated
     }
 

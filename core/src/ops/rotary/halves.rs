@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::tables::typical_table;
 use crate::hardware::{Card, ComputeConfig, DType, Fidelity, Grid, Spec, TILE, l1, tiles};
-use crate::ops::cost::{Work, product_cycles};
+use crate::ops::cost::{Regime, Work, product_cycles};
 use crate::ops::{Call, Exact, Held, Inputs, Matrix, Operation, Roles, Signature};
 use crate::tensix::ops::{Angles, HalfRotation};
 use crate::tensor::Tensor;
@@ -143,8 +143,14 @@ impl Operation for Rotary {
         // ttnn leaves the compute config off the busiest cores, unless a head is one tile.
         let compute =
             if width > 1 { ComputeConfig::new(Fidelity::HiFi4, false) } else { self.compute };
-        let tile_cycles = 3.5 * card.op_timing.tile_cycles + 2.5 * product_cycles(compute);
+        let tile_cycles = 2.0 * card.op_timing.tile_cycles
+            + 1.5 * card.op_timing.function_cycles()
+            + 2.5 * product_cycles(compute);
         Some(Work::by_tile(types, sources, width as f64, tile_cycles, grid).us(card))
+    }
+
+    fn regime(&self, types: &Signature, _: Grid) -> Option<Regime> {
+        Some(Regime::of(self.name(), types).with(self.token_index.is_some(), "`token_index`"))
     }
 
     fn unverified(&self, types: &Signature) -> Option<String> {

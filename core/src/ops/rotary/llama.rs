@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::tables::typical_table;
 use crate::hardware::{Card, ComputeConfig, DType, Grid, Placement, Spec, TILE, l1, tiles};
-use crate::ops::cost::{Work, product_cycles};
+use crate::ops::cost::{Jobs, Regime, Work, product_cycles};
 use crate::ops::users::{by_user, one_to_a_core};
 use crate::ops::{Call, Exact, Held, Inputs, Matrix, Operation, Roles, Signature};
 use crate::tensix::ops::{Angles, rotate_by_matrix};
@@ -126,16 +126,30 @@ impl Operation for RotaryLlama {
         self.is_decode_mode
     }
 
-    /// A core takes a row of tiles through all heads. Each tile has a matmul, two products and a sum.
     fn predict_us(&self, types: &Signature, grid: Grid, card: &Card) -> Option<f64> {
-        let x = &types.inputs[0];
-        let job = tiles(x.cols()) * if self.is_decode_mode { 1 } else { x.shape[1] };
-        let tile_cycles = 4.0 * (card.op_timing.tile_cycles + product_cycles(self.compute));
-        Some(Work::by_tile(types, [x], job as f64, tile_cycles, grid).us(card))
+        let (x, timing) = (&types.inputs[0], &card.op_timing);
+        let (width, heads) = (tiles(x.cols()) as f64, x.shape[1] as f64);
+        let (jobs, job_tiles) = Jobs::of_shards(x).unwrap_or_else(|| {
+            // ttnn deals out the heads too if rows of tiles would leave three cores in four idle.
+            let rows = x.tiles() as f64 / width / heads;
+            let idle_ratio = (grid[0] as f64 * grid[1] as f64 / rows).floor();
+            let own = if idle_ratio >= 4.0 { (heads / idle_ratio).ceil() } else { heads };
+            (Jobs::new(rows * heads / own, grid), own * width)
+        });
+        let mut work = Work::new(jobs, Vec::new(), Vec::new());
+        if !x.memory.placement.is_sharded() {
+            let row = |role| jobs.transfer(&types.inputs[role], job_tiles, 3.0 * width);
+            work.reads = vec![row(0), row(1), row(2), jobs.transfer(&types.inputs[3], 1.0, 1.0)];
+            work.writes = vec![jobs.transfer(&types.outputs[0], job_tiles, width)];
+            work.steps *= job_tiles / width;
+        }
+        let passes = 4.0 * jobs.rounds * job_tiles;
+        work.compute_cycles = passes * (timing.tile_cycles + product_cycles(self.compute));
+        Some(Work { serial_us: timing.rotary_start_us, ..work }.us(card))
     }
 
-    fn extrapolated(&self, _: &Card) -> Option<String> {
-        Some("no published time of rotary_embedding_llama was there to fit".into())
+    fn regime(&self, types: &Signature, _: Grid) -> Option<Regime> {
+        Some(Regime::of(self.name(), types))
     }
 
     fn emulate(&self, _: &Signature, inputs: &Inputs<Held>, _: Grid) -> Result<Vec<Tensor>> {

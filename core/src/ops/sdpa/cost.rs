@@ -1,10 +1,10 @@
 //! Attention's time. Each job is one chunk of one head's queries, and walks through the key chunks.
 
 use super::Sdpa;
-use crate::hardware::{Card, Grid, Spec, tiles};
+use crate::hardware::{Card, Grid, Spec, TILE, tiles};
 use crate::ops::Signature;
-use crate::ops::cost::{Jobs, Transfer, Work};
-use crate::ops::matmul::math_cycles;
+use crate::ops::cost::{Jobs, Regime, Transfer, Work};
+use crate::ops::matmul::{math_cycles, overlap};
 
 /// ttnn's readers wait so that all cores together have about 512 reads of 1,152 bytes in flight.
 const READS_IN_FLIGHT: [usize; 2] = [512, 1152];
@@ -39,15 +39,21 @@ impl Sdpa {
 
         let rows = q_tiles / q_chunks;
         let own_rows = |spec| jobs.transfer(spec, rows * depth, tiles_per_wait(spec, grid));
-        // The cores of one head pass its keys and values along, unless each needs another part.
-        let fetches = if self.is_causal { q_chunks } else { q_chunks.min(jobs.rounds) };
         let step_tiles = 2.0 * depth * k_tiles / k_chunks;
-        let keys_and_values = Transfer {
-            spec: k,
-            tiles: heads as f64 * fetches * mean_steps * step_tiles,
-            core_tiles: steps * step_tiles,
-            waits: steps * step_tiles / tiles_per_wait(k, grid),
+        // The cores of one head pass its keys and values along, unless each needs another part.
+        let is_chained = !self.is_causal && q_chunks > jobs.rounds;
+        // The cores that DRAM serves worst stay slow, even once most others have finished.
+        let all_steps = match self.is_causal {
+            true => 0.75 * jobs.cores * steps + 0.25 * jobs.count * mean_steps,
+            false => heads as f64 * q_chunks.min(jobs.rounds) * mean_steps,
         };
+        let core_tiles = steps * step_tiles;
+        let keys_and_values = Transfer::new(
+            k,
+            all_steps * step_tiles,
+            core_tiles,
+            core_tiles / tiles_per_wait(k, grid),
+        );
         let mask = mask.map(|mask| {
             jobs.transfer(mask, rows * k_tiles, tiles_per_wait(mask, grid).min(k_chunk))
         });
@@ -65,19 +71,38 @@ impl Sdpa {
             None if fp32_acc && !keys.is_multiple_of(self.k_chunk) => jobs.rounds,
             None => 0.0,
         };
-        let per_score = 2.0 * depth * math_cycles(self.compute)
-            + timing.score_cycles * timing.width_factor(fp32_acc)
+        let softmax = timing.score_cycles * timing.width_factor(fp32_acc)
             + if self.exp_approx_mode { 0.0 } else { timing.exact_exp_cycles };
-        let rescale = timing.rescale_cycles + depth * timing.tile_cycles;
+        let per_score =
+            overlap([2.0 * depth * math_cycles(self.compute) + softmax, timing.least_score_cycles]);
+        // The 32-bit kernel rescales its output in a pass of its own.
+        let rescale =
+            timing.rescale_cycles + if fp32_acc { depth * timing.function_cycles() } else { 0.0 };
         Work {
             cores: jobs.cores,
             reads: [own_rows(q), keys_and_values].into_iter().chain(mask).collect(),
             writes: vec![own_rows(&types.outputs[0])],
-            reader_cycles: padding_words * timing.fill_cycles,
+            reader_us: padding_words * timing.fill_cycles / card.clock_mhz
+                + if is_chained { core_tiles * timing.forward_us } else { 0.0 },
             compute_cycles: steps * q_chunk * (step_width * per_score + rescale)
                 + masked_steps * q_chunk * k_chunk * timing.mask_cycles,
             // The values arrive while the scores are computed.
             steps: 2.0 * steps,
+            serial_us: timing.attention_start_us,
         }
+    }
+
+    pub(super) fn settings(&self, types: &Signature) -> Regime {
+        let (q, k) = (&types.inputs[0], &types.inputs[1]);
+        let padded = |spec: &Spec| spec.matrices()[1].next_multiple_of(TILE);
+        Regime::new("attention", types.inputs.present().take(3), &types.outputs[0])
+            .with(self.is_causal, "causal")
+            .with(types.inputs.optional(3).is_some(), "a mask")
+            .with(self.output_concat_heads, "joined heads")
+            .sized("queries", padded(q))
+            .sized("keys", padded(k))
+            .sized("head size", q.cols())
+            .sized("q_chunk", self.q_chunk)
+            .sized("k_chunk", self.k_chunk)
     }
 }

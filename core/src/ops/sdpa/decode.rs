@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use crate::hardware::{
     Card, ComputeConfig, DType, Grid, P150_GRID, Spec, TILE, core_coord, l1, tiles,
 };
-use crate::ops::cost::{Jobs, Work};
+use crate::ops::cost::{Jobs, Regime, Work};
 use crate::ops::exact::softmax;
 use crate::ops::matmul::math_cycles;
 use crate::ops::users::{check_pages, check_positions, check_tiled, indices, positions, row_bytes};
@@ -285,38 +285,46 @@ impl Operation for SdpaDecode {
         let (heads, chunks) =
             (shape.users * shape.kv_heads, tiles(kernel.seen(last).len()).div_ceil(chunk));
         let [columns, rows] = self.grid.unwrap_or(grid);
-        let cores = (heads * kernel.cores_per_head).min(columns.saturating_mul(rows));
+        // A core that serves several heads takes an even share of one user's.
+        let per_user = (columns.saturating_mul(rows) / shape.users).clamp(1, shape.kv_heads);
+        let sharers = (1..=per_user).rfind(|&count| shape.kv_heads.is_multiple_of(count));
+        let cores = shape.users * sharers.unwrap_or(1) * kernel.cores_per_head;
         let jobs = Jobs::new((heads * chunks) as f64, [cores, 1]);
         let merges = kernel.cores_per_head.min(chunks).next_power_of_two().ilog2();
         let [chunk, depth, height] =
             [chunk, tiles(shape.width), tiles(shape.heads)].map(|n| n as f64);
         let per_score = 2.0 * depth * math_cycles(self.compute) + timing.score_cycles;
-        let rescale = timing.rescale_cycles + depth * timing.tile_cycles;
+        let rescale = timing.rescale_cycles + depth * timing.function_cycles();
         let work = Work {
             cores: jobs.cores,
             reads: [1, 2]
-                .map(|role| jobs.transfer(&types.inputs[role], chunk * depth, chunk))
+                .map(|role| jobs.transfer(&types.inputs[role], chunk * depth, chunk * depth))
                 .into(),
             writes: vec![Jobs::new(heads as f64, [cores, 1]).transfer(
                 &types.outputs[0],
                 depth,
                 depth,
             )],
-            reader_cycles: 0.0,
+            reader_us: 0.0,
             compute_cycles: height
                 * (jobs.rounds * (chunk * per_score + rescale) + 2.0 * f64::from(merges) * rescale),
             steps: 2.0 * jobs.rounds,
+            serial_us: timing.attention_start_us,
         };
         Some(work.us(card))
     }
 
-    fn extrapolated(&self, _: &Card) -> Option<String> {
-        let full = if self.is_causal && self.cur_pos.is_empty() {
-            ", and the cache is taken to be full"
-        } else {
-            ""
-        };
-        Some(format!("no published time of decode attention was there to fit{full}"))
+    fn regime(&self, types: &Signature, _: Grid) -> Option<Regime> {
+        let (shape, last) = (DecodeShape::of(&types.inputs), self.cur_pos.iter().max());
+        let regime = Regime::new("decode attention", [&types.inputs[1]], &types.outputs[0])
+            .with(
+                self.is_causal && last.is_none(),
+                "no `cur_pos`, so the cache is taken to be full",
+            )
+            .with(types.inputs.optional(MASK).is_some(), "a mask")
+            .sized("keys", last.map_or(shape.capacity, |&last| last as usize + 1))
+            .sized("heads of keys", shape.users * shape.kv_heads);
+        Some(regime.sized("head size", shape.width))
     }
 
     fn unverified(&self, types: &Signature) -> Option<String> {

@@ -10,6 +10,7 @@ use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use super::Regime;
 use super::exact::softmax;
 use super::heads::joined;
 use super::{Call, ConcatHeads, Exact, Held, Inputs, Matrix, Operation, Roles, Signature};
@@ -172,8 +173,8 @@ impl Operation for Sdpa {
         Some(self.work(types, self.grid.unwrap_or(grid), card).us(card))
     }
 
-    fn extrapolated(&self, _: &Card) -> Option<String> {
-        self.is_causal.then(|| "no published time of causal attention was there to fit".into())
+    fn regime(&self, types: &Signature, _: Grid) -> Option<Regime> {
+        Some(self.settings(types))
     }
 
     fn unverified(&self, types: &Signature) -> Option<String> {

@@ -40,6 +40,18 @@ pub struct BinaryKernel<'a> {
     pub out: DType,
 }
 
+impl Operator {
+    /// Whether ttnn leaves the matrix unit, for tensors in these formats and this stated mode.
+    pub fn is_on_vector_unit(self, fast: Option<bool>, formats: &[DType]) -> bool {
+        let is_fast = match self {
+            Self::Add | Self::Subtract => fast.unwrap_or(true),
+            Self::Multiply => formats.iter().any(|own| own.is_block()) || fast.unwrap_or(false),
+            Self::Divide => fast.unwrap_or(false),
+        };
+        !is_fast || formats.iter().all(|&own| own == DType::Fp32)
+    }
+}
+
 /// How ttnn runs one call.
 #[derive(Debug, Clone, Copy)]
 struct Route {
@@ -86,18 +98,12 @@ impl BinaryKernel<'_> {
             Side::Scalar(_) => None,
         });
         let leading = stated[0].or(stated[1]).unwrap_or(self.out);
-        let all_are = |format| stated.iter().flatten().all(|&own| own == format);
-        let has_blocks = stated.iter().flatten().any(|own| own.is_block());
-        let is_fast = match self.operator {
-            Operator::Add | Operator::Subtract => self.fast.unwrap_or(true),
-            Operator::Multiply => has_blocks || self.fast.unwrap_or(false),
-            Operator::Divide => self.fast.unwrap_or(false),
-        };
+        let tensors = Vec::from_iter(stated.into_iter().flatten());
         let scalar = if leading == DType::Fp32 { leading } else { DType::Bf16 };
         let formats = stated.map(|format| format.unwrap_or(scalar));
         let fp32_acc = formats.contains(&DType::Fp32) || self.out == DType::Fp32;
         Route {
-            on_vector_unit: !is_fast || all_are(DType::Fp32),
+            on_vector_unit: self.operator.is_on_vector_unit(self.fast, &tensors),
             path: Datapath { fidelity: Fidelity::HiFi4, fp32_acc },
             leading,
             formats,

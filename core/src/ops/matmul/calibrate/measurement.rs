@@ -21,6 +21,16 @@ pub trait TimedCase: Clone + Sync {
 
     fn predicted_us(&self, card: &Card) -> f64;
 
+    /// Who measured it, if it says.
+    fn source(&self) -> Option<&str> {
+        None
+    }
+
+    /// The operation under which its error is listed, if such rows are of several.
+    fn operation(&self) -> Option<&'static str> {
+        None
+    }
+
     fn regret(_rows: &[Self], _predicted: &[f64]) -> Option<Regret> {
         None
     }

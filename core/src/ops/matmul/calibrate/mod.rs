@@ -4,6 +4,8 @@ mod fit;
 mod measurement;
 mod score;
 
+use std::collections::BTreeSet;
+
 use rayon::prelude::*;
 
 pub use measurement::{Measurement, Regret, TimedCase, shape_counts};
@@ -24,20 +26,25 @@ pub fn fitted<T: TimedCase>(start: &Card, measurements: &[T]) -> Card {
     fit::fit(start, measurements).map_constants(four_digits)
 }
 
-/// How well `card` predicts the measurements.
-pub fn scored<T: TimedCase>(card: &Card, measurements: &[T]) -> Score {
-    let predicted: Vec<f64> = measurements.iter().map(|row| row.predicted_us(card)).collect();
-    Score::of(measurements, &predicted)
+/// Each measurement's time by `card`.
+pub fn predicted<T: TimedCase>(card: &Card, measurements: &[T]) -> Vec<f64> {
+    measurements.iter().map(|row| row.predicted_us(card)).collect()
 }
 
-/// Scores each shape by a fit that never saw it. A single shape gives `None`.
-pub fn held_out<T: TimedCase>(start: &Card, measurements: &[T], folds: usize) -> Option<Score> {
-    let shapes: Vec<T::Shape> = shape_counts(measurements).into_keys().collect();
-    let folds = folds.min(shapes.len());
+/// Each measurement's time by a fit that never saw its `group`. The groups are dealt out to at most
+/// `folds` fits. A single group gives `None`.
+pub fn held_out<'a, T: TimedCase, Group: Ord + Sync>(
+    start: &Card,
+    measurements: &'a [T],
+    folds: usize,
+    group: impl Fn(&'a T) -> Group + Sync,
+) -> Option<Vec<f64>> {
+    let groups = Vec::from_iter(BTreeSet::from_iter(measurements.iter().map(&group)));
+    let folds = folds.min(groups.len());
     if folds < 2 {
         return None;
     }
-    let fold_of = |row: &T| shapes.partition_point(|shape| *shape < row.shape()) % folds;
+    let fold_of = |row| groups.partition_point(|known| *known < group(row)) % folds;
     let cards: Vec<Card> = (0..folds)
         .into_par_iter()
         .map(|fold| {
@@ -45,7 +52,5 @@ pub fn held_out<T: TimedCase>(start: &Card, measurements: &[T], folds: usize) ->
             fitted(start, &others.cloned().collect::<Vec<_>>())
         })
         .collect();
-    let predicted: Vec<f64> =
-        measurements.iter().map(|row| row.predicted_us(&cards[fold_of(row)])).collect();
-    Some(Score::of(measurements, &predicted))
+    Some(measurements.iter().map(|row| row.predicted_us(&cards[fold_of(row)])).collect())
 }

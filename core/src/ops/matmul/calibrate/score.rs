@@ -18,7 +18,7 @@ pub struct Score {
 }
 
 impl Score {
-    pub(super) fn of<T: TimedCase>(measurements: &[T], predicted: &[f64]) -> Self {
+    pub fn of<T: TimedCase>(measurements: &[T], predicted: &[f64]) -> Self {
         let counts = shape_counts(measurements);
         let errors = |weight: &dyn Fn(&T) -> f64| {
             let rows = measurements.iter().zip(predicted);

@@ -165,7 +165,7 @@ impl<'a> ConfigSearch<'a> {
         }
         let case = &Matmul { config: layouts::config(case, &layout), ..*case };
         let conversion_us = start.map_or(0.0, |start| {
-            timing::conversion_us(start, a_spec(case).memory, case.device_grid, self.card)
+            super::conversion_us(start, a_spec(case).memory, case.device_grid, self.card)
         });
         let separate_us = timing::separate_us(case, self.card);
         let tensor_bytes = l1::tensor_bytes(case);

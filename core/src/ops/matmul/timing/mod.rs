@@ -12,7 +12,6 @@ pub use compute::math_cycles;
 pub(super) use floor::Floor;
 pub use memory::bank_share;
 pub use stages::overlap;
-pub use streams::conversion_us;
 pub(super) use streams::separate_us;
 
 use super::{Blocking, Fusion, Kernel};

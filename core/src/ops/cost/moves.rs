@@ -1,0 +1,137 @@
+//! The work of the kernels that only move values.
+
+use super::{Jobs, Transfer, Work};
+use crate::hardware::{Card, Grid, Spec, TILE, tiles};
+use crate::ops::Signature;
+
+const TILE_VALUES: f64 = (TILE * TILE) as f64;
+/// A tile is four faces, so each of its rows lies in two pieces.
+const FACE: usize = TILE / 2;
+const TILE_PIECES: f64 = (2 * TILE) as f64;
+/// Zeroing a piece of padding takes this share of the time of a request.
+const PADDING_SHARE: f64 = 0.5;
+
+/// The mean number of rows in a tile that are not padding.
+fn filled_rows(spec: &Spec) -> f64 {
+    let rows = spec.matrices()[1];
+    rows as f64 / tiles(rows) as f64
+}
+
+impl<'a> Work<'a> {
+    /// Whole tiles are copied, `job_tiles` to a job. Each input supplies its share of them.
+    pub fn copy(types: &'a Signature, job_tiles: f64, grid: Grid) -> Self {
+        let mut work = Self::by_tile(types, [], job_tiles, 0.0, grid);
+        let jobs = Jobs::new(types.output_tiles() / job_tiles, grid);
+        let all: f64 = types.inputs.present().map(|spec| spec.tiles() as f64).sum();
+        let share =
+            |spec: &'a Spec| jobs.transfer(spec, job_tiles * spec.tiles() as f64 / all, 1.0);
+        work.reads = types.inputs.present().map(share).collect();
+        work
+    }
+
+    /// Heads are split or joined by rows of tiles, which are `width` wide. If those would leave cores
+    /// idle, ttnn deals out each `head` of a row.
+    pub fn heads(types: &'a Signature, width: usize, head: usize, grid: Grid) -> Self {
+        let rows = Jobs::new(types.output_tiles() / width as f64, grid);
+        let leaves_cores = rows.count < grid[0] as f64 * grid[1] as f64;
+        Self::copy(types, if leaves_cores { head } else { width } as f64, grid)
+    }
+
+    /// A row-major tensor is copied row by row, with a wait after every `per_wait` rows.
+    pub fn rows(from: &'a Spec, to: &'a Spec, per_wait: f64, grid: Grid) -> Self {
+        let count = if from.values() == to.values() { from.stacked().0 } else { 0 };
+        let jobs = Jobs::new(count.max(to.stacked().0) as f64, grid);
+        let row = to.values() as f64 / TILE_VALUES / jobs.count;
+        let transfer = |spec| vec![jobs.transfer(spec, row, row * per_wait)];
+        Self::new(jobs, transfer(from), transfer(to))
+    }
+
+    /// A move to another placement. The cores that hold shards do it, and wait only once.
+    pub fn placing(from: &'a Spec, to: &'a Spec, grid: Grid) -> Self {
+        if let Some((jobs, own)) = Jobs::of_shards(to) {
+            // But they wait for each row of a row-major tensor.
+            let width = to.memory.shard.map_or(own, |shard| shard.shape[1] as f64);
+            let per_wait = if from.row_major { width / TILE as f64 } else { own };
+            Self::new(jobs, vec![jobs.transfer(from, own, per_wait)], Vec::new())
+        } else if let Some((jobs, own)) = Jobs::of_shards(from) {
+            Self::new(jobs, Vec::new(), vec![jobs.transfer(to, own, own)])
+        } else if from.row_major {
+            Self::rows(from, to, 1.0, grid)
+        } else {
+            let jobs = Jobs::new(from.tiles() as f64, grid);
+            Self::new(jobs, vec![jobs.transfer(from, 1.0, 1.0)], vec![jobs.transfer(to, 1.0, 1.0)])
+        }
+    }
+
+    /// A permutation that breaks tiles up. Each is read whole, and the rows of `pieced` are written
+    /// one piece at a time. Without `pieced`, so are the rows of padding.
+    pub fn scatter(types: &'a Signature, pieced: Option<&Spec>, grid: Grid) -> Self {
+        let (x, out) = (&types.inputs[0], &types.outputs[0]);
+        let [read, written] = [x, out].map(|spec| spec.tiles() as f64);
+        if x.row_major {
+            let jobs = Jobs::new(read, grid);
+            let write = jobs.in_pieces(TILE as f64, jobs.transfer(out, 1.0, 1.0));
+            return Self::new(jobs, vec![jobs.transfer(x, 1.0, 1.0)], vec![write]);
+        }
+        let jobs = Jobs::new(read.max(written), grid);
+        let pieces = pieced.map_or(TILE_PIECES, |spec| {
+            spec.stacked().0 as f64 * spec.cols().div_ceil(FACE) as f64 / jobs.count
+        });
+        let share = written / jobs.count;
+        let mut write = jobs.in_pieces(pieces, jobs.transfer(out, share, share));
+        let padding = share * TILE_PIECES * (1.0 - filled_rows(out) / TILE as f64);
+        write.core_pieces += jobs.rounds * padding * PADDING_SHARE;
+        Self::new(jobs, vec![jobs.transfer(x, read / jobs.count, 1.0)], vec![write])
+    }
+
+    /// Each tile of the result is assembled from the rows of others, which a map lists.
+    pub fn retile(types: &'a Signature, grid: Grid, card: &Card) -> Self {
+        let (x, out) = (&types.inputs[0], &types.outputs[0]);
+        let (jobs, rows) = (Jobs::new(out.tiles() as f64, grid), filled_rows(out));
+        // Only a reshape to another width takes every row from another tile.
+        let sources = match x.values() == out.values() {
+            true if x.cols() != out.cols() => rows,
+            true => (x.tiles() as f64 / jobs.count).max(1.0),
+            false => 2.0,
+        };
+        let read = jobs.transfer(x, sources, sources / (sources + 2.0));
+        let cycles = jobs.rounds * card.op_timing.retile_cycles * rows / TILE as f64;
+        let work = Self::new(jobs, vec![read], vec![jobs.transfer(out, 1.0, 1.0)]);
+        Self { reader_us: cycles / card.clock_mhz, ..work }
+    }
+
+    /// Rows become tiles or tiles become rows, a row of tiles to a job. A wide tensor that would leave
+    /// many cores idle is cut into square blocks. With blocks or padding, a core waits for every row.
+    pub fn relayout(from: &'a Spec, to: &'a Spec, grid: Grid, card: &Card) -> Self {
+        let ([_, rows, cols], cores) = (from.matrices(), grid[0] as f64 * grid[1] as f64);
+        let (all, width) = (from.tiles() as f64, tiles(cols) as f64);
+        let by_row = Jobs::new(all / width, grid);
+        let in_blocks = width > TILE as f64 && by_row.count / by_row.rounds < 0.75 * cores;
+        let height = if in_blocks { (all / cores).sqrt().ceil().min(by_row.count) } else { 1.0 };
+        let job = if in_blocks { (all / cores / height).ceil() * height } else { width };
+        let (jobs, job_rows) = (Jobs::new(all / job, grid), height * filled_rows(from));
+        let is_whole = rows.is_multiple_of(TILE) && cols.is_multiple_of(TILE);
+        let per_wait = if is_whole && !in_blocks { job } else { job / job_rows };
+        let of_rows = |spec| jobs.in_pieces(job_rows, jobs.transfer(spec, job, per_wait));
+        let of_tiles = |spec| vec![jobs.transfer(spec, job, 1.0)];
+        let work = if to.row_major {
+            Self::new(jobs, of_tiles(from), vec![of_rows(to)])
+        } else {
+            let padding_words = (rows.next_multiple_of(TILE) - rows) as f64 * job * FACE as f64;
+            let read = Transfer { core_pieces: 0.0, ..of_rows(from) };
+            let reader_us = padding_words * card.op_timing.fill_cycles / card.clock_mhz;
+            Self { reader_us, ..Self::new(jobs, vec![read], of_tiles(to)) }
+        };
+        Self { compute_cycles: jobs.rounds * job * card.op_timing.tile_cycles, ..work }
+    }
+
+    /// Each of `cores` cores fetches one row out of `reads` tiles of `x`, and waits `waits` times.
+    pub fn gather(x: &'a Spec, [cores, reads]: [usize; 2], waits: f64, grid: Grid) -> Self {
+        let (jobs, size) = (Jobs::new(cores as f64, grid), reads as f64 / TILE as f64);
+        let read = Transfer {
+            core_pieces: jobs.rounds * reads as f64,
+            ..Transfer::new(x, jobs.count * size, jobs.rounds * size, jobs.rounds * waits)
+        };
+        Self::new(jobs, vec![read], Vec::new())
+    }
+}

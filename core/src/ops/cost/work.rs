@@ -1,0 +1,175 @@
+//! Each core has a reader, a compute kernel and a writer, which hand the work on in steps, and all
+//! cores share the NoC and DRAM.
+
+use crate::hardware::{Card, ComputeConfig, Grid, Spec};
+use crate::ops::Signature;
+use crate::ops::matmul::{bank_share, gcd, math_cycles, overlap};
+
+/// The tiles of one tensor that readers fetch or writers store.
+pub(in crate::ops) struct Transfer<'a> {
+    pub spec: &'a Spec,
+    /// The tiles that all cores move together.
+    pub tiles: f64,
+    /// The tiles that the busiest core moves.
+    pub core_tiles: f64,
+    /// How often that core waits for memory to answer.
+    pub waits: f64,
+    /// The requests for less than a tile that all cores make, and those that hold the busiest one up.
+    pub pieces: f64,
+    pub core_pieces: f64,
+    /// How many tiles apart the cores start, or 0 if they do not each walk through a run of tiles.
+    pub stride: usize,
+    /// The share of the DRAM banks that hold the tiles.
+    pub bank_share: f64,
+}
+
+impl<'a> Transfer<'a> {
+    pub fn new(spec: &'a Spec, tiles: f64, core_tiles: f64, waits: f64) -> Self {
+        let (pieces, core_pieces, stride) = Default::default();
+        Self { spec, tiles, core_tiles, waits, pieces, core_pieces, stride, bank_share: 1.0 }
+    }
+
+    /// How many times longer DRAM takes than at its best. Cores whose first tiles lie in the same bank
+    /// queue for one bank after another, until they drift apart.
+    fn crowding(&self, card: &Card) -> f64 {
+        if self.stride == 0 || self.spec.row_major {
+            return 1.0;
+        }
+        let (timing, period) = (&card.op_timing, gcd(self.stride, card.dram_banks) as f64);
+        let in_step = 1.0 / (1.0 + self.core_tiles / timing.drift_tiles);
+        1.0 + timing.bank_clash_share * (1.0 - 1.0 / period) * in_step
+    }
+}
+
+/// ttnn deals equal jobs out to the cores of a grid.
+#[derive(Clone, Copy)]
+pub(in crate::ops) struct Jobs {
+    pub count: f64,
+    /// The cores that get any.
+    pub cores: f64,
+    /// The jobs of the busiest core.
+    pub rounds: f64,
+}
+
+impl Jobs {
+    pub fn new(count: f64, [columns, rows]: Grid) -> Self {
+        let (count, cores) = (count.max(1.0), (columns as f64 * rows as f64).max(1.0));
+        Self { count, cores: cores.min(count), rounds: (count / cores).ceil() }
+    }
+
+    /// One job for each shard of a tensor that is sharded in L1, and the tiles of a shard.
+    pub fn of_shards(spec: &Spec) -> Option<(Self, f64)> {
+        let shard = spec.memory.shard.filter(|_| spec.memory.placement.is_in_l1())?;
+        let tiles = shard.shape[0] as f64 * shard.shape[1] as f64;
+        let count = (spec.tiles() as f64 / tiles).max(1.0);
+        Some((Self { count, cores: count, rounds: 1.0 }, tiles))
+    }
+
+    /// Each job moves `tiles` of the tensor, and waits for memory after every `per_wait` of them.
+    pub fn transfer(self, spec: &Spec, tiles: f64, per_wait: f64) -> Transfer<'_> {
+        let core_tiles = self.rounds * tiles;
+        Transfer {
+            stride: ((self.count / self.cores).round() * tiles).round() as usize,
+            ..Transfer::new(spec, self.count * tiles, core_tiles, core_tiles / per_wait)
+        }
+    }
+
+    /// Each job makes its transfer in so many requests.
+    pub fn in_pieces(self, pieces: f64, transfer: Transfer) -> Transfer {
+        Transfer { pieces: self.count * pieces, core_pieces: self.rounds * pieces, ..transfer }
+    }
+}
+
+/// One call as its program divides it. Times, cycles and steps are those of the busiest core.
+pub(in crate::ops) struct Work<'a> {
+    pub cores: f64,
+    pub reads: Vec<Transfer<'a>>,
+    pub writes: Vec<Transfer<'a>>,
+    /// The reader spends this on anything but transfers.
+    pub reader_us: f64,
+    pub compute_cycles: f64,
+    /// Reading, computing and writing overlap in all steps but one.
+    pub steps: f64,
+    /// Nothing overlaps with this.
+    pub serial_us: f64,
+}
+
+impl<'a> Work<'a> {
+    /// The work of jobs that only move values, in one step each.
+    pub fn new(jobs: Jobs, reads: Vec<Transfer<'a>>, writes: Vec<Transfer<'a>>) -> Self {
+        let (cores, steps) = (jobs.cores, jobs.rounds);
+        Self { cores, reads, writes, reader_us: 0.0, compute_cycles: 0.0, steps, serial_us: 0.0 }
+    }
+
+    /// The work of a kernel that makes its results tile by tile, `job_tiles` to a job. It fetches a
+    /// tile of each of `sources` for every one, and waits for each tile in turn.
+    pub fn by_tile(
+        types: &'a Signature,
+        sources: impl IntoIterator<Item = &'a Spec>,
+        job_tiles: f64,
+        tile_cycles: f64,
+        grid: Grid,
+    ) -> Self {
+        let jobs = Jobs::new(types.output_tiles() / job_tiles, grid);
+        let transfer = |spec| jobs.transfer(spec, job_tiles, 1.0);
+        let (reads, steps) = (sources.into_iter().map(transfer).collect(), jobs.rounds * job_tiles);
+        let work = Self::new(jobs, reads, vec![transfer(&types.outputs[0])]);
+        Self { compute_cycles: steps * tile_cycles, steps, ..work }
+    }
+
+    /// Elementwise kernels deal out single tiles, and wait once for a tile of every input. If the
+    /// result is sharded, each core makes its own shard, and finds the like of it in place.
+    pub fn elementwise(types: &'a Signature, tile_cycles: f64, grid: Grid) -> Self {
+        let out = &types.outputs[0];
+        let shards = Jobs::of_shards(out);
+        let (jobs, tiles) = shards.unwrap_or((Jobs::new(out.tiles() as f64, grid), 1.0));
+        let is_remote = |spec: &&Spec| shards.is_none() || spec.memory != out.memory;
+        let transfer = |spec| jobs.transfer(spec, tiles, 1.0);
+        let mut reads = Vec::from_iter(types.inputs.present().filter(is_remote).map(transfer));
+        reads.sort_by_key(|read| read.spec.memory.placement.is_in_l1());
+        reads.iter_mut().skip(1).for_each(|read| read.waits = 0.0);
+        let writes = Vec::from_iter(Some(out).filter(is_remote).map(transfer));
+        let steps = jobs.rounds * tiles;
+        Self { compute_cycles: steps * tile_cycles, steps, ..Self::new(jobs, reads, writes) }
+    }
+
+    pub fn us(&self, card: &Card) -> f64 {
+        let timing = &card.op_timing;
+        // Sizes are in kilobytes, so that a rate in GB/s gives microseconds.
+        let stage = |transfers: &[Transfer],
+                     mut core_us: f64,
+                     waits_us: [f64; 2],
+                     dram_gbs: f64| {
+            let mut dram = 0.0;
+            for transfer in transfers {
+                let Transfer { spec, tiles, core_tiles, waits, pieces, core_pieces, .. } = transfer;
+                let tile = spec.format.tile_bytes() as f64 / 1e3;
+                core_us += tile * core_tiles / timing.core_gbs + core_pieces * timing.request_us;
+                if spec.memory.placement.is_in_l1() {
+                    core_us += waits * waits_us[1] + tile * tiles / timing.l1_queue_gbs;
+                } else {
+                    let size = tile * tiles * transfer.crowding(card);
+                    core_us += waits * waits_us[0] + size / timing.dram_queue_gbs;
+                    dram += size / transfer.bank_share + pieces * timing.request_bytes / 1e3;
+                }
+            }
+            let dram = dram / bank_share(card.dram_banks);
+            (overlap([core_us, dram / dram_gbs]), dram)
+        };
+        let answers = [timing.dram_wait_us, timing.l1_wait_us];
+        let (read, dram_in) = stage(&self.reads, self.reader_us, answers, timing.reads_gbs);
+        let (write, dram_out) =
+            stage(&self.writes, 0.0, [timing.write_wait_us; 2], timing.writes_gbs);
+        let compute = self.compute_cycles / card.clock_mhz;
+        let side_by_side = overlap([read, compute, write, (dram_in + dram_out) / timing.mixed_gbs]);
+        timing.start_us
+            + timing.core_start_us * self.cores
+            + self.serial_us
+            + (side_by_side * (self.steps - 1.0) + read + compute + write) / self.steps
+    }
+}
+
+/// The matrix unit's elementwise product of two tiles, which takes half as long as their matmul.
+pub(in crate::ops) fn product_cycles(compute: ComputeConfig) -> f64 {
+    math_cycles(compute) / 2.0
+}
