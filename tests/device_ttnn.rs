@@ -268,9 +268,15 @@ fn ttnn_runs_whole_models() {
     });
     folder.write("smol.json", smol.to_string());
     folder.write("vit.json", r#"{"model_type": "vit"}"#);
-    for source in
-        ["smol.json", "smol.json --rows 8192", "vit.json", "gr00t-n1.6", "gr00t-n1.6 --tuned"]
-    {
+    for source in [
+        "smol.json",
+        "smol.json --rows 8192",
+        "smol.json --rows 32 --tuned=unmeasured",
+        "vit.json",
+        "vit.json --tuned",
+        "gr00t-n1.6",
+        "gr00t-n1.6 --tuned",
+    ] {
         run(&folder, &format!("model {source} --no-check --variants bfp8_HiFi2_fp32acc")).exits(0);
         assert_all_ok(&folder);
     }

@@ -184,7 +184,7 @@ fn the_export_names_every_matmul_with_its_planned_dtype() {
             _ => "bfloat4_b",
         };
         let key = before.lines().rev().nth(1).unwrap();
-        assert!(key.contains(&format!("ttnn.bfloat16, ttnn.{dtype}, (")), "{site}: {key}");
+        assert!(key.contains(&format!(", ttnn.{dtype}, (")), "{site}: {key}");
     }
     assert!(module.contains("\"block1.ff1.up\""));
 }

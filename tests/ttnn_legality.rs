@@ -182,8 +182,20 @@ fn ttnn_runs_every_exported_call_on_the_weights_that_were_scored() {
     let folder = Folder::new();
     let dit = format!("dit-block --chain --checkpoint '{}'", golden("dit/tiny/checkpoint"));
     let model = |name: &str| format!("model '{}'", golden(&format!("models/{name}")));
-    for line in [model("llama"), model("vit"), dit] {
-        folder.emulate(&format!("{line} --variants bfp8_HiFi2_fp32acc --out r.json")).exits(0);
+    let usual = |line: &str| format!("{line} --variants bfp8_HiFi2_fp32acc");
+    let stated = format!(
+        "{} --rows 64 --sweep '{}' --variants all_of_them",
+        model("llama"),
+        golden("layouts.toml")
+    );
+    for line in [
+        usual(&model("llama")),
+        usual(&model("vit")),
+        usual(&dit),
+        usual(&(dit + " --tuned=unmeasured")),
+        stated,
+    ] {
+        folder.emulate(&format!("{line} --out r.json")).exits(0);
         folder.write("configs.py", folder.run("export r.json --format ttnn").exits(0).stdout);
         run_python(&folder, "run_stages.py", ["configs.py", "names.json"]);
         let names = folder.json("names.json");

@@ -52,6 +52,7 @@ impl<'a> Session<'a> {
             } else {
                 Placement::Dram
             },
+            keeps_memory: options.backend.device.stated_memory().is_some(),
             seed: options.seed.or(sweep.seed).unwrap_or(0),
             gate,
             check,

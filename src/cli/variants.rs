@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::run_options::as_text;
 use crate::names::List;
-use crate::precision::{Variant, VariantFile};
+use crate::precision::{TuningScope, Variant, VariantFile};
 use crate::record::Report;
 use crate::sweep::gate::GateKind;
 
@@ -22,9 +22,12 @@ pub(super) struct VariantOptions {
     #[serde(serialize_with = "as_text")]
     sweep: Option<PathBuf>,
 
-    /// Give every matmul the program config that the timing model finds fastest, not ttnn's own
-    #[arg(long)]
-    tuned: bool,
+    /// Let the timing model choose each layer's configs, shards and fusions. `--tuned=matmuls` chooses
+    /// only the matmuls' configs, and `--tuned=unmeasured` also forms that no card was timed on
+    #[arg(long, value_name = "WHAT", num_args = 0..=1, require_equals = true, hide_default_value = true)]
+    #[arg(default_value = "false", default_missing_value = "layers")]
+    #[serde(serialize_with = "TuningScope::write")]
+    tuned: TuningScope,
 }
 
 impl VariantOptions {
@@ -35,7 +38,9 @@ impl VariantOptions {
     ) -> Result<(VariantFile<K>, Vec<Variant>)> {
         let file = VariantFile::load(self.sweep.as_deref(), built_in)?;
         let mut variants = file.select(&self.variants.0)?;
-        variants.iter_mut().for_each(|variant| variant.tuned |= self.tuned);
+        if !self.tuned.is_off() {
+            variants.iter_mut().for_each(|variant| variant.tuned = self.tuned);
+        }
         Ok((file, variants))
     }
 }

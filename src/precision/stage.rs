@@ -36,6 +36,11 @@ impl Stage {
         Self { part, ..self }
     }
 
+    /// The same stage with other calls.
+    pub fn with_graph(&self, graph: Graph) -> Self {
+        Self { graph, path: self.path.clone(), ..*self }
+    }
+
     /// The path's last name, such as `block3`.
     pub fn name(&self) -> &str {
         self.path.split_last().1

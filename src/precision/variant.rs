@@ -1,16 +1,17 @@
 //! Named precision settings, which may differ from site to site.
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::pattern::{Blocks, ProjectionName, SitePattern, block_of};
-use super::stage::Stage;
+use super::tuning::{TuningScope, takes_x_memory};
 use crate::graph::Site;
 use crate::groups::grouped;
 use crate::hardware::{
-    Activation, ComputeConfig, DType, Fidelity, MatmulConfig, Placement, Preset, ShardSpec,
+    Activation, ComputeConfig, DType, Fidelity, Grid, MatmulConfig, Memory, Placement, Preset,
+    ShardSpec,
 };
-use crate::ops::Sdpa;
+use crate::ops::{Op, Sdpa};
 
 /// How one matmul runs.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -18,6 +19,8 @@ pub struct Setting {
     pub w_dtype: DType,
     #[serde(flatten)]
     pub compute: ComputeConfig,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub out_dtype: Option<DType>,
     #[serde(skip)]
     pub config: Option<MatmulConfig>,
     #[serde(skip)]
@@ -27,7 +30,8 @@ pub struct Setting {
 impl Setting {
     /// A name such as `bfp8_HiFi2_fp32acc`.
     pub fn label(&self) -> String {
-        format!("{}_{}", self.w_dtype, self.compute.label())
+        let out = self.out_dtype.map(|dtype| format!("_out_{dtype}")).unwrap_or_default();
+        format!("{}_{}{out}", self.w_dtype, self.compute.label())
     }
 }
 
@@ -49,11 +53,13 @@ macro_rules! tables {
             $(#[serde(skip_serializing_if = "Option::is_none")] pub $compute: Option<$compute_type>,)+
             #[serde(skip_serializing_if = "Option::is_none")]
             pub ff_dtype: Option<DType>,
+            #[serde(skip_serializing_if = "Option::is_none")]
+            pub out_dtype: Option<DType>,
             $(#[serde(skip_serializing_if = "Option::is_none")] pub $layer: Option<$layer_type>,)+
             $(#[serde(skip_serializing_if = "Option::is_none")] pub $matmul: Option<$matmul_type>,)+
-            /// Whether matmuls get the program config that the timing model finds fastest.
-            #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-            pub tuned: bool,
+            #[serde(default, skip_serializing_if = "TuningScope::is_off")]
+            #[serde(serialize_with = "TuningScope::write", deserialize_with = "TuningScope::read")]
+            pub tuned: TuningScope,
             /// They apply in order, so the last that matches wins.
             #[serde(rename = "override", default, skip_serializing_if = "Vec::is_empty")]
             pub overrides: Vec<Override>,
@@ -74,12 +80,14 @@ macro_rules! tables {
             $(#[serde(skip_serializing_if = "Option::is_none")] pub $compute: Option<$compute_type>,)+
             #[serde(skip_serializing_if = "Option::is_none")]
             pub config: Option<MatmulConfig>,
+            #[serde(skip_serializing_if = "Option::is_none")]
+            pub out_dtype: Option<DType>,
             $(#[serde(skip_serializing_if = "Option::is_none")] pub $layer: Option<$layer_type>,)+
             $(#[serde(skip_serializing_if = "Option::is_none")] pub $matmul: Option<$matmul_type>,)+
         }
 
-        /// What is stated for a norm, an attention, or its keys and values.
-        #[derive(Debug, Clone, Copy, Default, PartialEq)]
+        /// What is stated for a stage, or for any call but a matmul.
+        #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
         pub struct LayerKeys {
             $($(#[$layer_doc])* pub $layer: Option<$layer_type>,)+
         }
@@ -90,24 +98,47 @@ macro_rules! tables {
             $($(#[$matmul_doc])* pub $matmul: Option<$matmul_type>,)+
         }
 
+        impl Override {
+            /// One that states these keys, at every site.
+            pub fn of(layer: LayerKeys, matmul: StatedMatmulKeys) -> Self {
+                Self { $($layer: layer.$layer,)+ $($matmul: matmul.$matmul,)+ ..Self::default() }
+            }
+        }
+
+        tables!(@merging LayerKeys, $($layer)+);
+        tables!(@merging StatedMatmulKeys, $($matmul)+);
         tables!(@methods Variant, [$($compute)+] [$($layer)+] [$($matmul)+]);
         tables!(@methods Override, [$($compute)+] [$($layer)+] [$($matmul)+]);
+    };
+    (@merging $name:ident, $($key:ident)+) => {
+        impl $name {
+            /// Its own keys, and those of `other` that it lacks.
+            pub fn or(self, other: Self) -> Self {
+                Self { $($key: self.$key.or(other.$key),)+ }
+            }
+
+            /// Its keys that `other` lacks.
+            pub fn unless(self, other: Self) -> Self {
+                Self { $($key: self.$key.filter(|_| other.$key.is_none()),)+ }
+            }
+        }
     };
     (@methods $name:ident, [$($compute:ident)+] [$($layer:ident)+] [$($matmul:ident)+]) => {
         impl $name {
             fn over_matmul(&self, base: Setting) -> Setting {
                 let Setting { compute, keys, .. } = base;
                 let compute = ComputeConfig { $($compute: self.$compute.unwrap_or(compute.$compute),)+ ..compute };
-                Setting { compute, keys: StatedMatmulKeys { $($matmul: self.$matmul.or(keys.$matmul),)+ }, ..base }
+                let out_dtype = self.out_dtype.or(base.out_dtype);
+                Setting { compute, out_dtype, keys: StatedMatmulKeys { $($matmul: self.$matmul.or(keys.$matmul),)+ }, ..base }
             }
 
-            fn over_layer(&self, base: LayerKeys) -> LayerKeys {
+            pub(super) fn over_layer(&self, base: LayerKeys) -> LayerKeys {
                 LayerKeys { $($layer: self.$layer.or(base.$layer),)+ }
             }
 
-            /// The same table, stating the dtype and compute config of `setting`.
-            pub fn stating(self, Setting { w_dtype, compute, .. }: Setting) -> Self {
-                Self { w_dtype: w_dtype.into(), $($compute: Some(compute.$compute),)+ ..self }
+            /// The same table, stating the dtypes and compute config of `setting`.
+            pub fn stating(self, Setting { w_dtype, compute, out_dtype, .. }: Setting) -> Self {
+                Self { w_dtype: w_dtype.into(), out_dtype, $($compute: Some(compute.$compute),)+ ..self }
             }
         }
     };
@@ -122,6 +153,10 @@ tables! {
     layer {
         /// The format to which keys and values are cast. In the DiT, only the hoisted ones are.
         kv_dtype: DType,
+        /// The format to which attention's queries are cast, and so that of its result.
+        q_dtype: DType,
+        /// The format of a gated feed-forward's product.
+        mul_dtype: DType,
         sdpa_fidelity: Fidelity,
         sdpa_fp32_acc: bool,
         q_chunk: usize,
@@ -131,11 +166,22 @@ tables! {
         norm_fidelity: Fidelity,
         norm_fp32_acc: bool,
         norm_math_approx_mode: bool,
+        /// Where a stage's entry lies, and so the results that follow from it.
+        activation_memory: Placement,
+        /// A norm, an activation, a sum or a product works there, in these shards.
+        x_memory: Placement,
+        x_shard: ShardSpec,
+        /// A norm takes the two terms of the sum before it.
+        fused_residual: bool,
+        /// A multiply applies the activation before it.
+        mul_activation: bool,
+        sdpa_grid: Grid,
+        /// Attention joins its heads itself.
+        output_concat_heads: bool,
     }
     matmul {
         /// The activations are cast to this format first.
         a_dtype: DType,
-        out_dtype: DType,
         /// The activations are moved there first.
         a_memory: Placement,
         a_shard: ShardSpec,
@@ -144,6 +190,8 @@ tables! {
         /// This takes the place of the activation that follows the matmul, if one does.
         fused_activation: Activation,
         math_approx_mode: bool,
+        /// `nlp_create_qkv_heads` splits a lone Q, K or V, in place of a reshape and a permute.
+        create_heads: bool,
     }
 }
 
@@ -157,6 +205,19 @@ impl LayerKeys {
         call.q_chunk = self.q_chunk.unwrap_or(call.q_chunk);
         call.k_chunk = self.k_chunk.unwrap_or(call.k_chunk);
         call.exp_approx_mode = self.exp_approx_mode.unwrap_or(call.exp_approx_mode);
+        call.grid = self.sdpa_grid.or(call.grid);
+    }
+
+    /// Where the call works, if that is stated.
+    pub fn call_memory(&self, op: &Op) -> Result<Option<Memory>> {
+        if !takes_x_memory(op) {
+            return Ok(None);
+        }
+        ensure!(
+            self.x_memory.is_some_and(Placement::is_sharded) == self.x_shard.is_some(),
+            "a sharded `x_memory` needs an `x_shard`, and no other takes one"
+        );
+        Ok(self.x_memory.map(|placement| Memory { placement, shard: self.x_shard }))
     }
 }
 
@@ -172,7 +233,7 @@ fn set(
 }
 
 impl Override {
-    fn covers(&self, site: &Site) -> bool {
+    pub(super) fn covers(&self, site: &Site) -> bool {
         let Self { sites, blocks, projections, .. } = self;
         blocks.as_ref().is_none_or(|list| block_of(site).is_some_and(|own| list.0.contains(&own)))
             && projections
@@ -192,38 +253,6 @@ impl Override {
         }
         Self { sites: Some(vec![in_any_block(site).into()]), blocks, ..self }
     }
-
-    fn check(&self, sites: &[Site]) -> Result<()> {
-        let last = self.blocks.as_ref().and_then(|blocks| blocks.0.last());
-        let deepest = sites.iter().filter_map(block_of).max().unwrap_or(0);
-        if let Some(last) = last {
-            ensure!(*last <= deepest, "names block {last}; the model has 0-{deepest}");
-        }
-        let listed = self.projections.as_deref();
-        ensure!(listed != Some(&[]), "has an empty list of projections");
-        ensure!(self.sites.as_deref() != Some(&[]), "has an empty list of sites");
-        ensure!(
-            listed.is_none() || self.over_layer(LayerKeys::default()) == LayerKeys::default(),
-            "sets a norm or the attention, which belongs to no projection; split it in two"
-        );
-        ensure!(
-            self.fused_activation.is_none()
-                || listed.is_none_or(|list| list == [ProjectionName::Ff1]),
-            "fuses an activation, and only ff1 is followed by one"
-        );
-        ensure!(
-            last.is_none() || !listed.unwrap_or_default().contains(&ProjectionName::Head),
-            "names both blocks and the head, which is in no block; split it in two"
-        );
-        for pattern in self.sites.iter().flatten() {
-            ensure!(
-                sites.iter().any(|site| pattern.matches(site) && self.covers(site)),
-                "names {:?}, which matches none of the sites that it covers",
-                String::from(pattern.clone())
-            );
-        }
-        Ok(())
-    }
 }
 
 /// The path with `*` for its block.
@@ -233,6 +262,11 @@ fn in_any_block(site: &Site) -> String {
 }
 
 impl Variant {
+    /// bfp8 weights at HiFi2, which lie in the middle of what a plan chooses from.
+    pub(super) fn middling(tuned: TuningScope) -> Self {
+        Self { w_dtype: DType::Bfp8, tuned, ..Self::default() }
+    }
+
     /// The setting of the matmul at `site`.
     pub fn setting(&self, site: &Site) -> Setting {
         let is_feed_forward = site.names().any(|name| ["ff1", "ff2"].contains(&name));
@@ -257,7 +291,7 @@ impl Variant {
     fn usual_setting(&self) -> Setting {
         let compute = self.preset.unwrap_or(Preset::Hifi2Fp32).compute();
         let (w_dtype, keys) = (self.w_dtype, StatedMatmulKeys::default());
-        self.over_matmul(Setting { w_dtype, compute, config: None, keys })
+        self.over_matmul(Setting { w_dtype, compute, out_dtype: None, config: None, keys })
     }
 
     /// Returns the weights' dtype and the compute config, if all matmuls share them.
@@ -280,7 +314,7 @@ impl Variant {
 
     /// The variant with these program configs written out, and no others tuned.
     pub fn with_configs(&self, configs: impl IntoIterator<Item = (Site, MatmulConfig)>) -> Self {
-        let mut pinned = Self { tuned: false, ..self.clone() };
+        let mut pinned = Self { tuned: TuningScope::Off, ..self.clone() };
         pinned.override_sites(configs, |own| Override { config: Some(own), ..Override::default() });
         pinned
     }
@@ -292,17 +326,5 @@ impl Variant {
             _ => c.to_string(),
         };
         self.name.chars().map(encode).collect()
-    }
-
-    /// Refuses an override that could never apply to a model of these stages.
-    pub fn check_overrides(&self, stages: &[Stage]) -> Result<()> {
-        let sites: Vec<Site> = stages.iter().flat_map(Stage::sites).collect();
-        for (number, change) in (1..).zip(&self.overrides) {
-            let name = &self.name;
-            change
-                .check(&sites)
-                .map_err(|why| anyhow!("override {number} of variant {name:?} {why}"))?;
-        }
-        Ok(())
     }
 }

@@ -25,6 +25,8 @@ pub struct Conditions {
     pub grid: Grid,
     /// `--memory` puts tensors here, unless an axis says otherwise.
     pub memory: Placement,
+    /// The user gave that flag, so tuning may not move tensors elsewhere.
+    pub keeps_memory: bool,
     pub seed: u64,
     pub gate: Limits,
     pub check: Check,

@@ -3,6 +3,7 @@
 #[path = "../common/mod.rs"]
 mod common;
 mod files;
+mod layers;
 mod placements;
 mod plan;
 mod real_size;

@@ -76,6 +76,7 @@ fn row_on(mut backend: Scripted) -> (Value, Result<(), BackendError>) {
     let conditions = Conditions {
         backend: BackendKind::Device,
         memory: Placement::Dram,
+        keeps_memory: false,
         seed: 0,
         check: Check::Full,
         gate: Limits::from_iter([(Measure::RelL2, Some(0.05))]),

@@ -116,6 +116,8 @@ impl Mix {
         };
         let settings = self.choices.iter().map(|choice| choice.setting);
         let commonest = settings.clone().max_by_key(uses).expect("every model has a matmul");
+        // A stage's output stays bf16, so only overrides narrow a result.
+        let commonest = Setting { out_dtype: None, ..commonest };
         let sites = matmuls.iter().zip(settings).filter(|&(_, setting)| setting != commonest);
         let mut variant = Variant { overrides: Vec::new(), ..base.clone() }.stating(commonest);
         variant.override_sites(

@@ -1,6 +1,7 @@
 //! A precision for every matmul of a model: the cheapest mix within a budget for the final
 //! output's error, on the planned input and on a held-out one.
 
+mod activations;
 mod budget;
 mod findings;
 mod mix;

@@ -32,7 +32,7 @@ pub struct Planned {
 }
 
 impl Planner<'_> {
-    /// The plan's program configs are tuned if those of its `uniform` rivals are.
+    /// The plan is tuned as far as any of its `uniform` rivals is.
     pub fn plan(
         &self,
         sampled: &Sampled,
@@ -40,9 +40,10 @@ impl Planner<'_> {
         trials: &mut dyn Trials,
     ) -> Result<Planned> {
         let Self { budgets, tactics, .. } = self;
-        let (tuned, budget) = (uniform.iter().any(|variant| variant.tuned), &budgets[0]);
+        let (tuned, budget) =
+            (uniform.iter().map(|own| own.tuned).max().unwrap_or_default(), &budgets[0]);
         let by_kl = budget.outlook.is_some();
-        let matmuls = &measure(self.stages, sampled, self.lowering, [tuned, by_kl], self.seed)?;
+        let matmuls = &measure(self.stages, sampled, self.lowering, (tuned, by_kl), self.seed)?;
         let (ranking, attempts) = (&Ranking::new(matmuls), Vec::new());
         let mut search =
             Search { trials, budgets, tactics, matmuls, ranking, attempts, is_strict: false };
@@ -118,16 +119,8 @@ impl Planner<'_> {
         Ok(Planned { variants, findings })
     }
 
-    /// The variant with its tuned configs written out, so that another card description cannot change
-    /// its bits. Matmuls of one projection get the config of the last, which has the least room in L1.
     pub fn pinned(&self, variant: &Variant) -> Result<Variant> {
-        let mut configs = IndexMap::new();
-        for stage in self.stages.iter().filter(|_| variant.tuned) {
-            let stage = self.lowering.lower(stage, variant)?;
-            configs
-                .extend(stage.matmuls().map(|(_, own, case)| (stage.path.join(own), case.config)));
-        }
-        Ok(variant.with_configs(configs))
+        self.lowering.pinned(self.stages, variant)
     }
 
     /// The variant's predicted time, unless ttnn refuses it.

@@ -7,7 +7,7 @@ use super::findings::Trial;
 use super::mix::{Mix, Ranking, squared_error};
 use super::sensitivity::Sensitivity;
 use crate::metrics::NEAR_TIE;
-use crate::precision::Variant;
+use crate::precision::{TuningScope, Variant};
 
 const QUICK_MIX: &str = "two_phases";
 /// The quick mix is tried if its estimate is below this share of the squared budget.
@@ -113,7 +113,7 @@ impl Search<'_> {
 
     /// Runs precise mixes until one passes, and returns the last. They are the quick mix if it should
     /// leave most of the budget, and then the most accurate mix on each base.
-    pub fn precise_mix(&mut self, tuned: bool) -> Result<usize> {
+    pub fn precise_mix(&mut self, tuned: TuningScope) -> Result<usize> {
         let (bases, quick) = (&self.tactics.bases, self.ranking.quick_mix(self.matmuls));
         let leaves_room = self.budgets[0].slope() * squared_error(&quick.choices) < QUICK_MIX_LOAD;
         let quick = bases.first().filter(|_| leaves_room).map(|base| (quick, QUICK_MIX, base));

@@ -7,12 +7,13 @@ use indexmap::IndexMap;
 use ndarray::s;
 use rayon::prelude::*;
 
+use super::activations::narrowed;
 use super::findings::Choice;
 use crate::graph::{Graph, Origin, Probe, Site, Trace, Value};
-use crate::hardware::{DType, Fidelity};
+use crate::hardware::{DType, Fidelity, Matmul};
 use crate::notes::Progress;
 use crate::ops::{Matrix, matmul};
-use crate::precision::{Lowering, Stage, Turn, Variant};
+use crate::precision::{Lowering, Stage, TuningScope, Turn, Variant};
 use crate::tensor::random::Stream;
 
 /// The reference on the part of an input that sensitivity is measured on.
@@ -40,7 +41,7 @@ pub(super) struct Sensitivity {
 }
 
 /// A uniform variant for each setting that a plan chooses from.
-fn candidates(tuned: bool) -> Vec<Variant> {
+fn candidates(tuned: TuningScope) -> Vec<Variant> {
     let mut variants = Vec::new();
     for w_dtype in DType::OPERANDS {
         for fidelity in Fidelity::ALL.iter().copied().map(Some) {
@@ -95,7 +96,7 @@ pub(super) fn measure(
     stages: &[Stage],
     sampled: &Sampled,
     lowering: &Lowering,
-    [tuned, by_kl]: [bool; 2],
+    (tuned, by_kl): (TuningScope, bool),
     seed: u64,
 ) -> Result<Vec<Sensitivity>> {
     let size = sampled.stages.last().context("there is no stage")?.output;
@@ -178,8 +179,7 @@ fn of_stage(
     lowering: &Lowering,
     probes: Probes,
 ) -> Result<Vec<Sensitivity>> {
-    let lowered = variants.iter().map(|variant| lowering.lower(stage, variant));
-    let (lowered, card) = (lowered.collect::<Result<Vec<_>>>()?, &lowering.card);
+    let (lowered, card) = (lowering.lower_each(stage, variants)?, &lowering.card);
     let of_projection = |(projection, mut probes): (String, Vec<Probe>)| {
         let (site, mut choices) = (stage.path.join(&projection), Vec::new());
         'settings: for (variant, stage) in variants.iter().zip(&lowered) {
@@ -192,11 +192,14 @@ fn of_stage(
                     continue 'settings;
                 };
                 choice.predicted_us += us * stage.timed_runs(step) as f64;
-                choice.squared_error += probe.squared_error(case)?;
+                choice.squared_error +=
+                    probe.squared_error(&Matmul { fused_activation: None, ..*case })?;
             }
             choices.extend(choice.squared_error.is_finite().then_some(choice));
         }
         ensure!(!choices.is_empty(), "no setting of {site} is legal and finite");
+        let (layer, tuning) = ((stage, &lowered[0], &*projection), (lowering, variants[0].tuned));
+        choices.extend(narrowed(&choices, layer, &mut probes, tuning)?);
         Ok(Sensitivity { site, choices })
     };
     Vec::from_iter(probes).into_par_iter().map(of_projection).collect()

@@ -27,12 +27,14 @@ pub fn render<K: Keys>(report: &Report<K>, plan: &Findings, detail: Detail) -> S
     )
 }
 
-/// A brief view counts by weight format and fidelity, and leaves the accumulation out.
+/// A brief view counts by formats and fidelity, and leaves the accumulation out.
 fn mix(plan: &Findings, detail: Detail) -> String {
     let mut counts: BTreeMap<&str, BTreeMap<String, usize>> = BTreeMap::new();
     for site in &plan.sensitivity {
-        let words =
-            site.planned.split('_').take(if detail == Detail::Brief { 2 } else { usize::MAX });
+        let words = Vec::from_iter(site.planned.split('_'));
+        let result = words.iter().position(|&word| word == "out").unwrap_or(words.len());
+        let is_shown = |place| detail != Detail::Brief || place < 2 || place >= result;
+        let words = words.iter().enumerate().filter(|own| is_shown(own.0)).map(|own| *own.1);
         *counts
             .entry(&site.projection)
             .or_default()

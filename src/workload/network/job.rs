@@ -44,7 +44,9 @@ impl<S: Subject> NetworkJob<S> {
     ) -> Result<Self> {
         let whole_model = subject.whole_model()?;
         variants.iter().try_for_each(|variant| variant.check_overrides(&whole_model))?;
-        let lowering = Lowering::new(conditions.grid, conditions.card.clone(), conditions.memory);
+        let mut lowering =
+            Lowering::new(conditions.grid, conditions.card.clone(), conditions.memory);
+        lowering.keeps_home = conditions.keeps_memory;
         let (findings, emulated, run_hash) = Default::default();
         Ok(Self {
             subject,
@@ -163,6 +165,8 @@ impl<S: Subject> Job for NetworkJob<S> {
         let mut overview = self.subject.describe();
         if let Some(identity) = overview.identity.as_array_mut() {
             identity.extend([json!(self.variants), json!(self.conditions.gate)]);
+            let is_tuned = self.variants.iter().any(|own| own.tuned.covers_layers());
+            identity.extend(is_tuned.then(|| json!(self.conditions.keeps_memory)));
         }
         overview
     }

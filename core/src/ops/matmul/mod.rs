@@ -37,6 +37,7 @@ pub use space::{
     Placed, fastest_at_each_depth, fastest_config, fastest_in, fastest_placed, fastest_reblocked,
     fastest_where, spare_l1_bytes,
 };
+pub use subblocks::destination_tiles;
 pub use timing::{Bound, bank_share, math_cycles, overlap};
 
 pub use crate::hardware::Matmul;

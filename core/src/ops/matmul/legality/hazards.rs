@@ -41,10 +41,10 @@ fn check(case: &Matmul) -> RuleCheck {
                 "the activations have {shards} shards on a grid of {cores} cores; ttnn accepts \
                  this, but the kernel expects a shard on each"
             );
+            let width = blocking.per_core[1] * blocking.bank_workers;
             require!(
-                !case.memory.w.is_in_l1() && w.shape[1] == blocking.per_core[1],
-                "ttnn accepts these weights, but the kernel reads shards {} tiles wide from DRAM",
-                blocking.per_core[1]
+                !case.memory.w.is_in_l1() && w.shape[1] == width,
+                "ttnn accepts these weights, but the kernel reads shards {width} tiles wide from DRAM"
             );
             Ok(())
         }

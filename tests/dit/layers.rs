@@ -1,0 +1,134 @@
+//! Tuning whole layers, and the keys that state what it chose.
+
+use gr00t_bench::hardware::{Card, DType, P150_GRID, Placement};
+use gr00t_bench::precision::{Lowering, TuningScope, Variant};
+use gr00t_bench::workload::dit::{DitSources, DitSubject, Scope};
+use gr00t_bench::workload::network::Subject;
+use serde_json::json;
+
+use super::*;
+
+fn llama(folder: &Folder, flags: &str) -> Finished {
+    folder.emulate(&format!("model '{}' --rows 64 {flags} --out r.json", golden("models/llama")))
+}
+
+/// The calls of a row's first stage.
+fn calls(row: &Value) -> &[Value] {
+    row["calls"]["programs"][0].as_array().unwrap()
+}
+
+fn call<'a>(row: &'a Value, site: &str) -> &'a Value {
+    calls(row).iter().find(|call| call["site"] == site).unwrap_or(&Value::Null)
+}
+
+#[test]
+fn a_stated_layout_changes_the_calls_and_hardly_the_answer() {
+    let folder = Folder::new();
+    llama(&folder, &format!("--sweep '{}'", golden("layouts.toml"))).exits(0);
+    let [plain, rearranged, all] = &folder.rows("r.json")[..] else { panic!("not three rows") };
+    assert_eq!([&rearranged["rel_l2"], &rearranged["kl"]], [&plain["rel_l2"], &plain["kl"]]);
+    assert!(call(plain, "concat_heads").is_object() && call(rearranged, "concat_heads").is_null());
+    assert!(number(&all["rel_l2"]) < 0.05, "{}", all["rel_l2"]);
+
+    // The stream enters its shards once, and leaves them at the layer's end.
+    let moves = calls(all).iter().filter(|call| call["call"]["op"] == "to_memory");
+    assert_eq!(
+        Vec::from_iter(moves.map(|call| call["site"].as_str().unwrap())),
+        ["norm1.move_input", "norm1.move_output", "add2.move_other", "add2.move_output"]
+    );
+    assert_eq!(call(all, "norm2")["inputs"][3]["origin"]["site"], "out");
+    assert_eq!(call(all, "mul")["call"]["lhs_activations"], json!(["silu"]));
+    assert_eq!(call(all, "k.split_heads")["outputs"][0]["shape"], json!([1, 2, 64, 32]));
+    assert_eq!(call(all, "attention")["outputs"][0]["format"], "bfp8");
+}
+
+#[test]
+fn a_layout_that_cannot_apply_is_refused() {
+    let (folder, shard) = (Folder::new(), "x_shard = { grid = [3, 2], shape = [1, 1] }");
+    let run = |sites: &str, keys: &str| {
+        let text =
+            format!("[[variant]]\nname = 'a'\n[[variant.override]]\nsites = ['{sites}']\n{keys}");
+        folder.write("s.toml", text);
+        llama(&folder, "--sweep s.toml")
+    };
+    run("attention", "x_memory = 'l1'").refuses(&["`x_memory`", "none of the calls"]);
+    run("norm1", "activation_memory = 'l1'").refuses(&["`activation_memory`", "whole layers"]);
+    for (sites, keys, reason) in [
+        ("norm1", format!("x_memory = 'l1_block_sharded'\n{shard}"), "2 x 2 tiles evenly"),
+        ("norm1", shard.into(), "a sharded `x_memory` needs"),
+        ("attention", "sdpa_grid = [12, 0]".into(), "no part of the device's"),
+    ] {
+        run(sites, &keys).exits(1);
+        let error = folder.rows("r.json")[0]["error"].to_string();
+        assert!(error.contains(reason), "{error}");
+    }
+    llama(&folder, "--tuned=all").refuses(&["matmuls", "unmeasured"]);
+}
+
+#[test]
+fn each_wider_search_is_faster_and_a_stated_memory_holds() {
+    let folder = Folder::new();
+    folder.write("vit.json", r#"{"model_type": "vit", "num_hidden_layers": 1}"#);
+    let row = |flags: &str| {
+        folder
+            .emulate(&format!(
+                "model vit.json --no-check --variants {PRECISE} {flags} --out r.json"
+            ))
+            .exits(0);
+        folder.rows("r.json").remove(0)
+    };
+    let rows = ["--tuned=matmuls", "--tuned", "--tuned=unmeasured"].map(row);
+    let [matmuls, layers, unmeasured] = rows.each_ref().map(|row| number(&row["predicted_us"]));
+    assert!(matmuls > layers && layers >= unmeasured, "{matmuls} {layers} {unmeasured}");
+    assert!(rows[2]["calls"].to_string().contains("sharded"));
+    let in_dram = row("--tuned=unmeasured --memory DRAM")["calls"].to_string();
+    assert!(!in_dram.contains("\"l1") && !in_dram.contains("sharded"));
+}
+
+#[test]
+fn a_pinned_variant_gives_the_tuned_calls_on_any_card() {
+    let subject = DitSubject::open(DitSources::default(), Scope::default()).unwrap();
+    let stages = subject.stages();
+    let lowering = |card| Lowering::new(P150_GRID, card, Placement::Dram);
+    let tuned =
+        Variant { w_dtype: DType::Bfp8, tuned: TuningScope::Unmeasured, ..Variant::default() };
+    let mut slow = Card::default();
+    slow.clock_mhz = 10.0;
+    let [own, other] = [Card::default(), slow].map(lowering);
+    let text = toml::to_string(&own.pinned(stages, &tuned).unwrap()).unwrap();
+    for key in ["activation_memory", "x_shard", "output_concat_heads"] {
+        assert!(text.contains(key), "{key} is not in:\n{text}");
+    }
+    let pinned: Variant = toml::from_str(&text).unwrap();
+    pinned.check_overrides(stages).unwrap();
+    for stage in stages {
+        let [found, stated] = [own.lower(stage, &tuned), other.lower(stage, &pinned)];
+        assert_eq!(found.unwrap().graph.program, stated.unwrap().graph.program);
+    }
+}
+
+#[test]
+fn two_workers_for_a_bank_reach_the_published_share_of_dram() {
+    let (folder, mut lines) = (Folder::new(), String::new());
+    for workers in 1..=4 {
+        let config = json!({
+            "family": "dram_sharded", "in0_block_w": 2, "per_core_M": 1, "per_core_N": 7,
+            "num_workers_per_dram_bank": workers,
+        });
+        let case = json!({
+            "M": 32, "K": 4096, "N": 14336, "w_dtype": "bfp4", "fidelity": "LoFi", "fp32_acc": false,
+            "packer_l1_acc": true, "a_shard": { "grid": [8, 8], "shape": [1, 2] }, "config": config,
+            "memory": { "a": "l1_width_sharded", "w": "dram_width_sharded", "out": "l1_width_sharded" },
+        });
+        lines += &format!("{case}\n");
+    }
+    folder.write("cases.jsonl", lines);
+    let rows = common::json_lines(&folder.run("predict cases.jsonl").exits(0).stdout);
+    // tt-metal's pull request 54242 reports 55% of 512 GB/s with one reader, and 90% with several.
+    for (row, share) in rows.iter().zip([0.55, 0.9]) {
+        let predicted = 128.0 * 448.0 * 576.0 / number(&row["predicted_us"]) / 512e3;
+        assert!((predicted - share).abs() < 0.08 && row["warning"].is_null(), "{row}");
+    }
+    assert!(rows[2]["error"].as_str().unwrap().contains("divisible"), "{}", rows[2]);
+    assert!(rows[3]["error"].as_str().unwrap().contains("from 1 to 3"));
+}
