@@ -21,6 +21,7 @@ mod options;
 mod outcome;
 mod plan;
 mod planning;
+mod policy;
 mod predict;
 mod prefill_matmul;
 mod replay;

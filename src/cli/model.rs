@@ -8,6 +8,7 @@ use serde_json::json;
 
 use super::options::StatedMemory;
 use super::outcome::{Outcome, show};
+use super::policy::PolicyOptions;
 use super::run_options::{RunOptions, as_text};
 use super::session::Session;
 use super::variants::{VariantOptions, announce};
@@ -20,25 +21,27 @@ use crate::sweep::gate::StatedGate;
 use crate::workload::Check;
 use crate::workload::model::{DEFAULT_VARIANTS, ModelGate, ModelSources, WholeModel};
 use crate::workload::network::NetworkJob;
+use crate::workload::policy::{PolicyInput, Share};
 
 const DEFAULT_OUT: &str = "results/model.json";
 const MAX_ROWS: i64 = 1 << 17;
 pub(super) const MEMORY_HELP: &str = "Put every tensor in DRAM or in L1 [default: weights in DRAM, and activations in L1 where they fit]";
 
-/// Score and time a whole transformer's prefill at each precision variant
+/// Score and time a transformer's prefill, or a whole GR00T, at each precision variant
 #[derive(clap::Args)]
 #[command(mut_arg("memory", |flag| flag.hide_default_value(true).help(MEMORY_HELP)))]
 #[command(after_help = "Examples:
   gr00t-bench model HuggingFaceTB/SmolLM2-135M-Instruct --text notes.txt
   gr00t-bench model google/vit-base-patch16-224 --image cat.jpg --variants bfp8_HiFi2_fp32acc
   gr00t-bench model path/to/config.json --no-check --rows 1024
-  gr00t-bench model gr00t-n1.6 --no-check")]
+  gr00t-bench model path/to/gr00t --inputs observations.safetensors
+  gr00t-bench model gr00t-n1.7 --no-check --cameras 2 --image-size 640x480")]
 pub struct ModelArgs {
     #[command(flatten)]
     model: ModelOptions,
 
     /// Give times alone, from the config, without reading any weights
-    #[arg(long, conflicts_with_all = ["text", "image", "inputs", "save_outputs"])]
+    #[arg(long, conflicts_with_all = ["text", "image", "inputs", "seeds", "save_outputs"])]
     no_check: bool,
 
     /// Write the final outputs to DIR/reference.safetensors and DIR/VARIANT.safetensors
@@ -58,10 +61,10 @@ pub struct ModelArgs {
 #[derive(clap::Args, Serialize)]
 pub(super) struct ModelOptions {
     /// A folder or a Hugging Face id[@revision] of a Llama, Qwen2, Qwen3, ViT, SigLIP or GR00T.
-    /// With --no-check, also a config.json or gr00t-n1.6
+    /// gr00t-n1.6 and gr00t-n1.7 need no download. With --no-check, a config.json will do
     source: String,
 
-    /// The part of a GR00T model to run: vision, llm or dit
+    /// Run only this part of a GR00T: vision, llm or dit
     #[arg(long, value_name = "NAME")]
     part: Option<Part>,
 
@@ -75,7 +78,7 @@ pub(super) struct ModelOptions {
     #[serde(skip)]
     image: Vec<PathBuf>,
 
-    /// A safetensors or .pt file that holds input_ids or pixel_values, or taps for a DiT
+    /// A safetensors or .pt file that holds input_ids or pixel_values, a GR00T's observations, or taps for a DiT
     #[arg(long, value_name = "FILE")]
     #[serde(serialize_with = "as_text")]
     inputs: Option<PathBuf>,
@@ -87,6 +90,10 @@ pub(super) struct ModelOptions {
     #[command(flatten)]
     #[serde(flatten)]
     variants: VariantOptions,
+
+    #[command(flatten)]
+    #[serde(flatten)]
+    pub policy: PolicyOptions,
 }
 
 impl ModelOptions {
@@ -105,7 +112,12 @@ impl ModelOptions {
     }
 
     /// Without a `seed` for the built-in sample, there is no input at all.
-    pub fn sources(&self, seed: Option<u64>, memory: &StatedMemory) -> ModelSources<'_> {
+    pub fn sources<'a>(
+        &'a self,
+        seed: Option<u64>,
+        memory: &StatedMemory,
+        policy: &'a PolicyInput,
+    ) -> ModelSources<'a> {
         let images = (!self.image.is_empty()).then_some(Source::Images(&self.image));
         let stated = self.text.as_deref().map(Source::Text).or(images);
         let stated = stated.or(self.inputs.as_deref().map(Source::Tensors));
@@ -118,6 +130,9 @@ impl ModelOptions {
             input,
             rows,
             tries_l1: memory.0.is_none(),
+            policy,
+            share: Share::default(),
+            seed: seed.unwrap_or(0),
         }
     }
 }
@@ -144,8 +159,10 @@ pub fn run(args: ModelArgs) -> Result<Outcome> {
     let session = Session::new(&args.run, DEFAULT_OUT, file.run, gate, check)?;
     let conditions = session.conditions.clone();
 
-    let subject =
-        args.model.sources((!args.no_check).then_some(conditions.seed), &args.memory).open()?;
+    let policy =
+        args.model.policy.input((!args.run.list).then_some(&session.out), args.run.resume)?;
+    let seed = (!args.no_check).then_some(conditions.seed);
+    let subject = args.model.sources(seed, &args.memory, &policy).open()?;
     check_gate(&subject, &args.gate.0, &file.gate.0)?;
     for (measure, _) in args.gate.0.iter().filter(|_| args.no_check) {
         notes::no_effect(measure.flag(), "when accuracy is not checked");
@@ -162,5 +179,7 @@ pub fn run(args: ModelArgs) -> Result<Outcome> {
     if !args.run.list {
         job.prepare()?;
     }
-    show(session.execute(&mut job, &args.model, settled)?.map(shown), args.run.verbose, |_| true)
+    let report = session.execute(&mut job, &args.model, settled)?;
+    policy.journal.remove();
+    show(report.map(shown), args.run.verbose, |_| true)
 }

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use serde_json::json;
 
 use super::model::{MEMORY_HELP, ModelOptions, check_gate};
@@ -17,6 +17,7 @@ use crate::precision::VariantFile;
 use crate::sweep::gate::{GateKind, StatedGate};
 use crate::workload::model::{ModelGate, ModelSources, WholeModel};
 use crate::workload::network::NetworkJob;
+use crate::workload::policy::Share;
 
 const DEFAULT_OUT: &str = "results/plan.json";
 /// A sweep file cannot take away one of `model`'s default limits, so it sets it to this.
@@ -44,6 +45,7 @@ impl GateKind for ModelBudget {
 #[command(
     mut_args(planning::flag),
     mut_arg("out", |arg| arg.help(planning::out_help(DEFAULT_OUT))),
+    mut_arg("resume", |arg| arg.hide(false).help("Take a whole GR00T's finished frames from an interrupted run")),
     mut_arg("memory", |arg| arg.hide_default_value(true).help(MEMORY_HELP)),
     mut_arg("source", |arg| arg.help("A folder or a Hugging Face id[@revision] of a Llama, Qwen2, Qwen3, ViT, SigLIP or GR00T")),
     after_help = "With no limit, the budget is --max-kl 0.02, or --budget 0.05 for a model without logits.
@@ -51,6 +53,7 @@ impl GateKind for ModelBudget {
 Examples:
   gr00t-bench plan HuggingFaceTB/SmolLM2-135M-Instruct --max-kl 0.01 --tuned --out plan.toml
   gr00t-bench plan google/vit-base-patch16-224 --image a.jpg b.jpg --held-out c.jpg --budget 0.05
+  gr00t-bench plan path/to/gr00t --inputs observations.safetensors --tuned --out plan.toml
   gr00t-bench model HuggingFaceTB/SmolLM2-135M-Instruct --sweep plan.toml --backend device"
 )]
 pub struct PlanArgs {
@@ -58,7 +61,7 @@ pub struct PlanArgs {
     model: ModelOptions,
 
     /// Other input, of the same kind as --text, --image or --inputs, on which the plan must also
-    /// meet the budget [default: a built-in sample]
+    /// meet the budget [default: a built-in sample, or the last third of a GR00T's observations]
     #[arg(long, value_name = "FILE", num_args = 1..)]
     held_out: Vec<PathBuf>,
 
@@ -80,12 +83,20 @@ pub fn run(mut args: PlanArgs) -> Result<Outcome> {
         "held_out": args.held_out.iter().map(|path| path.to_string_lossy()).collect::<Vec<_>>(),
         "memory": args.memory.0.map(|_| args.run.backend.device.memory),
     });
+    // The search starts again, and a policy's finished frames then answer it at once.
+    let resume = std::mem::take(&mut args.run.resume);
     let (mut session, sweep_path) =
         planning::begin("plan", &mut args.run, DEFAULT_OUT, file.run, stated.clone())?;
 
     let seed = session.conditions.seed;
-    let sources = args.model.sources(Some(seed), &args.memory);
+    let policy = args.model.policy.input(Some(&session.out), resume)?;
+    let share = Share { is_split: args.held_out.is_empty(), is_held_out: false };
+    let sources = ModelSources { share, ..args.model.sources(Some(seed), &args.memory, &policy) };
     let mut subject = sources.open()?;
+    ensure!(
+        !resume || subject.is_policy,
+        "plan is one search, and takes --resume only for a whole GR00T"
+    );
     check_gate(&subject, &args.budget.0, &file.gate.0)?;
     session.conditions.gate = budget(&stated, &subject);
     let (held_out, name) = held_out(sources, &args.held_out, &subject, seed)?;
@@ -95,7 +106,8 @@ pub fn run(mut args: PlanArgs) -> Result<Outcome> {
         .filter(|note| !args.held_out.is_empty() && !subject.notes.contains(note));
     let own_notes: Vec<_> = own_notes.map(|note| format!("for --held-out, {note}")).collect();
     subject.notes.extend(own_notes);
-    let size = held_out.tokens.map(|tokens| format!(" of {tokens} tokens")).unwrap_or_default();
+    let size = held_out.tokens.map(|tokens| format!(" of {tokens} tokens"));
+    let size = size.or(subject.is_policy.then(|| ", on other seeds".into())).unwrap_or_default();
 
     let lifted = ModelGate::DEFAULTS
         .iter()
@@ -108,6 +120,7 @@ pub fn run(mut args: PlanArgs) -> Result<Outcome> {
     let mut job = NetworkJob::new(subject, uniform, session.conditions.clone(), None)?;
     job.find_plan(held_out, name + &size)?;
     let report = session.execute(&mut job, &args.model, settled)?.map(shown);
+    policy.journal.remove();
     sweep_path.finish(
         report,
         &job,
@@ -138,7 +151,13 @@ fn held_out(
     planned: &WholeModel,
     seed: u64,
 ) -> Result<(WholeModel, String)> {
+    let sources = ModelSources { share: Share { is_held_out: true, ..sources.share }, ..sources };
     let source = match (sources.input, files) {
+        (_, []) if planned.is_policy => {
+            let model = sources.open()?;
+            let name = model.input_name.clone();
+            return Ok((model, name));
+        }
         (_, []) => {
             let [fewest, most] = HELD_OUT_TOKENS;
             let fewest = fewest.min(planned.most_tokens.unwrap_or(fewest));

@@ -28,7 +28,7 @@ const WARMUP_CALLS: usize = 2;
 /// A session settles the flags with the sweep file's `[run]` table.
 pub struct Session<'a> {
     pub conditions: Conditions,
-    out: PathBuf,
+    pub out: PathBuf,
     options: &'a RunOptions,
     sweep: RunTable,
 }

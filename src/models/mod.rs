@@ -7,6 +7,7 @@ mod network;
 pub mod policy;
 mod prefix;
 pub mod shapes;
+pub mod source;
 pub mod transformer;
 mod weights;
 

@@ -21,6 +21,13 @@ pub enum Form {
     Exact,
 }
 
+impl Form {
+    /// The rows that a graph takes `rows` as, where the card needs a multiple of `step`.
+    pub fn padded(self, rows: usize, step: usize) -> usize {
+        if self == Self::Card { rows.next_multiple_of(step) } else { rows }
+    }
+}
+
 pub trait Network {
     fn stages(&self, form: Form) -> Result<Vec<Stage>>;
 

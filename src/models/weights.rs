@@ -1,10 +1,26 @@
 //! A weight as the device takes it, made from the tensors that a checkpoint holds.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use super::network::Form;
 use crate::graph::{HeadLayout, StoredTensor, Weight};
+use crate::tensor::files::{Checkpoint, ensure_finite};
 use crate::tensor::{Tensor, round_to_bf16};
+
+pub fn check_shape(checkpoint: &Checkpoint, name: &str, shape: &[usize]) -> Result<()> {
+    let stored = checkpoint.shape(name)?;
+    ensure!(stored == shape, "{name} has shape {stored:?}, where the config calls for {shape:?}");
+    Ok(())
+}
+
+/// Reads what is used of one of a checkpoint's tensors.
+pub fn read_stored(checkpoint: &Checkpoint, stored: &StoredTensor) -> Result<Tensor> {
+    let (name, rows) = (&stored.name, stored.range());
+    check_shape(checkpoint, name, &stored.shape)?;
+    let tensor = checkpoint.read_rows(name, rows.clone())?;
+    ensure_finite(&tensor, format_args!("{name}, from row {},", rows.start))?;
+    stored.regrouped(tensor)
+}
 
 /// Follows the weight's description, and fills it with zeros to `cols` columns.
 pub fn laid_out(

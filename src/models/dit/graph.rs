@@ -19,8 +19,7 @@ impl DitModel {
     /// A block's outputs are its own, and then its attention and feed-forward branches. The context's
     /// keys and values are hoisted out of the timed part.
     pub fn stage(&self, which: DitStage, [rows, tokens]: [usize; 2], form: Form) -> Result<Stage> {
-        let step = if form == Form::Card { CHUNK } else { 1 };
-        let [padded, tokens] = [rows, tokens].map(|count| count.next_multiple_of(step));
+        let [padded, tokens] = [rows, tokens].map(|count| form.padded(count, CHUNK));
         self.stage_of(which, [rows, tokens], Some(padded))
     }
 

@@ -1,7 +1,11 @@
 //! What the host computes for the DiT, in f64: the timestep's embedding, and each stage's scale and
 //! shift.
 
-use anyhow::Result;
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+
+use anyhow::{Context, Result};
 use ndarray::Axis;
 
 use super::layers::{DitStage, Layer, TIME_CHANNELS};
@@ -31,7 +35,7 @@ impl DitModel {
     }
 
     /// What the stage's first layer norm multiplies by and adds, for each timestep's embedding.
-    pub fn modulations(&self, stage: DitStage, embeddings: &[Tensor]) -> Result<Vec<[Tensor; 2]>> {
+    fn modulations(&self, stage: DitStage, embeddings: &[Tensor]) -> Result<Vec<[Tensor; 2]>> {
         let layer = self.linear(Layer::Modulation(stage))?;
         let modulate = |embedding: &Tensor| {
             let both = apply(&layer, &widen(embedding).mapv(silu));
@@ -42,5 +46,35 @@ impl DitModel {
             [narrow(&(&scale + 1.0)), narrow(&shift.to_owned())]
         };
         Ok(embeddings.iter().map(modulate).collect())
+    }
+}
+
+/// Each stage's gain and shift at each timestep, which every variant shares.
+#[derive(Default)]
+pub struct Modulations {
+    /// Each timestep's embedding.
+    pub embeddings: Vec<Tensor>,
+    known: RefCell<HashMap<DitStage, Vec<[Tensor; 2]>>>,
+}
+
+impl Modulations {
+    pub fn new(embeddings: Vec<Tensor>) -> Self {
+        Self { embeddings, known: RefCell::default() }
+    }
+
+    /// Returns the one of that `name`, `gain` or `shift`.
+    pub fn get(
+        &self,
+        model: &DitModel,
+        stage: DitStage,
+        name: &str,
+        step: usize,
+    ) -> Result<Tensor> {
+        let mut known = self.known.borrow_mut();
+        let steps = match known.entry(stage) {
+            Entry::Occupied(entry) => entry.into_mut(),
+            Entry::Vacant(entry) => entry.insert(model.modulations(stage, &self.embeddings)?),
+        };
+        Ok(steps.get(step).context("no such timestep")?[usize::from(name == "shift")].clone())
     }
 }

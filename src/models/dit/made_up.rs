@@ -54,7 +54,7 @@ fn outputs(StoredTensor { name, shape, .. }: &StoredTensor, seed: u64) -> Vec<Ma
 }
 
 /// A layer's weight or its bias, as a checkpoint would hold it.
-pub(super) fn tensor(stored: &StoredTensor, seed: u64) -> Result<Tensor> {
+pub fn tensor(stored: &StoredTensor, seed: u64) -> Result<Tensor> {
     let outputs = outputs(stored, seed);
     let [_, inputs] = stored.shape[..] else {
         return Tensor::new([outputs.len()], outputs.iter().map(|output| output.bias).collect());
@@ -74,7 +74,7 @@ pub(super) fn tensor(stored: &StoredTensor, seed: u64) -> Result<Tensor> {
 
 /// A matrix as the device takes it. Making each weight where it belongs takes a third of the time of
 /// laying out whole tensors.
-pub(super) fn laid_out(weight: &Weight, seed: u64) -> Tensor {
+pub fn laid_out(weight: &Weight, seed: u64) -> Tensor {
     let outputs: Vec<_> = weight.tensors.iter().flat_map(|own| outputs(own, seed)).collect();
     let columns = HeadLayout::sources(weight.output_heads, outputs.len()).into_iter();
     let columns = columns.map(|at| at.map_or(MadeUpRow::PADDING, |at| outputs[at]));

@@ -5,11 +5,12 @@ mod config;
 mod graph;
 mod host;
 mod layers;
-mod made_up;
+pub(super) mod made_up;
 mod model;
 mod network;
 
 pub use architecture::{Architecture, Attends, MAX_TOKENS};
+pub use host::Modulations;
 pub use layers::{DitStage, Layer};
 pub use model::DitModel;
 pub use network::{BackboneTokens, Dit, mask};

@@ -13,6 +13,7 @@ use crate::graph::{StoredTensor, Weight};
 use crate::models::Config;
 use crate::models::network::Form;
 use crate::models::prefix::choose_prefix;
+use crate::models::source::completed;
 use crate::models::weights::laid_out;
 use crate::tensor::files::{Checkpoint, ensure_finite};
 use crate::tensor::{Tensor, round_to_bf16};
@@ -105,7 +106,7 @@ impl DitModel {
         let width = commonest(&[q_out, q_in, o_out, o_in, ff1_in, ff2_out]);
         let (config, held) = (checkpoint.config()?, last_block.saturating_add(1));
         let read_config = || {
-            let config = config.as_ref().map(Config::new).transpose()?;
+            let config = config.map(|json| completed(json, name)).transpose()?;
             let Some(config) = config.as_ref().and_then(DitConfig::of) else { return Ok(None) };
             if let Some(reason) = config.unmodelled_positions()? {
                 bail!(reason);
@@ -150,6 +151,11 @@ impl DitModel {
             prefix,
             ..Self::made_up(0)
         })
+    }
+
+    /// The start of its tensors' names.
+    pub fn prefix(&self) -> &str {
+        &self.prefix
     }
 
     pub fn is_made_up(&self) -> bool {

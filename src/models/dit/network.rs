@@ -1,13 +1,10 @@
 //! The DiT with what the host gives it. Each timestep is a lane.
 
-use std::cell::RefCell;
-use std::collections::HashMap;
-use std::collections::hash_map::Entry;
-
-use anyhow::{Context, Result};
+use anyhow::Result;
 use serde_json::{Value, json};
 
 use super::architecture::Attends;
+use super::host::Modulations;
 use super::layers::DitStage;
 use super::model::DitModel;
 use crate::graph::{Site, Weight};
@@ -50,10 +47,7 @@ pub struct Dit {
     pub context: BackboneTokens,
     /// The action rows, without padding.
     pub rows: usize,
-    /// Each timestep's embedding.
-    pub embeddings: Vec<Tensor>,
-    /// A stage's gain and shift at each timestep, which every variant shares.
-    modulations: RefCell<HashMap<DitStage, Vec<[Tensor; 2]>>>,
+    modulations: Modulations,
 }
 
 impl Dit {
@@ -63,7 +57,7 @@ impl Dit {
         rows: usize,
         embeddings: Vec<Tensor>,
     ) -> Self {
-        Self { model, context, rows, embeddings, modulations: RefCell::default() }
+        Self { model, context, rows, modulations: Modulations::new(embeddings) }
     }
 
     pub fn stage(&self, which: DitStage, form: Form) -> Result<Stage> {
@@ -94,23 +88,13 @@ impl Network for Dit {
                 let visible = self.visible(stage).unwrap_or_else(|| vec![true; self.rows]);
                 Ok(mask(&visible, spec.stacked().into()))
             }
-            _ => {
-                let mut known = self.modulations.borrow_mut();
-                let lanes = match known.entry(stage) {
-                    Entry::Occupied(entry) => entry.into_mut(),
-                    Entry::Vacant(entry) => {
-                        entry.insert(self.model.modulations(stage, &self.embeddings)?)
-                    }
-                };
-                Ok(lanes.get(lane).context("no such timestep")?[usize::from(name == "shift")]
-                    .clone())
-            }
+            _ => self.modulations.get(&self.model, stage, name, lane),
         }
     }
 
     fn identity(&self) -> Result<Value> {
         let BackboneTokens { tokens, valid, image } = &self.context;
-        let embeddings: Vec<_> = self.embeddings.iter().map(Tensor::checksum).collect();
+        let embeddings: Vec<_> = self.modulations.embeddings.iter().map(Tensor::checksum).collect();
         Ok(json!([self.model.identity(), tokens.checksum(), valid, image, embeddings]))
     }
 }

@@ -1,3 +1,17 @@
-//! A whole robot policy.
+//! GR00T from pixels to actions.
 
+mod backbone;
 pub mod groups;
+mod head;
+mod input;
+pub mod made_up;
+mod network;
+mod observations;
+mod store;
+mod tower;
+
+pub use input::{Frame, InputSizes, patch_count};
+pub use network::{Observed, Policy, TowerAlone};
+pub use observations::{Observations, images, joined};
+pub use store::Store;
+pub use tower::Tower;

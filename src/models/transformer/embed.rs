@@ -1,10 +1,10 @@
 //! What the host computes before the first layer.
 
 use anyhow::{Result, bail};
-use ndarray::{Array2, Array3, ArrayView2, Axis, s};
+use ndarray::{Array2, Array3, Axis, s};
 
 use super::input::Input;
-use super::resample::Filter;
+use super::resample::{Filter, resized};
 use super::{InputKind, Model, Patches};
 use crate::host_memory;
 use crate::tensor::Tensor;
@@ -68,24 +68,10 @@ impl Model {
             widened(&self.tensor(&names.positions(), &[1, tokens, width])?)
         } else if let Some(side) = patches.position_grid {
             let grid = widened(&self.tensor(&names.positions(), &[side * side, width])?);
-            resized(grid.view(), side, [down, across])
+            resized(grid.view(), side, [down, across].map(|size| Filter::Bilinear.taps(side, size)))
         } else {
             widened(&self.tensor(&names.positions(), &[tokens, width])?)
         };
         Ok(hidden + positions.insert_axis(Axis(0)))
     }
-}
-
-/// Resizes a square grid of rows as torch's antialiased bilinear interpolation does.
-fn resized(grid: ArrayView2<f64>, side: usize, [down, across]: [usize; 2]) -> Array2<f64> {
-    let [rows, cols] = [down, across].map(|size| Filter::Bilinear.taps(side, size));
-    let mut result = Array2::zeros((down * across, grid.ncols()));
-    for (index, mut target) in result.rows_mut().into_iter().enumerate() {
-        for &(row, row_weight) in &rows[index / across] {
-            for &(col, col_weight) in &cols[index % across] {
-                target.scaled_add(row_weight * col_weight, &grid.row(row * side + col));
-            }
-        }
-    }
-    result
 }

@@ -18,9 +18,26 @@ const CHUNKS: [usize; 2] = [64, 256];
 /// One matmul of the head gives at most this many logits, so that its weights are never held whole.
 const MAX_CHUNK_COLUMNS: usize = 8192;
 
+/// The sequences that a transformer's graphs take.
+#[derive(Debug, Clone, Copy)]
+pub struct Rows {
+    pub sequences: usize,
+    /// Each has this many rows, which the graphs take as `padded` rows.
+    pub rows: usize,
+    pub padded: usize,
+    /// Whether the host gives attention a mask.
+    pub is_masked: bool,
+}
+
+impl Rows {
+    pub fn plain(rows: usize) -> Self {
+        Self { sequences: 1, rows, padded: rows, is_masked: false }
+    }
+}
+
 impl Transformer {
     /// ttnn rotates heads of one tile or of an even number of them, half against half.
-    pub(super) fn head_layout(&self) -> HeadLayout {
+    pub fn head_layout(&self) -> HeadLayout {
         let size = self.head_dim;
         if self.rotary.is_none() {
             return HeadLayout::in_tiles(size);
@@ -29,19 +46,23 @@ impl Transformer {
         HeadLayout { size, padded, pieces: 2 }
     }
 
-    /// The stages for a sequence of `rows`, which their graphs take as `padded` rows.
-    pub(super) fn stages(&self, rows: usize, padded: usize) -> Result<Vec<Stage>> {
-        let layers = (0..self.layers).map(|layer| self.layer(layer, [rows, padded]));
-        layers.chain([self.last_stage([rows, padded])]).collect()
+    pub fn stages(&self, rows: Rows) -> Result<Vec<Stage>> {
+        let layers = (0..self.layers).map(|layer| self.layer(layer, rows, None));
+        layers.chain((self.head != Head::Unnormed).then(|| self.last_stage(rows))).collect()
     }
 
-    fn layer(&self, layer: usize, [rows, padded]: [usize; 2]) -> Result<Stage> {
+    /// What is `added` joins the layer's input first.
+    pub fn layer(&self, layer: usize, rows: Rows, added: Option<Origin>) -> Result<Stage> {
         let mut stage = StageBuilder::new(format!("block{layer}"));
         let (linear, norm) = (|part| self.linear(layer, &[part]), self.norm_kind());
-        let x = stage.input(Origin::Entry, [padded, self.width]);
+        let mut x = stage.entry(rows.sequences, [rows.padded, self.width]);
+        if let Some(origin) = added {
+            let added = stage.input(origin, [rows.padded, self.width]);
+            x = stage.at("add0").apply(Add::default(), [x, added])?;
+        }
         let module = self.names.norm(layer, NormSite::Attention);
         let normed = stage.stored_norm("norm1", x, &module, norm, None)?;
-        let mixed = self.attention(&mut stage, layer, normed, padded)?;
+        let mixed = self.attention(&mut stage, layer, normed, rows)?;
         let input_heads = Some(self.head_layout());
         let attention =
             stage.linear("out", mixed, LinearLayers { input_heads, ..linear(Projection::Out) })?;
@@ -59,7 +80,7 @@ impl Transformer {
         };
         let feed_forward = stage.linear("ff2", inner, linear(Projection::Down))?;
         let out = stage.at("add2").apply(Add::default(), [middle, feed_forward])?;
-        Ok(stage.finish("blocks", vec![out], [rows, self.width]))
+        Ok(stage.finish("blocks", vec![out], [rows.sequences * rows.rows, self.width]))
     }
 
     fn attention(
@@ -67,7 +88,7 @@ impl Transformer {
         stage: &mut StageBuilder,
         layer: usize,
         x: Value,
-        rows: usize,
+        Rows { padded: rows, is_masked, .. }: Rows,
     ) -> Result<Value> {
         let (layout, parts) = (self.head_layout(), [Projection::Q, Projection::K, Projection::V]);
         let layers = LinearLayers { output_heads: Some(layout), ..self.linear(layer, &parts) };
@@ -97,12 +118,14 @@ impl Transformer {
             }
         }
         let ([k, v], chunk) = (stage.kept([k, v])?, CHUNKS[usize::from(rows >= LONG_SEQUENCE)]);
-        stage.attention(&[q, k, v], self.head_dim, self.causal, (chunk, PRECISE))
+        let mask = is_masked.then(|| stage.host_input("mask", [rows, rows]));
+        let inputs = Vec::from_iter([q, k, v].into_iter().chain(mask));
+        stage.attention(&inputs, self.head_dim, self.causal, (chunk, PRECISE))
     }
 
-    fn last_stage(&self, [mut rows, padded]: [usize; 2]) -> Result<Stage> {
-        let mut stage = StageBuilder::new("head");
-        let mut x = stage.input(Origin::Entry, [padded, self.width]);
+    pub fn last_stage(&self, Rows { sequences, rows, padded, .. }: Rows) -> Result<Stage> {
+        let (mut stage, mut rows) = (StageBuilder::new("head"), sequences * rows);
+        let mut x = stage.entry(sequences, [padded, self.width]);
         let is_classifier = matches!(self.head, Head::Classifier { .. });
         if is_classifier {
             x = stage.at("class_token").apply(Slice { axis: 2, start: 0, end: 1, step: 1 }, [x])?;

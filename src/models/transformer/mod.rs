@@ -11,7 +11,6 @@ pub mod input;
 mod model;
 mod names;
 mod prefill;
-mod projector;
 mod resample;
 mod rotary;
 #[cfg(test)]
@@ -19,10 +18,11 @@ mod tests;
 
 use anyhow::{Result, bail, ensure};
 
-pub use self::model::{Model, config_of};
+pub use self::graph::Rows;
+pub use self::model::Model;
 pub use self::names::{Family, Names, NormSite, Projection};
 pub use self::prefill::Prefill;
-pub use self::projector::Projector;
+pub use self::resample::{Filter, resized};
 pub use self::rotary::RotaryTables;
 use crate::named_enum;
 
@@ -97,6 +97,8 @@ pub struct Patches {
 pub enum Head {
     /// The output is the last hidden state, after its norm.
     None,
+    /// The output is the last layer's.
+    Unnormed,
     /// It gives logits at every position, and has no bias.
     Lm { vocabulary: usize, tied: bool },
     /// It gives logits from the class token, which is row 0, and has a bias.
@@ -139,7 +141,7 @@ impl Transformer {
     /// How many logits the head gives, if there is one.
     pub fn logits(&self) -> Option<usize> {
         match self.head {
-            Head::None => None,
+            Head::None | Head::Unnormed => None,
             Head::Lm { vocabulary: count, .. } | Head::Classifier { classes: count } => Some(count),
         }
     }

@@ -1,17 +1,18 @@
 //! A transformer with its checkpoint. Tensors are read when they are asked for, and none is kept.
 
 use std::ops::Range;
-use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 
 use super::families::positions;
-use super::gr00t::{Gr00t, Part};
+use super::gr00t::{self, Part};
 use super::{Family, Head, Names, Projection, Transformer};
+use crate::graph::StoredTensor;
 use crate::models::Config;
-use crate::names;
+use crate::models::source::config_of;
+use crate::models::weights::read_stored;
 use crate::tensor::Tensor;
-use crate::tensor::files::{Checkpoint, ensure_finite, model_config};
+use crate::tensor::files::Checkpoint;
 
 /// A linear layer's `[out, in]` weight or a norm's `[width]` one, with its bias.
 pub struct Weights {
@@ -28,31 +29,12 @@ pub struct Model {
     pub notes: Vec<String>,
 }
 
-/// Reads the config of a folder, a Hugging Face id or a file. A checkpoint file has it alongside.
-pub fn config_of(source: &str) -> Result<Config> {
-    let path = Path::new(source);
-    if names::same(source, Gr00t::BUILT_IN) && !path.exists() {
-        return Gr00t::built_in_config();
-    }
-    let name = source.to_lowercase();
-    let is_checkpoint =
-        path.is_file() && (!name.ends_with(".json") || name.ends_with("index.json"));
-    let json = if is_checkpoint {
-        model_config(&path.with_file_name("config.json").to_string_lossy())
-    } else {
-        model_config(source)
-    };
-    Config::new(&json?).with_context(|| format!("cannot use the config of {source}"))
-}
-
 impl Transformer {
     /// `part` chooses one of GR00T's, whose sizes `stored` may show.
     pub fn of(config: &Config, part: Option<Part>, stored: Option<&Checkpoint>) -> Result<Self> {
-        if Gr00t::is_described_by(config) {
-            let part = part.context(
-                "it is a GR00T model; choose --part vision, llm or dit, or time it whole with --no-check",
-            )?;
-            return Gr00t::part(config, part, stored);
+        if gr00t::is_described_by(config) {
+            let part = part.context("it is a GR00T model; choose --part vision, llm or dit")?;
+            return gr00t::part(config, part, stored);
         }
         ensure!(
             part.is_none(),
@@ -76,7 +58,7 @@ impl Model {
         let mut transformer =
             Transformer::of(&config, part, Some(&checkpoint)).with_context(unusable)?;
         transformer.names =
-            Names::find(transformer.family, &checkpoint.names()).with_context(unusable)?;
+            Names::usual(transformer.family).among(&checkpoint.names()).with_context(unusable)?;
 
         let mut notes = Vec::new();
         let names = &transformer.names;
@@ -99,7 +81,7 @@ impl Model {
                 "the checkpoint has more layers than the {layers} that its config runs"
             ));
         }
-        let positions = if part.is_some() { Gr00t::POSITIONS } else { positions(&config)? };
+        let positions = if part.is_some() { gr00t::POSITIONS } else { positions(&config)? };
         let max_tokens = transformer.rotary.as_ref().map_or(0, |rotary| rotary.reach(positions));
         Ok(Self { transformer, checkpoint, max_tokens, notes })
     }
@@ -132,13 +114,10 @@ impl Model {
 
     /// Reads part of the first dimension of a tensor that must have `shape`.
     pub(super) fn rows(&self, name: &str, shape: &[usize], rows: Range<usize>) -> Result<Tensor> {
-        let stored = self.checkpoint.shape(name)?;
-        ensure!(
-            stored == shape,
-            "{name} has shape {stored:?}, where the config calls for {shape:?}"
-        );
-        let tensor = self.checkpoint.read_rows(name, rows.clone())?;
-        ensure_finite(&tensor, format_args!("{name}, from row {},", rows.start))?;
-        Ok(tensor)
+        let rows = Some([rows.start, rows.end]);
+        read_stored(
+            &self.checkpoint,
+            &StoredTensor { rows, ..StoredTensor::new(name.into(), shape) },
+        )
     }
 }

@@ -118,12 +118,47 @@ const SIGLIP: Style = Style {
     head: "",
 };
 
-/// Where GR00T N1.6 and N1.5 keep their backbones' parts.
-const IN_GR00T: [&str; 4] = [
-    "backbone.model.language_model.model.",
-    "backbone.model.vision_model.vision_model.",
-    "backbone.eagle_model.language_model.model.",
-    "backbone.eagle_model.vision_model.vision_model.",
+const QWEN_TOWER: Style = Style {
+    layers: "blocks",
+    projections: [
+        "attn.qkv",
+        "attn.qkv",
+        "attn.qkv",
+        "attn.proj",
+        "",
+        "mlp.linear_fc1",
+        "mlp.linear_fc2",
+    ],
+    norms: ["norm1", "norm2", "", ""],
+    last_norm: "",
+    embedding: "patch_embed.proj",
+    positions: "pos_embed.weight",
+    head: "",
+};
+/// GR00T N1.7's blocks between its LLM and its DiT.
+const ADAPTER: Style = Style {
+    layers: "transformer_blocks",
+    projections: [
+        "attn1.to_q",
+        "attn1.to_k",
+        "attn1.to_v",
+        "attn1.to_out.0",
+        "",
+        "ff.net.0.proj",
+        "ff.net.2",
+    ],
+    norms: ["norm1", "norm3", "", ""],
+    ..QWEN_TOWER
+};
+
+/// Where GR00T N1.6, N1.7 and N1.5 keep their towers and their LLMs.
+pub(super) const IN_GR00T: [[&str; 2]; 3] = [
+    ["backbone.model.vision_model.vision_model.", "backbone.model.language_model.model."],
+    ["backbone.model.model.visual.", "backbone.model.model.language_model."],
+    [
+        "backbone.eagle_model.vision_model.vision_model.",
+        "backbone.eagle_model.language_model.model.",
+    ],
 ];
 
 #[derive(Debug, Clone, PartialEq)]
@@ -143,21 +178,37 @@ impl Names {
         Self { style, prefix: prefix.into() }
     }
 
+    pub(super) fn qwen_tower() -> Self {
+        Self { style: &QWEN_TOWER, prefix: "visual.".into() }
+    }
+
+    pub(super) fn adapter(prefix: String) -> Self {
+        Self { style: &ADAPTER, prefix }
+    }
+
+    pub(super) fn under(self, prefix: &str) -> Self {
+        Self { prefix: prefix.into(), ..self }
+    }
+
+    pub fn prefix(&self) -> &str {
+        &self.prefix
+    }
+
     /// Takes the prefix from a checkpoint's tensors, since it depends on the class that was saved.
-    pub(super) fn find(family: Family, tensors: &[String]) -> Result<Self> {
-        let Self { style, prefix: usual } = Self::usual(family);
+    pub(super) fn among(self, tensors: &[String]) -> Result<Self> {
+        let Self { style, prefix: usual } = self;
         let anchor = match *style == DECODER {
             true => format!("{}.0.{}.weight", style.layers, style.norms[0]),
             false => format!("{}.weight", style.embedding),
         };
         let found = tensors.iter().filter_map(|name| name.strip_suffix(&anchor));
-        let prefix = choose_prefix(found, &[&[&*usual, ""][..], &IN_GR00T].concat())?;
+        let prefix = choose_prefix(found, &[&[&*usual, ""][..], IN_GR00T.as_flattened()].concat())?;
         let prefix = prefix.with_context(|| format!("no tensor's name ends with {anchor}"))?;
         let [own, vit_5, tied] =
             [style, &VIT_5, &DECODER_TIED].map(|style| Self { style, prefix: prefix.into() });
         let has = |module: String| tensors.contains(&(module + ".weight"));
-        Ok(match family {
-            Family::Vit if has(vit_5.projection(0, Projection::Q)) => vit_5,
+        Ok(match () {
+            _ if *style == VIT && has(vit_5.projection(0, Projection::Q)) => vit_5,
             _ if !has(own.embedding()) && has(own.head()) => tied,
             _ => own,
         })
@@ -209,7 +260,10 @@ impl Names {
     }
 
     pub fn head(&self) -> String {
-        let outer = self.prefix.trim_end_matches('.').rfind('.').map_or(0, |dot| dot + 1);
+        // Qwen3-VL's LLM lies one level further in than a plain one.
+        let body = self.prefix.strip_suffix(".model.language_model.").map(|outer| outer.len() + 1);
+        let outer =
+            body.or(self.prefix.trim_end_matches('.').rfind('.').map(|dot| dot + 1)).unwrap_or(0);
         self.prefix[..outer].to_owned() + self.style.head
     }
 }

@@ -5,11 +5,11 @@ use std::cell::OnceCell;
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
-use super::{Model, Transformer};
+use super::{Model, Rows, Transformer};
 use crate::graph::{Site, Weight};
 use crate::hardware::{Spec, TILE};
 use crate::models::network::{Form, Network};
-use crate::models::weights::{laid_out, spread};
+use crate::models::weights::{laid_out, read_stored, spread};
 use crate::ops::narrow;
 use crate::precision::Stage;
 use crate::tensor::Tensor;
@@ -49,27 +49,26 @@ impl Prefill {
 impl Network for Prefill {
     /// Rotation pads a decoder's rows, and no causal row sees that. ttnn masks an encoder's padding.
     fn stages(&self, form: Form) -> Result<Vec<Stage>> {
-        let step = if self.transformer.causal && form == Form::Card { TILE } else { 1 };
-        self.transformer.stages(self.rows, self.rows.next_multiple_of(step))
+        let padded = form.padded(self.rows, if self.transformer.causal { TILE } else { 1 });
+        self.transformer.stages(Rows { padded, ..Rows::plain(self.rows) })
     }
 
     fn first_rows(&self, rows: usize) -> Result<Vec<Stage>> {
         let rows = if self.transformer.causal { rows.min(self.rows) } else { self.rows };
-        self.transformer.stages(rows, rows)
+        self.transformer.stages(Rows::plain(rows))
     }
 
     fn weight(&self, weight: &Weight, cols: usize, form: Form) -> Result<Tensor> {
         let model = self.model.as_ref().context("the model was read without its weights")?;
-        laid_out(weight, cols, form, |stored| {
-            model.rows(&stored.name, &stored.shape, stored.range())
-        })
+        laid_out(weight, cols, form, |stored| read_stored(&model.checkpoint, stored))
     }
 
     /// Some scalings depend on the true length, so the padding's angles stay zero.
     fn host_tensor(&self, _: &Site, name: &str, _: usize, _: &Spec) -> Result<Tensor> {
         let rotary = self.transformer.rotary.as_ref().context("the model has no rotation")?;
-        let padded = |table| spread(self.transformer.head_layout(), &narrow(&table));
-        let tables = self.tables.get_or_init(|| rotary.tables(self.rows).map(padded));
+        let table = |name| narrow(&rotary.table(name, self.rows, |row, pair| [row, pair]));
+        let padded = |name| spread(self.transformer.head_layout(), &table(name));
+        let tables = self.tables.get_or_init(|| ["cos", "sin"].map(padded));
         Ok(tables[usize::from(name == "sin")].clone())
     }
 

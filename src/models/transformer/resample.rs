@@ -3,12 +3,16 @@
 use std::f64::consts::PI;
 
 use image::{Rgb, RgbImage};
+use ndarray::{Array2, ArrayView2};
+
+/// For each output, the inputs that it is made of, with weights that sum to 1.
+type Taps = Vec<Vec<(usize, f64)>>;
 
 /// PIL weighs 8-bit pixels in fixed point, with this many bits after the point.
 const FRACTION_BITS: u32 = 22;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Filter {
+pub enum Filter {
     Lanczos,
     Bilinear,
     Bicubic,
@@ -34,8 +38,7 @@ impl Filter {
         }
     }
 
-    /// For each of `to` outputs, lists the inputs that it is made of, with weights that sum to 1.
-    pub fn taps(self, from: usize, to: usize) -> Vec<Vec<(usize, f64)>> {
+    pub fn taps(self, from: usize, to: usize) -> Taps {
         let step = from as f64 / to as f64;
         // A wider filter keeps a shrunken image from aliasing.
         let spread = step.max(1.0);
@@ -67,4 +70,18 @@ impl Filter {
         };
         transposed_pass(&transposed_pass(image, width), height)
     }
+}
+
+/// Resizes a square grid of rows by the taps down it and across it.
+pub fn resized(grid: ArrayView2<f64>, side: usize, [rows, cols]: [Taps; 2]) -> Array2<f64> {
+    let [down, across] = [rows.len(), cols.len()];
+    let mut result = Array2::zeros((down * across, grid.ncols()));
+    for (index, mut target) in result.rows_mut().into_iter().enumerate() {
+        for &(row, row_weight) in &rows[index / across] {
+            for &(col, col_weight) in &cols[index % across] {
+                target.scaled_add(row_weight * col_weight, &grid.row(row * side + col));
+            }
+        }
+    }
+    result
 }

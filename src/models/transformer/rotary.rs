@@ -136,14 +136,19 @@ impl RotaryTables {
         }
     }
 
-    /// Returns the cosines and the sines, each `[tokens, head_dim]` with equal halves.
-    pub fn tables(&self, tokens: usize) -> [Array2<f64>; 2] {
-        let pairs = self.head_dim / 2;
+    /// Returns the table of that `name`, `cos` or `sin`, as `[tokens, head_dim]` with equal halves. For
+    /// a row and a pair, `turn` gives a position, and the pair at whose speed that turns it.
+    pub fn table(
+        &self,
+        name: &str,
+        tokens: usize,
+        turn: impl Fn(usize, usize) -> [usize; 2],
+    ) -> Array2<f64> {
+        let (pairs, wave) = (self.head_dim / 2, if name == "sin" { f64::sin } else { f64::cos });
         let speeds: Vec<f64> = (0..pairs).map(|pair| self.speed(pair, tokens as f64)).collect();
-        [f64::cos, f64::sin].map(|wave| {
-            Array2::from_shape_fn((tokens, self.head_dim), |(position, col)| {
-                self.amplitude * wave(position as f64 * speeds[col % pairs])
-            })
+        Array2::from_shape_fn((tokens, self.head_dim), |(row, col)| {
+            let [position, pair] = turn(row, col % pairs);
+            self.amplitude * wave(position as f64 * speeds[pair])
         })
     }
 

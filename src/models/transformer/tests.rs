@@ -4,9 +4,10 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 
-use super::gr00t::{Gr00t, Part};
+use super::gr00t::Part;
 use super::input::{Input, Sample, Source};
 use super::*;
+use crate::models::source::config_of;
 use crate::models::Config;
 use crate::tensor::Tensor;
 use crate::tensor::files::{TensorFile, write_safetensors};
@@ -81,7 +82,8 @@ fn every_rope_scaling_gives_transformers_tables() {
     for case in cases {
         let rotary = described(&case["config"]).unwrap().rotary.unwrap();
         let tokens = case["tokens"].as_u64().unwrap() as usize;
-        for (table, name) in rotary.tables(tokens).iter().zip(["cos", "sin"]) {
+        for name in ["cos", "sin"] {
+let table = rotary.table(name, tokens, |row, pair| [row, pair]);
             let last_row: Vec<f32> = serde_json::from_value(case[name].clone()).unwrap();
             assert_close(table.row(tokens - 1), &last_row, 2e-5, &case["config"].to_string());
         }
@@ -200,17 +202,6 @@ fn bad_inputs_are_refused_with_their_cause() {
         let message = format!("{:#}", open(model, None).input(source, None).unwrap_err());
         assert!(message.contains(cause), "{message}");
     }
-}
-
-#[test]
-fn the_built_in_n1_6_has_the_published_sizes() {
-    let model = Gr00t::of(&config_of("gr00t-n1.6").unwrap(), None, None).unwrap();
-    assert_eq!((model.vision.rows, model.projector.rows, model.llm.rows), (324, 81, 116));
-    let (vision, llm) = (model.vision.transformer, model.llm.transformer);
-    assert_eq!((vision.layers, vision.head_dim, model.projector.inputs), (27, 72, 4608));
-    assert_eq!((llm.layers, llm.head), (16, Head::None));
-    let outputs: Vec<_> = Projection::ALL.iter().map(|&which| llm.shape(which)[0]).collect();
-    assert_eq!(outputs, [2048, 1024, 1024, 2048, 6144, 6144, 2048]);
 }
 
 #[test]

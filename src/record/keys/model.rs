@@ -38,6 +38,11 @@ pub struct ModelKeys {
     pub action_groups: Vec<GroupError>,
     #[serde(flatten)]
     pub network: NetworkKeys,
+    /// A robot policy has these. Only silicon has the second.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub predicted_inferences_per_s: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub inferences_per_s: Option<f64>,
     pub predicted_us_by_part: Breakdown,
     pub predicted_us_by_operation: Breakdown,
     /// These give the time by layer and the error by depth.
@@ -149,7 +154,13 @@ impl Keys for ModelKeys {
 
     fn taps(&self) -> Vec<(String, Accuracy)> {
         let scored = self.layers.iter().filter(|layer| layer.accuracy.is_scored());
-        scored.map(|layer| (layer.name.clone(), layer.accuracy.clone())).collect()
+        // A policy's parts each have a `block0`.
+        let name =
+            |LayerFigures { part, name, .. }: &LayerFigures| match self.action_groups.is_empty() {
+                true => name.clone(),
+                false => format!("{part}.{name}"),
+            };
+        scored.map(|layer| (name(layer), layer.accuracy.clone())).collect()
     }
 
     fn stage_times(&self) -> Vec<(String, Times)> {

@@ -1,5 +1,7 @@
 //! The tables of `model`: the answer, every variant, and then where the error and the time arise.
 
+use indexmap::IndexMap;
+
 use super::cells::{self, fixed, or_dash};
 use super::{Detail, actions, network};
 use crate::names::List;
@@ -29,6 +31,7 @@ pub fn render(report: &ModelReport, detail: Detail) -> String {
     cells::sections([
         cells::paragraph(network::answer(report)),
         if is_scored { scores(report, results) } else { times_by_part(report) },
+        cells::paragraph(shown.and_then(|row| inference_time(report, row))),
         cells::paragraph(top_labels(results).into_iter().chain(network::doubts(
             report,
             |_| true,
@@ -104,6 +107,21 @@ fn times_by_part(report: &ModelReport) -> String {
     table(&[&["variant", "status", cells::time_header(report)], &parts[..]].concat(), lines)
 }
 
+/// Says how long each part of a policy takes. On silicon these are the traced times.
+fn inference_time(report: &ModelReport, row: &ModelRow) -> Option<String> {
+    let (keys, on_silicon) = (&row.keys, report.device.is_silicon());
+    let rate = if on_silicon { keys.inferences_per_s } else { keys.predicted_inferences_per_s }?;
+    let ms =
+        |layer: &LayerFigures| Some(layer.times.ranking_us(on_silicon)? * layer.calls as f64 / 1e3);
+    let parts = added_up(keys.layers.iter().filter_map(|layer| Some((&*layer.part, ms(layer)?))));
+    let parts = Vec::from_iter(parts.iter().map(|(part, ms)| format!("{part} {ms:.2}")));
+    let (name, basis) = (&keys.variant, report.time_basis());
+    Some(format!(
+        "{name} makes a {basis} {rate:.1} inferences a second. In ms: {}.",
+        parts.join(", ")
+    ))
+}
+
 fn top_labels(results: &ModelResults) -> Option<String> {
     let labels = &results.reference.as_ref()?.top_labels;
     let fit = (1..=LISTED_IMAGES).contains(&labels.len());
@@ -111,7 +129,15 @@ fn top_labels(results: &ModelResults) -> Option<String> {
 }
 
 fn depths(row: &ModelRow) -> Vec<(String, Option<f64>)> {
-    row.keys.taps().into_iter().map(|(name, accuracy)| (name, accuracy.rel_l2)).collect()
+    let mut taps = row.keys.taps();
+    if !row.keys.action_groups.is_empty() {
+        // A policy is shown at the end of each part.
+        let part = |(name, _): &(String, _)| name.split('.').next().unwrap_or_default().to_owned();
+        taps = Vec::from_iter(
+            taps.iter().map(|tap| (part(tap), tap.1.clone())).collect::<IndexMap<_, _>>(),
+        );
+    }
+    taps.into_iter().map(|(name, accuracy)| (name, accuracy.rel_l2)).collect()
 }
 
 /// Lists the kinds of operation from the costliest down, with a column for each part.

@@ -19,10 +19,13 @@ pub(super) struct Portion<'a> {
     pub steps: Range<usize>,
 }
 
-/// Each part's hoisted steps come before all of its stages.
+/// Each part's hoisted steps come before all of its stages, and the part that ends the model is last.
 pub(super) fn portions<'a>(stages: impl IntoIterator<Item = &'a Stage>) -> Vec<Portion<'a>> {
     let mut all = Vec::new();
-    for part in grouped(stages, |stage| stage.part) {
+    let stages = Vec::from_iter(stages);
+    let mut parts = grouped(stages.iter().copied(), |stage| stage.part);
+    parts.sort_by_key(|part| stages.last().is_some_and(|last| last.part == part[0].part));
+    for part in parts {
         for is_hoisted in [true, false] {
             let portion = |&stage: &&'a Stage| {
                 let (first, end) =

@@ -21,7 +21,7 @@ use crate::workload::network::{NamedOutputs, Planning};
 const SAMPLED_TOKENS: usize = 128;
 
 /// A network with its weights and its input.
-pub(super) struct Inference {
+pub struct Inference {
     network: Box<dyn Network>,
     /// The first stage takes this, as `[sequences, rows, width]`.
     embedded: State,
@@ -32,7 +32,7 @@ pub(super) struct Inference {
 }
 
 /// What the last stage's columns are.
-pub(super) enum Columns {
+pub enum Columns {
     Features,
     /// A classifier with one label gives a number, and no distribution.
     Score,

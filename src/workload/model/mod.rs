@@ -8,6 +8,7 @@ mod sources;
 mod subject;
 mod timing;
 
+pub(super) use self::inference::{Columns, Inference};
 pub(super) use self::pass::{Pass, State};
 pub(super) use self::scorer::{Scorer, tactics};
 pub use self::sources::ModelSources;

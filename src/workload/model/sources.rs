@@ -7,15 +7,15 @@ use anyhow::{Context, Result, bail, ensure};
 use super::inference::{Columns, Inference};
 use super::subject::WholeModel;
 use crate::models::dit::{DitModel, MAX_TOKENS};
-use crate::models::transformer::gr00t::{Gr00t, Part};
+use crate::models::source::{N1_7, config_of, is_built_in};
+use crate::models::transformer::gr00t::{self, Part};
 use crate::models::transformer::input::{Input, Source};
-use crate::models::transformer::{Head, Model, Prefill, Transformer, config_of};
+use crate::models::transformer::{Head, Model, Prefill, Transformer};
 use crate::models::{Config, Form, Network};
-use crate::names;
-use crate::precision::Stage;
 use crate::tensor::Tensor;
 use crate::tensor::files::Checkpoint;
 use crate::workload::dit::{DitProblem, DitSources, Scope};
+use crate::workload::policy::{PolicyInput, PolicySources, Share};
 
 /// A decoder that is only timed gets this many rows, unless the user says.
 const USUAL_ROWS: usize = 512;
@@ -34,17 +34,32 @@ pub struct ModelSources<'a> {
     pub rows: Option<usize>,
     /// Whether activations may leave the other tensors for L1.
     pub tries_l1: bool,
+    pub policy: &'a PolicyInput,
+    pub share: Share,
+    /// A policy's noise follows from this.
+    pub seed: u64,
 }
 
 impl ModelSources<'_> {
     pub fn open(self) -> Result<WholeModel> {
         let (name, config) = (self.model, config_of(self.model)?);
-        let is_built_in = names::same(name, Gr00t::BUILT_IN) && !Path::new(name).exists();
-        let is_dit = self.part == Some(Part::Dit) && Gr00t::is_described_by(&config);
+        let is_gr00t = gr00t::is_described_by(&config);
+        let (is_whole, is_dit) =
+            (is_gr00t && self.part.is_none(), is_gr00t && self.part == Some(Part::Dit));
+        let is_tower = config.model_type() == N1_7 && self.part == Some(Part::Vision);
+        if let Some(flag) = self.policy.stated_flag(is_tower).filter(|_| !is_whole) {
+            bail!("{flag} is for a whole GR00T, with no --part");
+        }
+        let Self { model, input, policy: stated, share, rows, seed, .. } = self;
+        let policy = PolicySources { model, config: &config, input, stated, share, rows, seed };
         let mut model = match self.input {
-            Some(_) if is_built_in => bail!(
-                "{name} has no weights; add --no-check for its times, or name a checkpoint and a --part"
-            ),
+            _ if is_whole => policy.whole()?,
+            _ if is_tower => policy.tower()?,
+            Some(_) if is_built_in(name) => {
+                bail!(
+                    "{name} has no weights for a --part; add --no-check for its times, or name a checkpoint"
+                )
+            }
             Some(source) if is_dit => self.dit(source)?,
             Some(source) => self.transformer(source, &config)?,
             None => self.timed(&config).with_context(|| format!("cannot use {name}"))?,
@@ -67,7 +82,7 @@ impl ModelSources<'_> {
         };
         let is_made_up = matches!(source, Source::Sample { .. }) && text.is_none();
         let columns = match model.transformer.head {
-            Head::None => Columns::Features,
+            Head::None | Head::Unnormed => Columns::Features,
             Head::Lm { .. } => Columns::Tokens { text },
             Head::Classifier { classes: 1 } => Columns::Score,
             Head::Classifier { .. } => {
@@ -116,7 +131,7 @@ impl ModelSources<'_> {
     fn timed(self, config: &Config) -> Result<WholeModel> {
         let Self { model: name, part, rows, .. } = self;
         // GR00T's config lacks most sizes, and weights that are on this machine show them for free.
-        let is_gr00t = Gr00t::is_described_by(config);
+        let is_gr00t = gr00t::is_described_by(config);
         let warn = |error: &_| {
             log::warn!("{error:#}; N1.6's sizes stand in for those that the config lacks")
         };
@@ -136,33 +151,6 @@ impl ModelSources<'_> {
         };
         match part {
             Some(Part::Dit) if is_gr00t => dit(rows, USUAL_CONTEXT_ROWS),
-            None if is_gr00t => {
-                let Gr00t { vision, projector, llm, denoising_steps: repeats } =
-                    Gr00t::of(config, stored.as_ref(), rows)?;
-                let (patches, tokens, head) = (vision.rows, llm.rows, dit(None, llm.rows)?.stages);
-                let actions = head[0].output[0];
-                let parts = [
-                    ("vision", vision.stages(Form::Card)?),
-                    ("projector", vec![projector.stage()?]),
-                    ("llm", llm.stages(Form::Card)?),
-                    ("dit", head.into_iter().map(|stage| Stage { repeats, ..stage }).collect()),
-                ];
-                let within = |(part, stages): (_, Vec<Stage>)| {
-                    stages.into_iter().map(move |own| own.within(part))
-                };
-                Ok(WholeModel {
-                    label: format!(
-                        "GR00T N1.6, {patches} patches, {tokens} tokens, {repeats} steps of {actions} rows"
-                    ),
-                    stages: parts.into_iter().flat_map(within).collect(),
-                    left_out: Gr00t::LEFT_OUT
-                        .iter()
-                        .chain([&MODULATION])
-                        .map(|&what| what.into())
-                        .collect(),
-                    ..WholeModel::default()
-                })
-            }
             _ => {
                 let transformer = Transformer::of(config, part, stored.as_ref())?;
                 let usual = if is_gr00t { USUAL_CONTEXT_ROWS } else { USUAL_ROWS };

@@ -39,6 +39,9 @@ pub struct WholeModel {
     /// The length of a decoder's input, and the sliding window that limits it.
     pub tokens: Option<usize>,
     pub most_tokens: Option<usize>,
+    /// Whether it is a whole robot policy, and which of its observations a plan holds out.
+    pub is_policy: bool,
+    pub input_name: String,
     pub notes: Vec<String>,
     pub(in crate::workload) made_up: Vec<String>,
     pub(in crate::workload) left_out: Vec<String>,
@@ -52,6 +55,10 @@ impl WholeModel {
     /// Says why a run has no figure for `measure`, if it has none.
     pub fn lacks(&self, measure: Measure) -> Option<&'static str> {
         self.scorer.as_ref()?.lacks(measure)
+    }
+
+    fn rate(&self, us: Option<f64>) -> Option<f64> {
+        us.filter(|_| self.is_policy).map(|us| 1e6 / us)
     }
 
     fn scorer(&self) -> Result<&dyn Scorer> {
@@ -107,6 +114,7 @@ impl Subject for WholeModel {
             lowering,
         );
         row.times = forecast::total(&row.keys.layers);
+        row.keys.predicted_inferences_per_s = self.rate(row.times.predicted_us);
     }
 
     fn run(
@@ -125,6 +133,7 @@ impl Subject for WholeModel {
             || platform.backend() == BackendKind::Device && self.scorer.is_none()
         {
             timing::measure(row, lowered, executor, timing)?;
+            row.keys.inferences_per_s = self.rate(row.times.measured_us());
         }
         Ok(outputs)
     }

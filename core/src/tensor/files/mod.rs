@@ -19,7 +19,7 @@ pub use self::safetensors::write_safetensors;
 pub use checkpoint::Checkpoint;
 pub use file::TensorFile;
 pub use headers::Headers;
-pub use place::model_config;
+pub use place::{Place, model_config};
 pub use saved::SAVED_OUTPUTS;
 
 use super::Tensor;

@@ -98,8 +98,14 @@ impl Preprocessor {
     }
 }
 
+/// Resizes a picture, and scales its values to lie from -1 to 1, as GR00T's processors do.
+pub fn normalised(picture: &RgbImage, size: [usize; 2]) -> Tensor {
+    let (size, filter, scale) = (Some(size), Filter::Bicubic, 1.0 / 255.0);
+    Preprocessor { size, filter, scale, mean: [0.5; 3], deviation: [0.5; 3] }.apply(picture)
+}
+
 /// Reads a PNG or a JPEG, turned upright and without its alpha, as transformers' `load_image` does.
-pub(super) fn read(path: &Path) -> Result<RgbImage> {
+pub fn read_picture(path: &Path) -> Result<RgbImage> {
     output::reading(path)?;
     let reader = ImageReader::open(path)?.with_guessed_format()?;
     let is_jpeg = reader.format() == Some(ImageFormat::Jpeg);
@@ -123,7 +129,7 @@ fn is_cut_jpeg(file: File) -> bool {
 
 /// Draws shaded discs of many sizes over each other, which gives the flat areas, edges and grain of
 /// a photograph.
-pub(super) fn drawn([height, width]: [usize; 2], stream: Stream) -> RgbImage {
+pub fn drawn([height, width]: [usize; 2], stream: Stream) -> RgbImage {
     const DISCS: u64 = 60;
     let draw = |disc: u64, property: u64| stream.uniform(8 * disc + property);
     RgbImage::from_fn(width as u32, height as u32, |x, y| {

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use ndarray::Array2;
 
+pub use self::images::{drawn, normalised, read_picture};
 pub use self::tokens::Sample;
 use super::{InputKind, Model, Patches};
 use crate::tensor::Tensor;
@@ -164,7 +165,7 @@ impl Model {
                 );
                 let preprocessor = images::Preprocessor::of(self, patches, notes)?;
                 let read = |path: &PathBuf| {
-                    let pixels = preprocessor.apply(&images::read(path)?);
+                    let pixels = preprocessor.apply(&read_picture(path)?);
                     check_pixels(&pixels, patches).map(|()| pixels)
                 };
                 let named = |path: &PathBuf| {
@@ -176,8 +177,7 @@ impl Model {
             }
             Source::Sample { sample, seed } => {
                 notes.push("the input is a built-in sample image; --image gives your own".into());
-                let picture =
-                    images::drawn(patches.image, Stream::new(seed, &format!("{sample:?} image")));
+                let picture = drawn(patches.image, Stream::new(seed, &format!("{sample:?} image")));
                 let pixels =
                     images::Preprocessor::of(self, patches, &mut Vec::new())?.apply(&picture);
                 let planes =
