@@ -262,6 +262,16 @@ fn ttnn_runs_whole_models() {
         run(&folder, &format!("model '{}'", golden(&format!("models/{family}")))).exits(0);
         assert_all_ok(&folder);
     }
+    for policy in ["gr00t_n16", "gr00t_n17_lerobot"] {
+        let [checkpoint, inputs] = ["checkpoint", "inputs.safetensors"]
+            .map(|own| golden(&format!("models/{policy}/{own}")));
+        run(
+            &folder,
+            &format!("model '{checkpoint}' --inputs '{inputs}' --variants bfp8_HiFi2_fp32acc"),
+        )
+        .exits(0);
+        assert_all_ok(&folder);
+    }
     let smol = json!({
         "model_type": "llama", "hidden_size": 576, "intermediate_size": 1536, "vocab_size": 49152,
         "num_attention_heads": 9, "num_key_value_heads": 3,
@@ -274,7 +284,7 @@ fn ttnn_runs_whole_models() {
         "smol.json --rows 32 --tuned=unmeasured",
         "vit.json",
         "vit.json --tuned",
-        "gr00t-n1.6",
+        "gr00t-n1.7",
         "gr00t-n1.6 --tuned",
     ] {
         run(&folder, &format!("model {source} --no-check --variants bfp8_HiFi2_fp32acc")).exits(0);

@@ -174,8 +174,9 @@ impl Tower {
             "positions" => self.positions(cameras, store),
             "mask" => {
                 // The padding counts as one more camera, so that its rows see something.
-                let of_camera =
-                    |(camera, &[down, across]): (usize, &[usize; 2])| std::iter::repeat_n(camera, down * across);
+                let of_camera = |(camera, &[down, across]): (usize, &[usize; 2])| {
+                    std::iter::repeat_n(camera, down * across)
+                };
                 let mut owners = Vec::from_iter(cameras.iter().enumerate().flat_map(of_camera));
                 owners.resize(spec.cols(), cameras.len());
                 let of_rows = |rows: &[usize]| {

@@ -7,8 +7,8 @@ use serde_json::{Value, json};
 use super::gr00t::Part;
 use super::input::{Input, Sample, Source};
 use super::*;
-use crate::models::source::config_of;
 use crate::models::Config;
+use crate::models::source::config_of;
 use crate::tensor::Tensor;
 use crate::tensor::files::{TensorFile, write_safetensors};
 
@@ -83,7 +83,7 @@ fn every_rope_scaling_gives_transformers_tables() {
         let rotary = described(&case["config"]).unwrap().rotary.unwrap();
         let tokens = case["tokens"].as_u64().unwrap() as usize;
         for name in ["cos", "sin"] {
-let table = rotary.table(name, tokens, |row, pair| [row, pair]);
+            let table = rotary.table(name, tokens, |row, pair| [row, pair]);
             let last_row: Vec<f32> = serde_json::from_value(case[name].clone()).unwrap();
             assert_close(table.row(tokens - 1), &last_row, 2e-5, &case["config"].to_string());
         }

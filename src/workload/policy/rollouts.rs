@@ -227,7 +227,7 @@ impl Scorer for Rollouts {
         saved.push(("backbone_features".into(), features.reshape(size)?.into()));
         let given = [
             ("patches".into(), Tensor::clone(&frame.patches)),
-            ("noise".into(), self.noise[0].sliced(0, 0, 1)?),
+            ("actions".into(), self.noise[0].sliced(0, 0, 1)?),
         ];
         let host = given.into_iter().chain(self.first().host_tensors()?);
         saved.extend(host.map(|(name, tensor)| (format!("host.{name}"), tensor.into())));

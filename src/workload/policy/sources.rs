@@ -24,9 +24,9 @@ const USUAL_SEEDS: u64 = 3;
 /// A plan's held-out seeds lie this far from those that it searches on.
 const HELD_OUT_SEEDS: u64 = 1 << 32;
 const HOST_WORK: [&str; 3] = [
-    "the host's work on each observation: preparing and cutting the images, looking up the text's embeddings, drawing the noise and scaling the actions",
-    "the host's tables, which follow from the sizes and the prompt: positions, rotations, masks, and each step's time, scales and shifts",
-    "moves between L1 and DRAM from one stage to the next",
+    "the host's work on each observation (cutting images, embedding text, drawing noise, scaling actions)",
+    "the host's tables (positions, rotations, masks, each step's time, scale and shift)",
+    "moves from stage to stage",
 ];
 
 /// What the user states of a policy's input.
@@ -173,6 +173,9 @@ impl PolicySources<'_> {
         );
         let robot = self.robot(&policy, observations.as_ref())?;
         let (tower, mut notes) = (&policy.backbone.tower, policy.head.dit.notes.clone());
+        if tower.taps.len() >= policy.backbone.llm.layers {
+            notes.push("the tower's features that follow the LLM's last layer are left out, as in LeRobot; NVIDIA's code adds them".into());
+        }
         let sizes = match &observations {
             Some(own) => own.sizes.clone(),
             None => {

@@ -1,6 +1,8 @@
 //! `gr00t-bench model` on tiny models, whose expected outputs are transformers' own.
 
+#[path = "../common/mod.rs"]
 mod common;
+mod policy;
 
 use std::path::Path;
 
@@ -281,26 +283,6 @@ fn a_config_alone_gives_times_with_activations_in_l1_where_they_fit() {
 }
 
 #[test]
-fn gr00t_is_timed_whole_by_part_and_by_operation() {
-    let folder = Folder::new();
-    let run = folder
-        .emulate(&format!("model gr00t-n1.6 --no-check --variants {BEST} --out r.json"))
-        .exits(0);
-    assert!(run.stdout.contains("leave out") && run.stdout.contains("sdpa"), "{}", run.stdout);
-    let row = &folder.rows("r.json")[0];
-    for (part, calls) in
-        [("vision", 28), ("projector", 1), ("llm", 17), ("hoisted_kv", 16), ("dit", 4 * 33)]
-    {
-        let layers =
-            || row["layers"].as_array().unwrap().iter().filter(|layer| layer["part"] == part);
-        assert_eq!(layers().map(|layer| number(&layer["calls"])).sum::<f64>(), f64::from(calls));
-        let us =
-            layers().map(|layer| number(&layer["calls"]) * number(&layer["predicted_us"])).sum();
-        assert_near(number(&row["predicted_us_by_part"][part]), us, 1e-9);
-    }
-}
-
-#[test]
 fn a_gr00t_checkpoints_dit_gives_the_taps_and_the_bits_of_dit_block() {
     let (folder, taps) = (Folder::new(), golden("dit/tiny/taps.safetensors"));
     rewritten(&folder, &["models/gr00t", "dit/tiny/checkpoint"], |_, tensor| tensor);
@@ -322,7 +304,6 @@ fn a_gr00t_checkpoints_dit_gives_the_taps_and_the_bits_of_dit_block() {
         number(against_taps),
         1e-2,
     );
-    folder.emulate("model . --no-check").exits(0);
 }
 
 #[test]
@@ -333,7 +314,7 @@ fn what_cannot_be_done_is_refused_with_its_cause() {
     folder.write("clash.toml", "[[variant]]\nname = 'Reference'");
     for (line, cause) in [
         ("model . --no-check".into(), "gpt2"),
-        ("model gr00t-n1.6".into(), "--no-check"),
+        ("model gr00t-n1.6 --part llm".into(), "--no-check"),
         (model("gr00t"), "--part"),
         (model("llama") + " --part dit", "--part is for GR00T"),
         (model("siglip") + " --max-kl 1", "no logits"),
