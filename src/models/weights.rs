@@ -3,9 +3,10 @@
 use anyhow::{Result, ensure};
 
 use super::network::Form;
-use crate::graph::{HeadLayout, StoredTensor, Weight};
+pub use crate::graph::spread;
+use crate::graph::{HeadLayout, StoredTensor, Weight, as_columns};
+use crate::tensor::Tensor;
 use crate::tensor::files::{Checkpoint, ensure_finite};
-use crate::tensor::{Tensor, round_to_bf16};
 
 pub fn check_shape(checkpoint: &Checkpoint, name: &str, shape: &[usize]) -> Result<()> {
     let stored = checkpoint.shape(name)?;
@@ -38,7 +39,13 @@ pub fn laid_out(
         if let [count] = *part.shape() {
             part = part.reshape([count, 1])?;
         }
-        parts.push(weight.input_heads.map(|heads| spread(heads, &part)).unwrap_or(part));
+        parts.push(
+            weight
+                .input_heads
+                .filter(|heads| heads.size != heads.padded)
+                .map(|heads| spread(heads, &part))
+                .unwrap_or(part),
+        );
     }
     let mut columns: Vec<Option<&[f32]>> = Vec::new();
     for part in &parts {
@@ -46,40 +53,5 @@ pub fn laid_out(
         columns.extend(rows.into_iter().map(|row| Some(part.row(row?))));
     }
     columns.resize(cols, None);
-    Ok(match form {
-        Form::Card => as_columns(&columns, round_to_bf16),
-        Form::Exact => as_columns(&columns, |value| value),
-    })
-}
-
-/// Pads the heads that lie side by side in each row.
-pub fn spread(heads: HeadLayout, matrix: &Tensor) -> Tensor {
-    let sources = HeadLayout::sources(Some(heads), matrix.cols());
-    Tensor::from_rows([matrix.rows(), sources.len()], |index, row| {
-        let values = matrix.row(index);
-        row.iter_mut().zip(&sources).for_each(|(to, from)| *to = from.map_or(0.0, |at| values[at]));
-    })
-}
-
-/// This touches every weight of a model, so it transposes, pads and converts in one pass.
-fn as_columns(sources: &[Option<&[f32]>], convert: impl Fn(f32) -> f32 + Sync) -> Tensor {
-    // A square is one cache line each way.
-    const SIDE: usize = 16;
-    let (depth, width) =
-        (sources.iter().flatten().next().map_or(0, |row| row.len()), sources.len());
-    Tensor::from_chunks([1, 1, depth, width], SIDE * width, |band, rows| {
-        let height = rows.len() / width;
-        for (first, sources) in (0..).step_by(SIDE).zip(sources.chunks(SIDE)) {
-            let mut square = [[0.0; SIDE]; SIDE];
-            for (line, source) in square.iter_mut().zip(sources) {
-                let values = source.map_or(&[][..], |source| &source[band * SIDE..][..height]);
-                line.iter_mut().zip(values).for_each(|(to, &from)| *to = convert(from));
-            }
-            for (offset, row) in rows.chunks_mut(width).enumerate() {
-                for (to, line) in row[first..].iter_mut().zip(&square) {
-                    *to = line[offset];
-                }
-            }
-        }
-    })
+    Ok(as_columns(&columns, form == Form::Card))
 }

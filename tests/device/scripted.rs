@@ -13,8 +13,9 @@ use gr00t_bench::backend::device::worker::{Driver, Installation, Launch, Result}
 use gr00t_bench::graph::Step;
 use gr00t_bench::hardware::{DeviceKind, Fidelity, Platform, Spec};
 use gr00t_bench::ops::Op;
+use gr00t_bench::ops::product;
 use gr00t_bench::tensor::Tensor;
-use gr00t_bench::tensor::product::{product, view};
+use gr00t_bench::tensor::product::view;
 use nix::sys::signal::{Signal, raise};
 use serde_json::json;
 
@@ -150,9 +151,10 @@ impl Device {
     fn run(&self, kernel: &Kernel, is_replay: bool) {
         let [a, b] = kernel.operands.each_ref().map(|operand| operand.borrow().clone());
         let mut values: Vec<f32> = match kernel.product {
-            Some((k, n, _)) => {
-                product(view(&a, k), view(&b, n)).into_iter().map(|sum| sum as f32).collect()
-            }
+            Some((k, n, _)) => product(view(&a, k).into(), view(&b, n).into())
+                .into_iter()
+                .map(|sum| sum as f32)
+                .collect(),
             None => a.iter().zip(&b).map(|(a, b)| a + b).collect(),
         };
         match (self.fault_of(kernel), is_replay) {

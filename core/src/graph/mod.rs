@@ -9,6 +9,7 @@ mod program;
 mod reference;
 mod sensitivity;
 mod site;
+mod weights;
 
 use anyhow::{Context, Result, ensure};
 
@@ -19,6 +20,7 @@ pub use program::{Program, Step, Value};
 pub use reference::Trace;
 pub use sensitivity::Probe;
 pub use site::Site;
+pub use weights::{MadeUpOutput, as_columns, spread};
 
 use crate::hardware::{DType, Memory, Spec};
 use crate::ops::{Inputs, Op, Permute, Reshape, Signature, ToMemory, Typecast};

@@ -5,8 +5,9 @@ use std::sync::Arc;
 use ndarray::{Array2, ArrayView2, ArrayViewMut1, CowArray, Ix2};
 use rayon::prelude::*;
 
+use super::product::{Factor, product};
 use crate::tensor::Tensor;
-use crate::tensor::product::{product, view};
+use crate::tensor::product::view;
 
 /// A tensor in f64, with the rows of all its matrices stacked.
 pub type Matrix = Array2<f64>;
@@ -63,8 +64,12 @@ impl Exact {
 }
 
 /// `left` times `right`, on all cores.
-pub fn times<R: Copy + Into<f64> + Sync>(left: ArrayView2<f64>, right: ArrayView2<R>) -> Matrix {
-    Matrix::from_shape_vec((left.nrows(), right.ncols()), product(left, right))
+pub fn times<'a, R>(left: ArrayView2<f64>, right: ArrayView2<'a, R>) -> Matrix
+where
+    Factor<'a>: From<ArrayView2<'a, R>>,
+{
+    let size = (left.nrows(), right.ncols());
+    Matrix::from_shape_vec(size, product(Factor::Wide(left), right.into()))
         .expect("a product has this shape")
 }
 

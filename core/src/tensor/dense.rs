@@ -3,7 +3,11 @@
 use std::mem::MaybeUninit;
 
 use anyhow::{Result, ensure};
+use crc32fast::Hasher;
 use rayon::prelude::*;
+
+/// A thread that only reads a tensor takes this many values at a time.
+const RUN: usize = 1 << 15;
 
 #[derive(Debug, Clone)]
 pub struct Tensor {
@@ -53,13 +57,16 @@ impl Tensor {
     }
 
     /// Fills each run of `length` values, in parallel, given its index. A run starts as zeros.
-    #[allow(unsafe_code)]
     pub fn from_chunks(
         shape: impl Into<Vec<usize>>,
         length: usize,
         fill: impl Fn(usize, &mut [f32]) + Sync,
     ) -> Self {
-        let shape = shape.into();
+        Self::filled(shape.into(), length, &fill)
+    }
+
+    #[allow(unsafe_code)]
+    fn filled(shape: Vec<usize>, length: usize, fill: &(dyn Fn(usize, &mut [f32]) + Sync)) -> Self {
         let count = shape.iter().product();
         let mut data = Vec::with_capacity(count);
         // Zeroing all of it first would take a pass through memory, on one thread.
@@ -88,11 +95,31 @@ impl Tensor {
 
     pub fn is_finite(&self) -> bool {
         // A fold without an early exit vectorises, and nearly every tensor passes.
-        self.data.iter().fold(true, |finite, value| finite & value.is_finite())
+        let is_finite = |run: &[f32]| run.iter().fold(true, |all, value| all & value.is_finite());
+        self.data.par_chunks(RUN).all(is_finite)
+    }
+
+    /// Whether rounding to bf16 would change no bit.
+    pub fn is_bf16(&self) -> bool {
+        let changed = |bits, value: &f32| bits | round_to_bf16(*value).to_bits() ^ value.to_bits();
+        self.data.par_chunks(RUN).all(|run| run.iter().fold(0, changed) == 0)
+    }
+
+    pub fn rounded_to_bf16(&self) -> Self {
+        self.map(round_to_bf16)
     }
 
     pub fn checksum(&self) -> u32 {
-        crc32fast::hash(bytemuck::cast_slice(&self.data))
+        let of_run = |run| {
+            let mut hasher = Hasher::new();
+            hasher.update(bytemuck::cast_slice(run));
+            hasher
+        };
+        let joined = |mut first: Hasher, second| {
+            first.combine(&second);
+            first
+        };
+        self.data.par_chunks(16 * RUN).map(of_run).reduce(Hasher::new, joined).finalize()
     }
 
     pub fn into_data(self) -> Vec<f32> {

@@ -4,6 +4,8 @@
 use super::Tensor;
 use crate::names::stable_hash;
 
+const GAMMA: u64 = 0x9e37_79b9_7f4a_7c15;
+
 /// An endless indexed sequence of random words (SplitMix64).
 #[derive(Debug, Clone, Copy)]
 pub struct Stream(u64);
@@ -21,7 +23,21 @@ impl Stream {
 
     #[inline]
     pub fn word(self, index: u64) -> u64 {
-        let mut word = self.0.wrapping_add(index).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        Self::word_at(self.0.wrapping_add(index).wrapping_mul(GAMMA), 0)
+    }
+
+    /// A loop that takes this and [`Self::offset`] out of it saves a third of a word's multiplications.
+    pub(crate) fn start(self) -> u64 {
+        Self::offset(self.0)
+    }
+
+    pub(crate) fn offset(index: u64) -> u64 {
+        index.wrapping_mul(GAMMA)
+    }
+
+    #[inline]
+    pub(crate) fn word_at(start: u64, offset: u64) -> u64 {
+        let mut word = start.wrapping_add(offset);
         word = (word ^ word >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
         word = (word ^ word >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
         word ^ word >> 31
@@ -66,6 +82,15 @@ impl Stream {
         numbers.sort_unstable();
         numbers
     }
+}
+
+/// The sum of a word's four 16-bit parts, centred; its standard deviation is 1.15.
+#[inline]
+pub fn bell(word: u64) -> f32 {
+    const EVEN_PARTS: u64 = 0x0000_ffff_0000_ffff;
+    // Nothing wraps, but a check that it does not would keep loops from vectorising.
+    let pairs = (word & EVEN_PARTS).wrapping_add(word >> 16 & EVEN_PARTS);
+    (pairs.wrapping_add(pairs >> 32) as i32).wrapping_sub(2 * 0xffff) as f32 / 32768.0
 }
 
 /// A hash of the tensors' values, so that a run is not resumed on other inputs.

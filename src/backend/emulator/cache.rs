@@ -4,13 +4,11 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use anyhow::Result;
-use rayon::prelude::*;
 
 use crate::graph::{Operand, WeakOperand};
 use crate::hardware::DType;
 use crate::ops::Held;
 use crate::tensix::formats;
-use crate::tensor::round_to_bf16;
 
 /// Results are kept up to this many values in all (256 MiB).
 const MAX_KEPT_VALUES: usize = 64 << 20;
@@ -33,16 +31,10 @@ impl Cache {
     pub fn upload(&mut self, operand: &Operand) -> Held {
         let convert = || {
             let host = operand.tensor();
-            // Checkpoints are mostly bf16 already, and then need no second copy.
-            let changed_bits = |values: &[f32]| {
-                let changed = |value: &f32| round_to_bf16(*value).to_bits() ^ value.to_bits();
-                values.iter().fold(0, |bits, value| bits | changed(value))
-            };
-            let is_bf16 =
-                || host.data().par_chunks(1 << 14).all(|values| changed_bits(values) == 0);
             let tensor = match operand.dtype() {
                 DType::Fp32 => Arc::clone(host),
-                DType::Bf16 if is_bf16() => Arc::clone(host),
+                // Checkpoints are mostly bf16 already, and then need no second copy.
+                DType::Bf16 if host.is_bf16() => Arc::clone(host),
                 dtype => formats::upload(host, dtype).into(),
             };
             Held { tensor, tile_columns: operand.tile_columns().map(Vec::from) }

@@ -15,8 +15,8 @@ use crate::models::network::Form;
 use crate::models::prefix::choose_prefix;
 use crate::models::source::completed;
 use crate::models::weights::laid_out;
+use crate::tensor::Tensor;
 use crate::tensor::files::{Checkpoint, ensure_finite};
-use crate::tensor::{Tensor, round_to_bf16};
 
 /// Where GR00T's checkpoints keep the DiT.
 const USUAL_PREFIX: &str = "action_head.model.";
@@ -223,10 +223,9 @@ impl DitModel {
         };
         let tensor = checkpoint.read(&stored.name)?;
         ensure_finite(&tensor, format!("{} in {name}", stored.name))?;
-        let is_wider = |&value: &f32| round_to_bf16(value) != value;
-        if self.casts_to_bf16 && tensor.data().iter().any(is_wider) {
+        if self.casts_to_bf16 && !tensor.is_bf16() {
             self.has_cast_a_value.set(true);
-            return Ok(tensor.map(round_to_bf16));
+            return Ok(tensor.rounded_to_bf16());
         }
         Ok(tensor)
     }

@@ -67,7 +67,7 @@ impl Store {
                 values
             });
         };
-        Ok(read_stored(checkpoint, stored)?.map(round_to_bf16))
+        Ok(read_stored(checkpoint, stored)?.rounded_to_bf16())
     }
 
     /// Tells the tensors that have been asked for from any others.

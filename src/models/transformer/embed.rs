@@ -7,8 +7,9 @@ use super::input::Input;
 use super::resample::{Filter, resized};
 use super::{InputKind, Model, Patches};
 use crate::host_memory;
+use crate::ops::product;
 use crate::tensor::Tensor;
-use crate::tensor::product::{product, view};
+use crate::tensor::product::view;
 
 impl Model {
     /// Returns the first layer's input, as `[sequences, tokens, width]`.
@@ -53,7 +54,8 @@ impl Model {
         let layer = self.module(&names.embedding(), &weight_shape, true)?;
         let whole = pixels.sliced(2, 0, down * high)?.sliced(3, 0, across * wide)?;
         let rows = whole.reshape([images, channels, down, high, across, wide])?.permuted(&order)?;
-        let projected = product(view(rows.data(), inputs), view(layer.weight.data(), inputs).t());
+        let projected =
+            product(view(rows.data(), inputs).into(), view(layer.weight.data(), inputs).t().into());
         let projected = Array3::from_shape_vec((images, down * across, width), projected)?;
 
         let widened = |tensor: &Tensor| view(tensor.data(), width).mapv(f64::from);

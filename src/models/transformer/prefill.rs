@@ -6,10 +6,10 @@ use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
 use super::{Model, Rows, Transformer};
-use crate::graph::{Site, Weight};
+use crate::graph::{Site, Weight, spread};
 use crate::hardware::{Spec, TILE};
 use crate::models::network::{Form, Network};
-use crate::models::weights::{laid_out, read_stored, spread};
+use crate::models::weights::{laid_out, read_stored};
 use crate::ops::narrow;
 use crate::precision::Stage;
 use crate::tensor::Tensor;

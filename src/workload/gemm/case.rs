@@ -12,12 +12,13 @@ use crate::graph::{Graph, Program, Value};
 use crate::hardware::{BackendKind, DType, Matmul, Placements, Spec, TILE, tiles};
 use crate::metrics::{Figure, Measure};
 use crate::ops::matmul::fastest_config;
+use crate::ops::product;
 use crate::ops::{Concat, Permute, Slice};
 use crate::record::{GemmKeys, GemmRates, Kind, Layout, Method, Row, Status};
 use crate::sweep::file::distinct;
 use crate::tensor::Tensor;
 use crate::tensor::distribution::Distribution::Integers;
-use crate::tensor::product::{product, view};
+use crate::tensor::product::view;
 use crate::tensor::random::Stream;
 use crate::workload::graph_sweep::{CaseFindings, GraphCase, GraphSweep, TileSample};
 use crate::workload::matmul::check_size;
@@ -217,7 +218,7 @@ impl GraphCase for GemmCase {
                 None => self.entry(true, entry, &part, seed),
             };
             let w = self.entry(false, entry, &part, seed);
-            product(view(x.data(), k), view(w.data(), w.cols()))
+            product(view(x.data(), k).into(), view(w.data(), w.cols()).into())
         };
         Ok(part.entries.iter().flat_map(of_entry).map(|sum| bf16::from_f32(sum as f32)).collect())
     }

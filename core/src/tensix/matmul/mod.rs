@@ -3,7 +3,7 @@
 mod recipe;
 
 use anyhow::{Result, ensure};
-use ndarray::{ArrayViewMut2, Axis, aview2, s};
+use ndarray::{ArrayViewMut2, Axis};
 use rayon::prelude::*;
 
 pub use recipe::Recipe;
@@ -11,7 +11,7 @@ pub use recipe::{Arithmetic, Order};
 
 use super::formats::{add_in_l1, add_in_l1_bf16, pack, truncate_to_tf32};
 use super::matrix::{
-    ActivationTile, MatrixKernel, MatrixUnit, Tile, WeightTile, ZERO_TILE, prefetch, tile_of,
+    ActivationTile, MatrixKernel, MatrixUnit, Tile, WeightTile, ZERO_TILE, prefetch_rows, tile_of,
     vectorised,
 };
 use super::ops::{self, BinaryKernel, Datapath, Operator, Side};
@@ -88,8 +88,10 @@ impl Product<'_> {
         strips.into_par_iter().with_max_len(1).enumerate().for_each(|(column, mut strip)| {
             let sums = band.sum(column, self.origin(column), recipe, kernel);
             let sums = self.finish(sums, column, recipe);
-            let (rows, cols) = strip.dim();
-            strip.assign(&aview2(sums.as_flattened()).slice(s![..rows, ..cols]));
+            let rows = strip.rows_mut().into_iter().filter_map(|row| row.into_slice());
+            for (row, sums) in rows.zip(sums.as_flattened()) {
+                row.copy_from_slice(&sums[..row.len()]);
+            }
         });
     }
 
@@ -170,12 +172,12 @@ impl<'a> Band<'a> {
                 if k > 0 && recipe.spill_every.is_some_and(|tiles| k.is_multiple_of(tiles)) {
                     pack(total.as_flattened_mut().as_flattened_mut(), recipe.out);
                 }
-                weights.load(&tile_of(self.weights, self.cols, [k, column]));
+                weights.load(self.weights, self.cols, [k, column]);
                 let activations = &self.activations[k * self.height..][..self.height];
                 for (row, (total, activations)) in total.iter_mut().zip(activations).enumerate() {
                     // A share of the next weights before each product: all at once would stall.
                     let next = |row| (k + 1) * TILE + row * TILE / self.height;
-                    prefetch(self.weights, self.cols, next(row)..next(row + 1), column);
+                    prefetch_rows(self.weights, self.cols, next(row)..next(row + 1), column);
                     // A block of one tile is added at once, so all rows can use the same cached tile.
                     let partial = &mut partial[if block.len() == 1 { 0 } else { row }];
                     unit.multiply_accumulate(

@@ -12,6 +12,7 @@ mod portable;
 pub mod scalar;
 mod tile;
 mod vectors;
+mod wide;
 #[cfg(target_arch = "x86_64")]
 mod x86;
 
@@ -22,8 +23,10 @@ use operands::ExponentRange;
 pub use operands::{ActivationTile, WeightTile};
 #[cfg(not(target_arch = "aarch64"))]
 use portable::Portable as Baseline;
-pub(super) use tile::prefetch;
+pub(crate) use tile::prefetch;
+pub(super) use tile::prefetch_rows;
 pub use tile::{Tile, ZERO_TILE, tile_of};
+pub(crate) use wide::{COLS, ROWS, wide_sums};
 
 use crate::hardware::{Fidelity, TILE};
 

@@ -1,6 +1,7 @@
 //! Tiles laid out for the vector kernel: each value cut into the pieces that the phases multiply.
 
 use super::scalar::GROUP;
+use super::tile::copy_tile;
 use super::{Tile, ZERO_TILE, vectorised};
 use crate::hardware::TILE;
 
@@ -43,28 +44,26 @@ impl ExponentRange {
 
 /// Cuts each value into its leading `BITS` significand bits and those that follow up to bit `END`.
 /// Both are scaled, the second by 2^`BITS` more, so that every phase's products have the same step.
+/// A value below normal is not flushed, since the kernel takes it only with a tile of zeros.
 #[inline(always)]
 fn cut<const BITS: u32, const END: u32>(
     [leading, rest]: &mut [Tile; 2],
     values: &Tile,
     factor: f32,
 ) {
+    let factor = factor * (1 << OPERAND_SHIFT) as f32;
     let targets = leading.as_flattened_mut().iter_mut().zip(rest.as_flattened_mut());
     for ((leading, rest), value) in targets.zip(values.as_flattened()) {
-        let is_zero = value.to_bits() >> 23 & 0xff == 0;
-        let scaled =
-            if is_zero { 0 } else { value.to_bits().wrapping_add((OPERAND_SHIFT as u32) << 23) };
-        let high = f32::from_bits(scaled & !0 << (24 - BITS));
-        let low = f32::from_bits(scaled & !0 << (24 - END)) - high;
-        (*leading, *rest) = (high * factor, low * ((1 << BITS) as f32 * factor));
+        let high = f32::from_bits(value.to_bits() & !0 << (24 - BITS));
+        let both = f32::from_bits(value.to_bits() & !0 << (24 - END));
+        (*leading, *rest) = (high * factor, (both - high) * ((1 << BITS) as f32 * factor));
     }
 }
 
 /// How far a weight's exponent is below the largest allowed. Zero is further than any.
 #[inline(always)]
-fn deficit(weight: f32) -> u32 {
-    let exponent = weight.to_bits() >> 23 & 0xff;
-    if exponent == 0 { 0xff } else { (127 + MOST_OPERAND as u32).wrapping_sub(exponent) & 0xff }
+fn deficit(exponent: u8) -> u8 {
+    if exponent == 0 { 0xff } else { (127 + MOST_OPERAND as u8).wrapping_sub(exponent) }
 }
 
 /// Less a weight's deficit, this is the exponent field that a sum of their product starts from.
@@ -149,16 +148,17 @@ impl WeightTile {
             values: ZERO_TILE,
             range: ExponentRange::of(&[]),
         };
-        tile.load(values);
+        tile.load(values.as_flattened(), TILE, [0, 0]);
         tile
     }
 
-    /// Replaces the contents in place, which spares a hot loop the moving of 13 kB.
-    pub fn load(&mut self, values: &Tile) {
-        self.values = *values;
+    /// Becomes a tile of a row-major matrix, in place, which spares a hot loop the moving of 13 kB.
+    pub fn load(&mut self, matrix: &[f32], cols: usize, place: [usize; 2]) {
         vectorised(
             #[inline(always)]
             || {
+                copy_tile(&mut self.values, matrix, cols, place);
+                let values = &self.values;
                 self.range = ExponentRange::of(values.as_flattened());
                 cut::<5, 10>(&mut self.pieces, values, 1.0);
                 for (deficits, half) in self.deficits.iter_mut().zip(values.as_chunks::<HALF>().0) {
@@ -166,15 +166,17 @@ impl WeightTile {
                         let (first, second) = (&half[k], &half[GROUP + k]);
                         let mut packed = [0; HALF];
                         for (c, word) in packed.iter_mut().enumerate() {
-                            *word = deficit(first[c])
-                                | deficit(first[HALF + c]) << 8
-                                | deficit(second[c]) << 16
-                                | deficit(second[HALF + c]) << 24;
+                            *word = first[c].to_bits() >> 23 & 0xff
+                                | first[HALF + c].to_bits() >> 15 & 0xff00
+                                | second[c].to_bits() >> 7 & 0xff_0000
+                                | second[HALF + c].to_bits() << 1 & 0xff00_0000;
                         }
                         // Seen as a whole, so that the compiler vectorises across lanes and not across K.
                         *words = std::hint::black_box(packed);
                     }
                 }
+                let words = self.deficits.as_flattened_mut().as_flattened_mut();
+                bytemuck::cast_slice_mut(words).iter_mut().for_each(|byte| *byte = deficit(*byte));
             },
         );
     }

@@ -8,9 +8,9 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
+use std::sync::OnceLock;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use rayon::prelude::*;
 use safetensors::Dtype;
 
 use super::element::{bytes, decode};
@@ -23,7 +23,7 @@ pub const MAX_RANK: usize = 16;
 pub const MAX_HEADER_BYTES: u64 = 100 << 20;
 
 /// Values converted at a time; their bytes stay in the L2 cache.
-const CHUNK: usize = 1 << 16;
+const CHUNK: usize = 1 << 15;
 
 /// What a file holds, without the values.
 #[derive(Debug, Default)]
@@ -111,17 +111,17 @@ impl Stored {
         if let Some(index) = self.region.compressed_entry {
             return inflate(file, index, skipped, element, count);
         }
-        let mut values = vec![0.0; count];
-        values
-            .par_chunks_mut(CHUNK)
-            .enumerate()
-            .try_for_each_init(Vec::new, |buffer, (index, chunk)| {
-                buffer.resize(chunk.len() * size, 0);
-                let start = self.region.start + skipped + (index * CHUNK * size) as u64;
-                file.read_exact_at(buffer, start).map(|()| decode(element, buffer, chunk))
-            })
-            .context("the file has become shorter or unreadable")?;
-        Ok(values)
+        let fault = OnceLock::new();
+        let values = Tensor::from_chunks([count], CHUNK, |index, chunk| {
+            let mut buffer = vec![0; chunk.len() * size];
+            let start = self.region.start + skipped + (index * CHUNK * size) as u64;
+            match file.read_exact_at(&mut buffer, start) {
+                Ok(()) => decode(element, &buffer, chunk),
+                Err(error) => drop(fault.set(error)),
+            }
+        });
+        let values = fault.into_inner().map_or(Ok(values.into_data()), Err);
+        values.context("the file has become shorter or unreadable")
     }
 }
 

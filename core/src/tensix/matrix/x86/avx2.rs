@@ -6,10 +6,37 @@ use std::mem::transmute;
 use bytemuck::cast;
 
 use crate::tensix::matrix::lanes::Lanes;
+use crate::tensix::matrix::wide::{COLS, ROWS};
 
 instruction_set! {
     /// Proof that this CPU has AVX2 and FMA.
     Avx2: "avx2", "fma"
+}
+
+impl Avx2 {
+    /// Written out, since the compiler finds these vectors only at its highest level of optimisation.
+    pub(in crate::tensix::matrix) fn wide_sums(
+        self,
+        left: &[[f64; ROWS]],
+        right: &[[f64; COLS]],
+    ) -> [[f64; COLS]; ROWS] {
+        // SAFETY: `self` proves that the CPU has the instructions, and any bits make a vector.
+        self.run(
+            #[inline(always)]
+            || unsafe {
+                let mut sums = [[_mm256_setzero_pd(); 2]; ROWS];
+                for k in 0..left.len().min(right.len()) {
+                    let [low, high] = transmute::<[f64; COLS], [__m256d; 2]>(right[k]);
+                    for (row, sums) in sums.iter_mut().enumerate() {
+                        let a = _mm256_set1_pd(left[k][row]);
+                        *sums =
+                            [_mm256_fmadd_pd(a, low, sums[0]), _mm256_fmadd_pd(a, high, sums[1])];
+                    }
+                }
+                cast(sums)
+            },
+        )
+    }
 }
 
 impl Lanes for Avx2 {
@@ -24,7 +51,7 @@ impl Lanes for Avx2 {
 
     #[inline(always)]
     fn store(self, target: &mut [f32], vector: __m256) {
-        target[..8].copy_from_slice(&cast::<_, [f32; 8]>(vector));
+        target.as_chunks_mut::<8>().0[0] = cast(vector);
     }
 
     #[inline(always)]

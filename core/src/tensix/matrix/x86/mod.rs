@@ -48,9 +48,8 @@ use std::arch::x86_64::{_MM_HINT_T1, _mm_prefetch};
 pub use avx2::Avx2;
 pub use avx512::Avx512;
 
-/// Asks for the cache line that holds `value`, without waiting for it.
 #[inline(always)]
-pub(super) fn prefetch(value: &f32) {
+pub(super) fn prefetch<T>(value: &T) {
     // SAFETY: every x86-64 CPU has the instruction, and it changes no memory.
     unsafe { _mm_prefetch::<_MM_HINT_T1>(std::ptr::from_ref(value).cast()) }
 }
