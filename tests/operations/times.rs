@@ -21,15 +21,28 @@ fn us(answer: &Value) -> f64 {
     number(answer, "predicted_us")
 }
 
+/// The median and the 90th percentile.
+fn errors(rows: &[Value]) -> [f64; 2] {
+    let mut errors =
+        Vec::from_iter(rows.iter().map(|row| (us(row) / number(row, "measured_us") - 1.0).abs()));
+    errors.sort_by(f64::total_cmp);
+    [5, 9].map(|tenths| errors[errors.len() * tenths / 10])
+}
+
 #[test]
 fn the_built_in_card_gives_the_published_times_and_marks_none() {
     let rows = predict_file("ops/times.jsonl");
     assert_eq!(rows.iter().find(|row| !row["extrapolated"].is_null()), None);
-    let mut errors =
-        Vec::from_iter(rows.iter().map(|row| (us(row) / number(row, "measured_us") - 1.0).abs()));
-    errors.sort_by(f64::total_cmp);
-    let [median, p90] = [5, 9].map(|tenths| errors[errors.len() * tenths / 10]);
-    assert!(errors.len() > 500 && median < 0.08 && p90 < 0.25, "{median} {p90}");
+    let [median, p90] = errors(&rows);
+    assert!(rows.len() > 500 && median < 0.08 && p90 < 0.25, "{median} {p90}");
+}
+
+#[test]
+fn times_that_were_never_fitted_are_near_or_marked() {
+    let mut rows = predict_file("ops/unseen-times.jsonl");
+    rows.retain(|row| row["extrapolated"].is_null());
+    let [median, p90] = errors(&rows);
+    assert!(rows.len() > 15 && median < 0.12 && p90 < 0.3, "{median} {p90}");
 }
 
 #[test]

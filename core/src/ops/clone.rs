@@ -29,7 +29,11 @@ impl Operation for CloneAs {
     }
 
     fn predict_us(&self, types: &Signature, grid: Grid, card: &Card) -> Option<f64> {
-        Some(Work::copy(types, 1.0, grid).us(card))
+        let (x, out) = (&types.inputs[0], &types.outputs[0]);
+        // A copy keeps its shards, which a profile states only for the result.
+        let keeps_place = x.memory.placement == out.memory.placement;
+        let x = x.clone().placed(if keeps_place { out.memory } else { x.memory });
+        Some(Work::placing(&x, out, grid).us(card))
     }
 
     fn regime(&self, types: &Signature, _: Grid) -> Option<Regime> {

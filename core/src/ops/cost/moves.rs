@@ -11,6 +11,9 @@ const TILE_PIECES: f64 = (2 * TILE) as f64;
 /// Zeroing a piece of padding takes this share of the time of a request.
 const PADDING_SHARE: f64 = 0.5;
 
+/// A core copies within its own L1 at the width of the NoC.
+const LOCAL_BYTES_PER_CYCLE: f64 = 64.0;
+
 /// The mean number of rows in a tile that are not padding.
 fn filled_rows(spec: &Spec) -> f64 {
     let rows = spec.matrices()[1];
@@ -18,6 +21,12 @@ fn filled_rows(spec: &Spec) -> f64 {
 }
 
 impl<'a> Work<'a> {
+    /// If the result stays in the shards of the input, each core spends `tile_cycles` on each of its tiles.
+    fn in_shards(from: &Spec, to: &Spec, tile_cycles: f64) -> Option<Self> {
+        let (jobs, own) = Jobs::of_shards(to).filter(|_| from.memory == to.memory)?;
+        Some(Self { compute_cycles: own * tile_cycles, ..Self::new(jobs, Vec::new(), Vec::new()) })
+    }
+
     /// Whole tiles are copied, `job_tiles` to a job. Each input supplies its share of them.
     pub fn copy(types: &'a Signature, job_tiles: f64, grid: Grid) -> Self {
         let mut work = Self::by_tile(types, [], job_tiles, 0.0, grid);
@@ -46,12 +55,22 @@ impl<'a> Work<'a> {
         Self::new(jobs, transfer(from), transfer(to))
     }
 
-    /// A move to another placement. The cores that hold shards do it, and wait only once.
+    /// A copy to any placement. The cores that hold shards do it, and wait only once.
     pub fn placing(from: &'a Spec, to: &'a Spec, grid: Grid) -> Self {
-        if let Some((jobs, own)) = Jobs::of_shards(to) {
-            // But they wait for each row of a row-major tensor.
+        // Rows have no padding.
+        let filled =
+            if to.row_major { to.values() as f64 / TILE_VALUES / to.tiles() as f64 } else { 1.0 };
+        let tile_cycles = filled * to.format.tile_bytes() as f64 / LOCAL_BYTES_PER_CYCLE;
+        if let Some(work) = Self::in_shards(from, to, tile_cycles) {
+            work
+        } else if let Some((jobs, own)) = Jobs::of_shards(to) {
+            // But they wait for each row of an interleaved row-major tensor.
             let width = to.memory.shard.map_or(own, |shard| shard.shape[1] as f64);
-            let per_wait = if from.row_major { width / TILE as f64 } else { own };
+            let per_wait = if from.row_major && from.memory.shard.is_none() {
+                width / TILE as f64
+            } else {
+                own
+            };
             Self::new(jobs, vec![jobs.transfer(from, own, per_wait)], Vec::new())
         } else if let Some((jobs, own)) = Jobs::of_shards(from) {
             Self::new(jobs, Vec::new(), vec![jobs.transfer(to, own, own)])
@@ -103,6 +122,9 @@ impl<'a> Work<'a> {
     /// Rows become tiles or tiles become rows, a row of tiles to a job. A wide tensor that would leave
     /// many cores idle is cut into square blocks. With blocks or padding, a core waits for every row.
     pub fn relayout(from: &'a Spec, to: &'a Spec, grid: Grid, card: &Card) -> Self {
+        if let Some(work) = Self::in_shards(from, to, card.op_timing.tile_cycles) {
+            return work;
+        }
         let ([_, rows, cols], cores) = (from.matrices(), grid[0] as f64 * grid[1] as f64);
         let (all, width) = (from.tiles() as f64, tiles(cols) as f64);
         let by_row = Jobs::new(all / width, grid);
