@@ -81,7 +81,7 @@ fn a_made_up_observation_says_so_and_has_the_stated_cameras() {
         (&report["made_up"], &report["results"]["actions"]["seeds"]),
         (&json!(["inputs"]), &json!(2))
     );
-    assert!(report["rows"][0]["shape"].as_str().unwrap().contains("2 cameras, 48 patches"));
+    assert!(report["rows"][0]["shape"].as_str().unwrap().contains("2 cameras, 192 patches"));
 }
 
 #[test]
