@@ -121,7 +121,13 @@ fn causal_attention_takes_its_published_times() {
 #[test]
 fn a_kernel_a_setting_or_a_size_that_nobody_measured_is_marked() {
     let x = json!({"shape": [1, 1, 512, 1024]});
+    let [heads, table, tile] = [[32, 128, 128], [1, 128, 128], [1, 32, 32]]
+        .map(|[heads, rows, cols]| json!({"shape": [1, heads, rows, cols]}));
     for (case, gap) in [
+        (
+            json!({"op": "rotary_llama", "inputs": [heads, table, table, tile], "head_parallel": true}),
+            "head_parallel",
+        ),
         (
             json!({"op": "pad", "inputs": [x], "padding": [[0, 0], [0, 0], [0, 32], [0, 0]], "value": 0}),
             "pad",

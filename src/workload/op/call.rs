@@ -152,7 +152,7 @@ impl StatedCall {
                 as u64,
             error: buffers.err().or(whole.refusal.map(|remark| remark.reason)),
             predicted_us: self.predicted_us(card).map(|us| (us * 1e3).round() / 1e3),
-            extrapolated: whole.extrapolated.map(|remark| remark.reason),
+            extrapolated: self.step().op.extrapolated(&self.step().types, self.busy_grid, card),
         }
     }
 }

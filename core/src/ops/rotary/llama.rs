@@ -30,6 +30,13 @@ impl RotaryLlama {
     }
 }
 
+/// ttnn deals out the heads too if rows of tiles would leave three cores in four idle.
+fn heads_of_a_job(x: &Spec, [columns, rows]: Grid) -> usize {
+    let heads = x.shape[1];
+    let idle_ratio = columns.saturating_mul(rows) / (x.tiles() / tiles(x.cols()) / heads);
+    if idle_ratio >= 4 { heads.div_ceil(idle_ratio) } else { heads }
+}
+
 impl Operation for RotaryLlama {
     fn name(&self) -> &'static str {
         "rotary_embedding_llama"
@@ -128,13 +135,10 @@ impl Operation for RotaryLlama {
 
     fn predict_us(&self, types: &Signature, grid: Grid, card: &Card) -> Option<f64> {
         let (x, timing) = (&types.inputs[0], &card.op_timing);
-        let (width, heads) = (tiles(x.cols()) as f64, x.shape[1] as f64);
+        let width = tiles(x.cols()) as f64;
         let (jobs, job_tiles) = Jobs::of_shards(x).unwrap_or_else(|| {
-            // ttnn deals out the heads too if rows of tiles would leave three cores in four idle.
-            let rows = x.tiles() as f64 / width / heads;
-            let idle_ratio = (grid[0] as f64 * grid[1] as f64 / rows).floor();
-            let own = if idle_ratio >= 4.0 { (heads / idle_ratio).ceil() } else { heads };
-            (Jobs::new(rows * heads / own, grid), own * width)
+            let own = heads_of_a_job(x, grid) as f64;
+            (Jobs::new(x.tiles() as f64 / width / own, grid), own * width)
         });
         let mut work = Work::new(jobs, Vec::new(), Vec::new());
         if !x.memory.placement.is_sharded() {
@@ -148,8 +152,10 @@ impl Operation for RotaryLlama {
         Some(Work { serial_us: timing.rotary_start_us, ..work }.us(card))
     }
 
-    fn regime(&self, types: &Signature, _: Grid) -> Option<Regime> {
-        Some(Regime::of(self.name(), types))
+    fn regime(&self, types: &Signature, grid: Grid) -> Option<Regime> {
+        let x = &types.inputs[0];
+        let is_spread = !self.is_decode_mode && heads_of_a_job(x, grid) < x.shape[1];
+        Some(Regime::of(self.name(), types).with(is_spread, "`head_parallel`"))
     }
 
     fn emulate(&self, _: &Signature, inputs: &Inputs<Held>, _: Grid) -> Result<Vec<Tensor>> {
