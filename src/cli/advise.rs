@@ -24,11 +24,11 @@ use crate::sweep::gate::{GateKind, StatedGate};
 use crate::tune::advice::{Advice, Freedom};
 use crate::workload::Check;
 
-/// Suggest a faster config for each matmul in a profile, or in a report of `run`
+/// Suggest faster configs, and moves to drop, from a profile or a report of `run`
 ///
-/// A suggestion keeps the dtypes, fidelity, accumulation, activation, placements and shards, so it
-/// can be pasted in. A limit on the error, such as --max-rel-l2, lets it change the weights' dtype,
-/// the fidelity and the accumulation too. A card, if there is one, times both configs.
+/// A config for a matmul, attention or a norm keeps the precision, and where the inputs and the result
+/// lie, so it can be pasted in. A limit on the error, such as --max-rel-l2, lets it change the weights'
+/// dtype, the fidelity and the accumulation too. A card, if there is one, times a matmul's two configs.
 #[derive(clap::Args, Serialize)]
 #[command(after_help = "\
 Examples:
@@ -42,7 +42,7 @@ pub struct AdviseArgs {
     #[serde(skip)]
     profile: PathBuf,
 
-    /// Config families to suggest: mcast2d, mcast1d, minimal, dram_sharded, reuse [default: all]
+    /// Config families to suggest for matmuls: mcast2d, mcast1d, minimal, dram_sharded, reuse [default: all]
     #[arg(long, value_name = "LIST")]
     families: Option<List<MatmulFamily>>,
 
@@ -55,7 +55,7 @@ pub struct AdviseArgs {
     #[arg(long, value_name = "KIB", value_parser = clap::value_parser!(u64).range(..=1536))]
     l1_reserve: Option<u64>,
 
-    /// Search for this many distinct matmuls, those that take the most time
+    /// Search for this many distinct matmuls, and as many attentions and norms, those that take the most time
     #[arg(long, value_name = "N", default_value_t = 200, value_parser = clap::value_parser!(u32).range(1..))]
     top: u32,
 

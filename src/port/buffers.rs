@@ -108,6 +108,10 @@ impl Buffers {
         ids.into_iter().for_each(|id| drop(self.0.remove(&id)));
     }
 
+    pub fn count(&self) -> usize {
+        self.0.len()
+    }
+
     pub fn is_written(&self, id: BufferId) -> bool {
         self.0.contains_key(&id)
     }

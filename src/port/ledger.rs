@@ -110,6 +110,13 @@ impl LineLedger {
         number
     }
 
+    pub fn note_reader(&mut self, maker: usize, reader: usize) {
+        let readers = &mut self.rows[maker].keys.read_by;
+        if !readers.contains(&reader) {
+            readers.push(reader);
+        }
+    }
+
     pub fn trap(&mut self, row: usize, trap: &str) {
         let traps = &mut self.rows[row].keys.traps;
         if !traps.iter().any(|known| known == trap) {
@@ -168,7 +175,13 @@ impl LineLedger {
             forms.sort_by(|a, b| b.total_us().total_cmp(&a.total_us()));
             if let Some(CountedForm { form, .. }) = forms.first() {
                 let (l1_bytes, extrapolated) = (main.l1_bytes, main.extrapolated.take());
-                *main = CallForm { l1_bytes, extrapolated, matmul: None, ..form.clone() };
+                *main = CallForm {
+                    l1_bytes,
+                    extrapolated,
+                    matmul: None,
+                    call: Default::default(),
+                    ..form.clone()
+                };
             }
         }
         results.exact = results.first_inexact.is_none() && results.stopped.is_none();

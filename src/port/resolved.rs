@@ -10,7 +10,7 @@ use super::reading::{Reading, Translation};
 use super::{readers, traps};
 use crate::graph::{Step, Value};
 use crate::hardware::{Card, DType};
-use crate::ops::{Inputs, Op, matmul};
+use crate::ops::{Inputs, Op, Signature, matmul};
 use crate::record::{CallForm, ShownTensor};
 
 /// These allocate a tensor whose values are not known, and are wanted by no exact call.
@@ -92,6 +92,16 @@ impl Resolved {
             l1_bytes: buffers.max().unwrap_or(0) + l1_tensor_bytes,
             l1_tensor_bytes,
             matmul: case.filter(|_| is_whole_call(steps)),
+            call: match steps {
+                [step]
+                    if case.is_none() && !is_rough && call.shares.iter().all(Option::is_none) =>
+                {
+                    let listed =
+                        Vec::from_iter(call.results.iter().filter_map(|own| own.spec().ok()));
+                    json!((&step.op, Signature { outputs: listed, ..step.types.clone() }))
+                }
+                _ => json!(null),
+            },
         };
         let mut traps = traps::of(&call, case.as_ref());
         traps.extend(hazard.clone());

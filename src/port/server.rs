@@ -36,12 +36,14 @@ pub struct WatcherServer {
     buffers: Buffers,
     /// A call may free its own inputs, and its golden function still needs them.
     freed: Vec<BufferId>,
+    /// This is the row that last wrote each buffer.
+    makers: HashMap<BufferId, usize>,
 }
 
 impl WatcherServer {
     pub fn new(policy: Policy, ledger: Arc<Mutex<LineLedger>>) -> Self {
-        let (calls, buffers, freed) = Default::default();
-        Self { policy, ledger, calls, buffers, freed }
+        let (calls, buffers, freed, makers) = Default::default();
+        Self { policy, ledger, calls, buffers, freed, makers }
     }
 
     pub fn serve(mut self, mut stream: UnixStream) {
@@ -211,6 +213,14 @@ impl WatcherServer {
             ..entry
         };
         let row = self.ledger().record(entry);
+        // A view reads nothing, and its readers read the buffer behind it.
+        if !call.is_view() {
+            at.inputs.iter().for_each(|&input| self.note_reader(input, row));
+            self.makers.extend(at.results.iter().map(|&result| (result, row)));
+        }
+        if self.makers.len() > 2 * self.buffers.count() + 1024 {
+            self.makers.retain(|&id, _| self.buffers.is_written(id) || at.results.contains(&id));
+        }
         let targets = at.results.iter().zip(&call.results);
         let mut from_card = from_card.into_iter();
         for ((&id, tensor), mut contents) in targets.zip(outputs) {
@@ -224,6 +234,13 @@ impl WatcherServer {
             }
             self.buffers.write(id, tensor, contents);
         }
+    }
+
+    fn note_reader(&self, buffer: BufferId, reader: usize) {
+        self.makers
+            .get(&buffer)
+            .into_iter()
+            .for_each(|&maker| self.ledger().note_reader(maker, reader));
     }
 
     fn adopt(&self, contents: BufferContents, real: Tensor) -> BufferContents {
@@ -288,11 +305,12 @@ impl WatcherServer {
             CallForm { inputs: vec![shown(tensor)], call_us: Some(0.0), ..CallForm::default() };
         let accumulated_rel_l2 = outcome::accumulated(&contents).filter(|_| self.policy.check);
         let inexact = contents.doubt.map(String::from);
-        self.ledger().record(Entry {
+        let row = self.ledger().record(Entry {
             inexact,
             accumulated_rel_l2,
             ..Entry::new(place, name, &form)
         });
+        self.note_reader(*buffer, row);
         let values = if self.policy.on_device { Vec::new() } else { contents.held.data().to_vec() };
         Ok(WatcherAnswer { values, ..WatcherAnswer::default() })
     }

@@ -95,7 +95,7 @@ fn from_profile(path: &Path, selection: &Selection) -> Result<Measured> {
     ensure!(!is_predicted, "cannot calibrate from {path}: its times are predicted, not measured");
     notes.iter().for_each(|note| log::info!("{path}: {note}"));
     let timed = |matmul: &ProfiledMatmul| {
-        Some((matmul.case.filter(|_| matmul.obstacle.is_none())?, matmul.tally.mean_us()))
+        Some((matmul.case.filter(|_| matmul.obstacle.is_none())?, matmul.calls.tally.mean_us()))
     };
     let timed_call = |other: &ProfiledOperation| {
         let OperationCall { op, types, grid } = other.certain_call()?.clone();

@@ -151,13 +151,14 @@ fn what_cannot_be_modelled_is_listed_with_its_reason_and_share() {
         (base().edit("per_core_M=4", "per_core_M=0"), "per_core_M"),
         (transposed.tensor("INPUT_1", [1, 256, 512], DRAM), "transposes"),
     ];
-    let (folder, text) = advise(&cases.clone().map(|(line, _)| line), "");
+    let (folder, text) = advise(&cases.clone().map(|(line, _)| line), "--verbose");
     assert_eq!(folder.json("r.json")["results"]["matmul_calls"], 10);
     for (row, (_, reason)) in folder.rows("r.json").iter().zip(&cases) {
         assert!(row["reason"].as_str().unwrap().contains(reason) && text.contains(reason), "{row}");
         assert_eq!([&row["name"], &row["modelled"]], [&json!("256x512x256"), &json!(false)]);
     }
-    assert_eq!(text.matches(" 10.0%").count(), 11, "ten reasons and one op code in\n{text}");
+    let (_, reasons) = text.split_once("matmuls that are not modelled").unwrap();
+    assert_eq!(reasons.matches(" 10.0%").count(), 10, "{text}");
 }
 
 #[test]
@@ -204,22 +205,25 @@ fn every_setting_of_a_call_is_modelled_or_named() {
 }
 
 #[test]
-fn a_matmul_inside_conv2d_gets_no_advice() {
-    let [conv, norm] =
-        ["Conv2dDeviceOperation", "LayerNormDeviceOperation"].map(|code| Line::operation(code, 1));
+fn a_matmul_that_conv2d_may_have_made_keeps_its_advice_on_a_condition() {
+    let conv = Line::operation("Conv2dDeviceOperation", 1);
     let pixels = Line::matmul([8192, 512, 64], AUTO, 90_000).with("CORE COUNT", 20);
     let on_a_grid = pixels.clone().edit("coord': 'std::nullopt", "coord': '(x=2;y=10)");
-    for (lines, is_advised) in [
+    for (lines, is_certain) in [
         (vec![pixels.clone()], true),
         (vec![conv.clone(), pixels.clone()], false),
-        (vec![pixels.clone(), conv.clone()], false),
-        (vec![conv.clone(), norm, pixels], true),
+        (vec![pixels, conv.clone()], false),
         (vec![conv.clone(), on_a_grid], true),
         (vec![conv, slow_matmul(40_000)], true),
     ] {
-        let row = advise(&lines, "").0.rows("r.json").remove(0);
-        assert_eq!(row["suggestion"].is_object(), is_advised, "{row}");
-        assert_eq!(row["reason"].to_string().contains("conv2d"), !is_advised, "{row}");
+        let (folder, text) = advise(&lines, "");
+        let row = folder.rows("r.json").remove(0);
+        assert!(row["suggestion"].is_object(), "{row}");
+        assert_eq!(
+            [row["condition"].is_null(), !text.contains("1x1 conv2d")],
+            [is_certain; 2],
+            "{text}"
+        );
     }
 }
 
@@ -250,7 +254,14 @@ fn without_a_budget_no_fix_adds_a_quarter_to_the_error() {
 fn verbose_lists_every_operation() {
     let lines: Vec<_> =
         (1..=20).map(|us| Line::operation(&format!("Kind{us}"), 1000 * us)).collect();
-    for (flags, listed) in [("", 8), ("--verbose", 20)] {
-        assert_eq!(advise(&lines, flags).1.matches("Kind").count(), listed);
+    for (flags, listed) in [("", 14), ("--verbose", 20)] {
+        assert_eq!(
+            advise(&lines, flags)
+                .1
+                .lines()
+                .filter(|line| line.contains("Kind") && !line.contains(',') && !line.ends_with('.'))
+                .count(),
+            listed
+        );
     }
 }

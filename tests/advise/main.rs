@@ -1,6 +1,7 @@
 //! `advise`, and the other commands that take a profile or its report.
 
 mod advice;
+mod calls;
 #[path = "../common/mod.rs"]
 mod common;
 mod others;

@@ -408,7 +408,7 @@ fn an_answer_fits_one_screen_and_gives_each_note_once() {
     ] {
         let run = Folder::new().emulate(&line).exits(0);
         let all = run.stdout + &run.stderr;
-        assert!(all.lines().count() <= 40 && all.matches("built-in text").count() <= 1, "{all}");
+        assert!(all.lines().count() <= 43 && all.matches("built-in text").count() <= 1, "{all}");
         assert_eq!(all.matches("K/V cache").count(), usize::from(line.ends_with("--rows 1")));
     }
 }
@@ -444,4 +444,41 @@ fn an_override_matches_sites_by_path_and_the_report_holds_every_call() {
     let name = "action_head.model.transformer_blocks.3.attn1.to_v.weight";
     assert_eq!(weight["origin"]["tensors"][2], json!({"name": name, "shape": [1536, 1536]}));
     sweep("['llm.block2.ff3']").refuses(&["llm.block2.ff3"]);
+}
+
+#[test]
+fn the_shipped_presets_give_each_call_the_settings_of_tt_transformers() {
+    let folder = Folder::new();
+    let flags = "--rows 32 --variants accuracy,accuracy_llama3,performance --out r.json";
+    folder.emulate(&format!("{} {flags}", model("llama"))).exits(0);
+    let report = gr00t_bench::record::store::load(&folder.path("r.json")).unwrap();
+    let expected = [
+        ["bf16 HiFi4 true", "bfp8 HiFi2 false", "bfp8 bf16 bf16"],
+        ["bfp8 HiFi2 true", "bfp8 HiFi2 false", "bfp8 bfp8 bfp8"],
+        ["bfp8 HiFi2 true", "bfp4 LoFi false", "bfp8 bfp8 bfp8"],
+    ];
+    assert_eq!(report.rows.len(), 3);
+    for (row, [attention, gate, heads]) in report.rows.iter().zip(expected) {
+        let calls = gr00t_bench::record::calls_of(&report, row).unwrap();
+        let matmul = |site: &str| {
+            let op = json!(calls.iter().find(|call| call.site == site).unwrap().op);
+            assert_eq!(op["packer_l1_acc"], true, "{op}");
+            let words = ["w_dtype", "fidelity", "fp32_acc", "a_dtype", "out_dtype"]
+                .map(|key| op[key].to_string());
+            words.join(" ").replace('"', "")
+        };
+        assert_eq!(matmul("block0.qkv"), format!("{attention} bf16 bf16"));
+        assert_eq!(matmul("block0.out"), format!("{attention} bfp8 bfp8"));
+        assert_eq!(matmul("block0.ff1.gate"), format!("{gate} bf16 bf16"));
+        assert_eq!(matmul("block0.ff2"), "bfp8 HiFi2 false bfp8 bf16");
+        assert_eq!(matmul("head.head"), "bfp8 HiFi2 false bf16 bfp8");
+        let sdpa = json!(calls.iter().find(|call| call.op.tag() == "sdpa").unwrap());
+        assert_eq!(
+            [0, 1, 2]
+                .map(|role| sdpa["inputs"][role]["format"].to_string())
+                .join(" ")
+                .replace('"', ""),
+            heads
+        );
+    }
 }

@@ -6,7 +6,7 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
 use crate::hardware::{ComputeConfig, DType, Grid, Matmul};
-use crate::record::{Keys, SourceLine, TimedOperation, Times};
+use crate::record::{CallFix, Keys, OtherCall, SourceLine, TimedOperation, Times, Unmodelled};
 
 /// The advice is uncertain where the model misses the profiled time by more than this share.
 pub const MAX_MISS: f64 = 0.25;
@@ -42,6 +42,12 @@ impl AddAssign for Tally {
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct AdviceKeys {
     pub name: String,
+    /// This is the op code, or the name of ttnn's function.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub operation: Option<String>,
+    /// These are the first lines of the profile on which the calls stand.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub profile_lines: Vec<u64>,
     pub calls: usize,
     /// This is the mean kernel time of a call in the profile. A program's run has none.
     pub profiled_us: Option<f64>,
@@ -66,6 +72,9 @@ pub struct AdviceKeys {
     /// This says why there is no suggestion.
     pub reason: Option<String>,
     pub remarks: Vec<String>,
+    /// A suggestion holds only on this condition, which the profile cannot show.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub condition: Option<String>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -84,6 +93,9 @@ pub struct Suggestion {
     /// Other tensors may hold this much of each core's L1.
     pub l1_spare_bytes: u64,
     pub extrapolated: Option<String>,
+    /// This is false only if the results are known to stay the same.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub changes_bits: Option<bool>,
 }
 
 impl AdviceKeys {
@@ -129,7 +141,12 @@ impl Keys for AdviceKeys {
             ),
             None => format!("no advice: {}", self.reason.as_ref()?),
         };
-        Some([&[advice], &self.remarks[..]].concat().join("; "))
+        let condition = self
+            .suggestion
+            .as_ref()
+            .and(self.condition.as_ref())
+            .map(|own| format!("only if {own}"));
+        Some([vec![advice], Vec::from_iter(condition), self.remarks.clone()].concat().join("; "))
     }
 }
 
@@ -153,4 +170,15 @@ pub struct ProfileResults {
     pub operations: IndexMap<String, Tally>,
     /// These are the lightest matmuls, in a profile with too many for each to have a row.
     pub unlisted: Tally,
+    /// The model comes within 25% for this share of `total_us`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub predicted_share_of_all: Option<f64>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub not_modelled: Vec<Unmodelled>,
+    /// These are the fixes other than a matmul's config, the best first. No two change the same calls.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub fixes: Vec<CallFix>,
+    /// These are the distinct calls other than matmuls, the heaviest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub other_calls: Vec<OtherCall>,
 }

@@ -37,6 +37,9 @@ pub struct LineKeys {
     pub main: CallForm,
     pub forms: Vec<CountedForm>,
     pub traps: Vec<String>,
+    /// The rows with these indices read its results.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub read_by: Vec<usize>,
 }
 
 impl LineKeys {
@@ -66,6 +69,9 @@ pub struct CallForm {
     pub l1_tensor_bytes: u64,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub matmul: Option<Matmul>,
+    /// Any other call that is one operation has this for `advise`: the operation, and its tensors' types.
+    #[serde(default, skip_serializing_if = "Value::is_null")]
+    pub call: Value,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

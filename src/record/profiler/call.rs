@@ -3,6 +3,7 @@
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
 use super::attributes::Attributes;
+use super::flow::CallId;
 use super::settings::MatmulAttributes;
 use super::sheet::Sheet;
 use super::tensors::{self, ACTIVATIONS, AFTER_BIAS, BIAS, OUTPUT, WEIGHTS};
@@ -40,12 +41,20 @@ pub struct ProfiledMatmul {
     pub case: Option<Matmul>,
     /// This says what the case leaves out of the call, or why there is no case.
     pub obstacle: Option<String>,
-    /// The call comes from `conv2d`, which takes no config for it.
-    pub is_in_convolution: bool,
-    /// Only the run of a program gives this.
-    pub place: Option<SourceLine>,
+    /// The call may come from `conv2d`, which takes no config for it.
+    pub is_like_convolution: bool,
+    pub calls: MatmulCalls,
     pub remarks: Vec<String>,
+}
+
+/// These say which calls a distinct matmul stands for.
+pub struct MatmulCalls {
+    pub id: CallId,
+    pub code: String,
     pub tally: Tally,
+    /// A profile gives the first of their lines, and a program's run their place.
+    pub lines: Vec<u64>,
+    pub place: Option<SourceLine>,
 }
 
 impl ProfiledCall {
@@ -85,13 +94,13 @@ impl ProfiledCall {
         self,
         device_grid: Grid,
         shards: Option<ShardSpec>,
-        tally: Tally,
+        calls: MatmulCalls,
         card: &Card,
     ) -> ProfiledMatmul {
         let Self { name, case, mut obstacle, unknown, cores, is_gelu_form_unknown, .. } = self;
         let not_modelled = |key| format!("it sets {key}, which is not modelled");
         let mut remarks: Vec<_> = unknown.iter().map(not_modelled).collect();
-        let is_in_convolution = false;
+        let (is_like_convolution, tally) = (false, calls.tally);
         let mut case = match case {
             Ok(case) => Matmul { device_grid, ..case },
             Err(why) => {
@@ -99,10 +108,9 @@ impl ProfiledCall {
                     name,
                     case: None,
                     obstacle: Some(why),
-                    is_in_convolution,
-                    place: None,
+                    is_like_convolution,
+                    calls,
                     remarks,
-                    tally,
                 };
             }
         };
@@ -134,10 +142,9 @@ impl ProfiledCall {
             name,
             case: Some(case),
             obstacle: obstacle.map(Into::into),
-            is_in_convolution,
-            place: None,
+            is_like_convolution,
+            calls,
             remarks,
-            tally,
         }
     }
 }

@@ -6,20 +6,19 @@ use serde_json::{Value, json};
 
 use super::attributes::{Attributes, numbers};
 use super::config::GRID;
-use crate::hardware::{Activation, DType, ShardSpec, Spec, TILE};
+use crate::hardware::{Activation, DType, Grid, MAX_GRID_SIDE, ShardSpec, Spec, TILE};
 use crate::ops::{Inputs, Op};
 use crate::record::fields;
 
 pub const NOT_MODELLED: &str = "its operation is not modelled";
 
 /// Each of these, if set, makes the call another kernel than the one that is modelled.
-const OTHER_KERNELS: [&str; 11] = [
+const OTHER_KERNELS: [&str; 10] = [
     "use_mla",
     "use_welford",
     "chunk_start_idx",
     "chunk_start_idx_tensor",
     "is_windowed",
-    "output_concat_heads",
     "fused_activation",
     "is_quant_op",
     "is_where_op",
@@ -93,6 +92,7 @@ impl ListedCall<'_> {
                 let dims = if resized.is_empty() { vec![3] } else { resized };
                 (tag, json!({"dims": dims, "keepdim": true}), first(1))
             }
+            "rotaryembeddinghf" if call.is_on("is_decode_mode") => bail!("it is in decode mode"),
             "rotaryembedding" | "rotaryembeddinghf" => {
                 ("rotary", json!({"token_index": count("token_idx")}), first(3))
             }
@@ -140,9 +140,12 @@ impl ListedCall<'_> {
             {
                 ("to_memory", json!({"to": out.memory}), first(1))
             }
-            "clone" | "copy" | "move" | "reshard" => {
-                ("clone", json!({"dtype": out.format}), first(1))
-            }
+            "clone"
+            | "copy"
+            | "move"
+            | "reshard"
+            | "interleavedtosharded"
+            | "shardedtointerleaved" => ("clone", json!({"dtype": out.format}), first(1)),
             "reshape" | "reshapeview" => ("reshape", json!({"shape": out.shape}), first(1)),
             "permute" | "transpose" => ("permute", json!({"order": self.order()?}), first(1)),
             "slice" => ("slice", self.slice(&resized), first(1)),
@@ -271,7 +274,7 @@ impl ListedCall<'_> {
             "scale": self.number("scale"),
             "is_causal": self.attributes.is_on("is_causal"),
             "exp_approx_mode": self.config().flag("exp_approx_mode").unwrap_or(true),
-            "grid": self.config().pair(GRID),
+            "grid": stated_grid(&self.config()),
         })
     }
 
@@ -287,6 +290,7 @@ impl ListedCall<'_> {
         for key in ["q_chunk", "k_chunk"] {
             keys[key] = json!(self.config().numbers(&format!("{key}_size")).first());
         }
+        keys["output_concat_heads"] = self.attributes.is_on("output_concat_heads").into();
         Ok(("sdpa", keys, (0..4).map(Some).collect()))
     }
 
@@ -351,10 +355,14 @@ impl ListedCall<'_> {
 /// This is an operation's tag, its keys, and for each role the place of its input on the line.
 type Translation = (&'static str, Value, Vec<Option<usize>>);
 
+fn stated_grid(config: &Attributes) -> Option<Grid> {
+    config.pair(GRID).filter(|grid| grid.iter().all(|side| (1..=MAX_GRID_SIDE).contains(side)))
+}
+
 /// The config of a sharded norm or softmax states the shards of its tensors.
 fn take_blocks_as_shards(inputs: &mut [Spec], config: &Attributes) {
     let side = |key| config.numbers(key).first().copied().filter(|side| (1..4096).contains(side));
-    let grid = config.pair(GRID).filter(|grid| grid.iter().all(|side| (1..64).contains(side)));
+    let grid = stated_grid(config);
     let (Some(grid), Some(height), Some(width)) = (grid, side("block_h"), side("block_w")) else {
         return;
     };

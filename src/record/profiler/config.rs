@@ -11,7 +11,7 @@ use crate::record::fields;
 
 pub(super) const GRID: &str = "compute_with_storage_grid_size";
 pub(super) const FLAGS: [&str; 3] = ["transpose_mcast", "mcast_in0", "fuse_batch"];
-pub(super) const SIZES: [&str; 12] = [
+pub(super) const SIZES: [&str; 13] = [
     "in0_block_w",
     "out_subblock_h",
     "out_subblock_w",
@@ -19,6 +19,7 @@ pub(super) const SIZES: [&str; 12] = [
     "out_block_w",
     "per_core_M",
     "per_core_N",
+    "num_workers_per_dram_bank",
     "M_block_size",
     "K_block_size",
     "N_block_size",

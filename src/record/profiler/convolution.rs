@@ -1,30 +1,12 @@
-//! Finds the matmuls that `conv2d` runs for 1x1 kernels. It chooses their configs itself, and a
-//! profile does not mark them, so they are known by their form and their neighbours.
+//! The matmuls that `conv2d` may have run for 1x1 kernels. It chooses their configs itself, and nothing
+//! in a profile tells them from a `linear` of the same form.
 
 use super::config::without_defaults;
 use crate::hardware::{Matmul, MatmulConfig, Placement};
 use crate::ops::matmul::resolve;
 
-/// The last of these operations before a matmul tells what kind of network it is in.
-const OF_CONVOLUTIONS: [&str; 3] = ["conv", "halo", "pool"];
-const OF_TRANSFORMERS: [&str; 6] =
-    ["layernorm", "rmsnorm", "softmax", "sdpa", "attention", "heads"];
-
-#[derive(Default)]
-pub(super) struct Surroundings {
-    pub has_convolutions: bool,
-    pub is_in_transformer: bool,
-}
-
-impl Surroundings {
-    pub fn observe(&mut self, lowercase_code: &str) {
-        let is_among = |names: &[&str]| names.iter().any(|name| lowercase_code.contains(name));
-        self.has_convolutions |=
-            ["conv2d", "optimizedconv"].iter().any(|name| lowercase_code.contains(name));
-        if is_among(&OF_CONVOLUTIONS) || is_among(&OF_TRANSFORMERS) {
-            self.is_in_transformer = is_among(&OF_TRANSFORMERS);
-        }
-    }
+pub(super) fn is_convolution(lowercase_code: &str) -> bool {
+    ["conv2d", "optimizedconv"].iter().any(|name| lowercase_code.contains(name))
 }
 
 /// `conv2d` multiplies one matrix of pixels by weights in DRAM. It leaves the config to ttnn unless

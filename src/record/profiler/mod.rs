@@ -6,6 +6,7 @@ mod chip;
 mod codes;
 mod config;
 mod convolution;
+mod flow;
 mod operation;
 mod program;
 mod read;
@@ -15,8 +16,9 @@ mod tensors;
 mod write;
 
 pub use attributes::numbers;
-pub use call::ProfiledMatmul;
+pub use call::{MatmulCalls, ProfiledMatmul};
 pub use codes::NOT_MODELLED;
+pub use flow::{CallId, Handover};
 pub use operation::{OperationCall, ProfiledOperation, ShapeSource};
 pub use read::{Profile, Selection, is_profile};
 pub use write::write;

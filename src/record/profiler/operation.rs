@@ -7,13 +7,13 @@ use indexmap::IndexMap;
 
 use super::attributes::Attributes;
 use super::codes::{ListedCall, NOT_MODELLED, is_modelled};
-use super::config::GRID;
+use super::flow::CallId;
 use super::sheet::Sheet;
-use super::tensors::{self, KnownShards};
+use super::tensors::{self, ACTIVATIONS, KnownShards};
 use super::{ATTRIBUTES, CORES};
-use crate::hardware::{Card, Grid, MAX_GRID_SIDE, Spec};
+use crate::hardware::{Card, Grid, MAX_GRID_SIDE, ShardSpec, Spec};
 use crate::ops::{Inputs, Op, Signature};
-use crate::record::Tally;
+use crate::record::{SourceLine, Tally};
 
 /// A call of a cached program repeats the first call's line, whatever its own shapes. It is taken to
 /// have others if its time differs from the first's by this factor, and by this many microseconds.
@@ -27,7 +27,7 @@ const WHOLE_DEVICE: Grid = [0, 0];
 pub struct OperationCall {
     pub op: Op,
     pub types: Signature,
-    /// This is the device's grid, or the cores that attention or a head split ran on.
+    /// This is the device's grid, or the cores that split or joined heads.
     pub grid: Grid,
 }
 
@@ -44,6 +44,7 @@ pub enum ShapeSource {
 /// This is one distinct call, with all the times that it was made.
 #[derive(Debug, Clone)]
 pub struct ProfiledOperation {
+    pub id: CallId,
     pub code: String,
     /// These are its tensors, as far as they can be read.
     pub inputs: Vec<Spec>,
@@ -51,7 +52,12 @@ pub struct ProfiledOperation {
     /// The error says why the call is not modelled.
     pub call: Result<OperationCall, String>,
     pub shapes: ShapeSource,
+    /// The profile does not give its input's shards, so they are spread over its cores.
+    pub has_guessed_shards: bool,
     pub tally: Tally,
+    /// A profile gives the first of its lines, and a program's run its place.
+    pub lines: Vec<u64>,
+    pub place: Option<SourceLine>,
 }
 
 impl OperationCall {
@@ -92,7 +98,12 @@ impl ProfiledOperation {
         (self.shapes == ShapeSource::Listed && call.assumption().is_none()).then_some(call)
     }
 
-    fn read(sheet: &Sheet, code: &str, shards: &KnownShards) -> Self {
+    /// Says whether it writes to a tensor that it is given, which a profile lists as a further input.
+    pub fn is_given_its_result(&self) -> bool {
+        self.call.as_ref().is_ok_and(|call| self.inputs.len() > call.types.inputs.present().count())
+    }
+
+    fn read(id: CallId, sheet: &Sheet, code: &str, shards: &KnownShards) -> Self {
         let text = sheet.text(ATTRIBUTES).unwrap_or_default();
         let cores = sheet
             .count(CORES)
@@ -101,20 +112,20 @@ impl ProfiledOperation {
             .filter(|cores| (1..=MAX_GRID_SIDE.pow(2)).contains(cores));
         let [inputs, outputs] =
             ["INPUT", "OUTPUT"].map(|side| tensors::all(sheet, side, shards, cores.unwrap_or(1)));
+        let unreadable =
+            outputs.first().and_then(|own| own.as_ref().err()).map(ToString::to_string);
         let outputs = Vec::from_iter(outputs.into_iter().map_while(Result::ok));
         let readable = Vec::from_iter(inputs.iter().flatten().cloned());
         let call = || {
             ensure!(is_modelled(code), NOT_MODELLED);
             let attributes = Attributes::parse(&text);
-            let grid = attributes.nested("program_config").and_then(|config| config.pair(GRID));
-            let output = outputs.first().context("its result is not listed")?;
+            let output = outputs
+                .first()
+                .context(unreadable.unwrap_or_else(|| "its result is not listed".into()))?;
             ensure!(!inputs.is_empty(), "its inputs are not listed");
             let inputs = inputs.into_iter().collect::<Result<_>>()?;
             let (op, inputs) = ListedCall { attributes, inputs, output }.read(code)?;
             let grid = match op {
-                Op::Sdpa(_) => {
-                    grid.filter(|grid| grid.iter().all(|side| (1..=MAX_GRID_SIDE).contains(side)))
-                }
                 // Releases of ttnn deal heads out differently, and the cores in use show which ran.
                 Op::QkvHeads(_) | Op::ConcatHeads(_) => cores.map(|cores| [cores, 1]),
                 _ => None,
@@ -122,8 +133,19 @@ impl ProfiledOperation {
             OperationCall::new(op, inputs, &outputs, grid.unwrap_or(WHOLE_DEVICE))
         };
         let call = call().map_err(|error| error.root_cause().to_string());
-        let (shapes, tally) = (ShapeSource::Listed, Tally::default());
-        Self { code: code.into(), inputs: readable, outputs, call, shapes, tally }
+        let is_sharded = readable.first().is_some_and(|x| x.memory.placement.is_sharded());
+        Self {
+            id,
+            code: code.into(),
+            inputs: readable,
+            outputs,
+            call,
+            shapes: ShapeSource::Listed,
+            has_guessed_shards: is_sharded && shards.of(sheet, ACTIVATIONS).is_none(),
+            tally: Tally::default(),
+            lines: Vec::new(),
+            place: None,
+        }
     }
 
     /// Returns what a stale line stands for. An elementwise call most often takes the result `before` it.
@@ -163,14 +185,17 @@ impl ProfiledOperation {
         };
         let found =
             resized().unwrap_or_else(|| Self { shapes: ShapeSource::Stale, ..self.clone() });
-        Self { tally: Tally::default(), ..found }
+        Self { tally: Tally::default(), lines: Vec::new(), ..found }
     }
 }
 
+/// A call is known by its line's hash, its input's shards, and if the line is stale by the shape that
+/// stands in.
+type CallKey = (u64, Option<ShardSpec>, Option<Vec<usize>>);
+
 #[derive(Default)]
 pub(super) struct OperationReading {
-    /// A call is known by its line's hash, and if that is stale by the shape that stands in.
-    calls: IndexMap<(u64, Option<Vec<usize>>), ProfiledOperation>,
+    calls: IndexMap<CallKey, ProfiledOperation>,
     first_us: HashMap<u64, f64>,
 }
 
@@ -183,25 +208,28 @@ impl OperationReading {
         us: f64,
         shards: &KnownShards,
         before: Option<&Spec>,
-    ) -> (usize, &mut ProfiledOperation) {
-        let hash = sheet.call_hash();
+    ) -> &mut ProfiledOperation {
+        let (hash, own_shards) = (sheet.call_hash(), shards.of(sheet, ACTIVATIONS));
         let first_us = *self.first_us.entry(hash).or_insert(us);
-        let entry = self.calls.entry((hash, None));
+        let entry = self.calls.entry((hash, own_shards, None));
         let mut index = entry.index();
-        let listed = entry.or_insert_with(|| ProfiledOperation::read(sheet, code, shards));
+        let listed = entry
+            .or_insert_with(|| ProfiledOperation::read(CallId::Other(index), sheet, code, shards));
         // The time of a decoding step's attention grows with its position.
         let has_fixed_time = listed.call.as_ref().is_ok_and(|call| call.assumption().is_none());
         let [least, most] = [us.min(first_us), us.max(first_us)];
         if has_fixed_time && most > (STALE_FACTOR * least).max(least + STALE_US) {
             let own = listed.after(before, us / first_us);
             let shape = before.filter(|_| own.shapes == ShapeSource::Inferred);
-            let entry = self
-                .calls
-                .entry((hash, Some(shape.map(|spec| spec.shape.clone()).unwrap_or_default())));
+            let entry = self.calls.entry((
+                hash,
+                own_shards,
+                Some(shape.map(|spec| spec.shape.clone()).unwrap_or_default()),
+            ));
             index = entry.index();
-            entry.or_insert(own);
+            entry.or_insert(ProfiledOperation { id: CallId::Other(index), ..own });
         }
-        (index, &mut self.calls[index])
+        &mut self.calls[index]
     }
 
     /// Returns the calls in the order in which they first ran, with those outside the range.

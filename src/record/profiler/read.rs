@@ -6,12 +6,13 @@ use std::path::Path;
 use anyhow::{Context, Result, bail, ensure};
 use indexmap::{IndexMap, IndexSet};
 
-use super::call::{ProfiledCall, ProfiledMatmul};
+use super::call::{MatmulCalls, ProfiledCall, ProfiledMatmul};
 use super::chip::Chip;
-use super::convolution::Surroundings;
+use super::convolution::is_convolution;
+use super::flow::{CallId, FlowReading, Handover, note_line};
 use super::operation::{OperationReading, ProfiledOperation, ShapeSource};
 use super::sheet::Sheet;
-use super::tensors::{self, ACTIVATIONS, KnownShards, OUTPUT, WEIGHTS};
+use super::tensors::{self, ACTIVATIONS, KnownShards, WEIGHTS};
 use super::{ATTRIBUTES, DEVICE, DURATION, OP_CODE, OP_TYPE, PREDICTED};
 use crate::hardware::{Card, Grid, ShardSpec, Spec};
 use crate::names;
@@ -39,6 +40,7 @@ pub struct Profile {
     pub matmuls: Vec<ProfiledMatmul>,
     /// These are the distinct calls of every other operation, in that order too.
     pub others: Vec<ProfiledOperation>,
+    pub handovers: Vec<Handover>,
     /// `export` wrote the file from a run that measured nothing.
     pub is_predicted: bool,
     pub notes: Vec<String>,
@@ -76,6 +78,8 @@ struct ProfileReading {
     has_ended: bool,
     devices: BTreeSet<usize>,
     chosen: DeviceReading,
+    /// So many lines have had an op code.
+    lines: u64,
     cut_line: Option<u64>,
     is_predicted: bool,
 }
@@ -86,20 +90,19 @@ struct DeviceReading {
     operations: IndexMap<String, Tally>,
     matmuls: IndexMap<ProfiledCall, EqualCalls>,
     untimed: usize,
-    surroundings: Surroundings,
+    has_convolutions: bool,
     others: OperationReading,
     shards: KnownShards,
-    /// This is the result of the line before.
-    last_result: Option<Spec>,
+    flow: FlowReading,
 }
 
 struct EqualCalls {
-    tally: Tally,
+    calls: MatmulCalls,
+    /// These are the inputs and the results of the first.
+    tensors: [Vec<Spec>; 2],
     range_us: [f64; 2],
     /// These are the activations' shards, if they are known and the same in every call.
     shards: Option<ShardSpec>,
-    /// Every one of them follows an operation that only a transformer has.
-    is_in_transformer: bool,
 }
 
 impl ProfileReading {
@@ -109,6 +112,9 @@ impl ProfileReading {
         else {
             return Ok(());
         };
+        // A call keeps the number of its line in the profiler's own file, whatever a spreadsheet adds.
+        self.lines += 1;
+        let line = self.lines + 1;
         let is_signpost = match sheet.text(OP_TYPE) {
             Some(kind) => kind.eq_ignore_ascii_case("signpost"),
             None => sheet.text(DURATION).or(sheet.text(DEVICE)).is_none(),
@@ -139,12 +145,12 @@ impl ProfileReading {
         self.is_predicted |= code.ends_with(PREDICTED);
         let lowercase = code.to_lowercase();
         let is_matmul = lowercase.contains("matmul");
-        self.chosen.surroundings.observe(&lowercase);
+        self.chosen.has_convolutions |= is_convolution(&lowercase);
         let (code, counts) = (code.trim_end_matches(PREDICTED), has_started && !self.has_ended);
         match ns.filter(|&ns| ns > 0.0) {
-            Some(ns) if !is_matmul => self.chosen.add_other(sheet, code, ns / 1e3, counts),
-            _ if !counts => {}
-            Some(ns) => self.chosen.add_matmul(sheet, code, ns / 1e3)?,
+            Some(ns) if !is_matmul => self.chosen.add_other(sheet, code, line, ns / 1e3, counts),
+            _ if !counts => self.chosen.flow.observe(None, 0, [&[]; 2], false),
+            Some(ns) => self.chosen.add_matmul(sheet, code, line, ns / 1e3)?,
             None => self.chosen.untimed += 1,
         }
         self.chosen.shards.remember(sheet, is_matmul);
@@ -184,7 +190,14 @@ impl ProfileReading {
     fn finish(self, selection: &Selection) -> Result<Profile> {
         self.check(selection)?;
         let DeviceReading {
-            device, mut operations, matmuls, others, untimed, surroundings, ..
+            device,
+            mut operations,
+            matmuls,
+            others,
+            untimed,
+            has_convolutions,
+            flow,
+            ..
         } = self.chosen;
         let (grid, about_grid) =
             selection.grid.map_or_else(|| self.chip.grid(), |grid| (grid, None));
@@ -199,12 +212,10 @@ impl ProfileReading {
         ];
         let card = Card::default();
         let settle = |(call, equal): (ProfiledCall, EqualCalls)| {
-            let EqualCalls { tally, range_us: [least, most], shards, is_in_transformer } = equal;
-            let is_suspect = surroundings.has_convolutions && call.is_like_convolution(grid, &card);
-            let mut matmul = call.settle(grid, shards, tally, &card);
-            matmul.is_in_convolution = is_suspect && !is_in_transformer;
-            let doubt = "if this is a 1x1 conv2d, only ttnn.linear in its place takes a config";
-            matmul.remarks.extend((is_suspect && is_in_transformer).then(|| doubt.into()));
+            let EqualCalls { calls, range_us: [least, most], shards, .. } = equal;
+            let is_like_convolution = has_convolutions && call.is_like_convolution(grid, &card);
+            let mut matmul =
+                ProfiledMatmul { is_like_convolution, ..call.settle(grid, shards, calls, &card) };
             matmul.remarks.extend((most > SUSPECT_SPREAD * least).then(|| {
                 format!(
                     "its calls took {least:.1} to {most:.1} us, so their shapes may be stale; \
@@ -214,7 +225,7 @@ impl ProfileReading {
             matmul
         };
         let mut matmuls: Vec<ProfiledMatmul> = matmuls.into_iter().map(settle).collect();
-        matmuls.sort_by(|a, b| b.tally.us.total_cmp(&a.tally.us));
+        matmuls.sort_by(|a, b| b.calls.tally.us.total_cmp(&a.calls.tally.us));
         let mut others = others.finish(grid);
         others.retain(|other| other.tally.calls > 0);
         others.sort_by(|a, b| b.tally.us.total_cmp(&a.tally.us));
@@ -226,6 +237,7 @@ impl ProfileReading {
             operations,
             matmuls,
             others,
+            handovers: flow.finish(),
             is_predicted: self.is_predicted,
             notes: notes.into_iter().flatten().collect(),
         })
@@ -234,35 +246,44 @@ impl ProfileReading {
 
 impl DeviceReading {
     /// A call outside the range does not count, but shows the time that goes with its shapes.
-    fn add_other(&mut self, sheet: &Sheet, code: &str, us: f64, counts: bool) {
-        let before = self.last_result.as_ref();
-        let (_, call) = self.others.find(sheet, code, us, &self.shards, before);
-        let is_known = call.shapes != ShapeSource::Stale;
-        self.last_result = call.outputs.first().filter(|_| is_known).cloned();
+    fn add_other(&mut self, sheet: &Sheet, code: &str, line: u64, us: f64, counts: bool) {
+        let call = self.others.find(sheet, code, us, &self.shards, self.flow.last_result());
+        let id = Some(call.id).filter(|_| call.shapes != ShapeSource::Stale);
+        self.flow.observe(id, line, [&call.inputs, &call.outputs], counts);
         if counts {
             call.tally += Tally { calls: 1, us };
+            note_line(&mut call.lines, line);
             *self.operations.entry(code.into()).or_default() += Tally { calls: 1, us };
         }
     }
 
-    fn add_matmul(&mut self, sheet: &Sheet, code: &str, us: f64) -> Result<()> {
+    fn add_matmul(&mut self, sheet: &Sheet, code: &str, line: u64, us: f64) -> Result<()> {
         let one = Tally { calls: 1, us };
         *self.operations.entry(code.into()).or_default() += one;
-        self.last_result = tensors::read_any(sheet, OUTPUT).ok();
         if self.matmuls.is_empty() {
             let operands = tensors::columns(ACTIVATIONS).chain(tensors::columns(WEIGHTS));
             sheet.require(operands.chain([ATTRIBUTES.into()]))?;
         }
         let shards = self.shards.of(sheet, ACTIVATIONS);
-        let first = EqualCalls {
-            tally: Tally::default(),
+        let (id, known) = (CallId::Matmul(self.matmuls.len()), &self.shards);
+        let first = || EqualCalls {
+            calls: MatmulCalls {
+                id,
+                code: code.into(),
+                tally: Tally::default(),
+                lines: Vec::new(),
+                place: None,
+            },
+            tensors: ["INPUT", "OUTPUT"]
+                .map(|side| tensors::all(sheet, side, known, 1).into_iter().flatten().collect()),
             range_us: [us; 2],
             shards,
-            is_in_transformer: true,
         };
-        let group = self.matmuls.entry(ProfiledCall::read(sheet, code)?).or_insert(first);
-        group.tally += one;
-        group.is_in_transformer &= self.surroundings.is_in_transformer;
+        let group = self.matmuls.entry(ProfiledCall::read(sheet, code)?).or_insert_with(first);
+        group.calls.tally += one;
+        note_line(&mut group.calls.lines, line);
+        let [inputs, outputs] = &group.tensors;
+        self.flow.observe(Some(group.calls.id), line, [inputs, outputs], true);
         group.range_us = [group.range_us[0].min(us), group.range_us[1].max(us)];
         group.shards = shards.filter(|_| shards == group.shards);
         Ok(())

@@ -32,7 +32,7 @@ const OBSTACLES: [(&str, &str); 4] = [
 const ACCOUNTED_FOR: &str = "program_config config compute_kernel_config math_fidelity \
     math_approx_mode fp32_dest_acc_en packer_l1_acc output_dtype output_mem_config output_tile \
     fused_activation user_fused_activation user_core_coord allowed_worker_cores chunks dim \
-    num_workers_per_dram_bank bcast_batch user_run_batched hop_cores num_global_cb_receivers";
+    bcast_batch user_run_batched hop_cores num_global_cb_receivers";
 
 /// These are the attributes of a call, and those of its two configs.
 pub(super) struct MatmulAttributes<'a> {
@@ -71,8 +71,6 @@ impl<'a> MatmulAttributes<'a> {
         if let Some(why) = self.first_in_use(&OTHER_KERNELS) {
             bail!(why);
         }
-        let workers = self.config.numbers("num_workers_per_dram_bank");
-        ensure!(workers.first() <= Some(&1), "it has several workers for each DRAM bank");
         Ok(())
     }
 

@@ -64,7 +64,7 @@ pub(super) fn read(sheet: &Sheet, role: &str) -> Result<Spec> {
     Ok(spec)
 }
 
-pub(super) fn read_any(sheet: &Sheet, role: &str) -> Result<Spec> {
+fn read_any(sheet: &Sheet, role: &str) -> Result<Spec> {
     let cell = |key: &str| {
         let column = format!("{role}_{key}");
         sheet.text(&column).with_context(|| format!("`{column}` is empty"))

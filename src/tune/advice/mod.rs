@@ -1,5 +1,8 @@
 //! From a profile to the configs that would speed it up. A card, if there is one, times them.
 
+mod calls;
+mod configs;
+mod moves;
 mod operands;
 mod rows;
 mod search;
@@ -9,17 +12,21 @@ use std::collections::HashMap;
 use rayon::prelude::*;
 use serde_json::json;
 
+use self::calls::FixableCall;
+use self::moves::MoveSearch;
 use self::operands::MadeUpOperands;
 pub use self::search::Freedom;
 use crate::backend::{BackendError, Executor, TimingPlan};
 use crate::graph::Graph;
 use crate::hardware::{BackendKind, Matmul, Platform};
 use crate::names::stable_hash;
-use crate::record::profiler::Profile;
-use crate::record::{AdviceKeys, Kind, Lossless, ProfileResults, Results, Row, Tally, Times};
+use crate::record::profiler::{CallId, Profile, ShapeSource};
+use crate::record::{
+    AdviceKeys, CallFix, Kind, Lossless, ProfileResults, Results, Row, Tally, Times,
+};
 use crate::workload::{Conditions, Job, Overview, set_times};
 
-/// The matmuls after this many share one tally, which bounds a report's size.
+/// A report lists this many matmuls, and as many other calls, which bounds its size.
 const MAX_ROWS: usize = 20_000;
 
 pub struct Advice {
@@ -31,7 +38,7 @@ pub struct Advice {
 }
 
 impl Advice {
-    /// Searches for the `top` matmuls that take the most time.
+    /// Searches for the `top` matmuls, and as many attentions and norms, that take the most time.
     pub fn new(
         profile: Profile,
         of_program: bool,
@@ -39,14 +46,17 @@ impl Advice {
         top: usize,
         conditions: &Conditions,
     ) -> Self {
-        let Profile { device, devices, operations, mut matmuls, mut notes, .. } = profile;
+        let Profile {
+            device, devices, operations, mut matmuls, others, handovers, mut notes, ..
+        } = profile;
+        let card = &conditions.card;
         let total = Tally::sum(operations.values().copied());
-        let all = Tally::sum(matmuls.iter().map(|matmul| matmul.tally));
-        let unlisted = Tally::sum(matmuls.drain(matmuls.len().min(MAX_ROWS)..).map(|m| m.tally));
-        let mut rows: Vec<_> = matmuls
-            .into_par_iter()
-            .map(|matmul| rows::assessed(matmul, &conditions.card))
-            .collect();
+        let all = Tally::sum(matmuls.iter().map(|matmul| matmul.calls.tally));
+        let unlisted =
+            Tally::sum(matmuls.drain(matmuls.len().min(MAX_ROWS)..).map(|m| m.calls.tally));
+        let ids = Vec::from_iter(matmuls.iter().map(|matmul| matmul.calls.id));
+        let mut rows: Vec<_> =
+            matmuls.into_par_iter().map(|matmul| rows::assessed(matmul, card)).collect();
         tell_apart(&mut rows);
 
         let mut open: Vec<_> = rows.iter_mut().filter(|row| row.keys.reason.is_none()).collect();
@@ -56,7 +66,48 @@ impl Advice {
         }
         open.into_par_iter().for_each(|row| rows::suggest(row, &freedom, conditions));
 
-        if !of_program && rows.iter().any(|row| row.keys.suggestion.is_some()) {
+        let of_rows = ids
+            .into_iter()
+            .zip(&rows)
+            .map(|(id, row)| (id, FixableCall::of_matmul(&row.keys, card)));
+        let of_others = others.iter().map(|other| (other.id, FixableCall::of_other(other, card)));
+        let fixable: HashMap<_, _> =
+            of_rows.chain(of_others).filter_map(|(id, call)| Some((id, call?))).collect();
+        let has_config =
+            |id: &CallId| fixable.get(id).is_some_and(|own| configs::has_config(&own.call.op));
+        let searched =
+            Vec::from_iter(others.iter().map(|other| other.id).filter(has_config).take(top));
+        let faster = |id| Some((id, configs::faster(&fixable[&id], &freedom, conditions)?));
+        let (taken, mut fixes): (Vec<CallId>, Vec<CallFix>) =
+            searched.into_par_iter().filter_map(faster).unzip();
+        let in_place = others.iter().filter(|other| other.is_given_its_result());
+        let overwritten = in_place.flat_map(|other| &other.outputs).collect();
+        let search = MoveSearch {
+            overwritten,
+            calls: &fixable,
+            knows_flow: of_program,
+            freedom: &freedom,
+            conditions,
+        };
+        fixes.extend(search.fixes(&handovers, &taken));
+        fixes.iter_mut().for_each(|fix| fix.saving_share = fix.saving_us / total.us);
+        fixes.sort_by(|a, b| b.saving_us.total_cmp(&a.saving_us));
+        fixes.truncate(MAX_ROWS);
+
+        let stale = Tally::sum(
+            others.iter().filter(|own| own.shapes != ShapeSource::Listed).map(|own| own.tally),
+        );
+        if stale.calls > 0 {
+            notes.push(format!(
+                "{} calls, with {:.1}% of the time, seem to repeat an earlier call's shapes and get no \
+                 advice. `tracy --no-op-info-cache` avoids that.",
+                stale.calls,
+                100.0 * stale.us / total.us
+            ));
+        }
+        if !of_program
+            && (!fixes.is_empty() || rows.iter().any(|row| row.keys.suggestion.is_some()))
+        {
             notes.push(format!(
                 "A profile does not say what else was in L1. Each suggestion leaves room: {} KiB of \
                  each core's L1, or as much as the current config if that is less (--l1-reserve).",
@@ -64,6 +115,13 @@ impl Advice {
             ));
         }
         let predicted = rows.iter().filter(|row| !row.keys.uncertain).map(|row| row.keys.tally());
+        let predicted_us = Tally::sum(predicted).us;
+        let mut other_calls =
+            Vec::from_iter(others.iter().map(|other| calls::predicted(other, card)));
+        let close = others.iter().zip(&other_calls).filter(|(_, call)| !call.uncertain);
+        let others_us = Tally::sum(close.map(|(other, _)| other.tally)).us;
+        let not_modelled = calls::unmodelled(&rows, &other_calls, total.us);
+        other_calls.truncate(MAX_ROWS);
         let results = ProfileResults {
             of_program,
             device,
@@ -72,10 +130,14 @@ impl Advice {
             total_us: total.us,
             matmul_calls: all.calls,
             matmul_us: all.us,
-            predicted_share: (all.calls > 0 && !of_program)
-                .then(|| Tally::sum(predicted).us / all.us),
+            predicted_share: (all.calls > 0 && !of_program).then(|| predicted_us / all.us),
             operations,
             unlisted,
+            predicted_share_of_all: (!of_program)
+                .then(|| ((predicted_us + others_us) / total.us).min(1.0)),
+            not_modelled,
+            fixes,
+            other_calls,
         };
         rows.iter_mut().for_each(|row| set_saving(row, total.us));
         Self { rows, results, notes, freedom, seed: conditions.seed }

@@ -70,13 +70,24 @@ impl CornerScorer {
     }
 
     pub fn score(&mut self, case: &Matmul) -> Result<Accuracy> {
-        let arithmetic = (case.w_dtype, case.arithmetic_key());
-        if let Some(known) = self.known.get(&arithmetic) {
+        if let Some(known) = self.known.get(&arithmetic(case)) {
             return Ok(known.clone());
         }
-        let outputs = Emulator::new(case.device_grid).run(&self.operands.product(case)?)?;
-        let output = only_output(&outputs, self.reference.len())?;
-        let accuracy = Accuracy::of(output.data(), &self.reference, output.cols());
-        Ok(self.known.entry(arithmetic).or_insert(accuracy).clone())
+        let accuracy = self.score_as(case, case.out_dtype)?;
+        Ok(self.known.entry(arithmetic(case)).or_insert(accuracy).clone())
     }
+
+    /// Scores the result after a cast to `dtype`.
+    pub fn score_as(&self, case: &Matmul, dtype: DType) -> Result<Accuracy> {
+        let mut graph = self.operands.product(case)?;
+        graph.program.outputs[0] = graph.cast(graph.program.outputs[0], dtype)?;
+        let outputs = Emulator::new(case.device_grid).run(&graph)?;
+        let output = only_output(&outputs, self.reference.len())?;
+        Ok(Accuracy::of(output.data(), &self.reference, output.cols()))
+    }
+}
+
+/// Cases that agree in this give the same bits.
+pub(super) fn arithmetic(case: &Matmul) -> (DType, Option<u64>) {
+    (case.w_dtype, case.arithmetic_key())
 }

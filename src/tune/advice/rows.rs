@@ -1,20 +1,23 @@
 //! The row of one profiled matmul: how well it is predicted, and what would be faster.
 
-use super::operands::CornerScorer;
+use super::calls::misses;
+use super::operands::{CornerScorer, arithmetic};
 use super::search::{Freedom, MIN_GAIN, faster_cases, keeps_depth};
 use crate::hardware::{Card, Matmul, Placement};
+use crate::ops::Operation;
 use crate::ops::matmul::{assess, spare_l1_bytes};
-use crate::record::profiler::ProfiledMatmul;
-use crate::record::{AdviceKeys, MAX_MISS, Row, Suggestion, Times, case_id};
+use crate::record::profiler::{MatmulCalls, ProfiledMatmul};
+use crate::record::{AdviceKeys, Row, Suggestion, Times, case_id};
 use crate::workload::Conditions;
 use crate::workload::matmul::trial::spelt_out;
 
-/// Without a budget, a suggestion may multiply the error by at most this.
-const MOST_ERROR_GROWTH: f64 = 1.25;
+const NOT_IN_CONV2D: &str = "it is a ttnn.linear or ttnn.matmul, or you make it one; a 1x1 conv2d looks \
+                             the same in a profile, and takes no matmul config";
 
 /// Returns the row with the current config's prediction, and no suggestion yet.
 pub(super) fn assessed(matmul: ProfiledMatmul, card: &Card) -> Row<AdviceKeys> {
-    let ProfiledMatmul { name, case, obstacle, is_in_convolution, place, remarks, tally } = matmul;
+    let ProfiledMatmul { name, case, obstacle, is_like_convolution, calls, remarks } = matmul;
+    let MatmulCalls { code, tally, lines, place, .. } = calls;
     let assessment = case.map(|case| assess(&case, card));
     let predicted_us = assessment.as_ref().and_then(|assessment| assessment.predicted_us);
     let l1_bytes = assessment.as_ref().and_then(|assessment| assessment.l1_bytes);
@@ -23,8 +26,6 @@ pub(super) fn assessed(matmul: ProfiledMatmul, card: &Card) -> Row<AdviceKeys> {
         assessment.and_then(|assessment| assessment.error).filter(|_| predicted_us.is_none());
     let reason = obstacle.or(rule.map(|rule| format!("it breaks a rule of the model: {rule}")));
     let modelled = reason.is_none();
-    let convolution = "it looks like a 1x1 conv2d, which takes no matmul config";
-    let reason = reason.or(is_in_convolution.then(|| convolution.into()));
     let variant = case.map(|case| spelt_out(&case.config));
     let id = case
         .zip(variant.as_ref())
@@ -32,6 +33,8 @@ pub(super) fn assessed(matmul: ProfiledMatmul, card: &Card) -> Row<AdviceKeys> {
     let id = id.unwrap_or_else(|| name.clone());
     let keys = AdviceKeys {
         name,
+        operation: Some(code),
+        profile_lines: lines,
         calls: tally.calls,
         profiled_us: place.is_none().then_some(tally.mean_us()),
         run_predicted_us: place.is_some().then_some(tally.mean_us()),
@@ -39,13 +42,14 @@ pub(super) fn assessed(matmul: ProfiledMatmul, card: &Card) -> Row<AdviceKeys> {
         variant,
         l1_bytes,
         modelled,
-        uncertain: predicted_us.is_none_or(|us| (us / tally.mean_us() - 1.0).abs() > MAX_MISS),
+        uncertain: misses(predicted_us, tally.mean_us()),
         suggestion: None,
         saving_us: 0.0,
         saving_share: 0.0,
         reason,
         remarks,
         place,
+        condition: is_like_convolution.then(|| NOT_IN_CONV2D.into()),
     };
     let mut row = Row::planned(id.clone(), id, keys);
     row.times.predicted_us = predicted_us;
@@ -76,13 +80,8 @@ pub(super) fn suggest(row: &mut Row<AdviceKeys>, freedom: &Freedom, conditions: 
     let chosen = faster.into_iter().find_map(|(case, assessment)| {
         let accuracy = score(&case).unwrap_or_default();
         let is_kept = (case.w_dtype, case.compute) == (current.w_dtype, current.compute);
-        let errors = row.accuracy.rel_l2.zip(accuracy.rel_l2);
-        let passes = match &freedom.budget {
-            Some(budget) => {
-                (is_kept || accuracy.is_scored()) && budget.failure(&accuracy, &[]).is_none()
-            }
-            None => errors.is_none_or(|(before, after)| after <= MOST_ERROR_GROWTH * before),
-        };
+        let is_judged = is_kept || accuracy.is_scored();
+        let passes = is_judged && freedom.allows(&row.accuracy, &accuracy);
         passes.then(|| Suggestion {
             case,
             variant: spelt_out(&case.config),
@@ -93,6 +92,9 @@ pub(super) fn suggest(row: &mut Row<AdviceKeys>, freedom: &Freedom, conditions: 
             l1_bytes: assessment.l1_bytes,
             l1_spare_bytes: spare_l1_bytes(&case),
             extrapolated: assessment.extrapolated,
+            changes_bits: Some(
+                arithmetic(&case) != arithmetic(&current) || current.arithmetic_key().is_none(),
+            ),
         })
     });
     row.keys.reason = chosen.is_none().then_some(why_none);

@@ -7,7 +7,7 @@ use crate::hardware::{
     Card, ComputeConfig, DType, Fidelity, Matmul, MatmulConfig, MatmulFamily, Mcast, Placement,
     Placements,
 };
-use crate::metrics::Limits;
+use crate::metrics::{Accuracy, Limits};
 use crate::ops::matmul::{
     Blocking, MatmulAssessment, a_spec, assess, fastest_in, fastest_reblocked, out_spec,
     spare_l1_bytes,
@@ -19,6 +19,9 @@ pub(super) const MIN_GAIN: f64 = 0.05;
 /// must a case that lies outside the model's data.
 const GAIN_PER_RISK: f64 = 0.03;
 
+/// Without a budget, a suggestion may multiply the error by at most this.
+const MOST_ERROR_GROWTH: f64 = 1.25;
+
 /// These say what a suggestion may change.
 #[derive(Debug, Serialize)]
 pub struct Freedom {
@@ -29,6 +32,19 @@ pub struct Freedom {
     pub budget: Option<Limits>,
     /// A suggestion leaves this many bytes of L1 free, or as many as the current config if fewer.
     pub l1_reserve: u64,
+}
+
+impl Freedom {
+    /// Says whether a suggestion may take the accuracy from `before` to `after`.
+    pub(super) fn allows(&self, before: &Accuracy, after: &Accuracy) -> bool {
+        match &self.budget {
+            Some(budget) => budget.failure(after, &[]).is_none(),
+            None => before
+                .rel_l2
+                .zip(after.rel_l2)
+                .is_none_or(|(old, new)| new <= MOST_ERROR_GROWTH * old),
+        }
+    }
 }
 
 /// Returns the legal cases that are clearly faster than `current_us`, the best first.

@@ -22,6 +22,7 @@ const SCRIPT: &str = concat!(
     include_str!("charts.js"),
     include_str!("model.js"),
     include_str!("actions.js"),
+    include_str!("advice.js"),
     include_str!("tables.js"),
     include_str!("source.js"),
     include_str!("changes.js"),
@@ -122,7 +123,13 @@ impl<'a> ReportView<'a> {
             "peaks": Fidelity::ALL.iter().map(peak).collect::<Vec<_>>(),
         });
         if report.kind == Kind::Advise {
-            about["advice"] = tables::body(report, tables::Detail::Full).into();
+            let operations =
+                report.clone().converted().map(|own| tables::advice::before_and_after(&own));
+            about["advice"] = json!({
+                "text": tables::body(report, tables::Detail::Full),
+                "operations": operations.unwrap_or_default(),
+                "is_profiled": report.is_profiled(),
+            });
         }
         if let Results::Run(results) = &*report.results
             && let Ok(lines) = report.clone().converted()

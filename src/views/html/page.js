@@ -35,7 +35,8 @@ function showReport(report) {
   const names = [...shapes.keys()];
   showHeading(report);
   find("#advice").hidden = !report.advice;
-  find("#advice pre").textContent = report.advice ?? "";
+  find("#advice pre").textContent = report.advice?.text ?? "";
+  show("#savings", report.advice && savingsChart(report.advice));
   find("#winners").hidden = Boolean(report.advice || report.program);
   find("#cases").hidden = Boolean(report.program);
   showProgram(report.program);

@@ -1,7 +1,7 @@
 //! The tables that a run prints, and that `report` prints again. Each kind of report has a file.
 
 pub mod actions;
-mod advice;
+pub mod advice;
 mod attention;
 pub mod calibration;
 pub mod cells;

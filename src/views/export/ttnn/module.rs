@@ -7,7 +7,9 @@ use super::python::source;
 use super::{shapes, stages};
 use crate::groups::grouped;
 use crate::names;
-use crate::record::{AnyKeys, Kind, Report, Row, Status, calls_of};
+use crate::record::{
+    AnyKeys, CallFix, ChangedCall, Kind, NamedCalls, Report, Results, Row, Status, calls_of,
+};
 
 const MATMULS: &str = include_str!("matmuls.py.in");
 const STAGES: &str = include_str!("stages.py.in");
@@ -26,7 +28,10 @@ pub fn render(report: &Report, variant: Option<&str>) -> Result<String> {
         ),
         Kind::Advise => {
             let entries = MatmulEntry::of_suggestions(report);
-            let empty = "The report has no suggestion, so the module is empty.";
+            let empty = "The report has no suggestion for a matmul, so the module has no entry.";
+            if let Results::Advise(results) = &*report.results {
+                network = results.fixes.iter().map(commented).collect();
+            }
             warnings = Vec::from_iter(entries.is_empty().then(|| empty.into()));
             warnings.extend(report.notes.iter().cloned().chain(report.shortfall()));
             entries
@@ -78,6 +83,27 @@ pub fn render(report: &Report, variant: Option<&str>) -> Result<String> {
     }
     let slots = [("@ORIGIN@", origin.into()), ("@ENTRIES@\n", first), ("@MORE_ENTRIES@\n", more)];
     Ok(filled(MATMULS, slots) + &network)
+}
+
+/// A fix that is no matmul's config changes the user's own lines, so it is a comment to copy from.
+fn commented(fix: &CallFix) -> String {
+    let named = |call: &ChangedCall| {
+        let NamedCalls { operation, tensors, profile_lines, place } = &call.named;
+        let at = place.as_ref().map(|place| format!("{}:{}", place.file, place.line));
+        format!(
+            "For {operation} {tensors}, at {}",
+            at.unwrap_or(format!("the profile's lines {profile_lines:?}"))
+        )
+    };
+    let remarks = [
+        Some(format!("Fix: {}.", fix.action)),
+        fix.changes_bits.then(|| "The bits may change.".into()),
+        fix.condition.as_ref().map(|condition| format!("Only if {condition}.")),
+        fix.extrapolated.as_ref().map(|why| format!("The saving is extrapolated: {why}.")),
+    ];
+    let python = fix.python.iter().flat_map(|own| own.lines()).map(|line| format!("    {line}"));
+    let lines = fix.changed.iter().map(named).chain(remarks.into_iter().flatten()).chain(python);
+    lines.fold("\n".into(), |all, line| format!("{all}# {}\n", line.replace(char::is_control, " ")))
 }
 
 /// The slots are in the template's order. Only the template is searched, so that a layer's name is
