@@ -7,6 +7,8 @@ mod common;
 #[allow(dead_code, reason = "the matmul's dice are not rolled here")]
 #[path = "mock/dice.rs"]
 mod dice;
+#[path = "mock/port_dice.rs"]
+mod port_dice;
 
 use std::collections::BTreeMap;
 use std::process::Command;
@@ -55,9 +57,10 @@ fn assert_agrees(verdicts: &[Value]) {
         // An overflow and a clash both name the address at which the buffers end.
         let end = ["grow to ", "ends at "].iter().find_map(|words| error.split(words).nth(1));
         let end = end.and_then(|rest| rest.split(|c: char| !c.is_ascii_digit()).next());
-        // These moves have no figure where they cut through tiles.
-        let may_cut = ["permute", "reshape", "slice", "concat"].iter().any(|op| ours["op"] == *op);
-        let has_figure = !(may_cut && ours["l1_bytes"].is_null());
+        // A call for which ttnn may choose among several kernels has no figure.
+        let always_has = "sdpa layer_norm rms_norm rotary add mul typecast softmax sdpa_decode";
+        let has_figure =
+            !ours["l1_bytes"].is_null() || always_has.split(' ').any(|op| ours["op"] == op);
         ours["error"].is_null() != error.is_empty()
             || has_figure
                 && match theirs["buffers"].as_u64() {
@@ -82,9 +85,11 @@ fn recorded_verdicts_and_bytes_are_reproduced() {
 
 /// The call that a device would make for a case, and its inputs.
 fn call_of(case: &Value) -> (Call, Inputs<Spec>) {
-    let tensors = Vec::<Option<TensorKeys>>::deserialize(&case["inputs"]).unwrap();
+    let tensors = Vec::<Option<TensorKeys>>::deserialize(&case["inputs"]).unwrap_or_default();
     let inputs = Inputs(tensors).try_map(TensorKeys::spec).unwrap();
-    let op = Op::with_defaults(case.as_object().unwrap(), &inputs[0]).unwrap();
+    let keys = case.as_object().unwrap();
+    let op = inputs.optional(0).map_or_else(|| Op::from_keys(keys), |x| Op::with_defaults(keys, x));
+    let op = op.unwrap();
     let mut outputs = op.outputs(&inputs).unwrap();
     if let Some(memory) = case["out_memory"].as_str() {
         outputs.iter_mut().for_each(|spec| spec.memory.placement = memory.parse().unwrap());
@@ -152,18 +157,21 @@ fn ttnn_gives_the_recorded_verdicts_and_signatures() {
     let seed = std::env::var("GR00T_BENCH_DICE").ok().map(|seed| seed.parse().unwrap());
     let mut dice = dice::Dice::new(seed.unwrap_or(0));
     let rolled = call_dice::TURNS.split_whitespace().cycle().take(440).map(|op| dice.call(op));
-    let cases: Vec<Value> = [causal_clash()].into_iter().chain(rolled).collect();
+    let mut cases: Vec<Value> = [causal_clash()].into_iter().chain(rolled).collect();
+    let turns = port_dice::TURNS.split_whitespace().cycle().take(360);
+    cases.extend(turns.map(|op| dice.port_call(op)));
 
     let (folder, mut names) = (Folder::new(), signatures());
     let source = |case: &Value| {
         let (call, inputs) = call_of(case);
-        let variables = ["a", "b", "c", "d"];
+        let variables =
+            if inputs.0.is_empty() { &["device"][..] } else { &["a", "b", "c", "d", "e"] };
         let given = variables.iter().zip(&inputs.0).filter_map(|(name, spec)| {
             let [dtype, layout, memory] = spec.as_ref()?.ttnn_form().map(|x| x.python(&[], None));
             Some((name, json!([spec.as_ref()?.shape, dtype, layout, memory])))
         });
         names.entry(call.name.clone()).or_default();
-        json!({ "call": call.python(&variables, None), "inputs": BTreeMap::from_iter(given) })
+        json!({ "call": call.python(variables, None), "inputs": BTreeMap::from_iter(given) })
     };
     folder.write("calls.jsonl", lines(cases.iter().map(source)));
     let mut python = Command::new(std::env::var_os("GR00T_BENCH_PYTHON").unwrap());

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, anyhow, ensure};
 use serde::Serialize;
 use serde_json::Value;
 
@@ -54,7 +54,7 @@ pub struct OpArgs {
     #[arg(long, value_name = "KEY=VALUE", value_parser = parse_key)]
     set: Vec<(String, Value)>,
 
-    /// The activations' formats, of bf16, bfp8 and bfp4 [default: bf16,bfp8]
+    /// The activations' formats, of bf16, bfp8, bfp4 and fp32 [default: bf16,bfp8]
     #[arg(long, alias = "dtype", value_name = "LIST")]
     dtypes: Option<List<DType>>,
 
@@ -119,6 +119,17 @@ fn parse_key(text: &str) -> Result<(String, Value), String> {
 pub fn run(args: OpArgs) -> Result<Outcome> {
     let named = NamedOp { name: args.name.clone(), keys: args.set.iter().cloned().collect() };
     ensure!(named.keys.len() == args.set.len(), "--set gives one key twice");
+    if Op::CREATING.contains(&&*args.name) {
+        let sets_form = ["shape", "dtype"].iter().any(|key| named.keys.contains_key(*key));
+        ensure!(
+            args.inputs.is_none() && !sets_form,
+            "{} takes no tensor; give its result with --shape and --dtypes",
+            args.name
+        );
+    } else {
+        let integer = args.dtypes.iter().flat_map(|List(all)| all).find(|own| own.is_integer());
+        integer.map_or(Ok(()), |dtype| Err(anyhow!("{dtype} inputs are not swept")))?;
+    }
     let placements = args.placements.iter().flat_map(|List(placements)| placements);
     ensure!(
         placements.clone().all(|placement| !placement.is_sharded()),

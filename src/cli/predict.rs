@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use serde_json::Value;
 
 use super::outcome::Outcome;
@@ -47,7 +47,9 @@ pub fn run(args: PredictArgs) -> Result<Outcome> {
         assessment.predicted_us = assessment.predicted_us.map(|us| (us * 1e3).round() / 1e3);
         Ok([labels, fields(case), fields(assessment)].into_iter().flatten().collect())
     };
-    for line in matmul::parse_lines(&lines, &args.file, answer)? {
+    let answers = matmul::parse_lines(&lines, &args.file, answer)?;
+    ensure!(!answers.is_empty(), "there is no case in {}", args.file.display());
+    for line in answers {
         console::print(Value::Object(line))?;
     }
     Ok(Outcome::Passed)

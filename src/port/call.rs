@@ -4,7 +4,7 @@ use anyhow::{Error, Result, ensure};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use crate::hardware::{ComputeConfig, Grid, Memory, ShardSpec, Spec, TILE, tiles};
+use crate::hardware::{ComputeConfig, DType, Grid, Memory, ShardSpec, Spec, TILE, tiles};
 
 #[derive(Debug, Clone, Deserialize)]
 pub struct WatchedCall {
@@ -31,6 +31,16 @@ impl WatchedCall {
     pub fn l1_room(&self, own: &[&Spec]) -> u64 {
         let own: u64 = own.iter().map(|spec| spec.l1_bytes(self.grid)).sum();
         self.l1_size.saturating_sub(self.l1_taken.saturating_sub(own))
+    }
+
+    pub fn launched(&self, part: &str) -> bool {
+        self.launches.iter().any(|launch| launch.name.contains(part))
+    }
+
+    /// An argument that is a number. JSON holds an infinite one as text.
+    pub fn number(&self, name: &str) -> Option<f32> {
+        let value = self.arguments.get(name)?;
+        Some(value.as_f64().or_else(|| value.as_str()?.parse().ok())? as f32)
     }
 
     pub fn is_view(&self) -> bool {
@@ -91,6 +101,10 @@ impl DeviceTensor {
         if self.shape.is_empty() { vec![1] } else { self.shape.clone() }
     }
 
+    pub fn dtype(&self) -> Result<DType> {
+        self.dtype.parse().map_err(Error::msg)
+    }
+
     pub fn spec(&self) -> Result<Spec> {
         let [height, width] = self.tile;
         ensure!(self.tile == [TILE; 2], "tiles of {height}x{width} are not modelled");
@@ -99,8 +113,7 @@ impl DeviceTensor {
             placement: self.memory.placement.parse().map_err(Error::msg)?,
             shard: self.memory.shard.map(in_tiles),
         };
-        let spec =
-            Spec::new(self.held_shape(), self.dtype.parse().map_err(Error::msg)?).placed(memory);
+        let spec = Spec::new(self.held_shape(), self.dtype()?).placed(memory);
         Ok(Spec { row_major: self.row_major, ..spec })
     }
 }

@@ -1,6 +1,7 @@
 //! Starting the user's program with the watcher inside it, and seeing it to its end.
 
 use std::ffi::OsString;
+use std::net::Shutdown;
 use std::os::unix::net::UnixListener;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus};
@@ -80,13 +81,16 @@ impl UserProgram {
             )
         })?;
         let ledger = Arc::new(Mutex::new(LineLedger::default()));
+        let mut servers = Vec::new();
         let status = loop {
             // Each process that imports ttnn, such as a worker of pytest's, has its own mock.
             if let Ok((stream, _)) = listener.accept()
                 && stream.set_nonblocking(false).is_ok()
             {
                 let server = WatcherServer::new(self.policy.clone(), ledger.clone());
-                thread::spawn(move || server.serve(stream));
+                let stream = Arc::new(stream);
+                servers
+                    .push((Arc::downgrade(&stream), thread::spawn(move || server.serve(&stream))));
             }
             if interrupted.load(Ordering::Relaxed) {
                 break interrupt(&mut child)?;
@@ -96,6 +100,13 @@ impl UserProgram {
                 None => thread::sleep(TICK),
             }
         };
+        // The program does not wait for every call, so some may be left to compute.
+        for (stream, server) in servers {
+            stream.upgrade().inspect(|stream| drop(stream.shutdown(Shutdown::Read)));
+            while !server.is_finished() && !interrupted.load(Ordering::Relaxed) {
+                thread::sleep(TICK);
+            }
+        }
         if interrupted.load(Ordering::Relaxed) {
             kill_orphans();
         }

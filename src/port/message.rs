@@ -59,6 +59,9 @@ pub struct Occurrence {
     pub results: Vec<BufferId>,
     #[serde(default)]
     pub freed: Vec<BufferId>,
+    /// The program has gone on, and wants no answer.
+    #[serde(default)]
+    pub unawaited: bool,
     /// This says why the golden function stood in.
     #[serde(default)]
     pub reason: String,
@@ -70,13 +73,20 @@ pub struct HostTransfer {
     pub name: String,
     pub buffer: BufferId,
     pub tensor: DeviceTensor,
-    /// The device has converted the values to their dtype, so the host has not.
-    #[serde(default)]
-    pub packed: bool,
-    /// This number fills the tiles past the last column. It may be infinite, so it is text.
+    /// Without this, the values come in their dtype already.
+    pub converter: Option<Converter>,
+    /// This number fills the tiles past the last row and column. It may be infinite, so it is text.
     pub padding: Option<String>,
     #[serde(default)]
     pub freed: Vec<BufferId>,
+}
+
+/// What rounds an upload's values to their dtype.
+#[derive(Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Converter {
+    Host,
+    Device,
 }
 
 #[derive(Default, Serialize)]
@@ -85,6 +95,8 @@ pub struct WatcherAnswer {
     pub inexact: Option<String>,
     /// This says why the program must end.
     pub stop: Option<String>,
+    /// The program need not wait when it makes this call again.
+    pub cannot_fail: bool,
     #[serde(skip)]
     pub values: Vec<f32>,
 }

@@ -2,11 +2,14 @@
 //! this room computes the values that a card would hold.
 
 mod buffers;
+mod cache_write;
 mod call;
+mod contents;
 mod launch;
 mod ledger;
 mod message;
 mod outcome;
+mod padding;
 mod readers;
 mod reading;
 mod resolved;

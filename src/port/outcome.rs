@@ -1,15 +1,18 @@
 //! What one call gives: its values, and how far they are from f64.
 
-use std::sync::Arc;
-
 use anyhow::Result;
 
-use super::buffers::{BufferContents, Proof, Specials};
+use super::contents::{BufferContents, Proof, Specials};
+use super::padding::PaddedPass;
 use super::reading::Translation;
 use super::resolved::Resolved;
+use super::view;
+use crate::graph::Step;
 use crate::metrics::Accuracy;
-use crate::ops::{Exact, Held};
+use crate::ops::Exact;
 use crate::tensor::Tensor;
+
+const ON_UNKNOWNS: &str = "its values depend on padding whose contents are not known";
 
 #[derive(Default)]
 pub struct CallOutcome {
@@ -30,19 +33,11 @@ impl CallOutcome {
         check: bool,
     ) -> Result<Self> {
         let call = &resolved.call;
-        let held = |tensor: Arc<Tensor>| Held { tensor, tile_columns: None };
-        let emulated = graph.evaluate(
-            inputs.iter().map(|input| held(input.held.clone())),
-            |step, inputs| {
-                let results = step.op.emulate(&step.types, inputs, call.grid)?;
-                Ok(results.into_iter().map(|tensor| held(tensor.into())).collect())
-            },
-        )?;
+        let pass = PaddedPass::new(call, false);
+        let held = inputs.iter().map(|input| input.held.clone());
+        let emulated = graph.evaluate(held, |step, inputs| pass.step(step, inputs))?;
         let in_f64 = |start: fn(&BufferContents) -> Exact| {
-            graph.evaluate(inputs.iter().map(start), |step, inputs| {
-                let results = step.op.reference(&step.types, inputs)?;
-                Ok(results.into_iter().map(|matrix| Exact::Computed(matrix.into())).collect())
-            })
+            graph.evaluate(inputs.iter().map(start), Step::in_f64)
         };
         let is_read = |place: &usize| graph.reads(*place);
         let read =
@@ -50,25 +45,52 @@ impl CallOutcome {
         let (own, whole) = match check {
             false => (Vec::new(), Vec::new()),
             true => {
-                let own = in_f64(|input| Exact::Given(input.held.clone()))?;
+                let own = in_f64(BufferContents::as_held)?;
                 let has_drifted = read.iter().any(|input| input.reference.is_some());
                 (own.clone(), if has_drifted { in_f64(BufferContents::reference)? } else { own })
             }
         };
-        let scores = emulated.iter().zip(&own).map(|(held, own)| accuracy(held, own));
-        let own = scores.reduce(|a, b| if b.rel_l2 > a.rel_l2 { b } else { a });
+        let scores = emulated.iter().zip(&own).map(|(held, own)| own.accuracy_of(&held.values));
+        let own = scores.reduce(worse);
 
         let is_comparable = read.iter().all(|input| input.proof != Proof::Impossible);
         let proof = if is_comparable { Proof::Given } else { Proof::Impossible };
         let mut whole = whole.into_iter();
-        let outputs = (emulated.into_iter().zip(&call.results))
-            .map(|(held, real)| {
-                BufferContents::new(held.tensor, whole.next(), proof).reshaped(real.held_shape())
-            })
+        let contents = |held| BufferContents::new(held, whole.next(), proof);
+        let mut outputs = Vec::from_iter(emulated.into_iter().map(contents));
+        let mut doubt = read.iter().find_map(|input| input.doubt);
+        if pass.met_unknown.get() || read.iter().any(|input| input.probe.is_some()) {
+            // Unknown rows are followed until the host reads them, since most programs drop them.
+            let may_differ =
+                pass.met_unknown_rows.get() || read.iter().any(BufferContents::has_unknown_values);
+            match probed(resolved, graph, inputs, &outputs) {
+                Ok(probed)
+                    if may_differ || !probed.iter().any(BufferContents::has_unknown_values) =>
+                {
+                    outputs = probed;
+                }
+                _ => doubt = Some(ON_UNKNOWNS),
+            }
+        }
+        let outputs = (outputs.into_iter().zip(&call.results))
+            .map(|(contents, real)| view::reshaped(contents, real.held_shape()))
             .collect::<Result<_>>()?;
-        let doubt =
-            resolved.doubt.clone().or(read.iter().find_map(|input| input.doubt).map(String::from));
+        let doubt = resolved.doubt.clone().or(doubt.map(String::from));
         Ok(Self { own, ..Self::unscored(&read, outputs, doubt, check) })
+    }
+
+    /// The outcome of two steps of one call.
+    pub fn and(mut self, other: Self) -> Self {
+        self.outputs.extend(other.outputs);
+        Self {
+            outputs: self.outputs,
+            doubt: self.doubt.or(other.doubt),
+            own: self.own.into_iter().chain(other.own).reduce(worse),
+            accumulated_rel_l2: (self.accumulated_rel_l2.into_iter())
+                .chain(other.accumulated_rel_l2)
+                .reduce(f64::max),
+            special: self.special.or(other.special),
+        }
     }
 
     /// A call whose own error is not known.
@@ -78,19 +100,21 @@ impl CallOutcome {
         doubt: Option<String>,
         check: bool,
     ) -> Self {
-        let errors = outputs.iter().filter(|_| check).filter_map(accumulated);
+        let errors =
+            outputs.iter().filter(|_| check).filter_map(BufferContents::accumulated_rel_l2);
         let special = new_special(inputs.iter().map(|input| input.specials), &outputs);
         Self { accumulated_rel_l2: errors.reduce(f64::max), special, outputs, doubt, own: None }
     }
 
     /// `given` has the program's values before ttnn rounded them. An infinity among them is meant,
     /// as in a mask.
-    pub fn of_upload(held: Tensor, given: Option<Tensor>, check: bool) -> Self {
+    pub fn of_upload(held: Tensor, given: Option<Tensor>, padding: f32, check: bool) -> Self {
         let meant = Specials { nan: false, ..Specials::of(given.as_ref().unwrap_or(&held)) };
-        let reference =
-            given.filter(|given| *given != held).map(|given| Exact::Given(given.into()));
-        let contents = BufferContents::new(held.into(), reference, Proof::Given);
-        let own = check.then(|| accuracy(&contents.held, &contents.reference()));
+        let reference = given
+            .filter(|given| check && !given.has_same_bits(&held))
+            .map(|given| Exact::Given(given.into()));
+        let contents = BufferContents::new(held, reference, Proof::Given).padded_with(padding);
+        let own = check.then(|| contents.reference().accuracy_of(&contents.held.values));
         let outputs = vec![contents];
         Self {
             accumulated_rel_l2: own.as_ref().and_then(|own| own.rel_l2),
@@ -114,36 +138,19 @@ fn new_special(
     nan.or(is_new(|specials| specials.infinity).then_some("infinity"))
 }
 
-fn accuracy(held: &Tensor, reference: &Exact) -> Accuracy {
-    match reference {
-        Exact::Given(tensor) => Accuracy::of(held.data(), tensor.data(), held.cols()),
-        Exact::Computed(matrix) => {
-            let matrix = matrix.as_standard_layout();
-            Accuracy::of(held.data(), matrix.as_slice().unwrap_or_default(), held.cols())
-        }
-    }
+fn worse(a: Accuracy, b: Accuracy) -> Accuracy {
+    if b.rel_l2 > a.rel_l2 { b } else { a }
 }
 
-pub fn accumulated(contents: &BufferContents) -> Option<f64> {
-    contents
-        .reference
-        .as_ref()
-        .map_or(Some(0.0), |reference| accuracy(&contents.held, reference).rel_l2)
-}
-
-/// `emulated` with the card's own values in each row of zeros, which stands for one that is not known.
-pub fn with_unknown_rows(emulated: &Tensor, real: &Tensor) -> Tensor {
-    Tensor::from_rows(emulated.shape(), |index, row| {
-        let is_known = emulated.row(index).iter().any(|&value| value != 0.0);
-        row.copy_from_slice(if is_known { emulated } else { real }.row(index));
-    })
-}
-
-/// Says how a card's values differ from the emulator's, if they do.
-pub fn difference(emulated: &Tensor, real: &Tensor) -> Option<String> {
-    let pairs = || emulated.data().iter().zip(real.data());
-    let differs = |(own, real): &(&f32, &f32)| own != real && !(own.is_nan() && real.is_nan());
-    let (own, first) = pairs().find(differs)?;
-    let (count, all) = (pairs().filter(differs).count(), real.data().len());
-    Some(format!("{count} of {all} values differ, first {first} where the emulator has {own}"))
+/// The outputs, each with what it would be if all that is not known were junk.
+fn probed(
+    resolved: &Resolved,
+    graph: &Translation,
+    inputs: &[BufferContents],
+    outputs: &[BufferContents],
+) -> Result<Vec<BufferContents>> {
+    let pass = PaddedPass::new(&resolved.call, true);
+    let inputs = inputs.iter().map(|input| input.in_probe().clone());
+    let probes = graph.evaluate(inputs, |step, inputs| pass.step(step, inputs))?;
+    Ok(outputs.iter().zip(probes).map(|(output, probe)| output.clone().probed(probe)).collect())
 }

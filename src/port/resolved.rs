@@ -1,7 +1,5 @@
 //! All that is known of a distinct call without its values, worked out once.
 
-use std::collections::HashMap;
-
 use anyhow::{Context, Result, anyhow};
 use serde_json::json;
 
@@ -35,8 +33,8 @@ pub struct Resolved {
     pub emulation: Emulation,
     /// This says why a card may differ from the graph.
     pub doubt: Option<String>,
-    /// Some rows of its results may hold anything on a card.
-    pub has_unknown_rows: bool,
+    /// No values of its inputs can make it fail, as a bad index can.
+    pub cannot_fail: bool,
     pub form: CallForm,
     pub traps: Vec<String>,
 }
@@ -105,14 +103,18 @@ impl Resolved {
         };
         let mut traps = traps::of(&call, case.as_ref());
         traps.extend(hazard.clone());
-        let has_unknown_rows = steps.iter().any(|step| step.op.has_unknown_rows(&step.types));
-        Self { call, emulation, doubt: hazard.or(unverified), has_unknown_rows, form, traps }
+        let has_indices = |step: &Step| {
+            let mut tensors = step.types.inputs.present().chain(&step.types.outputs);
+            matches!(step.op, Op::Embedding(_)) || tensors.any(|spec| spec.format.is_integer())
+        };
+        let cannot_fail = !is_lacking && !steps.iter().any(has_indices);
+        Self { call, emulation, doubt: hazard.or(unverified), cannot_fail, form, traps }
     }
 }
 
-/// Advice for a matmul can be pasted in only if the call is that matmul, with no transposing.
+/// Advice for a matmul can be pasted in only if the call is that matmul, with nothing before it.
 fn is_whole_call(steps: &[Step]) -> bool {
-    !steps.iter().any(|step| matches!(step.op, Op::Permute(_)))
+    !steps.iter().any(|step| matches!(step.op, Op::Permute(_) | Op::Reshape(_)))
 }
 
 pub fn shown(tensor: &DeviceTensor) -> ShownTensor {
@@ -132,15 +134,9 @@ impl Translation {
         inputs: impl IntoIterator<Item = T>,
         step: impl Fn(&Step, &Inputs<T>) -> Result<Vec<T>>,
     ) -> Result<Vec<T>> {
-        let mut values: HashMap<Value, T> = (0..).map(Value::Input).zip(inputs).collect();
-        let get = |values: &HashMap<Value, T>, value: &Value| {
-            values.get(value).cloned().context("the graph lacks one of its tensors")
-        };
-        for (place, own) in self.program.steps.iter().enumerate() {
-            let results = step(own, &own.inputs.try_map(|value| get(&values, value))?)?;
-            values.extend((0..).map(|part| Value::Result { step: place, part }).zip(results));
-        }
-        self.results.iter().map(|value| get(&values, value)).collect()
+        let values = self.program.walk(inputs, false, step)?;
+        let get = |value| values.get(value).cloned().context("the graph lacks one of its results");
+        self.results.iter().map(get).collect()
     }
 
     /// Says whether the input at `place` is read, and is not just a place for a result.

@@ -1,18 +1,24 @@
 //! Answers one process's watcher: it computes each call's values, and scores them.
 
 use std::collections::HashMap;
+use std::io::BufReader;
 use std::os::unix::net::UnixStream;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use anyhow::{Context, Result};
 
-use super::buffers::{BufferContents, Buffers, Proof};
+use super::buffers::Buffers;
+use super::cache_write::PlannedWrite;
 use super::call::DeviceTensor;
+use super::contents::{BufferContents, Proof};
 use super::ledger::{Entry, LineLedger};
-use super::message::{self, BufferId, HostTransfer, Occurrence, Payload, Question, WatcherAnswer};
-use super::outcome::{self, CallOutcome};
+use super::message::{
+    self, BufferId, Converter, HostTransfer, Occurrence, Payload, Question, WatcherAnswer,
+};
+use super::outcome::CallOutcome;
+use super::reading::Translation;
 use super::resolved::{Emulation, Resolved, shown};
-use super::traps;
+use super::{padding, traps};
 use crate::hardware::{Card, DType};
 use crate::ops::Exact;
 use crate::record::{CallForm, SourceLine};
@@ -46,8 +52,11 @@ impl WatcherServer {
         Self { policy, ledger, calls, buffers, freed, makers }
     }
 
-    pub fn serve(mut self, mut stream: UnixStream) {
-        while let Some((question, mut payload)) = message::receive(&mut stream) {
+    pub fn serve(mut self, mut stream: &UnixStream) {
+        let mut reader = BufReader::new(stream);
+        while let Some((question, mut payload)) = message::receive(&mut reader) {
+            let is_awaited =
+                !matches!(question, Ok(Question::Compute(Occurrence { unawaited: true, .. })));
             let answer = question.context("the watcher's message cannot be read");
             let answer = answer.and_then(|question| self.answer(question, &mut payload));
             if !payload.finish() {
@@ -57,7 +66,7 @@ impl WatcherServer {
                 let nowhere = SourceLine::default();
                 self.stop(&nowhere, "gr00t-bench", &format!("{error:#}"))
             });
-            if message::send(&mut stream, &answer).is_err() {
+            if is_awaited && message::send(&mut stream, &answer).is_err() {
                 return;
             }
         }
@@ -145,9 +154,9 @@ impl WatcherServer {
         let outcome = match &resolved.emulation {
             Emulation::Needless => Ok(CallOutcome::default()),
             Emulation::Lacking(why) => Err(why.clone()),
-            Emulation::Graph(graph) => (self.inputs(&occurrence, &resolved))
-                .and_then(|inputs| CallOutcome::of(&resolved, graph, &inputs, self.policy.check))
-                .map_err(|error| format!("{error:#}")),
+            Emulation::Graph(graph) => {
+                self.emulate(&occurrence, &resolved, graph).map_err(|error| format!("{error:#}"))
+            }
         };
         let inexact = outcome.as_ref().map_or_else(|why| Some(&**why), |own| own.doubt.as_deref());
         if let Some(refusal) = self.refusal(place, &call.name, inexact) {
@@ -156,20 +165,48 @@ impl WatcherServer {
         let outcome = match (outcome, &from_card) {
             (Ok(outcome), _) => outcome,
             (Err(why), Some(values)) => {
-                let given =
-                    |held: &Tensor| BufferContents::new(held.clone().into(), None, Proof::Given);
+                let given = |held: &Tensor| BufferContents::new(held.clone(), None, Proof::Given);
                 CallOutcome {
                     doubt: Some(why),
                     outputs: values.iter().map(given).collect(),
                     ..CallOutcome::default()
                 }
             }
+            (Err(why), None) if occurrence.unawaited => {
+                return Ok(self.stop(place, &call.name, &why));
+            }
             (Err(why), None) => {
                 return Ok(WatcherAnswer { inexact: Some(why), ..WatcherAnswer::default() });
             }
         };
         self.keep(&occurrence, &resolved, outcome, from_card.unwrap_or_default());
-        Ok(WatcherAnswer::default())
+        let Policy { must_be_exact, on_device, .. } = self.policy;
+        let cannot_fail = resolved.cannot_fail && !must_be_exact && !on_device;
+        Ok(WatcherAnswer { cannot_fail, ..WatcherAnswer::default() })
+    }
+
+    fn emulate(
+        &mut self,
+        at: &Occurrence,
+        resolved: &Resolved,
+        graph: &Translation,
+    ) -> Result<CallOutcome> {
+        let (inputs, check) = (self.inputs(at, resolved)?, self.policy.check);
+        let writes = graph.program.steps.iter().filter_map(|step| PlannedWrite::of(step, &inputs));
+        let writes = writes.collect::<Result<Vec<_>>>()?;
+        if writes.is_empty() {
+            let outcome = CallOutcome::of(resolved, graph, &inputs, check)?;
+            drop(inputs);
+            if let Some(value) = padding::written_to_input(&resolved.call) {
+                self.buffers.fill_padding(at.inputs[0], &resolved.call.inputs[0], value);
+            }
+            return Ok(outcome);
+        }
+        // With no other holder, a cache changes where it lies.
+        self.buffers.free(writes.iter().map(|write| at.inputs[write.cache]));
+        let mut inputs = Vec::from_iter(inputs.into_iter().map(Some));
+        let outcomes = writes.iter().filter_map(|write| write.apply(&mut inputs, check));
+        Ok(outcomes.fold(CallOutcome::default(), CallOutcome::and))
     }
 
     fn stand_in(&mut self, occurrence: Occurrence, payload: &mut Payload) -> Result<WatcherAnswer> {
@@ -183,7 +220,7 @@ impl WatcherServer {
         let mut outputs = Vec::new();
         for (result, held) in rounded {
             let reference = payload.next_if_any(result)?.map(|values| Exact::Given(values.into()));
-            outputs.push(BufferContents::new(held.into(), reference, Proof::Impossible));
+            outputs.push(BufferContents::new(held, reference, Proof::Impossible));
         }
         let doubt = format!("{}, so ttnn's golden function stood in", occurrence.reason);
         let inputs = self.inputs(&occurrence, &resolved)?;
@@ -227,9 +264,6 @@ impl WatcherServer {
             let can_compare = is_exact && contents.proof != Proof::Impossible;
             contents.proof = if can_compare { Proof::Pending(row) } else { Proof::Impossible };
             if let Some(real) = from_card.next() {
-                if resolved.has_unknown_rows {
-                    contents.held = outcome::with_unknown_rows(&contents.held, &real).into();
-                }
                 contents = self.adopt(contents, real);
             }
             self.buffers.write(id, tensor, contents);
@@ -245,9 +279,9 @@ impl WatcherServer {
 
     fn adopt(&self, contents: BufferContents, real: Tensor) -> BufferContents {
         if let Proof::Pending(row) = contents.proof {
-            self.ledger().compared(row, outcome::difference(&contents.held, &real));
+            self.ledger().compared(row, contents.difference(&real));
         }
-        BufferContents::new(real.into(), contents.reference, Proof::Given)
+        contents.replaced_by(real)
     }
 
     fn fetch(
@@ -261,24 +295,27 @@ impl WatcherServer {
             return Ok(WatcherAnswer { inexact: Some(why.into()), ..WatcherAnswer::default() });
         }
         let contents = self.buffers.read(buffer, tensor)?;
-        let values =
-            if reference { contents.reference().tensor() } else { Tensor::clone(&contents.held) };
+        let values = if reference {
+            contents.reference().tensor()
+        } else {
+            Tensor::clone(&contents.held.values)
+        };
         Ok(WatcherAnswer { values: values.into_data(), ..WatcherAnswer::default() })
     }
 
     fn write(&mut self, transfer: HostTransfer, payload: &mut Payload) -> Result<()> {
-        let HostTransfer { place, name, buffer, tensor, packed, padding, freed } = transfer;
+        let HostTransfer { place, name, buffer, tensor, converter, padding, freed } = transfer;
         self.buffers.free(freed);
-        let (mut held, given) = (payload.next(&tensor)?, payload.next_if_any(&tensor)?);
-        if packed {
-            held = formats::typecast(&held, DType::Fp32, tensor.spec()?.format);
-        }
-        let (padding, rows): (f32, _) =
-            (padding.unwrap_or_default().parse()?, held.batch() * held.rows());
-        if padding != 0.0 {
-            held = held.with_padding(vec![padding; rows]);
-        }
-        let outcome = CallOutcome::of_upload(held, given, self.policy.check);
+        let (sent, given) = (payload.next(&tensor)?, payload.next_if_any(&tensor)?);
+        let (held, given) = match converter {
+            None => (sent, given),
+            Some(Converter::Host) => (formats::upload(&sent, tensor.dtype()?), Some(sent)),
+            Some(Converter::Device) => {
+                (formats::typecast(&sent, DType::Fp32, tensor.dtype()?), Some(sent))
+            }
+        };
+        let padding = padding.unwrap_or_default().parse()?;
+        let outcome = CallOutcome::of_upload(held, given, padding, self.policy.check);
         let CallOutcome { outputs, own, accumulated_rel_l2, special, .. } = outcome;
         let form =
             CallForm { outputs: vec![shown(&tensor)], call_us: Some(0.0), ..CallForm::default() };
@@ -298,20 +335,24 @@ impl WatcherServer {
         if let Some(real) = payload.next_if_any(tensor)? {
             contents = self.adopt(contents, real);
         }
-        if let Some(refusal) = self.refusal(place, name, contents.doubt) {
+        let unknown = "some rows that it reads come from padding, or from memory that ttnn leaves \
+                       unwritten, and are taken as zeros";
+        let doubt = contents.doubt.or(contents.has_unknown_values().then_some(unknown));
+        if let Some(refusal) = self.refusal(place, name, doubt) {
             return Ok(refusal);
         }
         let form =
             CallForm { inputs: vec![shown(tensor)], call_us: Some(0.0), ..CallForm::default() };
-        let accumulated_rel_l2 = outcome::accumulated(&contents).filter(|_| self.policy.check);
-        let inexact = contents.doubt.map(String::from);
+        let accumulated_rel_l2 = self.policy.check.then(|| contents.accumulated_rel_l2()).flatten();
+        let inexact = doubt.map(String::from);
         let row = self.ledger().record(Entry {
             inexact,
             accumulated_rel_l2,
             ..Entry::new(place, name, &form)
         });
         self.note_reader(*buffer, row);
-        let values = if self.policy.on_device { Vec::new() } else { contents.held.data().to_vec() };
+        let values =
+            if self.policy.on_device { Vec::new() } else { contents.held.values.data().to_vec() };
         Ok(WatcherAnswer { values, ..WatcherAnswer::default() })
     }
 }

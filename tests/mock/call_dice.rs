@@ -8,24 +8,24 @@ use crate::dice::Dice;
 pub const TURNS: &str = "sdpa sdpa sdpa sdpa sdpa sdpa layer_norm layer_norm rms_norm rms_norm rotary \
     add mul activation typecast qkv_heads concat_heads to_memory permute reshape slice concat";
 
-const OPERANDS: &[&str] = &["bf16", "bf16", "bf16", "bfp8", "bfp8", "bfp4"];
-const FORMATS: &[&str] = &["bf16", "bf16", "bfp8", "bfp4", "fp32"];
+pub const OPERANDS: &[&str] = &["bf16", "bf16", "bf16", "bfp8", "bfp8", "bfp4"];
+pub const FORMATS: &[&str] = &["bf16", "bf16", "bfp8", "bfp4", "fp32"];
 
-fn tensor(shape: &[usize], dtype: &str, memory: &str) -> Value {
+pub fn tensor(shape: &[usize], dtype: &str, memory: &str) -> Value {
     json!({ "shape": shape, "dtype": dtype, "memory": memory })
 }
 
 impl Dice {
-    fn memory(&mut self) -> &'static str {
+    pub fn memory(&mut self) -> &'static str {
         self.pick(&["dram", "l1"])
     }
 
-    fn rows(&mut self) -> usize {
+    pub fn rows(&mut self) -> usize {
         self.pick(&[1, 32, 50, 128, 197, 384, 512, 1000, 1024, 2048, 4096])
     }
 
     /// The largest of these fill L1.
-    fn shape(&mut self) -> [usize; 4] {
+    pub fn shape(&mut self) -> [usize; 4] {
         let cols = self.pick(&[7, 64, 700, 1024, 2048, 4096]);
         [self.pick(&[1, 1, 2]), self.pick(&[1, 3, 8]), self.rows(), cols]
     }

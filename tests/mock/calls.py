@@ -29,9 +29,10 @@ def verdict(device: Any, line: Json) -> Json:
         dtype, layout, memory = (eval(part, {"ttnn": ttnn}) for part in form)
         return ttnn.allocate_tensor_on_device(ttnn.Shape(shape), dtype, layout, device, memory)
 
+    names = {"ttnn": ttnn, "device": device}
     try:
         inputs = {name: allocate(*tensor) for name, tensor in line["inputs"].items()}
-        call: Callable[[], Any] = eval(f"lambda: {line['call']}", {"ttnn": ttnn, **inputs})
+        call: Callable[[], Any] = eval(f"lambda: {line['call']}", names | inputs)
         device.clear_program_cache()
         # A capture allocates nothing, so these results hold the L1 that its own would take.
         _results = call()

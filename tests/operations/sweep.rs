@@ -177,3 +177,31 @@ fn a_move_that_breaks_up_blocks_rounds_again() {
     });
     assert!(transposed > 1.1 * kept, "{transposed} {kept}");
 }
+
+#[test]
+fn a_call_that_takes_no_tensor_is_swept_and_predicted() {
+    let folder = Folder::new();
+    folder.emulate("op full --shape 3x40 --dtypes bf16,fp32 --set value=0.3 --out r.json").exits(0);
+    let rows = folder.rows("r.json");
+    // The nearest bf16 is 0.30078125.
+    assert!((number(&rows[0], "max_abs") - 0.00078125).abs() < 1e-12, "{}", rows[0]);
+    assert!(number(&rows[3], "max_abs") < 1e-7 && rows[3]["outputs"][0]["memory"] == "l1");
+    folder.emulate("op zeros --shape 3x40 --set dtype=bfp8").refuses(&["--dtypes"]);
+
+    folder.write("cases.jsonl", r#"{"op": "arange", "end": 64, "out_memory": "l1"}"#);
+    let answer = &json_lines(&folder.run("predict cases.jsonl").exits(0).stdout)[0];
+    assert!(answer["error"].is_null() && answer["l1_tensor_bytes"] == 2048, "{answer}");
+    folder.write("empty.jsonl", "\n");
+    folder.run("predict empty.jsonl").refuses(&["no case", "empty.jsonl"]);
+}
+
+#[test]
+fn fp32_is_swept_where_ttnn_takes_it() {
+    let folder = Folder::new();
+    folder.emulate("op exp --shape 8x64 --dtypes fp32 --out r.json").exits(0);
+    assert!(folder.rows("r.json").iter().all(|row| number(row, "rel_l2") < 1e-6));
+    folder.emulate("op rotary_llama --shape 8x64 --dtypes bf16,fp32 --out r.json").exits(0);
+    for row in folder.rows("r.json") {
+        assert_eq!(row["status"] == "illegal", row["dtype"] == "fp32", "{row}");
+    }
+}

@@ -14,6 +14,7 @@ def test_each_reference_computes_what_ttnn_does(folder: Folder) -> None:
         for name in "sigmoid tanh exp sqrt rsqrt reciprocal square neg abs".split():
             getattr(ttnn, name)(x)
         ttnn.pow(x, 3)
+        ttnn.min(0.3 / x, dim=-1)
         ttnn.sum(x, dim=[1, 3], scalar=0.5)
         ttnn.mean(x, dim=-2, keepdim=True)
         ttnn.max(x)

@@ -35,7 +35,7 @@ experimental.paged_update_cache(cache, k, update_idxs_tensor=ints([37, -1]), pag
 blocks[0, :, 5] = step[0, 0, 0, 128:192].view(2, 32)
 same(cache, blocks)
 joined = experimental.nlp_concat_heads_decode(q, num_heads=4)
-assert torch.equal(ttnn.to_torch(joined)[:, :, :2], step[..., :128])
+same(ttnn.to_memory_config(joined, ttnn.DRAM_MEMORY_CONFIG)[:, :, :2], step[..., :128])
 
 # At position 0 there is one key, so each head returns that key's value.
 context = transformer.paged_scaled_dot_product_attention_decode(

@@ -4,6 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use gr00t_bench::tensor::Tensor;
+use gr00t_bench::tensor::files::write_safetensors;
+
 use crate::common::{Folder, golden};
 use crate::profile::{Line, csv, mcast2d};
 
@@ -123,6 +126,15 @@ fn every_output_replaces_its_own_kind_and_no_other() {
             );
         }
     }
+}
+
+#[test]
+fn a_users_file_is_kept_even_if_its_tensor_has_the_name_of_an_output() {
+    let (folder, file) = (Folder::new(), "o/1x32x32_host_flash.safetensors");
+    fs::create_dir(folder.path("o")).unwrap();
+    write_safetensors(&folder.path(file), &[("out".into(), &Tensor::zeros([2]))], &[]).unwrap();
+    let line = format!("attention {ATTENTION} --save-outputs o --backend emulator");
+    assert_nothing_changes(&folder, &line, &["overwrite", file]);
 }
 
 #[test]

@@ -100,14 +100,16 @@ impl Tensor {
 }
 
 impl PreparedCall {
-    /// Queues an operation, and returns the `count` tensors that it gives.
+    /// Queues an operation, and returns the `count` tensors that it gives. The input after the
+    /// last tensor is the device.
     pub fn tensors(
         &self,
         device: &Device,
         inputs: &[Option<&Tensor>],
         count: usize,
     ) -> Result<Vec<Tensor>> {
-        let result = self.run(&Vec::from_iter(inputs.iter().map(|x| x.map(Tensor::object))))?;
+        let tensors = inputs.iter().map(|x| x.map(Tensor::object));
+        let result = self.run(&Vec::from_iter(tensors.chain([Some(device.object())])))?;
         let parts = match count {
             0 => Vec::new(),
             1 => vec![result],

@@ -1,8 +1,9 @@
 //! A graph without its operands. It is plain data, so a worker process can run and time it with no
 //! messages in between.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
+use anyhow::Context;
 use serde::{Deserialize, Serialize};
 
 use super::site::Site;
@@ -59,6 +60,26 @@ impl Program {
             }
         }
         freed
+    }
+
+    /// Runs each step on what came before it, and returns the values by name. With `frees`, a result
+    /// that is no output is dropped after its last use.
+    pub fn walk<T: Clone, E: From<anyhow::Error>>(
+        &self,
+        inputs: impl IntoIterator<Item = T>,
+        frees: bool,
+        mut run: impl FnMut(&Step, &Inputs<T>) -> Result<Vec<T>, E>,
+    ) -> Result<HashMap<Value, T>, E> {
+        let mut values: HashMap<Value, T> = (0..).map(Value::Input).zip(inputs).collect();
+        let freed = if frees { self.freed_after() } else { Vec::new() };
+        for (place, step) in self.steps.iter().enumerate() {
+            let get =
+                |value: &Value| values.get(value).cloned().context("the graph lacks an input");
+            let results = run(step, &step.inputs.try_map(get)?)?;
+            values.extend((0..).map(|part| Value::Result { step: place, part }).zip(results));
+            freed.get(place).into_iter().flatten().for_each(|value| drop(values.remove(value)));
+        }
+        Ok(values)
     }
 
     /// Tells each step what other tensors hold of L1 while it runs, since ttnn sizes its own

@@ -21,22 +21,23 @@ impl Graph {
     }
 }
 
+impl Step {
+    pub fn in_f64(&self, inputs: &Inputs<Exact>) -> Result<Vec<Exact>> {
+        let results = self.op.reference(&self.types, inputs)?;
+        Ok(results.into_iter().map(|matrix| Exact::Computed(matrix.into())).collect())
+    }
+}
+
 impl Trace {
     /// `entry` stands in for the graph's entry, so that a chain of stages stays in f64.
     pub fn of(graph: &Graph, entry: Option<Matrix>) -> Result<Self> {
         let operands = graph.operands.iter().map(|operand| Exact::Given(operand.tensor().clone()));
-        let values = (0..).map(Value::Input).zip(operands).collect();
-        let mut trace = Self { program: graph.program.clone(), values };
-        trace.values.extend(graph.entry().zip(entry.map(|matrix| Exact::Computed(matrix.into()))));
-        for (place, step) in graph.program.steps.iter().enumerate() {
-            let results = step.op.reference(&step.types, &trace.inputs(step)?)?;
-            for (part, result) in results.into_iter().enumerate() {
-                trace
-                    .values
-                    .insert(Value::Result { step: place, part }, Exact::Computed(result.into()));
-            }
+        let mut inputs = Vec::from_iter(operands);
+        if let Some((Value::Input(place), matrix)) = graph.entry().zip(entry) {
+            inputs[place] = Exact::Computed(matrix.into());
         }
-        Ok(trace)
+        let values = graph.program.walk(inputs, false, Step::in_f64)?;
+        Ok(Self { program: graph.program.clone(), values })
     }
 
     pub fn get(&self, value: Value) -> Result<&Exact> {

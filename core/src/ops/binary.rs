@@ -6,9 +6,10 @@ use serde::{Deserialize, Serialize};
 
 use super::Regime;
 use super::{
-    Argument, Call, Exact, Held, Inputs, Matrix, Operation, Roles, Signature, Work, mapped,
+    Argument, Call, Exact, Held, Inputs, Matrix, Operation, Roles, Signature, Work, mapped, narrow,
 };
 use crate::hardware::{Activation, Card, DType, Grid, Spec, TILE, l1};
+use crate::tensix::formats::check_integer;
 use crate::tensix::ops::{BinaryKernel, Operator, Side};
 use crate::tensor::{Tensor, broadcast_row, broadcast_shape};
 
@@ -117,6 +118,14 @@ impl<const SIGN: char> Binary<SIGN> {
         self.in_order([tensor(0), scalar.unwrap_or_else(|| tensor(1))])
     }
 
+    fn of_integers(&self, types: &Signature, inputs: &Inputs<Held>) -> Result<Tensor> {
+        let given = inputs.try_map(|held| anyhow::Ok(Exact::Given(held.tensor.clone())))?;
+        let ([left, right], out) = (self.terms(types, &given), &types.outputs[0]);
+        let result = Self::combined(left, &right) + 0.0;
+        result.iter().try_for_each(|&value| check_integer(value, out.format))?;
+        narrow(&result).reshape(out.shape.clone())
+    }
+
     fn combined(left: Matrix, right: &Matrix) -> Matrix {
         match Self::OPERATOR {
             Operator::Add => left + right,
@@ -149,6 +158,10 @@ impl<const SIGN: char> Operation for Binary<SIGN> {
         true
     }
 
+    fn takes_integers(&self) -> bool {
+        Self::OPERATOR != Operator::Divide && self.functions().next().is_none()
+    }
+
     fn outputs(&self, inputs: &Inputs<Spec>) -> Result<Vec<Spec>> {
         ensure!(self.scalar.is_some() || !self.scalar_first, "`scalar_first` needs a `scalar`");
         self.functions().try_for_each(Activation::check_fusable)?;
@@ -156,12 +169,21 @@ impl<const SIGN: char> Operation for Binary<SIGN> {
         let shape = broadcast_shape(&a.shape, inputs.optional(1).map_or(&[], |b| &b.shape))?;
         let format = self.out_dtype.unwrap_or(a.format);
         ensure!(inputs.present().all(|spec| spec.row_major == a.row_major), "the layouts differ");
+        let is_alike = |spec: &Spec| spec.format == format;
+        let has_integers = inputs.present().any(|spec| spec.format.is_integer());
+        ensure!(
+            !(has_integers || format.is_integer()) || inputs.present().all(is_alike),
+            "integers beside another dtype are not modelled"
+        );
+        self.scalar.map_or(Ok(()), |Scalar(value)| check_integer(value, format))?;
         ensure!(!(a.row_major && format.is_block()), "a row-major result cannot be in {format}");
         Ok(vec![Spec { format, ..a.reshaped(shape) }])
     }
 
     fn call(&self, types: &Signature, _: Grid) -> Call {
-        let b = self.scalar.map_or(Argument::Input(1), |Scalar(value)| value.into());
+        let is_whole = types.outputs[0].format.is_integer();
+        let number = |Scalar(value)| if is_whole { (value as i64).into() } else { value.into() };
+        let b = self.scalar.map_or(Argument::Input(1), number);
         let [left, right] = self.in_order([Argument::Input(0), b]);
         let listed =
             |functions: &Vec<Activation>| (!functions.is_empty()).then(|| functions.clone());
@@ -233,6 +255,9 @@ impl<const SIGN: char> Operation for Binary<SIGN> {
     }
 
     fn emulate(&self, types: &Signature, inputs: &Inputs<Held>, _: Grid) -> Result<Vec<Tensor>> {
+        if types.outputs[0].format.is_integer() {
+            return self.of_integers(types, inputs).map(|result| vec![result]);
+        }
         let tensor = |role: usize| Side::Tensor(&inputs[role], types.inputs[role].format);
         let b = self.scalar.map_or_else(|| tensor(1), |Scalar(value)| Side::Scalar(value as f32));
         let out = &types.outputs[0];

@@ -46,8 +46,10 @@ impl Operation for CloneAs {
 
     /// The unpacker drops the low half of an fp32 value that is to be narrowed.
     fn emulate(&self, _: &Signature, inputs: &Inputs<Held>, _: Grid) -> Result<Vec<Tensor>> {
-        let x = inputs[0].map(|value| formats::truncated(value, self.dtype));
-        Ok(vec![formats::packed(&x, self.dtype)])
+        Ok(vec![formats::packed_rows(inputs[0].shape(), self.dtype, |index, row| {
+            inputs[0].load_row(index, row);
+            row.iter_mut().for_each(|value| *value = formats::truncated(*value, self.dtype));
+        })])
     }
 
     fn reference(&self, _: &Signature, inputs: &Inputs<Exact>) -> Result<Vec<Matrix>> {

@@ -6,6 +6,7 @@ use ndarray::{Array2, ArrayView2, ArrayViewMut1, CowArray, Ix2};
 use rayon::prelude::*;
 
 use super::product::{Factor, product};
+use crate::metrics::Accuracy;
 use crate::tensor::Tensor;
 use crate::tensor::product::view;
 
@@ -29,6 +30,32 @@ impl Exact {
 
     pub fn tensor(&self) -> Tensor {
         narrow(&self.matrix().into_owned())
+    }
+
+    /// How far `output` is from these values.
+    pub fn accuracy_of(&self, output: &Tensor) -> Accuracy {
+        match self {
+            Self::Given(tensor) => Accuracy::of(output.data(), tensor.data(), output.cols()),
+            Self::Computed(matrix) => {
+                let matrix = matrix.as_standard_layout();
+                Accuracy::of(output.data(), matrix.as_slice().unwrap_or_default(), output.cols())
+            }
+        }
+    }
+
+    /// The values at these places, with zeros for those that have none, in rows of `cols`.
+    pub fn gathered(&self, places: &[Option<usize>], cols: usize) -> Matrix {
+        let all = self.matrix();
+        let value = |place: usize| all[[place / all.ncols(), place % all.ncols()]];
+        Matrix::from_shape_fn((places.len() / cols, cols), |(row, col)| {
+            places[row * cols + col].map_or(0.0, value)
+        })
+    }
+
+    /// The same values in rows of `cols`.
+    pub fn rewrapped(&self, cols: usize) -> Matrix {
+        let values = Vec::from_iter(self.matrix().iter().copied());
+        view(&values, cols).to_owned()
     }
 
     pub fn columns(&self, columns: &[usize]) -> Matrix {

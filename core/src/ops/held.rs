@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::Inputs;
 use crate::tensor::Tensor;
 
 /// A tensor's values as the device would hold them.
@@ -12,10 +13,22 @@ pub struct Held {
     pub tile_columns: Option<Vec<usize>>,
 }
 
+impl Held {
+    pub fn whole(tensor: Arc<Tensor>) -> Self {
+        Self { tensor, tile_columns: None }
+    }
+}
+
 impl std::ops::Deref for Held {
     type Target = Tensor;
 
     fn deref(&self) -> &Tensor {
         &self.tensor
+    }
+}
+
+impl Inputs<Held> {
+    pub fn tensor(&self, role: usize) -> Option<&Tensor> {
+        self.optional(role).map(|held| &**held)
     }
 }

@@ -65,6 +65,7 @@ macro_rules! operations {
 operations! {
     "activation" => activation::Activate,
     "add" => binary::Add,
+    "arange" => create::Arange,
     "clone" => clone::CloneAs,
     "concat" => concat::Concat,
     "concat_heads" => heads::ConcatHeads,
@@ -72,17 +73,20 @@ operations! {
     "divide" => binary::Divide,
     "embedding" => embedding::Embedding,
     "fill_cache" => cache::FillCache,
+    "full" => create::Full,
     "full_like" => fill::Fill,
     "layer_norm" => norm::LayerNorm,
     "matmul" => matmul::Matmul,
     "max" => reduction::Max,
     "mean" => reduction::Average,
     "mul" => binary::Mul,
+    "ones" => create::Ones,
     "pad" => pad::Pad,
     "paged_update_cache" => cache::PagedUpdateCache,
     "permute" => permute::Permute,
     "qkv_heads" => heads::QkvHeads,
     "qkv_heads_decode" => heads::QkvHeadsDecode,
+    "rdiv" => rdiv::Rdiv,
     "repeat" => repeat::Repeat,
     "reshape" => reshape::Reshape,
     "rms_norm" => norm::RmsNorm,
@@ -98,9 +102,13 @@ operations! {
     "to_memory" => to_memory::ToMemory,
     "typecast" => typecast::Typecast,
     "update_cache" => cache::UpdateCache,
+    "zeros" => create::Zeros,
 }
 
 impl Op {
+    /// These take no tensor.
+    pub const CREATING: [&str; 4] = ["arange", "full", "ones", "zeros"];
+
     /// Reads the operation that a case names in `op`. An activation goes by its function's name.
     pub fn from_keys(keys: &Map<String, Value>) -> Result<Self> {
         Ok(match keys.get("op").and_then(Value::as_str).map(str::parse) {

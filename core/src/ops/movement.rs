@@ -68,6 +68,11 @@ pub trait Movement {
         true
     }
 
+    /// Whether ttnn takes the tiles apart as they are, which it cannot do with bfp4.
+    fn untiles(&self, _types: &Signature) -> bool {
+        false
+    }
+
     /// As [`Operation::check`], for a move that keeps tiles whole. Most hold two at a time.
     fn check(&self, types: &Signature) -> Result<u64, String> {
         l1::buffers_end(2 * types.inputs[0].format.tile_bytes())
@@ -168,6 +173,9 @@ impl<M: Movement> Operation for M {
     }
 
     fn check(&self, types: &Signature, grid: Grid) -> Result<u64, String> {
+        if self.untiles(types) {
+            types.refuse_bfp4()?;
+        }
         match self.method(types) {
             Moves::View => l1::buffers_end(0),
             Moves::Rows => check_retiling(types, grid),

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::cost::{Jobs, Regime, Transfer, Work, product_cycles};
+use super::norm_rules::{check_shards, check_tensors};
 use super::{Call, Exact, Held, Inputs, Matrix, Operation, Roles, Signature};
 use crate::hardware::{
     Card, ComputeConfig, DType, Grid, P150_GRID, Spec, TILE, core_coord, l1, tiles,
@@ -191,12 +192,8 @@ impl<const RMS: bool> Operation for Norm<RMS> {
 
     fn check(&self, types: &Signature, grid: Grid) -> Result<u64, String> {
         types.refuse_bfp4()?;
-        let x = &types.inputs[0];
-        if x.row_major && (RMS || !x.cols().is_multiple_of(TILE)) {
-            return Err(
-                "only layer_norm takes a row-major input, and its rows must be whole tiles".into(),
-            );
-        }
+        check_tensors(&types.inputs, RMS)?;
+        check_shards(&types.inputs[0], self.subblock_w.unwrap_or(1), self.compute.fp32_acc, grid)?;
         l1::buffers_end(self.kernel(types, grid)?.1)
     }
 
@@ -273,7 +270,7 @@ impl<const RMS: bool> Operation for Norm<RMS> {
     fn emulate(&self, types: &Signature, inputs: &Inputs<Held>, grid: Grid) -> Result<Vec<Tensor>> {
         let [weight, bias] = VECTORS
             .map(|role| Some(&inputs.optional(role)?.data()[..vector_length(&types.inputs[role])]));
-        let residual = inputs.optional(RESIDUAL).map(|held| &**held);
+        let residual = inputs.tensor(RESIDUAL);
         let (kernel, _) = self.kernel(types, grid).map_err(Error::msg)?;
         let result = kernel.compute(&inputs[0], residual, weight, bias);
         // The tiles pass through the matrix unit once more to become rows.

@@ -4,7 +4,7 @@ use anyhow::{Result, bail};
 use serde_json::Value;
 
 use super::cost::{Regime, Work};
-use super::{Call, Exact, Held, Inputs, Matrix, Roles, Signature};
+use super::{CacheUpdate, Call, Exact, Held, Inputs, Matrix, Roles, Signature};
 use crate::hardware::{Card, Grid, Spec};
 use crate::tensor::Tensor;
 
@@ -103,10 +103,15 @@ pub trait Operation {
         None
     }
 
-    /// Whether some rows of a result come from padding or from unwritten memory. `emulate` gives zeros
+    /// The rows of its result that come from padding or that it leaves unwritten. `emulate` gives zeros
     /// there, and a device may hold anything.
-    fn has_unknown_rows(&self, _types: &Signature) -> bool {
-        false
+    fn unknown_rows(&self, _types: &Signature, _inputs: &Inputs<Held>) -> Vec<usize> {
+        Vec::new()
+    }
+
+    /// For a write to a cache, the rows that change. Those who own the cache then need not copy it.
+    fn cache_update(&self, _: &Signature, _: &Inputs<Held>) -> Option<Result<CacheUpdate>> {
+        None
     }
 
     /// The bits that the device returns.

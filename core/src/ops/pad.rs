@@ -72,6 +72,11 @@ impl Operation for Pad {
         Call::on("pad", 1).arg(self.padding.clone()).arg(self.value)
     }
 
+    fn check(&self, types: &Signature, _: Grid) -> Result<u64, String> {
+        types.refuse_bfp4()?;
+        types.streaming_buffers_end()
+    }
+
     fn knows_l1(&self, _: &Signature) -> bool {
         false
     }
@@ -98,7 +103,7 @@ impl Operation for Pad {
             }
         }
         Ok(vec![if format.is_block() {
-            formats::typecast(&padded, DType::Bf16, *format)
+            formats::typecast(&padded.padded_with(rounded), DType::Bf16, *format)
         } else {
             padded
         }])

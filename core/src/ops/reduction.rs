@@ -112,8 +112,23 @@ impl<const STATISTIC: u8> Operation for Reduction<STATISTIC> {
         types.placing(call.with("compute_kernel_config", self.compute))
     }
 
-    fn check(&self, types: &Signature, _: Grid) -> Result<u64, String> {
+    fn check(&self, types: &Signature, grid: Grid) -> Result<u64, String> {
         types.refuse_bfp4()?;
+        // ttnn transposes a leading dimension into the rows of a copy, unless it can add whole tiles.
+        let x = &types.inputs[0];
+        let adds_tiles =
+            Self::STATISTIC == Statistic::Sum && self.scalar.is_none() && x.format != DType::Fp32;
+        let rows = x.shape.len().saturating_sub(2);
+        if let Some(axis) = self.axes(x).pop().filter(|&axis| axis < rows && !adds_tiles) {
+            let mut copy = x.clone();
+            copy.shape.swap(axis, rows);
+            let (needed, room) = (x.l1_bytes(grid) + copy.l1_bytes(grid), types.l1_room);
+            if needed > room {
+                return Err(format!(
+                    "with ttnn's transposed copy, it needs {needed} B of each core's L1 and has {room} B"
+                ));
+            }
+        }
         types.streaming_buffers_end()
     }
 

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::movement::{Movement, Moves};
 use super::{Call, Inputs, Signature};
-use crate::hardware::Spec;
+use crate::hardware::{Spec, TILE};
 use crate::tensix::formats::BLOCK;
 use crate::tensor::Tensor;
 
@@ -36,6 +36,11 @@ impl Movement for Repeat {
 
     fn method(&self, _: &Signature) -> Moves {
         Moves::Rows
+    }
+
+    fn untiles(&self, types: &Signature) -> bool {
+        let mut sides = self.times.iter().zip(&types.inputs[0].shape).rev().take(2);
+        sides.any(|(&times, size)| times > 1 && !size.is_multiple_of(TILE))
     }
 
     fn keeps_blocks(&self, types: &Signature) -> bool {

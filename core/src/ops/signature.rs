@@ -79,7 +79,7 @@ impl Signature {
         self.outputs.iter().map(|spec| spec.tiles() as f64).sum()
     }
 
-    /// The norms and the head splits take no bfp4.
+    /// For the calls whose first input may not be bfp4.
     pub fn refuse_bfp4(&self) -> Result<(), String> {
         let is_bfp4 = self.inputs[0].format == DType::Bfp4;
         if is_bfp4 { Err("it takes bf16 or bfp8, not bfp4".into()) } else { Ok(()) }

@@ -255,8 +255,7 @@ impl Operation for Softmax {
     }
 
     fn emulate(&self, types: &Signature, inputs: &Inputs<Held>, _: Grid) -> Result<Vec<Tensor>> {
-        let mask = inputs.optional(1).map(|held| &**held);
-        Ok(vec![self.kernel(&types.inputs).compute(&inputs[0], mask)])
+        Ok(vec![self.kernel(&types.inputs).compute(&inputs[0], inputs.tensor(1))])
     }
 
     fn reference(&self, types: &Signature, inputs: &Inputs<Exact>) -> Result<Vec<Matrix>> {

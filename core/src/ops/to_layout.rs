@@ -68,6 +68,13 @@ impl Operation for ToLayout {
         }
     }
 
+    fn check(&self, types: &Signature, _: Grid) -> Result<u64, String> {
+        if self.row_major {
+            types.refuse_bfp4()?;
+        }
+        types.streaming_buffers_end()
+    }
+
     fn knows_l1(&self, _: &Signature) -> bool {
         false
     }

@@ -1,12 +1,12 @@
 //! `ttnn.to_memory_config`: the same values in another place.
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use super::matmul::shards_hold;
 use super::{Call, Exact, Held, Inputs, Matrix, Operation, Signature};
 use super::{Regime, Work};
-use crate::hardware::{Card, Grid, MAX_DIMENSION, Memory, P150_DRAM_GRID, Placement, Spec, l1};
+use crate::hardware::{Card, Grid, Memory, P150_DRAM_GRID, Placement, Spec, l1};
 use crate::tensor::Tensor;
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -40,13 +40,7 @@ impl Operation for ToMemory {
     }
 
     fn outputs(&self, inputs: &Inputs<Spec>) -> Result<Vec<Spec>> {
-        let Memory { placement, shard } = self.to;
-        let mut sides = shard.iter().flat_map(|shard| shard.grid.into_iter().chain(shard.shape));
-        ensure!(
-            sides.all(|side| (1..=MAX_DIMENSION).contains(&side)),
-            "each side of a shard's grid and shape must be from 1 to {MAX_DIMENSION}"
-        );
-        ensure!(shard.is_none() || placement.is_sharded(), "{placement} takes no `shard`");
+        self.to.check()?;
         Ok(vec![inputs[0].clone().placed(self.to)])
     }
 

@@ -49,14 +49,18 @@ impl Operation for Typecast {
 
     fn unverified(&self, types: &Signature) -> Option<String> {
         let (from, to) = (types.inputs[0].format, self.dtype);
-        let is_rare = |format: DType| format == DType::Uint32 || format.is_block();
         let has_integers = from.is_integer() || to.is_integer();
-        (has_integers && (is_rare(from) || is_rare(to)))
+        (has_integers && (from.is_block() || to.is_block()))
             .then(|| format!("a cast from {from} to {to}"))
     }
 
     fn emulate(&self, types: &Signature, inputs: &Inputs<Held>, _: Grid) -> Result<Vec<Tensor>> {
-        Ok(vec![formats::typecast(&inputs[0], types.inputs[0].format, self.dtype)])
+        let cast = formats::typecast(&inputs[0], types.inputs[0].format, self.dtype);
+        if self.dtype.is_integer() {
+            let check = |&value: &f32| formats::check_integer(value.into(), self.dtype);
+            cast.data().iter().try_for_each(check)?;
+        }
+        Ok(vec![cast])
     }
 
     fn reference(&self, _: &Signature, inputs: &Inputs<Exact>) -> Result<Vec<Matrix>> {

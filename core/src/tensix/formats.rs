@@ -26,6 +26,17 @@ pub fn rounded(value: f32, dtype: DType) -> f32 {
     truncated(if DType::OPERANDS.contains(&dtype) { round_to_bf16(value) } else { value }, dtype)
 }
 
+/// Integers are held as floats, which are exact up to 2^24.
+pub fn check_integer(value: f64, dtype: DType) -> anyhow::Result<()> {
+    let most = f64::from(1 << 24);
+    let range = if dtype == DType::Uint32 { 0.0..most } else { 1.0 - most..most };
+    anyhow::ensure!(
+        !dtype.is_integer() || range.contains(&value) && value.fract() == 0.0,
+        "{value} is not modelled in {dtype}; only whole numbers within 2^24 are"
+    );
+    Ok(())
+}
+
 /// A number cut down to this dtype instead, as some kernels do.
 pub fn truncated(value: f32, dtype: DType) -> f32 {
     match dtype {

@@ -76,7 +76,7 @@ impl WorkerProcess {
         let mut command = Command::new(binary.unwrap_or(PathBuf::from("/proc/self/exe")));
         // In a group of its own, Ctrl-C misses it and one signal ends it with its compilers.
         command.arg("worker").stdin(OwnedFd::from(theirs)).current_dir(&scratch).process_group(0);
-        environment::prepare(&mut command);
+        environment::prepare(&mut command, &session.python);
         command.envs(session.only_card().map(|address| (environment::VISIBLE_DEVICES, address)));
         session.log.capture(&mut command)?;
         let child = command.spawn()?;

@@ -47,8 +47,16 @@ pub fn find_program(name: &str, python: &Path) -> Option<PathBuf> {
         .find(|file| file.is_file())
 }
 
+/// Conda's `python` lends this search path to all that it loads, and torch finds MKL by it. The
+/// worker only embeds that interpreter, so it must be told.
+fn conda_libraries(python: &Path) -> Option<PathBuf> {
+    let program = find_program(python.to_str()?, python)?.canonicalize().ok()?;
+    let prefix = program.ancestors().nth(2)?;
+    prefix.join("conda-meta").is_dir().then(|| prefix.join("lib"))
+}
+
 /// Keeps the user's settings valid for a worker that runs in another folder.
-pub fn prepare(worker: &mut Command) {
+pub fn prepare(worker: &mut Command, python: &Path) {
     let here = env::current_dir().unwrap_or_default();
     for name in [MOCK, SIMULATOR] {
         // ttnn would take an empty value as set.
@@ -61,10 +69,13 @@ pub fn prepare(worker: &mut Command) {
     for name in files.into_iter().chain(more) {
         worker.envs(variable(name).map(|path| (name, here.join(path))));
     }
-    for name in ["PATH", "PYTHONPATH", "LD_LIBRARY_PATH"] {
-        let anchored =
-            |list| env::join_paths(env::split_paths(&list).map(|path| here.join(path))).ok();
-        worker.envs(variable(name).and_then(anchored).map(|list| (name, list)));
+    for (name, last) in
+        [("PATH", None), ("PYTHONPATH", None), ("LD_LIBRARY_PATH", conda_libraries(python))]
+    {
+        let own = variable(name);
+        let anchored = own.iter().flat_map(env::split_paths).map(|path| here.join(path));
+        let list = env::join_paths(anchored.chain(last)).ok().filter(|list| !list.is_empty());
+        worker.envs(list.map(|list| (name, list)));
     }
     // pyenv picks its version by the working folder.
     worker.env("PYENV_DIR", variable("PYENV_DIR").unwrap_or(here.into()));

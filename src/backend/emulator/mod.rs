@@ -2,7 +2,6 @@
 
 mod cache;
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -56,31 +55,22 @@ impl Executor for Emulator {
         if let Some(refusal) = graph.program.refusal(self.platform.grid) {
             return Err(BackendError::Illegal(refusal.reason));
         }
-        let operands = graph.operands.iter().map(|operand| self.cache.upload(operand));
-        let mut values: HashMap<Value, Held> = (0..).map(Value::Input).zip(operands).collect();
-        let missing = "the graph lacks one of its tensors";
-        let steps = graph.program.steps.iter().zip(graph.program.freed_after());
-        for (place, (step, freed)) in steps.enumerate() {
+        let operands = Vec::from_iter(graph.operands.iter().map(|own| self.cache.upload(own)));
+        let values = graph.program.walk(operands, true, |step, inputs| {
             if self.interrupted.load(Ordering::Relaxed) {
                 return Err(BackendError::Interrupted);
             }
-            let inputs =
-                step.inputs.try_map(|value| values.get(value).cloned().context(missing))?;
             let operand_id = |value: &Value| match *value {
                 Value::Input(index) => Some(graph.operands[index].id()),
                 Value::Result { .. } => None,
             };
             let ids: Option<_> = step.inputs.present().map(operand_id).collect();
-            let results = self.cache.results(ids.zip(step.op.arithmetic_key()), || {
-                let results =
-                    step.op.emulate(&step.types, &inputs, self.platform.grid)?.into_iter();
-                Ok(results
-                    .map(|tensor| Held { tensor: tensor.into(), tile_columns: None })
-                    .collect())
-            })?;
-            values.extend((0..).map(|part| Value::Result { step: place, part }).zip(results));
-            freed.iter().for_each(|value| drop(values.remove(value)));
-        }
+            Ok(self.cache.results(ids.zip(step.op.arithmetic_key()), || {
+                let results = step.op.emulate(&step.types, inputs, self.platform.grid)?;
+                Ok(results.into_iter().map(|tensor| Held::whole(tensor.into())).collect())
+            })?)
+        })?;
+        let missing = "the graph lacks one of its outputs";
         let output = |value| Ok(Arc::clone(&values.get(value).context(missing)?.tensor));
         let outputs =
             graph.program.outputs.iter().map(output).collect::<anyhow::Result<Vec<_>>>()?;

@@ -7,7 +7,7 @@ use super::activations;
 use super::movement::like_result;
 use crate::graph::Value;
 use crate::hardware::Activation;
-use crate::ops::{Activate, Binary, Op, Scalar, Subtract, Typecast};
+use crate::ops::{Activate, Add, Binary, Op, Rdiv, Scalar, Subtract, Typecast};
 use crate::port::reading::{Reader, Reading};
 
 pub(super) const READERS: &[(&str, Reader)] = &[
@@ -21,6 +21,8 @@ pub(super) const READERS: &[(&str, Reader)] = &[
     ("ttnn.div", binary::<'/'>),
     ("ttnn.divide", binary::<'/'>),
     ("ttnn.divide_", binary::<'/'>),
+    ("ttnn.rdiv", number_divided),
+    ("ttnn.plus_one", plus_one),
     ("ttnn.abs", |call| unary(call, Activation::Abs)),
     ("ttnn.neg", |call| unary(call, Activation::Neg)),
     ("ttnn.reciprocal", |call| unary(call, Activation::Reciprocal)),
@@ -110,6 +112,19 @@ fn reversed_subtract(call: &mut Reading) -> Result<Vec<Value>> {
         "terms with two dtypes or with activations of their own are not modelled"
     );
     combine(call, op.into(), tensors)
+}
+
+fn number_divided(call: &mut Reading) -> Result<Vec<Value>> {
+    let scalar = Scalar(call.number("value")?.context("a term is missing")?);
+    let x = call.tensor("input_tensor")?;
+    Ok(vec![call.apply_placed(Rdiv { scalar }, vec![x])?])
+}
+
+/// A traced decoder steps its positions with this, in place.
+fn plus_one(call: &mut Reading) -> Result<Vec<Value>> {
+    let (x, add) = (call.tensor("input_tensor")?, Add::default());
+    call.is_rough = true;
+    Ok(vec![call.apply_placed(Add { scalar: Some(Scalar(1.0)), ..add }, vec![x])?])
 }
 
 fn unary(call: &mut Reading, function: Activation) -> Result<Vec<Value>> {

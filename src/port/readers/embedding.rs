@@ -12,9 +12,9 @@ pub(super) const READERS: &[(&str, Reader)] = &[
     ("ttnn.experimental.rotary_embedding_llama", pairs),
 ];
 
-/// `padding_idx` only has that row of the table kept in L1.
+/// `padding_idx` and `embeddings_type` only have rows of the table kept in L1.
 fn tokens(call: &mut Reading) -> Result<Vec<Value>> {
-    call.accept(&["layout", "dtype", "padding_idx"]);
+    call.accept(&["layout", "dtype", "padding_idx", "embeddings_type"]);
     let (inputs, result) =
         ([call.tensor("weight")?, call.tensor("input_tensor")?], call.result(0)?);
     let rows = call.graph.apply(Embedding { row_major: result.row_major }, inputs)?;

@@ -10,7 +10,7 @@ use crate::hardware::{
     Activation, Broadcast, DType, Grid, Matmul, MatmulConfig, MatmulFamily, Mcast, Minimal,
     Placements, l1,
 };
-use crate::ops::Permute;
+use crate::ops::{Add, Permute, Reshape};
 use crate::port::reading::{Reader, Reading};
 
 pub(super) const READERS: &[(&str, Reader)] = &[
@@ -35,7 +35,17 @@ fn matmul(call: &mut Reading) -> Result<Vec<Value>> {
     // With a program config, `activation` is a call of its own.
     let (fused, after) = if given.is_null() { (after, None) } else { (fused, after) };
     let bias = call.optional_tensor("bias")?;
-    let result = product(call, [a, w], bias, config, fused)?;
+    let has_rows = |bias: &Value| call.spec(*bias).is_ok_and(|spec| spec.stacked().0 > 1);
+    let addend =
+        bias.filter(|bias| has_rows(bias) && fused.is_none() && call.watched.launched("Binary"));
+    let mut result = product(call, [a, w], bias.filter(|_| addend.is_none()), config, fused)?;
+    if let Some(addend) = addend {
+        result = call.graph.apply(Add::default(), [result, addend])?;
+    }
+    let shape = call.result(0)?.shape;
+    if call.spec(result)?.cols() != call.result(0)?.cols() {
+        result = call.graph.apply(Reshape { shape }, [result])?;
+    }
     match after {
         Some(function) => {
             call.graph.apply(crate::ops::Activate { function }, [result]).map(|x| vec![x])
@@ -58,7 +68,10 @@ fn minimal_matmul(call: &mut Reading) -> Result<Vec<Value>> {
 fn operand(call: &mut Reading, name: &str, transpose: &str) -> Result<Value> {
     let x = call.tensor(name)?;
     let rank = call.spec(x)?.shape.len();
-    ensure!(rank > 1, "an operand of one dimension is not modelled");
+    if let [length] = call.spec(x)?.shape[..] {
+        let shape = if name == "input_tensor_a" { vec![1, length] } else { vec![length, 1] };
+        return call.graph.apply(Reshape { shape }, [x]);
+    }
     if !call.get::<bool>(transpose)? {
         return Ok(x);
     }

@@ -10,6 +10,7 @@ pub(super) const READERS: &[(&str, Reader)] = &[
     ("ttnn.to_layout", converted),
     ("ttnn.tilize", converted),
     ("ttnn.tilize_with_zero_padding", converted),
+    ("ttnn.tilize_with_val_padding", converted),
     ("ttnn.untilize", converted),
     ("ttnn.to_memory_config", converted),
     ("ttnn.interleaved_to_sharded", converted),
@@ -37,6 +38,7 @@ pub(super) const READERS: &[(&str, Reader)] = &[
     ("ttnn.transpose", transpose),
     ("ttnn.fold", fold),
     ("ttnn.pad", pad),
+    ("ttnn.fill_implicit_tile_padding", fill_padding),
     ("ttnn.zeros_like", |call| fill(call, 0.0)),
     ("ttnn.ones_like", |call| fill(call, 1.0)),
     ("ttnn.full_like", full_like),
@@ -44,6 +46,9 @@ pub(super) const READERS: &[(&str, Reader)] = &[
 ];
 
 fn only_input(call: &mut Reading) -> Result<Value> {
+    // `padding` follows this value, but not into the exponents of the result's own blocks.
+    let is_zero = call.number("pad_value")?.is_none_or(|value| value == 0.0);
+    ensure!(is_zero || !call.result(0)?.format.is_block(), "`pad_value` is not modelled in blocks");
     call.tensor(call.name_among(&["input_tensor", "tensor", "input", "input_a"]))
 }
 
@@ -89,7 +94,12 @@ fn converted(call: &mut Reading) -> Result<Vec<Value>> {
         "input_b",
         "preallocated_output",
     ]);
-    call.accept(&["sharded_memory_config", "output_memory_config", "keep_l1_aligned"]);
+    call.accept(&[
+        "sharded_memory_config",
+        "output_memory_config",
+        "keep_l1_aligned",
+        "output_tensor_shape",
+    ]);
     call.accept(&["grid", "shard_shape", "shard_scheme", "shard_orientation"]);
     let x = only_input(call)?;
     let x = like_result(call, x, 0)?;
@@ -252,6 +262,12 @@ fn pad(call: &mut Reading) -> Result<Vec<Value>> {
         .graph
         .apply(Pad { padding: (0..from.len()).map(sides).collect(), value: value.into() }, [x])?;
     finish(call, x)
+}
+
+fn fill_padding(call: &mut Reading) -> Result<Vec<Value>> {
+    let (x, value) = (interleaved_input(call)?, call.number("fill_value")?.unwrap_or(0.0));
+    let padding = vec![[0; 2]; call.spec(x)?.shape.len()];
+    Ok(vec![call.graph.apply(Pad { padding, value }, [x])?])
 }
 
 fn full_like(call: &mut Reading) -> Result<Vec<Value>> {

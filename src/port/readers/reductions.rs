@@ -1,11 +1,11 @@
-//! `sum`, `mean` and `max`.
+//! `sum`, `mean`, `max` and `min`.
 
 use anyhow::{Result, ensure};
 
 use super::movement::like_result;
 use crate::graph::Value;
-use crate::hardware::{DType, TILE};
-use crate::ops::{Op, Reduction};
+use crate::hardware::{Activation, DType, TILE};
+use crate::ops::{Activate, Op, Reduction};
 use crate::port::reading::{Reader, Reading};
 use crate::tensix::ops::Statistic;
 
@@ -13,6 +13,7 @@ pub(super) const READERS: &[(&str, Reader)] = &[
     ("ttnn.sum", reduce::<{ Statistic::Sum as u8 }>),
     ("ttnn.mean", reduce::<{ Statistic::Mean as u8 }>),
     ("ttnn.max", reduce::<{ Statistic::Max as u8 }>),
+    ("ttnn.min", reduce::<{ Statistic::Max as u8 }>),
 ];
 
 /// The kernel for row-major tensors takes this many values in one go, as that for tiles takes all.
@@ -41,6 +42,16 @@ where
     let is_whole_grid = !call.watched.stated.iter().any(|name| name == "sub_core_grids");
     ensure!(is_whole_grid || is_short, "`sub_core_grids` is not modelled for a long dimension");
     let x = call.tiled(x)?;
-    let result = call.apply_placed(op, vec![x])?;
+    let result = if call.watched.name == "ttnn.min" {
+        // The least value is minus the largest of the negated ones.
+        let negate = Activate { function: Activation::Neg };
+        ensure!(op.scalar.is_none() && !spec.format.is_block(), "this form is not modelled");
+        call.is_rough = true;
+        let negated = call.graph.apply(negate, [x])?;
+        let largest = call.graph.apply(op, [negated])?;
+        call.apply_placed(negate, vec![largest])?
+    } else {
+        call.apply_placed(op, vec![x])?
+    };
     Ok(vec![like_result(call, result, 0)?])
 }

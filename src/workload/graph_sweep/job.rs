@@ -13,7 +13,7 @@ use crate::hardware::Platform;
 use crate::metrics::Accuracy;
 use crate::notes;
 use crate::record::{Row, Status};
-use crate::tensor::files::write_safetensors;
+use crate::tensor::files::{SAVED_BY, write_safetensors};
 use crate::workload::measurement::same_bits;
 use crate::workload::{Check, Conditions, GatedAccuracy, Job, Overview, run_and_time};
 
@@ -139,7 +139,7 @@ impl<C: GraphCase> Job for GraphSweep<C> {
         write_safetensors(
             &path,
             &[("out".into(), &*case.comparable(&outputs)?)],
-            &[("id", &row.id)],
+            &[("id", &row.id), (SAVED_BY, &row.id)],
         )
         .map_err(|error| BackendError::Unusable(format!("{error:#}")))
     }

@@ -11,7 +11,7 @@ use crate::graph::Graph;
 use crate::hardware::{BackendKind, Platform};
 use crate::precision::{Findings, Lowering, Stage, Variant};
 use crate::record::{CallRecord, Lossless, Results, Row, Status, VariantKeys, Verification};
-use crate::tensor::files::{SAVED_OUTPUTS, TensorFile, write_safetensors};
+use crate::tensor::files::{SAVED_BY, SAVED_OUTPUTS, TensorFile, write_safetensors};
 use crate::workload::Check;
 use crate::workload::measurement::rounded;
 use crate::workload::{Conditions, Job, Overview};
@@ -19,8 +19,6 @@ use crate::{names, output};
 
 /// The reference's saved output goes by this name.
 const REFERENCE: &str = "reference";
-/// A saved file says under this key which run it is of.
-const RUN_KEY: &str = "gr00t_bench_run";
 
 pub struct NetworkJob<S: Subject> {
     pub subject: S,
@@ -93,7 +91,7 @@ impl<S: Subject> NetworkJob<S> {
         if tensors.is_empty() {
             Ok(())
         } else {
-            write_safetensors(&path, &tensors, &[(RUN_KEY, &self.run_hash)])
+            write_safetensors(&path, &tensors, &[(SAVED_BY, &self.run_hash)])
         }
     }
 
@@ -180,7 +178,7 @@ impl<S: Subject> Job for NetworkJob<S> {
     }
 
     fn is_whole(&self, row: &Row<S::Keys>) -> bool {
-        let is_of_this_run = |file: TensorFile| file.metadata(RUN_KEY) == Some(&self.run_hash);
+        let is_of_this_run = |file: TensorFile| file.metadata(SAVED_BY) == Some(&self.run_hash);
         let path = self.variants.get(row.index).and_then(|own| self.outputs_path(&own.file_stem()));
         !row.has_run() || path.is_none_or(|path| TensorFile::open(&path).is_ok_and(is_of_this_run))
     }

@@ -1,14 +1,15 @@
 //! One call of any operation but the matmul, as `predict` and `calibrate` read it from a line of JSON.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use super::TimedCall;
 use crate::case_keys::KeyCheck;
 use crate::graph::{Graph, Program, Step};
-use crate::hardware::{Card, Grid, MAX_GRID_SIDE, P150_GRID, tiles};
+use crate::hardware::{Card, Grid, MAX_GRID_SIDE, P150_DRAM_GRID, P150_GRID, tiles};
 use crate::ops::Op;
+use crate::ops::matmul::shards_hold;
 use crate::record::{TensorKeys, fields};
 
 #[derive(Debug, Clone)]
@@ -58,16 +59,19 @@ impl StatedCall {
     /// Reads a call, and returns it with all its keys: those that it read, and its labels.
     pub fn read(json: &Value, check: &KeyCheck) -> Result<(Self, Map<String, Value>)> {
         let inputs: Vec<Option<TensorKeys>> = stated(json, "inputs")?.unwrap_or_default();
-        let first = inputs.first().and_then(Option::as_ref);
-        let first =
-            first.context("it needs `inputs`, a list of each tensor's shape, dtype and memory")?;
-        let op = Op::with_defaults(&fields(json), &first.spec()?)?;
+        let op = match inputs.first().and_then(Option::as_ref) {
+            Some(first) => Op::with_defaults(&fields(json), &first.spec()?)?,
+            None if Op::CREATING.iter().any(|tag| json["op"] == *tag) => {
+                Op::from_keys(&fields(json))?
+            }
+            None => bail!("it needs `inputs`, a list of each tensor's shape, dtype and memory"),
+        };
         let roles = op.roles().all();
         ensure!(
             inputs.len() <= roles.len() || matches!(op, Op::Concat(_)),
             "{} takes {}, not {} inputs",
             op.tag(),
-            roles.join(", "),
+            if roles.is_empty() { "none".into() } else { roles.join(", ") },
             inputs.len()
         );
         let mut read = op.keys();
@@ -144,7 +148,9 @@ impl StatedCall {
     }
 
     pub fn predict(&self, card: &Card) -> Prediction {
-        let buffers = self.step().op.check(&self.step().types, self.grid);
+        let holds = |input| shards_hold("input", input, self.device_grid, P150_DRAM_GRID[0]);
+        let buffers = (self.program.inputs.iter().try_for_each(holds))
+            .and_then(|()| self.step().op.check(&self.step().types, self.grid));
         let whole = self.program.assess(self.device_grid, card);
         Prediction {
             l1_bytes: buffers.clone().ok().filter(|_| self.step().op.knows_l1(&self.step().types)),

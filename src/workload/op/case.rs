@@ -36,7 +36,7 @@ pub struct OpCase {
     pub shape: String,
     pub setting: OpSetting,
     pub op: Op,
-    /// This is the first input.
+    /// This is the first input, or the result of an operation that has none.
     pub x: Spec,
     pub own: Option<OwnInputs>,
 }
@@ -63,7 +63,7 @@ impl GraphCase for OpCase {
         let inputs = types.inputs.0.iter().map(|spec| spec.as_ref().map(TensorKeys::from));
         let keys = OpKeys {
             op: self.op.tag().into(),
-            dtype: dtype.as_operand()?,
+            dtype,
             placement,
             fidelity,
             fp32_acc,
@@ -111,6 +111,11 @@ impl GraphCase for OpCase {
         let roles = 0..self.op.roles().all().len();
         let inputs: Vec<_> = roles.map(|role| Some(graph.declare(spec(role)?))).collect();
         graph.apply(self.op.clone(), inputs)?;
+        if graph.program.inputs.is_empty() {
+            graph.program.steps[0].types.outputs[0].memory = self.x.memory;
+            // An upload cannot be traced, and runs no kernel.
+            graph.start_timed_part();
+        }
         let parts = 0..graph.program.steps[0].types.outputs.len();
         parts.for_each(|part| graph.output(Value::Result { step: 0, part }));
         Ok(graph.program)

@@ -23,6 +23,7 @@ pub(super) const UPLOAD: &str = "upload";
 pub(super) struct VectorCase {
     pub id: String,
     /// The name of each role's tensor.
+    #[serde(default)]
     pub inputs: BTreeMap<String, String>,
     /// The tensors of these roles are row-major.
     #[serde(default)]

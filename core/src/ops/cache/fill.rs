@@ -4,12 +4,10 @@
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::write::{INDEX, PAGES, RowWrite, Writes};
+use super::write::{INDEX, PAGES, RowWrite, WriteSite, Writes};
 use crate::hardware::{DType, Spec, TILE, l1, tiles};
 use crate::ops::users::{check_indices, check_pages, row_bytes};
 use crate::ops::{Call, Inputs, Signature};
-use crate::tensix::ops::CacheLayout;
-use crate::tensor::Tensor;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct PromptFill {
@@ -74,16 +72,11 @@ impl Writes for PromptFill {
         })
     }
 
-    fn rows(
-        &self,
-        inputs: &Inputs<Spec>,
-        layout: CacheLayout,
-        index: Option<&Tensor>,
-    ) -> Result<Vec<RowWrite>> {
+    fn rows(&self, WriteSite { specs, layout, index }: WriteSite) -> Result<Vec<RowWrite>> {
         let user = index.map_or(self.batch_idx, |user| user.data()[0] as usize);
-        let users = inputs.optional(PAGES).map_or(inputs[0].shape[0], |pages| pages.stacked().0);
+        let users = specs.optional(PAGES).map_or(specs[0].shape[0], |pages| pages.stacked().0);
         ensure!(user < users, "the cache has no user {user}");
-        let [heads, seq, _] = inputs[1].matrices();
+        let [heads, seq, _] = specs[1].matrices();
         let written = seq.next_multiple_of(TILE).min(layout.capacity() - self.update_idx);
         let write = |(head, position)| {
             let to = layout.row(user, head, self.update_idx + position)?;

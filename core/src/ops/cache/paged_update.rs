@@ -4,12 +4,10 @@
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::write::{INDEX, PAGES, RowWrite, Writes, register_bytes, registers};
+use super::write::{INDEX, PAGES, RowWrite, WriteSite, Writes, register_bytes, registers};
 use crate::hardware::{DType, Spec, TILE, l1, tiles};
 use crate::ops::users::{by_user, check_pages, check_positions, positions};
 use crate::ops::{Call, Inputs, Signature};
-use crate::tensix::ops::CacheLayout;
-use crate::tensor::Tensor;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct PagedUpdate {
@@ -55,26 +53,24 @@ impl Writes for PagedUpdate {
         if ![DType::Bf16, DType::Fp32].contains(&x.format) || !x.memory.placement.is_sharded() {
             return Err("x must be bf16 or fp32, and sharded with one user on each core".into());
         }
-        let column =
-            (2 + x.shape[1]) * cache.format.tile_bytes() + 4 * register_bytes(cache, self.fp32_acc);
+        if types.inputs.optional(PAGES).is_some_and(|pages| pages.cols() > cache.shape[0]) {
+            return Err("a user's pages outnumber the cache's blocks".into());
+        }
+        let column = (2 + x.shape[1]) * cache.format.tile_bytes()
+            + 4 * register_bytes(self.fp32_acc || cache.format == DType::Fp32);
         let positions = types.inputs.optional(INDEX).map_or(0, |spec| spec.format.tile_bytes());
         let pages = types.inputs.optional(PAGES).map_or(0, |pages| 4 * pages.cols());
         l1::buffers_end(tiles(x.cols()) * column + positions + pages)
     }
 
-    fn rows(
-        &self,
-        inputs: &Inputs<Spec>,
-        layout: CacheLayout,
-        index: Option<&Tensor>,
-    ) -> Result<Vec<RowWrite>> {
-        let [users, rows, _] = inputs[1].matrices();
+    fn rows(&self, WriteSite { specs, layout, index }: WriteSite) -> Result<Vec<RowWrite>> {
+        let [users, rows, _] = specs[1].matrices();
         let positions = positions(index, &self.update_idxs, users)?;
         let write = |(user, head): (usize, usize)| {
             let to = layout.row(user, head, positions[user]?);
             Some(to.map(|to| RowWrite { to, from: Some(user * rows + head) }))
         };
-        ndarray::indices((users, inputs[0].shape[1])).into_iter().filter_map(write).collect()
+        ndarray::indices((users, specs[0].shape[1])).into_iter().filter_map(write).collect()
     }
 
     fn fp32_acc(&self) -> Option<bool> {

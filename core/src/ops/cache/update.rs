@@ -3,11 +3,9 @@
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::write::{RowWrite, Writes, register_bytes, registers};
+use super::write::{RowWrite, WriteSite, Writes, register_bytes, registers};
 use crate::hardware::{DType, Spec, TILE, l1, tiles};
 use crate::ops::{Call, Inputs, Signature};
-use crate::tensix::ops::CacheLayout;
-use crate::tensor::Tensor;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct TokenUpdate {
@@ -58,22 +56,17 @@ impl Writes for TokenUpdate {
         let results = x.shape[2].next_multiple_of(TILE);
         let column = (at_once + results) * cache.format.tile_bytes()
             + read
-            + 2 * at_once * register_bytes(cache, self.fp32_acc);
+            + 2 * at_once * register_bytes(self.fp32_acc);
         l1::buffers_end(tiles(x.cols()) * column)
     }
 
-    fn rows(
-        &self,
-        inputs: &Inputs<Spec>,
-        layout: CacheLayout,
-        _: Option<&Tensor>,
-    ) -> Result<Vec<RowWrite>> {
-        let [heads, rows, _] = inputs[1].matrices();
+    fn rows(&self, WriteSite { specs, layout, .. }: WriteSite) -> Result<Vec<RowWrite>> {
+        let [heads, rows, _] = specs[1].matrices();
         let write = |(user, head)| {
             let to = layout.row(user, head, self.update_idx)?;
             Ok(RowWrite { to, from: Some(head * rows + self.batch_offset + user) })
         };
-        ndarray::indices((inputs[0].shape[0], heads)).into_iter().map(write).collect()
+        ndarray::indices((specs[0].shape[0], heads)).into_iter().map(write).collect()
     }
 
     fn fp32_acc(&self) -> Option<bool> {

@@ -6,18 +6,25 @@ use serde::{Deserialize, Serialize};
 use crate::hardware::{Card, ComputeConfig, DType, Fidelity, Grid, Spec, TILE, tiles};
 use crate::ops::cost::{Jobs, Regime, Work};
 use crate::ops::users::check_tiled;
-use crate::ops::{Call, Exact, Held, Inputs, Matrix, Operation, Roles, Signature};
-use crate::tensix::ops::{CacheLayout, update_row};
+use crate::ops::{CacheUpdate, Call, Exact, Held, Inputs, Matrix, Operation, Roles, Signature};
+use crate::tensix::ops::CacheLayout;
 use crate::tensor::Tensor;
 
 pub const PAGES: usize = 2;
 /// The role of a tensor of positions, or of a user's number.
 pub const INDEX: usize = 3;
 
-/// One row of the cache, and the row of `x` that it gets. A row of `x`'s padding is taken to be zero.
+/// One row of the cache, and the row of `x` that it gets, unless that is padding.
 pub struct RowWrite {
     pub to: usize,
     pub from: Option<usize>,
+}
+
+/// All that decides which rows are written, beside the call's keys.
+pub struct WriteSite<'a> {
+    pub specs: &'a Inputs<Spec>,
+    pub layout: CacheLayout<'a>,
+    pub index: Option<&'a Tensor>,
 }
 
 pub trait Writes {
@@ -36,12 +43,7 @@ pub trait Writes {
     /// As [`Operation::check`].
     fn check(&self, types: &Signature) -> Result<u64, String>;
 
-    fn rows(
-        &self,
-        inputs: &Inputs<Spec>,
-        layout: CacheLayout,
-        index: Option<&Tensor>,
-    ) -> Result<Vec<RowWrite>>;
+    fn rows(&self, site: WriteSite) -> Result<Vec<RowWrite>>;
 
     /// Whether the rows pass through registers of 32 bits, or of 16. Whole tiles are only copied.
     fn fp32_acc(&self) -> Option<bool>;
@@ -55,12 +57,14 @@ pub trait Writes {
 pub struct CacheWrite<W>(pub W);
 
 impl<W: Writes> CacheWrite<W> {
-    fn rows(
-        &self,
-        types: &Signature,
-        [pages, index]: [Option<&Tensor>; 2],
-    ) -> Result<Vec<RowWrite>> {
-        self.0.rows(&types.inputs, CacheLayout::new(&types.inputs[0].shape, pages), index)
+    fn update(&self, types: &Signature, indices: [Option<&Tensor>; 2]) -> Result<CacheUpdate> {
+        let ([pages, index], specs) = (indices, &types.inputs);
+        let layout = CacheLayout::new(&specs[0].shape, pages);
+        let writes = self.0.rows(WriteSite { specs, layout, index })?;
+        let (to, from) = writes.iter().filter_map(|write| Some((write.to, write.from?))).unzip();
+        let padding = writes.iter().filter(|write| write.from.is_none()).map(|write| write.to);
+        let (formats, fp32_acc) = ([specs[1].format, specs[0].format], self.0.fp32_acc());
+        Ok(CacheUpdate { to, from, padding: padding.collect(), formats, fp32_acc })
     }
 }
 
@@ -145,33 +149,26 @@ impl<W: Writes> Operation for CacheWrite<W> {
         Some(Regime::new(kernel, [x], cache).sized("tiles", count * rows * tiles(cache.cols())))
     }
 
-    fn has_unknown_rows(&self, types: &Signature) -> bool {
-        self.0.fp32_acc().is_none() && !types.inputs[1].shape[2].is_multiple_of(TILE)
+    fn cache_update(
+        &self,
+        types: &Signature,
+        inputs: &Inputs<Held>,
+    ) -> Option<Result<CacheUpdate>> {
+        Some(self.update(types, [PAGES, INDEX].map(|role| inputs.tensor(role))))
     }
 
     fn emulate(&self, types: &Signature, inputs: &Inputs<Held>, _: Grid) -> Result<Vec<Tensor>> {
-        let (mut cache, x) = (Tensor::clone(&inputs[0]), &inputs[1]);
-        let indices = [PAGES, INDEX].map(|role| inputs.optional(role).map(|held| &**held));
-        let (formats, zeros) = ([1, 0].map(|role| types.inputs[role].format), vec![0.0; x.cols()]);
-        for RowWrite { to, from } in self.rows(types, indices)? {
-            let values = from.map_or(&zeros[..], |from| x.row(from));
-            match self.0.fp32_acc() {
-                Some(fp32_acc) => update_row(&mut cache, to, values, formats, fp32_acc),
-                None => cache.data_mut()[to * x.cols()..][..x.cols()].copy_from_slice(values),
-            }
-        }
+        let update = self.update(types, [PAGES, INDEX].map(|role| inputs.tensor(role)))?;
+        let mut cache = Tensor::clone(&inputs[0]);
+        update.apply(&mut cache, &inputs[1]);
         Ok(vec![cache])
     }
 
     fn reference(&self, types: &Signature, inputs: &Inputs<Exact>) -> Result<Vec<Matrix>> {
-        let (mut cache, x) = (inputs[0].matrix().into_owned(), inputs[1].matrix());
         let indices = [PAGES, INDEX].map(|role| inputs.optional(role).map(Exact::tensor));
-        for RowWrite { to, from } in self.rows(types, indices.each_ref().map(Option::as_ref))? {
-            match from {
-                Some(from) => cache.row_mut(to).assign(&x.row(from)),
-                None => cache.row_mut(to).fill(0.0),
-            }
-        }
+        let update = self.update(types, indices.each_ref().map(Option::as_ref))?;
+        let mut cache = inputs[0].matrix().into_owned();
+        update.apply_exactly(&mut cache, &inputs[1]);
         Ok(vec![cache])
     }
 }
@@ -182,6 +179,6 @@ pub fn registers(fp32_acc: bool) -> ComputeConfig {
 }
 
 /// The bytes of a tile between an update's steps.
-pub fn register_bytes(cache: &Spec, fp32_acc: bool) -> usize {
-    if fp32_acc || cache.format == DType::Fp32 { DType::Fp32 } else { DType::Bf16 }.tile_bytes()
+pub fn register_bytes(is_wide: bool) -> usize {
+    if is_wide { DType::Fp32 } else { DType::Bf16 }.tile_bytes()
 }

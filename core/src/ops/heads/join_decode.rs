@@ -71,8 +71,8 @@ impl Operation for ConcatHeadsDecode {
         Some(Regime::of(self.name(), types))
     }
 
-    fn has_unknown_rows(&self, types: &Signature) -> bool {
-        types.inputs[0].shape[1] < TILE
+    fn unknown_rows(&self, types: &Signature, _: &Inputs<Held>) -> Vec<usize> {
+        (types.inputs[0].shape[1]..TILE).collect()
     }
 
     fn emulate(&self, types: &Signature, inputs: &Inputs<Held>, _: Grid) -> Result<Vec<Tensor>> {

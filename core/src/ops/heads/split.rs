@@ -9,7 +9,7 @@ use crate::ops::cost::{Regime, Work};
 use crate::ops::movement::{moved_back, moved_exactly, whole_tiles};
 use crate::ops::users::one_to_a_core;
 use crate::ops::{Call, Exact, Held, Inputs, Matrix, Operation, Roles, Signature};
-use crate::tensix::formats::{BLOCK, packed_rows, truncate_to_tf32};
+use crate::tensix::formats::{packed_rows, truncate_to_tf32};
 use crate::tensor::Tensor;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -179,14 +179,10 @@ impl Operation for QkvHeads {
         )
     }
 
-    /// Transposed keys share exponents along the sequence, and so with whatever pads it.
     fn unverified(&self, types: &Signature) -> Option<String> {
-        let (x, is_sharded) = (&types.inputs[0], types.inputs[0].memory.placement.is_sharded());
+        let is_sharded = types.inputs[0].memory.placement.is_sharded();
         if whole_tiles(types.outputs[0].cols()).is_err() {
             return Some("splitting into heads that are not whole tiles".into());
-        }
-        if self.transpose_k_heads && x.format.is_block() && !x.matrices()[1].is_multiple_of(BLOCK) {
-            return Some(format!("transposing {} keys whose last block holds padding", x.format));
         }
         (is_sharded && types.inputs.optional(1).is_some()).then(|| "a sharded `kv`".into())
     }

@@ -157,8 +157,10 @@ impl Operation for Rotary {
         (types.inputs[1].format == DType::Bfp4).then(|| "tables in bfp4".into())
     }
 
-    fn has_unknown_rows(&self, types: &Signature) -> bool {
-        types.inputs[0].shape != types.outputs[0].shape
+    fn unknown_rows(&self, types: &Signature, _: &Inputs<Held>) -> Vec<usize> {
+        let ([_, seq, _], [count, padded, _]) =
+            (types.inputs[0].matrices(), types.outputs[0].matrices());
+        (0..count * padded).filter(|row| row % padded >= seq).collect()
     }
 
     fn emulate(&self, types: &Signature, inputs: &Inputs<Held>, grid: Grid) -> Result<Vec<Tensor>> {

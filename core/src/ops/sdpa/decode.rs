@@ -335,13 +335,15 @@ impl Operation for SdpaDecode {
             .or_else(|| is_windowed_mask.then(|| "a sliding window without positions".into()))
     }
 
-    fn has_unknown_rows(&self, types: &Signature) -> bool {
-        types.inputs.optional(POSITIONS).is_some()
+    /// A user at position -1 is skipped.
+    fn unknown_rows(&self, types: &Signature, inputs: &Inputs<Held>) -> Vec<usize> {
+        let heads = DecodeShape::of(&types.inputs).heads;
+        let positions = self.positions(types, inputs.tensor(POSITIONS)).unwrap_or_default();
+        (0..positions.len() * heads).filter(|row| positions[row / heads].is_none()).collect()
     }
 
     fn emulate(&self, types: &Signature, inputs: &Inputs<Held>, grid: Grid) -> Result<Vec<Tensor>> {
-        let [given, pages, mask] =
-            [POSITIONS, PAGES, MASK].map(|role| inputs.optional(role).map(|held| &**held));
+        let [given, pages, mask] = [POSITIONS, PAGES, MASK].map(|role| inputs.tensor(role));
         let visible = Visible { last: &self.positions(types, given)?, mask };
         let layout = CacheLayout::new(&types.inputs[1].shape, pages);
         let kernel = self.kernel(&types.inputs, grid);

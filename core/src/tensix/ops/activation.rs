@@ -22,6 +22,21 @@ pub fn activate(x: &Tensor, activation: Activation, format: DType) -> Tensor {
     })
 }
 
+/// `ttnn.rdiv`. In 16 bits it rounds the reciprocal before it multiplies.
+pub fn divide_number(number: f32, x: &Tensor, format: DType) -> Tensor {
+    let is_wide = format == DType::Fp32;
+    packed_rows(x.shape(), format, |index, row| {
+        x.load_row(index, row);
+        for values in row.as_chunks_mut().0 {
+            let inverse = reciprocal(Vector(*values), is_wide);
+            *values = match is_wide {
+                true => inverse.times(number).map(flush).0,
+                false => inverse.map(pack_bf16).times(number).map(truncated).0,
+            };
+        }
+    })
+}
+
 /// The function on values that are still in their registers.
 pub fn activate_registers(rows: &mut [[f32; TILE]], activation: Activation, fp32_acc: bool) {
     if fp32_acc {

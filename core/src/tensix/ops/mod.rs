@@ -17,7 +17,7 @@ mod vector;
 mod vector_unit;
 mod verified;
 
-pub use activation::{activate, activate_registers};
+pub use activation::{activate, activate_registers, divide_number};
 pub use binary::{BinaryKernel, Operator, Side};
 pub use cache::{CacheLayout, update_row};
 pub use datapath::Datapath;

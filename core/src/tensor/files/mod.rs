@@ -20,7 +20,7 @@ pub use checkpoint::Checkpoint;
 pub use file::TensorFile;
 pub use headers::Headers;
 pub use place::{Place, model_config};
-pub use saved::SAVED_OUTPUTS;
+pub use saved::{SAVED_BY, SAVED_OUTPUTS};
 
 use super::Tensor;
 

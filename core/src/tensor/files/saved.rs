@@ -3,10 +3,12 @@
 use super::TensorFile;
 use crate::output::FileKind;
 
+/// Only such a file has this key in its metadata. Its value says which run or case it is of.
+pub const SAVED_BY: &str = "gr00t_bench_run";
+
 pub const SAVED_OUTPUTS: FileKind = FileKind {
     name: "one that --save-outputs wrote",
     recognises: |path, _| {
-        let is_output = |name: &String| name == "output" || name == "out" || name.ends_with(".out");
-        TensorFile::open(path).is_ok_and(|file| file.names().iter().all(is_output))
+        TensorFile::open(path).is_ok_and(|file| file.metadata(SAVED_BY).is_some())
     },
 };

@@ -25,6 +25,8 @@ class Known:
     """A distinct call, which gr00t-bench has resolved once under this number."""
 
     number: int
+    # The program then runs on while gr00t-bench computes, until it needs an answer.
+    cannot_fail: bool = False
 
     def __del__(self, forgotten: list[int] = forgotten) -> None:
         forgotten.append(self.number)
@@ -153,7 +155,11 @@ def approximate(operation: Any, arguments: Any, results: list[golden.Placeholder
 def compute(
     call: Known, name: str, fields: Json, stand_in: Callable[[], list[Values]], freed: list[int]
 ) -> None:
+    if call.cannot_fail:
+        link.tell("compute", number=call.number, freed=freed, unawaited=True, **fields)
+        return
     reply, _ = link.ask("compute", number=call.number, freed=freed, **fields)
+    call.cannot_fail = reply["cannot_fail"]
     if not reply["inexact"]:
         return
     try:

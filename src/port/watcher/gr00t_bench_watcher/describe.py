@@ -11,6 +11,9 @@ import ttnn
 
 from .link import Json
 
+PLAIN = {type(None), bool, int}
+SEQUENCES = (list, tuple, ttnn.Shape)
+
 
 def is_on_device(value: Any) -> bool:
     return isinstance(value, ttnn.Tensor) and value.storage_type() == ttnn.StorageType.DEVICE
@@ -25,6 +28,7 @@ def device_tensors(value: Any) -> Iterator[Any]:
         yield value
 
 
+@functools.lru_cache(maxsize=1024)
 def memory(config: Any) -> Json:
     shard = config.shard_spec
     layout = config.memory_layout.name.lower().removesuffix("interleaved")
@@ -57,7 +61,17 @@ def properties(kind: Any) -> list[str]:
 
 def argument(value: Any, tensors: list[Any]) -> Any:
     """A tensor on the device joins `tensors`, and stands as its place there."""
-    if value is None or isinstance(value, bool | str):
+    # The common kinds come first, since every call of the program passes through here.
+    if type(value) in PLAIN:
+        return value
+    if is_on_device(value):
+        tensors.append(value)
+        return {"tensor": len(tensors) - 1}
+    if isinstance(value, SEQUENCES):
+        return [argument(part, tensors) for part in value]
+    if isinstance(value, dict):
+        return {str(name): argument(part, tensors) for name, part in value.items()}
+    if isinstance(value, str):
         return value
     if isinstance(value, enum.Enum):
         return f"{type(value).__name__}.{value.name}"
@@ -65,13 +79,6 @@ def argument(value: Any, tensors: list[Any]) -> Any:
         return int(value)
     if isinstance(value, numbers.Real):
         return float(value) if math.isfinite(value) else str(value)
-    if is_on_device(value):
-        tensors.append(value)
-        return {"tensor": len(tensors) - 1}
-    if isinstance(value, list | tuple | ttnn.Shape):
-        return [argument(part, tensors) for part in value]
-    if isinstance(value, dict):
-        return {str(name): argument(part, tensors) for name, part in value.items()}
     if isinstance(value, ttnn.CoreCoord | ttnn.CoreGrid):
         return [value.x, value.y]
     if isinstance(value, ttnn.CoreRangeSet):

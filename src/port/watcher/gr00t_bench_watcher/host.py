@@ -22,11 +22,11 @@ def values(tensor: Any) -> Values:
 
 
 def padding(tensor: Any) -> float:
-    """What lies past the last column of its tiles, which shares an exponent with that column."""
+    """What lies past the last row and column of its tiles."""
     whole = tensor.padded_shape
-    if tensor.layout != ttnn.TILE_LAYOUT or not tensor.shape or tensor.shape[-1] == whole[-1]:
+    if tensor.layout != ttnn.TILE_LAYOUT or not tensor.shape or tensor.shape == whole:
         return 0
-    return float(values(ttnn.reshape(tensor, whole, whole)).reshape(-1)[whole[-1] - 1])
+    return float(values(ttnn.reshape(tensor, whole, whole)).reshape(-1)[-1])
 
 
 def loses_integers(tensor: Any, held: Values) -> bool:

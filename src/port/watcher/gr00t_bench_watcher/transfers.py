@@ -11,25 +11,40 @@ from .link import SETTINGS, Values
 Run = Callable[..., Any]
 
 
-def write(name: str, tensor: Any, on_host: Any, given: Values | None, packed: bool = False) -> Any:
-    """Gives `tensor` the values of `on_host`. With `packed`, the device converted them instead."""
+def send(name: str, tensor: Any, values: list[Values], **fields: Any) -> None:
+    link.ask(
+        "write",
+        *values,
+        place=place.here(),
+        name=name,
+        buffer=tensor.buffer_unique_id(),
+        tensor=describe.tensor(tensor),
+        freed=buffers.note([tensor]),
+        **fields,
+    )
+
+
+def write(name: str, tensor: Any, on_host: Any, given: Values | None, **fields: Any) -> Any:
+    """Gives `tensor` the values of `on_host`, which were rounded from those `given`."""
     held = host.values(on_host)
     if host.loses_integers(on_host, held):
         link.stop(place.here(), name, "integers from 2^24 up are not modelled")
     if given is not None and (given.size != held.size or on_host.dtype not in host.FLOATS):
         given = None
-    link.ask(
-        "write",
-        *([held] if given is None else [held, given]),
-        place=place.here(),
-        name=name,
-        buffer=tensor.buffer_unique_id(),
-        tensor=describe.tensor(tensor),
-        packed=packed,
-        padding=str(host.padding(on_host)),
-        freed=buffers.note([tensor]),
-    )
+    values = [held] if given is None else [held, given]
+    send(name, tensor, values, padding=str(host.padding(on_host)), **fields)
     return tensor
+
+
+def is_plain_upload(tensor: Any, kwargs: dict[str, Any]) -> bool:
+    """gr00t-bench rounds these values as ttnn's host code does, and far sooner."""
+    source = kwargs.get("tensor")
+    return (
+        str(getattr(source, "dtype", None)) in ("torch.float32", "torch.bfloat16")
+        and tensor.dtype in host.FLOATS
+        and tuple(tensor.shape) == getattr(source, "shape", None)
+        and not any(map(kwargs.get, ("pad_value", "col_tilize", "enable_bfloat_opt", "tile")))
+    )
 
 
 def read(name: str, tensor: Any) -> Any:
@@ -69,6 +84,11 @@ def construct(name: str, run: Run, tensor: Any, /, *args: Any, **kwargs: Any) ->
     run(tensor, *args, **kwargs)
     if first(args, kwargs) is not None:
         return
+    if describe.is_on_device(tensor) and is_plain_upload(tensor, kwargs):
+        traces.refuse_transfer("Writes")
+        values = kwargs["tensor"].detach().float().numpy()
+        send(name, tensor, [values], converter="host", padding="0")
+        return
     given = host.as_given(args[0] if args else kwargs.get("tensor"))
     if kwargs.get("col_tilize"):
         given = None
@@ -78,10 +98,10 @@ def construct(name: str, run: Run, tensor: Any, /, *args: Any, **kwargs: Any) ->
     traces.refuse_transfer("Writes")
     host_args, host_kwargs = without_device(args, kwargs)
     is_block = tensor.dtype in (ttnn.bfloat8_b, ttnn.bfloat4_b)
-    packed = bool(is_block and kwargs.get("enable_bfloat_opt") and kwargs.get("mesh_mapper"))
-    if packed:
-        host_kwargs["data_type"] = ttnn.float32
-    write(name, tensor, ttnn.Tensor(*host_args, **host_kwargs), given, packed)
+    converter = None
+    if is_block and kwargs.get("enable_bfloat_opt") and kwargs.get("mesh_mapper"):
+        host_kwargs["data_type"], converter, given = ttnn.float32, "device", None
+    write(name, tensor, ttnn.Tensor(*host_args, **host_kwargs), given, converter=converter)
 
 
 def create(name: str, run: Run, /, *args: Any, **kwargs: Any) -> Any:
