@@ -19,7 +19,7 @@ use crate::backend::device::{self, DeviceOptions};
 use crate::backend::emulator::TTNN_VERSION;
 use crate::hardware::{BackendKind, Card, P150_GRID, Platform};
 use crate::output;
-use crate::port::{Ending, Policy, UserProgram};
+use crate::port::{Ending, RunPolicy, UserProgram};
 use crate::record::{Kind, Report, Results, Run, SCHEMA_VERSION, fields, store};
 use crate::views::tables::{self, Detail};
 
@@ -82,7 +82,7 @@ pub fn run(args: RunArgs) -> Result<Outcome> {
     let program = UserProgram {
         python: device::python(args.python.as_deref().or(options.python.as_deref())),
         arguments: args.program.clone(),
-        policy: Policy { card, check: !args.no_check, must_be_exact: args.exact, on_device },
+        policy: RunPolicy { card, check: !args.no_check, must_be_exact: args.exact, on_device },
     };
     output::claim(&args.out, file_kinds::REPORT)?;
     let interrupted = catch_interrupts()?;

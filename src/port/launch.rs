@@ -16,7 +16,7 @@ use nix::unistd::Pid;
 use serde_json::json;
 
 use super::ledger::LineLedger;
-use super::server::{Policy, WatcherServer};
+use super::server::{RunPolicy, WatcherServer};
 use crate::backend::device::{GRACE, MOCK, SIMULATOR, TICK, variable};
 
 macro_rules! watcher {
@@ -54,7 +54,7 @@ pub struct UserProgram {
     pub python: PathBuf,
     /// These follow `python` on its command line.
     pub arguments: Vec<OsString>,
-    pub policy: Policy,
+    pub policy: RunPolicy,
 }
 
 pub struct Ending {
@@ -115,7 +115,7 @@ impl UserProgram {
     }
 
     fn command(&self, folder: &Path, socket: &Path) -> Result<Command> {
-        let Policy { check, on_device, .. } = self.policy;
+        let RunPolicy { check, on_device, .. } = self.policy;
         let settings = json!({
             "socket": socket.to_string_lossy(),
             "folder": env::current_dir()?.to_string_lossy(),

@@ -18,4 +18,4 @@ mod traps;
 mod view;
 
 pub use launch::{Ending, UserProgram};
-pub use server::Policy;
+pub use server::RunPolicy;

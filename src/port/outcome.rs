@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use super::contents::{BufferContents, Proof, Specials};
 use super::padding::PaddedPass;
-use super::reading::Translation;
+use super::reading::CallGraph;
 use super::resolved::Resolved;
 use super::view;
 use crate::graph::Step;
@@ -28,7 +28,7 @@ pub struct CallOutcome {
 impl CallOutcome {
     pub fn of(
         resolved: &Resolved,
-        graph: &Translation,
+        graph: &CallGraph,
         inputs: &[BufferContents],
         check: bool,
     ) -> Result<Self> {
@@ -145,7 +145,7 @@ fn worse(a: Accuracy, b: Accuracy) -> Accuracy {
 /// The outputs, each with what it would be if all that is not known were junk.
 fn probed(
     resolved: &Resolved,
-    graph: &Translation,
+    graph: &CallGraph,
     inputs: &[BufferContents],
     outputs: &[BufferContents],
 ) -> Result<Vec<BufferContents>> {

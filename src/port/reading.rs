@@ -22,7 +22,7 @@ const PLACING: &[&str] = &["memory_config", "sub_core_grids", "sub_device_id", "
 const OUTPUTS: &[&str] = &["output_tensor", "optional_output_tensor", "optional_tensor"];
 
 /// A call's graph. Its inputs are the call's, in the same order.
-pub struct Translation {
+pub struct CallGraph {
     pub program: Program,
     pub results: Vec<Value>,
     /// The graph leaves out something that takes time, or puts something in that takes none.
@@ -42,7 +42,7 @@ struct TensorArgument {
 }
 
 impl<'a> Reading<'a> {
-    pub fn translate(watched: &'a WatchedCall, reader: Reader) -> Result<Translation> {
+    pub fn translate(watched: &'a WatchedCall, reader: Reader) -> Result<CallGraph> {
         let mut graph = Graph::outline();
         for input in &watched.inputs {
             graph.declare(input.spec()?);
@@ -62,7 +62,7 @@ impl<'a> Reading<'a> {
         for Step { types, .. } in &mut graph.program.steps {
             types.l1_room = watched.l1_room(&Vec::from_iter(types.inputs.present()));
         }
-        Ok(Translation { program: graph.program, results, is_rough })
+        Ok(CallGraph { program: graph.program, results, is_rough })
     }
 
     /// Holds a result to the one that ttnn gave, and takes that one's placement.

@@ -4,7 +4,7 @@ use anyhow::{Context, Result, anyhow};
 use serde_json::json;
 
 use super::call::{DeviceTensor, WatchedCall};
-use super::reading::{Reading, Translation};
+use super::reading::{CallGraph, Reading};
 use super::{readers, traps};
 use crate::graph::{Step, Value};
 use crate::hardware::{Card, DType};
@@ -23,7 +23,7 @@ const ALLOCATING: &[&str] = &[
 pub enum Emulation {
     /// No buffer's values change.
     Needless,
-    Graph(Translation),
+    Graph(CallGraph),
     /// This says why there is none.
     Lacking(String),
 }
@@ -127,7 +127,7 @@ pub fn shown(tensor: &DeviceTensor) -> ShownTensor {
     }
 }
 
-impl Translation {
+impl CallGraph {
     /// Runs `step` along the graph, and returns the results.
     pub fn evaluate<T: Clone>(
         &self,

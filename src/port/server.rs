@@ -16,7 +16,7 @@ use super::message::{
     self, BufferId, Converter, HostTransfer, Occurrence, Payload, Question, WatcherAnswer,
 };
 use super::outcome::CallOutcome;
-use super::reading::Translation;
+use super::reading::CallGraph;
 use super::resolved::{Emulation, Resolved, shown};
 use super::{padding, traps};
 use crate::hardware::{Card, DType};
@@ -26,7 +26,7 @@ use crate::tensix::formats;
 use crate::tensor::Tensor;
 
 #[derive(Clone)]
-pub struct Policy {
+pub struct RunPolicy {
     pub card: Card,
     /// Each call is held against f64.
     pub check: bool,
@@ -36,7 +36,7 @@ pub struct Policy {
 }
 
 pub struct WatcherServer {
-    policy: Policy,
+    policy: RunPolicy,
     ledger: Arc<Mutex<LineLedger>>,
     calls: HashMap<u64, Arc<Resolved>>,
     buffers: Buffers,
@@ -47,7 +47,7 @@ pub struct WatcherServer {
 }
 
 impl WatcherServer {
-    pub fn new(policy: Policy, ledger: Arc<Mutex<LineLedger>>) -> Self {
+    pub fn new(policy: RunPolicy, ledger: Arc<Mutex<LineLedger>>) -> Self {
         let (calls, buffers, freed, makers) = Default::default();
         Self { policy, ledger, calls, buffers, freed, makers }
     }
@@ -180,7 +180,7 @@ impl WatcherServer {
             }
         };
         self.keep(&occurrence, &resolved, outcome, from_card.unwrap_or_default());
-        let Policy { must_be_exact, on_device, .. } = self.policy;
+        let RunPolicy { must_be_exact, on_device, .. } = self.policy;
         let cannot_fail = resolved.cannot_fail && !must_be_exact && !on_device;
         Ok(WatcherAnswer { cannot_fail, ..WatcherAnswer::default() })
     }
@@ -189,7 +189,7 @@ impl WatcherServer {
         &mut self,
         at: &Occurrence,
         resolved: &Resolved,
-        graph: &Translation,
+        graph: &CallGraph,
     ) -> Result<CallOutcome> {
         let (inputs, check) = (self.inputs(at, resolved)?, self.policy.check);
         let writes = graph.program.steps.iter().filter_map(|step| PlannedWrite::of(step, &inputs));

@@ -71,7 +71,7 @@ impl GraphCase for OpCase {
             call: self.op.keys(),
             inputs: inputs.collect(),
             outputs: types.outputs.iter().map(TensorKeys::from).collect(),
-            extrapolated: self.op.extrapolated(&types, conditions.grid, &conditions.card),
+            extrapolated: self.op.extrapolated(types, conditions.grid, &conditions.card),
             verification: None,
             after_timing: Default::default(),
         };
