@@ -182,6 +182,11 @@ fn ttnn_runs_every_exported_call_on_the_weights_that_were_scored() {
     let folder = Folder::new();
     let dit = format!("dit-block --chain --checkpoint '{}'", golden("dit/tiny/checkpoint"));
     let model = |name: &str| format!("model '{}'", golden(&format!("models/{name}")));
+    let smol = serde_json::json!({
+        "model_type": "llama", "hidden_size": 576, "intermediate_size": 1536, "vocab_size": 64,
+        "num_attention_heads": 9, "num_key_value_heads": 3, "num_hidden_layers": 2,
+    });
+    folder.write("smol.json", smol.to_string());
     let usual = |line: &str| format!("{line} --variants bfp8_HiFi2_fp32acc");
     let stated = format!(
         "{} --rows 64 --sweep '{}' --variants all_of_them",
@@ -194,6 +199,7 @@ fn ttnn_runs_every_exported_call_on_the_weights_that_were_scored() {
         usual(&dit),
         usual(&(dit + " --tuned=unmeasured")),
         stated,
+        usual("model smol.json --no-check --rows 128 --tuned"),
     ] {
         folder.emulate(&format!("{line} --out r.json")).exits(0);
         folder.write("configs.py", folder.run("export r.json --format ttnn").exits(0).stdout);

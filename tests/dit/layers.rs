@@ -2,8 +2,9 @@
 
 use gr00t_bench::hardware::{Card, DType, P150_GRID, Placement};
 use gr00t_bench::precision::{Lowering, TuningScope, Variant};
-use gr00t_bench::workload::dit::{DitSources, DitSubject, Scope};
+use gr00t_bench::workload::model::ModelSources;
 use gr00t_bench::workload::network::Subject;
+use gr00t_bench::workload::policy::PolicyInput;
 use serde_json::json;
 
 use super::*;
@@ -87,24 +88,45 @@ fn each_wider_search_is_faster_and_a_stated_memory_holds() {
 
 #[test]
 fn a_pinned_variant_gives_the_tuned_calls_on_any_card() {
-    let subject = DitSubject::open(DitSources::default(), Scope::default()).unwrap();
-    let stages = subject.stages();
     let lowering = |card| Lowering::new(P150_GRID, card, Placement::Dram);
-    let tuned =
-        Variant { w_dtype: DType::Bfp8, tuned: TuningScope::Unmeasured, ..Variant::default() };
     let mut slow = Card::default();
     slow.clock_mhz = 10.0;
     let [own, other] = [Card::default(), slow].map(lowering);
-    let text = toml::to_string(&own.pinned(stages, &tuned).unwrap()).unwrap();
-    for key in ["activation_memory", "x_shard", "output_concat_heads"] {
-        assert!(text.contains(key), "{key} is not in:\n{text}");
+    for (model, tuned) in
+        [("gr00t-n1.6", TuningScope::Layers), ("gr00t-n1.7", TuningScope::Unmeasured)]
+    {
+        let (policy, (part, input, rows, share, seed)) =
+            (PolicyInput::default(), Default::default());
+        let sources =
+            ModelSources { model, part, input, rows, tries_l1: true, policy: &policy, share, seed };
+        let subject = sources.open().unwrap();
+        let (stages, tuned) =
+            (subject.stages(), Variant { w_dtype: DType::Bfp8, tuned, ..Variant::default() });
+        let text = toml::to_string(&own.pinned(stages, &tuned).unwrap()).unwrap();
+        assert!(text.contains("x_shard") && !text.contains("tuned"), "{text}");
+        let pinned: Variant = toml::from_str(&text).unwrap();
+        pinned.check_overrides(stages).unwrap();
+        for stage in stages {
+            let [found, stated] = [own.lower(stage, &tuned), other.lower(stage, &pinned)];
+            assert_eq!(found.unwrap().graph.program, stated.unwrap().graph.program);
+        }
     }
-    let pinned: Variant = toml::from_str(&text).unwrap();
-    pinned.check_overrides(stages).unwrap();
-    for stage in stages {
-        let [found, stated] = [own.lower(stage, &tuned), other.lower(stage, &pinned)];
-        assert_eq!(found.unwrap().graph.program, stated.unwrap().graph.program);
-    }
+}
+
+#[test]
+fn a_loose_budget_buys_bfp8_activations_which_the_sweep_file_repeats() {
+    let folder = Folder::new();
+    let subject = format!("'{}' --rows 256", golden("models/llama"));
+    let flags = format!("--tuned=unmeasured --budget 0.5 --variants {PRECISE}");
+    folder.emulate(&format!("plan {subject} {flags} --out plan.toml")).exits(0);
+    let planned = folder.rows("plan.json").remove(0);
+    assert_eq!(call(&planned, "attention")["outputs"][0]["format"], "bfp8");
+    assert_eq!(calls(&planned).last().unwrap()["outputs"][0]["format"], "bf16");
+    folder
+        .emulate(&format!("model {subject} --sweep plan.toml --variants plan --out r.json"))
+        .exits(0);
+    let repeated = folder.rows("r.json").remove(0);
+    assert_eq!([&repeated["calls"], &repeated["rel_l2"]], [&planned["calls"], &planned["rel_l2"]]);
 }
 
 #[test]
