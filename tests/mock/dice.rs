@@ -113,7 +113,7 @@ impl Dice {
                 return json!({
                     "family": family, "in0_block_w": depth * self.pick(&[1, 1, 1, 2, 4]),
                     "per_core_M": self.share(mt, 1), "per_core_N": self.share(nt, grid[0] * grid[1]),
-                    "num_workers_per_dram_bank": self.pick(&[1, 1, 1, 2, 2, 3, 4]),
+                    "num_workers_per_dram_bank": ([1, 2, 1, 3, 2, 1, 4][(depth + grid[0] + nt) % 7]),
                 });
             }
             ("reuse", _) => {
