@@ -50,7 +50,8 @@ def frames_of(batch: Mapping[str, Any]) -> list[Frame]:
     ]
     if "image_grid_thw" in batch:
         grids = kept(batch["image_grid_thw"]).chunk(count)
-        patches = kept(batch["pixel_values"]).split([int(grid.prod(1).sum()) for grid in grids])
+        lengths = [int(grid.prod(1).sum()) for grid in grids]
+        patches = torch.split(kept(batch["pixel_values"]), lengths)
         for frame, grid, own in zip(frames, grids, patches, strict=True):
             frame |= {"pixel_values": own, "image_grid_thw": grid}
     else:
