@@ -178,6 +178,27 @@ fn an_observation_that_does_not_fit_is_refused_with_both_shapes() {
 }
 
 #[test]
+fn observations_that_fit_but_would_mislead_are_named() {
+    let folder = Folder::new();
+    let line = format!("model {} --inputs o.safetensors", checkpoint(N1_7));
+    rewritten(&folder, N1_7, |own, values| match own {
+        "image_grid_thw" => {
+            let reversed = values.data().rchunks(3).flatten().copied().collect();
+            Tensor::new(values.shape(), reversed).ok()
+        }
+        _ => Some(values),
+    });
+    folder.emulate(&line).refuses(&["[6, 3, 4]", "[4, 3, 6]", "same order"]);
+
+    rewritten(&folder, N1_7, |own, values| {
+        Some(if own == "state" { values.map(|value| 90.0 * value) } else { values })
+    });
+    let flags = format!("--embodiment NEW_EMBODIMENT --seeds 1 --variants {BEST} --out r.json");
+    folder.emulate(&format!("{line} {flags}")).exits(0);
+    assert!(folder.json("r.json")["notes"].to_string().contains("state has values past"));
+}
+
+#[test]
 fn a_stopped_run_resumes_with_the_frames_that_it_finished() {
     let folder = Folder::new();
     let line = format!("model {} --seeds 1 --out r.json --variants", observed(N1_6));

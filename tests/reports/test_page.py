@@ -204,6 +204,31 @@ def test_a_models_page_names_it_and_claims_only_what_was_checked(
         expect(page.locator("#parts .legend")).to_contain_text(part)
 
 
+def test_a_policy_has_each_groups_errors_and_trajectory(
+    show: Show, bench: Bench, tmp_path: Path
+) -> None:
+    model = ROOT / "golden/models/gr00t_n17_lerobot"
+    flags = ["--inputs", str(model / "inputs.safetensors"), "--seeds", "2", "--out", "r.json"]
+    flags += ["--backend", "emulator", "--variants", "bf16_HiFi4_fp32acc,bfp8_LoFi_fp32acc"]
+    bench("model", str(model / "checkpoint"), *flags)
+    report = json.loads((tmp_path / "r.json").read_text())
+    report["results"]["actions"]["groups"][1]["name"] = AWKWARD_NAME
+    report["rows"][1]["action_groups"][1]["worst_error"] = 12.34
+    page = show(report)
+    expect(page.locator("#actions h3")).to_have_text(["single_arm", AWKWARD_NAME])
+    # Each of the arm's five joints has the reference's line and the variant's dots.
+    expect(page.locator("#actions svg").first.locator("path:not(.grid)")).to_have_count(10)
+    page.locator("#actions select").select_option(label="bfp8_LoFi_fp32acc (ok)")
+    expect(page.locator("#actions tbody tr").last).to_contain_text("gripper12.3")
+    assert "| gripper |" in bench("export", report, "--format", "markdown")
+    assert "action_groups.gripper.seed_spread" in bench("export", report, "--format", "csv")
+
+    better = json.loads(json.dumps(report))
+    better["rows"][0]["action_groups"][1]["rel_l2"] /= 10
+    assert "action group gripper" in bench("compare", report, better)
+    expect(show(committed("model")).locator("#actions")).to_be_hidden()
+
+
 def test_a_programs_figures_stand_beside_its_source(show: Show) -> None:
     page = show(committed("run"))
     expect(page.locator("#verdict")).to_contain_text("Exact: all 11 calls")

@@ -119,7 +119,7 @@ impl Robot {
     pub fn without_statistics(embodiment: usize, [horizon, width]: [usize; 2]) -> Self {
         let note = format!(
             "the checkpoint has no action statistics for embodiment {embodiment}, so its {width} \
-             action dimensions are scored as one group, in the model's normalised units."
+             action dimensions are scored as one group, in the model's normalised units"
         );
         let groups = vec![ActionGroup::normalised("all", 0..width, horizon)];
         Self { embodiment, groups, notes: vec![note], ..Self::default() }
@@ -147,7 +147,9 @@ impl Robot {
             (Some(id), Some(wanted)) => id == wanted,
             (id, _) => id.is_some() || ids.is_null(),
         });
-        tags.sort_by_key(|&own| (Some(own) != tag, own != NEW_EMBODIMENT.0));
+        // NVIDIA's commands take a tag in capitals.
+        let is_named = |own: &str| tag.is_some_and(|tag| tag.eq_ignore_ascii_case(own));
+        tags.sort_by_key(|&own| (!is_named(own), own != NEW_EMBODIMENT.0));
         let Some(&chosen) = tags.first() else {
             return Ok(Self::without_statistics(embodiment.unwrap_or(0), shape));
         };
@@ -158,14 +160,16 @@ impl Robot {
         let groups = rules.groups(&statistics[chosen], shape[0]);
         let groups = groups.with_context(|| format!("in statistics.json, for {chosen}"))?;
         let mut notes = Vec::new();
-        if tags.len() > 1 && tag != Some(chosen) {
+        if tags.len() > 1 && !is_named(chosen) {
             let others = tags[1..].join(", ");
-            notes.push(format!("the action groups are those of {chosen}, and not of {others}."));
+            notes.push(format!(
+                "the action groups are those of {chosen}, and not of {others}; --embodiment chooses"
+            ));
         }
         if action.is_null() {
             notes.push(format!(
                 "no processor_config.json lists the action groups of {chosen}, so they are taken \
-                 in the order of statistics.json, over the whole horizon."
+                 in the order of statistics.json, as absolute actions over the whole horizon"
             ));
         }
         let video = |key: &str| modalities["video"][key].as_array().map(Vec::len);

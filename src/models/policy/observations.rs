@@ -16,6 +16,8 @@ const READ: [&str; 7] =
     ["input_ids", "attention_mask", PIXELS, GRIDS, "state", "embodiment_id", "noise"];
 /// These follow from the others.
 const IMPLIED: [&str; 2] = ["mm_token_type_ids", "image_sizes"];
+/// A normalised pixel or state stays far below this, and a raw one often does not.
+const LARGEST_NORMALISED: f32 = 16.0;
 
 pub struct Observations {
     pub sizes: InputSizes,
@@ -62,6 +64,11 @@ impl Observations {
             .contains("noise")
             .then(|| by_frame(file, "noise", count, head.actions))
             .transpose()?;
+        let is_raw = |own: &Tensor| own.data().iter().any(|value| value.abs() > LARGEST_NORMALISED);
+        let raw = [(PIXELS, images.iter().any(|own| is_raw(&own.1))), ("state", is_raw(&states))];
+        notes.extend(raw.iter().filter(|own| own.1).map(|(name, _)| {
+            format!("{name} has values past ±{LARGEST_NORMALISED}, so it may not be normalised as the policy's processor does it")
+        }));
         let embodiments = whole_numbers(file, "embodiment_id")?;
         ensure!(
             embodiments.len() == count,
@@ -94,6 +101,13 @@ impl Observations {
                 held == wanted,
                 "input_ids holds the image token {} in {held} places in frame {number}, where the {cameras:?} patches of {PIXELS} call for {wanted}",
                 backbone.image_token
+            );
+            let runs = ids.split(|&id| id != backbone.image_token).map(<[_]>::len);
+            let runs = Vec::from_iter(runs.filter(|&length| length > 0));
+            let each = Vec::from_iter(cameras.iter().map(|&own| backbone.tower.tokens(&[own])));
+            ensure!(
+                runs.len() != each.len() || runs == each,
+                "input_ids has images of {runs:?} tokens in frame {number}, where {PIXELS} has images of {each:?}; they must be in the same order"
             );
             ensure!(ids.len() > held, "input_ids holds no text in frame {number}");
             if let Some(id) =

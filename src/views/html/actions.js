@@ -16,8 +16,9 @@ function trajectoryChart(reference, own, units) {
       `${reference.name}, dimension ${dimension}, step ${step}\nreference ${wanted[step]}\nvariant ${got[step] ?? "–"}`;
     const points = (values) => values.map((y, x) => ({ x, y, describe: describe(x) }));
     const colour = COLOURS[dimension % COLOURS.length];
+    const dashes = [null, "5 4", "1 4"][Math.floor(dimension / COLOURS.length) % 3];
     return [
-      { name: `${dimension}`, colour, line: true, points: points(wanted) },
+      { name: `${dimension}`, colour, line: true, dashes, points: points(wanted) },
       { colour, size: 5, points: points(got) },
     ];
   });
@@ -36,7 +37,7 @@ function actionCharts(report) {
   const draw = ({ action_groups: groups }) =>
     body.replaceChildren(
       groupTable(groups),
-      note("The lines are the reference's actions for the first observation and seed, and the dots are the variant's. Each dimension has a colour."),
+      note("The lines are the reference's actions for the first observation and seed, and the dots are the variant's. The legend numbers the dimensions."),
       html("div", { class: "charts" }, actions.groups.map((group, index) => trajectoryChart(group, groups[index], units))),
     );
   const choice = html("select", { change: ({ target }) => draw(variants[target.value]) });

@@ -202,7 +202,7 @@ impl PolicySources<'_> {
             }
         };
         let frames = self.share_of(frames, &policy, &sizes, &mut model.input_name)?;
-        model.notes.extend(robot.notes.iter().map(|note| note.trim_end_matches('.').into()));
+        model.notes.extend(robot.notes.clone());
         policy.head.load().with_context(|| self.unusable())?;
         let rollouts = Rollouts::new(
             policy,
@@ -240,7 +240,9 @@ impl PolicySources<'_> {
             }
             None => Robot::without_statistics(observed.or(id).unwrap_or(0), head.actions),
         };
-        if let Some(tag) = tag.filter(|&tag| robot.tag.as_deref() != Some(tag)) {
+        if let Some(tag) =
+            tag.filter(|tag| robot.tag.as_ref().is_none_or(|own| !own.eq_ignore_ascii_case(tag)))
+        {
             let of_id =
                 observed.map(|id| format!(" with the observations' id {id}")).unwrap_or_default();
             bail!(
