@@ -26,6 +26,22 @@ pub struct Accuracy {
     pub non_finite: Option<usize>,
 }
 
+/// What a reference is made of. Through this, the loops are compiled with this crate and not the caller's.
+pub trait ReferenceValue: Copy + Into<f64> {
+    fn accuracy(output: &[f32], reference: &[Self], cols: usize) -> Accuracy;
+}
+
+macro_rules! reference_values {
+    ($($value:ty),+) => {$(
+        impl ReferenceValue for $value {
+            fn accuracy(output: &[f32], reference: &[Self], cols: usize) -> Accuracy {
+                Accuracy::against(output, reference, cols)
+            }
+        }
+    )+};
+}
+reference_values!(half::bf16, f32, f64);
+
 impl Accuracy {
     /// Scores a layer's output with every row scaled to the reference's norm. In a trained decoder the
     /// first token would otherwise hide all the others.
@@ -45,7 +61,11 @@ impl Accuracy {
     }
 
     /// Scores `output` against `reference`, both row-major with `cols` columns.
-    pub fn of<R: Copy + Into<f64>>(output: &[f32], reference: &[R], cols: usize) -> Self {
+    pub fn of<R: ReferenceValue>(output: &[f32], reference: &[R], cols: usize) -> Self {
+        R::accuracy(output, reference, cols)
+    }
+
+    fn against<R: Copy + Into<f64>>(output: &[f32], reference: &[R], cols: usize) -> Self {
         let pairs = || {
             output
                 .iter()

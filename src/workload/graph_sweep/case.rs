@@ -18,7 +18,7 @@ use crate::workload::Conditions;
 pub trait GraphCase {
     type Keys: Keys + Clone + Serialize + DeserializeOwned + Into<AnyKeys> + AsMut<AfterTiming>;
     /// The reference is held in this type.
-    type Exact: Copy + Into<f64>;
+    type Exact: crate::metrics::ReferenceValue;
 
     /// This says whether each case runs twice, and must give the same bits.
     const IS_REPEATED: bool = false;

@@ -6,7 +6,6 @@ use std::mem::transmute;
 use bytemuck::cast;
 
 use crate::tensix::matrix::lanes::Lanes;
-use crate::tensix::matrix::wide::{COLS, ROWS};
 
 instruction_set! {
     /// Proof that this CPU has AVX2 and FMA.
@@ -17,16 +16,16 @@ impl Avx2 {
     /// Written out, since the compiler finds these vectors only at its highest level of optimisation.
     pub(in crate::tensix::matrix) fn wide_sums(
         self,
-        left: &[[f64; ROWS]],
-        right: &[[f64; COLS]],
-    ) -> [[f64; COLS]; ROWS] {
+        left: &[[f64; 6]],
+        right: &[[f64; 8]],
+    ) -> [[f64; 8]; 6] {
         // SAFETY: `self` proves that the CPU has the instructions, and any bits make a vector.
         self.run(
             #[inline(always)]
             || unsafe {
-                let mut sums = [[_mm256_setzero_pd(); 2]; ROWS];
+                let mut sums = [[_mm256_setzero_pd(); 2]; 6];
                 for k in 0..left.len().min(right.len()) {
-                    let [low, high] = transmute::<[f64; COLS], [__m256d; 2]>(right[k]);
+                    let [low, high] = transmute::<[f64; 8], [__m256d; 2]>(right[k]);
                     for (row, sums) in sums.iter_mut().enumerate() {
                         let a = _mm256_set1_pd(left[k][row]);
                         *sums =
