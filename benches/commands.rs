@@ -1,5 +1,5 @@
-//! Wall time and peak memory of whole commands on the emulator: `cargo bench --bench commands [WORD]`.
-//! A word keeps only the commands whose names hold it.
+//! Time and peak memory of whole commands on the emulator: `cargo bench --bench commands [WORD]`.
+//! A word keeps only the commands whose names hold it. A plan also shows its runs.
 
 #[path = "../tests/common/profile.rs"]
 mod profile;
@@ -13,11 +13,14 @@ use std::time::Instant;
 use anyhow::{Context, Result, ensure};
 use gr00t_bench::views::console;
 use nix::sys::resource::{UsageWho, getrusage};
+use nix::sys::time::TimeValLike;
 use profile::{AUTO, Line};
+use serde_json::Value;
 
 /// Asks this program to run one command. Peak memory is kept for all of a process's children
 /// together, so each command needs a parent of its own.
 const MEASURE: &str = "--measure";
+const PLAN: &str = "plan.json";
 const SMOL: &str = "model HuggingFaceTB/SmolLM2-135M-Instruct --rows 512";
 
 fn commands() -> Vec<(&'static str, String)> {
@@ -37,10 +40,10 @@ fn commands() -> Vec<(&'static str, String)> {
         ("15 DiT variants", "dit-block".into()),
         ("one DiT variant", "dit-block --variants bfp8_HiFi2_fp32acc".into()),
         ("32 DiT blocks", "dit-block --variants bfp8_HiFi2_fp32acc --blocks 0-31 --chain".into()),
+        ("32 DiT blocks, plan", format!("dit-plan --budget 0.03 --tuned --out {PLAN}")),
         ("tune", "tune".into()),
         ("batched GEMM", "batched-gemm".into()),
         ("attention", "attention".into()),
-        ("DiT plan", "dit-plan --budget 0.03 --tuned".into()),
         // These download the model. Their differences from the first are the costs of single variants.
         ("SmolLM2", smol("")),
         ("SmolLM2 + LoFi", smol(",bfp8_LoFi_fp32acc")),
@@ -48,7 +51,10 @@ fn commands() -> Vec<(&'static str, String)> {
         ("SmolLM2 + HiFi4", smol(",bf16_HiFi4_fp32acc")),
         ("advise", "advise 200.csv".into()),
         ("advise, all new", "advise 200000.csv".into()),
-        ("SmolLM2 plan", SMOL.replacen("model", "plan", 1) + " --max-kl 0.02 --tuned"),
+        (
+            "SmolLM2, plan",
+            SMOL.replacen("model", "plan", 1) + " --max-kl 0.02 --tuned --out " + PLAN,
+        ),
         ("tenfold sweep", format!("prefill-matmul --llm-s {llm} --vit-m {vit}")),
     ]
 }
@@ -90,8 +96,34 @@ fn measure(name: &str, line: &str) -> Result<()> {
         output.status,
         String::from_utf8_lossy(&output.stderr)
     );
-    let megabytes = getrusage(UsageWho::RUSAGE_CHILDREN)?.max_rss() as f64 * 1024.0 / 1e6;
-    console::print(format_args!("{name:<16} {seconds:>7.1} s {megabytes:>6.0} MB"))
+    let usage = getrusage(UsageWho::RUSAGE_CHILDREN)?;
+    let cpu = (usage.user_time() + usage.system_time()).num_milliseconds() as f64 / 1e3;
+    let megabytes = usage.max_rss() as f64 * 1024.0 / 1e6;
+    console::print(format_args!(
+        "{name:<20} {seconds:>7.1} s {cpu:>7.1} s of CPU {megabytes:>6.0} MB"
+    ))?;
+    if line.ends_with(PLAN) { show_runs(&folder.path().join(PLAN)) } else { Ok(()) }
+}
+
+fn show_runs(report: &Path) -> Result<()> {
+    let report: Value = serde_json::from_slice(&std::fs::read(report)?)?;
+    let (plan, mut lines) = (&report["results"]["plan"], Vec::new());
+    for (input, trials) in [
+        ("planned", &plan["trials"]),
+        ("held out", &plan["held_out"]["trials"]),
+        ("held out", &plan["held_out"]["rejected"]),
+    ] {
+        for trial in trials.as_array().into_iter().flatten() {
+            let figure = |key: &str| trial[key].as_f64().map(|own| format!("{own:.4}"));
+            let figures =
+                ["predicted_us", "rel_l2", "kl"].map(|key| figure(key).unwrap_or_default());
+            let name = trial["name"].as_str().unwrap_or_default();
+            lines.push([&[input.into(), name.into()][..], &figures].concat());
+        }
+    }
+    console::print(console::table(&["input", "run", "predicted us", "rel_l2", "kl"], lines))?;
+    let (chosen, uniform) = (&plan["chosen_trial"], &plan["best_uniform"]);
+    console::print(format_args!("the plan is {chosen}, and the best uniform variant {uniform}"))
 }
 
 fn main() -> Result<()> {

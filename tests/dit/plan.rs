@@ -47,6 +47,26 @@ fn a_plan_meets_its_budget_and_its_sweep_file_repeats_it() {
 }
 
 #[test]
+fn where_precision_costs_time_the_search_starts_from_its_rival() {
+    let tiny = Tiny::new();
+    let card = include_str!("../../core/src/hardware/card_p150a.toml").lines();
+    let slow = |line: &str| match line.split_once(" = ") {
+        Some((key @ ("dram_read_gbs" | "dram_read_other_gbs"), _)) => format!("{key} = 4.0"),
+        _ => line.into(),
+    };
+    tiny.0.write("card.toml", card.map(slow).collect::<Vec<_>>().join("\n"));
+    tiny.run("dit-plan --budget 0.03 --card card.toml --variants bfp8_HiFi2_fp32acc").exits(0);
+    let results = tiny.0.json("report.json")["results"].take();
+    let trials = results["plan"]["trials"].as_array().unwrap();
+    let names = Vec::from_iter(trials.iter().map(|trial| trial["name"].as_str().unwrap()));
+    assert_eq!(names[..2], ["bfp8_HiFi2_fp32acc", "mix1"]);
+    assert!(names[2..].iter().all(|name| name.starts_with("mix")), "{names:?}");
+    let planned = number(&results["variant_plan"]["predicted_us"]);
+    assert!(planned <= 1.01 * number(&trials[0]["predicted_us"]));
+    assert!(number(&results["plan"]["held_out"]["trials"][0]["rel_l2"]) <= 0.03);
+}
+
+#[test]
 fn estimates_are_near_what_a_chained_run_gives() {
     let tiny = Tiny::new();
     tiny.run("dit-plan --budget 0.05").exits(0);

@@ -99,6 +99,10 @@ pub(super) fn squared_error(choices: &[Choice]) -> f64 {
     choices.iter().map(|choice| choice.squared_error).sum()
 }
 
+pub(super) fn predicted_us(choices: &[Choice]) -> f64 {
+    choices.iter().map(|choice| choice.predicted_us).sum()
+}
+
 /// Between settings that tie, the first has the fewest fidelity phases.
 fn by_error(a: &&Choice, b: &&Choice) -> std::cmp::Ordering {
     a.squared_error.total_cmp(&b.squared_error).then(a.predicted_us.total_cmp(&b.predicted_us))

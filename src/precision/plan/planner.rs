@@ -7,7 +7,7 @@ use super::budget::ErrorBudget;
 use super::findings::{Estimate, Findings, HeldOut, PlannedSite, RankedSaving, Trial};
 use super::mix::Ranking;
 use super::search::{Attempt, Hopeful, Search, Tactics, Trials};
-use super::sensitivity::{Sampled, Sensitivity, measure};
+use super::sensitivity::{Sampled, Sensitivity, measure, squared_error_of};
 use crate::graph::Site;
 use crate::names;
 use crate::precision::{Lowering, Stage, Variant};
@@ -43,13 +43,26 @@ impl Planner<'_> {
         let (tuned, budget) =
             (uniform.iter().map(|own| own.tuned).max().unwrap_or_default(), &budgets[0]);
         let by_kl = budget.outlook.is_some();
-        let matmuls = &measure(self.stages, sampled, self.lowering, (tuned, by_kl), self.seed)?;
+        let matmuls =
+            &measure(self.stages, sampled, self.lowering, (uniform, tuned, by_kl), self.seed)?;
         let (ranking, attempts) = (&Ranking::new(matmuls), Vec::new());
         let mut search =
             Search { trials, budgets, tactics, matmuls, ranking, attempts, is_strict: false };
 
-        let floor = search.precise_mix(tuned)?;
-        let mixed = search.cheapest_mix(floor, None)?;
+        let is_likely = |own: &&Variant| budget.slope() * squared_error_of(own, matmuls) < 1.0;
+        let likely =
+            uniform.iter().filter(is_likely).filter_map(|own| Some((own, self.legal_us(own)?)));
+        let fastest = likely.min_by(|a, b| a.1.total_cmp(&b.1));
+        let start = fastest.map_or(Ok(None), |rival| search.mix_from_rival(rival, tuned))?;
+        let (floor, mixed) = match start {
+            Some([rival, mix]) if search.attempts[mix].trial.within_budget => {
+                (rival, search.cheapest_mix(mix, None)?)
+            }
+            _ => {
+                let floor = search.precise_mix(tuned)?;
+                (floor, search.cheapest_mix(floor, start.map(|[_, failed]| failed))?)
+            }
+        };
         if search.attempts[mixed].trial.within_budget && !search.holds(mixed)? {
             search.is_strict = true;
             let floor = search.precise_mix(tuned)?;
@@ -136,26 +149,21 @@ impl Planner<'_> {
     }
 }
 
-/// Each variant's squared error, from its matmuls' and from the runs of a precise mix and a cheap one.
+/// Each variant's squared error, from its matmuls' and from two runs: the search's first and its best.
 fn estimates(
     variants: &[Variant],
     runs: [&Attempt; 2],
     budget: &ErrorBudget,
     matmuls: &[Sensitivity],
 ) -> Vec<f64> {
-    // What was not measured counts as nothing, so that it never rules a variant out.
-    let of_matmuls = |variant: &Variant| -> f64 {
-        let of_matmul = |Sensitivity { site, choices }: &Sensitivity| {
-            let label = variant.setting(site).label();
-            Some(choices.iter().find(|choice| choice.setting.label() == label)?.squared_error)
-        };
-        matmuls.iter().filter_map(of_matmul).sum()
-    };
+    let of_matmuls = |variant| squared_error_of(variant, matmuls);
     let [(floor_error, floor), (mixed_error, mixed)] =
         runs.map(|run| (budget.squared_error(&run.trial), of_matmuls(&run.variant)));
     // The KL divergence differs from text to text, so the mix's run scales a sample's estimates.
-    let scale = match budget.outlook.is_some() && mixed > floor {
-        true => ((mixed_error - floor_error) / (mixed - floor)).clamp(0.25, 1.5),
+    // A uniform variant is too like that mix to measure from.
+    let [from_error, from] = if runs[0].mix.is_some() { [floor_error, floor] } else { [0.0; 2] };
+    let scale = match budget.outlook.is_some() && mixed > from {
+        true => ((mixed_error - from_error) / (mixed - from)).clamp(0.25, 1.5),
         false => 1.0,
     };
     variants

@@ -4,11 +4,12 @@ use anyhow::{Context, Result};
 
 use super::budget::ErrorBudget;
 use super::findings::Trial;
-use super::mix::{Mix, Ranking, squared_error};
-use super::sensitivity::Sensitivity;
+use super::mix::{Mix, Ranking, predicted_us, squared_error};
+use super::sensitivity::{Sensitivity, choices_of, squared_error_of};
 use crate::metrics::NEAR_TIE;
 use crate::precision::{TuningScope, Variant};
 
+const MIX: &str = "mix";
 const QUICK_MIX: &str = "two_phases";
 /// The quick mix is tried if its estimate is below this share of the squared budget.
 const QUICK_MIX_LOAD: f64 = 0.4;
@@ -111,6 +112,39 @@ impl Search<'_> {
         (mix.as_ref().map_or(0.0, |mix| mix.added_squared_error), load)
     }
 
+    /// The `rival` has to run anyway, and shows what the estimates leave out as well as a precise mix
+    /// does. Returns its run and that of a first mix, if it passes. Where a precise mix is nearly as
+    /// fast, that may win for its accuracy, and nothing is run.
+    pub fn mix_from_rival(
+        &mut self,
+        (rival, us): (&Variant, f64),
+        tuned: TuningScope,
+    ) -> Result<Option<[usize; 2]>> {
+        let own = Vec::from_iter(choices_of(rival, self.matmuls).copied());
+        let quick = self.ranking.quick_mix(self.matmuls);
+        let quick_us = us + predicted_us(&quick.choices) - predicted_us(&own);
+        if own.len() < self.matmuls.len() || quick_us <= us * NEAR_TIE {
+            return Ok(None);
+        }
+        let place = self.run(rival.clone(), None)?;
+        let Some(base) =
+            self.tactics.bases.first().filter(|_| self.attempts[place].trial.within_budget)
+        else {
+            return Ok(None);
+        };
+        let least = squared_error(&self.ranking.mix(0.0).choices);
+        let (spent, load) = (squared_error_of(rival, self.matmuls) - least, self.point(place).1);
+        let allowance = spent + (self.tactics.aim - load) / self.budgets[0].slope();
+        let (mix, base) = (self.ranking.mix(allowance), Variant { tuned, ..base.clone() });
+        Ok(Some([place, self.run_mix(mix, &base)?]))
+    }
+
+    fn run_mix(&mut self, mix: Mix, base: &Variant) -> Result<usize> {
+        let earlier = self.attempts.iter().filter(|own| own.variant.name.starts_with(MIX));
+        let name = format!("{MIX}{}", earlier.count() + 1);
+        self.run(Variant { name, ..mix.variant(self.matmuls, base) }, Some(mix))
+    }
+
     /// Runs precise mixes until one passes, and returns the last. They are the quick mix if it should
     /// leave most of the budget, and then the most accurate mix on each base.
     pub fn precise_mix(&mut self, tuned: TuningScope) -> Result<usize> {
@@ -130,7 +164,7 @@ impl Search<'_> {
     }
 
     /// A secant search for the allowance of estimated error that just meets the budget. It starts
-    /// from a precise mix and any that has `failed`, and returns the cheapest mix that passed.
+    /// from a mix that passes and any that has `failed`, and returns the cheapest mix that passed.
     pub fn cheapest_mix(&mut self, floor: usize, mut failed: Option<usize>) -> Result<usize> {
         if !self.passes(floor)? {
             return Ok(floor);
@@ -139,7 +173,13 @@ impl Search<'_> {
         // At first the estimates are taken at their word.
         let (mut best, mut passing, mut slope) = (floor, start, self.budgets[0].slope());
         let &Tactics { mixes, most_mixes, aim, near_enough, .. } = self.tactics;
-        for count in 1..=most_mixes {
+        let is_searched = |attempt: &Attempt| attempt.variant.name.starts_with(MIX);
+        let done = usize::from(is_searched(&self.attempts[floor]));
+        for count in done..most_mixes {
+            let has_answer = is_searched(&self.attempts[best]);
+            if has_answer && (passing.1 >= near_enough || count >= mixes) {
+                break;
+            }
             let aim = aim.max((passing.1 + 1.0) / 2.0);
             let allowance = match failed.map(|place| self.point(place)) {
                 Some((over, load)) if load.is_finite() && load > 1.0 => {
@@ -149,13 +189,16 @@ impl Search<'_> {
                 None => passing.0 + (aim - passing.1) / slope,
             };
             let mix = self.ranking.mix(allowance);
-            if self.attempts[best].mix.as_ref().is_some_and(|own| own.choices == mix.choices) {
+            let (us, known) = (self.attempts[best].us(), self.attempts[best].mix.as_ref());
+            // A mix that is barely faster would lose to the best one for its accuracy.
+            let is_pointless = |own: &Mix| {
+                let saved_us = predicted_us(&own.choices) - predicted_us(&mix.choices);
+                own.choices == mix.choices || has_answer && us < (us - saved_us) * NEAR_TIE
+            };
+            if known.is_some_and(is_pointless) {
                 break;
             }
-            let earlier = self.attempts.iter().filter(|own| own.variant.name.starts_with("mix"));
-            let name = format!("mix{}", earlier.count() + 1);
-            let place =
-                self.run(Variant { name, ..mix.variant(self.matmuls, &base) }, Some(mix))?;
+            let place = self.run_mix(mix, &base)?;
             if self.passes(place)? {
                 passing = self.point(place);
                 // Errors can cancel, but the next step must stay finite.
@@ -166,11 +209,6 @@ impl Search<'_> {
                 }
             } else {
                 failed = Some(place);
-            }
-            let us = |place: usize| self.attempts[place].us();
-            let little_is_left = failed.is_some_and(|failed| us(best) < us(failed) * NEAR_TIE);
-            if best != floor && (passing.1 >= near_enough || count >= mixes || little_is_left) {
-                break;
             }
         }
         Ok(best)

@@ -13,7 +13,7 @@ use crate::graph::{Graph, Origin, Probe, Site, Trace, Value};
 use crate::hardware::{DType, Fidelity, Matmul};
 use crate::notes::Progress;
 use crate::ops::{Matrix, matmul};
-use crate::precision::{Lowering, Stage, TuningScope, Turn, Variant};
+use crate::precision::{Lowering, Setting, Stage, TuningScope, Turn, Variant};
 use crate::tensor::random::Stream;
 
 /// The reference on the part of an input that sensitivity is measured on.
@@ -38,6 +38,22 @@ pub type LoadChunk<'a> =
 pub(super) struct Sensitivity {
     pub site: Site,
     pub choices: Vec<Choice>,
+}
+
+/// What a variant's matmuls add up to. One that was not measured counts as nothing, so that it never
+/// rules the variant out.
+pub(super) fn squared_error_of(variant: &Variant, matmuls: &[Sensitivity]) -> f64 {
+    choices_of(variant, matmuls).map(|choice| choice.squared_error).sum()
+}
+
+pub(super) fn choices_of<'a>(
+    variant: &'a Variant,
+    matmuls: &'a [Sensitivity],
+) -> impl Iterator<Item = &'a Choice> {
+    matmuls.iter().filter_map(|Sensitivity { site, choices }| {
+        let label = variant.setting(site).label();
+        choices.iter().find(|choice| choice.setting.label() == label)
+    })
 }
 
 /// A uniform variant for each setting that a plan chooses from.
@@ -91,12 +107,13 @@ fn divergence_projection(mut logits: Matrix, seed: u64) -> Matrix {
     logits
 }
 
-/// Measures every projection of `stages`, from the last stage back to the first.
+/// Measures every projection of `stages`, from the last stage back to the first. The settings of the
+/// `rivals` are never left out.
 pub(super) fn measure(
     stages: &[Stage],
     sampled: &Sampled,
     lowering: &Lowering,
-    (tuned, by_kl): (TuningScope, bool),
+    (rivals, tuned, by_kl): (&[Variant], TuningScope, bool),
     seed: u64,
 ) -> Result<Vec<Sensitivity>> {
     let size = sampled.stages.last().context("there is no stage")?.output;
@@ -120,7 +137,8 @@ pub(super) fn measure(
         if turn.repeat > 0 {
             later_probes.insert(turn.stage, probes);
         } else {
-            sensitivities.splice(..0, of_stage(&stages[turn.stage], &variants, lowering, probes)?);
+            let own = of_stage(&stages[turn.stage], [&variants, rivals], lowering, probes)?;
+            sensitivities.splice(..0, own);
         }
         progress.advance();
     }
@@ -172,30 +190,48 @@ fn probe(
     Ok(probes)
 }
 
+/// Whether `wide` is `narrow` with 32-bit sums in place of 16-bit ones, and so more accurate. That does
+/// not hold at LoFi, where the rounding of 16-bit sums can offset the truncation of the products.
+fn refines(wide: &Setting, narrow: &Setting) -> bool {
+    (wide.w_dtype, wide.compute.fidelity) == (narrow.w_dtype, narrow.compute.fidelity)
+        && wide.compute.fp32_acc
+        && !narrow.compute.fp32_acc
+        && narrow.compute.fidelity > Fidelity::LoFi
+}
+
 /// The errors of matmuls that share a projection add up.
 fn of_stage(
     stage: &Stage,
-    variants: &[Variant],
+    [variants, rivals]: [&[Variant]; 2],
     lowering: &Lowering,
     probes: Probes,
 ) -> Result<Vec<Sensitivity>> {
     let (lowered, card) = (lowering.lower_each(stage, variants)?, &lowering.card);
     let of_projection = |(projection, mut probes): (String, Vec<Probe>)| {
         let (site, mut choices) = (stage.path.join(&projection), Vec::new());
-        'settings: for (variant, stage) in variants.iter().zip(&lowered) {
-            let setting = variant.setting(&site);
-            let mut choice = Choice { setting, predicted_us: 0.0, squared_error: 0.0 };
-            let cases = stage.matmuls().filter(|&(_, own, _)| own == projection);
-            for ((step, _, case), probe) in cases.zip(&mut probes) {
+        let timed = |(variant, stage): (&Variant, &Stage)| {
+            let (mut us, mut cases) = (0.0, Vec::new());
+            for (step, _, case) in stage.matmuls().filter(|&(_, own, _)| own == projection) {
                 let assessment = matmul::assess(case, card);
-                let (Some(us), None) = (assessment.predicted_us, assessment.error) else {
-                    continue 'settings;
-                };
-                choice.predicted_us += us * stage.timed_runs(step) as f64;
-                choice.squared_error +=
-                    probe.squared_error(&Matmul { fused_activation: None, ..*case })?;
+                let own = assessment.predicted_us.filter(|_| assessment.error.is_none())?;
+                us += own * stage.timed_runs(step) as f64;
+                cases.push(Matmul { fused_activation: None, ..*case });
             }
-            choices.extend(choice.squared_error.is_finite().then_some(choice));
+            Some((variant.setting(&site), us, cases))
+        };
+        let legal = Vec::from_iter(variants.iter().zip(&lowered).filter_map(timed));
+        let of_rivals = Vec::from_iter(rivals.iter().map(|rival| rival.setting(&site).label()));
+        for &(setting, predicted_us, ref cases) in &legal {
+            let beats =
+                |(other, us, _): &(_, f64, _)| *us <= predicted_us && refines(other, &setting);
+            if legal.iter().any(beats) && !of_rivals.contains(&setting.label()) {
+                continue;
+            }
+            let errors =
+                cases.iter().zip(&mut probes).map(|(case, probe)| probe.squared_error(case));
+            let squared_error: f64 = errors.sum::<Result<_>>()?;
+            let choice = Choice { setting, predicted_us, squared_error };
+            choices.extend(squared_error.is_finite().then_some(choice));
         }
         ensure!(!choices.is_empty(), "no setting of {site} is legal and finite");
         let (layer, tuning) = ((stage, &lowered[0], &*projection), (lowering, variants[0].tuned));

@@ -257,7 +257,8 @@ impl Subject for DitSubject {
                 most_mixes: 6,
                 aim: 0.96,
                 near_enough: 0.9,
-                hopeless: 1.5,
+                // A wide model's estimates rest on more columns, and its runs cost more.
+                hopeless: if problem.architecture().width() >= 1024 { 1.25 } else { 1.5 },
             },
             outlook: None,
         })
