@@ -1,7 +1,7 @@
-"""The rate of a whole `gr00t-bench replay` of one matmul, beside sgemm's: replay_speed.py BINARY [RUNS]
+"""A whole `gr00t-bench replay` of one matmul, beside numpy's sgemm: replay_speed.py BINARY [RUNS]
 
-The interpreter needs numpy and safetensors. The command's time includes its start-up and both files.
-It takes turns with numpy's sgemm, so that a busy host slows both.
+The interpreter needs numpy and safetensors. The command's time includes its start-up and both
+files. The two take turns, so that a busy host slows both.
 """
 
 import json

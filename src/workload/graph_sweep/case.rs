@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 
 use super::TileSample;
 use crate::graph::{Graph, Program};
-use crate::metrics::Figure;
+use crate::metrics::{Figure, ReferenceValue};
 use crate::record::{AfterTiming, AnyKeys, Keys, Row};
 use crate::tensor::Tensor;
 use crate::workload::Conditions;
@@ -18,7 +18,7 @@ use crate::workload::Conditions;
 pub trait GraphCase {
     type Keys: Keys + Clone + Serialize + DeserializeOwned + Into<AnyKeys> + AsMut<AfterTiming>;
     /// The reference is held in this type.
-    type Exact: crate::metrics::ReferenceValue;
+    type Exact: ReferenceValue;
 
     /// This says whether each case runs twice, and must give the same bits.
     const IS_REPEATED: bool = false;
