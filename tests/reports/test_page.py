@@ -291,3 +291,16 @@ def test_a_report_without_cases_or_scores_still_draws(show: Show) -> None:
     expect(page.locator("#error-map")).to_be_hidden()
     expect(page.locator("#caveats")).to_contain_text("Accuracy was not checked")
     expect(show({**report, "rows": []}).locator("#count")).to_have_text("No case matches")
+
+
+def test_advice_has_bars_for_the_time_before_and_after(show: Show) -> None:
+    report = committed("advise")
+    page = show(report)
+    whole = page.locator("#savings tbody tr").first
+    before, after = (
+        whole.locator(f"span[title^={name}]").bounding_box() for name in ["before", "after"]
+    )
+    assert before
+    assert after
+    left = 1 - sum(row["saving_share"] for row in report["rows"])
+    assert after["width"] / before["width"] == pytest.approx(left, abs=0.01)

@@ -3,10 +3,11 @@
 from conftest import Folder
 
 PROGRAM = """
-L1, DRAM = ttnn.L1_MEMORY_CONFIG, ttnn.DRAM_MEMORY_CONFIG
-torch.manual_seed(0)
+L1 = ttnn.L1_MEMORY_CONFIG
 q, k, v = (put(torch.randn(1, 4, 256, 64)) for _ in range(3))
-chunks = ttnn.SDPAProgramConfig(compute_with_storage_grid_size=(2, 1), q_chunk_size=32, k_chunk_size=32)
+chunks = ttnn.SDPAProgramConfig(
+    compute_with_storage_grid_size=(2, 1), q_chunk_size=32, k_chunk_size=32
+)
 def show(y):
     values = ttnn.to_torch(y).double()
     print(y.dtype, y.memory_config().buffer_type, float(values.norm()), float(values.sum()))
@@ -34,7 +35,10 @@ def test_each_fix_runs_and_keeps_the_bits_if_it_says_so(folder: Folder) -> None:
     stdout, _ = folder.call("advise", "results/run.json", "--backend", "emulator")
     fixes = folder.report("results/advise.json")["results"]["fixes"]
     by_line = {fix["changed"][0]["line"]: fix for fix in fixes}
-    lines = [folder.line_of("port.py", words) for words in ["_attention(", "rms_norm(", "rows = ", "total = "]]
+    lines = [
+        folder.line_of("port.py", words)
+        for words in ["_attention(", "rms_norm(", "rows = ", "total = "]
+    ]
     # The product is read twice, so its move must stay.
     assert sorted(by_line) == lines, stdout
     attention, norm, layouts, move = (by_line[line] for line in lines)
@@ -55,10 +59,15 @@ def test_each_fix_runs_and_keeps_the_bits_if_it_says_so(folder: Folder) -> None:
     fixed = "\n".join(edits.get(number, line) for number, line in enumerate(source, 1))
     folder.write("fixed.py", fixed, prelude="")
     after, _ = folder.run("--out", "fixed.json", "fixed.py")
-    for fix, old, new in zip([attention, norm, layouts, move], before.splitlines(), after.splitlines(), strict=False):
+    for fix, old, new in zip(
+        [attention, norm, layouts, move], before.splitlines(), after.splitlines(), strict=False
+    ):
         assert old.split()[:2] == new.split()[:2]
         assert abs(float(new.split()[2]) / float(old.split()[2]) - 1) < 0.05
         assert fix["changes_bits"] or old == new
-    old_us, new_us = (folder.report(name)["results"]["predicted_us"] for name in ["results/run.json", "fixed.json"])
+    old_us, new_us = (
+        folder.report(name)["results"]["predicted_us"]
+        for name in ["results/run.json", "fixed.json"]
+    )
     # The advice also counts the gaps before the norm's two moves.
     assert abs(old_us - new_us - sum(fix["saving_us"] for fix in fixes) - 1.0) < 0.01

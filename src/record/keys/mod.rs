@@ -27,7 +27,6 @@ pub use attention::*;
 pub use attention_shape::AttentionShape;
 pub use dit::*;
 pub use fixes::*;
-pub use fixes::*;
 pub use gemm::*;
 pub use gemm::{Layout, Method};
 pub use line::*;

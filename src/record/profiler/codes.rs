@@ -218,7 +218,7 @@ impl ListedCall<'_> {
         self.text(key).split("UnaryOpType::").skip(1).map(read).collect()
     }
 
-    fn binary(&self) -> Result<Translation> {
+    fn binary(&self) -> Result<ReadOperation> {
         let tag = match self.attributes.name("binary_op_type").unwrap_or_default() {
             "ADD" => "add",
             "SUB" | "RSUB" => "subtract",
@@ -240,7 +240,7 @@ impl ListedCall<'_> {
         Ok((tag, keys, vec![Some(0), (!has_scalar).then_some(1)]))
     }
 
-    fn norm(&self) -> Result<Translation> {
+    fn norm(&self) -> Result<ReadOperation> {
         let stage = self.attributes.name("distributed_norm_stage");
         ensure!(
             stage.is_none_or(|stage| stage == "NOT_DISTRIBUTED"),
@@ -278,7 +278,7 @@ impl ListedCall<'_> {
         })
     }
 
-    fn attention(&self) -> Result<Translation> {
+    fn attention(&self) -> Result<ReadOperation> {
         let keys_seen = self.inputs.get(1).map(|k| k.shape[2]);
         let window = self.attributes.numbers("sliding_window_size").first().copied();
         ensure!(
@@ -294,7 +294,7 @@ impl ListedCall<'_> {
         Ok(("sdpa", keys, (0..4).map(Some).collect()))
     }
 
-    fn decoding_attention(&self) -> Translation {
+    fn decoding_attention(&self) -> ReadOperation {
         let (call, mut keys) = (&self.attributes, self.attention_keys());
         keys["k_chunk"] = json!(call.numbers("k_chunk_size").first());
         keys["max_cores_per_head_batch"] =
@@ -310,11 +310,11 @@ impl ListedCall<'_> {
         ("sdpa_decode", keys, vec![Some(0), Some(1), Some(2), indices.pop(), pages, mask])
     }
 
-    fn softmax(&self) -> Translation {
+    fn softmax(&self) -> ReadOperation {
         let call = &self.attributes;
         // `dim` counts the tensor's own dimensions, and a profile pads those to four.
         let rank = 4 - self.inputs[0].shape.iter().take_while(|&&size| size == 1).count().min(3);
-        let dim = call.numbers("dim").first().copied().filter(|&dim| dim + 1 < rank);
+        let dim = call.numbers("dim").first().copied().filter(|&dim| dim < rank - 1);
         let keys = json!({
             "dim": dim.filter(|_| !self.text("dim").starts_with('-')),
             "numeric_stable": call.flag("numeric_stable"),
@@ -353,7 +353,7 @@ impl ListedCall<'_> {
 }
 
 /// This is an operation's tag, its keys, and for each role the place of its input on the line.
-type Translation = (&'static str, Value, Vec<Option<usize>>);
+type ReadOperation = (&'static str, Value, Vec<Option<usize>>);
 
 fn stated_grid(config: &Attributes) -> Option<Grid> {
     config.pair(GRID).filter(|grid| grid.iter().all(|side| (1..=MAX_GRID_SIDE).contains(side)))

@@ -51,7 +51,9 @@ impl FlowReading {
         let without_shards = |spec: &Spec| spec.clone().placed(spec.memory.placement);
         let [inputs, outputs] =
             tensors.map(|specs| Vec::from_iter(specs.iter().map(without_shards)));
-        inputs.iter().for_each(|spec| drop(self.open.remove(spec)));
+        for spec in &inputs {
+            self.open.remove(spec);
+        }
         let last = self
             .last
             .take()

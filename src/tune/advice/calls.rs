@@ -98,14 +98,14 @@ pub(super) fn unmodelled(
 }
 
 /// This is what the model says of some calls that ttnn accepts.
-pub(super) struct Outlook {
+pub(super) struct CallOutlook {
     pub us: f64,
     /// Further tensors could take this much of each core's L1.
     pub spare_l1: u64,
     pub extrapolated: Option<String>,
 }
 
-impl Outlook {
+impl CallOutlook {
     /// The steps of `program` stand where `call` stood, and have as much of L1.
     pub fn of_program(program: &Program, call: &OperationCall, card: &Card) -> Option<Self> {
         let mut all = Self { us: 0.0, spare_l1: u64::MAX, extrapolated: None };
@@ -152,7 +152,7 @@ pub(super) struct FixableCall {
     pub named: NamedCalls,
     pub tally: Tally,
     pub call: OperationCall,
-    pub outlook: Outlook,
+    pub outlook: CallOutlook,
     pub has_guessed_shards: bool,
     /// Another fix may put this call in its place.
     pub suggested: Option<Op>,
@@ -163,7 +163,8 @@ impl FixableCall {
         let call = other.certain_call()?.clone();
         // A move makes room in memory, which is meant.
         let is_meant = other.is_given_its_result() || other.code.starts_with("Move");
-        let outlook = Outlook::of(&call, card).filter(|outlook| !is_meant && outlook.us > 0.0)?;
+        let outlook =
+            CallOutlook::of(&call, card).filter(|outlook| !is_meant && outlook.us > 0.0)?;
         let ProfiledOperation { tally, has_guessed_shards, .. } = *other;
         Some(Self {
             named: named(other),
@@ -189,7 +190,7 @@ impl FixableCall {
             place: keys.place.clone(),
         };
         let (outlook, suggested) =
-            (Outlook::of(&call, card)?, keys.suggestion.as_ref().map(|own| own.case.into()));
+            (CallOutlook::of(&call, card)?, keys.suggestion.as_ref().map(|own| own.case.into()));
         Some(Self {
             named,
             tally: keys.tally(),

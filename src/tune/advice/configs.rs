@@ -3,7 +3,7 @@
 use anyhow::Result;
 use serde_json::json;
 
-use super::calls::{FixableCall, GAP_US, Outlook, plain_fix};
+use super::calls::{CallOutlook, FixableCall, GAP_US, plain_fix};
 use super::search::{Freedom, MIN_GAIN};
 use crate::backend::Executor;
 use crate::backend::emulator::Emulator;
@@ -47,14 +47,14 @@ pub(super) fn faster(
     let (call, card) = (&current.call, &conditions.card);
     let timed = |choice: CallChoice| {
         let program = choice.program(call).ok()?;
-        let mut outlook = Outlook::of_program(&program, call, card)?;
+        let mut outlook = CallOutlook::of_program(&program, call, card)?;
         outlook.us += GAP_US * (program.steps.len() - 1) as f64;
         let is_verified = program.unverified().next().is_none();
         let is_faster = outlook.us <= (1.0 - MIN_GAIN) * current.outlook.us;
         (is_verified && is_faster && outlook.leaves(freedom.l1_reserve, &current.outlook))
             .then_some((choice, program, outlook))
     };
-    let rank = |outlook: &Outlook| {
+    let rank = |outlook: &CallOutlook| {
         outlook.us * (1.0 + GAIN_FOR_EXTRAPOLATING * f64::from(outlook.extrapolated.is_some()))
     };
     let mut found = Vec::new();

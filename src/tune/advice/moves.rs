@@ -3,7 +3,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::calls::{FixableCall, Outlook, plain_fix};
+use super::calls::{CallOutlook, FixableCall, plain_fix};
 use super::operands::CornerScorer;
 use super::search::Freedom;
 use crate::hardware::{DType, Matmul, MatmulConfig, Placement, Spec, TILE};
@@ -263,7 +263,7 @@ impl MoveSearch<'_> {
     ) -> Option<CallFix> {
         let (old, new) = (&pair[kept].call, rewrite(&pair[kept].call.op));
         if let Some(suggested) = &pair[kept].suggested {
-            let outlook = Outlook::of(&rewrite(suggested), &self.conditions.card)?;
+            let outlook = CallOutlook::of(&rewrite(suggested), &self.conditions.card)?;
             outlook.leaves(self.freedom.l1_reserve, &pair[kept].outlook).then_some(())?;
         }
         // ttnn fits a norm's or a softmax's kernel, and a matmul's own config, to the L1 that is free.
@@ -287,7 +287,7 @@ impl MoveSearch<'_> {
         action: String,
         calls: usize,
     ) -> Option<CallFix> {
-        let outlook = Outlook::of(new, &self.conditions.card)?;
+        let outlook = CallOutlook::of(new, &self.conditions.card)?;
         let fullest = pair.iter().map(|call| &call.outlook).min_by_key(|own| own.spare_l1)?;
         let changed: Vec<ChangedCall> = (0..2)
             .map(|side| pair[side].changed(if side == kept { outlook.us } else { 0.0 }))
