@@ -19,9 +19,7 @@ use crate::notes;
 use crate::precision::{Variant, VariantFile};
 use crate::sweep::gate::StatedGate;
 use crate::workload::Check;
-use crate::workload::model::{
-    DEFAULT_VARIANTS, ModelGate, ModelSources, SHIPPED_VARIANTS, WholeModel,
-};
+use crate::workload::model::{DEFAULT_VARIANTS, ModelGate, ModelSources, WholeModel};
 use crate::workload::network::NetworkJob;
 use crate::workload::policy::{PolicyInput, Share};
 
@@ -99,14 +97,6 @@ pub(super) struct ModelOptions {
 }
 
 impl ModelOptions {
-    /// As [`Self::sweep`], for a plan, which tries tt_transformers' presets only if they are named.
-    pub fn sweep_to_plan(&self) -> Result<(VariantFile<ModelGate>, Vec<Variant>)> {
-        let (file, mut variants) = self.sweep()?;
-        variants
-            .retain(|own| !(self.variants.is_default() && SHIPPED_VARIANTS.contains(&&*own.name)));
-        Ok((file, variants))
-    }
-
     /// Returns the sweep file, and the variants that are chosen from it.
     pub fn sweep(&self) -> Result<(VariantFile<ModelGate>, Vec<Variant>)> {
         let (file, variants) = self.variants.load(DEFAULT_VARIANTS)?;

@@ -76,7 +76,7 @@ pub struct PlanArgs {
 }
 
 pub fn run(mut args: PlanArgs) -> Result<Outcome> {
-    let (file, uniform) = args.model.sweep_to_plan()?;
+    let (file, uniform) = args.model.sweep()?;
     let stated = args.budget.over(&file.gate)?;
     let settled = json!({
         "image": args.model.images(),

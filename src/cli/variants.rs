@@ -31,11 +31,6 @@ pub(super) struct VariantOptions {
 }
 
 impl VariantOptions {
-    /// Says whether the user chose neither a file nor names.
-    pub fn is_default(&self) -> bool {
-        self.sweep.is_none() && self.variants.0 == ["all"]
-    }
-
     /// Returns the sweep file, and the variants that are chosen from it.
     pub fn load<K: GateKind + Default>(
         &self,

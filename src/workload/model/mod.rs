@@ -12,4 +12,4 @@ pub(super) use self::inference::{Columns, Inference};
 pub(super) use self::pass::{Pass, State};
 pub(super) use self::scorer::{Scorer, tactics};
 pub use self::sources::ModelSources;
-pub use self::subject::{DEFAULT_VARIANTS, ModelGate, SHIPPED_VARIANTS, WholeModel};
+pub use self::subject::{DEFAULT_VARIANTS, ModelGate, WholeModel};

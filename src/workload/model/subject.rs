@@ -16,8 +16,6 @@ use crate::workload::Overview;
 use crate::workload::network::{NamedOutputs, Planning, Subject, graph_bytes};
 
 pub const DEFAULT_VARIANTS: &str = include_str!("../../../sweeps/model.toml");
-/// These of them are tt_transformers' presets.
-pub const SHIPPED_VARIANTS: [&str; 3] = ["accuracy", "accuracy_llama3", "performance"];
 
 /// Errors add up over a model's layers, so its gate is wider than one matmul's.
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
