@@ -32,12 +32,19 @@ fn matmul(call: &mut Reading) -> Result<Vec<Value>> {
         activation(&given["fused_activation"], true)?,
         activation(&call.get("activation")?, call.launch("Unary").is_none())?,
     );
-    // With a program config, `activation` is a call of its own.
-    let (fused, after) = if given.is_null() { (after, None) } else { (fused, after) };
+    // A matmul's case knows only a narrow bias of one row, so any other is added as ttnn adds it.
     let bias = call.optional_tensor("bias")?;
-    let has_rows = |bias: &Value| call.spec(*bias).is_ok_and(|spec| spec.stacked().0 > 1);
-    let addend =
-        bias.filter(|bias| has_rows(bias) && fused.is_none() && call.watched.launched("Binary"));
+    let is_other = |bias: &Value| {
+        call.spec(*bias).is_ok_and(|spec| spec.stacked().0 > 1 || spec.format == DType::Fp32)
+    };
+    let addend = bias.filter(|bias| is_other(bias) && call.watched.launched("Binary"));
+    ensure!(
+        addend.is_none() || fused.is_none(),
+        "a fused activation with this bias is not modelled"
+    );
+    // With a program config, `activation` is a call of its own.
+    let (fused, after) =
+        if given.is_null() && addend.is_none() { (after, None) } else { (fused, after) };
     let mut result = product(call, [a, w], bias.filter(|_| addend.is_none()), config, fused)?;
     if let Some(addend) = addend {
         result = call.graph.apply(Add::default(), [result, addend])?;
