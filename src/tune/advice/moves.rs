@@ -121,7 +121,7 @@ impl MoveSearch<'_> {
             || start.format.is_block() && (rearranges(first) || middle.row_major);
         let [_, rows, cols] = start.matrices();
         let has_padding =
-            !start.row_major && !(rows.is_multiple_of(TILE) && cols.is_multiple_of(TILE));
+            !start.row_major && [rows, cols].iter().any(|side| !side.is_multiple_of(TILE));
         let fills_padding = has_padding && (middle.row_major || rearranges(first));
         let coarser = if holds(middle.format, start.format) { start.format } else { middle.format };
         let action = match (is_rounded, fills_padding) {

@@ -180,7 +180,8 @@ fn answer(report: &AdviceReport, results: &ProfileResults, fixes: &[ShownFix]) -
             percent(saving / total_us)
         ),
     };
-    let doubts: [(&str, fn(&ShownFix) -> bool); 3] = [
+    type HasDoubt = fn(&ShownFix) -> bool;
+    let doubts: [(&str, HasDoubt); 3] = [
         ("is uncertain", |fix| fix.is_uncertain),
         ("rests on no published measurement", |fix| fix.is_extrapolated),
         ("holds only on a condition", |fix| fix.condition.is_some()),
