@@ -85,7 +85,8 @@ impl GraphCase for OpCase {
         let mut row = Row::planned(id, self.shape.clone(), keys);
         let assessment = program.assess(conditions.grid, &conditions.card);
         match assessment.refusal {
-            None => row.times.predicted_us = assessment.predicted_us.map(|us| rounded(us, 3)),
+            // The sum of no times is -0.
+            None => row.times.predicted_us = assessment.predicted_us.map(|us| rounded(us.abs(), 3)),
             Some(refusal) => row.fail(Status::Illegal, refusal.reason),
         }
         Ok(row)
