@@ -52,7 +52,7 @@ pub fn prefetch_rows(matrix: &[f32], cols: usize, rows: Range<usize>, tile_col: 
     for row in rows {
         // A row of a tile lies in three cache lines at most.
         for col in [0, TILE / 2, TILE - 1] {
-            matrix.get(row * cols + tile_col * TILE + col).inspect(|value| prefetch(value));
+            matrix.get(row * cols + tile_col * TILE + col).inspect(|&value| prefetch(value));
         }
     }
 }
