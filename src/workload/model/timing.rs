@@ -78,9 +78,13 @@ fn seeded(program: &Program, name: &str) -> Result<Graph> {
     let (mut graph, mut tensors, stream) =
         (Graph::default(), HashMap::new(), Stream::new(0, "timing"));
     for spec in &program.inputs {
-        let tensor = tensors
-            .entry(&spec.shape)
-            .or_insert_with(|| Arc::new(stream.normal_tensor(spec.shape.clone(), DEVIATION)));
+        // Integers are rows of a table, and every table has a row 0.
+        let is_integer = spec.format.is_integer();
+        let values = || match is_integer {
+            true => Tensor::zeros(spec.shape.clone()),
+            false => stream.normal_tensor(spec.shape.clone(), DEVIATION),
+        };
+        let tensor = tensors.entry((&spec.shape, is_integer)).or_insert_with(|| Arc::new(values()));
         graph.operands.push(Operand::new(Arc::clone(tensor), spec.format));
     }
     graph.program = program.clone();
