@@ -284,8 +284,7 @@ fn ttnn_runs_whole_models() {
         "smol.json --rows 32 --tuned=unmeasured",
         "vit.json",
         "vit.json --tuned",
-        "gr00t-n1.7",
-        "gr00t-n1.6 --tuned",
+        "gr00t-n1.7 --tuned",
     ] {
         run(&folder, &format!("model {source} --no-check --variants bfp8_HiFi2_fp32acc")).exits(0);
         assert_all_ok(&folder);

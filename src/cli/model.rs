@@ -21,7 +21,7 @@ use crate::sweep::gate::StatedGate;
 use crate::workload::Check;
 use crate::workload::model::{DEFAULT_VARIANTS, ModelGate, ModelSources, WholeModel};
 use crate::workload::network::NetworkJob;
-use crate::workload::policy::{PolicyInput, Share};
+use crate::workload::policy::{FrameShare, PolicyInput};
 
 const DEFAULT_OUT: &str = "results/model.json";
 const MAX_ROWS: i64 = 1 << 17;
@@ -33,7 +33,6 @@ pub(super) const MEMORY_HELP: &str = "Put every tensor in DRAM or in L1 [default
 #[command(after_help = "Examples:
   gr00t-bench model HuggingFaceTB/SmolLM2-135M-Instruct --text notes.txt
   gr00t-bench model google/vit-base-patch16-224 --image cat.jpg --variants bfp8_HiFi2_fp32acc
-  gr00t-bench model path/to/config.json --no-check --rows 1024
   gr00t-bench model path/to/gr00t --inputs observations.safetensors
   gr00t-bench model gr00t-n1.7 --no-check --cameras 2 --image-size 640x480")]
 pub struct ModelArgs {
@@ -44,7 +43,7 @@ pub struct ModelArgs {
     #[arg(long, conflicts_with_all = ["text", "image", "inputs", "seeds", "save_outputs"])]
     no_check: bool,
 
-    /// Write the final outputs to DIR/reference.safetensors and DIR/VARIANT.safetensors
+    /// Write the outputs to DIR/reference.safetensors and DIR/VARIANT.safetensors
     #[arg(long, value_name = "DIR")]
     save_outputs: Option<PathBuf>,
 
@@ -78,7 +77,7 @@ pub(super) struct ModelOptions {
     #[serde(skip)]
     image: Vec<PathBuf>,
 
-    /// A safetensors or .pt file that holds input_ids or pixel_values, a GR00T's observations, or taps for a DiT
+    /// A tensor file: input_ids, pixel_values, observations, or a DiT's taps
     #[arg(long, value_name = "FILE")]
     #[serde(serialize_with = "as_text")]
     inputs: Option<PathBuf>,
@@ -131,7 +130,7 @@ impl ModelOptions {
             rows,
             tries_l1: memory.0.is_none(),
             policy,
-            share: Share::default(),
+            share: FrameShare::default(),
             seed: seed.unwrap_or(0),
         }
     }

@@ -17,7 +17,7 @@ use crate::precision::VariantFile;
 use crate::sweep::gate::{GateKind, StatedGate};
 use crate::workload::model::{ModelGate, ModelSources, WholeModel};
 use crate::workload::network::NetworkJob;
-use crate::workload::policy::Share;
+use crate::workload::policy::FrameShare;
 
 const DEFAULT_OUT: &str = "results/plan.json";
 /// A sweep file cannot take away one of `model`'s default limits, so it sets it to this.
@@ -52,7 +52,6 @@ impl GateKind for ModelBudget {
 
 Examples:
   gr00t-bench plan HuggingFaceTB/SmolLM2-135M-Instruct --max-kl 0.01 --tuned --out plan.toml
-  gr00t-bench plan google/vit-base-patch16-224 --image a.jpg b.jpg --held-out c.jpg --budget 0.05
   gr00t-bench plan path/to/gr00t --inputs observations.safetensors --tuned --out plan.toml
   gr00t-bench model HuggingFaceTB/SmolLM2-135M-Instruct --sweep plan.toml --backend device"
 )]
@@ -90,7 +89,7 @@ pub fn run(mut args: PlanArgs) -> Result<Outcome> {
 
     let seed = session.conditions.seed;
     let policy = args.model.policy.input(Some(&session.out), resume)?;
-    let share = Share { is_split: args.held_out.is_empty(), is_held_out: false };
+    let share = FrameShare { is_split: args.held_out.is_empty(), is_held_out: false };
     let sources = ModelSources { share, ..args.model.sources(Some(seed), &args.memory, &policy) };
     let mut subject = sources.open()?;
     ensure!(
@@ -151,7 +150,8 @@ fn held_out(
     planned: &WholeModel,
     seed: u64,
 ) -> Result<(WholeModel, String)> {
-    let sources = ModelSources { share: Share { is_held_out: true, ..sources.share }, ..sources };
+    let sources =
+        ModelSources { share: FrameShare { is_held_out: true, ..sources.share }, ..sources };
     let source = match (sources.input, files) {
         (_, []) if planned.is_policy => {
             let model = sources.open()?;

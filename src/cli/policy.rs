@@ -14,27 +14,27 @@ const MAX_SEEDS: u64 = 1024;
 
 #[derive(clap::Args, Serialize)]
 pub(super) struct PolicyOptions {
-    /// How many cameras a made-up observation has [default: the checkpoint's, or 1]
+    /// A made-up observation's cameras [default: the checkpoint's, or 1]
     #[arg(long, help_heading = "GR00T", value_name = "N", conflicts_with_all = ["inputs", "image"], value_parser = clap::value_parser!(u8).range(1..=64))]
     #[serde(skip_serializing_if = "Option::is_none")]
     cameras: Option<u8>,
 
-    /// Their frames, such as 640x480. Large ones are scaled down as the policy scales them [default: 256x256]
-    #[arg(long, help_heading = "GR00T", value_name = "WIDTHxHEIGHT", conflicts_with_all = ["inputs", "image"], value_parser = frame_size)]
+    /// Their frames, scaled down as the policy does [default: 256x256]
+    #[arg(long, help_heading = "GR00T", value_name = "WxH", conflicts_with_all = ["inputs", "image"], value_parser = frame_size)]
     #[serde(skip_serializing_if = "Option::is_none")]
     image_size: Option<[usize; 2]>,
 
     /// Scale each frame's shorter side to this many pixels [default: at most the checkpoint's, or 256]
-    #[arg(long, help_heading = "GR00T", value_name = "N", conflicts_with = "inputs", value_parser = clap::value_parser!(u16).range(1..=MAX_SIDE as i64))]
+    #[arg(long, hide_short_help = true, help_heading = "GR00T", value_name = "N", conflicts_with = "inputs", value_parser = clap::value_parser!(u16).range(1..=MAX_SIDE as i64))]
     #[serde(skip_serializing_if = "Option::is_none")]
     shortest_edge: Option<u16>,
 
     /// The robot, by its tag or id [default: the observations', or the checkpoint's own]
-    #[arg(long, help_heading = "GR00T", value_name = "NAME")]
+    #[arg(long, hide_short_help = true, help_heading = "GR00T", value_name = "NAME")]
     #[serde(skip_serializing_if = "Option::is_none")]
     embodiment: Option<String>,
 
-    /// How many noise seeds each observation runs on, or a list of seeds [default: 3]
+    /// How many noise seeds to run, or a list of them [default: 3]
     #[arg(long, help_heading = "GR00T", value_name = "N")]
     #[serde(skip_serializing_if = "Option::is_none")]
     seeds: Option<List<u64>>,

@@ -4,7 +4,7 @@ use anyhow::{Context, Result, bail};
 
 use super::input::InputSizes;
 use super::store::Store;
-use super::tower::Tower;
+use super::tower::VisionTower;
 use crate::graph::{Origin, Regroup, Site, StoredTensor};
 use crate::hardware::{Activation, DType, Spec};
 use crate::models::builder::{LinearLayers, StageBuilder};
@@ -20,7 +20,7 @@ use crate::tensor::files::Checkpoint;
 const N1_6_IMAGE_TOKEN: usize = 151_669;
 
 pub struct Backbone {
-    pub tower: Tower,
+    pub tower: VisionTower,
     pub llm: Transformer,
     pub vocabulary: usize,
     /// This id stands in a prompt for each of an image's tokens.
@@ -31,7 +31,8 @@ pub struct Backbone {
 
 impl Backbone {
     pub fn of(config: &Config, stored: Option<&Checkpoint>) -> Result<Self> {
-        let (tower, llm) = (Tower::of(config, stored)?, gr00t::part(config, Part::Llm, stored)?);
+        let (tower, llm) =
+            (VisionTower::of(config, stored)?, gr00t::part(config, Part::Llm, stored)?);
         let InputKind::Tokens { vocabulary } = llm.embedding else {
             bail!("the LLM reads no tokens")
         };

@@ -5,18 +5,18 @@ use anyhow::{Result, ensure};
 use super::input::{Frame, InputSizes};
 use super::network::Policy;
 use super::observations::joined;
-use super::tower::Tower;
+use super::tower::VisionTower;
 use crate::models::transformer::input::drawn;
 use crate::tensor::Tensor;
 use crate::tensor::random::Stream;
 
 /// The tokens of a prompt with a short instruction, the chat template and these cameras.
-pub fn usual_tokens(tower: &Tower, cameras: &[[usize; 2]]) -> usize {
+pub fn usual_tokens(tower: &VisionTower, cameras: &[[usize; 2]]) -> usize {
     let [text, around_image] = if tower.is_qwen { [15, 2] } else { [28, 7] };
     text + around_image * cameras.len() + tower.tokens(cameras)
 }
 
-pub fn patches(tower: &Tower, cameras: &[[usize; 2]], seed: u64) -> Result<Tensor> {
+pub fn patches(tower: &VisionTower, cameras: &[[usize; 2]], seed: u64) -> Result<Tensor> {
     let image = |(camera, &grid): (usize, &[usize; 2])| {
         let stream = Stream::new(seed, &format!("camera {camera}"));
         tower.patches_of(&drawn(grid.map(|count| count * tower.patch), stream), grid)

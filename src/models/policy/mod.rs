@@ -14,4 +14,4 @@ pub use input::{Frame, InputSizes, patch_count};
 pub use network::{Observed, Policy, TowerAlone};
 pub use observations::{Observations, images, joined};
 pub use store::Store;
-pub use tower::Tower;
+pub use tower::VisionTower;

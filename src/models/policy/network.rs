@@ -10,7 +10,7 @@ use super::backbone::Backbone;
 use super::head::ActionHead;
 use super::input::{Frame, InputSizes};
 use super::store::Store;
-use super::tower::Tower;
+use super::tower::VisionTower;
 use crate::graph::{Origin, Site, Weight};
 use crate::hardware::Spec;
 use crate::models::Config;
@@ -122,7 +122,7 @@ impl Observed {
 
 /// The tower without the rest of its policy.
 pub struct TowerAlone {
-    pub tower: Tower,
+    pub tower: VisionTower,
     pub cameras: Vec<[usize; 2]>,
     pub store: Store,
 }

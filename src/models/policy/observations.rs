@@ -6,7 +6,7 @@ use anyhow::{Context, Result, bail, ensure};
 
 use super::input::{Frame, InputSizes, patch_count};
 use super::network::Policy;
-use super::tower::Tower;
+use super::tower::VisionTower;
 use crate::tensor::Tensor;
 use crate::tensor::files::{TensorFile, ensure_finite};
 
@@ -199,7 +199,7 @@ fn image_number(name: &str) -> Option<usize> {
 }
 
 /// Every image of the file, in order.
-pub fn images(file: &TensorFile, tower: &Tower) -> Result<Vec<Image>> {
+pub fn images(file: &TensorFile, tower: &VisionTower) -> Result<Vec<Image>> {
     if tower.is_qwen {
         return patched_images(file, tower);
     }
@@ -225,7 +225,7 @@ pub fn images(file: &TensorFile, tower: &Tower) -> Result<Vec<Image>> {
 }
 
 /// Qwen3-VL's processor has already cut the images.
-fn patched_images(file: &TensorFile, tower: &Tower) -> Result<Vec<Image>> {
+fn patched_images(file: &TensorFile, tower: &VisionTower) -> Result<Vec<Image>> {
     let (sizes, shape) = (whole_numbers(file, GRIDS)?, file.shape(GRIDS)?);
     ensure!(
         shape.last() == Some(&3),

@@ -22,7 +22,7 @@ use crate::precision::Stage;
 use crate::tensor::Tensor;
 use crate::tensor::files::Checkpoint;
 
-pub struct Tower {
+pub struct VisionTower {
     pub transformer: Transformer,
     /// N1.7 has Qwen3-VL's tower, and N1.6 has SigLIP 2's.
     pub is_qwen: bool,
@@ -40,7 +40,7 @@ pub struct Tower {
     pub shortest_edge: usize,
 }
 
-impl Tower {
+impl VisionTower {
     pub fn of(config: &Config, stored: Option<&Checkpoint>) -> Result<Self> {
         let transformer = gr00t::part(config, Part::Vision, stored)?;
         let InputKind::Patches(patches) = transformer.embedding else {

@@ -37,6 +37,11 @@ impl Transformer {
     /// Tensors get the names that the config's class usually saves.
     pub fn from_config(config: &Config) -> Result<Self> {
         let model_type = config.model_type();
+        if let (true, Some(policy)) = (model_type.is_empty(), config.get::<String>(&["type"])?) {
+            bail!(
+                "it is a LeRobot policy of type {policy:?}; of those, only GR00T N1.7 is modelled"
+            );
+        }
         ensure!(!model_type.is_empty(), "it has no `model_type`");
         let family = model_type.parse().map_err(|_| {
             anyhow!("model_type {model_type:?} is not supported; Llama, Qwen2, Qwen3, ViT, SigLIP and GR00T are")

@@ -5,10 +5,13 @@ use anyhow::Result;
 use super::findings::Choice;
 use crate::graph::Probe;
 use crate::hardware::{ComputeConfig, DType, Fidelity, Matmul};
+use crate::ops::Op;
 use crate::precision::{Lowering, Setting, Stage, TuningScope};
 
-/// An activation or attention usually follows, whose own result is then rounded to bfp8 as well.
+/// Attention or an activation follows, whose own result is then rounded to bfp8 as well. No slope
+/// damps an activation's rounding, and in GR00T's DiT it adds nearly three times the matmul's.
 const ROUNDINGS: f64 = 2.0;
+const ROUNDINGS_WITH_ACTIVATION: f64 = 3.6;
 
 /// Twins of the `choices` that are worth having, with their results in bfp8. `stage` is the model's
 /// own, and `lowered` any form of it. The projection has one of the `probes` for each of its matmuls.
@@ -44,10 +47,16 @@ pub(super) fn narrowed(
         };
         !choices.iter().filter(keeps_sums).any(beats)
     };
+    let is_activated = |(step, own, _): (usize, &str, _)| {
+        let next = stage.graph.program.steps.get(step + 1);
+        own == projection && next.is_some_and(|next| matches!(next.op, Op::Activate(_)))
+    };
+    let roundings =
+        if stage.matmuls().any(is_activated) { ROUNDINGS_WITH_ACTIVATION } else { ROUNDINGS };
     let twin = |own: &Choice| Choice {
         setting: Setting { out_dtype: Some(DType::Bfp8), ..own.setting },
         predicted_us: own.predicted_us - saved_us * stage.repeats as f64,
-        squared_error: own.squared_error + ROUNDINGS * added,
+        squared_error: own.squared_error + roundings * added,
     };
     let is_measured = added.is_finite() && added > 0.0;
     Ok(choices

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use serde_json::Value;
 
-use super::pass::{Pass, State};
+use super::pass::{Activations, Pass};
 use super::scorer::{Scorer, tactics};
 use crate::backend::Executor;
 use crate::metrics::{Accuracy, Limits, Measure, Predictions};
@@ -24,7 +24,7 @@ const SAMPLED_TOKENS: usize = 128;
 pub struct Inference {
     network: Box<dyn Network>,
     /// The first stage takes this, as `[sequences, rows, width]`.
-    embedded: State,
+    embedded: Activations,
     /// Any later rows repeat these. A model finds them easy, so they run but are not scored.
     scored_rows: usize,
     columns: Columns,
@@ -70,8 +70,8 @@ impl Inference {
         stages: &'a [Stage],
         executor: Option<&'a mut dyn Executor>,
         label: &'a str,
-        mut visit: impl FnMut(usize, State),
-    ) -> Result<State> {
+        mut visit: impl FnMut(usize, Activations),
+    ) -> Result<Activations> {
         let pass = Pass { network: &*self.network, stages, executor, first_guess: None, label };
         pass.run(std::slice::from_ref(&self.embedded), |turn, state| {
             let scored =
@@ -84,7 +84,7 @@ impl Inference {
         self.reference.as_ref().context("the reference has not run")
     }
 
-    fn as_saved(&self, output: State) -> Result<NamedOutputs> {
+    fn as_saved(&self, output: Activations) -> Result<NamedOutputs> {
         let shape = self.output_shape(&output);
         let is_shaped = shape == output.shape();
         let output = if is_shaped { output } else { Tensor::clone(&output).reshape(shape)?.into() };

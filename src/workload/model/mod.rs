@@ -9,7 +9,7 @@ mod subject;
 mod timing;
 
 pub(super) use self::inference::{Columns, Inference};
-pub(super) use self::pass::{Pass, State};
+pub(super) use self::pass::{Activations, Pass};
 pub(super) use self::scorer::{Scorer, tactics};
 pub use self::sources::ModelSources;
 pub use self::subject::{DEFAULT_VARIANTS, ModelGate, WholeModel};

@@ -14,7 +14,7 @@ use crate::precision::{Stage, Turn};
 use crate::tensor::Tensor;
 
 /// A state is `[sequences, rows, columns]`. One that has a single sequence serves them all.
-pub type State = Arc<Tensor>;
+pub type Activations = Arc<Tensor>;
 
 pub struct Pass<'a> {
     pub network: &'a dyn Network,
@@ -22,14 +22,18 @@ pub struct Pass<'a> {
     /// Without this the pass is the reference's: each stage runs in f64, and its output is kept in f32.
     pub executor: Option<&'a mut dyn Executor>,
     /// A loop reads this in place of its own last output, until it has one.
-    pub first_guess: Option<&'a State>,
+    pub first_guess: Option<&'a Activations>,
     pub label: &'a str,
 }
 
 impl Pass<'_> {
     /// Goes on from the `known` states, which start with the input, and returns the last. `visit` sees
     /// each new one. One chunk's weights are in memory at a time.
-    pub fn run(mut self, known: &[State], mut visit: impl FnMut(&Turn, &State)) -> Result<State> {
+    pub fn run(
+        mut self,
+        known: &[Activations],
+        mut visit: impl FnMut(&Turn, &Activations),
+    ) -> Result<Activations> {
         let (turns, mut hoisted) = (Turn::all(self.stages), HashMap::new());
         let mut states: Vec<_> = known.iter().cloned().map(Some).collect();
         let turns = &turns[known.len() - 1..];
@@ -51,7 +55,7 @@ impl Pass<'_> {
     fn take(
         &mut self,
         turn: &Turn,
-        states: &[Option<State>],
+        states: &[Option<Activations>],
         hoisted: &mut Vec<Tensor>,
     ) -> Result<Tensor> {
         let (network, stage, first_guess) =

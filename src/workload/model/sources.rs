@@ -15,7 +15,7 @@ use crate::models::{Config, Form, Network};
 use crate::tensor::Tensor;
 use crate::tensor::files::Checkpoint;
 use crate::workload::dit::{DitProblem, DitSources, Scope};
-use crate::workload::policy::{PolicyInput, PolicySources, Share};
+use crate::workload::policy::{FrameShare, PolicyInput, PolicySources};
 
 /// A decoder that is only timed gets this many rows, unless the user says.
 const USUAL_ROWS: usize = 512;
@@ -35,7 +35,7 @@ pub struct ModelSources<'a> {
     /// Whether activations may leave the other tensors for L1.
     pub tries_l1: bool,
     pub policy: &'a PolicyInput,
-    pub share: Share,
+    pub share: FrameShare,
     /// A policy's noise follows from this.
     pub seed: u64,
 }

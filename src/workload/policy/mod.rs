@@ -6,4 +6,4 @@ pub mod score;
 mod sources;
 
 pub use frames::FrameJournal;
-pub use sources::{PolicyInput, PolicySources, Share};
+pub use sources::{FrameShare, PolicyInput, PolicySources};

@@ -20,18 +20,18 @@ use crate::precision::{Stage, Turn};
 use crate::record::{Breakdown, ModelKeys, ModelResults, ReferenceFigures, Row, Status};
 use crate::tensor::random::Stream;
 use crate::tensor::{Tensor, round_to_bf16};
-use crate::workload::model::{Pass, Scorer, State, tactics};
+use crate::workload::model::{Activations, Pass, Scorer, tactics};
 use crate::workload::network::{NamedOutputs, Planning};
 
 pub struct Rollouts {
     frames: Vec<Observed>,
     /// Each frame's first guesses, as `[seeds, horizon, dimensions]`.
-    noise: Vec<State>,
+    noise: Vec<Activations>,
     robot: Robot,
     journal: Rc<FrameJournal>,
     /// The reference's stages, and all its states in the first frame.
     exact: Vec<Stage>,
-    states: Vec<State>,
+    states: Vec<Activations>,
     /// The reference's actions in each frame.
     reference: Vec<Tensor>,
     identity: Value,
@@ -85,8 +85,8 @@ impl Rollouts {
         frame: usize,
         (name, stages): (&str, &[Stage]),
         executor: Option<&mut (dyn Executor + '_)>,
-        visit: impl FnMut(&Turn, &State),
-    ) -> Result<State> {
+        visit: impl FnMut(&Turn, &Activations),
+    ) -> Result<Activations> {
         let label = match self.frames.len() {
             1 => name.into(),
             count => format!("{name}, frame {} of {count}", frame + 1),

@@ -10,8 +10,8 @@ use super::rollouts::Rollouts;
 use crate::models::dit::MAX_TOKENS;
 use crate::models::policy::groups::Robot;
 use crate::models::policy::{
-    Frame, InputSizes, Observations, Policy, Store, Tower, TowerAlone, images, joined, made_up,
-    patch_count,
+    Frame, InputSizes, Observations, Policy, Store, TowerAlone, VisionTower, images, joined,
+    made_up, patch_count,
 };
 use crate::models::source::{ASSUMED, is_built_in};
 use crate::models::transformer::input::{Sample, Source, read_picture};
@@ -57,7 +57,7 @@ impl PolicyInput {
     }
 
     /// A large frame is scaled down as the policy would scale it. A small one is what the user wants.
-    fn grid(&self, tower: &Tower, frame: [usize; 2]) -> [usize; 2] {
+    fn grid(&self, tower: &VisionTower, frame: [usize; 2]) -> [usize; 2] {
         tower.grid_of(
             frame,
             self.shortest_edge.unwrap_or(tower.shortest_edge.min(frame[0].min(frame[1]))),
@@ -66,7 +66,7 @@ impl PolicyInput {
 
     fn cameras(
         &self,
-        tower: &Tower,
+        tower: &VisionTower,
         usual: usize,
         notes: &mut Vec<String>,
     ) -> Result<Vec<[usize; 2]>> {
@@ -80,7 +80,7 @@ impl PolicyInput {
     }
 }
 
-fn within_limit(tower: &Tower, cameras: Vec<[usize; 2]>) -> Result<Vec<[usize; 2]>> {
+fn within_limit(tower: &VisionTower, cameras: Vec<[usize; 2]>) -> Result<Vec<[usize; 2]>> {
     let tokens = tower.tokens(&cameras);
     ensure!(tokens <= MAX_TOKENS, "the images make {tokens} tokens; the limit is {MAX_TOKENS}");
     Ok(cameras)
@@ -88,7 +88,7 @@ fn within_limit(tower: &Tower, cameras: Vec<[usize; 2]>) -> Result<Vec<[usize; 2
 
 /// Which of a file's frames run, and on which seeds.
 #[derive(Clone, Copy, Default)]
-pub struct Share {
+pub struct FrameShare {
     /// Whether a plan holds the last third of them out.
     pub is_split: bool,
     pub is_held_out: bool,
@@ -100,7 +100,7 @@ pub struct PolicySources<'a> {
     /// Without an input the model is only timed.
     pub input: Option<Source<'a>>,
     pub stated: &'a PolicyInput,
-    pub share: Share,
+    pub share: FrameShare,
     pub rows: Option<usize>,
     pub seed: u64,
 }
@@ -268,8 +268,8 @@ impl PolicySources<'_> {
     ) -> Result<Vec<Frame>> {
         let first = (2 * frames.len() / 3).max(1);
         match self.share {
-            Share { is_split: false, .. } => {}
-            Share { is_held_out: false, .. } => frames.truncate(first),
+            FrameShare { is_split: false, .. } => {}
+            FrameShare { is_held_out: false, .. } => frames.truncate(first),
             _ if frames.len() > 1 => {
                 *name = format!(
                     "the last {} of the {} observations",
@@ -296,7 +296,8 @@ impl PolicySources<'_> {
     /// N1.7's tower on its own. All the images are one observation's.
     pub fn tower(self) -> Result<WholeModel> {
         let (store, mut notes) = (self.store()?, Vec::new());
-        let tower = Tower::of(self.config, store.0.as_ref()).with_context(|| self.unusable())?;
+        let tower =
+            VisionTower::of(self.config, store.0.as_ref()).with_context(|| self.unusable())?;
         ensure!(
             self.rows.is_none(),
             "this tower's rows follow from its images; --image-size sets those"
