@@ -57,7 +57,8 @@ def signature(name: str) -> dict[str, str]:
             listed.args + listed.kwonlyargs, places + listed.kw_defaults, strict=True
         ):
             value = "..." if place is None else str(defaults[ast.literal_eval(place)])
-            parameters.setdefault(argument.arg, value)
+            # An object's address differs from run to run.
+            parameters.setdefault(argument.arg, re.sub(r" at 0x\w+", "", value))
     del parameters["self"]
     return parameters
 
