@@ -48,7 +48,8 @@ impl ModelSources<'_> {
             (is_gr00t && self.part.is_none(), is_gr00t && self.part == Some(Part::Dit));
         let is_tower = config.model_type() == N1_7 && self.part == Some(Part::Vision);
         if let Some(flag) = self.policy.stated_flag(is_tower).filter(|_| !is_whole) {
-            bail!("{flag} is for a whole GR00T, with no --part");
+            let why = if is_gr00t { "with no --part" } else { "and the config describes none" };
+            bail!("{flag} is for a whole GR00T, {why}");
         }
         let Self { model, input, policy: stated, share, rows, seed, .. } = self;
         let policy = PolicySources { model, config: &config, input, stated, share, rows, seed };

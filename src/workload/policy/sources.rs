@@ -82,7 +82,10 @@ impl PolicyInput {
 
 fn within_limit(tower: &VisionTower, cameras: Vec<[usize; 2]>) -> Result<Vec<[usize; 2]>> {
     let tokens = tower.tokens(&cameras);
-    ensure!(tokens <= MAX_TOKENS, "the images make {tokens} tokens; the limit is {MAX_TOKENS}");
+    ensure!(
+        tokens <= MAX_TOKENS,
+        "the images make {tokens} tokens; the limit is {MAX_TOKENS}, so give fewer or smaller ones"
+    );
     Ok(cameras)
 }
 
