@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::config::Config;
 use crate::names;
-use crate::tensor::files::{Place, model_config};
+use crate::tensor::files::{Checkpoint, Place, model_config};
 
 pub const N1_5: &str = "gr00t_n1_5";
 pub const N1_6: &str = "Gr00tN1d6";
@@ -68,6 +68,15 @@ pub fn config_of(source: &str) -> Result<Config> {
         None => model_config(source)?,
     };
     completed(json, source).with_context(|| format!("cannot use the config of {source}"))
+}
+
+/// The weights of a GR00T that is only timed, if they are on this machine. Its config lacks most
+/// sizes, and they show those for free.
+pub fn local_weights(source: &str) -> Option<Checkpoint> {
+    let warn = |error: &_| {
+        log::warn!("{error:#}; the released sizes stand in for those that the config lacks")
+    };
+    Path::new(source).is_dir().then(|| Checkpoint::open(source).inspect_err(warn).ok())?
 }
 
 /// Takes in the configs that a GR00T's refers to: that of the model which LeRobot fine-tuned, and that

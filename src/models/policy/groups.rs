@@ -338,9 +338,7 @@ fn single_joints(
 
 /// Returns null if the checkpoint has no such file.
 fn json_beside(checkpoint: &Checkpoint, file: &str) -> Result<Value> {
-    let Some(path) = checkpoint.beside(file)? else { return Ok(Value::Null) };
-    text::python_json(&text::read(&path, text::MAX_DATA_BYTES)?)
-        .with_context(|| format!("{} is not valid JSON", path.display()))
+    Ok(checkpoint.json_beside(file, text::MAX_DATA_BYTES)?.unwrap_or_default())
 }
 
 /// Finds a step of a LeRobot pipeline, in any version.

@@ -9,7 +9,6 @@ use super::gr00t::{self, Part};
 use super::{Family, Head, Names, Projection, Transformer};
 use crate::graph::StoredTensor;
 use crate::models::Config;
-use crate::models::source::config_of;
 use crate::models::weights::read_stored;
 use crate::tensor::Tensor;
 use crate::tensor::files::Checkpoint;
@@ -46,17 +45,13 @@ impl Transformer {
 }
 
 impl Model {
-    pub fn open(source: &str, part: Option<Part>) -> Result<Self> {
-        let (config, unusable) = (config_of(source)?, || format!("cannot use {source}"));
+    pub fn open(source: &str, config: &Config, part: Option<Part>) -> Result<Self> {
+        let unusable = || format!("cannot use {source}");
         // A model that is refused is not downloaded first.
-        Transformer::of(&config, part, None).with_context(unusable)?;
-        let folder = source
-            .strip_suffix("config.json")
-            .filter(|folder| folder.is_empty() || folder.ends_with('/'));
-        let checkpoint =
-            Checkpoint::open(&folder.map_or(source.into(), |folder| format!("{folder}.")))?;
+        Transformer::of(config, part, None).with_context(unusable)?;
+        let checkpoint = Checkpoint::open(source)?;
         let mut transformer =
-            Transformer::of(&config, part, Some(&checkpoint)).with_context(unusable)?;
+            Transformer::of(config, part, Some(&checkpoint)).with_context(unusable)?;
         transformer.names =
             Names::usual(transformer.family).among(&checkpoint.names()).with_context(unusable)?;
 
@@ -81,7 +76,7 @@ impl Model {
                 "the checkpoint has more layers than the {layers} that its config runs"
             ));
         }
-        let positions = if part.is_some() { gr00t::POSITIONS } else { positions(&config)? };
+        let positions = if part.is_some() { gr00t::POSITIONS } else { positions(config)? };
         let max_tokens = transformer.rotary.as_ref().map_or(0, |rotary| rotary.reach(positions));
         Ok(Self { transformer, checkpoint, max_tokens, notes })
     }

@@ -29,7 +29,8 @@ fn golden(relative: &str) -> PathBuf {
 }
 
 fn open(folder: &str, part: Option<Part>) -> Model {
-    Model::open(golden(folder).to_str().unwrap(), part).unwrap()
+    let source = golden(folder).display().to_string();
+    Model::open(&source, &config_of(&source).unwrap(), part).unwrap()
 }
 
 fn recorded(file: &str, name: &str) -> Tensor {

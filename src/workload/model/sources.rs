@@ -1,19 +1,16 @@
 //! Opening the model that a source names, with its input.
 
-use std::path::Path;
-
 use anyhow::{Context, Result, bail, ensure};
 
 use super::inference::{Columns, Inference};
 use super::subject::WholeModel;
 use crate::models::dit::{DitModel, MAX_TOKENS};
-use crate::models::source::{N1_7, config_of, is_built_in};
+use crate::models::source::{N1_7, config_of, is_built_in, local_weights};
 use crate::models::transformer::gr00t::{self, Part};
 use crate::models::transformer::input::{Input, Source};
 use crate::models::transformer::{Head, Model, Prefill, Transformer};
 use crate::models::{Config, Form, Network};
 use crate::tensor::Tensor;
-use crate::tensor::files::Checkpoint;
 use crate::workload::dit::{DitProblem, DitSources, Scope};
 use crate::workload::policy::{FrameShare, PolicyInput, PolicySources};
 
@@ -71,7 +68,7 @@ impl ModelSources<'_> {
     }
 
     fn transformer(self, source: Source, config: &Config) -> Result<WholeModel> {
-        let model = Model::open(self.model, self.part)?;
+        let model = Model::open(self.model, config, self.part)?;
         let (given, input_notes) = model.input(source, self.rows)?;
         let embedded = model.embed(&given)?;
         let embedded = Tensor::new(embedded.shape(), embedded.iter().map(|&x| x as f32).collect())?;
@@ -131,35 +128,22 @@ impl ModelSources<'_> {
 
     fn timed(self, config: &Config) -> Result<WholeModel> {
         let Self { model: name, part, rows, .. } = self;
-        // GR00T's config lacks most sizes, and weights that are on this machine show them for free.
         let is_gr00t = gr00t::is_described_by(config);
-        let warn = |error: &_| {
-            log::warn!("{error:#}; N1.6's sizes stand in for those that the config lacks")
-        };
-        let open = || Checkpoint::open(name).inspect_err(warn).ok();
-        let stored = (is_gr00t && Path::new(name).is_dir()).then(open).flatten();
-        let dit = |rows: Option<usize>, tokens| {
+        let stored = if is_gr00t { local_weights(name) } else { None };
+        if is_gr00t && part == Some(Part::Dit) {
             let model = match stored {
                 Some(_) => DitModel::open(name, 0)?,
                 None => DitModel::described_by(config)?,
             };
             let rows = rows.unwrap_or(model.architecture.usual_rows);
-            ensure!(
-                rows.max(tokens) <= MAX_TOKENS,
-                "the DiT takes at most {MAX_TOKENS} rows and as many tokens"
-            );
-            of_dit(&model, [rows, tokens])
-        };
-        match part {
-            Some(Part::Dit) if is_gr00t => dit(rows, USUAL_CONTEXT_ROWS),
-            _ => {
-                let transformer = Transformer::of(config, part, stored.as_ref())?;
-                let usual = if is_gr00t { USUAL_CONTEXT_ROWS } else { USUAL_ROWS };
-                let rows = rows.or(transformer.image_rows()).unwrap_or(usual);
-                transformer.check_tokens(rows)?;
-                of_prefill(&Prefill::unloaded(transformer, rows))
-            }
+            ensure!(rows <= MAX_TOKENS, "the DiT takes at most {MAX_TOKENS} rows and as many tokens");
+            return of_dit(&model, [rows, USUAL_CONTEXT_ROWS]);
         }
+        let transformer = Transformer::of(config, part, stored.as_ref())?;
+        let usual = if is_gr00t { USUAL_CONTEXT_ROWS } else { USUAL_ROWS };
+        let rows = rows.or(transformer.image_rows()).unwrap_or(usual);
+        transformer.check_tokens(rows)?;
+        of_prefill(&Prefill::unloaded(transformer, rows))
     }
 }
 

@@ -1,6 +1,6 @@
 //! Opening a whole policy, or its tower, with its observations.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::rc::Rc;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -13,7 +13,7 @@ use crate::models::policy::{
     Frame, InputSizes, Observations, Policy, Store, TowerAlone, VisionTower, images, joined,
     made_up, patch_count,
 };
-use crate::models::source::{ASSUMED, is_built_in};
+use crate::models::source::{ASSUMED, is_built_in, local_weights};
 use crate::models::transformer::input::{Sample, Source, read_picture};
 use crate::models::{Config, Form, Network};
 use crate::precision::Stage;
@@ -109,21 +109,10 @@ pub struct PolicySources<'a> {
 }
 
 impl PolicySources<'_> {
-    /// Weights that are on this machine show the sizes for free, even in a run that is only timed.
     fn store(&self) -> Result<Store> {
-        let folder = self
-            .model
-            .strip_suffix("config.json")
-            .filter(|own| own.is_empty() || own.ends_with('/'));
-        let open =
-            || Checkpoint::open(&folder.map_or(self.model.into(), |folder| format!("{folder}.")));
-        let warn = |error: &_| {
-            log::warn!("{error:#}; the released sizes stand in for those that the config lacks")
-        };
         Ok(Store(match self.input {
-            _ if is_built_in(self.model) => None,
-            Some(_) => Some(open()?),
-            None => Path::new(self.model).is_dir().then(|| open().inspect_err(warn).ok()).flatten(),
+            Some(_) if !is_built_in(self.model) => Some(Checkpoint::open(self.model)?),
+            _ => local_weights(self.model),
         }))
     }
 

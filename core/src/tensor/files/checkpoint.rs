@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use super::file::TensorFile;
 use super::keys;
-use super::place::{CONFIG, Place};
+use super::place::{CONFIG, Place, read_json};
 use crate::names::stable_hash;
 use crate::output;
 use crate::tensor::Tensor;
@@ -27,8 +27,11 @@ pub struct Checkpoint {
 }
 
 impl Checkpoint {
-    /// `source` is a file, a folder, or `owner/name` with an optional `@revision`.
+    /// `source` is a file, a folder, or `owner/name` with an optional `@revision`. A `config.json`
+    /// stands for its folder.
     pub fn open(source: &str) -> Result<Self> {
+        let folder = source.strip_suffix(CONFIG).filter(|own| own.is_empty() || own.ends_with('/'));
+        let source = &folder.map_or(source.into(), |folder| format!("{folder}."));
         let place = Place::of(source)?;
         let files = place.weight_files(source)?;
         ensure!(
@@ -89,6 +92,11 @@ impl Checkpoint {
     /// Finds a file that is stored with the weights, such as the tokenizer.
     pub fn beside(&self, file: &str) -> Result<Option<PathBuf>> {
         self.place.find(file)
+    }
+
+    /// Reads a JSON file that is stored with the weights, if it is there.
+    pub fn json_beside(&self, file: &str, max_bytes: u64) -> Result<Option<Value>> {
+        self.beside(file)?.map(|path| read_json(&path, max_bytes)).transpose()
     }
 
     /// The names that a shell-style pattern matches, in natural order. None is an error.

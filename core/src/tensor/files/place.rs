@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::hub::HubModel;
 use super::keys::{self, files_in};
-use crate::text;
+use crate::text::{self, MAX_SETTINGS_BYTES};
 
 pub const CONFIG: &str = "config.json";
 /// The names of weights, in the order in which transformers and diffusers look for them.
@@ -35,8 +35,8 @@ pub enum Place {
 /// A model's configuration, from a JSON file, a folder or the Hub, without its weights.
 pub fn model_config(source: &str) -> Result<Value> {
     match Place::of(source)? {
-        Place::Folder { file: Some(_), .. } => read_json(source.as_ref()),
-        place => read_json(&place.locate(CONFIG)?),
+        Place::Folder { file: Some(_), .. } => read_json(source.as_ref(), MAX_SETTINGS_BYTES),
+        place => read_json(&place.locate(CONFIG)?, MAX_SETTINGS_BYTES),
     }
 }
 
@@ -82,7 +82,7 @@ impl Place {
     }
 
     pub fn config(&self) -> Result<Option<Value>> {
-        self.find(CONFIG)?.map(|path| read_json(&path)).transpose()
+        self.find(CONFIG)?.map(|path| read_json(&path, MAX_SETTINGS_BYTES)).transpose()
     }
 
     /// Returns the index or the files that hold the weights, if any do. None is downloaded.
@@ -120,7 +120,7 @@ impl Place {
     /// Returns each tensor that an index lists, with its shard.
     pub fn read_index(&self, file: &str) -> Result<Vec<(String, String)>> {
         let path = self.locate(file)?;
-        let index = read_json(&path)?;
+        let index = read_json(&path, MAX_SETTINGS_BYTES)?;
         let map = index.get("weight_map").and_then(Value::as_object).with_context(|| {
             format!("{} is not a checkpoint index: it has no weight_map", path.display())
         })?;
@@ -168,7 +168,7 @@ fn snapshot_within(folder: &Path) -> PathBuf {
     snapshot.ok().filter(|path| path.is_dir()).unwrap_or_else(|| folder.to_owned())
 }
 
-fn read_json(path: &Path) -> Result<Value> {
-    text::python_json(&text::read(path, text::MAX_SETTINGS_BYTES)?)
+pub fn read_json(path: &Path, max_bytes: u64) -> Result<Value> {
+    text::python_json(&text::read(path, max_bytes)?)
         .with_context(|| format!("{} is not valid JSON", path.display()))
 }

@@ -16,8 +16,8 @@ use crate::models::transformer::resample::Filter;
 use crate::models::transformer::{Family, Model, Patches};
 use crate::output;
 use crate::tensor::Tensor;
-use crate::tensor::files::model_config;
 use crate::tensor::random::Stream;
+use crate::text::MAX_SETTINGS_BYTES;
 
 pub(super) struct Preprocessor {
     size: Option<[usize; 2]>,
@@ -30,8 +30,8 @@ pub(super) struct Preprocessor {
 impl Preprocessor {
     pub fn of(model: &Model, patches: Patches, notes: &mut Vec<String>) -> Result<Self> {
         let load = |file| -> Result<Option<Config>> {
-            let path = model.checkpoint.beside(file)?;
-            path.map(|path| Config::new(&model_config(&path.to_string_lossy())?)).transpose()
+            let json = model.checkpoint.json_beside(file, MAX_SETTINGS_BYTES)?;
+            json.as_ref().map(Config::new).transpose()
         };
         // Transformers 5 saves a whole processor in one file.
         let nested = load("processor_config.json")?.and_then(|all| all.nested("image_processor"));
