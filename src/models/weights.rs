@@ -3,14 +3,27 @@
 use anyhow::{Result, ensure};
 
 use super::network::Form;
-pub use crate::graph::spread;
-use crate::graph::{HeadLayout, StoredTensor, Weight, as_columns};
+use crate::graph::{HeadLayout, StoredTensor, Weight, as_columns, spread};
+use crate::precision::Stage;
 use crate::tensor::Tensor;
 use crate::tensor::files::{Checkpoint, ensure_finite};
 
 pub fn check_shape(checkpoint: &Checkpoint, name: &str, shape: &[usize]) -> Result<()> {
     let stored = checkpoint.shape(name)?;
     ensure!(stored == shape, "{name} has shape {stored:?}, where the config calls for {shape:?}");
+    Ok(())
+}
+
+/// Refuses a checkpoint with a bias that the stage would leave out.
+pub fn check_biases(checkpoint: &Checkpoint, stage: &Stage) -> Result<()> {
+    let names = Vec::from_iter(stage.graph.stored_tensors().map(|tensor| &*tensor.name));
+    for module in names.iter().filter_map(|name| name.strip_suffix(".weight")) {
+        let bias = format!("{module}.bias");
+        ensure!(
+            names.contains(&&*bias) || !checkpoint.contains(&bias),
+            "the checkpoint holds {bias}, which its config does not call for"
+        );
+    }
     Ok(())
 }
 

@@ -81,6 +81,11 @@ impl Graph {
             .filter_map(|own| if let Origin::Weight(weight) = own { Some(weight) } else { None })
     }
 
+    /// What the weights take from a checkpoint.
+    pub fn stored_tensors(&self) -> impl Iterator<Item = &StoredTensor> {
+        self.weights().flat_map(|weight| &weight.tensors)
+    }
+
     /// The graph with other values for the host's tensor of that name, if it has one.
     pub fn with_host_tensor(mut self, name: &str, values: Tensor) -> Result<Self> {
         let wanted = Origin::Host { name: name.into() };

@@ -1,5 +1,7 @@
 //! Where a model's tensors come from. A weight is loaded from its description, which reports keep.
 
+use std::ops::Range;
+
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
@@ -71,8 +73,12 @@ impl StoredTensor {
         Self { name, shape: shape.into(), rows: None, regroup: None }
     }
 
+    pub fn with_rows(self, rows: Range<usize>) -> Self {
+        Self { rows: Some([rows.start, rows.end]), ..self }
+    }
+
     /// The part of the first dimension that is used.
-    pub fn range(&self) -> std::ops::Range<usize> {
+    pub fn range(&self) -> Range<usize> {
         self.rows.map_or(0..self.shape[0], |[first, end]| first..end)
     }
 

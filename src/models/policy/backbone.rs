@@ -11,8 +11,8 @@ use crate::models::builder::{LinearLayers, StageBuilder};
 use crate::models::network::Form;
 use crate::models::transformer::gr00t::{self, Part};
 use crate::models::transformer::{Head, InputKind, Rows, Transformer};
-use crate::models::{Config, weights};
-use crate::ops::{Embedding, Mul, Reshape, Slice, narrow};
+use crate::models::Config;
+use crate::ops::{Embedding, Mul, Reshape, };
 use crate::precision::Stage;
 use crate::tensor::Tensor;
 use crate::tensor::files::Checkpoint;
@@ -185,14 +185,11 @@ impl Backbone {
                 let mut text = Tensor::zeros([ids.len(), width]);
                 let rows = text.data_mut().chunks_mut(width).zip(ids);
                 for (row, &id) in rows.filter(|&(_, &id)| id != self.image_token) {
-                    row.copy_from_slice(
-                        narrow(&store.rows(&table, [self.vocabulary, width], [id, id + 1])?).data(),
-                    );
+                    row.copy_from_slice(store.rows(&table, [self.vocabulary, width], id..id + 1)?.data());
                 }
                 Ok(text)
             }
             _ => {
-                let rotary = self.llm.rotary.as_ref().context("the LLM has no rotation")?;
                 let places =
                     self.sections.map(|sections| (sections, self.places(ids, &sizes.cameras)));
                 let turn = |row: usize, pair: usize| match &places {
@@ -202,10 +199,7 @@ impl Backbone {
                     }
                     None => [row, pair],
                 };
-                Ok(weights::spread(
-                    self.llm.head_layout(),
-                    &narrow(&rotary.table(name, ids.len(), turn)),
-                ))
+                self.llm.rotary_table(name, ids.len(), turn)
             }
         }
     }

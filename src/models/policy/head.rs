@@ -12,7 +12,7 @@ use crate::models::dit::{Attends, DitModel, DitStage, MAX_TOKENS, Modulations, m
 use crate::models::network::Form;
 use crate::models::source::N1_7;
 use crate::models::transformer::{Rows, Transformer, gr00t};
-use crate::ops::{Activate, Add, Concat, Mul, Scalar, Slice, Typecast, narrow};
+use crate::ops::{Activate, Add, Concat, Mul, Scalar, Typecast};
 use crate::precision::{Stage, block_of};
 use crate::tensor::Tensor;
 use crate::tensor::files::Checkpoint;
@@ -296,11 +296,9 @@ impl ActionHead {
                 Tensor::new(size, Vec::from_iter((0..size[1]).map(wave)).repeat(size[0]))
             }
             "positions" => {
-                let (table, rows) = (
-                    format!("{}position_embedding.weight", self.prefix),
-                    self.positions.context("it has no positions")?,
-                );
-                Ok(narrow(&store.rows(&table, [rows, size[1]], [0, size[0]])?))
+                let table = format!("{}position_embedding.weight", self.prefix);
+                let rows = self.positions.context("it has no positions")?;
+                store.rows(&table, [rows, size[1]], 0..size[0])
             }
             _ => self.modulations.get(
                 &self.dit,

@@ -8,7 +8,7 @@ use super::input::{Frame, InputSizes, patch_count};
 use super::network::Policy;
 use super::tower::VisionTower;
 use crate::tensor::Tensor;
-use crate::tensor::files::{TensorFile, ensure_finite};
+use crate::tensor::files::{self, TensorFile, ensure_finite};
 
 const PIXELS: &str = "pixel_values";
 const GRIDS: &str = "image_grid_thw";
@@ -153,10 +153,7 @@ fn finite(file: &TensorFile, name: &str) -> Result<Tensor> {
 }
 
 fn whole_numbers(file: &TensorFile, name: &str) -> Result<Vec<usize>> {
-    let (values, is_whole) =
-        (finite(file, name)?, |&value: &f32| value >= 0.0 && value.fract() == 0.0);
-    ensure!(values.data().iter().all(is_whole), "{name} must be whole numbers from 0");
-    Ok(values.data().iter().map(|&value| value as usize).collect())
+    files::whole_numbers(&finite(file, name)?, name)
 }
 
 /// Reads `[frames, rows, cols]`. The file may leave out a dimension of 1.

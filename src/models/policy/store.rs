@@ -1,13 +1,14 @@
 //! A policy's tensors. Both code bases cast them to bf16 as they load them, and so does this.
 
-use anyhow::{Result, ensure};
+use std::ops::Range;
+
+use anyhow::Result;
 use serde_json::{Value, json};
 
 use crate::graph::{StoredTensor, Weight};
 use crate::models::dit::made_up;
 use crate::models::network::Form;
-use crate::models::weights::{check_shape, laid_out, read_stored};
-use crate::ops::{Matrix, widen};
+use crate::models::weights::{check_biases, check_shape, laid_out, read_stored};
 use crate::precision::Stage;
 use crate::tensor::files::Checkpoint;
 use crate::tensor::{Tensor, round_to_bf16};
@@ -22,16 +23,10 @@ impl Store {
     pub fn check(&self, stages: &[Stage]) -> Result<()> {
         let Some(checkpoint) = &self.0 else { return Ok(()) };
         for stage in stages {
-            let tensors = Vec::from_iter(stage.graph.weights().flat_map(|weight| &weight.tensors));
-            for StoredTensor { name, shape, .. } in &tensors {
-                check_shape(checkpoint, name, shape)?;
-                let Some(module) = name.strip_suffix(".weight") else { continue };
-                let bias = format!("{module}.bias");
-                ensure!(
-                    tensors.iter().any(|own| own.name == bias) || !checkpoint.contains(&bias),
-                    "the checkpoint holds {bias}, which its config does not call for"
-                );
+            for tensor in stage.graph.stored_tensors() {
+                check_shape(checkpoint, &tensor.name, &tensor.shape)?;
             }
+            check_biases(checkpoint, stage)?;
         }
         Ok(())
     }
@@ -52,20 +47,16 @@ impl Store {
     }
 
     /// Some rows of a table of `shape`.
-    pub fn rows(&self, name: &str, shape: [usize; 2], rows: [usize; 2]) -> Result<Matrix> {
-        let stored = StoredTensor { rows: Some(rows), ..StoredTensor::new(name.into(), &shape) };
-        Ok(widen(&self.read(&stored)?))
+    pub fn rows(&self, name: &str, shape: [usize; 2], rows: Range<usize>) -> Result<Tensor> {
+        self.read(&StoredTensor::new(name.into(), &shape).with_rows(rows))
     }
 
     fn read(&self, stored: &StoredTensor) -> Result<Tensor> {
         let Some(checkpoint) = &self.0 else {
             let values = made_up::tensor(&on_its_own(stored), MADE_UP_SEED)?;
             let is_gain = values.shape().len() == 1 && stored.name.ends_with(".weight");
-            return Ok(if is_gain {
-                values.map(|value| round_to_bf16(1.0 + value))
-            } else {
-                values
-            });
+            let near_one = |value| round_to_bf16(1.0 + value);
+            return Ok(if is_gain { values.map(near_one) } else { values });
         };
         Ok(read_stored(checkpoint, stored)?.rounded_to_bf16())
     }

@@ -2,7 +2,7 @@
 //!
 //! Cameras of one size run as a batch. Others run as one sequence, with a mask that keeps them apart.
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use image::RgbImage;
 use ndarray::Axis;
 
@@ -16,8 +16,8 @@ use crate::models::network::Form;
 use crate::models::source::N1_7;
 use crate::models::transformer::gr00t::{self, Part};
 use crate::models::transformer::{Filter, InputKind, Rows, Transformer, input, resized};
-use crate::models::{Config, weights};
-use crate::ops::{Add, narrow};
+use crate::models::Config;
+use crate::ops::{Add, narrow, widen};
 use crate::precision::Stage;
 use crate::tensor::Tensor;
 use crate::tensor::files::Checkpoint;
@@ -188,14 +188,11 @@ impl VisionTower {
             }
             _ => {
                 // Half of a head's pairs turn with the patch's row, and half with its column.
-                let rotary =
-                    self.transformer.rotary.as_ref().context("the tower has no rotation")?;
                 let places = Vec::from_iter(cameras.iter().flat_map(|&grid| self.places(grid)));
                 let quarter = self.transformer.head_dim / 4;
                 let turn =
                     |row: usize, pair: usize| [places[row][pair / quarter], pair % quarter * 2];
-                let table = rotary.table(name, places.len(), turn);
-                Ok(weights::spread(self.transformer.head_layout(), &narrow(&table)))
+                self.transformer.rotary_table(name, places.len(), turn)
             }
         }
     }
@@ -203,7 +200,7 @@ impl VisionTower {
     /// The table of positions, resized to each camera as its tower does.
     fn positions(&self, cameras: &[[usize; 2]], store: &Store) -> Result<Tensor> {
         let (side, Transformer { width, names, .. }) = (self.side, &self.transformer);
-        let table = store.rows(&names.positions(), [side * side, *width], [0, side * side])?;
+        let table = widen(&store.rows(&names.positions(), [side * side, *width], 0..side * side)?);
         let between_corners = |count: usize| {
             let tap = |place: usize| {
                 let at = (place * (side - 1)) as f64 / (count - 1).max(1) as f64;

@@ -1,14 +1,15 @@
 //! A stage of any transformer as ttnn calls, in the order of tt_transformers. Its bits, reference,
 //! gradient, legality and time all follow from this one description.
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
 use super::{Head, HiddenAct, NormKind, NormSite, Projection, Transformer};
-use crate::graph::{HeadLayout, Origin, Value};
+use crate::graph::{HeadLayout, Origin, Value, spread};
 use crate::hardware::{self, ComputeConfig, Fidelity, TILE};
 use crate::models::builder::{LinearLayers, PRECISE, StageBuilder};
-use crate::ops::{Add, Mul, QkvHeads, Rotary, Slice};
+use crate::ops::{Add, Mul, QkvHeads, Rotary, narrow};
 use crate::precision::Stage;
+use crate::tensor::Tensor;
 
 /// ttnn runs most cores' rotations like this, whatever it is asked for.
 const ROTATION: ComputeConfig = ComputeConfig::new(Fidelity::HiFi4, false);
@@ -44,6 +45,18 @@ impl Transformer {
         }
         let padded = if size <= TILE { TILE } else { size.next_multiple_of(2 * TILE) };
         HeadLayout { size, padded, pieces: 2 }
+    }
+
+    /// The host's `cos` or `sin` with padded heads. For a row and a pair, `turn` gives a position, and
+    /// the pair at whose speed that turns it.
+    pub fn rotary_table(
+        &self,
+        name: &str,
+        rows: usize,
+        turn: impl Fn(usize, usize) -> [usize; 2],
+    ) -> Result<Tensor> {
+        let rotary = self.rotary.as_ref().context("the model has no rotation")?;
+        Ok(spread(self.head_layout(), &narrow(&rotary.table(name, rows, turn))))
     }
 
     pub fn stages(&self, rows: Rows) -> Result<Vec<Stage>> {

@@ -1,23 +1,12 @@
 //! A transformer with its checkpoint. Tensors are read when they are asked for, and none is kept.
 
-use std::ops::Range;
-
 use anyhow::{Context, Result, ensure};
 
 use super::families::positions;
 use super::gr00t::{self, Part};
 use super::{Family, Head, Names, Projection, Transformer};
-use crate::graph::StoredTensor;
 use crate::models::Config;
-use crate::models::weights::read_stored;
-use crate::tensor::Tensor;
 use crate::tensor::files::Checkpoint;
-
-/// A linear layer's `[out, in]` weight or a norm's `[width]` one, with its bias.
-pub struct Weights {
-    pub weight: Tensor,
-    pub bias: Option<Tensor>,
-}
 
 pub struct Model {
     pub transformer: Transformer,
@@ -89,30 +78,5 @@ impl Model {
             self.checkpoint.shape(name)?;
         }
         Ok(self.checkpoint.fingerprint())
-    }
-
-    pub(super) fn module(&self, module: &str, shape: &[usize], has_bias: bool) -> Result<Weights> {
-        let bias = format!("{module}.bias");
-        ensure!(
-            has_bias || !self.checkpoint.contains(&bias),
-            "the checkpoint holds {bias}, which its config does not call for"
-        );
-        Ok(Weights {
-            weight: self.tensor(&format!("{module}.weight"), shape)?,
-            bias: has_bias.then(|| self.tensor(&bias, &shape[..1])).transpose()?,
-        })
-    }
-
-    pub(super) fn tensor(&self, name: &str, shape: &[usize]) -> Result<Tensor> {
-        self.rows(name, shape, 0..shape[0])
-    }
-
-    /// Reads part of the first dimension of a tensor that must have `shape`.
-    pub(super) fn rows(&self, name: &str, shape: &[usize], rows: Range<usize>) -> Result<Tensor> {
-        let rows = Some([rows.start, rows.end]);
-        read_stored(
-            &self.checkpoint,
-            &StoredTensor { rows, ..StoredTensor::new(name.into(), shape) },
-        )
     }
 }

@@ -2,15 +2,14 @@
 
 use std::cell::OnceCell;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
 use super::{Model, Rows, Transformer};
-use crate::graph::{Site, Weight, spread};
+use crate::graph::{Site, Weight};
 use crate::hardware::{Spec, TILE};
 use crate::models::network::{Form, Network};
-use crate::models::weights::{laid_out, read_stored};
-use crate::ops::narrow;
+use crate::models::weights::{check_biases, laid_out, read_stored};
 use crate::precision::Stage;
 use crate::tensor::Tensor;
 
@@ -20,27 +19,18 @@ pub struct Prefill {
     /// Without weights, its stages cannot run.
     model: Option<Model>,
     /// The cosines and the sines, which every layer shares.
-    tables: OnceCell<[Tensor; 2]>,
+    tables: [OnceCell<Tensor>; 2],
 }
 
 impl Prefill {
     pub fn unloaded(transformer: Transformer, rows: usize) -> Self {
-        Self { transformer, rows, model: None, tables: OnceCell::new() }
+        Self { transformer, rows, model: None, tables: Default::default() }
     }
 
-    /// Refuses a checkpoint with a bias that the stages would leave out.
     pub fn of(model: Model, rows: usize) -> Result<Self> {
         let unloaded = Self::unloaded(model.transformer.clone(), rows);
         for stage in unloaded.stages(Form::Exact)? {
-            let tensors = stage.graph.weights().flat_map(|weight| &weight.tensors);
-            let names: Vec<&str> = tensors.map(|tensor| &*tensor.name).collect();
-            for module in names.iter().filter_map(|name| name.strip_suffix(".weight")) {
-                let bias = format!("{module}.bias");
-                ensure!(
-                    names.contains(&&*bias) || !model.checkpoint.contains(&bias),
-                    "the checkpoint holds {bias}, which its config does not call for"
-                );
-            }
+            check_biases(&model.checkpoint, &stage)?;
         }
         Ok(Self { model: Some(model), ..unloaded })
     }
@@ -65,11 +55,12 @@ impl Network for Prefill {
 
     /// Some scalings depend on the true length, so the padding's angles stay zero.
     fn host_tensor(&self, _: &Site, name: &str, _: usize, _: &Spec) -> Result<Tensor> {
-        let rotary = self.transformer.rotary.as_ref().context("the model has no rotation")?;
-        let table = |name| narrow(&rotary.table(name, self.rows, |row, pair| [row, pair]));
-        let padded = |name| spread(self.transformer.head_layout(), &table(name));
-        let tables = self.tables.get_or_init(|| ["cos", "sin"].map(padded));
-        Ok(tables[usize::from(name == "sin")].clone())
+        let table = &self.tables[usize::from(name == "sin")];
+        if let Some(known) = table.get() {
+            return Ok(known.clone());
+        }
+        let values = self.transformer.rotary_table(name, self.rows, |row, pair| [row, pair])?;
+        Ok(table.get_or_init(|| values).clone())
     }
 
     fn identity(&self) -> Result<Value> {

@@ -136,9 +136,8 @@ impl RotaryTables {
         }
     }
 
-    /// Returns the table of that `name`, `cos` or `sin`, as `[tokens, head_dim]` with equal halves. For
-    /// a row and a pair, `turn` gives a position, and the pair at whose speed that turns it.
-    pub fn table(
+    /// Returns the table of that `name`, `cos` or `sin`, as `[tokens, head_dim]` with equal halves.
+    pub(super) fn table(
         &self,
         name: &str,
         tokens: usize,

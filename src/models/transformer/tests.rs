@@ -62,6 +62,7 @@ fn each_family_gives_transformers_embeddings() {
         let file = golden(&format!("{folder}/{stem}inputs.safetensors"));
         let embedded = model.embed(&model.input(Source::Tensors(&file), None).unwrap().0).unwrap();
         let expected = |name| recorded(&format!("{folder}/{stem}expected.safetensors"), name);
+        let embedded = Vec::from_iter(embedded.data().iter().map(|&value| f64::from(value)));
         assert_close(&embedded, expected("embeddings").data(), 1e-5, folder);
     }
 }

@@ -10,7 +10,6 @@ use crate::models::transformer::gr00t::{self, Part};
 use crate::models::transformer::input::{Input, Source};
 use crate::models::transformer::{Head, Model, Prefill, Transformer};
 use crate::models::{Config, Form, Network};
-use crate::tensor::Tensor;
 use crate::workload::dit::{DitProblem, DitSources, Scope};
 use crate::workload::policy::{FrameShare, PolicyInput, PolicySources};
 
@@ -71,7 +70,6 @@ impl ModelSources<'_> {
         let model = Model::open(self.model, config, self.part)?;
         let (given, input_notes) = model.input(source, self.rows)?;
         let embedded = model.embed(&given)?;
-        let embedded = Tensor::new(embedded.shape(), embedded.iter().map(|&x| x as f32).collect())?;
         let (scored_rows, text) = match given {
             Input::Ids { ids, is_text, fresh } => {
                 (fresh, is_text.then(|| ids.into_iter().take(fresh).collect()))

@@ -13,7 +13,7 @@ mod saved;
 mod stored;
 mod torch;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 
 pub use self::safetensors::write_safetensors;
 pub use checkpoint::Checkpoint;
@@ -23,6 +23,13 @@ pub use place::{Place, model_config};
 pub use saved::{SAVED_BY, SAVED_OUTPUTS};
 
 use super::Tensor;
+
+/// The values of a tensor of ids or sizes.
+pub fn whole_numbers(tensor: &Tensor, name: &str) -> Result<Vec<usize>> {
+    let is_whole = |&value: &f32| value >= 0.0 && value.fract() == 0.0;
+    ensure!(tensor.data().iter().all(is_whole), "{name} must be whole numbers from 0");
+    Ok(tensor.data().iter().map(|&value| value as usize).collect())
+}
 
 /// Refuses NaN and infinity, giving the position of the first.
 pub fn ensure_finite(tensor: &Tensor, what: impl std::fmt::Display) -> Result<()> {

@@ -12,7 +12,7 @@ pub use self::images::{drawn, normalised, read_picture};
 pub use self::tokens::Sample;
 use super::{InputKind, Model, Patches};
 use crate::tensor::Tensor;
-use crate::tensor::files::{TensorFile, ensure_finite};
+use crate::tensor::files::{TensorFile, ensure_finite, whole_numbers};
 use crate::tensor::random::Stream;
 use crate::text;
 
@@ -114,14 +114,11 @@ impl Model {
             }
             Source::Tensors(path) => {
                 let tensor = stored(path, "input_ids", notes)?;
-                let is_id = |&value: &f32| value >= 0.0 && value.fract() == 0.0;
-                ensure!(tensor.data().iter().all(is_id), "input_ids must be whole numbers from 0");
-                let shape = tensor.shape();
+                let (ids, shape) = (whole_numbers(&tensor, "input_ids")?, tensor.shape());
                 ensure!(
                     matches!(shape, [_] | [(1..), _]),
                     "input_ids has shape {shape:?}, not [sequences, tokens]"
                 );
-                let ids = tensor.data().iter().map(|&id| id as usize).collect();
                 Ok((Array2::from_shape_vec((tensor.rows(), tensor.cols()), ids)?, false))
             }
             Source::Sample { sample, seed } => {
