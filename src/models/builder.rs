@@ -1,10 +1,12 @@
 //! What a model writes its stages with. It says what is computed, and leaves precision to lowering.
 
+use std::ops::Range;
+
 use anyhow::Result;
 
 use crate::graph::{Graph, HeadLayout, Origin, Site, StoredTensor, Value, Weight};
 use crate::hardware::{Activation, Broadcast, ComputeConfig, DType, Fidelity, Matmul, Spec};
-use crate::ops::{Activate, ConcatHeads, Norm, Op, Sdpa, Typecast};
+use crate::ops::{Activate, ConcatHeads, Norm, Op, Sdpa, Slice, Typecast};
 use crate::precision::Stage;
 
 /// Norms run like this unless a variant says.
@@ -26,6 +28,21 @@ pub struct LinearLayers {
 impl LinearLayers {
     pub fn with_bias(module: String, shape: [usize; 2]) -> Self {
         Self { modules: vec![(module, shape)], has_bias: true, ..Self::default() }
+    }
+}
+
+/// One of a checkpoint's norms. It has a weight, and a bias unless it `is_rms`.
+pub struct StoredNorm {
+    pub module: String,
+    pub is_rms: bool,
+    pub eps: f64,
+    /// The rows that it takes are padded heads.
+    pub heads: Option<HeadLayout>,
+}
+
+impl StoredNorm {
+    pub fn with_bias(module: String, eps: f64) -> Self {
+        Self { module, is_rms: false, eps, heads: None }
     }
 }
 
@@ -92,15 +109,19 @@ impl StageBuilder {
     }
 
     /// Says that a checkpoint holds the tensor `name` in another form.
-    pub fn stored_as(&mut self, name: &str, stored: &StoredTensor) {
+    pub fn stored_as(&mut self, name: &str, stored: StoredTensor) {
         for origin in &mut self.graph.origins {
-            if let Origin::Weight(Weight { tensors, .. }) = origin {
-                tensors
-                    .iter_mut()
-                    .filter(|own| own.name == name)
-                    .for_each(|own| *own = stored.clone());
+            if let Origin::Weight(weight) = origin {
+                for own in weight.tensors.iter_mut().filter(|own| own.name == name) {
+                    *own = stored.clone();
+                }
             }
         }
+    }
+
+    /// Some `rows` of each sequence or head.
+    pub fn slice_rows(&mut self, name: &str, x: Value, rows: Range<usize>) -> Result<Value> {
+        self.at(name).apply(Slice { axis: 2, start: rows.start, end: rows.end, step: 1 }, [x])
     }
 
     /// `x` in bf16, whatever a variant makes of the call at `name` that gave it.
@@ -136,16 +157,8 @@ impl StageBuilder {
         self.at(name).apply(op, inputs.iter().copied())
     }
 
-    /// A norm with the weight that a checkpoint's `module` holds, and the bias unless it `is_rms`. With
-    /// `heads`, the rows of `x` are padded heads.
-    pub fn stored_norm(
-        &mut self,
-        name: &str,
-        x: Value,
-        module: &str,
-        (is_rms, eps): (bool, f64),
-        heads: Option<HeadLayout>,
-    ) -> Result<Value> {
+    pub fn stored_norm(&mut self, name: &str, x: Value, norm: StoredNorm) -> Result<Value> {
+        let StoredNorm { module, is_rms, eps, heads } = norm;
         let width = self.graph.spec(x)?.cols();
         let size = heads.map_or(width, |heads| heads.size);
         // The padding's zeros lower the mean square by this factor, which eps and the weight undo.

@@ -34,15 +34,14 @@ pub struct Graph {
     pub operands: Vec<Operand>,
     /// A model's graph says where each input comes from.
     pub origins: Vec<Origin>,
-    is_outline: bool,
     /// The next step gets this.
     site: Option<Site>,
 }
 
 impl Graph {
-    /// A graph that loads no tensor, so it can be assessed at once but not run.
+    /// Starts a graph whose inputs are only declared, so it can be assessed at once but not run.
     pub fn outline() -> Self {
-        Self { is_outline: true, ..Self::default() }
+        Self::default()
     }
 
     /// An input interleaved in DRAM.
@@ -51,7 +50,7 @@ impl Graph {
     }
 
     pub fn input_in(&mut self, operand: &Operand, memory: impl Into<Memory>) -> Value {
-        self.operands.extend((!self.is_outline).then(|| operand.clone()));
+        self.operands.push(operand.clone());
         self.declare(operand.spec().placed(memory))
     }
 

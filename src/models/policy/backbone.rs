@@ -7,7 +7,7 @@ use super::store::Store;
 use super::tower::VisionTower;
 use crate::graph::{Origin, Regroup, Site, StoredTensor};
 use crate::hardware::{Activation, DType, Spec};
-use crate::models::builder::{LinearLayers, StageBuilder};
+use crate::models::builder::{LinearLayers, StageBuilder, StoredNorm};
 use crate::models::network::Form;
 use crate::models::transformer::gr00t::{self, Part};
 use crate::models::transformer::{Head, InputKind, Rows, Transformer};
@@ -18,6 +18,8 @@ use crate::tensor::Tensor;
 use crate::tensor::files::Checkpoint;
 
 const N1_6_IMAGE_TOKEN: usize = 151_669;
+/// The norm and the two linear layers of one of Qwen3-VL's mergers.
+const QWEN_MODULES: [&str; 3] = ["norm", "linear_fc1", "linear_fc2"];
 
 pub struct Backbone {
     pub tower: VisionTower,
@@ -113,28 +115,19 @@ impl Backbone {
         let mut x =
             stage.graph.take(source, Spec::new([rows.sequences, 1, rows.padded, own], DType::Bf16));
         if rows.padded > rows.rows {
-            x = stage
-                .at("slice")
-                .apply(Slice { axis: 2, start: 0, end: rows.rows, step: 1 }, [x])?;
+            x = stage.slice_rows("slice", x, 0..rows.rows)?;
         }
-        let merge = |stage: &mut StageBuilder, x| {
-            stage
-                .at("merge")
-                .apply(Reshape { shape: vec![1, 1, tower.tokens(&sizes.cameras), joined] }, [x])
-        };
+        let merge = Reshape { shape: vec![1, 1, tower.tokens(&sizes.cameras), joined] };
+        let layer_norm = StoredNorm::with_bias(norm.clone(), eps);
         if tower.is_qwen && tap.is_none() {
-            x = stage.stored_norm("norm", x, &norm, (false, eps), None)?;
-            x = merge(&mut stage, x)?;
+            x = stage.stored_norm("norm", x, layer_norm)?;
+            x = stage.at("merge").apply(merge, [x])?;
         } else {
-            x = merge(&mut stage, x)?;
-            x = stage.stored_norm("norm", x, &norm, (false, eps), None)?;
+            x = stage.at("merge").apply(merge, [x])?;
+            x = stage.stored_norm("norm", x, layer_norm)?;
         }
-        x = stage.activated(
-            "ff1",
-            x,
-            LinearLayers::with_bias(ff1.clone(), [inner, joined]),
-            Activation::Gelu,
-        )?;
+        let first = LinearLayers::with_bias(ff1.clone(), [inner, joined]);
+        x = stage.activated("ff1", x, first, Activation::Gelu)?;
         x = stage.linear("ff2", x, LinearLayers::with_bias(ff2, [*width, inner]))?;
         // A pixel unshuffle interleaves the patches' channels. Reordering the weights saves that move.
         let reordered = [
@@ -145,13 +138,8 @@ impl Backbone {
         for (name, into) in reordered.into_iter().filter(|_| !tower.is_qwen) {
             let stored = StoredTensor::new(name.clone(), &into);
             let shape = vec![into.iter().product::<usize>() / joined, own, count];
-            stage.stored_as(
-                &name,
-                &StoredTensor {
-                    regroup: Some(Regroup { shape, order: vec![0, 2, 1], into }),
-                    ..stored
-                },
-            );
+            let regroup = Some(Regroup { shape, order: vec![0, 2, 1], into });
+            stage.stored_as(&name, StoredTensor { regroup, ..stored });
         }
 
         let (table, padded) = (stage.in_bf16("ff2", x)?, sizes.padded_tokens(form));
@@ -219,6 +207,3 @@ impl Backbone {
         places
     }
 }
-
-/// The norm and the two linear layers of one of Qwen3-VL's mergers.
-const QWEN_MODULES: [&str; 3] = ["norm", "linear_fc1", "linear_fc2"];

@@ -7,7 +7,7 @@ use super::store::Store;
 use crate::graph::{Origin, Regroup, Site, StoredTensor, Value};
 use crate::hardware::{Activation, DType, Spec};
 use crate::models::Config;
-use crate::models::builder::{LinearLayers, StageBuilder};
+use crate::models::builder::{LinearLayers, StageBuilder, StoredNorm};
 use crate::models::dit::{Attends, DitModel, DitStage, MAX_TOKENS, Modulations, mask};
 use crate::models::network::Form;
 use crate::models::source::N1_7;
@@ -51,13 +51,9 @@ impl ActionHead {
         let (prefix, sizes) =
             (dit.prefix().trim_end_matches("model.").to_owned(), &dit.architecture);
         let (hidden, horizon) = (config.size(&["hidden_size"])?, sizes.usual_rows - 1);
+        let embedding = config.size(&["input_embedding_dim"])?;
         for (key, stated, what, own) in [
-            (
-                "input_embedding_dim",
-                config.size(&["input_embedding_dim"])?,
-                "DiT's width",
-                sizes.width(),
-            ),
+            ("input_embedding_dim", embedding, "DiT's width", sizes.width()),
             ("hidden_size", hidden, "DiT's output", sizes.output_width.unwrap_or(0)),
             ("backbone_embedding_dim", sizes.context_width, "LLM's width", context),
         ] {
@@ -114,21 +110,13 @@ impl ActionHead {
         if self.has_norm {
             let mut stage = StageBuilder::new("vlln");
             let x = stage.entry(1, [padded, width]);
-            let normed = stage.stored_norm(
-                "norm",
-                x,
-                &format!("{}vlln", self.prefix),
-                (false, 1e-5),
-                None,
-            )?;
+            let norm = StoredNorm::with_bias(format!("{}vlln", self.prefix), 1e-5);
+            let normed = stage.stored_norm("norm", x, norm)?;
             stages.push(stage.finish("adapter", vec![normed], [sizes.tokens, width]));
         }
         if let Some(adapter) = &self.adapter {
-            stages.extend(adapter.stages(Rows {
-                padded,
-                is_masked: true,
-                ..Rows::plain(sizes.tokens)
-            })?);
+            let rows = Rows { padded, is_masked: true, ..Rows::plain(sizes.tokens) };
+            stages.extend(adapter.stages(rows)?);
         }
         let mut stages = Vec::from_iter(stages.into_iter().map(|stage| stage.within("adapter")));
         let context = stages.last().map_or(features, |stage| &stage.path).clone();
@@ -153,88 +141,35 @@ impl ActionHead {
         }
         each_step.push(self.decoder(sizes)?.within("actions"));
         let repeats = self.timesteps.len();
-        stages.extend(each_step.into_iter().map(|stage| Stage {
-            repeats,
-            counts_hoisted: true,
-            ..stage
-        }));
+        let repeated = |stage| Stage { repeats, counts_hoisted: true, ..stage };
+        stages.extend(each_step.into_iter().map(repeated));
         Ok(stages)
     }
 
-    /// One of the embodiment's own linear layers. A checkpoint stacks every embodiment's `[in, out]`.
-    fn own_linear(
-        &self,
-        stage: &mut StageBuilder,
-        [name, module]: [&str; 2],
-        x: Value,
-        [outputs, embodiment]: [usize; 2],
-    ) -> Result<Value> {
-        let (module, inputs) = (format!("{}{module}", self.prefix), stage.graph.spec(x)?.cols());
-        let y =
-            stage.linear(name, x, LinearLayers::with_bias(module.clone(), [outputs, inputs]))?;
-        for (usual, own, shape) in
-            [("weight", "W", vec![inputs, outputs]), ("bias", "b", vec![outputs])]
-        {
-            let all = StoredTensor::new(
-                format!("{module}.{own}"),
-                &[&[self.embodiments], &shape[..]].concat(),
-            );
-            let (order, into) =
-                ((0..shape.len()).rev().collect(), shape.iter().rev().copied().collect());
-            let (rows, regroup) =
-                (Some([embodiment, embodiment + 1]), Some(Regroup { shape, order, into }));
-            stage.stored_as(&format!("{module}.{usual}"), &StoredTensor { rows, regroup, ..all });
-        }
-        Ok(y)
-    }
-
-    fn own_mlp(
-        &self,
-        stage: &mut StageBuilder,
-        module: &str,
-        x: Value,
-        [outputs, embodiment]: [usize; 2],
-    ) -> Result<Value> {
-        let inner = self.own_linear(
-            stage,
-            ["linear1", &format!("{module}.layer1")],
-            x,
-            [self.hidden, embodiment],
-        )?;
-        let inner = stage
-            .at("linear1.activation")
-            .apply(Activate { function: Activation::Relu }, [inner])?;
-        let y = self.own_linear(
-            stage,
-            ["linear2", &format!("{module}.layer2")],
-            inner,
-            [outputs, embodiment],
-        )?;
-        stage.in_bf16("linear2", y)
+    fn layers_of(&self, sizes: &InputSizes) -> EmbodimentLayers<'_> {
+        EmbodimentLayers { head: self, embodiment: sizes.embodiment }
     }
 
     fn state_encoder(&self, sizes: &InputSizes) -> Result<Stage> {
         let (mut stage, width) = (StageBuilder::new("state"), self.dit.architecture.width());
         let state = stage
             .host_input("state", [sizes.state_rows, self.state_width * self.history.unwrap_or(1)]);
-        let y = self.own_mlp(&mut stage, "state_encoder", state, [width, sizes.embodiment])?;
+        let y = self.layers_of(sizes).mlp(&mut stage, "state_encoder", state, width)?;
         Ok(stage.finish("actions", vec![y], [sizes.state_rows, width]))
     }
 
     /// The actions so far, which are noise before the first step.
     fn guess(&self, stage: &mut StageBuilder) -> Value {
-        stage.input(
-            Origin::Earlier { name: "actions".into(), stage: Site::new(DECODER) },
-            self.actions,
-        )
+        let origin = Origin::Earlier { name: "actions".into(), stage: Site::new(DECODER) };
+        stage.input(origin, self.actions)
     }
 
     fn action_encoder(&self, sizes: &InputSizes) -> Result<Stage> {
         let (mut stage, size) =
             (StageBuilder::new("encoder"), [self.actions[0], self.dit.architecture.width()]);
         let linear = |stage: &mut StageBuilder, number: usize, x| {
-            let names = [format!("linear{number}"), format!("action_encoder.W{number}")];
-            self.own_linear(stage, [&names[0], &names[1]], x, [size[1], sizes.embodiment])
+            let (name, module) = (format!("linear{number}"), format!("action_encoder.W{number}"));
+            self.layers_of(sizes).linear(stage, &name, &module, x, size[1])
         };
         let mut x = self.guess(&mut stage);
         x = linear(&mut stage, 1, x)?;
@@ -259,8 +194,8 @@ impl ActionHead {
         let (mut stage, [horizon, width]) = (StageBuilder::new("decoder"), self.actions);
         let (start, end) = (sizes.state_rows, sizes.state_rows + horizon);
         let mut x = stage.entry(1, [end, self.hidden]);
-        x = self.own_mlp(&mut stage, "action_decoder", x, [width, sizes.embodiment])?;
-        x = stage.at("slice").apply(Slice { axis: 2, start, end, step: 1 }, [x])?;
+        x = self.layers_of(sizes).mlp(&mut stage, "action_decoder", x, width)?;
+        x = stage.slice_rows("slice", x, start..end)?;
         let scalar = Some(Scalar(1.0 / self.timesteps.len() as f64));
         x = stage.at("mul").apply(Mul { scalar, ..Mul::default() }, [x])?;
         let guess = self.guess(&mut stage);
@@ -271,7 +206,9 @@ impl ActionHead {
     /// `is_image` has a flag for each of the prompt's tokens.
     pub fn host_tensor(
         &self,
-        (stage, name, step): (&Site, &str, usize),
+        stage: &Site,
+        name: &str,
+        step: usize,
         is_image: &[bool],
         store: &Store,
         spec: &Spec,
@@ -300,12 +237,42 @@ impl ActionHead {
                 let rows = self.positions.context("it has no positions")?;
                 store.rows(&table, [rows, size[1]], 0..size[0])
             }
-            _ => self.modulations.get(
-                &self.dit,
-                block.map_or(DitStage::Head, DitStage::Block),
-                name,
-                step,
-            ),
+            _ => {
+                let which = block.map_or(DitStage::Head, DitStage::Block);
+                self.modulations.get(&self.dit, which, name, step)
+            }
         }
+    }
+}
+
+/// The layers that each embodiment has for itself. A checkpoint stacks all their `[in, out]`.
+struct EmbodimentLayers<'a> {
+    head: &'a ActionHead,
+    embodiment: usize,
+}
+
+impl EmbodimentLayers<'_> {
+    fn linear(&self, stage: &mut StageBuilder, name: &str, module: &str, x: Value, outputs: usize) -> Result<Value> {
+        let Self { head, embodiment } = *self;
+        let (module, inputs) = (format!("{}{module}", head.prefix), stage.graph.spec(x)?.cols());
+        let y = stage.linear(name, x, LinearLayers::with_bias(module.clone(), [outputs, inputs]))?;
+        let transposed = |name: &str, shape: Vec<usize>| {
+            let stacked = [&[head.embodiments], &shape[..]].concat();
+            let all = StoredTensor::new(format!("{module}.{name}"), &stacked);
+            let order = (0..shape.len()).rev().collect();
+            let regroup = Regroup { order, into: shape.iter().rev().copied().collect(), shape };
+            StoredTensor { regroup: Some(regroup), ..all.with_rows(embodiment..embodiment + 1) }
+        };
+        stage.stored_as(&format!("{module}.weight"), transposed("W", vec![inputs, outputs]));
+        stage.stored_as(&format!("{module}.bias"), transposed("b", vec![outputs]));
+        Ok(y)
+    }
+
+    fn mlp(&self, stage: &mut StageBuilder, module: &str, x: Value, width: usize) -> Result<Value> {
+        let [first, second] = [1, 2].map(|number| format!("{module}.layer{number}"));
+        let mut x = self.linear(stage, "linear1", &first, x, self.head.hidden)?;
+        x = stage.at("linear1.activation").apply(Activate { function: Activation::Relu }, [x])?;
+        x = self.linear(stage, "linear2", &second, x, width)?;
+        stage.in_bf16("linear2", x)
     }
 }

@@ -85,7 +85,7 @@ impl Network for Observed {
             _ if name == "state" => Ok(self.frame.state.clone()),
             _ => {
                 let is_image = Vec::from_iter(ids.iter().map(|&id| id == backbone.image_token));
-                head.host_tensor((stage, name, step), &is_image, store, spec)
+                head.host_tensor(stage, name, step, &is_image, store, spec)
             }
         }
     }

@@ -149,10 +149,8 @@ impl VisionTower {
             let regroup =
                 Some(Regroup { shape: shape.into(), order: vec![0, 1], into: shape.into() });
             let name = module + ".weight";
-            stage.stored_as(
-                &name,
-                &StoredTensor { regroup, ..StoredTensor::new(name.clone(), &kernel) },
-            );
+            let stored = StoredTensor::new(name.clone(), &kernel);
+            stage.stored_as(&name, StoredTensor { regroup, ..stored });
         }
         let embedded = stage.in_bf16("patches", embedded)?;
         let positions = stage.host_input("positions", [rows.padded, *width]);

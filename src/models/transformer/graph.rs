@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use super::{Head, HiddenAct, NormKind, NormSite, Projection, Transformer};
 use crate::graph::{HeadLayout, Origin, Value, spread};
 use crate::hardware::{self, ComputeConfig, Fidelity, TILE};
-use crate::models::builder::{LinearLayers, PRECISE, StageBuilder};
+use crate::models::builder::{LinearLayers, PRECISE, StageBuilder, StoredNorm};
 use crate::ops::{Add, Mul, QkvHeads, Rotary, narrow};
 use crate::precision::Stage;
 use crate::tensor::Tensor;
@@ -67,22 +67,21 @@ impl Transformer {
     /// What is `added` joins the layer's input first.
     pub fn layer(&self, layer: usize, rows: Rows, added: Option<Origin>) -> Result<Stage> {
         let mut stage = StageBuilder::new(format!("block{layer}"));
-        let (linear, norm) = (|part| self.linear(layer, &[part]), self.norm_kind());
+        let linear = |part| self.linear(layer, &[part]);
+        let norm = |site| self.stored_norm(self.names.norm(layer, site));
         let mut x = stage.entry(rows.sequences, [rows.padded, self.width]);
         if let Some(origin) = added {
             let added = stage.input(origin, [rows.padded, self.width]);
             x = stage.at("add0").apply(Add::default(), [x, added])?;
         }
-        let module = self.names.norm(layer, NormSite::Attention);
-        let normed = stage.stored_norm("norm1", x, &module, norm, None)?;
+        let normed = stage.stored_norm("norm1", x, norm(NormSite::Attention))?;
         let mixed = self.attention(&mut stage, layer, normed, rows)?;
         let input_heads = Some(self.head_layout());
         let attention =
             stage.linear("out", mixed, LinearLayers { input_heads, ..linear(Projection::Out) })?;
         let middle = stage.at("add1").apply(Add::default(), [x, attention])?;
 
-        let module = self.names.norm(layer, NormSite::FeedForward);
-        let normed = stage.stored_norm("norm2", middle, &module, norm, None)?;
+        let normed = stage.stored_norm("norm2", middle, norm(NormSite::FeedForward))?;
         let function = self.activation.into();
         let inner = if self.gated {
             let gate = stage.activated("ff1.gate", normed, linear(Projection::Gate), function)?;
@@ -109,24 +108,18 @@ impl Transformer {
         let split = QkvHeads::new(self.heads, Some(self.kv_heads));
         let [mut q, mut k, v] = stage.at("split_heads").apply_parts(split, [fused])?;
         if self.qk_norm {
-            for (heads, name, site) in
-                [(&mut q, "q_norm", NormSite::Q), (&mut k, "k_norm", NormSite::K)]
-            {
-                let module = self.names.norm(layer, site);
-                *heads =
-                    stage.stored_norm(name, *heads, &module, self.norm_kind(), Some(layout))?;
-            }
+            let norm = |site| StoredNorm { heads: Some(layout), ..self.stored_norm(self.names.norm(layer, site)) };
+            q = stage.stored_norm("q_norm", q, norm(NormSite::Q))?;
+            k = stage.stored_norm("k_norm", k, norm(NormSite::K))?;
         }
         if self.rotary.is_some() {
             let [cos, sin] =
                 ["cos", "sin"].map(|name| stage.host_input(name, [rows, layout.padded]));
             for (heads, name) in [(&mut q, "q_rotary"), (&mut k, "k_rotary")] {
-                *heads = stage
-                    .at(name)
-                    .apply(Rotary { compute: ROTATION, token_index: None }, [*heads, cos, sin])?;
+                let rotary = Rotary { compute: ROTATION, token_index: None };
+                *heads = stage.at(name).apply(rotary, [*heads, cos, sin])?;
                 if !rows.is_multiple_of(TILE) {
-                    let real_rows = Slice { axis: 2, start: 0, end: rows, step: 1 };
-                    *heads = stage.at(&format!("{name}.slice")).apply(real_rows, [*heads])?;
+                    *heads = stage.slice_rows(&format!("{name}.slice"), *heads, 0..rows)?;
                 }
             }
         }
@@ -141,11 +134,11 @@ impl Transformer {
         let mut x = stage.entry(sequences, [padded, self.width]);
         let is_classifier = matches!(self.head, Head::Classifier { .. });
         if is_classifier {
-            x = stage.at("class_token").apply(Slice { axis: 2, start: 0, end: 1, step: 1 }, [x])?;
+            x = stage.slice_rows("class_token", x, 0..1)?;
             rows = 1;
         }
         let normed =
-            stage.stored_norm("norm", x, &self.names.last_norm(), self.norm_kind(), None)?;
+            stage.stored_norm("norm", x, self.stored_norm(self.names.last_norm()))?;
         let Some(logits) = self.logits() else {
             return Ok(stage.finish("head", vec![normed], [rows, self.width]));
         };
@@ -173,8 +166,8 @@ impl Transformer {
         LinearLayers { modules, has_bias, ..LinearLayers::default() }
     }
 
-    fn norm_kind(&self) -> (bool, f64) {
-        (self.norm == NormKind::Rms, self.norm_eps)
+    fn stored_norm(&self, module: String) -> StoredNorm {
+        StoredNorm { module, is_rms: self.norm == NormKind::Rms, eps: self.norm_eps, heads: None }
     }
 }
 

@@ -15,16 +15,15 @@ named_enum! {
     }
 }
 
-named_enum! {
-    pub enum Projection as "projection" {
-        Q = "q",
-        K = "k",
-        V = "v",
-        Out = "out" | "o_proj",
-        Gate = "gate",
-        Up = "up" | "fc1",
-        Down = "down" | "fc2",
-    }
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Projection {
+    Q,
+    K,
+    V,
+    Out,
+    Gate,
+    Up,
+    Down,
 }
 
 /// One of a layer's norms.
