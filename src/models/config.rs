@@ -72,6 +72,11 @@ impl Config {
         names.iter().any(|&name| self.stated.get(name).is_some_and(|value| !value.is_null()))
     }
 
+    /// Whether the file has the key, if only as a `null`.
+    pub fn has_key(&self, name: &str) -> bool {
+        self.stated.contains_key(name)
+    }
+
     pub fn get<T: DeserializeOwned>(&self, names: &[&str]) -> Result<Option<T>> {
         let read = |(name, value)| {
             T::deserialize(value).map_err(|error| anyhow!("`{name}` is {value}: {error}"))

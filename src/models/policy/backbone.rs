@@ -10,7 +10,7 @@ use crate::hardware::{Activation, DType, Spec};
 use crate::models::builder::{LinearLayers, StageBuilder, StoredNorm};
 use crate::models::network::Form;
 use crate::models::transformer::gr00t::{self, Part};
-use crate::models::transformer::{Head, InputKind, Rows, Transformer};
+use crate::models::transformer::{Head, InputKind, RotaryTables, Rows, Transformer};
 use crate::models::Config;
 use crate::ops::{Embedding, Mul, Reshape, };
 use crate::precision::Stage;
@@ -38,9 +38,7 @@ impl Backbone {
         let InputKind::Tokens { vocabulary } = llm.embedding else {
             bail!("the LLM reads no tokens")
         };
-        let text = config.nested("text_config").unwrap_or_default();
-        let rope =
-            text.nested("rope_scaling").or(text.nested("rope_parameters")).unwrap_or_default();
+        let rope = RotaryTables::settings(&config.nested("text_config").unwrap_or_default());
         let sections = rope.get(&["mrope_section"])?.unwrap_or([24, 20, 20]);
         let image_token = config.get(&["image_token_id", "image_token_index"])?;
         let image_token =

@@ -69,10 +69,8 @@ fn layers_in(stored: &Checkpoint, names: &Names) -> usize {
 }
 
 pub fn qwen_tower_config(config: &Config) -> Result<Config> {
-    Ok(config
-        .nested("vision_config")
-        .context("`vision_config` is missing")?
-        .as_class("qwen3_vl_vision"))
+    let own = config.nested("vision_config").context("`vision_config` is missing")?;
+    Ok(own.as_class("qwen3_vl_vision"))
 }
 
 /// The tower's blocks are SigLIP's, with rotation.
@@ -93,18 +91,10 @@ fn qwen_tower(config: &Config) -> Result<Transformer> {
     if let InputKind::Patches(patches) = &mut tower.embedding {
         patches.position_grid = Some(own.size(&["num_position_embeddings"])?.isqrt());
     }
-    let theta = own.nested("rope_parameters").unwrap_or_default().get::<f64>(&["rope_theta"])?;
-    let rotary = RotaryTables::from_config(
-        &Config::new(&json!({ "rope_theta": theta }))?,
-        tower.head_dim,
-        1,
-    )?;
-    Ok(Transformer {
-        rotary: Some(rotary),
-        head: Head::Unnormed,
-        names: Names::qwen_tower(),
-        ..tower
-    })
+    let theta = RotaryTables::theta(&[&own.nested("rope_parameters").unwrap_or_default()])?;
+    let unscaled = Config::new(&json!({ "rope_theta": theta }))?;
+    let rotary = Some(RotaryTables::from_config(&unscaled, tower.head_dim, 1)?);
+    Ok(Transformer { rotary, head: Head::Unnormed, names: Names::qwen_tower(), ..tower })
 }
 
 /// On text alone it is a Qwen3. GR00T takes its features before the last norm.

@@ -56,15 +56,27 @@ impl fmt::Debug for RotaryTables {
 
 impl RotaryTables {
     /// Transformers 4 saves `rope_scaling` beside `rope_theta`, and 5 joins them in `rope_parameters`.
+    pub fn settings(config: &Config) -> Config {
+        let scaling = config.nested("rope_scaling").filter(|scaling| !scaling.is_empty());
+        scaling.or(config.nested("rope_parameters")).unwrap_or_default()
+    }
+
+    /// Reads `rope_theta` from the first config that has the key.
+    pub(super) fn theta(configs: &[&Config]) -> Result<f64> {
+        match configs.iter().find(|config| config.has_key("rope_theta")) {
+            Some(own) => own.get(&["rope_theta"])?.context("`rope_theta` is null, not a number"),
+            None => Ok(10_000.0),
+        }
+    }
+
     pub(super) fn from_config(config: &Config, head_dim: usize, positions: usize) -> Result<Self> {
         ensure!(head_dim.is_multiple_of(2), "heads of {head_dim} cannot be rotated in pairs");
-        let scaling = config.nested("rope_scaling").filter(|scaling| !scaling.is_empty());
-        let rope = scaling.or(config.nested("rope_parameters")).unwrap_or_default();
+        let rope = Self::settings(config);
         ensure!(rope.parts().next().is_none(), "`rope_parameters` by layer type are not modelled");
         let number = |key: &str| -> Result<Option<f64>> {
             let (inner, outer) = (rope.get(&[key])?, || config.get(&[key]));
             Ok(match key {
-                "rope_theta" | "partial_rotary_factor" => inner.or(outer()?),
+                "partial_rotary_factor" => inner.or(outer()?),
                 "original_max_position_embeddings" => outer()?.or(inner),
                 _ => inner,
             })
@@ -116,7 +128,7 @@ impl RotaryTables {
             }
             other => bail!("`rope_type` is {other:?}, which is not modelled"),
         };
-        let theta = number("rope_theta")?.unwrap_or(10_000.0);
+        let theta = Self::theta(&[&rope, config])?;
         let is_positive = [theta, trained, factor].iter().all(|&value| value > 0.0);
         ensure!(
             is_positive,

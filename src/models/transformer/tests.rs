@@ -145,6 +145,8 @@ fn what_is_not_modelled_is_refused_by_name() {
         (json!({"model_type": "llama", "quantization_config": {"bits": 4}}), "quantization_config"),
         (json!({"model_type": "llama", "rope_scaling": {"type": "su"}}), "su"),
         (json!({"model_type": "llama", "rope_scaling": {"type": "linear"}}), "factor"),
+        (json!({"model_type": "llama", "rope_theta": null}), "`rope_theta` is null"),
+        (json!({"model_type": "qwen3", "rope_parameters": {"rope_theta": null}}), "is null"),
         (json!({"model_type": "llama", "partial_rotary_factor": 0.5}), "partial_rotary_factor"),
         (json!({"model_type": "llama", "num_key_value_heads": 5}), "do not divide"),
         (json!({"model_type": "qwen3", "layer_types": ["chunked_attention"]}), "chunked_attention"),
