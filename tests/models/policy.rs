@@ -182,6 +182,7 @@ fn an_observation_that_does_not_fit_is_refused_with_both_shapes() {
         (observed(N1_6) + " --embodiment octopus", "octopus"),
         (observed(N1_6) + " --seeds 0", "--seeds"),
         (observed(N1_6) + " --part llm --seeds 2", "whole GR00T"),
+        ("gr00t-n1.6 --no-check --rows 5".into(), "the images alone need 82"),
         (checkpoint(N1_6) + " --cameras 64 --shortest-edge 4000", "the limit is"),
     ] {
         folder.emulate(&format!("model {line}")).refuses(&[cause]);

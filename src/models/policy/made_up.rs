@@ -16,6 +16,13 @@ pub fn usual_tokens(tower: &VisionTower, cameras: &[[usize; 2]]) -> usize {
     text + around_image * cameras.len() + tower.tokens(cameras)
 }
 
+/// Refuses a prompt that is too short for its images, with a token of text before each.
+pub fn check_tokens(tower: &VisionTower, InputSizes { cameras, tokens, .. }: &InputSizes) -> Result<()> {
+    let least = cameras.len() + tower.tokens(cameras);
+    ensure!(least <= *tokens, "--rows is {tokens}, and the images alone need {least} tokens");
+    Ok(())
+}
+
 pub fn patches(tower: &VisionTower, cameras: &[[usize; 2]], seed: u64) -> Result<Tensor> {
     let image = |(camera, &grid): (usize, &[usize; 2])| {
         let stream = Stream::new(seed, &format!("camera {camera}"));
@@ -30,6 +37,7 @@ pub fn frame(
     sizes: &InputSizes,
     seed: u64,
 ) -> Result<Frame> {
+    check_tokens(&backbone.tower, sizes)?;
     let (tower, stream) = (&backbone.tower, Stream::new(seed, "prompt"));
     let drawn = (0..).map(|place| stream.below(place, backbone.vocabulary));
     let mut words = drawn.take(4 * sizes.tokens + 64).filter(|&id| id != backbone.image_token);
@@ -38,12 +46,6 @@ pub fn frame(
         ids.extend(words.next());
         ids.extend(vec![backbone.image_token; tower.tokens(&[camera])]);
     }
-    ensure!(
-        ids.len() <= sizes.tokens,
-        "--rows is {}, and the images alone need {} tokens",
-        sizes.tokens,
-        ids.len()
-    );
     ids.extend(words.take(sizes.tokens - ids.len()));
 
     // A processor scales each joint to lie from -1 to 1.

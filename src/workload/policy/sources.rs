@@ -173,7 +173,9 @@ impl PolicySources<'_> {
             None => {
                 let cameras = self.stated.cameras(tower, robot.cameras.unwrap_or(1), &mut notes)?;
                 let tokens = self.rows.unwrap_or(made_up::usual_tokens(tower, &cameras));
-                InputSizes { cameras, tokens, state_rows: 1, embodiment: robot.embodiment }
+                let sizes = InputSizes { cameras, tokens, state_rows: 1, embodiment: robot.embodiment };
+                made_up::check_tokens(tower, &sizes)?;
+                sizes
             }
         };
         let stages = policy.stages(&sizes, Form::Card).with_context(|| self.unusable())?;
