@@ -3,6 +3,7 @@
 pub mod attention;
 mod conditions;
 pub mod dit;
+mod extrapolation;
 pub mod gemm;
 pub mod graph_sweep;
 mod job;

@@ -17,8 +17,6 @@ pub struct Remark {
 pub struct Assessment {
     /// The first reason for which ttnn refuses the program.
     pub refusal: Option<Remark>,
-    /// The first step that lies outside the data that the timing model was fitted to.
-    pub extrapolated: Option<Remark>,
     /// The time of the timed part, and of the steps before it.
     pub predicted_us: Option<f64>,
     pub hoisted_predicted_us: Option<f64>,
@@ -36,11 +34,8 @@ impl Program {
             steps.iter().map(|step| step.op.predict_us(&step.types, grid, card)).sum()
         };
         let (hoisted, timed) = self.steps.split_at(self.timed_from);
-        let outside =
-            |step: &Step| Some(step.remark(step.op.extrapolated(&step.types, grid, card)?));
         Assessment {
             refusal: self.dram_overflow(card).or_else(|| self.refusal(grid)),
-            extrapolated: self.steps.iter().find_map(outside),
             predicted_us: total(timed),
             hoisted_predicted_us: total(hoisted).filter(|_| !hoisted.is_empty()),
         }
@@ -70,6 +65,12 @@ impl Program {
         let (step, bytes) = totals.find(|&(_, bytes)| bytes > card.dram_bytes as f64)?;
         let room = card.dram_bytes;
         Some(step.remark(format!("its tensors take {bytes} B, and the card's DRAM has {room} B")))
+    }
+
+    /// The steps that lie outside the data that the timing model was fitted to.
+    pub fn extrapolated(&self, grid: Grid, card: &Card) -> impl Iterator<Item = Remark> {
+        let outside = move |step: &Step| Some(step.remark(step.op.extrapolated(&step.types, grid, card)?));
+        self.steps.iter().filter_map(outside)
     }
 
     /// How the steps lie outside what the emulator was compared with the simulator on.

@@ -13,6 +13,7 @@ use crate::precision::{Findings, Lowering, Stage, Variant};
 use crate::record::{CallRecord, Lossless, Results, Row, Status, VariantKeys, Verification};
 use crate::tensor::files::{SAVED_BY, SAVED_OUTPUTS, TensorFile, write_safetensors};
 use crate::workload::Check;
+use crate::workload::extrapolation::extrapolated;
 use crate::workload::measurement::rounded;
 use crate::workload::{Conditions, Job, Overview};
 use crate::{names, output};
@@ -123,7 +124,7 @@ impl<S: Subject> NetworkJob<S> {
         keys.weight_mb =
             Some(rounded(matmuls.map(|(.., case)| case.weight_bytes()).sum::<f64>() / 1e6, 2));
         keys.extrapolated =
-            stages.iter().find_map(|(stage, own)| Some(stage.placed(own.extrapolated.clone()?)));
+            extrapolated(stages.iter().map(|(stage, _)| stage), &self.lowering);
         let refusal =
             stages.iter().find_map(|(stage, own)| Some(stage.placed(own.refusal.clone()?)));
         if let Some(reason) = refusal.filter(|_| self.conditions.validate) {
