@@ -26,15 +26,13 @@ pub fn parse<T: DeserializeOwned>(source: &str, origin: &str) -> Result<T> {
     toml::from_str(source).map_err(|error| {
         let message = error.message().trim_end();
         match error.span() {
-            Some(span) => anyhow!("{origin}, line {}: {message}", line_at(source, span.start)),
+            Some(span) => {
+                let breaks = source.bytes().take(span.start).filter(|&byte| byte == b'\n');
+                anyhow!("{origin}, line {}: {message}", 1 + breaks.count())
+            }
             None => anyhow!("{origin}: {message}"),
         }
     })
-}
-
-/// Returns the line, from 1, that holds a byte offset.
-pub fn line_at(source: &str, offset: usize) -> usize {
-    1 + source.bytes().take(offset).filter(|&byte| byte == b'\n').count()
 }
 
 /// A sweep file may state its `version`, which must be 1.

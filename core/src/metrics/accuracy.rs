@@ -26,6 +26,13 @@ pub struct Accuracy {
     pub non_finite: Option<usize>,
 }
 
+/// Returns `None` if there are no values, or their mean is not finite.
+pub fn mean(values: impl IntoIterator<Item = f64>) -> Option<f64> {
+    let add = |(count, sum): (f64, f64), value| (count + 1.0, sum + value);
+    let (count, sum) = values.into_iter().fold((0.0, 0.0), add);
+    Some(sum / count).filter(|mean| mean.is_finite())
+}
+
 /// What a reference is made of. Through this, the loops are compiled with this crate and not the caller's.
 pub trait ReferenceValue: Copy + Into<f64> {
     fn accuracy(output: &[f32], reference: &[Self], cols: usize) -> Accuracy;

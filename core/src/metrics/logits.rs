@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use rayon::prelude::*;
 
+use super::accuracy::mean;
 use crate::tensor::Tensor;
 
 /// Each row of logits stands for a distribution over classes or next tokens.
@@ -39,13 +40,13 @@ impl Predictions {
             pairs.map(|(wanted, got)| wanted.exp() * (wanted - got)).sum()
         };
         let each: Vec<f64> = (0..self.tops.len()).into_par_iter().map(of_row).collect();
-        mean(&each).map(|kl| kl.max(0.0))
+        mean(each).map(|kl| kl.max(0.0))
     }
 
     /// Returns the share of rows that have the reference's likeliest class.
     pub fn agreement_with(&self, reference: &Self) -> Option<f64> {
         let agrees = |(own, theirs)| f64::from(own == theirs);
-        mean(&self.tops.iter().zip(&reference.tops).map(agrees).collect::<Vec<_>>())
+        mean(self.tops.iter().zip(&reference.tops).map(agrees))
     }
 
     /// Noise of KL divergence `d` changes the first choice in about this share of rows times √`d`.
@@ -62,7 +63,7 @@ impl Predictions {
         margins.sort_by(f64::total_cmp);
         let ties_per_nat = LN_2 / margins[margins.len() / 2].max(1e-6);
         // The divergence is half the noise's variance times the spread of the probabilities.
-        ties_per_nat * (2.0 / PI / mean(&spreads).unwrap_or(1.0).max(1e-9)).sqrt()
+        ties_per_nat * (2.0 / PI / mean(spreads).unwrap_or(1.0).max(1e-9)).sqrt()
     }
 
     /// Returns the perplexity of the text whose `ids` gave the rows. One token alone has none.
@@ -70,13 +71,8 @@ impl Predictions {
         let loss = |(row, &next): (usize, &usize)| {
             self.log_sums[row] - f64::from(self.logits.row(row)[next])
         };
-        let losses: Vec<f64> = ids.iter().skip(1).enumerate().map(loss).collect();
-        mean(&losses).map(|loss| loss.exp().min(f64::MAX))
+        mean(ids.iter().skip(1).enumerate().map(loss)).map(|loss| loss.exp().min(f64::MAX))
     }
-}
-
-fn mean(values: &[f64]) -> Option<f64> {
-    Some(values.iter().sum::<f64>() / values.len() as f64).filter(|mean| mean.is_finite())
 }
 
 #[cfg(test)]

@@ -54,11 +54,6 @@ pub fn frame(
     let values =
         (0..sizes.state_rows * count).map(|joint| 2.0 * joints.uniform(joint as u64) - 1.0);
     let state = Tensor::new([1, sizes.state_rows, count], values.collect())?;
-    Ok(Frame {
-        number: 0,
-        ids,
-        patches: patches(tower, &sizes.cameras, seed)?.into(),
-        state,
-        noise: None,
-    })
+    let patches = patches(tower, &sizes.cameras, seed)?.into();
+    Ok(Frame { number: 0, ids, patches, state, noise: None })
 }

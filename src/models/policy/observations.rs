@@ -4,6 +4,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 
+use super::backbone::Backbone;
 use super::input::{Frame, InputSizes, patch_count};
 use super::network::Policy;
 use super::tower::VisionTower;
@@ -93,50 +94,39 @@ impl Observations {
                 grids == cameras,
                 "the images of frame {number} have {grids:?} patches, and those of frame 0 have {cameras:?}; all frames must have the same cameras"
             );
-            let (held, wanted) = (
-                ids.iter().filter(|&&id| id == backbone.image_token).count(),
-                backbone.tower.tokens(&cameras),
-            );
-            ensure!(
-                held == wanted,
-                "input_ids holds the image token {} in {held} places in frame {number}, where the {cameras:?} patches of {PIXELS} call for {wanted}",
-                backbone.image_token
-            );
-            let runs = ids.split(|&id| id != backbone.image_token).map(<[_]>::len);
-            let runs = Vec::from_iter(runs.filter(|&length| length > 0));
-            let each = Vec::from_iter(cameras.iter().map(|&own| backbone.tower.tokens(&[own])));
-            ensure!(
-                runs.len() != each.len() || runs == each,
-                "input_ids has images of {runs:?} tokens in frame {number}, where {PIXELS} has images of {each:?}; they must be in the same order"
-            );
-            ensure!(ids.len() > held, "input_ids holds no text in frame {number}");
-            if let Some(id) =
-                ids.iter().find(|&&id| id >= backbone.vocabulary && id != backbone.image_token)
-            {
-                bail!(
-                    "input_ids holds {id}, which is outside the model's vocabulary of {}",
-                    backbone.vocabulary
-                );
-            }
+            check_prompt(backbone, &ids, &cameras, number)?;
             let own = |all: &Tensor| all.sliced(0, number, number + 1);
             let noise = noise.as_ref().map(own).transpose()?;
-            frames.push(Frame {
-                number,
-                ids,
-                patches: joined(&patches)?.into(),
-                state: own(&states)?,
-                noise,
-            });
+            let (patches, state) = (joined(&patches)?.into(), own(&states)?);
+            frames.push(Frame { number, ids, patches, state, noise });
         }
         let state_rows = if head.history.is_some() { 1 } else { states.rows() };
         let tag = file.metadata("embodiment_tag").map(String::from);
-        Ok(Self {
-            tag,
-            sizes: InputSizes { cameras, tokens, state_rows, embodiment },
-            frames,
-            notes,
-        })
+        let sizes = InputSizes { cameras, tokens, state_rows, embodiment };
+        Ok(Self { sizes, frames, tag, notes })
     }
+}
+
+/// Refuses the prompt of frame `number` if it does not fit its cameras or the vocabulary.
+fn check_prompt(backbone: &Backbone, ids: &[usize], cameras: &[[usize; 2]], number: usize) -> Result<()> {
+    let &Backbone { ref tower, image_token, vocabulary, .. } = backbone;
+    let runs = ids.split(|&id| id != image_token).map(<[_]>::len);
+    let runs = Vec::from_iter(runs.filter(|&length| length > 0));
+    let (held, wanted) = (runs.iter().sum::<usize>(), tower.tokens(cameras));
+    ensure!(
+        held == wanted,
+        "input_ids holds the image token {image_token} in {held} places in frame {number}, where the {cameras:?} patches of {PIXELS} call for {wanted}"
+    );
+    let each = Vec::from_iter(cameras.iter().map(|&own| tower.tokens(&[own])));
+    ensure!(
+        runs.len() != each.len() || runs == each,
+        "input_ids has images of {runs:?} tokens in frame {number}, where {PIXELS} has images of {each:?}; they must be in the same order"
+    );
+    ensure!(ids.len() > held, "input_ids holds no text in frame {number}");
+    if let Some(id) = ids.iter().find(|&&id| id >= vocabulary && id != image_token) {
+        bail!("input_ids holds {id}, which is outside the model's vocabulary of {vocabulary}");
+    }
+    Ok(())
 }
 
 /// The patches of several images as the tower's input.

@@ -10,7 +10,7 @@ use crate::record::{LayerFigures, ModelKeys, NamedMatmul, Times, added_up};
 use crate::workload::network::configs;
 
 /// The keys and values that a DiT computes once for all its steps count as a part of their own.
-pub(super) const HOISTED: &str = "hoisted_kv";
+const HOISTED: &str = "hoisted_kv";
 
 /// The steps that one entry of a row's `layers` stands for.
 pub(super) struct Portion<'a> {

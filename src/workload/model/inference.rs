@@ -53,15 +53,10 @@ impl Inference {
         embedded: Tensor,
         scored_rows: Option<usize>,
         columns: Columns,
-    ) -> Option<Box<dyn Scorer>> {
-        let (network, scored_rows) = (Box::new(network), scored_rows.unwrap_or(usize::MAX));
-        Some(Box::new(Self {
-            network,
-            embedded: embedded.into(),
-            scored_rows,
-            columns,
-            reference: None,
-        }))
+    ) -> Box<dyn Scorer> {
+        let (network, embedded) = (Box::new(network), embedded.into());
+        let scored_rows = scored_rows.unwrap_or(usize::MAX);
+        Box::new(Self { network, embedded, scored_rows, columns, reference: None })
     }
 
     /// Returns the last stage's output. `visit` sees the scored rows of each stage's, with its depth.
@@ -147,10 +142,8 @@ impl Scorer for Inference {
         let output =
             self.pass(lowered, Some(executor), &keys.variant.clone(), |depth, state| {
                 if computes {
-                    keys.score_layer(
-                        &lowered[depth],
-                        Accuracy::by_token(&state, &reference.states[depth]),
-                    );
+                    let accuracy = Accuracy::by_token(&state, &reference.states[depth]);
+                    keys.score_layer(&lowered[depth], accuracy);
                     last = Some(state);
                 }
             })?;

@@ -93,10 +93,8 @@ impl ModelSources<'_> {
         let mut model = of_prefill(&prefill)?;
         model.notes.extend(notes);
         model.made_up.extend(is_made_up.then(|| "inputs".into()));
-        Ok(WholeModel {
-            scorer: Inference::boxed(prefill, embedded, Some(scored_rows), columns),
-            ..model
-        })
+        model.scorer = Some(Inference::boxed(prefill, embedded, Some(scored_rows), columns));
+        Ok(model)
     }
 
     fn dit(self, source: Source) -> Result<WholeModel> {
@@ -121,7 +119,7 @@ impl ModelSources<'_> {
             model.notes.push("the input is a built-in sample; --inputs gives your own taps".into());
         }
         let scorer = Inference::boxed(dit, steps.remove(0).input, None, Columns::Features);
-        Ok(WholeModel { scorer, made_up, ..model })
+        Ok(WholeModel { scorer: Some(scorer), made_up, ..model })
     }
 
     fn timed(self, config: &Config) -> Result<WholeModel> {

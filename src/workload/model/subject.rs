@@ -108,11 +108,8 @@ impl Subject for WholeModel {
         lowered: &[(Stage, Assessment)],
         lowering: &Lowering,
     ) {
-        forecast::fill(
-            &mut row.keys,
-            &forecast::portions(lowered.iter().map(|own| &own.0)),
-            lowering,
-        );
+        let portions = forecast::portions(lowered.iter().map(|(stage, _)| stage));
+        forecast::fill(&mut row.keys, &portions, lowering);
         row.times = forecast::total(&row.keys.layers);
         row.keys.predicted_inferences_per_s = self.rate(row.times.predicted_us);
     }

@@ -4,6 +4,8 @@ mod frames;
 mod rollouts;
 pub mod score;
 mod sources;
+mod stated;
 
 pub use frames::FrameJournal;
-pub use sources::{FrameShare, PolicyInput, PolicySources};
+pub use sources::{FrameShare, PolicySources};
+pub use stated::PolicyInput;

@@ -11,8 +11,7 @@ use super::frames::{FinishedFrame, FrameJournal};
 use super::score::{self, Actions};
 use crate::backend::Executor;
 use crate::metrics::{Accuracy, Limits, Measure};
-use crate::models::policy::groups::Robot;
-use crate::models::policy::{Frame, InputSizes, Observed, Policy};
+use crate::models::policy::{Frame, InputSizes, Observed, Policy, Robot};
 use crate::models::{Form, Network};
 use crate::names::stable_hash;
 use crate::ops::widen;
@@ -41,7 +40,8 @@ impl Rollouts {
     /// A frame's own noise takes the place of the first seed's.
     pub fn new(
         policy: Policy,
-        (sizes, frames): (InputSizes, Vec<Frame>),
+        sizes: &InputSizes,
+        frames: Vec<Frame>,
         seeds: &[u64],
         robot: Robot,
         journal: Rc<FrameJournal>,
@@ -58,7 +58,7 @@ impl Rollouts {
         };
         let noise = frames.iter().map(noise).collect::<Result<_>>()?;
         let (exact, (states, reference, identity)) =
-            (policy.stages(&sizes, Form::Exact)?, Default::default());
+            (policy.stages(sizes, Form::Exact)?, Default::default());
         let policy = Rc::new(policy);
         let observed = |frame| Observed { policy: policy.clone(), sizes: sizes.clone(), frame };
         let frames = frames.into_iter().map(observed).collect();
@@ -83,7 +83,8 @@ impl Rollouts {
     fn run(
         &self,
         frame: usize,
-        (name, stages): (&str, &[Stage]),
+        name: &str,
+        stages: &[Stage],
         executor: Option<&mut (dyn Executor + '_)>,
         visit: impl FnMut(&Turn, &Activations),
     ) -> Result<Activations> {
@@ -93,13 +94,8 @@ impl Rollouts {
         };
         let (network, executor) =
             (&self.frames[frame], executor.map(|own| own as &mut dyn Executor));
-        let pass = Pass {
-            network,
-            stages,
-            executor,
-            first_guess: Some(&self.noise[frame]),
-            label: &label,
-        };
+        let first_guess = Some(&self.noise[frame]);
+        let pass = Pass { network, stages, executor, first_guess, label: &label };
         pass.run(std::slice::from_ref(&network.frame.patches), visit)
     }
 
@@ -108,40 +104,34 @@ impl Rollouts {
     fn recall(
         &self,
         frame: usize,
-        (name, stages): (&str, &[Stage]),
+        name: &str,
+        stages: &[Stage],
         executor: Option<&mut (dyn Executor + '_)>,
     ) -> Result<(Tensor, Vec<Accuracy>)> {
         let programs =
             Vec::from_iter(stages.iter().map(|stage| (&stage.graph.program, stage.repeats)));
         let platform =
             executor.as_ref().map(|own| json!([own.platform().kind, own.platform().grid]));
-        let pass = stable_hash(
-            &json!([self.identity, self.frame_checksum(frame), frame == 0, programs, platform])
-                .to_string(),
-        );
+        let decisive = json!([self.identity, self.frame_checksum(frame), frame == 0, programs, platform]);
+        let pass = stable_hash(&decisive.to_string());
         let finished = self.journal.recall(pass, || {
             let mut accuracies =
                 vec![Accuracy::default(); if frame == 0 { stages.len() } else { 0 }];
-            let actions = self.run(frame, (name, stages), executor, |turn, state| {
+            let actions = self.run(frame, name, stages, executor, |turn, state| {
                 if let Some(accuracy) = accuracies.get_mut(turn.stage) {
                     *accuracy = Accuracy::by_token(state, &self.states[turn.place + 1]);
                 }
             })?;
-            Ok(FinishedFrame {
-                pass,
-                actions: bytemuck::cast_slice(actions.data()).into(),
-                stages: accuracies,
-            })
+            let actions = bytemuck::cast_slice(actions.data()).into();
+            Ok(FinishedFrame { pass, actions, stages: accuracies })
         })?;
         let values = bytemuck::cast_slice(&finished.actions).into();
         Ok((Tensor::new(self.noise[frame].shape(), values)?, finished.stages))
     }
 
     fn as_saved(&self, actions: &[Tensor]) -> Result<NamedOutputs> {
-        let (all, first) = (
-            Tensor::concat(&Vec::from_iter(actions), 0)?,
-            actions.first().context("no frame ran")?,
-        );
+        let all = Tensor::concat(&Vec::from_iter(actions), 0)?;
+        let first = actions.first().context("no frame ran")?;
         let output = Tensor::new(self.first().policy.head.actions, first.matrix(0).into())?;
         let all = all.reshape([&[actions.len()], first.shape()].concat())?;
         Ok(vec![("output".into(), output.into()), ("actions".into(), all.into())])
@@ -179,13 +169,14 @@ impl Scorer for Rollouts {
     fn prepare(&mut self) -> Result<Value> {
         let mut states = vec![self.first().frame.patches.clone()];
         let first =
-            self.run(0, ("reference", &self.exact), None, |_, state| states.push(state.clone()))?;
-        (self.states, self.identity) =
-            (states, json!([self.first().identity()?, self.first().sizes.embodiment]));
-        let others = (1..self.frames.len())
-            .map(|frame| Ok(self.recall(frame, ("reference", &self.exact), None)?.0));
-        self.reference =
-            [Ok(Tensor::clone(&first))].into_iter().chain(others).collect::<Result<_>>()?;
+            self.run(0, "reference", &self.exact, None, |_, state| states.push(state.clone()))?;
+        self.states = states;
+        self.identity = json!([self.first().identity()?, self.first().sizes.embodiment]);
+        let mut reference = vec![Tensor::clone(&first)];
+        for frame in 1..self.frames.len() {
+            reference.push(self.recall(frame, "reference", &self.exact, None)?.0);
+        }
+        self.reference = reference;
         Ok(json!([self.identity, format!("{:?}", self.robot.groups)]))
     }
 
@@ -198,14 +189,13 @@ impl Scorer for Rollouts {
     ) -> Result<NamedOutputs> {
         let (name, mut actions) = (row.keys.variant.clone(), Vec::new());
         if !executor.platform().computes() {
-            return self.run(0, (&name, lowered), Some(executor), |_, _| {}).map(|_| Vec::new());
+            return self.run(0, &name, lowered, Some(executor), |_, _| {}).map(|_| Vec::new());
         }
         for frame in 0..self.frames.len() {
-            let (own, accuracies) = self.recall(frame, (&name, lowered), Some(executor))?;
-            lowered
-                .iter()
-                .zip(accuracies)
-                .for_each(|(stage, own)| row.keys.score_layer(stage, own));
+            let (own, accuracies) = self.recall(frame, &name, lowered, Some(executor))?;
+            for (stage, accuracy) in lowered.iter().zip(accuracies) {
+                row.keys.score_layer(stage, accuracy);
+            }
             actions.push(own);
         }
         let groups = self.actions().errors(&actions);
@@ -278,17 +268,12 @@ impl Scorer for Rollouts {
         let mut errors = Breakdown::new();
         for (part, actions) in ends {
             let after = widen(&actions);
-            errors.insert(
-                part.into(),
-                ((&after - before) * &weights).mapv(|error| error * error).sum(),
-            );
+            let weighted = (&after - before) * &weights;
+            errors.insert(part.into(), weighted.mapv(|error| error * error).sum());
             before = after;
         }
         let total: f64 = errors.values().sum();
-        Ok(errors
-            .into_iter()
-            .filter(|_| total.is_normal())
-            .map(|(part, own)| (part, own / total))
-            .collect())
+        errors.values_mut().for_each(|own| *own /= total);
+        Ok(if total.is_normal() { errors } else { Breakdown::new() })
     }
 }

@@ -3,9 +3,8 @@
 //! Errors are stated in the robot's units, but judged in the model's normalised ones. There a joint's
 //! range in training is -1 to 1, so neither its unit nor the zero of its encoder counts.
 
-use crate::metrics::{Accuracy, Limits};
-use crate::models::policy::groups::ActionGroup;
-pub use crate::models::policy::groups::Robot;
+use crate::metrics::{Accuracy, Limits, mean};
+use crate::models::policy::{ActionGroup, Robot};
 use crate::record::{ActionFigures, GroupError, GroupReference, Trajectory, worst_group};
 use crate::tensor::Tensor;
 
@@ -63,11 +62,6 @@ impl GroupValues {
         let observations = self.in_units.chunks(seeds.max(1)).filter(|_| seeds > 1);
         mean(observations.flat_map(of_observation)).map(f64::sqrt)
     }
-}
-
-fn mean(values: impl Iterator<Item = f64>) -> Option<f64> {
-    let (count, sum) = values.fold((0.0, 0.0), |(count, sum), value| (count + 1.0, sum + value));
-    (count > 0.0).then(|| sum / count)
 }
 
 /// Returns the root of the mean squared distance from `centre`.

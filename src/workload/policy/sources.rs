@@ -1,16 +1,13 @@
 //! Opening a whole policy, or its tower, with its observations.
 
 use std::path::PathBuf;
-use std::rc::Rc;
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::frames::FrameJournal;
 use super::rollouts::Rollouts;
-use crate::models::dit::MAX_TOKENS;
-use crate::models::policy::groups::Robot;
+use super::stated::{PolicyInput, within_limit};
 use crate::models::policy::{
-    Frame, InputSizes, Observations, Policy, Store, TowerAlone, VisionTower, images, joined,
+    Frame, InputSizes, Observations, Policy, Robot, Store, TowerAlone, VisionTower, images, joined,
     made_up, patch_count,
 };
 use crate::models::source::{ASSUMED, is_built_in, local_weights};
@@ -28,66 +25,6 @@ const HOST_WORK: [&str; 3] = [
     "the host's tables (positions, rotations, masks, each step's time, scale and shift)",
     "moves from stage to stage",
 ];
-
-/// What the user states of a policy's input.
-#[derive(Default)]
-pub struct PolicyInput {
-    pub cameras: Option<usize>,
-    /// A frame's height and width.
-    pub image_size: Option<[usize; 2]>,
-    pub shortest_edge: Option<usize>,
-    /// An id or a tag.
-    pub embodiment: Option<String>,
-    /// One number is a count.
-    pub seeds: Option<Vec<u64>>,
-    pub journal: Rc<FrameJournal>,
-}
-
-impl PolicyInput {
-    /// The first flag that is stated, among those that a tower takes or else among all.
-    pub fn stated_flag(&self, of_tower: bool) -> Option<&'static str> {
-        let flags = [
-            ("--embodiment", self.embodiment.is_some()),
-            ("--seeds", self.seeds.is_some()),
-            ("--cameras", self.cameras.is_some() && !of_tower),
-            ("--image-size", self.image_size.is_some() && !of_tower),
-            ("--shortest-edge", self.shortest_edge.is_some() && !of_tower),
-        ];
-        flags.into_iter().find_map(|(flag, is_stated)| is_stated.then_some(flag))
-    }
-
-    /// A large frame is scaled down as the policy would scale it. A small one is what the user wants.
-    fn grid(&self, tower: &VisionTower, frame: [usize; 2]) -> [usize; 2] {
-        tower.grid_of(
-            frame,
-            self.shortest_edge.unwrap_or(tower.shortest_edge.min(frame[0].min(frame[1]))),
-        )
-    }
-
-    fn cameras(
-        &self,
-        tower: &VisionTower,
-        usual: usize,
-        notes: &mut Vec<String>,
-    ) -> Result<Vec<[usize; 2]>> {
-        let frame = self.image_size.unwrap_or([tower.shortest_edge; 2]);
-        let grid = self.grid(tower, frame);
-        let [height, width] = grid.map(|patches| patches * tower.patch);
-        if self.image_size.is_some_and(|stated| stated != [height, width]) {
-            notes.push(format!("frames of {}x{} are scaled to {width}x{height}; --shortest-edge sets the shorter side", frame[1], frame[0]));
-        }
-        within_limit(tower, vec![grid; self.cameras.unwrap_or(usual)])
-    }
-}
-
-fn within_limit(tower: &VisionTower, cameras: Vec<[usize; 2]>) -> Result<Vec<[usize; 2]>> {
-    let tokens = tower.tokens(&cameras);
-    ensure!(
-        tokens <= MAX_TOKENS,
-        "the images make {tokens} tokens; the limit is {MAX_TOKENS}, so give fewer or smaller ones"
-    );
-    Ok(cameras)
-}
 
 /// Which of a file's frames run, and on which seeds.
 #[derive(Clone, Copy, Default)]
@@ -198,13 +135,8 @@ impl PolicySources<'_> {
         let frames = self.share_of(frames, &policy, &sizes, &mut model.input_name)?;
         model.notes.extend(robot.notes.clone());
         policy.head.load().with_context(|| self.unusable())?;
-        let rollouts = Rollouts::new(
-            policy,
-            (sizes, frames),
-            &self.seeds(),
-            robot,
-            self.stated.journal.clone(),
-        )?;
+        let journal = self.stated.journal.clone();
+        let rollouts = Rollouts::new(policy, &sizes, frames, &self.seeds(), robot, journal)?;
         Ok(WholeModel { scorer: Some(Box::new(rollouts)), ..model })
     }
 
@@ -252,7 +184,8 @@ impl PolicySources<'_> {
         Ok(robot)
     }
 
-    /// Neighbouring frames look alike, so the held-out ones are the last. With only one, it is made up.
+    /// Neighbouring frames look alike, so a plan holds out the last ones. If there is only one, it
+    /// makes up another. `name` then says what is held out.
     fn share_of(
         &self,
         mut frames: Vec<Frame>,
@@ -265,11 +198,8 @@ impl PolicySources<'_> {
             FrameShare { is_split: false, .. } => {}
             FrameShare { is_held_out: false, .. } => frames.truncate(first),
             _ if frames.len() > 1 => {
-                *name = format!(
-                    "the last {} of the {} observations",
-                    frames.len() - first,
-                    frames.len()
-                );
+                let count = frames.len();
+                *name = format!("the last {} of the {count} observations", count - first);
                 frames.drain(..first);
             }
             _ => {
@@ -278,10 +208,8 @@ impl PolicySources<'_> {
                 // The robot's padding stays zero.
                 let states = other.state.data_mut().iter_mut().zip(frames[0].state.data());
                 states.filter(|(_, own)| **own == 0.0).for_each(|(value, _)| *value = 0.0);
-                (*name, frames) = (
-                    "a made-up observation".into(),
-                    vec![Frame { ids: frames[0].ids.clone(), ..other }],
-                );
+                *name = "a made-up observation".into();
+                frames = vec![Frame { ids: frames[0].ids.clone(), ..other }];
             }
         }
         Ok(frames)
@@ -321,11 +249,8 @@ impl PolicySources<'_> {
         let patches = match self.input {
             Some(Source::Sample { sample, seed }) => {
                 notes.push("the input is a built-in sample image; --image gives your own".into());
-                Some(made_up::patches(
-                    &tower,
-                    &cameras,
-                    seed.wrapping_add(u64::from(sample == Sample::HeldOut) << 32),
-                )?)
+                let offset = if sample == Sample::HeldOut { HELD_OUT_SEEDS } else { 0 };
+                Some(made_up::patches(&tower, &cameras, seed.wrapping_add(offset))?)
             }
             input => input.map(|_| joined(&given)).transpose()?,
         };
@@ -336,7 +261,7 @@ impl PolicySources<'_> {
         let model = self.timed(label, network.stages(Form::Card)?, &network.store, notes)?;
         Ok(WholeModel {
             left_out: vec!["preparing the images, and the tables of positions and rotations, which the host computes".into()],
-            scorer: patches.and_then(|own| Inference::boxed(network, own, None, Columns::Features)),
+            scorer: patches.map(|own| Inference::boxed(network, own, None, Columns::Features)),
             ..model
         })
     }

@@ -133,12 +133,8 @@ impl Model {
                 let count = count.unwrap_or(SEEDED_TOKENS.min(window)).min(self.max_tokens);
                 notes.push(format!("the model has no tokenizer.json, so the input is a built-in sample of {count} random ids; --inputs gives your own"));
                 let stream = Stream::new(seed, &format!("{sample:?} ids"));
-                Ok((
-                    Array2::from_shape_fn((1, count), |(_, at)| {
-                        stream.below(at as u64, vocabulary)
-                    }),
-                    false,
-                ))
+                let ids = (0..count as u64).map(|at| stream.below(at, vocabulary));
+                Ok((one_sequence(ids.collect())?, false))
             }
         }
     }
