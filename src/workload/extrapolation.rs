@@ -9,7 +9,10 @@ use crate::precision::{Lowering, Stage};
 const OUTSIDE: &str = "outside the fitted data: ";
 
 /// Names each distinct gap once, at the first call that has it.
-pub fn extrapolated<'a>(stages: impl Iterator<Item = &'a Stage>, lowering: &Lowering) -> Option<String> {
+pub fn extrapolated<'a>(
+    stages: impl Iterator<Item = &'a Stage>,
+    lowering: &Lowering,
+) -> Option<String> {
     let (mut named, mut calls) = (HashSet::new(), Vec::new());
     for stage in stages {
         for remark in stage.graph.program.extrapolated(lowering.grid, &lowering.card) {

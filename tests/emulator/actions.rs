@@ -3,10 +3,9 @@
 use std::path::Path;
 
 use gr00t_bench::metrics::{Limits, Measure};
-use gr00t_bench::models::policy::Robot;
 use gr00t_bench::tensor::Tensor;
 use gr00t_bench::tensor::files::{Checkpoint, TensorFile};
-use gr00t_bench::workload::policy::score::{Actions, failure, worst_of};
+use gr00t_bench::workload::policy::score::{Actions, Robot, failure, worst_of};
 use serde_json::{Value, json};
 
 use crate::common::{Folder, golden};

@@ -260,12 +260,14 @@ fn a_config_alone_gives_times_with_activations_in_l1_where_they_fit() {
 fn each_reason_for_an_extrapolated_time_is_named_once() {
     let folder = Folder::new();
     let sizes = json!({"model_type": "llama", "num_hidden_layers": 2, "hidden_size": 64,
-        "num_attention_heads": 2, "intermediate_size": 96, "vocab_size": 256});
+        "num_attention_heads": 2, "intermediate_size": 65536, "vocab_size": 256});
     folder.write("config.json", sizes.to_string());
-    folder.emulate(&format!("model config.json --no-check --variants {BEST} --out r.json")).exits(0);
+    folder
+        .emulate(&format!("model config.json --no-check --variants {BEST} --out r.json"))
+        .exits(0);
     let reasons = folder.rows("r.json")[0]["extrapolated"].to_string();
-    // No fitted matmul has a K below 128, and only the down projection's is 96.
-    for part in ["outside the fitted data", "K = 64", "block0 ff2: K = 96"] {
+    // No fitted matmul is this wide or this deep. The gate and the up projection share a reason.
+    for part in ["outside the fitted data", "N = 65536", "block0 ff2: K = 65536"] {
         assert_eq!(reasons.matches(part).count(), 1, "{reasons}");
     }
 }

@@ -86,10 +86,14 @@ fn a_made_up_observation_says_so_and_has_the_stated_cameras() {
 
 #[test]
 fn a_policys_config_stands_for_its_folder() {
-    let (folder, config) = (Folder::new(), golden(&format!("models/{N1_6}/checkpoint/config.json")));
+    let (folder, config) =
+        (Folder::new(), golden(&format!("models/{N1_6}/checkpoint/config.json")));
     for part in ["", "--part dit"] {
         let listed = |source: &str| {
-            folder.emulate(&format!("model {source} {part} --variants {BEST} --list")).exits(0).stdout
+            folder
+                .emulate(&format!("model {source} {part} --variants {BEST} --list"))
+                .exits(0)
+                .stdout
         };
         assert_eq!(listed(&format!("'{config}'")), listed(&checkpoint(N1_6)));
     }

@@ -69,7 +69,8 @@ impl Program {
 
     /// The steps that lie outside the data that the timing model was fitted to.
     pub fn extrapolated(&self, grid: Grid, card: &Card) -> impl Iterator<Item = Remark> {
-        let outside = move |step: &Step| Some(step.remark(step.op.extrapolated(&step.types, grid, card)?));
+        let outside =
+            move |step: &Step| Some(step.remark(step.op.extrapolated(&step.types, grid, card)?));
         self.steps.iter().filter_map(outside)
     }
 

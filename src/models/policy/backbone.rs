@@ -7,12 +7,12 @@ use super::store::Store;
 use super::tower::VisionTower;
 use crate::graph::{Origin, Regroup, Site, StoredTensor};
 use crate::hardware::{Activation, DType, Spec};
+use crate::models::Config;
 use crate::models::builder::{LinearLayers, StageBuilder, StoredNorm};
 use crate::models::network::Form;
 use crate::models::transformer::gr00t::{self, Part};
 use crate::models::transformer::{Head, InputKind, RotaryTables, Rows, Transformer};
-use crate::models::Config;
-use crate::ops::{Embedding, Mul, Reshape, };
+use crate::ops::{Embedding, Mul, Reshape};
 use crate::precision::Stage;
 use crate::tensor::Tensor;
 use crate::tensor::files::Checkpoint;
@@ -171,7 +171,9 @@ impl Backbone {
                 let mut text = Tensor::zeros([ids.len(), width]);
                 let rows = text.data_mut().chunks_mut(width).zip(ids);
                 for (row, &id) in rows.filter(|&(_, &id)| id != self.image_token) {
-                    row.copy_from_slice(store.rows(&table, [self.vocabulary, width], id..id + 1)?.data());
+                    row.copy_from_slice(
+                        store.rows(&table, [self.vocabulary, width], id..id + 1)?.data(),
+                    );
                 }
                 Ok(text)
             }

@@ -252,10 +252,18 @@ struct EmbodimentLayers<'a> {
 }
 
 impl EmbodimentLayers<'_> {
-    fn linear(&self, stage: &mut StageBuilder, name: &str, module: &str, x: Value, outputs: usize) -> Result<Value> {
+    fn linear(
+        &self,
+        stage: &mut StageBuilder,
+        name: &str,
+        module: &str,
+        x: Value,
+        outputs: usize,
+    ) -> Result<Value> {
         let Self { head, embodiment } = *self;
         let (module, inputs) = (format!("{}{module}", head.prefix), stage.graph.spec(x)?.cols());
-        let y = stage.linear(name, x, LinearLayers::with_bias(module.clone(), [outputs, inputs]))?;
+        let y =
+            stage.linear(name, x, LinearLayers::with_bias(module.clone(), [outputs, inputs]))?;
         let transposed = |name: &str, shape: Vec<usize>| {
             let stacked = [&[head.embodiments], &shape[..]].concat();
             let all = StoredTensor::new(format!("{module}.{name}"), &stacked);

@@ -17,7 +17,10 @@ pub fn usual_tokens(tower: &VisionTower, cameras: &[[usize; 2]]) -> usize {
 }
 
 /// Refuses a prompt that is too short for its images, with a token of text before each.
-pub fn check_tokens(tower: &VisionTower, InputSizes { cameras, tokens, .. }: &InputSizes) -> Result<()> {
+pub fn check_tokens(
+    tower: &VisionTower,
+    InputSizes { cameras, tokens, .. }: &InputSizes,
+) -> Result<()> {
     let least = cameras.len() + tower.tokens(cameras);
     ensure!(least <= *tokens, "--rows is {tokens}, and the images alone need {least} tokens");
     Ok(())

@@ -108,7 +108,12 @@ impl Observations {
 }
 
 /// Refuses the prompt of frame `number` if it does not fit its cameras or the vocabulary.
-fn check_prompt(backbone: &Backbone, ids: &[usize], cameras: &[[usize; 2]], number: usize) -> Result<()> {
+fn check_prompt(
+    backbone: &Backbone,
+    ids: &[usize],
+    cameras: &[[usize; 2]],
+    number: usize,
+) -> Result<()> {
     let &Backbone { ref tower, image_token, vocabulary, .. } = backbone;
     let runs = ids.split(|&id| id != image_token).map(<[_]>::len);
     let runs = Vec::from_iter(runs.filter(|&length| length > 0));

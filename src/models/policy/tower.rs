@@ -10,13 +10,13 @@ use super::input::patch_count;
 use super::store::Store;
 use crate::graph::{Regroup, StoredTensor};
 use crate::hardware::{Spec, TILE};
+use crate::models::Config;
 use crate::models::builder::{LinearLayers, StageBuilder};
 use crate::models::dit::mask;
 use crate::models::network::Form;
 use crate::models::source::N1_7;
 use crate::models::transformer::gr00t::{self, Part};
 use crate::models::transformer::{Filter, InputKind, Rows, Transformer, input, resized};
-use crate::models::Config;
 use crate::ops::{Add, narrow, widen};
 use crate::precision::Stage;
 use crate::tensor::Tensor;
@@ -198,7 +198,8 @@ impl VisionTower {
     /// The table of positions, resized to each camera as its tower does.
     fn positions(&self, cameras: &[[usize; 2]], store: &Store) -> Result<Tensor> {
         let (side, Transformer { width, names, .. }) = (self.side, &self.transformer);
-        let table = widen(&store.rows(&names.positions(), [side * side, *width], 0..side * side)?);
+        let table =
+            widen(&store.rows(&names.positions(), [side * side, *width], 0..side * side)?);
         let between_corners = |count: usize| {
             let tap = |place: usize| {
                 let at = (place * (side - 1)) as f64 / (count - 1).max(1) as f64;

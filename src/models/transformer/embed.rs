@@ -52,11 +52,13 @@ impl Model {
             Some(_) => (vec![width, inputs], [0, 2, 4, 3, 5, 1]),
             None => (vec![width, channels, high, wide], [0, 2, 4, 1, 3, 5]),
         };
-        let read = |name, shape: &[usize]| read_stored(&self.checkpoint, &StoredTensor::new(name, shape));
+        let read =
+            |name, shape: &[usize]| read_stored(&self.checkpoint, &StoredTensor::new(name, shape));
         let weight = read(names.embedding() + ".weight", &weight_shape)?;
         let whole = pixels.sliced(2, 0, down * high)?.sliced(3, 0, across * wide)?;
         let rows = whole.reshape([images, channels, down, high, across, wide])?.permuted(&order)?;
-        let projected = product(view(rows.data(), inputs).into(), view(weight.data(), inputs).t().into());
+        let projected =
+            product(view(rows.data(), inputs).into(), view(weight.data(), inputs).t().into());
         let projected = Array3::from_shape_vec((images, down * across, width), projected)?;
 
         let read_rows = |name, shape: &[usize]| {
@@ -66,7 +68,9 @@ impl Model {
         let mut hidden = Array3::zeros((images, tokens, width));
         hidden.slice_mut(s![.., first.., ..]).assign(&(projected + bias));
         let positions = if patches.class_token {
-            hidden.slice_mut(s![.., ..1, ..]).assign(&read_rows(names.class_token(), &[1, 1, width])?);
+            hidden
+                .slice_mut(s![.., ..1, ..])
+                .assign(&read_rows(names.class_token(), &[1, 1, width])?);
             read_rows(names.positions(), &[1, tokens, width])?
         } else if let Some(side) = patches.position_grid {
             let grid = read_rows(names.positions(), &[side * side, width])?;

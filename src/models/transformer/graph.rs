@@ -108,7 +108,10 @@ impl Transformer {
         let split = QkvHeads::new(self.heads, Some(self.kv_heads));
         let [mut q, mut k, v] = stage.at("split_heads").apply_parts(split, [fused])?;
         if self.qk_norm {
-            let norm = |site| StoredNorm { heads: Some(layout), ..self.stored_norm(self.names.norm(layer, site)) };
+            let norm = |site| StoredNorm {
+                heads: Some(layout),
+                ..self.stored_norm(self.names.norm(layer, site))
+            };
             q = stage.stored_norm("q_norm", q, norm(NormSite::Q))?;
             k = stage.stored_norm("k_norm", k, norm(NormSite::K))?;
         }
@@ -137,8 +140,7 @@ impl Transformer {
             x = stage.slice_rows("class_token", x, 0..1)?;
             rows = 1;
         }
-        let normed =
-            stage.stored_norm("norm", x, self.stored_norm(self.names.last_norm()))?;
+        let normed = stage.stored_norm("norm", x, self.stored_norm(self.names.last_norm()))?;
         let Some(logits) = self.logits() else {
             return Ok(stage.finish("head", vec![normed], [rows, self.width]));
         };

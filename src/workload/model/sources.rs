@@ -132,7 +132,10 @@ impl ModelSources<'_> {
                 None => DitModel::described_by(config)?,
             };
             let rows = rows.unwrap_or(model.architecture.usual_rows);
-            ensure!(rows <= MAX_TOKENS, "the DiT takes at most {MAX_TOKENS} rows and as many tokens");
+            ensure!(
+                rows <= MAX_TOKENS,
+                "the DiT takes at most {MAX_TOKENS} rows and as many tokens"
+            );
             return of_dit(&model, [rows, USUAL_CONTEXT_ROWS]);
         }
         let transformer = Transformer::of(config, part, stored.as_ref())?;

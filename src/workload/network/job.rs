@@ -123,8 +123,7 @@ impl<S: Subject> NetworkJob<S> {
             (row.keys.network(), stages.iter().flat_map(|(stage, _)| stage.matmuls()));
         keys.weight_mb =
             Some(rounded(matmuls.map(|(.., case)| case.weight_bytes()).sum::<f64>() / 1e6, 2));
-        keys.extrapolated =
-            extrapolated(stages.iter().map(|(stage, _)| stage), &self.lowering);
+        keys.extrapolated = extrapolated(stages.iter().map(|(stage, _)| stage), &self.lowering);
         let refusal =
             stages.iter().find_map(|(stage, own)| Some(stage.placed(own.refusal.clone()?)));
         if let Some(reason) = refusal.filter(|_| self.conditions.validate) {

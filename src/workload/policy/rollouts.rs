@@ -112,7 +112,8 @@ impl Rollouts {
             Vec::from_iter(stages.iter().map(|stage| (&stage.graph.program, stage.repeats)));
         let platform =
             executor.as_ref().map(|own| json!([own.platform().kind, own.platform().grid]));
-        let decisive = json!([self.identity, self.frame_checksum(frame), frame == 0, programs, platform]);
+        let decisive =
+            json!([self.identity, self.frame_checksum(frame), frame == 0, programs, platform]);
         let pass = stable_hash(&decisive.to_string());
         let finished = self.journal.recall(pass, || {
             let mut accuracies =

@@ -4,7 +4,8 @@
 //! range in training is -1 to 1, so neither its unit nor the zero of its encoder counts.
 
 use crate::metrics::{Accuracy, Limits, mean};
-use crate::models::policy::{ActionGroup, Robot};
+use crate::models::policy::ActionGroup;
+pub use crate::models::policy::Robot;
 use crate::record::{ActionFigures, GroupError, GroupReference, Trajectory, worst_group};
 use crate::tensor::Tensor;
 

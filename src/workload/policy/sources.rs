@@ -110,7 +110,8 @@ impl PolicySources<'_> {
             None => {
                 let cameras = self.stated.cameras(tower, robot.cameras.unwrap_or(1), &mut notes)?;
                 let tokens = self.rows.unwrap_or(made_up::usual_tokens(tower, &cameras));
-                let sizes = InputSizes { cameras, tokens, state_rows: 1, embodiment: robot.embodiment };
+                let sizes =
+                    InputSizes { cameras, tokens, state_rows: 1, embodiment: robot.embodiment };
                 made_up::check_tokens(tower, &sizes)?;
                 sizes
             }

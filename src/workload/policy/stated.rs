@@ -59,7 +59,10 @@ impl PolicyInput {
     }
 }
 
-pub(super) fn within_limit(tower: &VisionTower, cameras: Vec<[usize; 2]>) -> Result<Vec<[usize; 2]>> {
+pub(super) fn within_limit(
+    tower: &VisionTower,
+    cameras: Vec<[usize; 2]>,
+) -> Result<Vec<[usize; 2]>> {
     let tokens = tower.tokens(&cameras);
     ensure!(
         tokens <= MAX_TOKENS,
