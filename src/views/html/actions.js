@@ -2,10 +2,10 @@
 
 function groupTable(groups) {
   const columns = { worst_error: "worst error", typical_error: "typical error", seed_spread: "seed spread", rel_l2: "rel_l2" };
-  const head = html("tr", {}, html("th", {}, "group"), Object.values(columns).map((title) => html("th", { class: "number" }, title)));
+  const headings = [html("th", {}, "group"), ...Object.values(columns).map(numberHeading)];
   const line = (group) =>
-    html("tr", {}, html("td", { class: "name" }, group.name), Object.keys(columns).map((key) => html("td", { class: "number" }, figure(group[key]))));
-  return html("div", { class: "scroll" }, html("table", {}, html("thead", {}, head), html("tbody", {}, groups.map(line))));
+    html("tr", {}, html("td", { class: "name" }, group.name), Object.keys(columns).map((key) => numberCell(figure(group[key]))));
+  return scrollingTable(headings, groups.map(line));
 }
 
 /** Each dimension has a colour, with a line for the reference and dots for the variant. */

@@ -15,20 +15,19 @@ function savingsChart({ operations, is_profiled }) {
   const [after, doubt] = COLOURS;
   const part = (us, colour, name) =>
     html("span", { title: `${name}: ${figure(us)} µs`, style: `width:${(100 * Math.max(us, 0)) / all.us}%;background:${colour}` });
-  const number = (text) => html("td", { class: "number" }, text);
   const row = ({ name, us, saving_us, doubtful_us }) => {
     const before = html("div", {}, part(us, GREY, "before"));
     const then = html("div", {}, part(us - saving_us, after, "after"), part(doubtful_us, doubt, "doubtful saving"));
     const share = saving_us ? `${((100 * saving_us) / all.us).toFixed(1)}%` : "";
-    return html("tr", {}, html("td", {}, name), html("td", { class: "bar" }, before, then), [figure(us), figure(Math.max(us - saving_us, 0)), share].map(number));
+    return html("tr", {}, html("td", {}, name), html("td", { class: "bar" }, before, then), [figure(us), figure(Math.max(us - saving_us, 0)), share].map(numberCell));
   };
-  const numbers = ["before, µs", "after, µs", "saving"].map((title) => html("th", { class: "number" }, title));
-  const head = html("thead", {}, html("tr", {}, html("th", {}, "operation"), html("th", {}), numbers));
+  const numbers = ["before, µs", "after, µs", "saving"].map(numberHeading);
+  const headings = [html("th", {}, "operation"), html("th", {}), ...numbers];
   const keys = [legendKey("before", GREY, "■"), legendKey("after", after, "■")];
   if (all.doubtful_us) keys.push(legendKey("saved only by a fix that is uncertain, extrapolated or conditional", doubt, "■"));
   return [
     note(`The times before are ${is_profiled ? "the profile's" : "predicted"}. Those after are expected, not measured. A saving is a share of the whole.`),
-    html("div", { class: "scroll" }, html("table", {}, head, html("tbody", {}, [all, ...shown].map(row)))),
+    scrollingTable(headings, [all, ...shown].map(row)),
     html("p", { class: "legend" }, keys),
   ];
 }

@@ -7,7 +7,7 @@ function changeList({ since, conclusion, is_regression, context, sections }) {
       "details",
       { open: is_regression ? "" : null },
       html("summary", { class: is_regression ? "bad" : null }, title),
-      html("div", { class: "scroll" }, html("table", {}, html("tbody", {}, cases.map(row)))),
+      scrollingTable(null, cases.map(row)),
       left_out ? note(`gr00t-bench compare --all lists the other ${left_out}.`) : null,
       command && [note("This command measures them again:"), html("pre", {}, command)],
     );

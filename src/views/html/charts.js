@@ -97,9 +97,9 @@ function heatTable(corner, columns, rows) {
     const style = `background:hsl(${cell.fails ? 8 : 205} 85% ${92 - 22 * share}%)`;
     return html("td", { style }, figure(cell.value), cell.remark && html("small", {}, cell.remark));
   };
-  const head = html("thead", {}, html("tr", {}, [corner, ...columns].map((title) => html("th", {}, title))));
-  const body = html("tbody", {}, rows.map(([name, cells]) => html("tr", {}, html("td", {}, name), cells.map(cellOf))));
-  return html("div", { class: "scroll" }, html("table", { class: "heat" }, head, body));
+  const headings = [corner, ...columns].map((title) => html("th", {}, title));
+  const line = ([name, cells]) => html("tr", {}, html("td", {}, name), cells.map(cellOf));
+  return scrollingTable(headings, rows.map(line), { class: "heat" });
 }
 
 function errorMap(report, cases) {

@@ -13,6 +13,14 @@ function filled(node, attributes, children) {
 
 const html = (tag, attributes, ...children) => filled(document.createElement(tag), attributes, children);
 const note = (text) => html("p", { class: "quiet" }, text);
+const numberCell = (text) => html("td", { class: "number" }, text);
+const numberHeading = (title) => html("th", { class: "number" }, title);
+
+/** A table that scrolls sideways where the page is too narrow. `headings` may be null. */
+function scrollingTable(headings, rows, attributes = {}) {
+  const head = headings && html("thead", {}, html("tr", {}, headings));
+  return html("div", { class: "scroll" }, html("table", attributes, head, html("tbody", {}, rows)));
+}
 
 /** Three significant digits or the whole part, and a dash for what was not obtained. */
 function figure(value) {

@@ -51,13 +51,13 @@ function breakdownChart(cases, key) {
       return html("span", { title, style: `width:${(100 * us) / longest}%;background:${colour(name)}` });
     };
     const bar = html("div", {}, kinds.filter((name) => name in item[key]).map(part));
-    return html("tr", {}, html("td", {}, item.variant), html("td", { class: "bar" }, bar), html("td", { class: "number" }, figure(total)));
+    return html("tr", {}, html("td", {}, item.variant), html("td", { class: "bar" }, bar), numberCell(figure(total)));
   };
   const keys = kinds.slice(0, COLOURS.length).map((name) => legendKey(name, colour(name), "■"));
   if (kinds.length > COLOURS.length) keys.push(legendKey("others", GREY, "■"));
   return [
     note(`The bars show the predicted µs of one inference. Point at a colour for its figures.${cut}`),
-    html("div", { class: "scroll" }, html("table", {}, html("tbody", {}, variants.map(row)))),
+    scrollingTable(null, variants.map(row)),
     html("p", { class: "legend" }, keys),
   ];
 }

@@ -28,17 +28,17 @@ function sourceTables(rows) {
         index ? [] : [html("td", { class: "number quiet", rowspan: calls.length }, String(row.line)), html("td", { class: "code", rowspan: calls.length }, row.source)],
         html("td", { class: "name", title: formText(row) }, row.operation.replace(/^ttnn\./, ""), row.fidelity && html("span", { class: "quiet" }, ` ${row.fidelity}`),
           remarks.filter(Boolean).map((remark) => html("small", { class: "bad" }, remark))),
-        html("td", { class: "number" }, String(row.calls)),
+        numberCell(String(row.calls)),
         gauge(row.rel_l2, error, "error"),
         gauge(row.accumulated_rel_l2, accumulated, "error"),
         gauge(row.predicted_us, time, "predicted", row.extrapolated ? "*" : ""),
-        html("td", { class: "number" }, row.l1_bytes ? (row.l1_bytes / 1024).toFixed(0) : "–"),
+        numberCell(row.l1_bytes ? (row.l1_bytes / 1024).toFixed(0) : "–"),
       );
     });
   return [...groupBy(rows, (row) => row.file)].flatMap(([file, own]) => {
     const lines = [...groupBy(own.sort((a, b) => a.line - b.line), (row) => row.line).values()];
-    const head = html("thead", {}, html("tr", {}, header.map((name, index) => html("th", { class: index > 2 ? "number" : null }, name))));
-    return [html("h3", {}, file), html("div", { class: "scroll" }, html("table", {}, head, html("tbody", {}, lines.flatMap(line))))];
+    const headings = header.map((name, index) => html("th", { class: index > 2 ? "number" : null }, name));
+    return [html("h3", {}, file), scrollingTable(headings, lines.flatMap(line))];
   });
 }
 
