@@ -43,6 +43,8 @@ pub struct AdviseArgs {
     profile: PathBuf,
 
     /// Config families to suggest for matmuls: mcast2d, mcast1d, minimal, dram_sharded, reuse [default: all]
+    ///
+    /// Leave out minimal to stay with ttnn.linear.
     #[arg(long, value_name = "LIST")]
     families: Option<List<MatmulFamily>>,
 

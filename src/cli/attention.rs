@@ -9,8 +9,9 @@ use serde_json::Value;
 
 use super::axes::{axis, switches};
 use super::outcome::{Outcome, show};
-use super::run_options::{RunOptions, as_text};
+use super::run_options::RunOptions;
 use super::session::Session;
+use crate::backend::device::lossy_path;
 use crate::hardware::{DType, Fidelity};
 use crate::names::List;
 use crate::output;
@@ -34,7 +35,7 @@ use crate::workload::attention::{
 pub struct AttentionArgs {
     /// A sweep file [default: the built-in sweeps/attention.toml]
     #[arg(long, value_name = "FILE")]
-    #[serde(serialize_with = "as_text")]
+    #[serde(serialize_with = "lossy_path")]
     sweep: Option<PathBuf>,
 
     /// The sweep's shape groups to run; the built-in ones are small, gr00t and large [default: all]
@@ -47,7 +48,7 @@ pub struct AttentionArgs {
 
     /// A safetensors or .pt file with q, k and v of [heads, seq, head_dim], to run in place of the groups
     #[arg(long, value_name = "FILE", conflicts_with_all = ["groups", "shape"])]
-    #[serde(serialize_with = "as_text")]
+    #[serde(serialize_with = "lossy_path")]
     inputs: Option<PathBuf>,
 
     /// Whether a query sees only the keys up to its own: true, false or both [default: the sweep's]
@@ -57,6 +58,8 @@ pub struct AttentionArgs {
     causal: Option<List<bool>>,
 
     /// The heads of K and V, which neighbouring heads share [default: the sweep's, or one for each]
+    ///
+    /// Each must divide the number of heads.
     #[arg(long, value_name = "LIST", conflicts_with = "inputs")]
     #[serde(skip_serializing_if = "Option::is_none")]
     kv_heads: Option<List<Size>>,
@@ -70,6 +73,8 @@ pub struct AttentionArgs {
     fp32_acc: Option<List<bool>>,
 
     /// The formats of K and V, of bf16, bfp8 and bfp4 [default: the sweep's]
+    ///
+    /// They are converted on the host.
     #[arg(long, visible_alias = "dtypes", value_name = "LIST")]
     kv_dtypes: Option<List<DType>>,
 
@@ -99,7 +104,7 @@ pub struct AttentionArgs {
 
     /// Write each case's whole [seq, heads x head_dim] output to a safetensors file in this folder
     #[arg(long, value_name = "DIR")]
-    #[serde(serialize_with = "as_text")]
+    #[serde(serialize_with = "lossy_path")]
     save_outputs: Option<PathBuf>,
 
     #[command(flatten)]

@@ -41,6 +41,9 @@ pub struct ComputeFlags {
 
     /// Named compute configs: hifi2_fp32acc, hifi4_fp32acc, hifi4_fp32acc_noapprox, lofi_fp32acc,
     /// sdpa_hifi2, sdpa_hifi4
+    ///
+    /// Each has the fidelity that it names. Those with fp32acc accumulate in 32 bits, and
+    /// hifi4_fp32acc_noapprox also sets packer_l1_acc.
     #[arg(long, alias = "preset", value_name = "LIST")]
     pub presets: Option<List<Preset>>,
 }
@@ -94,10 +97,16 @@ pub struct MatmulFlags {
     core_grid: Vec<GridSize>,
 
     /// Config families: auto, mcast2d, mcast1d, minimal, dram_sharded, reuse
+    ///
+    /// The flag drops any explicit configs of the sweep file.
     #[arg(long, value_name = "LIST")]
     families: Option<List<MatmulFamily>>,
 
     /// Made-up inputs: normal, uniform, ones, outliers, integers [default: normal]
+    ///
+    /// normal has a standard deviation of 0.5 for activations and K^-0.5 for weights. outliers
+    /// makes one activation channel in 128 fifty times as large. uniform is from 0 up to 1, and
+    /// integers are from -20 to 19.
     #[arg(
         long,
         visible_alias = "distribution",

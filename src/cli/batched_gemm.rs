@@ -9,8 +9,9 @@ use serde_json::json;
 use super::axes::{ComputeFlags, axis};
 use super::options::CheckOptions;
 use super::outcome::{Outcome, show};
-use super::run_options::{RunOptions, as_text};
+use super::run_options::RunOptions;
 use super::session::Session;
+use crate::backend::device::lossy_path;
 use crate::hardware::DType;
 use crate::names::List;
 use crate::record::{Layout, Method};
@@ -30,7 +31,7 @@ Examples:
 pub struct BatchedGemmArgs {
     /// A sweep file of your own; flags override it [default: the built-in sweep]
     #[arg(long, value_name = "FILE")]
-    #[serde(serialize_with = "as_text")]
+    #[serde(serialize_with = "lossy_path")]
     sweep: Option<PathBuf>,
 
     /// Weight dtypes: bf16, bfp8, bfp4 [default: bf16]
@@ -50,6 +51,9 @@ pub struct BatchedGemmArgs {
     layout: Vec<List<Layout>>,
 
     /// Ways to run it: batched, per_entry [default: both]
+    ///
+    /// batched is one matmul over the whole batch, with ttnn's own config. per_entry is a slice and
+    /// a matmul for each entry, then one concatenation; the timing model chooses its config.
     #[arg(long, value_name = "METHOD", num_args = 1..)]
     methods: Vec<List<Method>>,
 

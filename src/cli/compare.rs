@@ -34,9 +34,15 @@ pub struct CompareArgs {
     #[arg(long, value_name = "REPORT")]
     pinned: Option<PathBuf>,
     /// The smallest change in time that counts [default: 5]
+    ///
+    /// It is a share of the old time, and holds for each case and for their geometric mean. A
+    /// change must also exceed the noise.
     #[arg(long, visible_alias = "time-threshold", value_name = "PERCENT", value_parser = percentage)]
     threshold: Option<f64>,
     /// The smallest change in error that counts
+    ///
+    /// It is a share of the old error. A change must also exceed three standard errors of the
+    /// difference.
     #[arg(long, value_name = "PERCENT")]
     #[arg(default_value_t = Rule::ERROR_PERCENT, value_parser = percentage)]
     error_threshold: f64,

@@ -6,32 +6,72 @@ use std::time::Duration;
 use clap::parser::ValueSource;
 use clap::{Arg, ArgAction, ArgMatches, Command, value_parser};
 
+use super::options::possibly_empty_path;
 use crate::backend::device::{DeviceOptions, Interleaving};
 
 const MAX_SECONDS: f64 = 30.0 * 24.0 * 3600.0;
 
 fn all_flags() -> Vec<Arg> {
-    let flag = |id: &'static str, long: &'static str| Arg::new(id).long(long);
+    let flag = |name: &'static str, value| Arg::new(name).long(name).value_name(value);
     vec![
-        flag("python", "python").value_name("PATH").env("GR00T_BENCH_PYTHON").value_parser(any_path()).help("The Python that has ttnn, or its environment's folder [default: the active \
-             environment, then python3]"),
-        flag("device_id", "device-id").value_name("N").env(unless_empty("GR00T_BENCH_DEVICE_ID")).default_value("0").value_parser(value_parser!(u32).range(..4096)).help("The card to open, as ttnn numbers them"),
-        flag("trace_region_size", "trace-region-size").value_name("BYTES").default_value("67108864").value_parser(bytes).help("DRAM set aside for traces, in bytes or with a unit such as MiB"),
-        flag("l1_small_size", "l1-small-size").value_name("BYTES").default_value("32768").value_parser(bytes).help("Each core's small L1 region"),
-        flag("num_command_queues", "num-command-queues").value_name("N").default_value("1").value_parser(value_parser!(u32).range(1..=2)).help("Command queues to open"),
-        flag("worker_l1_size", "worker-l1-size").value_name("BYTES").value_parser(positive_bytes).help("Each core's allocatable L1 [default: the firmware's]"),
-        flag("memory", "memory").value_name("PRESET").default_value("DRAM").value_parser(value_parser!(Interleaving)).help("Where operands and results are interleaved: DRAM or L1"),
-        flag("timeout", "timeout").value_name("SECONDS").value_parser(positive_seconds).help("How long one step of a case may take before it counts as a hang, in seconds or as \
-             `5m` [default: 120, and 3600 on the simulator]"),
-        flag("reset_command", "reset-command").value_name("COMMAND").help("Shell command that resets the card after a hang or crash; empty for none [default: \
-             `tt-smi -r` for that card, on silicon only]"),
-        flag("lock_file", "lock-file").value_name("PATH").conflicts_with("no_lock").value_parser(value_parser!(PathBuf)).help("The file to lock while the card is in use [default: GR00T_BENCH_LOCK_FILE, or one \
-             for each card, in /tmp]"),
-        flag("lock_wait", "lock-wait").value_name("SECONDS").env(unless_empty("GR00T_BENCH_LOCK_WAIT")).default_value("0").value_parser(seconds).help("How long to wait for another run to release the lock, or another ttnn job the card"),
-        flag("no_lock", "no-lock").action(ArgAction::SetTrue).help("Take no lock, because a wrapper script already holds one [also: \
-             GR00T_BENCH_NO_LOCK=1]"),
-        flag("device_log", "device-log").value_name("PATH").value_parser(value_parser!(PathBuf)).help("The file that ttnn's output is added to [default: a new one in \
-             ~/.cache/gr00t-bench/logs]"),
+        flag("python", "PATH").env("GR00T_BENCH_PYTHON").value_parser(possibly_empty_path()).help(
+            "The Python that has ttnn, or its environment's folder [default: the active \
+             environment, then python3]",
+        ),
+        flag("device-id", "N")
+            .env(unless_empty("GR00T_BENCH_DEVICE_ID"))
+            .default_value("0")
+            .value_parser(value_parser!(u32).range(..4096))
+            .help("The only card to open, in PCI order among those that TT_VISIBLE_DEVICES allows"),
+        flag("trace-region-size", "BYTES")
+            .default_value("67108864")
+            .value_parser(bytes)
+            .help("DRAM set aside for traces, in bytes or with a unit such as MiB"),
+        flag("l1-small-size", "BYTES")
+            .default_value("32768")
+            .value_parser(bytes)
+            .help("Each core's small L1 region"),
+        flag("num-command-queues", "N")
+            .default_value("1")
+            .value_parser(value_parser!(u32).range(1..=2))
+            .help("Command queues to open; all work goes to the first"),
+        flag("worker-l1-size", "BYTES")
+            .value_parser(positive_bytes)
+            .help("Each core's allocatable L1 [default: the firmware's]"),
+        flag("memory", "PRESET")
+            .default_value("DRAM")
+            .value_parser(value_parser!(Interleaving))
+            .help("Where operands and results are interleaved: DRAM or L1"),
+        flag("timeout", "SECONDS").value_parser(positive_seconds).help(
+            "How long one upload, operation or timed sample may take before it counts as a \
+             hang, in seconds or as `5m`. Loading ttnn, opening the card and resetting it get \
+             30 s more [default: 120, and 3600 on the simulator]",
+        ),
+        flag("reset-command", "COMMAND").help(
+            "Shell command that resets the card after a hang or crash; empty for none. It finds \
+             the card in GR00T_BENCH_DEVICE_ID, and its /dev path in GR00T_BENCH_CARD \
+             [default: `tt-smi -r` for that card, on silicon only]",
+        ),
+        flag("lock-file", "PATH")
+            .conflicts_with("no-lock")
+            .value_parser(value_parser!(PathBuf))
+            .help(
+                "The file to lock while the card is in use [default: GR00T_BENCH_LOCK_FILE, \
+                 or one for each card, in /tmp]",
+            ),
+        flag("lock-wait", "SECONDS")
+            .env(unless_empty("GR00T_BENCH_LOCK_WAIT"))
+            .default_value("0")
+            .value_parser(seconds)
+            .help("How long to wait for another run to release the lock, or another ttnn job the card"),
+        Arg::new("no-lock").long("no-lock").action(ArgAction::SetTrue).help(
+            "Take no lock, because a wrapper script already holds one [also: \
+             GR00T_BENCH_NO_LOCK=1]",
+        ),
+        flag("device-log", "PATH").value_parser(value_parser!(PathBuf)).help(
+            "The file that the output of ttnn and the reset command is added to [default: a \
+             new one in ~/.cache/gr00t-bench/logs, which keeps the last 50]",
+        ),
     ]
 }
 
@@ -54,22 +94,22 @@ impl clap::FromArgMatches for DeviceOptions {
         let is_stated = |flag: &Arg| {
             flags.value_source(flag.get_id().as_str()) == Some(ValueSource::CommandLine)
         };
-        let spelt = |flag: Arg| Some(format!("--{}", flag.get_long()?));
+        let spelt = |flag: Arg| format!("--{}", flag.get_id());
         Ok(Self {
-            stated: all_flags().into_iter().filter(is_stated).filter_map(spelt).collect(),
+            stated: all_flags().into_iter().filter(is_stated).map(spelt).collect(),
             python: flags.get_one("python").cloned(),
-            device_id: defaulted(flags, "device_id"),
-            trace_region_size: defaulted(flags, "trace_region_size"),
-            l1_small_size: defaulted(flags, "l1_small_size"),
-            num_command_queues: defaulted(flags, "num_command_queues"),
-            worker_l1_size: flags.get_one("worker_l1_size").cloned(),
+            device_id: defaulted(flags, "device-id"),
+            trace_region_size: defaulted(flags, "trace-region-size"),
+            l1_small_size: defaulted(flags, "l1-small-size"),
+            num_command_queues: defaulted(flags, "num-command-queues"),
+            worker_l1_size: flags.get_one("worker-l1-size").cloned(),
             memory: defaulted(flags, "memory"),
             timeout: flags.get_one("timeout").cloned(),
-            reset_command: flags.get_one("reset_command").cloned(),
-            lock_file: flags.get_one("lock_file").cloned(),
-            lock_wait: defaulted(flags, "lock_wait"),
-            no_lock: defaulted(flags, "no_lock"),
-            device_log: flags.get_one("device_log").cloned(),
+            reset_command: flags.get_one("reset-command").cloned(),
+            lock_file: flags.get_one("lock-file").cloned(),
+            lock_wait: defaulted(flags, "lock-wait"),
+            no_lock: defaulted(flags, "no-lock"),
+            device_log: flags.get_one("device-log").cloned(),
         })
     }
 
@@ -81,11 +121,6 @@ impl clap::FromArgMatches for DeviceOptions {
 /// A workflow passes a setting that it lacks as an empty variable, which counts as unset.
 fn unless_empty(name: &'static str) -> Option<&'static str> {
     std::env::var_os(name).is_none_or(|value| !value.is_empty()).then_some(name)
-}
-
-/// Lets an empty variable through, to count as unset.
-fn any_path() -> impl clap::builder::TypedValueParser<Value = PathBuf> {
-    clap::builder::TypedValueParser::map(clap::builder::OsStringValueParser::new(), PathBuf::from)
 }
 
 fn bytes(text: &str) -> Result<u64, String> {

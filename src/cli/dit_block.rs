@@ -6,6 +6,7 @@ use anyhow::Result;
 use serde::Serialize;
 use serde_json::{Value, json};
 
+use super::options::{possibly_empty_path, warn_of_unused};
 use super::outcome::{Outcome, show};
 use super::run_options::{BackendChoice, RunOptions};
 use super::session::Session;
@@ -31,10 +32,14 @@ pub struct DitBlockArgs {
     model: DitOptions,
 
     /// A folder of taps from GR00T's own bf16 run, to compare with as well
-    #[arg(long, value_name = "DIR", env = "GR00T_BENCH_GOLDEN_BF16", value_parser = possibly_empty)]
+    #[arg(long, value_name = "DIR", env = "GR00T_BENCH_GOLDEN_BF16", value_parser = possibly_empty_path())]
     golden_bf16: Option<PathBuf>,
 
     /// Feed each block the output of the one before, and report the error by depth
+    ///
+    /// All blocks then run by default, the head follows the last, and the gate judges the final
+    /// output. Without it, each block takes the golden output of the one before, and the gate
+    /// judges every block.
     #[arg(long)]
     chain: bool,
 
@@ -61,11 +66,15 @@ pub(super) struct DitOptions {
     variants: VariantOptions,
 
     /// A checkpoint's folder or file, or a Hugging Face id[@revision] [default: made-up weights]
+    ///
+    /// Made-up weights have the sizes of N1.6, and follow from --seed.
     #[arg(long, value_name = "SOURCE", env = "GR00T_BENCH_CHECKPOINT")]
     checkpoint: Option<String>,
 
     /// A folder of fp32 taps, as .pt or safetensors files [default: made-up inputs]
-    #[arg(long, value_name = "DIR", env = "GR00T_BENCH_GOLDEN", value_parser = possibly_empty)]
+    ///
+    /// Without taps, the f64 reference gives the golden outputs.
+    #[arg(long, value_name = "DIR", env = "GR00T_BENCH_GOLDEN", value_parser = possibly_empty_path())]
     #[serde(skip)]
     golden: Option<PathBuf>,
 
@@ -74,13 +83,10 @@ pub(super) struct DitOptions {
     blocks: Option<Blocks>,
 
     /// Timesteps to run, such as 0,250,500,750; without --blocks, the whole DiT in a chain
+    ///
+    /// The run repeats at each timestep, and the gate judges every one.
     #[arg(long, value_name = "LIST")]
     timesteps: Option<List<u32>>,
-}
-
-/// clap refuses an empty path, but an empty variable or flag is how a default is turned off.
-fn possibly_empty(text: &str) -> Result<PathBuf, std::convert::Infallible> {
-    Ok(text.into())
 }
 
 fn if_given(path: &Option<PathBuf>) -> Option<PathBuf> {
@@ -127,9 +133,12 @@ pub fn run(mut args: DitBlockArgs) -> Result<Outcome> {
     let (file, mut variants) = args.model.sweep()?;
     let gate = args.gate.over(&file.gate)?;
     if args.cpu_only {
+        let why = "with --cpu-only";
         if args.run.backend.backend == BackendChoice::Device {
-            notes::no_effect("--backend device", "with --cpu-only");
+            notes::no_effect("--backend device", why);
         }
+        args.model.variants.warn_if_stated(why);
+        warn_of_unused(&args.gate.0, why);
         variants.clear();
         args.run.backend.backend = BackendChoice::Emulator;
         args.run.out = Some(cpu_only_path(args.run.out.as_deref().unwrap_or(DEFAULT_OUT.as_ref())));
@@ -149,9 +158,8 @@ pub fn run(mut args: DitBlockArgs) -> Result<Outcome> {
         job.prepare()?;
     }
     let shown = announce(&job.subject.describe().notes, |note| note.starts_with("warning"));
-    show(session.execute(&mut job, &args.model, settled)?.map(shown), args.run.verbose, |_| {
-        job.subject.matches_taps()
-    })
+    let report = session.execute(&mut job, &args.model, settled)?;
+    show(report.map(shown), args.run.verbose, |_| job.subject.matches_taps())
 }
 
 /// Keeps a check of the reference from replacing a device's results.

@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 
 use super::dit_block::{DitOptions, settled};
 use super::outcome::Outcome;
-use super::planning;
+use super::planning::PlanCommand;
 use super::run_options::RunOptions;
 use crate::metrics::{Figure, Measure};
 use crate::precision::VariantFile;
@@ -14,7 +14,12 @@ use crate::sweep::gate::{GateKind, StatedGate};
 use crate::workload::dit::{DitSources, DitSubject};
 use crate::workload::network::NetworkJob;
 
-const DEFAULT_OUT: &str = "results/dit_plan.json";
+const COMMAND: PlanCommand = PlanCommand {
+    name: "dit-plan",
+    default_out: "results/dit_plan.json",
+    runner: "dit-block",
+    flags_to_repeat: "--checkpoint, --golden and --memory",
+};
 
 /// By default only `rel_l2` binds. The limits on PCC and gain start too wide to matter.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
@@ -28,9 +33,8 @@ impl GateKind for DitBudget {
 /// Find the DiT's fastest mix of precisions within an error budget
 #[derive(clap::Args)]
 #[command(
-    mut_args(planning::flag),
+    mut_args(|arg| COMMAND.adapt(arg)),
     mut_arg("blocks", |arg| arg.help("Consecutive blocks to plan, such as 0-7 [default: the whole DiT]")),
-    mut_arg("out", |arg| arg.help(planning::out_help(DEFAULT_OUT))),
     after_help = "Examples:
   gr00t-bench dit-plan --budget 0.03 --tuned --out plan.toml
   gr00t-bench dit-plan --budget 0.02 --checkpoint nvidia/GR00T-N1.6-3B --golden golden/fp32_math
@@ -55,11 +59,11 @@ pub struct DitPlanArgs {
 pub fn run(mut args: DitPlanArgs) -> Result<Outcome> {
     let (file, uniform) = args.model.sweep()?;
     let budget = args.budget.over(&file.gate)?;
-    let (session, sweep_path) =
-        planning::begin("dit-plan", &mut args.run, DEFAULT_OUT, file.run, budget.clone())?;
+    let planning = COMMAND.begin(&mut args.run, file.run, budget.clone())?;
+    let session = &planning.session;
 
-    let (sources, scope) =
-        (args.model.sources(session.conditions.seed), args.model.scope(&file, true));
+    let sources = args.model.sources(session.conditions.seed);
+    let scope = args.model.scope(&file, true);
     let subject = DitSubject::open(sources.clone(), scope.clone())?;
     let mut settled = settled(&subject, &sources, &None);
     settled["held_out"] = args.held_out.as_ref().map(|taps| taps.to_string_lossy()).into();
@@ -82,10 +86,5 @@ pub fn run(mut args: DitPlanArgs) -> Result<Outcome> {
     let mut job = NetworkJob::new(subject, uniform, session.conditions.clone(), None)?;
     job.find_plan(held_out, name)?;
     let report = session.execute(&mut job, &args.model, settled)?;
-    sweep_path.finish(
-        report,
-        &job,
-        file,
-        ["dit-plan", "dit-block", "--checkpoint, --golden and --memory"],
-    )
+    planning.finish(report, &job, file)
 }

@@ -21,6 +21,11 @@ pub struct ExportArgs {
     /// A report of any kind
     report: PathBuf,
     /// csv, markdown, junit, github-benchmark, tt-perf-report, or ttnn (the winners as Python)
+    ///
+    /// csv has a line for each case, markdown the winners, the faults and all cases, and junit a
+    /// suite for each shape. github-benchmark is the customSmallerIsBetter list of
+    /// github-action-benchmark, and tt-perf-report is the profiler's CSV. Each says where a time is
+    /// predicted.
     #[arg(long, value_name = "NAME")]
     format: Format,
     /// Only the winner of each shape

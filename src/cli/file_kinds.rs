@@ -7,6 +7,7 @@ use serde_json::{Map, Value};
 
 use crate::output::FileKind;
 use crate::record::Run;
+use crate::record::command::is_plan;
 use crate::tensor::files::TensorFile;
 use crate::text;
 use crate::views::export::Format;
@@ -26,8 +27,7 @@ pub const MERGED_REPORT: FileKind = FileKind {
 pub const PLAN_REPORT: FileKind = FileKind {
     name: "a plan's report",
     recognises: |path, head| {
-        let command = ReportHeader::of(path, head).map(|report| report.run.command);
-        command.unwrap_or_default().first().is_some_and(|name| name.ends_with("plan"))
+        ReportHeader::of(path, head).is_some_and(|report| is_plan(&report.run.command))
     },
 };
 
@@ -113,6 +113,9 @@ impl ReportHeader {
     fn of(path: &Path, head: &str) -> Option<Self> {
         // A checkpoint can be large, and its start tells that it is no report.
         let is_object = head.trim_start_matches(['\u{feff}', ' ', '\r', '\n']).starts_with('{');
-        serde_json::from_str(&is_object.then(|| text::read(path, text::MAX_DATA_BYTES))?.ok()?).ok()
+        if !is_object {
+            return None;
+        }
+        serde_json::from_str(&text::read(path, text::MAX_DATA_BYTES).ok()?).ok()
     }
 }

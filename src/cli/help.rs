@@ -13,7 +13,7 @@ const JOBS: [(&str, &[&str]); 5] = [
 /// Only `--help` shows these flags and those of the device.
 const SELDOM_NEEDED: &str = "aiclk-mhz llm-s vit-m quick check a-dtypes l1-taken math-approx batch \
     core-grid distributions packer-l1-acc presets weights-layout max-gain-error seed only skip iters \
-    reps no-validate card grid dram-grid top activations shard";
+    reps no-validate card grid dram-grid top activations shard shortest-edge embodiment";
 
 pub(super) fn laid_out(command: Command) -> Command {
     let line = |name: &&str| {

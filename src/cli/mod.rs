@@ -14,6 +14,7 @@ mod export;
 mod file_kinds;
 mod gate;
 mod help;
+mod matmul_options;
 mod merge;
 mod model;
 mod op;
@@ -35,7 +36,6 @@ mod stated;
 mod stderr;
 mod tune;
 mod variants;
-mod worker;
 
 use std::process::ExitCode;
 
@@ -45,6 +45,7 @@ use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use self::outcome::Outcome;
 use self::session::VERSION;
 use crate::backend::BackendError;
+use crate::backend::device::worker::{Ttnn, serve};
 use crate::output;
 use crate::views::console;
 
@@ -96,8 +97,9 @@ enum Command {
         #[arg(ignore_case = true)]
         shell: clap_complete::Shell,
     },
+    /// Hold the device on behalf of another gr00t-bench process
     #[command(hide = true)]
-    Worker(worker::WorkerArgs),
+    Worker,
 }
 
 pub fn main() -> ExitCode {
@@ -172,7 +174,7 @@ fn dispatch(command: Command) -> anyhow::Result<Outcome> {
         Command::Export(args) => export::run(args),
         Command::Replay(args) => replay::run(args),
         Command::Doctor(args) => doctor::run(args),
-        Command::Worker(args) => worker::run(args),
+        Command::Worker => serve::<Ttnn>().map(|()| Outcome::Passed),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "gr00t-bench", &mut script);

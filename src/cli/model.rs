@@ -4,24 +4,25 @@ use std::path::PathBuf;
 
 use anyhow::{Result, bail, ensure};
 use serde::Serialize;
-use serde_json::json;
+use serde_json::{Value, json};
 
-use super::options::StatedMemory;
+use super::options::{NOT_CHECKED, warn_of_unused};
 use super::outcome::{Outcome, show};
 use super::policy::PolicyOptions;
-use super::run_options::{RunOptions, as_text};
+use super::run_options::RunOptions;
 use super::session::Session;
 use super::variants::{VariantOptions, announce};
+use crate::backend::device::{DeviceOptions, lossy_path};
 use crate::metrics::Limits;
 use crate::models::transformer::gr00t::Part;
 use crate::models::transformer::input::{Sample, Source};
 use crate::notes;
 use crate::precision::{Variant, VariantFile};
 use crate::sweep::gate::StatedGate;
-use crate::workload::Check;
 use crate::workload::model::{DEFAULT_VARIANTS, ModelGate, ModelSources, WholeModel};
 use crate::workload::network::NetworkJob;
 use crate::workload::policy::{FrameShare, PolicyInput};
+use crate::workload::{Check, Conditions};
 
 const DEFAULT_OUT: &str = "results/model.json";
 const MAX_ROWS: i64 = 1 << 17;
@@ -51,9 +52,6 @@ pub struct ModelArgs {
     gate: StatedGate<ModelGate>,
 
     #[command(flatten)]
-    memory: StatedMemory,
-
-    #[command(flatten)]
     run: RunOptions,
 }
 
@@ -64,25 +62,35 @@ pub(super) struct ModelOptions {
     source: String,
 
     /// Run only this part of a GR00T: vision, llm or dit
+    ///
+    /// vision is the tower without the projector, on images. llm is the layers that GR00T keeps, on
+    /// token ids without images. dit is one denoising step and the hoisted K and V, on taps from
+    /// --inputs or made-up values.
     #[arg(long, value_name = "NAME")]
     part: Option<Part>,
 
     /// A text for the model's own tokenizer [default: a built-in sample]
+    ///
+    /// tokenizer.json turns it into one sequence, with no chat template.
     #[arg(long, value_name = "FILE", conflicts_with_all = ["image", "inputs"])]
-    #[serde(serialize_with = "as_text")]
+    #[serde(serialize_with = "lossy_path")]
     text: Option<PathBuf>,
 
     /// PNG or JPEG images, prepared as the model's preprocessor config says
+    ///
+    /// That config is preprocessor_config.json. The default is a built-in picture.
     #[arg(long, value_name = "FILE", num_args = 1.., conflicts_with = "inputs")]
     #[serde(skip)]
     image: Vec<PathBuf>,
 
     /// A tensor file: input_ids, pixel_values, observations, or a DiT's taps
     #[arg(long, value_name = "FILE")]
-    #[serde(serialize_with = "as_text")]
+    #[serde(serialize_with = "lossy_path")]
     inputs: Option<PathBuf>,
 
     /// The number of tokens; a longer text is cut [default: the input's, or 512 with --no-check]
+    ///
+    /// For a GR00T without --inputs, these are the made-up prompt's tokens, with its images.
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=MAX_ROWS))]
     rows: Option<u32>,
 
@@ -106,17 +114,21 @@ impl ModelOptions {
         Ok((file, variants))
     }
 
-    pub fn images(&self) -> Vec<String> {
-        self.image.iter().map(|path| path.display().to_string()).collect()
+    /// Returns what the report's `args` say beyond the flags. `memory` is null unless it was stated.
+    pub fn settled(&self, device: &DeviceOptions) -> Value {
+        json!({
+            "image": Vec::from_iter(self.image.iter().map(|path| path.to_string_lossy())),
+            "memory": device.stated_memory().map(|_| device.memory),
+        })
     }
 
-    /// Without a `seed` for the built-in sample, there is no input at all.
     pub fn sources<'a>(
         &'a self,
-        seed: Option<u64>,
-        memory: &StatedMemory,
+        conditions: &Conditions,
         policy: &'a PolicyInput,
     ) -> ModelSources<'a> {
+        // Times alone need no input, not even the built-in sample.
+        let seed = (conditions.check != Check::None).then_some(conditions.seed);
         let images = (!self.image.is_empty()).then_some(Source::Images(&self.image));
         let stated = self.text.as_deref().map(Source::Text).or(images);
         let stated = stated.or(self.inputs.as_deref().map(Source::Tensors));
@@ -128,7 +140,7 @@ impl ModelOptions {
             part: self.part,
             input,
             rows,
-            tries_l1: memory.0.is_none(),
+            tries_l1: !conditions.keeps_memory,
             policy,
             share: FrameShare::default(),
             seed: seed.unwrap_or(0),
@@ -160,19 +172,15 @@ pub fn run(args: ModelArgs) -> Result<Outcome> {
 
     let policy =
         args.model.policy.input((!args.run.list).then_some(&session.out), args.run.resume)?;
-    let seed = (!args.no_check).then_some(conditions.seed);
-    let subject = args.model.sources(seed, &args.memory, &policy).open()?;
+    let subject = args.model.sources(&conditions, &policy).open()?;
     check_gate(&subject, &args.gate.0, &file.gate.0)?;
-    for (measure, _) in args.gate.0.iter().filter(|_| args.no_check) {
-        notes::no_effect(measure.flag(), "when accuracy is not checked");
+    if args.no_check {
+        warn_of_unused(&args.gate.0, NOT_CHECKED);
     }
 
-    let settled = json!({
-        "image": args.model.images(),
-        "memory": args.memory.0.map(|_| args.run.backend.device.memory),
-        "no_check": args.no_check,
-        "save_outputs": args.save_outputs.as_ref().map(|path| path.to_string_lossy()),
-    });
+    let mut settled = args.model.settled(&args.run.backend.device);
+    settled["no_check"] = args.no_check.into();
+    settled["save_outputs"] = args.save_outputs.as_ref().map(|path| path.to_string_lossy()).into();
     let shown = announce(&subject.notes, |_| true);
     let mut job = NetworkJob::new(subject, variants, conditions, args.save_outputs)?;
     if !args.run.list {

@@ -2,15 +2,16 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, ensure};
 use serde::Serialize;
 use serde_json::Value;
 
 use super::axes::{axis, switches};
 use super::options::CheckOptions;
 use super::outcome::{Outcome, show};
-use super::run_options::{RunOptions, as_text};
+use super::run_options::RunOptions;
 use super::session::Session;
+use crate::backend::device::lossy_path;
 use crate::hardware::{DType, Fidelity, Placement, Spec};
 use crate::names::{self, List};
 use crate::ops::Op;
@@ -47,7 +48,7 @@ pub struct OpArgs {
 
     /// A safetensors or .pt file with a tensor for each role: x, a and b, weight, bias, cos and sin
     #[arg(long, value_name = "FILE", conflicts_with = "shape")]
-    #[serde(serialize_with = "as_text")]
+    #[serde(serialize_with = "lossy_path")]
     inputs: Option<PathBuf>,
 
     /// One of the operation's own keys, such as eps, heads or typecast's dtype; may be repeated
@@ -127,8 +128,9 @@ pub fn run(args: OpArgs) -> Result<Outcome> {
             args.name
         );
     } else {
-        let integer = args.dtypes.iter().flat_map(|List(all)| all).find(|own| own.is_integer());
-        integer.map_or(Ok(()), |dtype| Err(anyhow!("{dtype} inputs are not swept")))?;
+        for dtype in args.dtypes.iter().flat_map(|List(all)| all) {
+            ensure!(!dtype.is_integer(), "{dtype} inputs are not swept");
+        }
     }
     let placements = args.placements.iter().flat_map(|List(placements)| placements);
     ensure!(

@@ -1,14 +1,15 @@
 //! Flags that several subcommands share.
 
-use clap::parser::ValueSource;
-use clap::{ArgMatches, Command};
+use std::path::PathBuf;
+
+use clap::builder::{OsStringValueParser, TypedValueParser};
 use serde::Serialize;
 
-use crate::backend::device::Interleaving;
-use crate::hardware::Placement;
 use crate::metrics::Limits;
 use crate::notes;
 use crate::workload::Check;
+
+pub const NOT_CHECKED: &str = "when accuracy is not checked";
 
 #[derive(Debug, Clone, clap::Args, Serialize)]
 pub struct CheckOptions {
@@ -25,35 +26,24 @@ impl CheckOptions {
     /// Warns of each `stated` limit if nothing is scored.
     pub fn check(&self, stated: &Limits) -> Check {
         let check = if self.no_check { Check::None } else { self.check };
-        for (measure, _) in stated.iter().filter(|_| check == Check::None) {
-            notes::no_effect(measure.flag(), "when accuracy is not checked");
+        if check == Check::None {
+            warn_of_unused(stated, NOT_CHECKED);
         }
         check
     }
 }
 
-/// This tells a `--memory` that the user gave from the flag's default. It must precede the run's options,
-/// whose parsing removes the flag from clap's matches.
-pub(super) struct StatedMemory(pub Option<Placement>);
-
-impl clap::Args for StatedMemory {
-    fn augment_args(command: Command) -> Command {
-        command
-    }
-
-    fn augment_args_for_update(command: Command) -> Command {
-        command
-    }
+/// Says of each `stated` limit that it has no effect, and `why`.
+pub fn warn_of_unused(stated: &Limits, why: &str) {
+    stated.iter().for_each(|(measure, _)| notes::no_effect(measure.flag(), why));
 }
 
-impl clap::FromArgMatches for StatedMemory {
-    fn from_arg_matches(flags: &ArgMatches) -> Result<Self, clap::Error> {
-        let is_stated = flags.value_source("memory") == Some(ValueSource::CommandLine);
-        let is_l1 = flags.get_one("memory") == Some(&Interleaving::L1);
-        Ok(Self(is_stated.then_some(if is_l1 { Placement::L1 } else { Placement::Dram })))
-    }
+/// Returns the options that an empty command line gives, with what the environment sets.
+pub fn defaults<T: clap::Args>() -> Result<T, clap::Error> {
+    T::from_arg_matches(&T::augment_args(clap::Command::new("")).try_get_matches_from([""])?)
+}
 
-    fn update_from_arg_matches(&mut self, flags: &ArgMatches) -> Result<(), clap::Error> {
-        Self::from_arg_matches(flags).map(|stated| *self = stated)
-    }
+/// clap refuses an empty path, but an empty variable or flag is how a default is turned off.
+pub fn possibly_empty_path() -> impl TypedValueParser<Value = PathBuf> {
+    OsStringValueParser::new().map(PathBuf::from)
 }

@@ -3,12 +3,10 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail, ensure};
-use serde_json::json;
 
 use super::model::{MEMORY_HELP, ModelOptions, check_gate};
-use super::options::StatedMemory;
 use super::outcome::Outcome;
-use super::planning;
+use super::planning::PlanCommand;
 use super::run_options::RunOptions;
 use super::variants::announce;
 use crate::metrics::{Figure, Limits, Measure};
@@ -19,7 +17,12 @@ use crate::workload::model::{ModelGate, ModelSources, WholeModel};
 use crate::workload::network::NetworkJob;
 use crate::workload::policy::FrameShare;
 
-const DEFAULT_OUT: &str = "results/plan.json";
+const COMMAND: PlanCommand = PlanCommand {
+    name: "plan",
+    default_out: "results/plan.json",
+    runner: "model SOURCE",
+    flags_to_repeat: "input, --part, --rows and --memory",
+};
 /// A sweep file cannot take away one of `model`'s default limits, so it sets it to this.
 const NO_LIMIT: f64 = 1e6;
 /// The built-in held-out text is as long as the planned one, within these bounds.
@@ -43,8 +46,7 @@ impl GateKind for ModelBudget {
 /// Find a whole model's fastest mix of precisions within an error budget
 #[derive(clap::Args)]
 #[command(
-    mut_args(planning::flag),
-    mut_arg("out", |arg| arg.help(planning::out_help(DEFAULT_OUT))),
+    mut_args(|arg| COMMAND.adapt(arg)),
     mut_arg("resume", |arg| arg.hide(false).help("Take a whole GR00T's finished frames from an interrupted run")),
     mut_arg("memory", |arg| arg.hide_default_value(true).help(MEMORY_HELP)),
     mut_arg("source", |arg| arg.help("A folder or a Hugging Face id[@revision] of a Llama, Qwen2, Qwen3, ViT, SigLIP or GR00T")),
@@ -68,29 +70,23 @@ pub struct PlanArgs {
     budget: StatedGate<ModelBudget>,
 
     #[command(flatten)]
-    memory: StatedMemory,
-
-    #[command(flatten)]
     run: RunOptions,
 }
 
 pub fn run(mut args: PlanArgs) -> Result<Outcome> {
     let (file, uniform) = args.model.sweep()?;
     let stated = args.budget.over(&file.gate)?;
-    let settled = json!({
-        "image": args.model.images(),
-        "held_out": args.held_out.iter().map(|path| path.to_string_lossy()).collect::<Vec<_>>(),
-        "memory": args.memory.0.map(|_| args.run.backend.device.memory),
-    });
+    let mut settled = args.model.settled(&args.run.backend.device);
+    settled["held_out"] = args.held_out.iter().map(|path| path.to_string_lossy()).collect();
     // The search starts again, and a policy's finished frames then answer it at once.
     let resume = std::mem::take(&mut args.run.resume);
-    let (mut session, sweep_path) =
-        planning::begin("plan", &mut args.run, DEFAULT_OUT, file.run, stated.clone())?;
+    let mut planning = COMMAND.begin(&mut args.run, file.run, stated.clone())?;
+    let session = &mut planning.session;
 
     let seed = session.conditions.seed;
     let policy = args.model.policy.input(Some(&session.out), resume)?;
     let share = FrameShare { is_split: args.held_out.is_empty(), is_held_out: false };
-    let sources = ModelSources { share, ..args.model.sources(Some(seed), &args.memory, &policy) };
+    let sources = ModelSources { share, ..args.model.sources(&session.conditions, &policy) };
     let mut subject = sources.open()?;
     ensure!(
         !resume || subject.is_policy,
@@ -108,24 +104,21 @@ pub fn run(mut args: PlanArgs) -> Result<Outcome> {
     let size = held_out.tokens.map(|tokens| format!(" of {tokens} tokens"));
     let size = size.or(subject.is_policy.then(|| ", on other seeds".into())).unwrap_or_default();
 
-    let lifted = ModelGate::DEFAULTS
-        .iter()
-        .filter(|&&(own, limit)| limit.is_some() && subject.lacks(own).is_none());
-    let lifted = lifted.map(|&(own, _)| (own, if own == Measure::Pcc { 0.0 } else { NO_LIMIT }));
-    let gate = lifted.chain(session.conditions.gate.iter()).map(|(own, limit)| (own, Some(limit)));
-    let file =
-        VariantFile::<ModelGate> { gate: StatedGate::new(gate.collect()), ..Default::default() };
+    let gate = replaying_gate(&session.conditions.gate, &subject);
     let shown = announce(&subject.notes, |_| true);
     let mut job = NetworkJob::new(subject, uniform, session.conditions.clone(), None)?;
     job.find_plan(held_out, name + &size)?;
     let report = session.execute(&mut job, &args.model, settled)?.map(shown);
     policy.journal.remove();
-    sweep_path.finish(
-        report,
-        &job,
-        file,
-        ["plan", "model SOURCE", "input, --part, --rows and --memory"],
-    )
+    planning.finish(report, &job, VariantFile { gate, ..Default::default() })
+}
+
+/// Returns the gate of the plan's sweep file: the `budget`, with `model`'s own limits lifted.
+fn replaying_gate(budget: &Limits, subject: &WholeModel) -> StatedGate<ModelGate> {
+    let defaults = ModelGate::DEFAULTS.iter();
+    let binding = defaults.filter(|&&(own, limit)| limit.is_some() && subject.lacks(own).is_none());
+    let lifted = binding.map(|&(own, _)| (own, if own == Measure::Pcc { 0.0 } else { NO_LIMIT }));
+    StatedGate::new(lifted.chain(budget.iter()).map(|(own, limit)| (own, Some(limit))).collect())
 }
 
 /// Returns the stated limits that can bind, or else the default budget.

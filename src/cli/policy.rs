@@ -20,21 +20,29 @@ pub(super) struct PolicyOptions {
     cameras: Option<u8>,
 
     /// Their frames, scaled down as the policy does [default: 256x256]
+    ///
+    /// A frame whose shorter side is over the checkpoint's shortest_image_edge, or 256, is scaled
+    /// down to that. Give a square if your processor pads frames to one.
     #[arg(long, help_heading = "GR00T", value_name = "WxH", conflicts_with_all = ["inputs", "image"], value_parser = frame_size)]
     #[serde(skip_serializing_if = "Option::is_none")]
     image_size: Option<[usize; 2]>,
 
     /// Scale each frame's shorter side to this many pixels [default: at most the checkpoint's, or 256]
-    #[arg(long, hide_short_help = true, help_heading = "GR00T", value_name = "N", conflicts_with = "inputs", value_parser = clap::value_parser!(u16).range(1..=MAX_SIDE as i64))]
+    ///
+    /// Unlike the default, this scales up as well as down.
+    #[arg(long, help_heading = "GR00T", value_name = "N", conflicts_with = "inputs", value_parser = clap::value_parser!(u16).range(1..=MAX_SIDE as i64))]
     #[serde(skip_serializing_if = "Option::is_none")]
     shortest_edge: Option<u16>,
 
     /// The robot, by its tag or id [default: the observations', or the checkpoint's own]
-    #[arg(long, hide_short_help = true, help_heading = "GR00T", value_name = "NAME")]
+    #[arg(long, help_heading = "GR00T", value_name = "NAME")]
     #[serde(skip_serializing_if = "Option::is_none")]
     embodiment: Option<String>,
 
     /// How many noise seeds to run, or a list of them [default: 3]
+    ///
+    /// Each frame runs on every seed, and a list such as 1,5,9 names them. A frame's own noise
+    /// replaces the first. A further seed repeats only the denoising.
     #[arg(long, help_heading = "GR00T", value_name = "N")]
     #[serde(skip_serializing_if = "Option::is_none")]
     seeds: Option<List<u64>>,

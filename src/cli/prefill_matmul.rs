@@ -6,19 +6,17 @@ use anyhow::{Result, ensure};
 use serde::Serialize;
 use serde_json::json;
 
-use super::axes::MatmulFlags;
+use super::matmul_options::MatmulOptions;
 use super::options::CheckOptions;
 use super::outcome::{Outcome, show};
-use super::run_options::{RunOptions, as_text};
-use super::session::Session;
-use super::shapes::{RowsFlag, ShapeFlags};
+use super::shapes::RowsFlag;
+use crate::backend::device::lossy_path;
 use crate::hardware::BackendKind;
 use crate::names::List;
 use crate::notes;
 use crate::record::Kind;
 use crate::sweep::axes::axis_of;
 use crate::sweep::file::{Limit, Size, distinct};
-use crate::sweep::gate::StatedGate;
 use crate::tensor::distribution::Distribution;
 use crate::tune::headroom;
 use crate::views::console;
@@ -38,7 +36,7 @@ Examples:
 pub struct PrefillMatmulArgs {
     /// A sweep file of your own; flags override it [default: the built-in sweep]
     #[arg(long, value_name = "FILE")]
-    #[serde(serialize_with = "as_text")]
+    #[serde(serialize_with = "lossy_path")]
     sweep: Option<PathBuf>,
 
     /// Rows (M) for the llm group [default: 128,256,512,1024]
@@ -63,27 +61,14 @@ pub struct PrefillMatmulArgs {
 
     #[command(flatten)]
     #[serde(flatten)]
-    axes: MatmulFlags,
-
-    #[command(flatten)]
-    #[serde(flatten)]
-    shapes: ShapeFlags,
-
-    #[command(flatten)]
-    #[serde(skip)]
-    gate: StatedGate,
-
-    #[command(flatten)]
-    #[serde(skip)]
-    run: RunOptions,
+    matmul: MatmulOptions,
 }
 
 pub fn run(args: PrefillMatmulArgs) -> Result<Outcome> {
-    args.shapes.check()?;
-    let mut sweep = MatmulSweepFile::load(args.sweep.as_deref())?;
-    let (gate, check) = (args.gate.over(&sweep.gate)?, args.check.check(&args.gate.0));
-    let session =
-        Session::new(&args.run, "results/mb1_prefill_matmul.json", sweep.run, gate, check)?;
+    let options = &args.matmul;
+    let check = args.check.check(&options.gate.0);
+    let (mut sweep, session) =
+        options.begin(args.sweep.as_deref(), "results/mb1_prefill_matmul.json", check)?;
     let conditions = session.conditions.clone();
     let aiclk_mhz = args.aiclk_mhz.map_or(conditions.card.clock_mhz, |Limit(mhz)| mhz);
     ensure!(aiclk_mhz > 0.0, "--aiclk-mhz must be above 0");
@@ -95,7 +80,7 @@ pub fn run(args: PrefillMatmulArgs) -> Result<Outcome> {
         RowsFlag::new("--llm-s", &["llm"], &args.llm_s),
         RowsFlag::new("--vit-m", &["siglip", "qwenvit"], &args.vit_m),
     ];
-    let problems = args.shapes.problems(&mut sweep.groups, &rows)?;
+    let problems = options.shapes.problems(&mut sweep.groups, &rows)?;
     let trials = sweep_file::trials(&problems, &settings, &conditions)?;
 
     let [llm_s, vit_m] = rows.map(|flag| {
@@ -113,17 +98,17 @@ pub fn run(args: PrefillMatmulArgs) -> Result<Outcome> {
     let mut workload = MatmulTrial::sweep(Kind::PrefillMatmul, trials, conditions, aiclk_mhz)?;
     let report = session.execute(&mut workload, &args, settled)?;
     let hint = report.as_ref().and_then(|report| headroom::hint(report, &card));
-    let outcome = show(report, args.run.verbose, |_| true)?;
+    let outcome = show(report, options.run.verbose, |_| true)?;
     hint.into_iter().try_for_each(|hint| console::print(console::wrapped(&hint)))?;
     Ok(outcome)
 }
 
 impl PrefillMatmulArgs {
     fn settings(&self, sweep: &MatmulSweepFile) -> Result<Vec<MatmulSetting>> {
-        let mut flags = self.axes.axes(self.run.backend.device.stated_memory());
+        let mut flags = self.matmul.axes();
         let mut settings = flags.settings(&sweep.settings, &sweep.axes)?;
         let is_special = |setting: &MatmulSetting| setting.distribution != Distribution::Normal;
-        if self.shapes.activations.is_some() && settings.iter().any(is_special) {
+        if self.matmul.shapes.activations.is_some() && settings.iter().any(is_special) {
             notes::no_effect("the sweep's `distribution`", "with --activations");
             flags.distribution = axis_of([Distribution::Normal]);
             settings = flags.settings(&sweep.settings, &sweep.axes)?;

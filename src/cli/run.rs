@@ -6,28 +6,28 @@ use std::sync::atomic::Ordering;
 use std::time::{Instant, SystemTime};
 
 use anyhow::{Result, bail, ensure};
-use clap::{Args, FromArgMatches};
 use serde::Serialize;
 use serde_json::json;
 
 use super::file_kinds;
+use super::options::defaults;
 use super::outcome::Outcome;
-use super::run_options::{BackendChoice, as_text, catch_interrupts};
+use super::run_options::{BackendChoice, catch_interrupts};
 use super::session::{command_line, environment};
 use crate::backend::BackendError;
-use crate::backend::device::{self, DeviceOptions};
+use crate::backend::device::{self, DeviceOptions, lossy_path};
 use crate::backend::emulator::TTNN_VERSION;
 use crate::hardware::{BackendKind, Card, P150_GRID, Platform};
 use crate::output;
 use crate::port::{Ending, RunPolicy, UserProgram};
-use crate::record::{Kind, Report, Results, Run, SCHEMA_VERSION, fields, store};
+use crate::record::{Kind, Report, Results, Run, fields, store};
 use crate::views::tables::{self, Detail};
 
 /// Run your own ttnn program with no card, bit for bit, and see its error and time by source line
 ///
 /// The program runs unchanged under real ttnn, which checks and allocates on its mock device. Every
 /// value that it reads back is what a p150a would give. Flags for `run` go before the program.
-#[derive(Args, Serialize)]
+#[derive(clap::Args, Serialize)]
 #[command(after_help = "\
 Examples:
   gr00t-bench run my_model.py --its-own-flags
@@ -50,13 +50,15 @@ pub struct RunArgs {
     exact: bool,
 
     /// Skip the f64 reference, and so both errors
+    ///
+    /// The reference takes about half of the time.
     #[arg(long)]
     no_check: bool,
 
     /// The Python that has ttnn, or its environment's folder [default: GR00T_BENCH_PYTHON, the
     /// active environment, then python3]
     #[arg(long, value_name = "PATH")]
-    #[serde(serialize_with = "as_text")]
+    #[serde(serialize_with = "lossy_path")]
     python: Option<PathBuf>,
 
     /// Where to run: emulator; device, which compares each call with the emulator; or auto, which
@@ -66,7 +68,7 @@ pub struct RunArgs {
 
     /// A card description from `calibrate`, for predicted times [default: a p150a]
     #[arg(long, value_name = "FILE")]
-    #[serde(serialize_with = "as_text")]
+    #[serde(serialize_with = "lossy_path")]
     card: Option<PathBuf>,
 }
 
@@ -76,9 +78,7 @@ pub fn run(args: RunArgs) -> Result<Outcome> {
     let on_device = kind.is_some();
     let card = Card::load(args.card.as_deref())?;
     // The variables that choose the device backend's Python and lock hold here too.
-    let flags =
-        DeviceOptions::augment_args(clap::Command::new("run")).try_get_matches_from([""])?;
-    let options = DeviceOptions::from_arg_matches(&flags)?;
+    let options: DeviceOptions = defaults()?;
     let program = UserProgram {
         python: device::python(args.python.as_deref().or(options.python.as_deref())),
         arguments: args.program.clone(),
@@ -111,28 +111,24 @@ pub fn run(args: RunArgs) -> Result<Outcome> {
     });
     let mut flags = fields(&args);
     flags.insert("out".into(), args.out.to_string_lossy().into());
-    let report = Report {
-        schema_version: SCHEMA_VERSION,
-        kind: Kind::Run,
-        backend: device.backend(),
+    let run = Run {
+        card: Run::hash(json!(program.policy.card)),
+        sweep_cases: rows.len(),
+        cases: rows.len(),
+        complete: results.failure.is_none(),
+        started: humantime::format_rfc3339_micros(started).to_string(),
+        command: command_line(),
+        ..Run::default()
+    };
+    let mut report = Report {
         env: environment(device.grid),
         args: flags,
-        run: Run {
-            card: Run::hash(json!(program.policy.card)),
-            sweep_cases: rows.len(),
-            cases: rows.len(),
-            complete: results.failure.is_none(),
-            started: humantime::format_rfc3339_micros(started).to_string(),
-            command: command_line(),
-            ..Run::default()
-        },
-        device,
-        made_up: Vec::new(),
         notes: Vec::from_iter(notes),
-        wall_s: (clock.elapsed().as_secs_f64() * 10.0).round() / 10.0,
         results: Results::Run(Box::new(results)).into(),
         rows,
+        ..Report::new(Kind::Run, device, run)
     };
+    report.set_wall_s(clock.elapsed().as_secs_f64());
     let Ok(report) = report.converted();
     // Standard output is the program's own.
     log::info!("\n{}", tables::render(&report, Detail::Brief));

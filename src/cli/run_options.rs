@@ -1,16 +1,16 @@
 //! The flags that choose a backend and shape a run.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use anyhow::Result;
-use serde::{Serialize, Serializer};
+use serde::Serialize;
 use signal_hook::consts::{SIGINT, SIGTERM};
 
 use super::file_kinds::DEVICE_LOG;
 use crate::backend::Executor;
-use crate::backend::device::{self, DeviceOptions};
+use crate::backend::device::{self, DeviceOptions, lossy_path};
 use crate::backend::emulator::Emulator;
 use crate::hardware::{BackendKind, Grid, P150_DRAM_GRID, P150_GRID};
 use crate::record::SweepShard;
@@ -33,6 +33,8 @@ pub struct BackendOptions {
     pub backend: BackendChoice,
 
     /// The card's compute grid, such as 13x10 [default: the sweep's, or 11x10]
+    ///
+    /// A card with another grid is an error.
     #[arg(long, value_name = "COLSxROWS")]
     pub grid: Option<GridSize>,
 
@@ -155,15 +157,10 @@ pub struct RunOptions {
 
     /// A card description from `calibrate`, for predicted times [default: a p150a]
     #[arg(long, value_name = "FILE")]
-    #[serde(serialize_with = "as_text")]
+    #[serde(serialize_with = "lossy_path")]
     pub card: Option<PathBuf>,
 
     #[command(flatten)]
     #[serde(flatten)]
     pub backend: BackendOptions,
-}
-
-/// Records a path in a report, even if it is not UTF-8.
-pub fn as_text<S: Serializer>(path: &Option<PathBuf>, serializer: S) -> Result<S::Ok, S::Error> {
-    path.as_deref().map(Path::to_string_lossy).serialize(serializer)
 }

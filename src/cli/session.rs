@@ -8,9 +8,8 @@ use serde_json::{Map, Value, json};
 
 use super::run_options::{RunOptions, catch_interrupts};
 use super::{file_kinds, stated};
-use crate::backend::device::Interleaving;
 use crate::backend::{BackendError, TimingPlan};
-use crate::hardware::{Grid, Placement};
+use crate::hardware::Grid;
 use crate::metrics::Limits;
 use crate::output;
 use crate::record::{Report, fields, journal};
@@ -18,8 +17,7 @@ use crate::runner::{CaseList, Runner};
 use crate::sweep::file::RunTable;
 use crate::tensix::matrix::MatrixKernel;
 use crate::views::console;
-use crate::workload::Check;
-use crate::workload::{Conditions, Job};
+use crate::workload::{Check, Conditions, Job};
 
 pub const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), " (", env!("GR00T_BENCH_COMMIT"), ")");
 
@@ -47,11 +45,7 @@ impl<'a> Session<'a> {
             backend: options.backend.kind(),
             card: stated::card(options, &sweep)?,
             grid: options.backend.grids(&sweep).0,
-            memory: if options.backend.device.memory == Interleaving::L1 {
-                Placement::L1
-            } else {
-                Placement::Dram
-            },
+            memory: options.backend.device.memory.placement(),
             keeps_memory: options.backend.device.stated_memory().is_some(),
             seed: options.seed.or(sweep.seed).unwrap_or(0),
             gate,
@@ -82,7 +76,7 @@ impl<'a> Session<'a> {
             log::info!("{} cases", plan.rows.len());
             return Ok(None);
         }
-        let runner = self.runner([fields(flags), fields(settled)])?;
+        let runner = self.runner(fields(flags), fields(settled))?;
         let mut backend = self.options.backend.open(&self.sweep, runner.interrupted.clone())?;
         let can_resume = || self.out.is_file() && !output::is_stream(&self.out);
         let report = match runner.execute(plan, workload, backend.as_mut()) {
@@ -100,9 +94,9 @@ impl<'a> Session<'a> {
         Ok(Some(report))
     }
 
-    fn runner(&self, [flags, settled]: [Map<String, Value>; 2]) -> Result<Runner> {
-        let (options, Conditions { seed, grid, card, gate, validate, .. }) =
-            (self.options, &self.conditions);
+    fn runner(&self, flags: Map<String, Value>, settled: Map<String, Value>) -> Result<Runner> {
+        let options = self.options;
+        let Conditions { seed, grid, card, gate, validate, .. } = &self.conditions;
         let own = fields(json!({ "out": self.out.to_string_lossy(), "seed": seed, "grid": grid }));
         let device = &options.backend.device;
         Ok(Runner {

@@ -1,11 +1,12 @@
 //! The card that a run's flags describe, and warnings for the flags that cannot be followed.
 
 use anyhow::Result;
-use clap::{Args, FromArgMatches};
 
+use super::options::defaults;
 use super::run_options::RunOptions;
 use crate::hardware::{BackendKind, Card, P150_DRAM_GRID};
 use crate::notes;
+use crate::record::command::flag_of;
 use crate::record::fields;
 use crate::sweep::file::{GridSize, RunTable};
 
@@ -42,7 +43,7 @@ pub(super) fn check_backend(options: &RunOptions) {
     }
     let device_keys = fields(&options.backend.device);
     for key in changed_keys(options).into_iter().filter(|key| key != "memory") {
-        let flag = format!("--{}", key.replace('_', "-"));
+        let flag = flag_of(&key);
         if L1_SIZES.contains(&key.as_str()) {
             log::warn!(
                 "{flag} is not modelled; predicted times and the check of legality assume \
@@ -56,8 +57,7 @@ pub(super) fn check_backend(options: &RunOptions) {
 
 /// Returns the keys of the options that differ from what an empty command line gives.
 fn changed_keys(options: &RunOptions) -> Vec<String> {
-    let empty = RunOptions::augment_args(clap::Command::new("")).try_get_matches_from([""]);
-    let defaults = fields(empty.and_then(|empty| RunOptions::from_arg_matches(&empty)).ok());
+    let defaults = fields(defaults::<RunOptions>().ok());
     let changed =
         fields(options).into_iter().filter(|(key, value)| defaults.get(key) != Some(value));
     changed.map(|(key, _)| key).collect()

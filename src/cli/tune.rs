@@ -6,20 +6,17 @@ use anyhow::{Context, Result};
 use serde::Serialize;
 use serde_json::json;
 
-use super::axes::MatmulFlags;
+use super::matmul_options::MatmulOptions;
 use super::outcome::{Outcome, show};
 use super::report::print_frontiers;
-use super::run_options::{RunOptions, as_text};
-use super::session::Session;
-use super::shapes::ShapeFlags;
+use crate::backend::device::lossy_path;
 use crate::names::List;
 use crate::notes;
 use crate::sweep::axes::AxisTable;
 use crate::sweep::file::distinct;
-use crate::sweep::gate::StatedGate;
 use crate::tune;
 use crate::workload::Check;
-use crate::workload::matmul::{MatmulAxes, MatmulSweepFile};
+use crate::workload::matmul::MatmulAxes;
 
 /// Search all legal configs and settings for the fastest that is accurate enough
 ///
@@ -38,7 +35,7 @@ Examples:
 pub struct TuneArgs {
     /// A sweep file, for its shapes, placements, gate, grid and seed [default: the built-in sweep]
     #[arg(long, value_name = "FILE")]
-    #[serde(serialize_with = "as_text")]
+    #[serde(serialize_with = "lossy_path")]
     sweep: Option<PathBuf>,
 
     /// Tune a model's matrices: its checkpoint, its Hugging Face id or its config.json
@@ -64,42 +61,29 @@ pub struct TuneArgs {
 
     #[command(flatten)]
     #[serde(flatten)]
-    axes: MatmulFlags,
-
-    #[command(flatten)]
-    #[serde(flatten)]
-    shapes: ShapeFlags,
-
-    #[command(flatten)]
-    #[serde(skip)]
-    gate: StatedGate,
-
-    #[command(flatten)]
-    #[serde(skip)]
-    run: RunOptions,
+    matmul: MatmulOptions,
 }
 
 pub fn run(args: TuneArgs) -> Result<Outcome> {
-    args.shapes.check()?;
-    let mut sweep = MatmulSweepFile::load(args.sweep.as_deref())?;
-    let gate = args.gate.over(&sweep.gate)?;
-    let session = Session::new(&args.run, "results/tune.json", sweep.run, gate, args.check)?;
+    let options = &args.matmul;
+    let (mut sweep, session) =
+        options.begin(args.sweep.as_deref(), "results/tune.json", args.check)?;
     let searched = tune::searched_axes();
     let narrows = |axes: &MatmulAxes| axes.over(&searched) != searched.over(axes);
     if args.sweep.is_some() && sweep.settings.iter().chain([&sweep.axes]).any(narrows) {
         let why = "on tune, whose search is narrowed by flags such as --dtypes and --fidelities";
         notes::no_effect("the w_dtype, config or compute config in [axes] or [[settings]]", why);
     }
-    if args.run.no_validate {
+    if options.run.no_validate {
         notes::no_effect("--no-validate", "on tune, which searches only legal configs");
     }
-    let axes = args.axes.axes(args.run.backend.device.stated_memory()).over(&searched);
+    let axes = options.axes().over(&searched);
     let settings = axes.settings(&sweep.settings, &sweep.axes)?;
     let mut problems = match &args.model {
-        Some(source) => tune::model::counted_problems(source, &args.shapes.rows().rows)
+        Some(source) => tune::model::counted_problems(source, &options.shapes.rows().rows)
             .with_context(|| format!("--model {source}"))?,
         None => {
-            let problems = args.shapes.problems(&mut sweep.groups, &[])?;
+            let problems = options.shapes.problems(&mut sweep.groups, &[])?;
             problems.into_iter().map(|problem| (problem, None)).collect()
         }
     };
@@ -114,5 +98,5 @@ pub fn run(args: TuneArgs) -> Result<Outcome> {
     });
     let report = session.execute(&mut tuning, &args, settled)?;
     report.iter().filter(|_| args.frontiers).try_for_each(print_frontiers)?;
-    show(report, args.run.verbose, |_| true)
+    show(report, options.run.verbose, |_| true)
 }

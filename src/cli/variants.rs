@@ -5,8 +5,9 @@ use std::path::PathBuf;
 use anyhow::Result;
 use serde::Serialize;
 
-use super::run_options::as_text;
+use crate::backend::device::lossy_path;
 use crate::names::List;
+use crate::notes;
 use crate::precision::{TuningScope, Variant, VariantFile};
 use crate::record::Report;
 use crate::sweep::gate::GateKind;
@@ -19,7 +20,7 @@ pub(super) struct VariantOptions {
 
     /// A TOML file of variants [default: the built-in ones]
     #[arg(long, value_name = "FILE")]
-    #[serde(serialize_with = "as_text")]
+    #[serde(serialize_with = "lossy_path")]
     sweep: Option<PathBuf>,
 
     /// Let the timing model choose each layer's configs, shards and fusions. `--tuned=matmuls` chooses
@@ -43,6 +44,16 @@ impl VariantOptions {
         }
         Ok((file, variants))
     }
+
+    /// Says that a choice of variants has no effect, and `why`.
+    pub fn warn_if_stated(&self, why: &str) {
+        if self.variants.0 != ["all"] {
+            notes::no_effect("--variants", why);
+        }
+        if !self.tuned.is_off() {
+            notes::no_effect("--tuned", why);
+        }
+    }
 }
 
 /// Gives the notes that are `urgent` on stderr, before the long part of a run. Returns the function
@@ -51,12 +62,12 @@ pub(super) fn announce(
     notes: &[String],
     urgent: fn(&str) -> bool,
 ) -> impl Fn(Report) -> Report + use<> {
-    notes.iter().filter(|note| urgent(note)).for_each(|note| {
+    for note in notes.iter().filter(|note| urgent(note)) {
         match note.strip_prefix("warning: ") {
             Some(warning) => log::warn!("{warning}"),
             None => log::info!("note: {note}"),
         }
-    });
+    }
     move |mut report| {
         report.notes.retain(|note| !urgent(note));
         report

@@ -187,10 +187,9 @@ fn rebuilt(report: &Report, keys: &DitKeys) -> Result<CallRecord> {
     let sizes: Architecture = serde_json::from_value(summary.architecture.clone().into())?;
     let model = DitModel::of_sizes(Architecture { usual_rows: summary.rows, ..sizes })?;
     ensure!(summary.context_tokens <= MAX_TOKENS, "its context has over {MAX_TOKENS} tokens");
-    let is_in_l1 = report.flag("memory") == Some(Interleaving::L1);
-    let home = if is_in_l1 { Placement::L1 } else { Placement::Dram };
-    let (lowering, mut lowered) =
-        (Lowering::new(report.device.grid, Card::default(), home), vec![]);
+    let home = report.flag("memory").map_or(Placement::Dram, Interleaving::placement);
+    let lowering = Lowering::new(report.device.grid, Card::default(), home);
+    let mut lowered = Vec::new();
     for which in model.all_stages() {
         let Some(ran) = keys.stages.get(&model.architecture.key(which)) else { continue };
         let stage = model.stage(which, [summary.rows, summary.context_tokens], Form::Card)?;

@@ -1,4 +1,14 @@
-//! Editing the command line that a report records.
+//! The command line that a report records.
+
+/// Returns the flag behind a key of a report's `args`, such as `--no-check` for `no_check`.
+pub fn flag_of(key: &str) -> String {
+    format!("--{}", key.replace('_', "-"))
+}
+
+/// Says whether the command is `plan` or `dit-plan`, whose reports have the kind of another command.
+pub fn is_plan(command: &[String]) -> bool {
+    command.first().is_some_and(|name| name.ends_with("plan"))
+}
 
 /// Drops each of `flags` with its value, written as `--flag value` or `--flag=value`.
 pub fn without_flags(command: &[String], flags: &[&str]) -> Vec<String> {

@@ -31,8 +31,8 @@ named_enum! {
 }
 
 impl Kind {
-    /// A model's variants are all one shape, so only splitting that shape can share them out.
-    pub fn shards_by_case(self) -> bool {
+    /// Says whether the rows are the variants of one network, which all have one shape.
+    pub fn has_variants(self) -> bool {
         matches!(self, Self::DitBlock | Self::Model)
     }
 

@@ -19,6 +19,7 @@ mod scripts;
 pub mod spreadsheet;
 pub mod store;
 mod times;
+pub mod words;
 
 pub use calls::{CallInput, CallRecord, RecordedCall, calls_of};
 pub use keys::*;

@@ -26,8 +26,8 @@ impl TimedOperation {
     pub fn tensors(&self) -> Vec<(DType, [usize; 3])> {
         match *self {
             Self::Matmul(case @ Matmul { batch, m, k, n, .. }, calls) => vec![
-                (case.a_dtype, [batch * calls, m, k]),
-                (case.w_dtype, [batch * calls, k, n]),
+                (case.a_dtype, [case.a_batch() * calls, m, k]),
+                (case.w_dtype, [case.w_batch() * calls, k, n]),
                 (case.out_dtype, [batch * calls, m, n]),
             ],
             Self::Other(_, ref specs) => {

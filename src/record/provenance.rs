@@ -2,6 +2,8 @@
 
 use serde_json::{Map, Value, json};
 
+use super::command::flag_of;
+use super::words::counted;
 use super::{Keys, Kind, Report, Results, Row, Status};
 use crate::hardware::DeviceKind;
 
@@ -75,9 +77,7 @@ impl<K: Keys> Report<K> {
             "reps",
             "no_validate",
         ];
-        let flags = flags.map(|key| {
-            (format!("--{}", key.replace('_', "-")), json!(self.args.get(key)).to_string())
-        });
+        let flags = flags.map(|key| (flag_of(key), json!(self.args.get(key)).to_string()));
         let sweep = ("sweep (its cases, inputs, gate and timing)".into(), self.run.sweep.clone());
         facts
             .map(|(what, value)| (what.into(), value))
@@ -93,8 +93,7 @@ impl<K: Keys> Report<K> {
             let count = self.rows.iter().filter(|row| row.status == status).count();
             (count > 0).then(|| format!("{count} {status}"))
         });
-        let noun = if self.rows.len() == 1 { "case" } else { "cases" };
-        format!("{} {noun}: {}.", self.rows.len(), counts.collect::<Vec<_>>().join(", "))
+        format!("{}: {}.", counted(self.rows.len(), "case"), counts.collect::<Vec<_>>().join(", "))
     }
 
     /// Says whether the time that ranks a case was predicted from outside the fitted data.

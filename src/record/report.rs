@@ -12,23 +12,32 @@ use crate::metrics::NEAR_TIE;
 
 pub const SCHEMA_VERSION: u32 = 1;
 
-/// Keys may be added within a version. A figure that was not obtained is null, never 0.
+/// What one command found. Keys may be added within a version. A figure that was not obtained is
+/// null, never 0.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(bound = "")]
 pub struct Report<K = AnyKeys> {
     pub schema_version: u32,
+    /// The command that wrote the report. `plan` writes a `model` report, and `dit-plan` a
+    /// `dit-block` one.
     pub kind: Kind,
+    /// Where the cases ran. For `device`, `device.kind` says whether that was silicon, the
+    /// simulator or the mock.
     pub backend: BackendKind,
-    /// These describe the host and the release that wrote the report.
+    /// The host, and the release that wrote the report.
     pub env: Map<String, Value>,
+    /// The grid, the ttnn version and the board.
     pub device: Platform,
-    /// These are the flags, with their defaults filled in.
+    /// The flags, with their defaults filled in.
     pub args: Map<String, Value>,
+    /// Which sweep the report belongs to, and how far its run got.
     pub run: Run,
-    /// This lists what was generated rather than read from the user's files: `weights`, `inputs`.
+    /// Which of `weights` and `inputs` were generated rather than read from the user's files.
     pub made_up: Vec<String>,
+    /// Findings about the whole run, in words.
     pub notes: Vec<String>,
+    /// The seconds that the run took, summed over its resumptions and shards.
     pub wall_s: f64,
     /// The store reads and writes these two, because their form and place depend on the kind.
     #[serde(skip)]
@@ -38,6 +47,28 @@ pub struct Report<K = AnyKeys> {
 }
 
 impl<K> Report<K> {
+    /// Starts a report that has no rows yet.
+    pub fn new(kind: Kind, device: Platform, run: Run) -> Self {
+        Self {
+            schema_version: SCHEMA_VERSION,
+            kind,
+            backend: device.backend(),
+            env: Map::new(),
+            device,
+            args: Map::new(),
+            run,
+            made_up: Vec::new(),
+            notes: Vec::new(),
+            wall_s: 0.0,
+            results: Lossless::default(),
+            rows: Vec::new(),
+        }
+    }
+
+    pub fn set_wall_s(&mut self, seconds: f64) {
+        self.wall_s = (seconds * 10.0).round() / 10.0;
+    }
+
     /// Converts between the rows of one kind and those of [`AnyKeys`], in either direction.
     pub fn converted<L>(self) -> Result<Report<L>, K::Error>
     where
@@ -98,7 +129,7 @@ impl<K: Keys> Report<K> {
     pub fn winner<'a>(&self, shape: &[&'a Row<K>]) -> Option<&'a Row<K>> {
         let rows = || shape.iter().copied().filter(|row| row.may_win());
         let fastest = self.fastest(rows());
-        if self.is_measured() || !matches!(self.kind, Kind::Model | Kind::DitBlock) {
+        if self.is_measured() || !self.kind.has_variants() {
             return rows().find(|row| row.keys.is_chosen()).or(fastest);
         }
         let slowest_us = self.time_us(fastest?)? * NEAR_TIE;
@@ -125,7 +156,7 @@ impl<K: Keys> Report<K> {
     /// Returns the shapes that have no `ok` case at any setting. A shard that holds only part of a
     /// shape cannot tell, and names none.
     pub fn unmet_shapes(&self) -> Vec<&str> {
-        let holds_whole_shapes = self.run.shard.is_none() || !self.kind.shards_by_case();
+        let holds_whole_shapes = self.run.shard.is_none() || !self.kind.has_variants();
         let mut shapes = self.shapes();
         shapes.retain(|shape| holds_whole_shapes && !shape.iter().any(|row| row.may_win()));
         shapes.iter().map(|shape| shape[0].shape.as_str()).collect()

@@ -6,6 +6,7 @@ use serde_json::Value;
 
 use super::lossless::present;
 use super::{AnyKeys, Keys, Kind, Lossless, Times, fields};
+use crate::backend::BackendError;
 use crate::metrics::Accuracy;
 use crate::named_enum;
 
@@ -27,18 +28,23 @@ impl Status {
     }
 }
 
-/// A row holds what every case has, and `K` holds the keys of its kind of report.
+/// One case: the keys that every case has, and those of its kind of report.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema), schemars(rename = "{K}Row"))]
 #[serde(bound(deserialize = "Lossless<K>: Deserialize<'de>"))]
 pub struct Row<K = AnyKeys> {
-    /// The id is the same in every run that holds this case.
+    /// The case's name, which is the same in every run that holds it.
     pub id: String,
-    /// This is the case's place in the whole sweep, from 0.
+    /// The case's place in the whole sweep, from 0.
     pub index: usize,
     /// Cases with the same shape share operands and a shard, and compete for one winner.
     pub shape: String,
+    /// `ok` if the case passed the gate or ran unscored, `inaccurate` if it missed the gate, and
+    /// `illegal` if ttnn refuses it. `error`, `hang` and `crash` are faults, which make the run
+    /// exit with 1.
     pub status: Status,
+    /// Why the case is not `ok`: by how much it missed the gate, the rule that it breaks, or its
+    /// fault.
     pub error: Option<String>,
     #[serde(flatten)]
     pub times: Times,
@@ -55,13 +61,13 @@ pub struct Row<K = AnyKeys> {
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default)]
 pub struct OnCard {
-    /// This is the lowest clock seen during timing. It is null if the driver does not offer it.
+    /// The lowest clock seen during timing, or null if the driver does not offer it.
     #[serde(skip_serializing_if = "Option::is_none", deserialize_with = "present")]
     pub min_aiclk_mhz: Option<Option<f64>>,
-    /// A leader of its shape is timed again, and keeps its first time here.
+    /// The first time of a case that was timed again as one of its shape's leaders.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub first_pass_us: Option<f64>,
-    /// These are the ids of the leaders whose times cannot be told from this one.
+    /// The ids of the leaders whose times cannot be told from this one.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub tied_with: Vec<String>,
 }
@@ -85,6 +91,23 @@ impl<K> Row<K> {
     pub fn fail(&mut self, status: Status, reason: impl Into<String>) {
         self.status = status;
         self.error = Some(reason.into());
+    }
+
+    /// Turns an error into the case's status, unless it ends the run.
+    pub fn record_error(&mut self, error: BackendError) -> Result<(), BackendError> {
+        match error {
+            BackendError::Illegal(reason) => self.fail(Status::Illegal, reason),
+            BackendError::Failed(reason) => self.fail(Status::Error, reason),
+            BackendError::Hang(reason) => self.fail(Status::Hang, reason),
+            BackendError::Crash(reason) => self.fail(Status::Crash, reason),
+            BackendError::Unusable(_) | BackendError::Interrupted => return Err(error),
+        }
+        Ok(())
+    }
+
+    /// Returns the name of a network's variant, which its id holds.
+    pub fn variant_name(&self) -> &str {
+        self.id.strip_prefix("variant_").unwrap_or(&self.id)
     }
 
     /// Says whether the case gave an output, however inaccurate.

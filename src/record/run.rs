@@ -39,20 +39,23 @@ impl std::fmt::Display for SweepShard {
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Run {
-    /// This hashes the whole sweep's cases, inputs and gate. Its shards and resumptions share it.
+    /// A hash of the whole sweep's cases, inputs and gate, which its shards and resumptions share.
     pub sweep: String,
+    /// The seed of the made-up values and the sampled tiles.
     pub seed: u64,
-    /// This hashes the card description behind `predicted_us`.
+    /// A hash of the card description behind `predicted_us`.
     pub card: String,
+    /// The part of the sweep that `--shard` chose.
     pub shard: Option<SweepShard>,
-    /// The whole sweep has this many cases.
+    /// The number of cases in the whole sweep.
     pub sweep_cases: usize,
-    /// This report holds this many cases once it is complete.
+    /// The number of cases that this report holds once it is complete.
     pub cases: usize,
+    /// Whether the run reached its end.
     pub complete: bool,
-    /// The time is in UTC, as RFC 3339 writes it.
+    /// When the run started, in UTC, as RFC 3339 writes it.
     pub started: String,
-    /// These are the words of the command line after the program's name.
+    /// The words of the command line after the program's name.
     pub command: Vec<String>,
 }
 

@@ -23,38 +23,57 @@ impl<T: JsonSchema> JsonSchema for Lossless<T> {
 const VARIANT: &str = "^variant_";
 const STAGE: &str = "^(block[0-9]+_|head$)";
 
+/// The keys of `device` that only a device's report has. They are not typed.
+const DEVICE_KEYS: [(&str, &str); 7] = [
+    ("ttnn_directory", "The folder of the ttnn module."),
+    ("ttnn_build_id", "The build ids of `_ttnn`, `_ttnncpp` and `libtt_metal`, joined by `+`."),
+    ("tt_settings", "The `TT_*` variables that ttnn reads, such as `TT_METAL_TDP_LIMIT_WATTS`."),
+    ("ttnn_variables", "The variables in force that slow ttnn down, such as `TT_METAL_WATCHER`."),
+    ("firmware_version", "The card's firmware, as the driver names it."),
+    ("aiclk_mhz_range", "The lowest and highest readings of the clock in the whole run."),
+    ("temperature_c_range", "The lowest and highest readings of the temperature in the whole run."),
+];
+
+const ADVICE_ROWS: &str = "Each distinct matmul, the heaviest first. A row's own case, times and \
+    error are those of the current config.";
+const RUN_ROWS: &str = "Each operation on each line of the program. `rel_l2` is the worst of the \
+    calls' own errors, against f64 on the same inputs; for an upload it is that of rounding to the \
+    dtype. `predicted_us` sums all the calls' kernels, without transfers or the host's time.";
+
+fn rows_of<K: JsonSchema>(generator: &mut SchemaGenerator, description: &str) -> Value {
+    let row = generator.subschema_for::<Row<K>>();
+    let rows = json!({ "description": description, "type": "array", "items": row });
+    json!({ "required": ["rows"], "properties": { "rows": rows } })
+}
+
+fn with_results(mut schema: Value, results: impl Into<Value>) -> Value {
+    schema["properties"]["results"] = results.into();
+    schema
+}
+
 /// Returns the schema of a kind's `rows` and `results`.
 fn contents(kind: Kind, generator: &mut SchemaGenerator) -> Value {
-    let rows = |row: Schema| {
-        let rows = json!({ "type": "array", "items": row });
-        json!({ "required": ["rows"], "properties": { "rows": rows } })
-    };
     match kind {
-        Kind::PrefillMatmul => rows(generator.subschema_for::<Row<MatmulKeys>>()),
-        Kind::BatchedGemm => rows(generator.subschema_for::<Row<GemmKeys>>()),
-        Kind::Attention => rows(generator.subschema_for::<Row<AttentionKeys>>()),
-        Kind::Op => rows(generator.subschema_for::<Row<OpKeys>>()),
-        Kind::Advise => {
-            let mut schema = rows(generator.subschema_for::<Row<AdviceKeys>>());
-            schema["properties"]["results"] = generator.subschema_for::<ProfileResults>().into();
-            schema
-        }
-        Kind::Run => {
-            let mut schema = rows(generator.subschema_for::<Row<LineKeys>>());
-            schema["properties"]["results"] = generator.subschema_for::<ProgramResults>().into();
-            schema
-        }
-        Kind::Tune => {
-            let mut schema = rows(generator.subschema_for::<Row<MatmulKeys>>());
-            schema["properties"]["results"] =
-                json!({ "additionalProperties": generator.subschema_for::<Frontier>() });
-            schema
-        }
-        Kind::Model => {
-            let mut schema = rows(generator.subschema_for::<Row<ModelKeys>>());
-            schema["properties"]["results"] = generator.subschema_for::<ModelResults>().into();
-            schema
-        }
+        Kind::PrefillMatmul => rows_of::<MatmulKeys>(generator, "The cases."),
+        Kind::BatchedGemm => rows_of::<GemmKeys>(generator, "The cases."),
+        Kind::Attention => rows_of::<AttentionKeys>(generator, "The cases."),
+        Kind::Op => rows_of::<OpKeys>(generator, "The cases."),
+        Kind::Advise => with_results(
+            rows_of::<AdviceKeys>(generator, ADVICE_ROWS),
+            generator.subschema_for::<ProfileResults>(),
+        ),
+        Kind::Run => with_results(
+            rows_of::<LineKeys>(generator, RUN_ROWS),
+            generator.subschema_for::<ProgramResults>(),
+        ),
+        Kind::Tune => with_results(
+            rows_of::<MatmulKeys>(generator, "The leading cases of each shape, and their rivals."),
+            json!({ "additionalProperties": generator.subschema_for::<Frontier>() }),
+        ),
+        Kind::Model => with_results(
+            rows_of::<ModelKeys>(generator, "The variants."),
+            generator.subschema_for::<ModelResults>(),
+        ),
         Kind::DitBlock => {
             let with = |mut schema: Schema, pattern: &str, entry: Schema| {
                 schema.insert("patternProperties".into(), json!({ pattern: entry }));
@@ -96,6 +115,9 @@ fn generated() -> Value {
     schema["title"] = json!(format!("gr00t-bench report, version {SCHEMA_VERSION}"));
     schema["allOf"] = json!(rules);
     schema["properties"]["schema_version"] = json!({ "const": SCHEMA_VERSION });
+    for (key, description) in DEVICE_KEYS {
+        schema["$defs"]["Platform"]["properties"][key] = json!({ "description": description });
+    }
     // `ListedCase` moves the family out of the config, and describes the cores in it.
     let matmul = &mut schema["$defs"]["MatmulKeysRow"]["properties"];
     (matmul["config"], matmul["family"]) = (json!({ "type": "object" }), json!(family));

@@ -4,8 +4,8 @@ use anyhow::{Context, Result, bail};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use super::{Keys, Kind, Lossless, MatmulKeys, Report, Row, Run, SCHEMA_VERSION, Status, Times};
-use crate::hardware::{BackendKind, DeviceKind, Grid, P150_GRID, Platform};
+use super::{Keys, Kind, Lossless, MatmulKeys, Report, Row, Run, Status, Times};
+use crate::hardware::{DeviceKind, Grid, P150_GRID, Platform};
 
 pub(super) fn read(json: &Value) -> Result<Report> {
     let grids = ["compute_with_storage_grid_size", "compute_grid", "grid"];
@@ -33,31 +33,29 @@ pub(super) fn read(json: &Value) -> Result<Report> {
     let is_timed = rows.iter().any(|row| row.times.measured_us().is_some());
     let is_simulated = !is_timed && rows.iter().any(|row| row.accuracy.is_scored());
     let made_up: &[&str] = if kind == Kind::PrefillMatmul { &["weights", "inputs"] } else { &[] };
+    let device = Platform {
+        kind: Some(if is_simulated { DeviceKind::Simulator } else { DeviceKind::Silicon }),
+        grid,
+        ttnn_version: in_env("ttnn_version"),
+        board_id: None,
+        facts: Map::new(),
+    };
+    let run = Run {
+        started: ["timestamp", "time", "date"].into_iter().find_map(in_env).unwrap_or_default(),
+        sweep_cases: rows.len(),
+        cases: rows.len(),
+        complete: true,
+        ..Run::default()
+    };
     Ok(Report {
-        schema_version: SCHEMA_VERSION,
-        kind,
-        backend: BackendKind::Device,
         env: object(&json["env"]),
-        device: Platform {
-            kind: Some(if is_simulated { DeviceKind::Simulator } else { DeviceKind::Silicon }),
-            grid,
-            ttnn_version: in_env("ttnn_version"),
-            board_id: None,
-            facts: Map::new(),
-        },
         args: object(&json["args"]),
-        run: Run {
-            started: ["timestamp", "time", "date"].into_iter().find_map(in_env).unwrap_or_default(),
-            sweep_cases: rows.len(),
-            cases: rows.len(),
-            complete: true,
-            ..Run::default()
-        },
         made_up: made_up.iter().map(|&what| what.into()).collect(),
         notes: vec![format!("{script} wrote this report; it applies no accuracy gate.")],
         wall_s: json["wall_s"].as_f64().unwrap_or(0.0),
         results: kind.read_results(results),
         rows,
+        ..Report::new(kind, device, run)
     })
 }
 

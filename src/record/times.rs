@@ -9,13 +9,16 @@ use crate::metrics::Samples;
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default)]
 pub struct Times {
-    /// This comes from the timing model, never from a clock.
+    /// The timing model's µs for one call, which ranks cases only if nothing was measured.
     pub predicted_us: Option<f64>,
-    /// This is the median sample of a replayed trace. Only silicon has measured times.
+    /// The µs for one call in a replayed trace, measured on silicon: the median of `--reps`
+    /// samples, each the mean of `--iters` calls.
     pub trace_us: Option<f64>,
-    /// This is the median sample of eager calls.
+    /// The µs for one call made without a trace, measured on silicon in the same way as `trace_us`.
     pub eager_us: Option<f64>,
+    /// The samples behind `trace_us`, with their interquartile range as `spread_us`.
     pub trace_samples: Option<Samples>,
+    /// The samples behind `eager_us`, with their interquartile range as `spread_us`.
     pub eager_samples: Option<Samples>,
 }
 
@@ -59,9 +62,10 @@ impl Times {
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct AfterTiming {
-    /// This says whether the timed calls gave the same bits as the first call.
+    /// Whether the timed calls gave the same bits as the first call.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub same_after_timing: Option<bool>,
+    /// Why there is no traced time, if capturing or replaying the trace failed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub trace_error: Option<String>,
 }

@@ -1,6 +1,5 @@
 //! Runs any job's cases on an executor, shape by shape, and saves each result as it comes.
 
-mod case_error;
 mod case_list;
 mod resume;
 mod retime;
@@ -15,14 +14,13 @@ use std::time::{Instant, SystemTime};
 use anyhow::{Result, bail};
 use serde_json::{Map, Value, json};
 
-use self::case_error::record_error;
 pub use self::case_list::CaseList;
 use crate::backend::{BackendError, Executor, TimingPlan};
 use crate::groups::grouped;
 use crate::hardware::{Card, Platform};
 use crate::notes::Progress;
 use crate::record::journal::Journal;
-use crate::record::{Report, Row, Run, SCHEMA_VERSION, Status, SweepShard};
+use crate::record::{Report, Row, Run, Status, SweepShard};
 use crate::workload::Job;
 
 /// These settings say how to run a sweep, and what its report should say about the run.
@@ -99,34 +97,24 @@ impl Runner {
 
     fn empty_report<K>(&self, plan: &CaseList<K>, platform: &Platform) -> Report<K> {
         let overview = &plan.overview;
+        let sweep = json!([plan.ids_hash, overview.identity, self.identity, self.timing]);
+        let run = Run {
+            sweep: Run::hash(sweep),
+            seed: self.seed,
+            card: Run::hash(json!(self.card)),
+            shard: self.shard,
+            sweep_cases: plan.sweep_cases,
+            cases: plan.rows.len(),
+            complete: false,
+            started: humantime::format_rfc3339_micros(SystemTime::now()).to_string(),
+            command: self.command.clone(),
+        };
         Report {
-            schema_version: SCHEMA_VERSION,
-            kind: overview.kind,
-            backend: platform.backend(),
             env: self.env.clone(),
-            device: platform.clone(),
             args: self.args.clone(),
-            run: Run {
-                sweep: Run::hash(json!([
-                    plan.ids_hash,
-                    overview.identity,
-                    self.identity,
-                    self.timing
-                ])),
-                seed: self.seed,
-                card: Run::hash(json!(self.card)),
-                shard: self.shard,
-                sweep_cases: plan.sweep_cases,
-                cases: plan.rows.len(),
-                complete: false,
-                started: humantime::format_rfc3339_micros(SystemTime::now()).to_string(),
-                command: self.command.clone(),
-            },
             made_up: overview.made_up.clone(),
             notes: overview.notes.clone(),
-            wall_s: 0.0,
-            results: Default::default(),
-            rows: Vec::new(),
+            ..Report::new(overview.kind, platform.clone(), run)
         }
     }
 }
@@ -159,7 +147,7 @@ impl<J: Job> Running<'_, J> {
             self.progress.relabel(&row.id);
             let runs = row.status != Status::Illegal;
             if runs && let Err(error) = self.job.run(&mut row, self.executor, timing) {
-                record_error(&mut row, error)?;
+                row.record_error(error)?;
             }
             retime::record_clock(&mut row, self.executor);
             self.job.derive_rates(&mut row);
@@ -189,8 +177,7 @@ impl<J: Job> Running<'_, J> {
             Some(earlier) => *earlier = row,
             None => report.rows.push(row),
         }
-        let wall_s = self.earlier_wall_s + self.started.elapsed().as_secs_f64();
-        report.wall_s = (wall_s * 10.0).round() / 10.0;
+        report.set_wall_s(self.earlier_wall_s + self.started.elapsed().as_secs_f64());
         if save {
             self.journal.record(&report.rows[place], report)?;
         }

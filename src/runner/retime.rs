@@ -1,7 +1,6 @@
 //! Timing a shape's leading cases again, in rotation, so that drift in clock or temperature falls on
 //! all of them alike.
 
-use super::case_error::record_error;
 use crate::backend::{BackendError, Executor, Timed, TimingPlan};
 use crate::record::{Keys, Row, Status};
 use crate::workload::{Job, set_times};
@@ -57,7 +56,7 @@ pub(super) fn in_rotation<J: Job>(
             record_clock(row, executor);
             match timed {
                 Ok(Some(Timed { fault: Some(error), .. })) | Err(error) => {
-                    record_error(row, error)?
+                    row.record_error(error)?
                 }
                 Ok(Some(timed)) => {
                     collected.trace_us.extend(timed.trace_us);

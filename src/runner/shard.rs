@@ -11,8 +11,8 @@ const OVERHEAD_US: u64 = 2000;
 /// Keeps the rows of one shard. The costliest shape left goes to the least loaded shard, so every host
 /// works out the same split on its own.
 pub fn select<K>(rows: Vec<Row<K>>, kind: Kind, shard: SweepShard) -> Vec<Row<K>> {
-    let unit =
-        |row: &Row<K>| if kind.shards_by_case() { row.id.clone() } else { row.shape.clone() };
+    // A network's variants are all one shape, so only splitting that shape can share them out.
+    let unit = |row: &Row<K>| if kind.has_variants() { row.id.clone() } else { row.shape.clone() };
     let mut costs: HashMap<String, u64> = HashMap::new();
     for row in &rows {
         // Costs are whole numbers, so that no host's rounding can change the order.

@@ -8,6 +8,7 @@ use serde_json::{Map, Value, json};
 use crate::record::command::without_flags;
 use crate::record::store::NamedReport;
 use crate::record::{Kind, Report, Results, Row, fields};
+use crate::sweep::file::distinct;
 
 /// One message spells out this many ids or shards.
 const NAMED: usize = 8;
@@ -52,14 +53,14 @@ pub fn merge(mut parts: Vec<NamedReport>) -> Result<Merged> {
     for (_, part) in &parts[1..] {
         report.wall_s += part.wall_s;
         report.run.started = report.run.started.min(part.run.started.clone());
-        add_new(&mut report.notes, &part.notes);
-        add_new(&mut report.made_up, &part.made_up);
         add_results(&mut results, &fields(&part.results));
         if part.device.board_id != report.device.board_id {
             report.device.board_id = None;
         }
     }
     report.results = report.kind.read_results(results);
+    report.made_up = distinct(parts.iter().flat_map(|(_, part)| part.made_up.clone()));
+    report.notes = distinct(parts.iter().flat_map(|(_, part)| part.notes.clone()));
     report.notes.extend(mixed_cards.iter().cloned());
     report.env.insert("merged_from".into(), parts.iter().map(machine_of).collect());
     if let Some(shard) = report.args.get_mut("shard") {
@@ -180,14 +181,6 @@ fn first_few(mut items: Vec<String>) -> String {
         items.splice(NAMED.., ["...".into()]);
     }
     items.join(", ")
-}
-
-fn add_new(kept: &mut Vec<String>, added: &[String]) {
-    for item in added {
-        if !kept.contains(item) {
-            kept.push(item.clone());
-        }
-    }
 }
 
 fn add_results(kept: &mut Map<String, Value>, added: &Map<String, Value>) {

@@ -8,6 +8,7 @@ pub mod merge;
 pub mod tables;
 
 mod markdown;
+mod template;
 mod xml;
 
 /// Returns the `rel_l2` that a PCC stands for when the gain is 1.

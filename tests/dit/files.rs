@@ -207,3 +207,12 @@ fn a_dit_too_large_for_the_host_is_refused_before_its_reference_runs() {
     Finished::of(limited.env_remove("GR00T_BENCH_CHECKPOINT"))
         .refuses(&["blocks 0-31", "needs about"]);
 }
+
+#[test]
+fn what_cpu_only_cannot_follow_is_named() {
+    let line = format!("dit-block --cpu-only --variants {PRECISE} --tuned --min-pcc 0.9");
+    let stderr = Tiny::new().run(&line).exits(0).stderr;
+    for flag in ["--variants", "--tuned", "--min-pcc"] {
+        assert!(stderr.contains(&format!("{flag} has no effect with --cpu-only")), "{stderr}");
+    }
+}

@@ -122,3 +122,16 @@ fn a_report_is_never_overwritten_by_its_own_export() {
     folder.run("export r.json --format xlsx").refuses(&["xlsx", "github-benchmark"]);
     assert_eq!(folder.json("r.json"), report);
 }
+
+#[test]
+fn the_roofline_counts_a_shared_weight_once() {
+    let folder = crate::Folder::new();
+    let case = "--shape 32x32x32 --dtypes bf16 --presets lofi_fp32acc --families auto --batch 4";
+    folder.emulate(&format!("prefill-matmul {case} --no-check --out r.json")).exits(0);
+    let page = folder.run("report r.json --html /dev/stdout").exits(0).stdout;
+    let (_, data) = page.split_once(r#"type="application/json">"#).unwrap();
+    let data: Value = serde_json::from_str(data.split_once("</script>").unwrap().0).unwrap();
+    // Four tiles are read and four written, beside one tile of weights. Each has 2,048 bytes.
+    let expected = f64::from(4 * 2 * 32 * 32 * 32) / f64::from(9 * 2048);
+    assert!((data[0]["cases"][0]["intensity"].as_f64().unwrap() - expected).abs() < 1e-9);
+}

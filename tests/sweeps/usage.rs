@@ -22,6 +22,7 @@ fn every_subcommand_has_examples_and_completions() {
         assert!(completions.contains(name));
         let short = folder.run(&format!("{name} -h")).exits(0).stdout;
         assert!(short.lines().count() <= 60, "{short}");
+        assert!(!short.contains("--shortest-edge"), "only --help shows it: {short}");
     }
 }
 

@@ -13,6 +13,7 @@ const ROUNDING: f64 = 1e-12;
 pub struct Accuracy {
     /// This is Pearson's correlation, which is undefined if either side is constant.
     pub pcc: Option<f64>,
+    /// This is the largest absolute error of any element.
     pub max_abs: Option<f64>,
     /// This is the error's norm over the reference's.
     pub rel_l2: Option<f64>,

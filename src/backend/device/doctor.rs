@@ -51,10 +51,10 @@ pub fn examine(
         Some(kind) => {
             let fix =
                 format!("unset {} and {} to use a card", environment::MOCK, environment::SIMULATOR);
-            findings.add(
+            findings.warn(
                 "card",
                 format!("ttnn is told to use the {kind}, which gives no times"),
-                Verdict::Warning(fix),
+                fix,
             );
             findings.add("driver", format!("the {kind} needs none"), Verdict::Skipped);
         }
@@ -79,6 +79,10 @@ impl Diagnoses {
 
     fn missing(&mut self, subject: &'static str, found: impl Into<String>, fix: impl Into<String>) {
         self.add(subject, found, Verdict::Missing(fix.into()));
+    }
+
+    fn warn(&mut self, subject: &'static str, found: impl Into<String>, fix: impl Into<String>) {
+        self.add(subject, found, Verdict::Warning(fix.into()));
     }
 
     /// The backend's errors end in their own advice, after a semicolon.
@@ -134,18 +138,14 @@ impl Diagnoses {
             0 => {
                 let fix =
                     "install tenstorrent-tools (github.com/tenstorrent/tt-system-tools) and reboot";
-                self.add(
-                    "host memory",
-                    "no IOMMU and no 1 GiB huge pages",
-                    Verdict::Warning(fix.into()),
-                );
+                self.warn("host memory", "no IOMMU and no 1 GiB huge pages", fix);
             }
             pages if !host.has_huge_page_mount() => {
                 let found =
                     format!("{pages} huge pages of 1 GiB, not mounted at /dev/hugepages-1G");
                 let fix = "run `sudo systemctl start 'dev-hugepages\\x2d1G.mount'`; \
                     give a container `-v /dev/hugepages-1G:/dev/hugepages-1G`";
-                self.add("host memory", found, Verdict::Warning(fix.into()));
+                self.warn("host memory", found, fix);
             }
             pages => self.add("host memory", format!("{pages} huge pages of 1 GiB"), Verdict::Ok),
         }
@@ -169,7 +169,7 @@ impl Diagnoses {
             Reset::NotWanted => self.add("reset", "turned off", Verdict::Skipped),
             Reset::Withheld(why) => {
                 let fix = "a reset needs `pip install tt-smi` or --reset-command, and a card that no one else has open";
-                self.add("reset", format!("not possible now: {why}"), Verdict::Warning(fix.into()));
+                self.warn("reset", format!("not possible now: {why}"), fix);
             }
         }
     }

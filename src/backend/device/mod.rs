@@ -23,7 +23,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 pub use environment::{MOCK, SIMULATOR, python, variable};
-pub use options::{DeviceOptions, Interleaving};
+pub use options::{DeviceOptions, Interleaving, lossy_path};
 pub use processes::{GRACE, TICK};
 
 use super::{BackendError, Executor};

@@ -15,10 +15,19 @@ named_enum! {
     }
 }
 
+impl Interleaving {
+    pub fn placement(self) -> Placement {
+        match self {
+            Self::Dram => Placement::Dram,
+            Self::L1 => Placement::L1,
+        }
+    }
+}
+
 /// `cli/device_flags.rs` describes each field. Sizes are in bytes, and times in seconds.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct DeviceOptions {
-    #[serde(serialize_with = "lossy")]
+    #[serde(serialize_with = "lossy_path")]
     pub python: Option<PathBuf>,
     pub device_id: u32,
     pub trace_region_size: u64,
@@ -28,11 +37,11 @@ pub struct DeviceOptions {
     pub memory: Interleaving,
     pub timeout: Option<f64>,
     pub reset_command: Option<String>,
-    #[serde(serialize_with = "lossy")]
+    #[serde(serialize_with = "lossy_path")]
     pub lock_file: Option<PathBuf>,
     pub lock_wait: f64,
     pub no_lock: bool,
-    #[serde(serialize_with = "lossy")]
+    #[serde(serialize_with = "lossy_path")]
     pub device_log: Option<PathBuf>,
     /// The flags that the command line gave, such as `--memory`.
     #[serde(skip)]
@@ -42,12 +51,14 @@ pub struct DeviceOptions {
 impl DeviceOptions {
     /// Where the user asked for tensors to lie, if at all.
     pub fn stated_memory(&self) -> Option<Placement> {
-        let place = if self.memory == Interleaving::L1 { Placement::L1 } else { Placement::Dram };
-        self.stated.iter().any(|flag| flag == "--memory").then_some(place)
+        self.stated.iter().any(|flag| flag == "--memory").then_some(self.memory.placement())
     }
 }
 
 /// A path need not be UTF-8, but JSON must be.
-fn lossy<S: serde::Serializer>(path: &Option<PathBuf>, serializer: S) -> Result<S::Ok, S::Error> {
+pub fn lossy_path<S: serde::Serializer>(
+    path: &Option<PathBuf>,
+    serializer: S,
+) -> Result<S::Ok, S::Error> {
     path.as_ref().map(|path| path.to_string_lossy()).serialize(serializer)
 }

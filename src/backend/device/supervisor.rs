@@ -20,7 +20,7 @@ enum State {
     /// A case or a capture failed, so the worker is replaced, with a reset only if the new one's probe
     /// fails. ttnn would wait for ever on a kernel that it once failed to load, and goes on counting
     /// a failed capture against the trace region.
-    TraceFailed(Connection),
+    Suspect(Connection),
     /// The worker hung or died. Recovery waits for the next call, so that the case is saved first.
     Down,
     /// Closed or given up on, with the answer to any further call.
@@ -74,7 +74,7 @@ impl Supervisor {
     fn take_healthy(&mut self) -> Result<Connection, BackendError> {
         let recovered = match std::mem::replace(&mut self.state, State::Down) {
             State::Ready(connection) => Ok(connection),
-            State::TraceFailed(mut connection) => {
+            State::Suspect(mut connection) => {
                 match connection.process.close().and_then(|()| self.reconnect()) {
                     Err(error) if is_fault(&error) => self.recover(),
                     result => result,
@@ -142,7 +142,7 @@ impl Supervisor {
             Err(BackendError::Interrupted) => State::Ended(BackendError::Interrupted),
             _ if !connection.process.is_running() => State::Down,
             Err(BackendError::Failed(_)) | Ok(Timed { trace_error: Some(_), .. }) => {
-                State::TraceFailed(connection)
+                State::Suspect(connection)
             }
             _ => State::Ready(connection),
         };
@@ -223,7 +223,7 @@ fn reset_card(session: &CardSession, count: &mut usize) -> Result<(), BackendErr
             *count += 1;
             match reset::run(&line, session) {
                 // The command may have failed on another card, so the probe has the last word.
-                Err(error) if is_fault(&error) => log::info!("{}", error),
+                Err(error) if is_fault(&error) => log::info!("{error}"),
                 result => result?,
             }
         }

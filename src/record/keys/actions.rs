@@ -4,27 +4,31 @@ use serde::{Deserialize, Serialize};
 
 use crate::metrics::Accuracy;
 
-/// It holds each dimension's value at each step, for the first observation and the first seed.
+/// Each dimension's value at each step, for the first observation and the first seed.
 pub type Trajectory = Vec<Vec<Option<f64>>>;
 
-/// A variant's error in one action group, over all observations and seeds.
+/// A variant's error in one action group, over all observations and seeds. The gate judges
+/// `rel_l2`, `pcc` and `gain`, which are in the model's normalised units.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default)]
 pub struct GroupError {
+    /// The action group, or `all` if the checkpoint has no statistics.
     pub name: String,
-    /// This is the largest error, in the robot's units if the checkpoint has statistics.
+    /// The largest error, in the robot's units if the checkpoint has statistics.
+    /// `worst_observation` and `worst_at` (step and dimension) say where it is.
     pub worst_error: Option<f64>,
-    /// This is the root of the mean squared error, in the same units.
+    /// The root of the mean squared error, in the same units as `worst_error`.
     pub typical_error: Option<f64>,
-    /// This is the reference's standard deviation between seeds, in the same units. It is null with
-    /// one seed.
+    /// The standard deviation of the reference's own actions between seeds, or null with one seed.
+    /// An error far below it is harmless.
     pub seed_spread: Option<f64>,
-    /// The worst error arose in this observation, counted from 0.
+    /// The observation with the largest error, counted from 0.
     pub worst_observation: Option<usize>,
-    /// These figures are in the model's normalised units.
+    /// The figures that the gate judges, in the model's normalised units.
     #[serde(flatten)]
     pub accuracy: Accuracy,
+    /// The variant's actions for the first observation and seed.
     pub trajectory: Trajectory,
 }
 
@@ -32,12 +36,17 @@ pub struct GroupError {
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default)]
 pub struct ActionFigures {
+    /// The number of the robot whose encoders and decoder ran.
     pub embodiment_id: usize,
+    /// That robot's name, if the checkpoint gives one.
     pub embodiment_tag: Option<String>,
-    /// This is false if the checkpoint has no statistics, so that all is in normalised units.
+    /// False if the checkpoint has no statistics, so that all figures are in normalised units.
     pub in_robot_units: bool,
+    /// The number of observations that ran.
     pub observations: usize,
+    /// The number of noise seeds that each observation ran on.
     pub seeds: usize,
+    /// The action groups, with the reference's own actions.
     pub groups: Vec<GroupReference>,
 }
 
@@ -52,12 +61,15 @@ impl ActionFigures {
 #[serde(default)]
 pub struct GroupReference {
     pub name: String,
-    /// The group is `dimensions` columns of the model's actions from this one, in the first `steps` rows.
+    /// The group's first column in the model's actions.
     pub first_dimension: usize,
+    /// The number of columns in the group.
     pub dimensions: usize,
+    /// The number of steps that count, from the first.
     pub steps: usize,
-    /// This says whether its actions are offsets from the robot's state.
+    /// Whether the group's actions are offsets from the robot's state.
     pub relative: bool,
+    /// The reference's actions for the first observation and seed.
     pub trajectory: Trajectory,
 }
 

@@ -50,25 +50,35 @@ impl fmt::Display for AttentionProblem {
 pub struct AttentionKeys {
     #[serde(flatten)]
     pub shape: AttentionShape,
-    /// An older report lacks this, the next key and the two modes. It has plain attention.
+    /// The heads of K and V, which neighbouring heads share. Without this key, each head has its
+    /// own.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub kv_heads: Option<usize>,
+    /// Whether a query sees only the keys up to its own. Without this key, it sees all.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub causal: Option<bool>,
+    /// The sweep's group that the shape belongs to.
     pub group: String,
-    /// A baseline is computed on the host. It cannot win, and the next five keys are null for it.
+    /// True for `host_flash`, which the host computes to check the reference. It cannot win, and
+    /// its settings are null.
     pub baseline: bool,
+    /// The format of K and V.
     pub kv_dtype: Option<DType>,
     pub fidelity: Option<Fidelity>,
+    /// Whether sums are accumulated in 32 bits.
     pub fp32_acc: Option<bool>,
+    /// The queries in a chunk.
     pub q_chunk: Option<usize>,
+    /// The keys in a chunk.
     pub k_chunk: Option<usize>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub math_approx_mode: Option<bool>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub exp_approx_mode: Option<bool>,
+    /// The cosine similarity with the reference.
     pub cosine: Option<f64>,
-    /// This says whether a second run gave the same bits.
+    /// Whether a second run on the same buffers gave the same bits. If not, the case is
+    /// `inaccurate`.
     pub repeatable: Option<bool>,
     #[serde(flatten)]
     pub verification: Option<Verification>,
@@ -76,15 +86,19 @@ pub struct AttentionKeys {
     pub after_timing: AfterTiming,
     #[serde(flatten)]
     pub checked: Option<CheckedPart>,
+    /// The measured rate of the two products, without padding or the scores that `causal` hides.
     pub tflops: Option<f64>,
+    /// The same rate as `tflops`, from `predicted_us`.
     pub predicted_tflops: Option<f64>,
 }
 
-/// This many heads and queries were scored.
+/// The part of a shape that was scored.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct CheckedPart {
+    /// How many heads were scored.
     pub checked_heads: usize,
+    /// How many queries were scored.
     pub checked_seq: usize,
 }
 
@@ -135,7 +149,7 @@ impl Keys for AttentionKeys {
     }
 
     fn caution(&self) -> Option<String> {
-        Some(format!("not verified: {}", self.verification.as_ref()?.unverified.as_ref()?))
+        self.verification.as_ref()?.caution()
     }
 }
 

@@ -16,10 +16,13 @@ const MAX_VALUES: usize = 1 << 27;
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(try_from = "Sizes")]
 pub struct AttentionShape {
+    /// The number of query heads.
     pub heads: usize,
+    /// The number of queries, before padding.
     pub seq: usize,
+    /// The size of a head, before padding.
     pub head_dim: usize,
-    /// There are this many keys, which is `seq` unless this is cross attention.
+    /// The number of keys before padding, which is `seq` unless this is cross attention.
     pub kv_seq: usize,
 }
 

@@ -15,7 +15,7 @@ use crate::record::{AfterTiming, Keys, Lossless, Times};
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct DitKeys {
-    /// The variant is written as in a sweep file.
+    /// The variant's name and keys, as in a sweep file.
     #[serde(default, deserialize_with = "variant")]
     #[cfg_attr(test, schemars(with = "Map<String, Value>"))]
     pub variant: Lossless<Option<Variant>>,
@@ -25,6 +25,7 @@ pub struct DitKeys {
     #[serde(flatten, deserialize_with = "stages")]
     #[cfg_attr(test, schemars(skip))]
     pub stages: IndexMap<String, StageKeys>,
+    /// The accuracy at each timestep. The row's own stages are those of the first.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub timesteps: Option<Vec<TimestepKeys>>,
 }
@@ -33,15 +34,16 @@ fn stages<'de, D: Deserializer<'de>>(keys: D) -> Result<IndexMap<String, StageKe
     Ok(entries(&Map::deserialize(keys)?, |name| name.starts_with("block") || name == "head"))
 }
 
+/// One block or the head. Its accuracy leaves out the padding rows.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct StageKeys {
-    /// This covers the operations that run at every denoising step.
+    /// The predicted time in one denoising step.
     pub predicted_us: Option<f64>,
-    /// This covers the context's keys and values, which are computed once for all steps.
+    /// The predicted time of the context's K and V, which are computed once for all steps.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub hoisted_predicted_us: Option<f64>,
-    /// These are the program configs that are not ttnn's own choice.
+    /// The program configs that are not ttnn's own choice.
     #[serde(default, skip_serializing_if = "IndexMap::is_empty")]
     pub configs: ProjectionConfigs,
     #[serde(flatten)]
@@ -54,12 +56,17 @@ pub struct StageKeys {
 pub struct StageOutcome {
     #[serde(flatten)]
     pub score: StageScore,
-    /// The two `_block_` times are the fastest samples, and the other two are the medians.
+    /// The fastest measured sample of eager calls.
     pub eager_block_us: Option<f64>,
+    /// The fastest measured sample of a replayed trace.
     pub trace_block_us: Option<f64>,
+    /// The median of `trace_samples`.
     pub trace_us: Option<f64>,
+    /// The median of `eager_samples`.
     pub eager_us: Option<f64>,
+    /// The measured samples of a replayed trace.
     pub trace_samples: Option<Samples>,
+    /// The measured samples of eager calls.
     pub eager_samples: Option<Samples>,
     #[serde(flatten)]
     pub after_timing: AfterTiming,
@@ -87,16 +94,21 @@ impl StageOutcome {
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct StageScore {
+    /// The accuracy of the output, without padding rows.
     pub out_vs_fp32_golden: Accuracy,
-    /// This scores what the block added to its input, which the input's own size does not flatter.
+    /// The accuracy of the output minus the input. This removes the residual, which inflates PCC.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub out_minus_in_vs_fp32_golden: Option<Accuracy>,
+    /// The accuracy of the attention branch.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub attn_out_vs_fp32_golden: Option<Accuracy>,
+    /// The accuracy of the feed-forward branch.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ff_out_vs_fp32_golden: Option<Accuracy>,
+    /// The output's PCC against the taps of `--golden-bf16`.
     #[serde(default, skip_serializing_if = "Option::is_none", deserialize_with = "present")]
     pub out_vs_official_bf16_run_pcc: Option<Option<f64>>,
+    /// Whether the padding rows are all finite. If not, the variant is `inaccurate`.
     pub pad_rows_finite: Option<bool>,
 }
 
@@ -104,8 +116,9 @@ pub struct StageScore {
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct TimestepKeys {
     pub timestep: u32,
-    /// This is the accuracy of the worst stage among those that the gate judges.
+    /// The accuracy of the worst stage among those that the gate judges.
     pub accuracy: Accuracy,
+    /// The accuracy of each stage at this timestep.
     pub stages: IndexMap<String, StageScore>,
 }
 
@@ -140,7 +153,7 @@ impl Keys for DitKeys {
     }
 
     fn caution(&self) -> Option<String> {
-        Some(format!("not verified: {}", self.network.unverified()?))
+        self.network.verification.as_ref()?.caution()
     }
 
     fn taps(&self) -> Vec<(String, Accuracy)> {
@@ -172,15 +185,18 @@ impl Keys for DitKeys {
     }
 }
 
+/// The checks of the f64 reference, the model, and each variant's row as `variant_NAME`.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct DitResults {
     #[serde(flatten)]
     pub reference: Option<ReferenceFindings>,
+    /// The DiT's sizes, and the part of it that ran.
     pub model: Option<ModelSummary>,
-    /// Loading the model and computing its reference took this many seconds.
+    /// The seconds that loading the model and computing its reference took.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub load_s: Option<f64>,
+    /// What the search of `dit-plan` tried and chose.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[cfg_attr(test, schemars(with = "Option<Map<String, Value>>"))]
     pub plan: Option<Findings>,
@@ -190,13 +206,14 @@ pub struct DitResults {
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct ReferenceFindings {
+    /// The checks of the f64 reference against the user's taps.
     pub cpu_reference_vs_golden: IndexMap<String, ReferenceCheck>,
     pub input_bf16_rounding_pcc_x0: Option<f64>,
     pub input_bf16_rounding_pcc_enc: Option<f64>,
-    /// Rounding a block's inputs to bf16 leaves this PCC at its output.
+    /// The PCC that is left at each block's output if only its inputs are rounded to bf16.
     #[serde(default)]
     pub fp32_ref_on_bf16_inputs_vs_golden: IndexMap<String, Option<f64>>,
-    /// The reference misses these taps, which fails the run.
+    /// The taps that the reference misses, which fails the run.
     pub mismatched_taps: Option<Vec<String>>,
 }
 

@@ -27,19 +27,26 @@ named_enum! {
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct GemmKeys {
+    /// The order of the input's and the output's dimensions in memory.
     pub layout: Layout,
+    /// The number of products of `[m, k]` by `[n, k]` transposed.
     pub b: usize,
     pub m: usize,
     pub n: usize,
     pub k: usize,
-    /// This is the weights' dtype. Inputs and outputs are bf16.
+    /// The weights' dtype. Inputs and outputs are bf16.
     pub dtype: DType,
+    /// `batched` is one matmul over the whole batch, with ttnn's own config. `per_entry` is a slice
+    /// and a tuned matmul for each entry, then one concatenation.
     pub method: Method,
     pub config: MatmulConfig,
+    /// The work of all the products, in 10^9 operations.
     pub gflop: Option<f64>,
-    /// This is the share of elements outside rtol = atol = 1e-2.
+    /// The share of elements outside rtol = atol = 0.01 of the exact product, rounded to bf16.
     pub err: Option<f64>,
+    /// How many tiles of the output were scored.
     pub tiles_scored: Option<usize>,
+    /// How many tiles the output has.
     pub tiles_total: Option<usize>,
     #[serde(flatten)]
     pub compute: ComputeConfig,
@@ -53,11 +60,17 @@ pub struct GemmKeys {
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct GemmRates {
+    /// TFLOP/s from `trace_us`.
     pub tflops_trace: Option<f64>,
+    /// TB/s from `trace_us`, counting each input, weight and output element once.
     pub tbs_trace: Option<f64>,
+    /// TFLOP/s from `eager_us`.
     pub tflops_eager: Option<f64>,
+    /// TB/s from `eager_us`, counted as for `tbs_trace`.
     pub tbs_eager: Option<f64>,
+    /// TFLOP/s from `predicted_us`.
     pub predicted_tflops: Option<f64>,
+    /// TB/s from `predicted_us`, counted as for `tbs_trace`.
     pub predicted_tbs: Option<f64>,
 }
 

@@ -5,16 +5,19 @@ use serde_json::Value;
 
 use crate::hardware::{ComputeConfig, DType, Fidelity, Matmul};
 use crate::record::Keys;
+use crate::record::words::joined;
 
 /// A place in the user's code.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct SourceLine {
-    /// This is relative to the folder of the run, if it lies there.
+    /// The file that holds the call, relative to the folder of the run if it lies there.
     pub file: String,
+    /// The call's line, which is the innermost one outside ttnn.
     pub line: usize,
+    /// The function that holds the call.
     pub function: String,
-    /// This is the text of the lines that the call stands on.
+    /// The text of the lines that the call stands on.
     pub source: String,
 }
 
@@ -24,20 +27,26 @@ pub struct SourceLine {
 pub struct LineKeys {
     #[serde(flatten)]
     pub place: SourceLine,
+    /// ttnn's name for the operation.
     pub operation: String,
+    /// How often the operation ran on this line.
     pub calls: usize,
-    /// Every call gave the bits that a card would give for the same inputs.
+    /// Whether every call gave the bits that a card would give for the same inputs.
     pub exact: bool,
-    /// This says why one may not have.
+    /// Why a call may not have been exact.
     pub inexact: Option<String>,
-    /// This is the error against an f64 run of the whole program.
+    /// The error against an f64 run of the whole program, from the values that it gave to ttnn
+    /// before any rounding.
     pub accumulated_rel_l2: Option<f64>,
-    /// This is the form that takes the most time, with the peak L1 of them all.
+    /// The form that takes the most time, with the peak L1 of them all.
     #[serde(flatten)]
     pub main: CallForm,
+    /// Up to 32 distinct forms of the line's calls. The row's own tensors and settings are those of
+    /// the form that takes most time.
     pub forms: Vec<CountedForm>,
+    /// What ttnn did without saying so.
     pub traps: Vec<String>,
-    /// The rows with these indices read its results.
+    /// The indices of the rows that read this one's results.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub read_by: Vec<usize>,
 }
@@ -52,24 +61,32 @@ impl LineKeys {
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct CallForm {
+    /// The tensors that the call reads.
     pub inputs: Vec<ShownTensor>,
+    /// The tensors that the call gives.
     pub outputs: Vec<ShownTensor>,
+    /// The math fidelity, as ttnn resolved it.
     pub fidelity: Option<Fidelity>,
+    /// Whether sums are accumulated in 32 bits, as ttnn resolved it.
     pub fp32_acc: Option<bool>,
     pub packer_l1_acc: Option<bool>,
     pub math_approx_mode: Option<bool>,
+    /// The program config, as ttnn resolved it.
     pub config: Value,
-    /// These are the device operations that ttnn launches for the call.
+    /// The device operations that ttnn launches for the call.
     pub kernels: Vec<String>,
-    /// This is the predicted time of one call's kernels.
+    /// The predicted time of one call's kernels.
     pub call_us: Option<f64>,
+    /// How the call lies outside the data that the timing model was fitted to.
     pub extrapolated: Option<String>,
-    /// The call's buffers and all tensors together hold this much of a core's L1.
+    /// The peak use of a core's L1, by the call's buffers and all tensors together.
     pub l1_bytes: u64,
+    /// The tensors' part of `l1_bytes`.
     pub l1_tensor_bytes: u64,
+    /// A matmul's whole case, as `predict` takes it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub matmul: Option<Matmul>,
-    /// Any other call that is one operation has this for `advise`: the operation, and its tensors' types.
+    /// For `advise`, the operation and the tensors' types of any other call that is one operation.
     #[serde(default, skip_serializing_if = "Value::is_null")]
     pub call: Value,
 }
@@ -77,6 +94,7 @@ pub struct CallForm {
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct CountedForm {
+    /// How many of the line's calls have this form.
     pub calls: usize,
     #[serde(flatten)]
     pub form: CallForm,
@@ -114,7 +132,7 @@ impl Keys for LineKeys {
     fn caution(&self) -> Option<String> {
         let inexact = self.inexact.iter().map(|why| format!("not exact: {why}"));
         let traps = self.traps.iter().map(|trap| format!("trap: {trap}"));
-        inexact.chain(traps).reduce(|all, next| format!("{all}; {next}"))
+        joined(inexact.chain(traps), "; ")
     }
 
     fn losses(&self) -> Vec<(String, f64)> {
@@ -125,22 +143,27 @@ impl Keys for LineKeys {
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct ProgramResults {
-    /// Every call was emulated exactly.
+    /// Whether every call was emulated exactly.
     pub exact: bool,
-    /// This says how the program ended, if it did not end well.
+    /// How the program ended, if it did not end well.
     pub failure: Option<String>,
+    /// The number of ttnn calls.
     pub calls: usize,
-    /// This is the sum over all calls that have a prediction.
+    /// The predicted time of all the calls that have a prediction.
     pub predicted_us: f64,
+    /// The number of calls that have none.
     pub unpredicted_calls: usize,
+    /// The first call that could not be emulated exactly.
     pub first_inexact: Option<Event>,
+    /// The first call that gave a NaN or an infinity.
     pub first_non_finite: Option<Event>,
-    /// This is the call at which the run ended the program.
+    /// The call at which the run ended the program.
     pub stopped: Option<Event>,
-    /// A device's values were held against the emulator's for this many results.
+    /// How many of a device's results were compared with the emulator's.
     pub compared_results: usize,
+    /// The first call whose result on the device differs from the emulator's.
     pub first_difference: Option<Event>,
-    /// In a long run, each point is the worst of its neighbours.
+    /// The error as the program goes on. In a long run, each point is the worst of its neighbours.
     pub error_along_calls: Vec<Moment>,
 }
 
@@ -150,7 +173,7 @@ pub struct Event {
     pub file: String,
     pub line: usize,
     pub operation: String,
-    /// The program had made this many calls by then.
+    /// How many calls the program had made by then.
     pub call: usize,
     pub what: String,
 }
@@ -165,7 +188,7 @@ impl std::fmt::Display for Event {
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Moment {
     pub call: usize,
-    /// This is the `index` of the call's row.
+    /// The `index` of the call's row.
     pub row: usize,
     pub rel_l2: Option<f64>,
     pub accumulated_rel_l2: f64,

@@ -13,38 +13,46 @@ use crate::tensor::distribution::Distribution;
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct MatmulKeys {
+    /// The sweep's group that the shape belongs to.
     pub group: String,
+    /// The shape's name in its group.
     pub name: String,
     #[serde(flatten)]
     #[cfg_attr(test, schemars(with = "Matmul"))]
     pub case: ListedCase,
-    /// This names the config, as in `mcast2d:full:ibw8`.
+    /// The name of the config, such as `mcast2d:full:ibw8`.
     pub variant: String,
-    /// This is the config that ttnn chooses for `auto`.
+    /// The config that ttnn chooses for `auto`.
     pub resolved_config: Option<MatmulConfig>,
-    /// This is null if the activations came from a file.
+    /// How the inputs were made up, or null if the activations came from a file.
     pub distribution: Option<Distribution>,
+    /// The work of one call, in 10^9 operations.
     pub gflop: Option<f64>,
+    /// The size of the weights in their dtype.
     #[serde(rename = "weight_MB")]
     pub weight_mb: Option<f64>,
-    /// A core's circular buffers end at this address.
+    /// Where a core's circular buffers end.
     pub l1_bytes: Option<u64>,
-    /// Tensors hold this much of each core's L1: the case's own, and `l1_taken`.
+    /// How much of each core's L1 tensors hold: the case's own, and `l1_taken`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub l1_tensor_bytes: Option<u64>,
-    /// Sharded activations get these shards where the case states none.
+    /// The shards that sharded activations get where the case states none.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub resolved_a_shard: Option<ShardSpec>,
+    /// What limits the predicted speed: `math`, `dram`, `noc`, or `step`, the fixed cost of each K
+    /// step.
     pub bound: Option<Bound>,
-    /// This says how the case lies outside the data that the timing model was fitted to.
+    /// The size, kernel or setting that lies outside the data that the timing model was fitted to.
     pub extrapolated: Option<String>,
-    /// This names a hazard in a config that ttnn accepts. Such a case cannot win.
+    /// A hazard in a config that ttnn accepts. Such a case cannot win.
     pub warning: Option<String>,
+    /// How many tiles of the output were scored.
     pub tiles_scored: Option<usize>,
+    /// How many tiles the output has.
     pub tiles_total: Option<usize>,
     #[serde(flatten)]
     pub tune: Option<TuneKeys>,
-    /// The reference was all zero, so the accuracy says nothing.
+    /// Whether the reference was all zero, so that the accuracy says nothing.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub zero_reference: bool,
     #[serde(flatten)]
@@ -53,7 +61,7 @@ pub struct MatmulKeys {
     pub rates: MatmulRates,
     #[serde(flatten)]
     pub speedups: Option<Speedups>,
-    /// The model that `tune` read runs the shape this often.
+    /// With `tune --model`, how often the model runs the shape.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub count: Option<Option<usize>>,
 }
@@ -61,10 +69,13 @@ pub struct MatmulKeys {
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct MatmulRates {
+    /// TFLOP/s from `trace_us`.
     pub tflops_trace: Option<f64>,
-    /// The peak is that of the whole grid at the case's fidelity.
+    /// That rate as a percentage of the whole grid's peak at the case's fidelity.
     pub pct_peak_trace: Option<f64>,
+    /// TFLOP/s from `eager_us`.
     pub tflops_eager: Option<f64>,
+    /// The GB/s at which the weights are read, from `trace_us`.
     pub weight_gbs_trace: Option<f64>,
 }
 

@@ -28,24 +28,23 @@ pub use attention_shape::AttentionShape;
 pub use dit::*;
 pub use fixes::*;
 pub use gemm::*;
-pub use gemm::{Layout, Method};
 pub use line::*;
 pub use matmul::*;
 pub use model::*;
 pub use network::{NetworkKeys, ProjectionConfigs, VariantKeys};
 pub use op::*;
-pub use tune::Role;
 pub use tune::*;
 
+use super::words::joined;
 use crate::graph::Program;
 
 /// The emulator adds these to a case that holds more than matmuls.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Verification {
-    /// This says whether cases like this one have matched the simulator bit for bit.
+    /// Whether the emulator has matched the simulator bit for bit at this setting.
     pub verified: bool,
-    /// This says what has not been checked against it.
+    /// What has not been checked against the simulator.
     pub unverified: Option<String>,
 }
 
@@ -56,7 +55,11 @@ impl Verification {
 
     pub fn of<'a>(programs: impl IntoIterator<Item = &'a Program>) -> Self {
         let reasons: BTreeSet<_> = programs.into_iter().flat_map(Program::unverified).collect();
-        Self::new(reasons.into_iter().reduce(|all, next| format!("{all}; {next}")))
+        Self::new(joined(reasons, "; "))
+    }
+
+    fn caution(&self) -> Option<String> {
+        Some(format!("not verified: {}", self.unverified.as_ref()?))
     }
 }
 

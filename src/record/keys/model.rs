@@ -13,41 +13,48 @@ use crate::metrics::{Accuracy, Figure, Measure};
 use crate::precision::{Findings, Stage, Variant};
 use crate::record::{AfterTiming, Keys, Lossless, Times};
 
-/// This holds a time in microseconds under each name.
+/// A time in microseconds under each name.
 pub type Breakdown = IndexMap<String, f64>;
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct ModelKeys {
-    /// This is the variant's name.
+    /// The variant's name.
     pub variant: String,
-    /// The variant is written as in a sweep file.
+    /// The variant's keys, as in a sweep file.
     #[serde(default, deserialize_with = "variant")]
     #[cfg_attr(test, schemars(with = "Map<String, Value>"))]
     pub settings: Lossless<Option<Variant>>,
-    /// This is the mean over positions of the KL divergence from the reference, in nats.
+    /// The mean over positions of the KL divergence from the reference, in nats. A classifier with
+    /// one label has none.
     pub kl: Option<f64>,
-    /// This share of positions has the reference's likeliest token or class.
+    /// The share of positions that have the reference's likeliest token or class. A classifier with
+    /// one label has none.
     pub top1_agreement: Option<f64>,
+    /// The text's perplexity, to compare with `results.reference.perplexity`.
     pub perplexity: Option<f64>,
-    /// A classifier gives each image one of these.
+    /// A classifier's choice for each image, to compare with `results.reference.top_classes`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub top_classes: Vec<usize>,
-    /// A robot policy has these, and the row's accuracy is then the worst of theirs.
+    /// A robot policy's error in each action group. The row's own figures are the worst that any
+    /// group has.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub action_groups: Vec<GroupError>,
     #[serde(flatten)]
     pub network: NetworkKeys,
-    /// A robot policy has these. Only silicon has the second.
+    /// How many inferences a robot policy is predicted to make in a second.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub predicted_inferences_per_s: Option<f64>,
+    /// How many inferences a robot policy makes in a second, measured on silicon.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub inferences_per_s: Option<f64>,
+    /// The predicted time of each part of the model.
     pub predicted_us_by_part: Breakdown,
+    /// The predicted time of each kind of operation.
     pub predicted_us_by_operation: Breakdown,
-    /// These give the time by layer and the error by depth.
+    /// Each layer's times and accuracy.
     pub layers: Vec<LayerFigures>,
-    /// Each distinct matmul is here in full, with the names of the layers that run it.
+    /// Each distinct matmul in full, with the names of the layers that run it.
     #[serde(default)]
     #[cfg_attr(test, schemars(with = "Vec<Map<String, Value>>"))]
     pub matmuls: Vec<NamedMatmul>,
@@ -64,17 +71,19 @@ pub struct NamedMatmul {
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct LayerFigures {
-    /// The name is one such as `block0` or `head`.
+    /// A name such as `block0` or `head`.
     pub name: String,
+    /// The part of the model that the layer belongs to.
     pub part: String,
-    /// One inference runs the layer this often.
+    /// How often one inference runs the layer.
     pub calls: usize,
-    /// This says whether its activations lie in L1.
+    /// Whether the layer's activations lie in L1.
     pub in_l1: bool,
     #[serde(flatten)]
     pub times: Times,
+    /// The predicted time of each kind of operation in one call of the layer.
     pub predicted_us_by_operation: Breakdown,
-    /// These are the program configs that ttnn is given.
+    /// The program configs that ttnn is given.
     #[serde(default, skip_serializing_if = "IndexMap::is_empty")]
     pub configs: ProjectionConfigs,
     #[serde(flatten)]
@@ -102,11 +111,9 @@ impl ModelKeys {
     pub fn score_layer(&mut self, stage: &Stage, accuracy: Accuracy) {
         let is_its =
             |layer: &&mut LayerFigures| layer.part == stage.part && layer.name == stage.name();
-        self.layers
-            .iter_mut()
-            .find(is_its)
-            .into_iter()
-            .for_each(|layer| layer.accuracy = accuracy.clone());
+        if let Some(layer) = self.layers.iter_mut().find(is_its) {
+            layer.accuracy = accuracy;
+        }
     }
 }
 
@@ -142,7 +149,7 @@ impl Keys for ModelKeys {
     }
 
     fn caution(&self) -> Option<String> {
-        Some(format!("not verified: {}", self.network.unverified()?))
+        self.network.verification.as_ref()?.caution()
     }
 
     fn losses(&self) -> Vec<(String, f64)> {
@@ -174,13 +181,14 @@ impl Keys for ModelKeys {
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default)]
 pub struct ModelResults {
-    /// This is null if accuracy was not checked.
+    /// The figures of the f64 reference, or null if accuracy was not checked.
     pub reference: Option<ReferenceFigures>,
-    /// A robot policy has this.
+    /// A robot policy's embodiment and action groups, with the reference's actions.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub actions: Option<ActionFigures>,
-    /// The times do not cover these.
+    /// What the times do not cover.
     pub left_out: Vec<String>,
+    /// What the search of `plan` tried and chose.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[cfg_attr(test, schemars(with = "Option<Map<String, Value>>"))]
     pub plan: Option<Findings>,
@@ -192,10 +200,12 @@ pub struct ModelResults {
 #[serde(default)]
 pub struct ReferenceFigures {
     pub output_shape: Vec<usize>,
+    /// The text's perplexity.
     pub perplexity: Option<f64>,
-    /// A classifier gives each image one of these, and its config may have a label for it.
+    /// A classifier's choice for each image.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub top_classes: Vec<usize>,
+    /// The names that the model's config gives to those classes.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub top_labels: Vec<String>,
 }

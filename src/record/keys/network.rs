@@ -16,21 +16,17 @@ pub type ProjectionConfigs = IndexMap<String, MatmulConfig>;
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct NetworkKeys {
+    /// The size of the weights in their dtypes.
     #[serde(rename = "weight_MB")]
     pub weight_mb: Option<f64>,
-    /// This names a matmul that lies outside the data that the timing model was fitted to.
+    /// The first call that lies outside the data that the timing model was fitted to.
     pub extrapolated: Option<String>,
     #[serde(flatten)]
     pub verification: Option<Verification>,
-    /// These are the calls that ran. `stages` lists each stage with its place in `programs`.
+    /// Every call with its site, settings and tensors, which `export` reads. `stages` lists each
+    /// stage with its place in `programs`.
     #[serde(default, skip_serializing_if = "Value::is_null")]
     pub calls: Value,
-}
-
-impl NetworkKeys {
-    pub fn unverified(&self) -> Option<&str> {
-        self.verification.as_ref()?.unverified.as_deref()
-    }
 }
 
 /// The keys of a row that is one variant of a network.

@@ -10,20 +10,24 @@ use crate::record::{AfterTiming, Keys, TimedOperation};
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct OpKeys {
+    /// The operation's name.
     pub op: String,
-    /// This and the placement are those of the activations. Weights and tables are bf16 in DRAM.
+    /// The format of the activations. Weights and tables are bf16.
     pub dtype: DType,
+    /// Where the activations lie. Weights and tables are in DRAM.
     pub placement: Placement,
-    /// This and the next two are null for an operation that lacks them.
+    /// The math fidelity, or null if the operation has none.
     pub fidelity: Option<Fidelity>,
+    /// Whether sums are accumulated in 32 bits, or null if the operation has no such setting.
     pub fp32_acc: Option<bool>,
+    /// ttnn's `math_approx_mode`, or null if the operation has none.
     pub math_approx_mode: Option<bool>,
-    /// These are all the operation's own keys, as `predict` reads them.
+    /// All the operation's own keys, as `predict` reads them.
     pub call: Map<String, Value>,
-    /// These stand in the order of the operation's roles, with null for one that is left out.
+    /// The inputs in the order of the operation's roles, with null for one that is left out.
     pub inputs: Vec<Option<TensorKeys>>,
     pub outputs: Vec<TensorKeys>,
-    /// This says how the call lies outside the data that the timing model was fitted to.
+    /// How the call lies outside the data that the timing model was fitted to.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub extrapolated: Option<String>,
     #[serde(flatten)]
@@ -32,7 +36,7 @@ pub struct OpKeys {
     pub after_timing: AfterTiming,
 }
 
-/// These describe a tensor on the device.
+/// A tensor on the device.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
@@ -93,7 +97,7 @@ impl Keys for OpKeys {
     }
 
     fn caution(&self) -> Option<String> {
-        Some(format!("not verified: {}", self.verification.as_ref()?.unverified.as_ref()?))
+        self.verification.as_ref()?.caution()
     }
 }
 

@@ -20,16 +20,19 @@ named_enum! {
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct TuneKeys {
+    /// Where the config comes from: the `search`, ttnn's `auto`, or `original` for a candidate of
+    /// `prefill-matmul`.
     pub role: Role,
+    /// The error that the emulator gave during the search.
     pub emulated_rel_l2: Option<f64>,
-    /// No case of the shape met the budget, and this one came closest.
+    /// Marks the nearest case of a shape in which none met the budget.
     pub closest: bool,
-    /// The case's family was not searched, so it is there for comparison only.
+    /// Marks a rival from outside `--families`, which cannot win.
     pub baseline: bool,
-    /// The case needs its activations moved from here.
+    /// Where the activations started, if the case needs them moved.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub a_moved_from: Option<Placement>,
-    /// That move takes this predicted time, which the row's own times leave out.
+    /// The predicted time of that move, which the row's own times leave out.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub conversion_us: Option<f64>,
 }
@@ -38,9 +41,12 @@ pub struct TuneKeys {
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Speedups {
+    /// Whether `tune` chose the case for its shape.
     pub winner: bool,
+    /// How many times as fast the winner is as the best `ok` case with ttnn's own config.
     pub speedup_over_auto: Option<f64>,
-    /// The rivals are the candidates of `prefill-matmul`, which include `auto`.
+    /// How many times as fast the winner is as the best `ok` candidate of `prefill-matmul`,
+    /// including `auto`.
     pub speedup_over_original: Option<f64>,
 }
 
@@ -79,10 +85,12 @@ pub struct Frontier {
 pub struct FrontierPoint {
     #[serde(flatten)]
     pub case: Matmul,
+    /// The name of the config.
     pub variant: String,
-    /// The time includes any move of the activations.
+    /// The predicted time, including any move of the activations.
     pub predicted_us: f64,
     pub rel_l2: f64,
     pub pcc: Option<f64>,
+    /// Whether the case meets the limits on the error.
     pub within_budget: bool,
 }

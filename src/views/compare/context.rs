@@ -2,6 +2,7 @@
 
 use serde_json::{Map, Value};
 
+use crate::record::command::flag_of;
 use crate::record::{Keys, Kind, Report, Row, fields};
 use crate::views::merge::DEVICE_FACTS;
 
@@ -107,7 +108,7 @@ fn facts(report: &Report) -> Map<String, Value> {
         facts.insert("the timing model".into(), report.run.card.clone().into());
     }
     let args = report.args.iter().filter(|(key, _)| !HARMLESS.contains(&key.as_str()));
-    facts.extend(args.map(|(key, value)| (format!("--{}", key.replace('_', "-")), value.clone())));
+    facts.extend(args.map(|(key, value)| (flag_of(key), value.clone())));
     facts
 }
 

@@ -3,7 +3,7 @@
 use super::Comparison;
 use super::change::Change;
 use crate::record::Kind;
-use crate::record::command::{typed, without_flags};
+use crate::record::command::{is_plan, typed, without_flags};
 
 const MORE_REPS: u64 = 4;
 const DEFAULT_REPS: u64 = 5;
@@ -35,9 +35,7 @@ impl Comparison<'_> {
                 ("--seed", self.new.run.seed.wrapping_add(1).to_string())
             }
             // These take no other `--check`.
-            Change::UnclearError if matches!(self.new.kind, Kind::Model | Kind::Op | Kind::Run) => {
-                return None;
-            }
+            Change::UnclearError if matches!(self.new.kind, Kind::Model | Kind::Op) => return None,
             Change::UnclearError => ("--check", "full".into()),
             _ => return None,
         };
@@ -52,7 +50,7 @@ impl Comparison<'_> {
         let added = ["--backend", backend, flag, &value, "--out", "remeasured.json"];
         command.extend(added.map(String::from));
         // A plan is one search, so it can only be run again as a whole.
-        let limit = if command[0].ends_with("plan") { 0 } else { limit };
+        let limit = if is_plan(&command) { 0 } else { limit };
         for finding in self.with(change).into_iter().take(limit) {
             command.extend(["--only".into(), finding.row.id.clone()]);
         }

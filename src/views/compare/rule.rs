@@ -101,8 +101,7 @@ fn loss_pairs(old: &Row, new: &Row) -> Vec<Pair> {
     let earlier = HashMap::<_, _>::from_iter(old.keys.losses());
     let pair = |(name, now): (String, f64)| {
         let was = *earlier.get(&name).filter(|_| is_alike)?;
-        let now = if (now - was).abs() < NEGLIGIBLE_ERROR { was } else { now };
-        Some(Pair { name, old: was, new: now, noise: 0.0 })
+        Some(Pair::of_errors(name, was, now, 0.0))
     };
     new.keys.losses().into_iter().filter_map(pair).collect()
 }
@@ -114,9 +113,7 @@ fn error_pairs(part: &str, old: &Accuracy, new: &Accuracy) -> Vec<Pair> {
     let shares = [old_share.or(new_share), new_share.or(old_share)].map(Option::unwrap_or_default);
     let pair = |name: &str, old: f64, new: f64, rounding: f64| {
         let sampling = STANDARD_ERRORS * (old * shares[0]).hypot(new * shares[1]);
-        let is_negligible = (new - old).abs() < NEGLIGIBLE_ERROR;
-        let new = if is_negligible { old } else { new };
-        Pair { name: format!("{part}{name}"), old, new, noise: sampling + rounding }
+        Pair::of_errors(format!("{part}{name}"), old, new, sampling + rounding)
     };
 
     // The Python scripts' PCC is a number only if every value is.
@@ -157,6 +154,11 @@ pub(super) fn gravest(differences: impl Iterator<Item = Difference>) -> Option<D
 }
 
 impl Pair {
+    fn of_errors(name: String, old: f64, new: f64, noise: f64) -> Self {
+        let is_negligible = (new - old).abs() < NEGLIGIBLE_ERROR;
+        Self { name, old, new: if is_negligible { old } else { new }, noise }
+    }
+
     pub fn judge(
         &self,
         threshold: f64,

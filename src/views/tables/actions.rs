@@ -1,6 +1,7 @@
 //! A policy's errors by action group.
 
 use super::cells::{self, fixed, or_dash};
+use crate::record::words::counted;
 use crate::record::{ActionFigures, GroupError, ModelKeys};
 use crate::views::console::table;
 
@@ -24,8 +25,6 @@ pub fn line(group: &GroupError) -> Vec<String> {
 
 /// Says what the figures cover.
 pub fn scope(actions: &ActionFigures) -> String {
-    let counted =
-        |count: usize, noun: &str| format!("{count} {noun}{}", if count == 1 { "" } else { "s" });
     let (observations, seeds) =
         (counted(actions.observations, "observation"), counted(actions.seeds, "noise seed"));
     format!("in {}, over {observations} and {seeds}", actions.units())

@@ -1,11 +1,11 @@
 //! The tables of `dit-block`.
 
 use super::cells::{self, fixed, or_dash};
-use super::network::{self, name};
-use super::{Detail, plan};
+use super::{Detail, network, plan};
 use crate::metrics::Accuracy;
-use crate::record::Status;
-use crate::record::{self, DitKeys, DitResults, ReferenceCheck, Results, StageKeys, StageScore};
+use crate::record::{
+    self, DitKeys, DitResults, ReferenceCheck, Results, StageKeys, StageScore, Status,
+};
 use crate::views::console::table;
 
 type DitReport = record::Report<DitKeys>;
@@ -106,7 +106,7 @@ fn side_by_side(report: &DitReport) -> String {
         });
         let times: Vec<String> = stages.map(|stage| stage_time(report, stage)).collect();
         let last = [times.join(" / "), row.status.to_string()];
-        [name(row)].into_iter().chain(scores).chain(last).collect()
+        [row.variant_name().to_owned()].into_iter().chain(scores).chain(last).collect()
     });
     table(&header, lines)
 }
@@ -130,7 +130,7 @@ fn by_depth(report: &DitReport, row: &DitRow) -> String {
         vec![name.clone(), pcc, rel_l2, max_abs, added_pcc, added_rel_l2, stage_time(report, stage)]
     });
     let time = stage_time_header(report);
-    table(&[&*name(row), "out PCC", "rel_l2", "max|d|", "out-in PCC", "rel_l2", time], lines)
+    table(&[row.variant_name(), "out PCC", "rel_l2", "max|d|", "out-in PCC", "rel_l2", time], lines)
 }
 
 /// This table appears only where there are several timesteps.
@@ -138,8 +138,14 @@ fn by_timestep(report: &DitReport) -> Option<String> {
     let mut lines = Vec::new();
     for row in &report.rows {
         for at in row.keys.timesteps.iter().filter(|timesteps| timesteps.len() > 1).flatten() {
-            lines
-                .push([&[name(row), at.timestep.to_string()][..], &figures(&at.accuracy)].concat());
+            let [pcc, rel_l2, max_abs] = figures(&at.accuracy);
+            lines.push(vec![
+                row.variant_name().into(),
+                at.timestep.to_string(),
+                pcc,
+                rel_l2,
+                max_abs,
+            ]);
         }
     }
     (!lines.is_empty()).then(|| table(&["variant", "timestep", "PCC", "rel_l2", "max|d|"], lines))
@@ -150,7 +156,7 @@ fn summary(report: &DitReport, is_chain: bool) -> String {
         let [pcc, rel_l2, _] = figures(&row.accuracy);
         let (gain, weight_mb) = (fixed(row.accuracy.gain, 4), fixed(row.keys.network.weight_mb, 0));
         vec![
-            name(row),
+            row.variant_name().into(),
             pcc,
             rel_l2,
             gain,

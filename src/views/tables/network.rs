@@ -8,10 +8,6 @@ use crate::views::console::table;
 /// The error is shown at this many depths.
 const DEPTHS: usize = 7;
 
-pub fn name<K>(row: &Row<K>) -> String {
-    row.id.strip_prefix("variant_").unwrap_or(&row.id).into()
-}
-
 /// Names the winner, or else says how the closest variant failed.
 pub fn answer<K: Keys>(report: &Report<K>) -> Vec<String> {
     let ran: Vec<_> = report.rows.iter().filter(|row| row.has_run()).collect();
@@ -23,14 +19,15 @@ pub fn answer<K: Keys>(report: &Report<K>) -> Vec<String> {
     };
     let kind = if winner.accuracy.is_scored() { "accurate variant" } else { "variant" };
     let (header, time) = (cells::time_header(report), cells::time(report, winner));
-    let answer = format!("Fastest {kind} for {}: {} ({header} {time})", winner.shape, name(winner));
+    let answer =
+        format!("Fastest {kind} for {}: {} ({header} {time})", winner.shape, winner.variant_name());
     let fastest = report.fastest(ran.into_iter().filter(|row| row.may_win()));
     let faster = fastest.filter(|row| {
         report.time_us(row) < report.time_us(winner) && report.results.plan().is_none()
     });
     [answer]
         .into_iter()
-        .chain(faster.map(|row| near_tie(&name(row))))
+        .chain(faster.map(|row| near_tie(row.variant_name())))
         .chain(cells::ties(report))
         .collect()
 }
@@ -47,7 +44,8 @@ pub fn doubts<K: Keys>(
     wanted: fn(&Row<K>) -> bool,
     detail: Detail,
 ) -> Vec<String> {
-    let about = |row: &Row<K>, reason: Option<String>| Some(format!("{}: {}", name(row), reason?));
+    let about =
+        |row: &Row<K>, reason: Option<String>| Some(format!("{}: {}", row.variant_name(), reason?));
     let errors = report
         .rows
         .iter()
@@ -71,7 +69,7 @@ pub fn by_depth<K>(rows: &[&Row<K>], depths: fn(&Row<K>) -> Depths) -> Option<St
     let lines = rows.iter().map(|row| {
         let errors = depths(row);
         let error = |&depth: &usize| fixed(errors.get(depth).and_then(|own| own.1), 4);
-        [name(row)].into_iter().chain(shown.iter().map(error)).collect()
+        [row.variant_name().to_owned()].into_iter().chain(shown.iter().map(error)).collect()
     });
     Some(table(&header, lines))
 }

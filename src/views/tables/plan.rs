@@ -31,15 +31,13 @@ pub fn render<K: Keys>(report: &Report<K>, plan: &Findings, detail: Detail) -> S
 fn mix(plan: &Findings, detail: Detail) -> String {
     let mut counts: BTreeMap<&str, BTreeMap<String, usize>> = BTreeMap::new();
     for site in &plan.sensitivity {
-        let words = Vec::from_iter(site.planned.split('_'));
-        let result = words.iter().position(|&word| word == "out").unwrap_or(words.len());
-        let is_shown = |place| detail != Detail::Brief || place < 2 || place >= result;
-        let words = words.iter().enumerate().filter(|own| is_shown(own.0)).map(|own| *own.1);
-        *counts
-            .entry(&site.projection)
-            .or_default()
-            .entry(Vec::from_iter(words).join("_"))
-            .or_default() += 1;
+        let mut words = Vec::from_iter(site.planned.split('_'));
+        if detail == Detail::Brief {
+            // The accumulation stands after the dtype and the fidelity, and before any `out`.
+            let end = words.iter().position(|&word| word == "out").unwrap_or(words.len());
+            words.drain(end.min(2)..end);
+        }
+        *counts.entry(&site.projection).or_default().entry(words.join("_")).or_default() += 1;
     }
     let lines = counts.into_iter().map(|(projection, settings)| {
         let settings: Vec<String> =
@@ -60,7 +58,7 @@ fn savings(Findings { ranking, ranked_by_kl, .. }: &Findings) -> Option<String> 
             saving.to.clone(),
             format!("{:.2}", saving.saved_us),
             format!("{:.1e}", saving.squared_error_per_us),
-            if saving.taken { "yes" } else { "no" }.into(),
+            cells::yes_or_no(saving.taken).into(),
         ]
     });
     let rate = if *ranked_by_kl { "kl per us" } else { "rel_l2^2 per us" };
@@ -108,23 +106,18 @@ fn culprit(plan: &Findings) -> Option<String> {
     ))
 }
 
-fn of_logits(trial: &Trial) -> String {
-    let both = trial.kl.zip(trial.top1_agreement);
-    both.map(|(kl, top1)| format!("kl {kl:.5}, top-1 {top1:.3}, ")).unwrap_or_default()
+fn of_logits(trial: &Trial) -> Option<String> {
+    Some(format!("kl {:.5}, top-1 {:.3}, ", trial.kl?, trial.top1_agreement?))
 }
 
 fn conclusion<K: Keys>(report: &Report<K>, plan: &Findings) -> Option<String> {
     let planned = report.rows.first()?;
+    let chosen = plan.trials.iter().find(|trial| trial.name == plan.chosen_trial);
     Some(match report.rows.get(1) {
         _ if !plan.met => format!(
             "No mix meets the budget, so no sweep file was written.\n\
              The closest reached {}rel_l2 {} and PCC {}.",
-            plan.trials
-                .iter()
-                .filter(|own| own.name == plan.chosen_trial)
-                .take(1)
-                .map(of_logits)
-                .collect::<String>(),
+            chosen.and_then(of_logits).unwrap_or_default(),
             fixed(planned.accuracy.rel_l2, 5),
             fixed(planned.accuracy.pcc, 7),
         ),

@@ -43,11 +43,7 @@ pub fn verdicts(report: &Report<LineKeys>, results: &ProgramResults) -> Vec<Stri
         _ => format!("Exact: all {calls} calls gave the bits of a p150a."),
     };
     let is_said = results.first_inexact.is_none() && results.stopped.is_some();
-    let failure = results.failure.iter().filter(|_| !is_said);
-    [first]
-        .into_iter()
-        .chain(failure.map(|why| format!("The program did not finish: {why}.")))
-        .collect()
+    [first].into_iter().chain(report.shortfall().filter(|_| !is_said)).collect()
 }
 
 fn place(row: &Row<LineKeys>) -> String {

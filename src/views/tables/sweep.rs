@@ -61,10 +61,8 @@ pub fn with_details(details: String, what: &str, answer: [String; 2], detail: De
 pub fn remarks<K: Keys>(report: &Report<K>, detail: Detail) -> Vec<String> {
     let no_winner = |mut shape: Vec<&Row<K>>| {
         shape.retain(|row| !row.keys.is_baseline());
-        report
-            .winner(&shape)
-            .is_none()
-            .then(|| cells::most_accurate(&shape).map(cells::no_winner))?
+        let closest = cells::most_accurate(&shape);
+        closest.filter(|_| report.winner(&shape).is_none()).map(cells::no_winner)
     };
     let no_winners = detail.first_few(report.shapes().into_iter().filter_map(no_winner));
     [no_winners, detail.first_few(cells::ties(report)), cautions(report, detail)].concat()

@@ -26,17 +26,17 @@ pub struct Watchdog {
 
 pub fn start(socket: UnixStream, supervisor: u32, scratch: PathBuf) -> Watchdog {
     let watchdog = Watchdog { supervisor: Pid::from_raw(supervisor.cast_signed()), scratch };
-    let twin = watchdog.clone();
+    let watcher = watchdog.clone();
     spawn(move || {
         // Asking for no events sleeps until a hang-up, so this thread never disturbs a timing.
         let mut hang_up = [PollFd::new(socket.as_fd(), PollFlags::empty())];
         while poll(&mut hang_up, PollTimeout::NONE) == Err(Errno::EINTR) {}
         // A living supervisor decides for itself how long to wait.
-        while !twin.is_orphaned() {
+        while !watcher.is_orphaned() {
             sleep(TICK);
         }
         sleep(LAST_CHANCE);
-        drop(twin);
+        drop(watcher);
         // The worker leads its group, which also holds any compilers.
         let _ = killpg(getpid(), Signal::SIGKILL);
     });

@@ -3,16 +3,15 @@
 use anyhow::{Result, bail, ensure};
 
 use super::entry::{MatmulEntry, key};
-use super::python::source;
 use super::{shapes, stages};
 use crate::groups::grouped;
 use crate::names;
 use crate::record::{
     AnyKeys, CallFix, ChangedCall, Kind, NamedCalls, Report, Results, Row, Status, calls_of,
 };
+use crate::views::template::filled;
 
 const MATMULS: &str = include_str!("matmuls.py.in");
-const STAGES: &str = include_str!("stages.py.in");
 
 /// Writes an importable module.
 pub fn render(report: &Report, variant: Option<&str>) -> Result<String> {
@@ -46,16 +45,7 @@ pub fn render(report: &Report, variant: Option<&str>) -> Result<String> {
                 warnings
                     .push("The report holds only its matmuls. Run it again for every call.".into());
             } else {
-                let [functions, stages, repeats] =
-                    stages::functions_and_stages(&calls, report.device.grid)?;
-                let variant = source(variant_of(winners[0]));
-                let slots = [
-                    ("@FUNCTIONS@\n", functions),
-                    ("@VARIANT@", variant),
-                    ("@STAGES@\n", stages),
-                    ("@REPEATS@\n", repeats),
-                ];
-                network = filled(STAGES, slots);
+                network = stages::render(&calls, winners[0].variant_name(), report.device.grid)?;
             }
             MatmulEntry::of_calls(&calls, winners[0].accuracy.rel_l2)
         }
@@ -72,8 +62,8 @@ pub fn render(report: &Report, variant: Option<&str>) -> Result<String> {
     };
     let comment =
         |line: &String| format!("    # Warning: {}\n", line.replace(char::is_control, " "));
-    let (mut first, mut more): (String, _) =
-        (warnings.iter().map(comment).collect(), String::new());
+    let mut first: String = warnings.iter().map(comment).collect();
+    let mut more = String::new();
     for rivals in grouped(&entries, |entry| key(&entry.case)) {
         let key = key(&rivals[0].case);
         first += &format!("    {key}: {},\n", rivals[0].dictionary(time));
@@ -81,8 +71,8 @@ pub fn render(report: &Report, variant: Option<&str>) -> Result<String> {
             rivals[1..].iter().map(|entry| format!("    ({key}, {}),\n", entry.dictionary(time))),
         );
     }
-    let slots = [("@ORIGIN@", origin.into()), ("@ENTRIES@\n", first), ("@MORE_ENTRIES@\n", more)];
-    Ok(filled(MATMULS, slots) + &network)
+    let slots = [("@ORIGIN@", origin), ("@ENTRIES@\n", &first), ("@MORE_ENTRIES@\n", &more)];
+    Ok(filled(MATMULS, &slots) + &network)
 }
 
 /// A fix that is no matmul's config changes the user's own lines, so it is a comment to copy from.
@@ -106,35 +96,18 @@ fn commented(fix: &CallFix) -> String {
     lines.fold("\n".into(), |all, line| format!("{all}# {}\n", line.replace(char::is_control, " ")))
 }
 
-/// The slots are in the template's order. Only the template is searched, so that a layer's name is
-/// never taken for a slot.
-fn filled(template: &str, slots: impl IntoIterator<Item = (&'static str, String)>) -> String {
-    let (mut text, mut rest) = (String::new(), template);
-    for (slot, value) in slots {
-        let (before, after) = rest.split_once(slot).unwrap_or_default();
-        (text, rest) = (text + before + &value, after);
-    }
-    text + rest
-}
-
-fn variant_of(row: &Row) -> &str {
-    row.id.strip_prefix("variant_").unwrap_or(&row.id)
-}
-
 fn passing_variant<'a>(report: &'a Report, name: &str) -> Result<&'a Row> {
     let kind = report.kind;
-    ensure!(
-        matches!(kind, Kind::DitBlock | Kind::Model),
-        "a {kind} report has no variants for --variant"
-    );
-    let exact = report.rows.iter().find(|row| variant_of(row) == name);
-    let problem =
-        match exact.or_else(|| report.rows.iter().find(|row| names::same(variant_of(row), name))) {
-            Some(row) if row.status == Status::Ok => return Ok(row),
-            Some(row) => format!("its variant {name:?} is {}", row.status),
-            None => format!("it has no variant {name:?}"),
-        };
-    let passing = report.rows.iter().filter(|row| row.status == Status::Ok).map(variant_of);
+    ensure!(kind.has_variants(), "a {kind} report has no variants for --variant");
+    let exact = report.rows.iter().find(|row| row.variant_name() == name);
+    let problem = match exact
+        .or_else(|| report.rows.iter().find(|row| names::same(row.variant_name(), name)))
+    {
+        Some(row) if row.status == Status::Ok => return Ok(row),
+        Some(row) => format!("its variant {name:?} is {}", row.status),
+        None => format!("it has no variant {name:?}"),
+    };
+    let passing = report.rows.iter().filter(|row| row.status == Status::Ok).map(Row::variant_name);
     bail!("{problem}; these passed: {:?}", Vec::from_iter(passing))
 }
 

@@ -9,10 +9,12 @@ use crate::groups::grouped;
 use crate::hardware::{Grid, Spec};
 use crate::ops::{Inputs, Op, Signature};
 use crate::record::{CallInput, RecordedCall};
+use crate::views::template::filled;
 
-/// Returns the definitions of the distinct calls, the items of `STAGES`, which use them, and those
-/// of `REPEATS`.
-pub(super) fn functions_and_stages(calls: &[RecordedCall], grid: Grid) -> Result<[String; 3]> {
+const TEMPLATE: &str = include_str!("stages.py.in");
+
+/// Writes a function for each distinct call, `STAGES`, which uses them, and `REPEATS`.
+pub(super) fn render(calls: &[RecordedCall], variant: &str, grid: Grid) -> Result<String> {
     let (mut functions, mut stages) = (IndexSet::new(), String::new());
     let mut repeats = String::new();
     for stage in grouped(calls, |call| call.stage.clone()) {
@@ -33,11 +35,14 @@ pub(super) fn functions_and_stages(calls: &[RecordedCall], grid: Grid) -> Result
         stages += "    },\n";
     }
     let define = |(number, (name, rest))| format!("def {name}_{number}{rest}\n\n\n");
-    Ok([
-        functions.iter().map(|(name, rest)| (name, rest)).enumerate().map(define).collect(),
-        stages,
-        repeats,
-    ])
+    let functions: String = functions.into_iter().enumerate().map(define).collect();
+    let slots = [
+        ("@FUNCTIONS@\n", &*functions),
+        ("@VARIANT@", &source(variant)),
+        ("@STAGES@\n", &stages),
+        ("@REPEATS@\n", &repeats),
+    ];
+    Ok(filled(TEMPLATE, &slots))
 }
 
 /// Writes what follows a function's name. Its parameters are the inputs that the call was given.

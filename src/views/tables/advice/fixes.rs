@@ -1,28 +1,25 @@
-//! Fixes of every kind in one form, and their list.
+//! Fixes of every kind in one form.
 
-use indexmap::IndexSet;
-
-use crate::hardware::{Matmul, MatmulFamily, Placement};
+use crate::hardware::{ComputeConfig, Matmul, MatmulFamily, Placement};
 use crate::record::{
     AdviceKeys, CallFix, ChangedCall, NamedCalls, ProfileResults, Report, Row, Suggestion,
     other_settings,
 };
-use crate::views::console::{table, wrapped};
-use crate::views::tables::cells::{self, fixed};
+use crate::views::tables::cells;
 
 /// A fix names this many lines of the profile.
 const MOST_LINES: usize = 3;
 
 pub(super) struct ShownFix<'a> {
     /// This says which calls it is for.
-    title: String,
+    pub title: String,
     /// These are short texts for the config as it is and as it would be.
-    configs: [String; 2],
-    calls: usize,
-    call_us: [f64; 2],
-    rel_l2: [Option<f64>; 2],
-    remarks: Vec<String>,
-    python: Option<&'a str>,
+    pub configs: [String; 2],
+    pub calls: usize,
+    pub call_us: [f64; 2],
+    pub rel_l2: [Option<f64>; 2],
+    pub remarks: Vec<String>,
+    pub python: Option<&'a str>,
     /// This is the saving of each operation that it changes.
     pub savings: Vec<(&'a str, f64)>,
     pub condition: Option<&'a str>,
@@ -165,84 +162,12 @@ fn setting(case: &Matmul) -> String {
     words.extend(case.bias.then(|| "bias".into()));
     words.extend(case.fused_activation.map(|activation| activation.to_string()));
     let plain = Matmul {
-        compute: crate::hardware::ComputeConfig { math_approx_mode: false, ..case.compute },
+        compute: ComputeConfig { math_approx_mode: false, ..case.compute },
         a_shard: None,
         ..*case
     };
     words.extend(other_settings(&plain, Placement::Dram));
     words.join(" ")
-}
-
-/// Each fix has a line for its calls as they are and one for the suggestion, with remarks below. The
-/// full list, which has no `most`, has the Python too.
-pub(super) fn list(
-    fixes: &[ShownFix],
-    most: Option<usize>,
-    results: &ProfileResults,
-    is_profiled: bool,
-) -> String {
-    if fixes.is_empty() {
-        return String::new();
-    }
-    let (shown, rest) = fixes.split_at(fixes.len().min(most.unwrap_or(usize::MAX)));
-    let lines = shown.iter().flat_map(|fix| {
-        let ([now, then], [us, expected_us]) =
-            (&fix.configs, fix.call_us.map(|us| fixed(Some(us), 1)));
-        let [error, new_error] = fix.rel_l2.map(|error| fixed(error, 4));
-        let expected_us = expected_us + if fix.is_extrapolated { "*" } else { "" };
-        let (none, saving) = (String::new, percent(fix.saving_us() / results.total_us));
-        let now = [format!("  now {now}"), fix.calls.to_string(), us, none(), error, none()];
-        let then = [format!("  use {then}"), none(), none(), expected_us, new_error, saving];
-        [now, then].map(|line| line.map(|cell| cell.replace(' ', "\u{a0}")).to_vec())
-    });
-    let now = if is_profiled { "profiled_us" } else { "predicted_us" };
-    let header = ["fixes, by time saved", "calls", now, "expected_us", "rel_l2", "saving"];
-    let table = table(&header, lines).replace('\u{a0}', " ");
-
-    // A fix's title and remarks span the columns, so they go between the table's lines.
-    let conditions: IndexSet<&str> = shown.iter().filter_map(|fix| fix.condition).collect();
-    let (mut starts, mut text, mut below) = (shown.iter(), Vec::new(), Vec::new());
-    for line in table.lines() {
-        if let Some(fix) = line.starts_with("  now ").then(|| starts.next()).flatten() {
-            text.append(&mut below);
-            text.push(wrapped(&fix.title));
-            let number = fix.condition.and_then(|own| conditions.get_index_of(own));
-            let remarks = fix
-                .remarks
-                .iter()
-                .cloned()
-                .chain(number.map(|number| format!("see [{}]", number + 1)));
-            below.extend(
-                remarks.reduce(|all, next| format!("{all}; {next}")).map(|all| indented(&all)),
-            );
-            let python = fix.python.filter(|_| most.is_none());
-            below.extend(
-                python.iter().flat_map(|own| own.lines()).map(|line| format!("        {line}")),
-            );
-        }
-        text.push(line.into());
-    }
-    text.append(&mut below);
-    if !rest.is_empty() {
-        let (count, us) = (rest.len(), saving_us(rest));
-        text.push(format!("The other fixes ({count}) save {us:.0} us more; --verbose lists them."));
-    }
-    if shown.iter().any(|fix| fix.is_extrapolated) {
-        text.push("* This rests on no published measurement of such a call.".into());
-    }
-    text.extend(
-        (1..).zip(conditions).map(|(number, own)| wrapped(&format!("[{number}] Only if {own}."))),
-    );
-    text.push(wrapped(
-        "`export REPORT --format ttnn` writes the fixes as Python. Pass a matmul's config in place of any \
-         core_grid, with its compute config, and drop `activation` where it has a fused_activation.",
-    ));
-    text.join("\n")
-}
-
-/// `wrapped` drops leading spaces, so underscores stand in for the indent.
-fn indented(remark: &str) -> String {
-    wrapped(&format!("_____ {remark}")).replacen("_____", "     ", 1).replace("\n  ", "\n      ")
 }
 
 fn remarks_on(row: &Row<AdviceKeys>, suggestion: &Suggestion) -> Vec<String> {

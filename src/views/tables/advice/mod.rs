@@ -1,6 +1,7 @@
 //! The tables of `advise`: the answer, where the time goes, the fixes, and what has none.
 
 mod fixes;
+mod list;
 
 use serde::Serialize;
 
@@ -8,6 +9,7 @@ use self::fixes::{ShownFix, operation_of, percent, saving_us, short_code};
 use super::Detail;
 use super::cells;
 use crate::groups::grouped;
+use crate::record::words::joined;
 use crate::record::{
     AdviceKeys, MAX_MISS, ProfileResults, Report, Results, Row, Tally, Unmodelled,
 };
@@ -24,25 +26,21 @@ pub fn render(report: &AdviceReport, detail: Detail) -> String {
     let Results::Advise(results) = &*report.results else { return String::new() };
     let fixes = fixes::all(report, results);
     let operations = operation_times(report, results, &fixes);
-    let without_fix = |modelled: bool| {
-        by_reason(
-            report
-                .rows
-                .iter()
-                .filter(|row| row.keys.modelled == modelled && row.keys.reason.is_some()),
-        )
-    };
-    let (mut unchanged, unmodelled) = (without_fix(true), without_fix(false));
-    let unlisted = ("too many distinct matmuls to list".into(), results.unlisted);
-    unchanged.extend((results.unlisted.calls > 0).then_some(unlisted));
+    let (mut unchanged, unmodelled) = (without_fix(report, true), without_fix(report, false));
+    if results.unlisted.calls > 0 {
+        unchanged.push(ProfilePortion::new(
+            "too many distinct matmuls to list".into(),
+            results.unlisted,
+        ));
+    }
     let tables = |most: Option<usize>| {
         let entries = most.unwrap_or(usize::MAX);
-        let reasons = |title, parts: &[_]| shares(title, parts.to_vec(), entries - 2, results);
+        let reasons = |title, parts: &[_]| by_reason(title, parts.to_vec(), entries - 2, results);
         cells::sections([
             answer(report, results, &fixes),
             by_operation(&operations, entries.saturating_add(2), results)
                 + &not_modelled(results, entries.saturating_add(2)),
-            fixes::list(&fixes, most, results, !results.of_program),
+            list::render(&fixes, most, results),
             reasons("matmuls to leave as they are", &unchanged),
             reasons("matmuls that are not modelled", &unmodelled),
         ])
@@ -57,9 +55,9 @@ pub fn render(report: &AdviceReport, detail: Detail) -> String {
     fitting.unwrap_or_else(|| tables(Some(*ENTRIES.start())))
 }
 
-/// This is the time of one op code's calls, and what the fixes would save of it.
+/// The time of some calls, such as those of one op code, and what the fixes would save of it.
 #[derive(Clone, Default, Serialize)]
-pub struct OperationTime {
+pub struct ProfilePortion {
     name: String,
     calls: usize,
     us: f64,
@@ -71,74 +69,82 @@ pub struct OperationTime {
     doubtful_us: f64,
 }
 
+impl ProfilePortion {
+    fn new(name: String, Tally { calls, us }: Tally) -> Self {
+        Self { name, calls, us, ..Self::default() }
+    }
+
+    /// Keeps the first `most` portions, and sums up the rest if that saves a line.
+    fn first(portions: &[Self], most: usize) -> Vec<Self> {
+        if portions.len().saturating_sub(1) <= most {
+            return portions.to_vec();
+        }
+        let (shown, rest) = portions.split_at(most);
+        let mut others = Self { name: format!("{} others", rest.len()), ..Self::default() };
+        for portion in rest {
+            others.calls += portion.calls;
+            others.us += portion.us;
+            others.close_us += portion.close_us;
+            others.saving_us += portion.saving_us;
+        }
+        [shown, &[others]].concat()
+    }
+
+    fn cells(&self, results: &ProfileResults) -> Vec<String> {
+        let share = percent(self.us / results.total_us);
+        vec![self.name.clone(), self.calls.to_string(), format!("{:.1}", self.us), share]
+    }
+}
+
 /// Returns what the page's chart shows.
-pub fn before_and_after(report: &AdviceReport) -> Vec<OperationTime> {
+pub fn before_and_after(report: &AdviceReport) -> Vec<ProfilePortion> {
     let Results::Advise(results) = &*report.results else { return Vec::new() };
     operation_times(report, results, &fixes::all(report, results))
 }
 
+/// Returns a portion for each op code, the heaviest first.
 fn operation_times(
     report: &AdviceReport,
     results: &ProfileResults,
     fixes: &[ShownFix],
-) -> Vec<OperationTime> {
-    let time = |(name, &Tally { calls, us }): (&String, _)| OperationTime {
-        name: name.clone(),
-        calls,
-        us,
-        ..Default::default()
-    };
-    let mut all = Vec::from_iter(results.operations.iter().map(time));
-    let mut add = |code: &str, us: f64, to: fn(&mut OperationTime) -> &mut f64| {
-        results
-            .operations
-            .get_index_of(code)
-            .into_iter()
-            .for_each(|place| *to(&mut all[place]) += us)
-    };
+) -> Vec<ProfilePortion> {
+    let tallies = results.operations.iter();
+    let mut all =
+        Vec::from_iter(tallies.map(|(code, &tally)| ProfilePortion::new(code.clone(), tally)));
+    let place_of = |code: &str| results.operations.get_index_of(code);
     for row in report.rows.iter().filter(|row| !row.keys.uncertain) {
-        add(operation_of(&row.keys, results), row.keys.tally().us, |own| &mut own.close_us);
+        let Some(place) = place_of(operation_of(&row.keys, results)) else { continue };
+        all[place].close_us += row.keys.tally().us;
     }
     for call in results.other_calls.iter().filter(|call| !call.uncertain) {
-        add(&call.named.operation, call.calls as f64 * call.profiled_us.unwrap_or(0.0), |own| {
-            &mut own.close_us
-        });
+        let Some(place) = place_of(&call.named.operation) else { continue };
+        all[place].close_us += call.calls as f64 * call.profiled_us.unwrap_or(0.0);
     }
     for fix in fixes {
         for &(code, us) in &fix.savings {
-            add(code, us, |own| &mut own.saving_us);
-            add(code, if fix.is_doubtful() { us } else { 0.0 }, |own| &mut own.doubtful_us);
+            let Some(place) = place_of(code) else { continue };
+            all[place].saving_us += us;
+            all[place].doubtful_us += if fix.is_doubtful() { us } else { 0.0 };
         }
     }
     all.sort_by(|a, b| b.us.total_cmp(&a.us));
     all
 }
 
-fn by_operation(operations: &[OperationTime], most: usize, results: &ProfileResults) -> String {
-    let (shown, rest) = operations.split_at(if operations.len().saturating_sub(1) > most {
-        most
-    } else {
-        operations.len()
-    });
+fn by_operation(operations: &[ProfilePortion], most: usize, results: &ProfileResults) -> String {
     let is_judged = results.predicted_share_of_all.is_some();
-    let line = |own: &[OperationTime]| {
-        let sum = |of: fn(&OperationTime) -> f64| own.iter().map(of).sum::<f64>();
-        let (us, saving_us) = (sum(|own| own.us), sum(|own| own.saving_us));
-        let cells = [
-            Some(if let [one] = own { one.name.clone() } else { format!("{} others", own.len()) }),
-            Some(own.iter().map(|own| own.calls).sum::<usize>().to_string()),
-            Some(format!("{us:.1}")),
-            Some(percent(us / results.total_us)),
-            is_judged.then(|| format!("{:.0}%", 100.0 * sum(|own| own.close_us) / us)),
-            Some(if saving_us == 0.0 { String::new() } else { format!("{:.1}", us - saving_us) }),
-        ];
-        cells.into_iter().flatten().collect()
+    let line = |portion: &ProfilePortion| {
+        let ProfilePortion { us, close_us, saving_us, .. } = *portion;
+        let mut line = portion.cells(results);
+        line.extend(is_judged.then(|| format!("{:.0}%", 100.0 * close_us / us)));
+        line.push(if saving_us == 0.0 { String::new() } else { format!("{:.1}", us - saving_us) });
+        line
     };
     let close = format!("within {}%", 100.0 * MAX_MISS);
-    let header =
-        ["operation", "calls", "total_us", "share"].into_iter().chain(is_judged.then_some(&*close));
-    let lines = shown.chunks(1).chain(Some(rest).filter(|rest| !rest.is_empty())).map(line);
-    table(&Vec::from_iter(header.chain(["expected_us"])), lines)
+    let mut header = vec!["operation", "calls", "total_us", "share"];
+    header.extend(is_judged.then_some(&*close));
+    header.push("expected_us");
+    table(&header, ProfilePortion::first(operations, most).iter().map(line))
 }
 
 /// Returns a line that names the calls without a prediction.
@@ -149,8 +155,7 @@ fn not_modelled(results: &ProfileResults, most: usize) -> String {
         format!("{} {}{reason}", short_code(operation), share.map_or(format!("x{calls}"), percent))
     };
     let rest = (all.len() > most).then(|| format!("and {} more", all.len() - most));
-    let names =
-        all.iter().take(most).map(named).chain(rest).reduce(|all, next| format!("{all}, {next}"));
+    let names = joined(all.iter().take(most).map(named).chain(rest), ", ");
     let whole = match all.iter().map(|own| own.share).sum::<Option<f64>>() {
         Some(share) => format!("{} of the time", percent(share)),
         None => "and so not in the total".into(),
@@ -210,40 +215,38 @@ fn answer(report: &AdviceReport, results: &ProfileResults, fixes: &[ShownFix]) -
             )
         }),
     ];
-    let shares = shares.into_iter().flatten().reduce(|all, next| format!("{all}, and {next}"));
+    let shares = joined(shares.into_iter().flatten(), ", and ");
     let close =
         shares.map(|shares| format!("The model is within {}% for {shares}.", 100.0 * MAX_MISS));
     cells::paragraph([saves + ".", total].into_iter().chain(close))
 }
 
-/// Lists the heaviest of some parts of the profile with their shares of it.
-fn shares(
+/// Lists the heaviest of some portions of the profile with their shares of it.
+fn by_reason(
     title: &str,
-    mut parts: Vec<(String, Tally)>,
+    mut portions: Vec<ProfilePortion>,
     most: usize,
     results: &ProfileResults,
 ) -> String {
-    if parts.is_empty() {
+    if portions.is_empty() {
         return String::new();
     }
-    parts.sort_by(|a, b| b.1.us.total_cmp(&a.1.us));
-    if parts.len() - 1 > most {
-        let rest = parts.split_off(most);
-        parts.push((format!("{} others", rest.len()), Tally::sum(rest.iter().map(|part| part.1))));
-    }
-    let line = |(name, Tally { calls, us }): (String, Tally)| {
-        vec![name, calls.to_string(), format!("{us:.1}"), percent(us / results.total_us)]
-    };
-    table(&[title, "calls", "total_us", "share"], parts.into_iter().map(line))
+    portions.sort_by(|a, b| b.us.total_cmp(&a.us));
+    let lines =
+        ProfilePortion::first(&portions, most).into_iter().map(|portion| portion.cells(results));
+    table(&[title, "calls", "total_us", "share"], lines)
 }
 
-fn by_reason<'a>(rows: impl Iterator<Item = &'a AdviceRow>) -> Vec<(String, Tally)> {
-    let part = |rows: Vec<&AdviceRow>| {
+/// Returns a portion for each reason why matmuls that are `modelled`, or are not, have no fix.
+fn without_fix(report: &AdviceReport, modelled: bool) -> Vec<ProfilePortion> {
+    let rows = report.rows.iter();
+    let rows = rows.filter(|row| row.keys.modelled == modelled && row.keys.reason.is_some());
+    let portion = |rows: Vec<&AdviceRow>| {
         let AdviceKeys { name, reason, .. } = &*rows[0].keys;
         let more = (rows.len() > 1).then(|| format!(" and {} more", rows.len() - 1));
         let label =
             format!("{name}{}: {}", more.unwrap_or_default(), cells::or_dash(reason.as_ref()));
-        (label, Tally::sum(rows.iter().map(|row| row.keys.tally())))
+        ProfilePortion::new(label, Tally::sum(rows.iter().map(|row| row.keys.tally())))
     };
-    grouped(rows, |row| row.keys.reason.clone()).into_iter().map(part).collect()
+    grouped(rows, |row| row.keys.reason.clone()).into_iter().map(portion).collect()
 }
