@@ -85,6 +85,21 @@ fn a_made_up_observation_says_so_and_has_the_stated_cameras() {
 }
 
 #[test]
+fn a_policys_config_stands_for_its_folder() {
+    let (folder, config) =
+        (Folder::new(), golden(&format!("models/{N1_6}/checkpoint/config.json")));
+    for part in ["", "--part dit"] {
+        let listed = |source: &str| {
+            folder
+                .emulate(&format!("model {source} {part} --variants {BEST} --list"))
+                .exits(0)
+                .stdout
+        };
+        assert_eq!(listed(&format!("'{config}'")), listed(&checkpoint(N1_6)));
+    }
+}
+
+#[test]
 fn the_released_policies_are_timed_by_part_with_no_download() {
     for (source, shape, layers) in [
         ("gr00t-n1.6", "324 patches, 116 tokens, 4 steps of 51 rows", [29, 1, 17, 1]),
@@ -171,6 +186,7 @@ fn an_observation_that_does_not_fit_is_refused_with_both_shapes() {
         (observed(N1_6) + " --embodiment octopus", "octopus"),
         (observed(N1_6) + " --seeds 0", "--seeds"),
         (observed(N1_6) + " --part llm --seeds 2", "whole GR00T"),
+        ("gr00t-n1.6 --no-check --rows 5".into(), "the images alone need 82"),
         (checkpoint(N1_6) + " --cameras 64 --shortest-edge 4000", "the limit is"),
     ] {
         folder.emulate(&format!("model {line}")).refuses(&[cause]);

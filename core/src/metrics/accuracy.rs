@@ -13,6 +13,7 @@ const ROUNDING: f64 = 1e-12;
 pub struct Accuracy {
     /// This is Pearson's correlation, which is undefined if either side is constant.
     pub pcc: Option<f64>,
+    /// This is the largest absolute error of any element.
     pub max_abs: Option<f64>,
     /// This is the error's norm over the reference's.
     pub rel_l2: Option<f64>,
@@ -24,6 +25,13 @@ pub struct Accuracy {
     pub worst_at: Option<[usize; 2]>,
     /// This many elements are NaN or infinite. The other figures leave them out.
     pub non_finite: Option<usize>,
+}
+
+/// Returns `None` if there are no values, or their mean is not finite.
+pub fn mean(values: impl IntoIterator<Item = f64>) -> Option<f64> {
+    let add = |(count, sum): (f64, f64), value| (count + 1.0, sum + value);
+    let (count, sum) = values.into_iter().fold((0.0, 0.0), add);
+    Some(sum / count).filter(|mean| mean.is_finite())
 }
 
 /// What a reference is made of. Through this, the loops are compiled with this crate and not the caller's.

@@ -7,17 +7,19 @@ use super::store::Store;
 use super::tower::VisionTower;
 use crate::graph::{Origin, Regroup, Site, StoredTensor};
 use crate::hardware::{Activation, DType, Spec};
-use crate::models::builder::{LinearLayers, StageBuilder};
+use crate::models::Config;
+use crate::models::builder::{LinearLayers, StageBuilder, StoredNorm};
 use crate::models::network::Form;
 use crate::models::transformer::gr00t::{self, Part};
-use crate::models::transformer::{Head, InputKind, Rows, Transformer};
-use crate::models::{Config, weights};
-use crate::ops::{Embedding, Mul, Reshape, Slice, narrow};
+use crate::models::transformer::{Head, InputKind, RotaryTables, Rows, Transformer};
+use crate::ops::{Embedding, Mul, Reshape};
 use crate::precision::Stage;
 use crate::tensor::Tensor;
 use crate::tensor::files::Checkpoint;
 
 const N1_6_IMAGE_TOKEN: usize = 151_669;
+/// The norm and the two linear layers of one of Qwen3-VL's mergers.
+const QWEN_MODULES: [&str; 3] = ["norm", "linear_fc1", "linear_fc2"];
 
 pub struct Backbone {
     pub tower: VisionTower,
@@ -36,9 +38,7 @@ impl Backbone {
         let InputKind::Tokens { vocabulary } = llm.embedding else {
             bail!("the LLM reads no tokens")
         };
-        let text = config.nested("text_config").unwrap_or_default();
-        let rope =
-            text.nested("rope_scaling").or(text.nested("rope_parameters")).unwrap_or_default();
+        let rope = RotaryTables::settings(&config.nested("text_config").unwrap_or_default());
         let sections = rope.get(&["mrope_section"])?.unwrap_or([24, 20, 20]);
         let image_token = config.get(&["image_token_id", "image_token_index"])?;
         let image_token =
@@ -113,28 +113,19 @@ impl Backbone {
         let mut x =
             stage.graph.take(source, Spec::new([rows.sequences, 1, rows.padded, own], DType::Bf16));
         if rows.padded > rows.rows {
-            x = stage
-                .at("slice")
-                .apply(Slice { axis: 2, start: 0, end: rows.rows, step: 1 }, [x])?;
+            x = stage.slice_rows("slice", x, 0..rows.rows)?;
         }
-        let merge = |stage: &mut StageBuilder, x| {
-            stage
-                .at("merge")
-                .apply(Reshape { shape: vec![1, 1, tower.tokens(&sizes.cameras), joined] }, [x])
-        };
+        let merge = Reshape { shape: vec![1, 1, tower.tokens(&sizes.cameras), joined] };
+        let layer_norm = StoredNorm::with_bias(norm.clone(), eps);
         if tower.is_qwen && tap.is_none() {
-            x = stage.stored_norm("norm", x, &norm, (false, eps), None)?;
-            x = merge(&mut stage, x)?;
+            x = stage.stored_norm("norm", x, layer_norm)?;
+            x = stage.at("merge").apply(merge, [x])?;
         } else {
-            x = merge(&mut stage, x)?;
-            x = stage.stored_norm("norm", x, &norm, (false, eps), None)?;
+            x = stage.at("merge").apply(merge, [x])?;
+            x = stage.stored_norm("norm", x, layer_norm)?;
         }
-        x = stage.activated(
-            "ff1",
-            x,
-            LinearLayers::with_bias(ff1.clone(), [inner, joined]),
-            Activation::Gelu,
-        )?;
+        let first = LinearLayers::with_bias(ff1.clone(), [inner, joined]);
+        x = stage.activated("ff1", x, first, Activation::Gelu)?;
         x = stage.linear("ff2", x, LinearLayers::with_bias(ff2, [*width, inner]))?;
         // A pixel unshuffle interleaves the patches' channels. Reordering the weights saves that move.
         let reordered = [
@@ -145,13 +136,8 @@ impl Backbone {
         for (name, into) in reordered.into_iter().filter(|_| !tower.is_qwen) {
             let stored = StoredTensor::new(name.clone(), &into);
             let shape = vec![into.iter().product::<usize>() / joined, own, count];
-            stage.stored_as(
-                &name,
-                &StoredTensor {
-                    regroup: Some(Regroup { shape, order: vec![0, 2, 1], into }),
-                    ..stored
-                },
-            );
+            let regroup = Some(Regroup { shape, order: vec![0, 2, 1], into });
+            stage.stored_as(&name, StoredTensor { regroup, ..stored });
         }
 
         let (table, padded) = (stage.in_bf16("ff2", x)?, sizes.padded_tokens(form));
@@ -186,13 +172,12 @@ impl Backbone {
                 let rows = text.data_mut().chunks_mut(width).zip(ids);
                 for (row, &id) in rows.filter(|&(_, &id)| id != self.image_token) {
                     row.copy_from_slice(
-                        narrow(&store.rows(&table, [self.vocabulary, width], [id, id + 1])?).data(),
+                        store.rows(&table, [self.vocabulary, width], id..id + 1)?.data(),
                     );
                 }
                 Ok(text)
             }
             _ => {
-                let rotary = self.llm.rotary.as_ref().context("the LLM has no rotation")?;
                 let places =
                     self.sections.map(|sections| (sections, self.places(ids, &sizes.cameras)));
                 let turn = |row: usize, pair: usize| match &places {
@@ -202,10 +187,7 @@ impl Backbone {
                     }
                     None => [row, pair],
                 };
-                Ok(weights::spread(
-                    self.llm.head_layout(),
-                    &narrow(&rotary.table(name, ids.len(), turn)),
-                ))
+                self.llm.rotary_table(name, ids.len(), turn)
             }
         }
     }
@@ -225,6 +207,3 @@ impl Backbone {
         places
     }
 }
-
-/// The norm and the two linear layers of one of Qwen3-VL's mergers.
-const QWEN_MODULES: [&str; 3] = ["norm", "linear_fc1", "linear_fc2"];

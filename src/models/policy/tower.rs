@@ -2,7 +2,7 @@
 //!
 //! Cameras of one size run as a batch. Others run as one sequence, with a mask that keeps them apart.
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use image::RgbImage;
 use ndarray::Axis;
 
@@ -10,14 +10,14 @@ use super::input::patch_count;
 use super::store::Store;
 use crate::graph::{Regroup, StoredTensor};
 use crate::hardware::{Spec, TILE};
+use crate::models::Config;
 use crate::models::builder::{LinearLayers, StageBuilder};
 use crate::models::dit::mask;
 use crate::models::network::Form;
 use crate::models::source::N1_7;
 use crate::models::transformer::gr00t::{self, Part};
 use crate::models::transformer::{Filter, InputKind, Rows, Transformer, input, resized};
-use crate::models::{Config, weights};
-use crate::ops::{Add, narrow};
+use crate::ops::{Add, narrow, widen};
 use crate::precision::Stage;
 use crate::tensor::Tensor;
 use crate::tensor::files::Checkpoint;
@@ -149,10 +149,8 @@ impl VisionTower {
             let regroup =
                 Some(Regroup { shape: shape.into(), order: vec![0, 1], into: shape.into() });
             let name = module + ".weight";
-            stage.stored_as(
-                &name,
-                &StoredTensor { regroup, ..StoredTensor::new(name.clone(), &kernel) },
-            );
+            let stored = StoredTensor::new(name.clone(), &kernel);
+            stage.stored_as(&name, StoredTensor { regroup, ..stored });
         }
         let embedded = stage.in_bf16("patches", embedded)?;
         let positions = stage.host_input("positions", [rows.padded, *width]);
@@ -188,14 +186,11 @@ impl VisionTower {
             }
             _ => {
                 // Half of a head's pairs turn with the patch's row, and half with its column.
-                let rotary =
-                    self.transformer.rotary.as_ref().context("the tower has no rotation")?;
                 let places = Vec::from_iter(cameras.iter().flat_map(|&grid| self.places(grid)));
                 let quarter = self.transformer.head_dim / 4;
                 let turn =
                     |row: usize, pair: usize| [places[row][pair / quarter], pair % quarter * 2];
-                let table = rotary.table(name, places.len(), turn);
-                Ok(weights::spread(self.transformer.head_layout(), &narrow(&table)))
+                self.transformer.rotary_table(name, places.len(), turn)
             }
         }
     }
@@ -203,7 +198,8 @@ impl VisionTower {
     /// The table of positions, resized to each camera as its tower does.
     fn positions(&self, cameras: &[[usize; 2]], store: &Store) -> Result<Tensor> {
         let (side, Transformer { width, names, .. }) = (self.side, &self.transformer);
-        let table = store.rows(&names.positions(), [side * side, *width], [0, side * side])?;
+        let table =
+            widen(&store.rows(&names.positions(), [side * side, *width], 0..side * side)?);
         let between_corners = |count: usize| {
             let tap = |place: usize| {
                 let at = (place * (side - 1)) as f64 / (count - 1).max(1) as f64;

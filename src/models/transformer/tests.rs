@@ -29,7 +29,8 @@ fn golden(relative: &str) -> PathBuf {
 }
 
 fn open(folder: &str, part: Option<Part>) -> Model {
-    Model::open(golden(folder).to_str().unwrap(), part).unwrap()
+    let source = golden(folder).display().to_string();
+    Model::open(&source, &config_of(&source).unwrap(), part).unwrap()
 }
 
 fn recorded(file: &str, name: &str) -> Tensor {
@@ -61,6 +62,7 @@ fn each_family_gives_transformers_embeddings() {
         let file = golden(&format!("{folder}/{stem}inputs.safetensors"));
         let embedded = model.embed(&model.input(Source::Tensors(&file), None).unwrap().0).unwrap();
         let expected = |name| recorded(&format!("{folder}/{stem}expected.safetensors"), name);
+        let embedded = Vec::from_iter(embedded.data().iter().map(|&value| f64::from(value)));
         assert_close(&embedded, expected("embeddings").data(), 1e-5, folder);
     }
 }
@@ -143,6 +145,8 @@ fn what_is_not_modelled_is_refused_by_name() {
         (json!({"model_type": "llama", "quantization_config": {"bits": 4}}), "quantization_config"),
         (json!({"model_type": "llama", "rope_scaling": {"type": "su"}}), "su"),
         (json!({"model_type": "llama", "rope_scaling": {"type": "linear"}}), "factor"),
+        (json!({"model_type": "llama", "rope_theta": null}), "`rope_theta` is null"),
+        (json!({"model_type": "qwen3", "rope_parameters": {"rope_theta": null}}), "is null"),
         (json!({"model_type": "llama", "partial_rotary_factor": 0.5}), "partial_rotary_factor"),
         (json!({"model_type": "llama", "num_key_value_heads": 5}), "do not divide"),
         (json!({"model_type": "qwen3", "layer_types": ["chunked_attention"]}), "chunked_attention"),

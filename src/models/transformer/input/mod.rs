@@ -12,7 +12,7 @@ pub use self::images::{drawn, normalised, read_picture};
 pub use self::tokens::Sample;
 use super::{InputKind, Model, Patches};
 use crate::tensor::Tensor;
-use crate::tensor::files::{TensorFile, ensure_finite};
+use crate::tensor::files::{TensorFile, ensure_finite, whole_numbers};
 use crate::tensor::random::Stream;
 use crate::text;
 
@@ -114,14 +114,11 @@ impl Model {
             }
             Source::Tensors(path) => {
                 let tensor = stored(path, "input_ids", notes)?;
-                let is_id = |&value: &f32| value >= 0.0 && value.fract() == 0.0;
-                ensure!(tensor.data().iter().all(is_id), "input_ids must be whole numbers from 0");
-                let shape = tensor.shape();
+                let (ids, shape) = (whole_numbers(&tensor, "input_ids")?, tensor.shape());
                 ensure!(
                     matches!(shape, [_] | [(1..), _]),
                     "input_ids has shape {shape:?}, not [sequences, tokens]"
                 );
-                let ids = tensor.data().iter().map(|&id| id as usize).collect();
                 Ok((Array2::from_shape_vec((tensor.rows(), tensor.cols()), ids)?, false))
             }
             Source::Sample { sample, seed } => {
@@ -136,12 +133,8 @@ impl Model {
                 let count = count.unwrap_or(SEEDED_TOKENS.min(window)).min(self.max_tokens);
                 notes.push(format!("the model has no tokenizer.json, so the input is a built-in sample of {count} random ids; --inputs gives your own"));
                 let stream = Stream::new(seed, &format!("{sample:?} ids"));
-                Ok((
-                    Array2::from_shape_fn((1, count), |(_, at)| {
-                        stream.below(at as u64, vocabulary)
-                    }),
-                    false,
-                ))
+                let ids = (0..count as u64).map(|at| stream.below(at, vocabulary));
+                Ok((one_sequence(ids.collect())?, false))
             }
         }
     }
