@@ -117,18 +117,18 @@ impl Graph {
         }
         for Spec { shape, memory, row_major, .. } in specs.present() {
             ensure!(
-                !row_major || op.takes_rows(),
+                !row_major || op.takes().rows,
                 "{} of a row-major tensor is not modelled",
                 op.name()
             );
-            let is_modelled = op.takes_shards() || !memory.placement.is_sharded();
+            let is_modelled = op.takes().shards || !memory.placement.is_sharded();
             ensure!(is_modelled, "{} of a sharded tensor is not modelled", op.name());
             let is_empty = shape.is_empty() || shape.contains(&0);
             ensure!(!is_empty, "{} cannot take a tensor of shape {shape:?}", op.name());
         }
         let outputs = op.outputs(&specs).context(op.name())?;
         let has_integers = specs.present().chain(&outputs).any(|spec| spec.format.is_integer());
-        ensure!(!has_integers || op.takes_integers(), "{} of integers is not modelled", op.name());
+        ensure!(!has_integers || op.takes().integers, "{} of integers is not modelled", op.name());
         let types = Signature::new(specs, outputs);
         let step = self.program.steps.len();
         self.program.steps.push(Step { op, inputs, types, site: self.site.take() });

@@ -2,7 +2,7 @@
 
 use tt_metal_sys::{self as tt, Argument, Call};
 
-use super::{Activation, ComputeConfig, DType, Grid, Memory, Placement, Spec, TILE};
+use super::{Activation, ComputeConfig, DType, Grid, Memory, Placement, ShardSpec, Spec, TILE};
 
 pub fn core_coord([x, y]: Grid) -> Call {
     Call::new("CoreCoord").arg(x).arg(y)
@@ -10,6 +10,25 @@ pub fn core_coord([x, y]: Grid) -> Call {
 
 pub fn layout(row_major: bool) -> Argument {
     Argument::member(if row_major { "ROW_MAJOR_LAYOUT" } else { "TILE_LAYOUT" })
+}
+
+pub fn sdpa_config(grid: Grid, [q_chunk, k_chunk]: [usize; 2], exp_approx_mode: bool) -> Call {
+    Call::new("SDPAProgramConfig")
+        .with("compute_with_storage_grid_size", core_coord(grid))
+        .with("q_chunk_size", q_chunk)
+        .with("k_chunk_size", k_chunk)
+        .with("exp_approx_mode", exp_approx_mode)
+}
+
+impl ShardSpec {
+    /// The program config of this `class` for a norm or a softmax on these shards.
+    pub fn program_config(self, class: &str, subblock_w: usize) -> Call {
+        Call::new(class)
+            .with("compute_with_storage_grid_size", core_coord(self.grid))
+            .with("subblock_w", subblock_w)
+            .with("block_h", self.shape[0])
+            .with("block_w", self.shape[1])
+    }
 }
 
 impl Spec {

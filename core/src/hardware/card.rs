@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::path::Path;
+use std::sync::LazyLock;
 
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
@@ -12,6 +13,9 @@ use crate::text;
 
 const VERSION: i64 = 1;
 const P150A: &str = include_str!("card_p150a.toml");
+/// The defaults of a card's tables come from here. Reading the file as a `Card` would ask for them again.
+static P150A_TABLES: LazyLock<toml::Table> =
+    LazyLock::new(|| P150A.parse().expect("the built-in card file is valid"));
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -72,8 +76,7 @@ pub struct FittedKernel {
 
 impl Default for OpFitted {
     fn default() -> Self {
-        let file: toml::Table = P150A.parse().expect("the built-in card file is valid");
-        let table = file.get("op_fitted").and_then(|table| table.clone().try_into().ok());
+        let table = P150A_TABLES.get("op_fitted").and_then(|table| table.clone().try_into().ok());
         Self(table.unwrap_or_default())
     }
 }
@@ -84,12 +87,10 @@ impl Default for Card {
     }
 }
 
-/// Looks up the constants of one table in the built-in file. Reading that file as a `Card` would ask
-/// for the table's default again.
+/// Looks up the constants of one table in the built-in file.
 fn built_in(table: &'static str, meanings: &'static [(&str, &str)]) -> impl Fn(usize, f64) -> f64 {
-    let file: toml::Table = P150A.parse().expect("the built-in card file is valid");
     move |place, nominal| {
-        let value = || file.get(table)?.get(meanings[place].0)?.as_float();
+        let value = || P150A_TABLES.get(table)?.get(meanings[place].0)?.as_float();
         value().unwrap_or(nominal)
     }
 }

@@ -101,6 +101,16 @@ impl ComputeConfig {
         Self { fidelity, fp32_acc, packer_l1_acc: false, math_approx_mode: false }
     }
 
+    /// The format of the destination registers.
+    pub fn register_format(self) -> DType {
+        if self.fp32_acc { DType::Fp32 } else { DType::Bf16 }
+    }
+
+    /// The tiles that those registers hold at once, and so the largest subblock.
+    pub fn register_tiles(self) -> usize {
+        if self.fp32_acc { 4 } else { 8 }
+    }
+
     /// Writes `math_approx_mode` even where it is off, for an operation that has it on by default.
     pub fn in_full<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let mut keys = serde_json::json!(self);

@@ -1,8 +1,10 @@
 //! How a matmul is cut into blocks and spread over the cores. All sizes are in tiles.
 
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use super::Grid;
+use super::rule::require;
 use crate::named_enum;
 
 named_enum! {
@@ -100,6 +102,14 @@ impl MatmulConfig {
         Self::Mcast1d { blocks, mcast_in0, fuse_batch: None }
     }
 
+    /// Reads the fields of one of ttnn's own configs, and passes over those that are no key of `family`.
+    pub fn of_family(family: MatmulFamily, fields: &Value) -> serde_json::Result<Self> {
+        let mut keys = fields.as_object().cloned().unwrap_or_default();
+        keys.retain(|key, _| ConfigKeys::has(family, key));
+        keys.insert("family".into(), family.name().into());
+        Self::deserialize(Value::Object(keys))
+    }
+
     pub fn family(&self) -> MatmulFamily {
         match self {
             Self::Auto | Self::AutoOnGrid(_) => MatmulFamily::Auto,
@@ -167,10 +177,16 @@ macro_rules! fields {
         }
 
         impl ConfigKeys {
+            fn has(family: MatmulFamily, key: &str) -> bool {
+                match key {
+                    $($key $(| $alias)* => matches!(family, $(MatmulFamily::$family)|+),)+
+                    _ => false,
+                }
+            }
+
             fn check(&self, family: MatmulFamily) -> Result<(), String> {
                 $(if let Some(value) = &self.$field {
-                    let applies = matches!(family, $(MatmulFamily::$family)|+);
-                    check_key($key, value.sizes(), family, applies)?;
+                    check_key($key, value.sizes(), family)?;
                 })+
                 Ok(())
             }
@@ -202,18 +218,12 @@ fields! {
     subblock_w: usize = "subblock_w" for Minimal;
 }
 
-fn check_key(
-    key: &str,
-    sizes: &[usize],
-    family: MatmulFamily,
-    applies: bool,
-) -> Result<(), String> {
-    if !applies {
-        return Err(format!("`{key}` is not a key of the {family} family"));
-    }
-    if sizes.iter().any(|size| !(1..=MAX_CONFIG_SIZE).contains(size)) {
-        return Err(format!("`{key}` must be from 1 to {MAX_CONFIG_SIZE}"));
-    }
+fn check_key(key: &str, sizes: &[usize], family: MatmulFamily) -> Result<(), String> {
+    require!(ConfigKeys::has(family, key), "`{key}` is not a key of the {family} family");
+    require!(
+        sizes.iter().all(|size| (1..=MAX_CONFIG_SIZE).contains(size)),
+        "`{key}` must be from 1 to {MAX_CONFIG_SIZE}"
+    );
     Ok(())
 }
 
@@ -231,9 +241,7 @@ fn pair(
     if sides == [None; 2] {
         return Ok(whole);
     }
-    if whole.is_some() {
-        return Err(format!("give `{key}`, or `{key}_h` and `{key}_w`, but not both"));
-    }
+    require!(whole.is_none(), "give `{key}`, or `{key}_h` and `{key}_w`, but not both");
     let side = |side: usize, suffix: &str| {
         required(sides[side].or(default.map(|sizes| sizes[side])), &format!("{key}_{suffix}"))
     };

@@ -10,10 +10,11 @@ pub mod l1;
 mod matmul;
 mod matmul_config;
 mod platform;
+pub(crate) mod rule;
 mod spec;
 
 pub use activation::Activation;
-pub use arguments::{core_coord, layout};
+pub use arguments::{core_coord, layout, sdpa_config};
 pub use card::{Card, Fitted};
 pub use card_banks::BLACKHOLE_GRID;
 pub use card_timing::{ExtraTiming, MatmulTiming, OpTiming};
@@ -21,7 +22,7 @@ pub use compute::{ComputeConfig, DType, Fidelity, Preset};
 pub use matmul::{Broadcast, Matmul, Placements};
 pub use matmul_config::{MatmulConfig, MatmulFamily, Mcast, Minimal};
 pub use platform::{BackendKind, DeviceKind, Platform};
-pub use spec::{Memory, Placement, ShardSpec, Spec};
+pub use spec::{Memory, Placement, ShardSpec, Spec, matrices};
 
 /// The side of a tile, in elements.
 pub const TILE: usize = 32;
@@ -44,4 +45,9 @@ pub const MAX_GRID_SIDE: usize = 64;
 /// How many tiles hold `elements` along one side.
 pub fn tiles(elements: usize) -> usize {
     elements.div_ceil(TILE)
+}
+
+/// Whether `grid` has cores, and they all lie within `whole`.
+pub fn is_part_of(grid: Grid, whole: Grid) -> bool {
+    (0..2).all(|side| (1..=whole[side]).contains(&grid[side]))
 }

@@ -28,6 +28,16 @@ impl Placement {
     pub fn is_sharded(self) -> bool {
         !matches!(self, Self::Dram | Self::L1)
     }
+
+    /// The cores of a shard grid along a tensor's height, and along its width.
+    pub fn cores_along(self, [x, y]: Grid, col_major: bool) -> [usize; 2] {
+        match self {
+            Self::L1BlockSharded if col_major => [x, y],
+            Self::L1BlockSharded => [y, x],
+            Self::L1HeightSharded => [x.saturating_mul(y), 1],
+            _ => [1, x.saturating_mul(y)],
+        }
+    }
 }
 
 /// How a sharded tensor is dealt out to cores or DRAM banks.
@@ -81,6 +91,13 @@ pub struct Spec {
     pub row_major: bool,
 }
 
+/// How many matrices a shape holds, and the rows and columns of each.
+pub fn matrices(shape: &[usize]) -> [usize; 3] {
+    let mut sizes = shape.iter().rev().copied();
+    let [cols, rows] = [sizes.next(), sizes.next()].map(|size| size.unwrap_or(1));
+    [sizes.product(), rows, cols]
+}
+
 impl Spec {
     /// A tensor interleaved in DRAM.
     pub fn new(shape: impl Into<Vec<usize>>, format: DType) -> Self {
@@ -112,11 +129,9 @@ impl Spec {
         Self { shape: shape.into(), ..*self }
     }
 
-    /// How many matrices the tensor holds, and the rows and columns of each.
+    /// See [`matrices`].
     pub fn matrices(&self) -> [usize; 3] {
-        let mut sizes = self.shape.iter().rev().copied();
-        let [cols, rows] = [sizes.next(), sizes.next()].map(|size| size.unwrap_or(1));
-        [sizes.product(), rows, cols]
+        matrices(&self.shape)
     }
 
     /// The size of all its matrices, one above the other.
@@ -133,10 +148,15 @@ impl Spec {
         self.shape.iter().product()
     }
 
-    /// Each matrix is padded to whole tiles.
-    pub fn tiles(&self) -> usize {
+    /// The height and width of all its matrices, in tiles. Each matrix is padded to whole tiles.
+    pub fn tile_extent(&self) -> [usize; 2] {
         let [batch, rows, cols] = self.matrices();
-        batch.saturating_mul(tiles(rows)).saturating_mul(tiles(cols))
+        [batch.saturating_mul(tiles(rows)), tiles(cols)]
+    }
+
+    pub fn tiles(&self) -> usize {
+        let [height, width] = self.tile_extent();
+        height.saturating_mul(width)
     }
 
     pub fn bytes(&self) -> f64 {

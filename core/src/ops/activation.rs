@@ -6,8 +6,9 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use statrs::function::erf::erfc;
 
-use super::Regime;
-use super::{Argument, Call, Exact, Held, Inputs, Matrix, Operation, Signature, Work, mapped};
+use super::{
+    Argument, Call, Exact, Held, Inputs, Matrix, Operation, Regime, Signature, Takes, Work, mapped,
+};
 use crate::hardware::{Activation, Card, Grid, Spec};
 use crate::tensix::ops::activate;
 use crate::tensor::Tensor;
@@ -120,12 +121,8 @@ impl Operation for Activate {
         if self.function.exact(-1.0).is_nan() { noise.map(f32::abs) } else { noise }
     }
 
-    fn takes_shards(&self) -> bool {
-        true
-    }
-
-    fn takes_rows(&self) -> bool {
-        true
+    fn takes(&self) -> Takes {
+        Takes { shards: true, rows: true, integers: false }
     }
 
     fn outputs(&self, inputs: &Inputs<Spec>) -> Result<Vec<Spec>> {

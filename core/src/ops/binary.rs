@@ -6,7 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use super::Regime;
 use super::{
-    Argument, Call, Exact, Held, Inputs, Matrix, Operation, Roles, Signature, Work, mapped, narrow,
+    Argument, Call, Exact, Held, Inputs, Matrix, Operation, Roles, Signature, Takes, Work, mapped,
+    narrow,
 };
 use crate::hardware::{Activation, Card, DType, Grid, Spec, TILE, l1};
 use crate::tensix::formats::check_integer;
@@ -39,7 +40,7 @@ pub struct Binary<const SIGN: char> {
 }
 
 /// A number that may be infinite, as a mask's is. JSON then holds it as text.
-#[derive(Debug, Clone, Copy, PartialEq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub struct Scalar(pub f64);
 
 impl Serialize for Scalar {
@@ -150,16 +151,9 @@ impl<const SIGN: char> Operation for Binary<SIGN> {
         Roles { required: if self.scalar.is_some() { &["a"] } else { &["a", "b"] }, optional: &[] }
     }
 
-    fn takes_shards(&self) -> bool {
-        true
-    }
-
-    fn takes_rows(&self) -> bool {
-        true
-    }
-
-    fn takes_integers(&self) -> bool {
-        Self::OPERATOR != Operator::Divide && self.functions().next().is_none()
+    fn takes(&self) -> Takes {
+        let integers = Self::OPERATOR != Operator::Divide && self.functions().next().is_none();
+        Takes { integers, ..Takes::ALL }
     }
 
     fn outputs(&self, inputs: &Inputs<Spec>) -> Result<Vec<Spec>> {

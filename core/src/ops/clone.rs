@@ -4,8 +4,7 @@
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-use super::{Call, Exact, Held, Inputs, Matrix, Operation, Signature};
-use super::{Regime, Work};
+use super::{Call, Exact, Held, Inputs, Matrix, Operation, Regime, Signature, Work};
 use crate::hardware::{Card, DType, Grid, Spec};
 use crate::tensix::formats;
 use crate::tensor::Tensor;

@@ -6,8 +6,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{
-    Argument, Call, Exact, Held, Inputs, Matrix, Operation, Regime, Roles, Scalar, Signature,
+    Argument, Call, Exact, Held, Inputs, Matrix, Operation, Regime, Roles, Scalar, Signature, Takes,
 };
+use crate::hardware::rule::require;
 use crate::hardware::{Card, DType, Grid, Spec, l1, layout};
 use crate::tensix::formats;
 use crate::tensor::Tensor;
@@ -139,8 +140,8 @@ impl<C: NewValues> Operation for Create<C> {
         Roles { required: &[], optional: &[] }
     }
 
-    fn takes_integers(&self) -> bool {
-        true
+    fn takes(&self) -> Takes {
+        Takes { integers: true, ..Takes::PLAIN }
     }
 
     fn outputs(&self, _: &Inputs<Spec>) -> Result<Vec<Spec>> {
@@ -160,9 +161,7 @@ impl<C: NewValues> Operation for Create<C> {
     }
 
     fn check(&self, _: &Signature, _: Grid) -> Result<u64, String> {
-        if C::NAME == Counting::NAME && self.dtype.is_block() {
-            return Err(format!("it gives no {}", self.dtype));
-        }
+        require!(C::NAME != Counting::NAME || !self.dtype.is_block(), "it gives no {}", self.dtype);
         l1::buffers_end(0)
     }
 

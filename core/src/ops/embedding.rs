@@ -4,8 +4,9 @@ use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::cost::{Jobs, Regime, Work};
-use super::{Argument, Call, Exact, Held, Inputs, Matrix, Operation, Roles, Signature};
-use crate::hardware::{Card, DType, Grid, Spec, TILE, l1, tiles};
+use super::{Argument, Call, Exact, Held, Inputs, Matrix, Operation, Roles, Signature, Takes};
+use crate::hardware::rule::require;
+use crate::hardware::{Card, DType, Grid, Spec, TILE, l1, layout, tiles};
 use crate::tensix::formats::pack;
 use crate::tensor::Tensor;
 
@@ -49,12 +50,8 @@ impl Operation for Embedding {
         if role == IDS { noise.map(|value| (value.to_bits() % count) as f32) } else { noise }
     }
 
-    fn takes_rows(&self) -> bool {
-        true
-    }
-
-    fn takes_integers(&self) -> bool {
-        true
+    fn takes(&self) -> Takes {
+        Takes { shards: false, rows: true, integers: true }
     }
 
     fn outputs(&self, inputs: &Inputs<Spec>) -> Result<Vec<Spec>> {
@@ -76,26 +73,20 @@ impl Operation for Embedding {
     }
 
     fn call(&self, types: &Signature, _: Grid) -> Call {
-        let layout = if self.row_major { "ROW_MAJOR_LAYOUT" } else { "TILE_LAYOUT" };
         let call = Call::new("embedding").arg(Argument::Input(IDS)).arg(Argument::Input(TABLE));
-        types.placing(call.with("layout", Argument::member(layout)))
+        types.placing(call.with("layout", layout(self.row_major)))
     }
 
     /// A core holds two tile rows of the table's rows, and two of the result.
     fn check(&self, types: &Signature, _: Grid) -> Result<u64, String> {
         const WIDEST_RUN: usize = 64;
-        if types.inputs[TABLE].format != DType::Bf16 {
-            return Err(format!("the table must be bf16, not {}", types.inputs[TABLE].format));
-        }
-        if ![DType::Uint32, DType::Bf16].contains(&types.inputs[IDS].format) {
-            return Err(format!(
-                "the ids must be uint32 or bf16, not {}",
-                types.inputs[IDS].format
-            ));
-        }
-        l1::buffers_end(
-            4 * tiles(types.inputs[TABLE].cols()).min(WIDEST_RUN) * DType::Bf16.tile_bytes(),
-        )
+        let (table, ids) = (&types.inputs[TABLE], types.inputs[IDS].format);
+        require!(table.format == DType::Bf16, "the table must be bf16, not {}", table.format);
+        require!(
+            [DType::Uint32, DType::Bf16].contains(&ids),
+            "the ids must be uint32 or bf16, not {ids}"
+        );
+        l1::buffers_end(4 * tiles(table.cols()).min(WIDEST_RUN) * DType::Bf16.tile_bytes())
     }
 
     /// ttnn chooses among several kernels, and may tile the result in a second one.

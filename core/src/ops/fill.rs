@@ -3,7 +3,7 @@
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-use super::{Call, Exact, Held, Inputs, Matrix, Operation, Signature};
+use super::{Call, Exact, Held, Inputs, Matrix, Operation, Signature, Takes};
 use crate::hardware::{Grid, Spec};
 use crate::tensix::formats;
 use crate::tensor::Tensor;
@@ -18,12 +18,8 @@ impl Operation for Fill {
         "full_like"
     }
 
-    fn takes_rows(&self) -> bool {
-        true
-    }
-
-    fn takes_integers(&self) -> bool {
-        true
+    fn takes(&self) -> Takes {
+        Takes { shards: false, rows: true, integers: true }
     }
 
     fn outputs(&self, inputs: &Inputs<Spec>) -> Result<Vec<Spec>> {

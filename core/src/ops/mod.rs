@@ -4,11 +4,11 @@
 mod activation;
 mod binary;
 pub mod cache;
-mod cache_update;
 mod clone;
 mod concat;
 mod cost;
 mod create;
+mod decoding;
 mod embedding;
 mod exact;
 mod fill;
@@ -35,19 +35,18 @@ mod softmax;
 mod to_layout;
 mod to_memory;
 mod typecast;
-mod users;
 
 pub use tt_metal_sys::{Argument, Call};
 
 pub use self::binary::{Binary, Scalar};
-pub use self::cache_update::CacheUpdate;
+pub use self::cache::CacheUpdate;
 pub use self::cost::Regime;
 use self::cost::Work;
 pub use self::exact::{Exact, Matrix, mapped, narrow, times, widen};
 pub use self::held::Held;
 pub use self::list::*;
 pub use self::norm::Norm;
-pub use self::operation::Operation;
+pub use self::operation::{Operation, Takes};
 pub use self::product::{Factor, product};
 pub use self::reduction::Reduction;
 pub use self::signature::{Inputs, Roles, Signature};

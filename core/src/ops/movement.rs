@@ -3,7 +3,8 @@
 
 use anyhow::Result;
 
-use super::{Call, Exact, Held, Inputs, Matrix, Operation, Regime, Signature, Work};
+use super::{Call, Exact, Held, Inputs, Matrix, Operation, Regime, Signature, Takes, Work};
+use crate::hardware::rule::require;
 use crate::hardware::{Card, DType, Grid, Spec, TILE, l1};
 use crate::tensix::formats::typecast;
 use crate::tensor::Tensor;
@@ -84,21 +85,15 @@ pub trait Movement {
 fn check_retiling(types: &Signature, grid: Grid) -> Result<u64, String> {
     let is_packed = types.inputs[0].format.is_block();
     let format = if is_packed { DType::Bf16 } else { types.inputs[0].format };
-    let tensors = types.inputs.present().chain(&types.outputs);
-    let copies: u64 = tensors.map(|spec| Spec { format, ..spec.clone() }.l1_bytes(grid)).sum();
+    let copies: u64 =
+        types.tensors().map(|spec| Spec { format, ..spec.clone() }.l1_bytes(grid)).sum();
     let (buffers, room) = (6 * format.tile_bytes(), types.l1_room);
-    match types.l1_bytes(grid) + copies + buffers as u64 {
-        needed if copies > 0 && needed > room => Err(format!(
-            "with ttnn's copies of its tensors, it needs about {needed} B of each core's L1 and has {room} B"
-        )),
-        _ => l1::buffers_end(buffers),
-    }
-}
-
-/// The block format that the results are rounded to again, if the move breaks up its blocks.
-fn repacked(movement: &impl Movement, types: &Signature) -> Option<DType> {
-    let dtype = types.inputs[0].format;
-    (dtype.is_block() && !movement.keeps_blocks(types)).then_some(dtype)
+    let needed = types.l1_bytes(grid) + copies + buffers as u64;
+    require!(
+        copies == 0 || needed <= room,
+        "with ttnn's copies of its tensors, it needs about {needed} B of each core's L1 and has {room} B"
+    );
+    l1::buffers_end(buffers)
 }
 
 /// For each output value, its position among the values of all inputs, kept in the bits of an f32.
@@ -108,7 +103,7 @@ fn origins(
 ) -> Result<Vec<Tensor>> {
     let mut positions = 0u32..;
     let number = |spec: &Spec| {
-        let own = positions.by_ref().take(spec.shape.iter().product());
+        let own = positions.by_ref().take(spec.values());
         Tensor::new(spec.shape.clone(), own.map(f32::from_bits).collect())
     };
     let numbered = types.inputs.present().map(number).collect::<Result<Vec<_>>>()?;
@@ -156,12 +151,8 @@ impl<M: Movement> Operation for M {
         M::NAME
     }
 
-    fn takes_rows(&self) -> bool {
-        true
-    }
-
-    fn takes_integers(&self) -> bool {
-        true
+    fn takes(&self) -> Takes {
+        Takes { shards: false, rows: true, integers: true }
     }
 
     fn outputs(&self, inputs: &Inputs<Spec>) -> Result<Vec<Spec>> {
@@ -205,24 +196,19 @@ impl<M: Movement> Operation for M {
 
     fn emulate(&self, types: &Signature, inputs: &Inputs<Held>, _: Grid) -> Result<Vec<Tensor>> {
         let moved = self.rearrange(&inputs.present().map(|held| &**held).collect::<Vec<_>>())?;
-        Ok(match repacked(self, types) {
-            Some(dtype) => {
-                moved.iter().map(|tensor| typecast(tensor, DType::Bf16, dtype)).collect()
-            }
-            None => moved,
-        })
+        let dtype = types.inputs[0].format;
+        if !dtype.is_block() || self.keeps_blocks(types) {
+            return Ok(moved);
+        }
+        // The move breaks up the blocks, so the results are rounded again.
+        Ok(moved.iter().map(|tensor| typecast(tensor, DType::Bf16, dtype)).collect())
     }
 
     fn reference(&self, types: &Signature, inputs: &Inputs<Exact>) -> Result<Vec<Matrix>> {
         moved_exactly(types, inputs, |inputs| self.rearrange(inputs))
     }
 
-    fn backward(
-        &self,
-        types: &Signature,
-        _inputs: &Inputs<Exact>,
-        at_outputs: &[Matrix],
-    ) -> Result<Vec<Matrix>> {
-        moved_back(types, at_outputs, |inputs| self.rearrange(inputs))
+    fn backward(&self, types: &Signature, _: &Inputs<Exact>, at: &[Matrix]) -> Result<Vec<Matrix>> {
+        moved_back(types, at, |inputs| self.rearrange(inputs))
     }
 }

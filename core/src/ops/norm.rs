@@ -8,10 +8,8 @@ use serde_json::{Value, json};
 
 use super::cost::{Jobs, Regime, Transfer, Work, product_cycles};
 use super::norm_rules::{check_shards, check_tensors};
-use super::{Call, Exact, Held, Inputs, Matrix, Operation, Roles, Signature};
-use crate::hardware::{
-    Card, ComputeConfig, DType, Grid, P150_GRID, Spec, TILE, core_coord, l1, tiles,
-};
+use super::{Call, Exact, Held, Inputs, Matrix, Operation, Roles, Signature, Takes};
+use crate::hardware::{Card, ComputeConfig, DType, Grid, P150_GRID, Spec, TILE, l1, tiles};
 use crate::tensix::formats::truncate_to_tf32;
 use crate::tensix::ops::{NormBuffers, NormKernel, NormMethod, RowShards};
 use crate::tensor::Tensor;
@@ -49,11 +47,6 @@ fn vector_length(spec: &Spec) -> usize {
     if spec.row_major { spec.values() } else { spec.cols() }
 }
 
-/// The height and width of all of a tensor's matrices, in tiles.
-fn tile_extent(x: &Spec) -> [usize; 2] {
-    [x.tiles() / tiles(x.cols()), tiles(x.cols())]
-}
-
 /// Each row's mean, as a column.
 fn row_means(x: &Matrix) -> Matrix {
     (x.sum_axis(Axis(1)) / x.ncols() as f64).insert_axis(Axis(1))
@@ -69,7 +62,7 @@ impl<const RMS: bool> Norm<RMS> {
         let (x, Self { eps, compute, legacy_reduction, .. }) = (&types.inputs[0], *self);
         let buffers = NormBuffers {
             rms: RMS,
-            fp32_acc: compute.fp32_acc,
+            compute,
             width: x.cols(),
             dtype: x.format,
             residual: types.inputs.optional(RESIDUAL).map(|residual| residual.format),
@@ -80,7 +73,7 @@ impl<const RMS: bool> Norm<RMS> {
         let free = types.l1_room.saturating_sub(types.l1_bytes(grid));
         let (method, bytes) = match x.memory.shard {
             Some(shard) => {
-                let shards = RowShards::new(shard, tile_extent(x), grid[1]);
+                let shards = RowShards::new(shard, x.tile_extent(), grid[1]);
                 (NormMethod::Sharded(shards), buffers.sharded_bytes(shards))
             }
             None => buffers.interleaved(free).ok_or_else(|| {
@@ -96,11 +89,7 @@ impl<const RMS: bool> Norm<RMS> {
             let config = Call::new("LayerNormDefaultProgramConfig").with("legacy_reduction", true);
             return self.legacy_reduction.then_some(config);
         };
-        let config = Call::new("LayerNormShardedMultiCoreProgramConfig")
-            .with("compute_with_storage_grid_size", core_coord(shard.grid))
-            .with("subblock_w", subblock_w)
-            .with("block_h", shard.shape[0])
-            .with("block_w", shard.shape[1]);
+        let config = shard.program_config("LayerNormShardedMultiCoreProgramConfig", subblock_w);
         Some(config.with("inplace", self.in_place).with("legacy_reduction", self.legacy_reduction))
     }
 
@@ -147,12 +136,8 @@ impl<const RMS: bool> Operation for Norm<RMS> {
         noise
     }
 
-    fn takes_shards(&self) -> bool {
-        true
-    }
-
-    fn takes_rows(&self) -> bool {
-        true
+    fn takes(&self) -> Takes {
+        Takes { shards: true, rows: true, integers: false }
     }
 
     fn outputs(&self, inputs: &Inputs<Spec>) -> Result<Vec<Spec>> {
@@ -193,7 +178,7 @@ impl<const RMS: bool> Operation for Norm<RMS> {
     fn check(&self, types: &Signature, grid: Grid) -> Result<u64, String> {
         types.refuse_bfp4()?;
         check_tensors(&types.inputs, RMS)?;
-        check_shards(&types.inputs[0], self.subblock_w.unwrap_or(1), self.compute.fp32_acc, grid)?;
+        check_shards(&types.inputs[0], self.subblock_w.unwrap_or(1), self.compute, grid)?;
         l1::buffers_end(self.kernel(types, grid)?.1)
     }
 
@@ -215,7 +200,7 @@ impl<const RMS: bool> Operation for Norm<RMS> {
         let width = tiles(x.cols()) as f64;
         let jobs = Jobs::new(x.tiles() as f64 / width, grid);
         // A block of tiles fills the registers.
-        let per_wait = width / (width / if fp32_acc { 4.0 } else { 8.0 }).ceil();
+        let per_wait = width / (width / self.compute.register_tiles() as f64).ceil();
         let transfer = |spec| jobs.transfer(spec, width, per_wait);
         // Every core fetches the weight and the bias while it reduces its first row. Models keep an
         // RMS norm's weight row-major, where it has no padding but comes in many pieces.
@@ -254,7 +239,7 @@ impl<const RMS: bool> Operation for Norm<RMS> {
             {
                 "a wide RMS norm in fp32 with a residual"
             }
-            (NormMethod::Sharded(shards), Some(shard)) if !shards.fills(shard, tile_extent(x)) => {
+            (NormMethod::Sharded(shards), Some(shard)) if !shards.fills(shard, x.tile_extent()) => {
                 "a norm whose shards leave cores of their grid idle"
             }
             (NormMethod::Sharded(RowShards { cores, group, .. }), Some(shard))

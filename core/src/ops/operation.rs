@@ -8,6 +8,20 @@ use super::{CacheUpdate, Call, Exact, Held, Inputs, Matrix, Roles, Signature};
 use crate::hardware::{Card, Grid, Spec};
 use crate::tensor::Tensor;
 
+/// The kinds of tensor on which an operation is modelled, beside interleaved tiles of floats.
+pub struct Takes {
+    pub shards: bool,
+    /// Row-major tensors.
+    pub rows: bool,
+    /// As inputs or as results. They are held as floats.
+    pub integers: bool,
+}
+
+impl Takes {
+    pub const PLAIN: Self = Self { shards: false, rows: false, integers: false };
+    pub const ALL: Self = Self { shards: true, rows: true, integers: true };
+}
+
 /// One ttnn call. The methods after `outputs` may assume inputs that it has accepted.
 pub trait Operation {
     /// ttnn's name for the call.
@@ -36,19 +50,8 @@ pub trait Operation {
         noise
     }
 
-    /// Whether its work on sharded inputs is modelled.
-    fn takes_shards(&self) -> bool {
-        false
-    }
-
-    /// Whether it takes row-major tensors as well as tiled ones.
-    fn takes_rows(&self) -> bool {
-        false
-    }
-
-    /// Whether it takes or gives integers, which are held as floats.
-    fn takes_integers(&self) -> bool {
-        false
+    fn takes(&self) -> Takes {
+        Takes::PLAIN
     }
 
     /// What it returns for these inputs, or how they do not fit together.

@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::{Call, Exact, Held, Inputs, Matrix, Operation, Signature};
+use super::{Call, Exact, Held, Inputs, Matrix, Operation, Signature, Takes};
 use crate::hardware::{DType, Grid, Spec, TILE};
 use crate::tensix::formats;
 use crate::tensor::Tensor;
@@ -44,12 +44,8 @@ impl Operation for Pad {
         "pad"
     }
 
-    fn takes_rows(&self) -> bool {
-        true
-    }
-
-    fn takes_integers(&self) -> bool {
-        true
+    fn takes(&self) -> Takes {
+        Takes { shards: false, rows: true, integers: true }
     }
 
     fn outputs(&self, inputs: &Inputs<Spec>) -> Result<Vec<Spec>> {

@@ -3,7 +3,9 @@
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-use super::{Activate, Call, Exact, Held, Inputs, Matrix, Operation, Scalar, Signature, mapped};
+use super::{
+    Activate, Call, Exact, Held, Inputs, Matrix, Operation, Scalar, Signature, Takes, mapped,
+};
 use crate::hardware::{Activation, Card, Grid, Spec};
 use crate::tensix::ops::divide_number;
 use crate::tensor::Tensor;
@@ -21,8 +23,8 @@ impl Operation for Rdiv {
         "rdiv"
     }
 
-    fn takes_shards(&self) -> bool {
-        true
+    fn takes(&self) -> Takes {
+        Takes { shards: true, ..Takes::PLAIN }
     }
 
     fn outputs(&self, inputs: &Inputs<Spec>) -> Result<Vec<Spec>> {

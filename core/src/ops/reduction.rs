@@ -6,7 +6,8 @@ use serde_json::{Value, json};
 
 use super::binary::{position_in, spread};
 use super::cost::{Jobs, Regime, Work, product_cycles};
-use super::{Call, Exact, Held, Inputs, Matrix, Operation, Signature};
+use super::{Call, Exact, Held, Inputs, Matrix, Operation, Signature, Takes};
+use crate::hardware::rule::require;
 use crate::hardware::{Card, ComputeConfig, DType, Grid, Spec};
 use crate::tensix::ops::{ReductionKernel, Statistic};
 use crate::tensor::Tensor;
@@ -84,8 +85,8 @@ impl<const STATISTIC: u8> Operation for Reduction<STATISTIC> {
         json!({"fidelity": "HiFi4", "fp32_acc": true})
     }
 
-    fn takes_shards(&self) -> bool {
-        true
+    fn takes(&self) -> Takes {
+        Takes { shards: true, ..Takes::PLAIN }
     }
 
     fn outputs(&self, inputs: &Inputs<Spec>) -> Result<Vec<Spec>> {
@@ -123,11 +124,10 @@ impl<const STATISTIC: u8> Operation for Reduction<STATISTIC> {
             let mut copy = x.clone();
             copy.shape.swap(axis, rows);
             let (needed, room) = (x.l1_bytes(grid) + copy.l1_bytes(grid), types.l1_room);
-            if needed > room {
-                return Err(format!(
-                    "with ttnn's transposed copy, it needs {needed} B of each core's L1 and has {room} B"
-                ));
-            }
+            require!(
+                needed <= room,
+                "with ttnn's transposed copy, it needs {needed} B of each core's L1 and has {room} B"
+            );
         }
         types.streaming_buffers_end()
     }

@@ -4,6 +4,7 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use super::{Argument, Call};
+use crate::hardware::rule::require;
 use crate::hardware::{DType, Grid, Spec, l1};
 
 pub struct Roles {
@@ -60,9 +61,14 @@ impl Signature {
         Self { inputs, outputs, l1_room: l1::TENSOR_ROOM }
     }
 
+    /// The inputs that are there, and then the results.
+    pub fn tensors(&self) -> impl Iterator<Item = &Spec> {
+        self.inputs.present().chain(&self.outputs)
+    }
+
     /// What the call's own tensors take of each core's L1.
     pub fn l1_bytes(&self, grid: Grid) -> u64 {
-        self.inputs.present().chain(&self.outputs).map(|spec| spec.l1_bytes(grid)).sum()
+        self.tensors().map(|spec| spec.l1_bytes(grid)).sum()
     }
 
     /// The input at `role` as an argument of the call, if it is there.
@@ -81,12 +87,12 @@ impl Signature {
 
     /// For the calls whose first input may not be bfp4.
     pub fn refuse_bfp4(&self) -> Result<(), String> {
-        let is_bfp4 = self.inputs[0].format == DType::Bfp4;
-        if is_bfp4 { Err("it takes bf16 or bfp8, not bfp4".into()) } else { Ok(()) }
+        require!(self.inputs[0].format != DType::Bfp4, "it takes bf16 or bfp8, not bfp4");
+        Ok(())
     }
 
     pub fn is_interleaved(&self) -> bool {
-        self.inputs.present().chain(&self.outputs).all(|spec| !spec.memory.placement.is_sharded())
+        self.tensors().all(|spec| !spec.memory.placement.is_sharded())
     }
 
     /// Whether every tensor is interleaved and in tiles.
@@ -97,8 +103,7 @@ impl Signature {
     /// A call that goes tile by tile holds two tiles of each tensor at a time. It works on shards
     /// where they lie.
     pub fn streaming_buffers_end(&self) -> Result<u64, String> {
-        let tensors = self.inputs.present().chain(&self.outputs);
-        let streamed = tensors.filter(|spec| !spec.memory.placement.is_sharded());
+        let streamed = self.tensors().filter(|spec| !spec.memory.placement.is_sharded());
         l1::buffers_end(streamed.map(|spec| 2 * spec.format.tile_bytes()).sum())
     }
 }

@@ -6,10 +6,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::cost::{Jobs, Regime, Work, product_cycles};
-use super::{Call, Exact, Held, Inputs, Matrix, Operation, Roles, Signature};
-use crate::hardware::{
-    Card, ComputeConfig, DType, Fidelity, Grid, P150_GRID, Spec, core_coord, l1, tiles,
-};
+use super::{Call, Exact, Held, Inputs, Matrix, Operation, Roles, Signature, Takes};
+use crate::hardware::rule::require;
+use crate::hardware::{Card, ComputeConfig, DType, Fidelity, Grid, P150_GRID, Spec, tiles};
 use crate::tensix::ops::{MaskKind, ScoreMask, SoftmaxKernel};
 use crate::tensor::Tensor;
 
@@ -130,12 +129,8 @@ impl Operation for Softmax {
         })
     }
 
-    fn takes_shards(&self) -> bool {
-        true
-    }
-
-    fn takes_rows(&self) -> bool {
-        true
+    fn takes(&self) -> Takes {
+        Takes { shards: true, rows: true, integers: false }
     }
 
     fn outputs(&self, inputs: &Inputs<Spec>) -> Result<Vec<Spec>> {
@@ -184,11 +179,7 @@ impl Operation for Softmax {
         };
         let config =
             self.subblock_w.zip(types.inputs[0].memory.shard).map(|(subblock_w, shard)| {
-                Call::new("SoftmaxShardedMultiCoreProgramConfig")
-                    .with("compute_with_storage_grid_size", core_coord(shard.grid))
-                    .with("subblock_w", subblock_w)
-                    .with("block_h", shard.shape[0])
-                    .with("block_w", shard.shape[1])
+                shard.program_config("SoftmaxShardedMultiCoreProgramConfig", subblock_w)
             });
         let call = call
             .with_some("program_config", config)
@@ -204,16 +195,17 @@ impl Operation for Softmax {
     fn check(&self, types: &Signature, _: Grid) -> Result<u64, String> {
         types.refuse_bfp4()?;
         let (x, kernel) = (&types.inputs[0], self.kernel(&types.inputs));
-        if self.default_compute && self.compute != Self::usual_compute(x, self.subblock_w.is_some())
-        {
-            return Err(
-                "`default_compute` goes only with the compute config that ttnn chooses".into()
-            );
-        }
-        if x.shape.len() != 4 && (x.row_major || self.in_place && kernel.mask.is_none()) {
-            return Err("row-major, or in place without a mask, it takes four dimensions".into());
-        }
-        kernel.refusal().map_or_else(|| l1::buffers_end(kernel.buffer_bytes()), Err)
+        require!(
+            !self.default_compute
+                || self.compute == Self::usual_compute(x, self.subblock_w.is_some()),
+            "`default_compute` goes only with the compute config that ttnn chooses"
+        );
+        let needs_four = x.row_major || self.in_place && kernel.mask.is_none();
+        require!(
+            x.shape.len() == 4 || !needs_four,
+            "row-major, or in place without a mask, it takes four dimensions"
+        );
+        kernel.check()
     }
 
     /// Each job is a line of tiles. Its steps are taken to cost what they do in norms and attention.

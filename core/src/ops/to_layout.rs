@@ -3,8 +3,7 @@
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::{Call, Exact, Held, Inputs, Matrix, Operation, Signature};
-use super::{Regime, Work};
+use super::{Call, Exact, Held, Inputs, Matrix, Operation, Regime, Signature, Takes, Work};
 use crate::hardware::{Card, DType, Grid, Spec, layout};
 use crate::tensix::formats;
 use crate::tensor::Tensor;
@@ -22,12 +21,8 @@ impl Operation for ToLayout {
         "to_layout"
     }
 
-    fn takes_rows(&self) -> bool {
-        true
-    }
-
-    fn takes_integers(&self) -> bool {
-        true
+    fn takes(&self) -> Takes {
+        Takes { shards: false, rows: true, integers: true }
     }
 
     fn outputs(&self, inputs: &Inputs<Spec>) -> Result<Vec<Spec>> {
@@ -81,11 +76,9 @@ impl Operation for ToLayout {
 
     fn emulate(&self, types: &Signature, inputs: &Inputs<Held>, _: Grid) -> Result<Vec<Tensor>> {
         let format = types.outputs[0].format;
-        if format == types.inputs[0].format || self.row_major {
-            return Ok(vec![Tensor::clone(&inputs[0]).with_padding(Vec::new())]);
-        }
         let x = Tensor::clone(&inputs[0]).with_padding(Vec::new());
         Ok(vec![match types.inputs[0].format {
+            from if from == format || self.row_major => x,
             DType::Fp32 => formats::packed(&x, format),
             from => formats::typecast(&x, from, format),
         }])

@@ -4,8 +4,8 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use super::matmul::shards_hold;
-use super::{Call, Exact, Held, Inputs, Matrix, Operation, Signature};
-use super::{Regime, Work};
+use super::{Call, Exact, Held, Inputs, Matrix, Operation, Regime, Signature, Takes, Work};
+use crate::hardware::rule::require;
 use crate::hardware::{Card, Grid, Memory, P150_DRAM_GRID, Placement, Spec, l1};
 use crate::tensor::Tensor;
 
@@ -27,16 +27,8 @@ impl Operation for ToMemory {
         "to_memory_config"
     }
 
-    fn takes_shards(&self) -> bool {
-        true
-    }
-
-    fn takes_rows(&self) -> bool {
-        true
-    }
-
-    fn takes_integers(&self) -> bool {
-        true
+    fn takes(&self) -> Takes {
+        Takes::ALL
     }
 
     fn outputs(&self, inputs: &Inputs<Spec>) -> Result<Vec<Spec>> {
@@ -49,15 +41,14 @@ impl Operation for ToMemory {
     }
 
     fn check(&self, types: &Signature, grid: Grid) -> Result<u64, String> {
-        if self.to.placement.is_sharded() && self.to.shard.is_none() {
-            return Err(format!("{} needs a `shard`", self.to.placement));
-        }
+        let Memory { placement, shard } = self.to;
+        require!(shard.is_some() || !placement.is_sharded(), "{placement} needs a `shard`");
         shards_hold("values", &types.outputs[0], grid, P150_DRAM_GRID[0])?;
         let from = types.inputs[0].memory.placement;
         let in_cores = |placement: Placement| placement.is_sharded() && placement.is_in_l1();
         // A shard in L1 is its own buffer. One in DRAM is gathered in L1 first.
-        let tiles = match self.to.shard {
-            _ if self.shares_buffer(types) || in_cores(from) || in_cores(self.to.placement) => 0,
+        let tiles = match shard {
+            _ if self.shares_buffer(types) || in_cores(from) || in_cores(placement) => 0,
             Some(shard) if !from.is_sharded() => shard.shape[0] * shard.shape[1],
             Some(_) => 0,
             None => 2,

@@ -3,8 +3,7 @@
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-use super::Regime;
-use super::{Call, Exact, Held, Inputs, Matrix, Operation, Signature, mapped};
+use super::{Call, Exact, Held, Inputs, Matrix, Operation, Regime, Signature, Takes, mapped};
 use crate::hardware::{DType, Grid, Spec};
 use crate::tensix::formats;
 use crate::tensor::Tensor;
@@ -19,16 +18,8 @@ impl Operation for Typecast {
         "typecast"
     }
 
-    fn takes_shards(&self) -> bool {
-        true
-    }
-
-    fn takes_rows(&self) -> bool {
-        true
-    }
-
-    fn takes_integers(&self) -> bool {
-        true
+    fn takes(&self) -> Takes {
+        Takes::ALL
     }
 
     fn outputs(&self, inputs: &Inputs<Spec>) -> Result<Vec<Spec>> {

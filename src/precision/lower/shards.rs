@@ -3,7 +3,6 @@
 use anyhow::{Result, ensure};
 
 use crate::hardware::{ComputeConfig, Grid, Memory, Placement, ShardSpec, Spec, TILE, tiles};
-use crate::ops::matmul::destination_tiles;
 use crate::tensor::round_to_bf16;
 
 /// A sharded norm scales its sums by two factors in bf16. This admits the rounding of one third.
@@ -47,9 +46,7 @@ pub(super) fn check_even(x: &Spec, Memory { placement, shard }: Memory) -> Resul
 
 /// The widest subblock that the registers hold.
 pub fn norm_subblock(shard: ShardSpec, compute: ComputeConfig) -> usize {
-    (1..=destination_tiles(compute))
-        .rfind(|&width| shard.shape[1].is_multiple_of(width))
-        .unwrap_or(1)
+    (1..=compute.register_tiles()).rfind(|&width| shard.shape[1].is_multiple_of(width)).unwrap_or(1)
 }
 
 /// Every way to deal `x` out to a rectangle of cores in shards of one width.

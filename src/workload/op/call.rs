@@ -7,7 +7,7 @@ use serde_json::{Map, Value, json};
 use super::TimedCall;
 use crate::case_keys::KeyCheck;
 use crate::graph::{Graph, Program, Step};
-use crate::hardware::{Card, Grid, MAX_GRID_SIDE, P150_DRAM_GRID, P150_GRID, tiles};
+use crate::hardware::{Card, Grid, MAX_GRID_SIDE, P150_DRAM_GRID, P150_GRID, is_part_of};
 use crate::ops::Op;
 use crate::ops::matmul::shards_hold;
 use crate::record::{TensorKeys, fields};
@@ -17,9 +17,7 @@ pub struct StatedCall {
     /// It has one step.
     program: Program,
     device_grid: Grid,
-    /// Attention's program config may name a part of the device's grid.
-    grid: Grid,
-    /// Heads that are not dealt out one by one keep fewer cores of that grid busy.
+    /// Heads that are not dealt out one by one keep fewer cores of the device busy.
     busy_grid: Grid,
     dram_banks: Option<usize>,
 }
@@ -47,7 +45,7 @@ fn rows_of_heads(step: &Step) -> Option<usize> {
         Op::ConcatHeads(_) | Op::RotaryLlama(_) => x.shape[1],
         _ => return None,
     };
-    Some(x.tiles() / tiles(x.cols()) / heads)
+    Some(x.tile_extent()[0] / heads)
 }
 
 impl StatedCall {
@@ -91,20 +89,21 @@ impl StatedCall {
         }
         let device_grid: Grid = stated(json, "device_grid")?.unwrap_or(P150_GRID);
         ensure!(
-            device_grid.iter().all(|side| (1..=MAX_GRID_SIDE).contains(side)),
+            is_part_of(device_grid, [MAX_GRID_SIDE; 2]),
             "`device_grid` is {device_grid:?}; each side must be from 1 to {MAX_GRID_SIDE}"
         );
-        let mut grid = device_grid;
-        if let Op::Sdpa(_) = step.op {
-            grid = stated(json, "grid")?.unwrap_or(grid);
-            let fits = (0..2).all(|side| (1..=device_grid[side]).contains(&grid[side]));
-            ensure!(fits, "`grid` is {grid:?}, which is no part of the device's {device_grid:?}");
+        if let Op::Sdpa(attention) = step.op {
+            let grid = attention.grid.unwrap_or(device_grid);
+            ensure!(
+                is_part_of(grid, device_grid),
+                "`grid` is {grid:?}, which is no part of the device's {device_grid:?}"
+            );
             read.insert("grid".into(), json!(grid));
         }
-        let mut busy_grid = grid;
+        let mut busy_grid = device_grid;
         if let Some(rows) = rows_of_heads(step) {
             let head_parallel = stated(json, "head_parallel")?.unwrap_or(false);
-            if !head_parallel && rows < grid[0] * grid[1] {
+            if !head_parallel && rows < device_grid[0] * device_grid[1] {
                 busy_grid = [rows, 1];
             }
             read.insert("head_parallel".into(), head_parallel.into());
@@ -127,18 +126,13 @@ impl StatedCall {
             let mode: Option<bool> = stated(json, "math_approx_mode")?;
             read.extend(mode.map(|mode| ("math_approx_mode".into(), mode.into())));
         }
-        let mut keys = check.labels(json, &read, Some(&step.op.call(&step.types, grid)))?;
+        let mut keys = check.labels(json, &read, Some(&step.op.call(&step.types, device_grid)))?;
         keys.extend(read.into_iter().filter(|(_, value)| !value.is_null()));
-        Ok((Self { program: graph.program, device_grid, grid, busy_grid, dram_banks }, keys))
+        Ok((Self { program: graph.program, device_grid, busy_grid, dram_banks }, keys))
     }
 
     fn step(&self) -> &Step {
         &self.program.steps[0]
-    }
-
-    fn predicted_us(&self, card: &Card) -> Option<f64> {
-        let card = card.timing_with_banks(self.dram_banks.unwrap_or(card.dram_banks));
-        self.step().op.predict_us(&self.step().types, self.busy_grid, &card)
     }
 
     /// The call with its time on a real card, in microseconds.
@@ -148,17 +142,20 @@ impl StatedCall {
     }
 
     pub fn predict(&self, card: &Card) -> Prediction {
-        let holds = |input| shards_hold("input", input, self.device_grid, P150_DRAM_GRID[0]);
-        let buffers = (self.program.inputs.iter().try_for_each(holds))
-            .and_then(|()| self.step().op.check(&self.step().types, self.grid));
-        let whole = self.program.assess(self.device_grid, card);
+        let (Step { op, types, .. }, grid) = (self.step(), self.device_grid);
+        let holds = |input| shards_hold("input", input, grid, P150_DRAM_GRID[0]);
+        let buffers =
+            self.program.inputs.iter().try_for_each(holds).and_then(|()| op.check(types, grid));
+        let refusal = self.program.assess(grid, card).refusal;
+        let with_banks = card.timing_with_banks(self.dram_banks.unwrap_or(card.dram_banks));
         Prediction {
-            l1_bytes: buffers.clone().ok().filter(|_| self.step().op.knows_l1(&self.step().types)),
-            l1_tensor_bytes: self.program.resident(|spec| spec.l1_bytes(self.device_grid) as f64)[0]
-                as u64,
-            error: buffers.err().or(whole.refusal.map(|remark| remark.reason)),
-            predicted_us: self.predicted_us(card).map(|us| (us * 1e3).round() / 1e3),
-            extrapolated: self.step().op.extrapolated(&self.step().types, self.busy_grid, card),
+            l1_bytes: buffers.clone().ok().filter(|_| op.knows_l1(types)),
+            l1_tensor_bytes: self.program.resident(|spec| spec.l1_bytes(grid) as f64)[0] as u64,
+            error: buffers.err().or(refusal.map(|remark| remark.reason)),
+            predicted_us: op
+                .predict_us(types, self.busy_grid, &with_banks)
+                .map(|us| (us * 1e3).round() / 1e3),
+            extrapolated: op.extrapolated(types, self.busy_grid, card),
         }
     }
 }

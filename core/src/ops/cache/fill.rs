@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::write::{INDEX, PAGES, RowWrite, WriteSite, Writes};
 use crate::hardware::{DType, Spec, TILE, l1, tiles};
-use crate::ops::users::{check_indices, check_pages, row_bytes};
+use crate::ops::decoding::{check_indices, check_pages, row_bytes};
 use crate::ops::{Call, Inputs, Signature};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

@@ -2,11 +2,13 @@
 
 mod fill;
 mod paged_update;
+mod rows;
 mod update;
 mod write;
 
 pub use fill::PromptFill;
 pub use paged_update::PagedUpdate;
+pub use rows::CacheUpdate;
 pub use update::TokenUpdate;
 pub use write::CacheWrite;
 

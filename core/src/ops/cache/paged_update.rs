@@ -4,9 +4,10 @@
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::write::{INDEX, PAGES, RowWrite, WriteSite, Writes, register_bytes, registers};
+use super::write::{INDEX, PAGES, RowWrite, WriteSite, Writes, registers};
+use crate::hardware::rule::require;
 use crate::hardware::{DType, Spec, TILE, l1, tiles};
-use crate::ops::users::{by_user, check_pages, check_positions, positions};
+use crate::ops::decoding::{by_user, check_by_user, check_pages, check_positions, positions};
 use crate::ops::{Call, Inputs, Signature};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -50,17 +51,15 @@ impl Writes for PagedUpdate {
 
     fn check(&self, types: &Signature) -> Result<u64, String> {
         let (cache, x) = (&types.inputs[0], &types.inputs[1]);
-        if ![DType::Bf16, DType::Fp32].contains(&x.format) || !x.memory.placement.is_sharded() {
-            return Err("x must be bf16 or fp32, and sharded with one user on each core".into());
-        }
-        if types.inputs.optional(PAGES).is_some_and(|pages| pages.cols() > cache.shape[0]) {
-            return Err("a user's pages outnumber the cache's blocks".into());
-        }
+        check_by_user(x)?;
+        let pages = types.inputs.optional(PAGES).map_or(0, Spec::cols);
+        require!(pages <= cache.shape[0], "a user's pages outnumber the cache's blocks");
         let column = (2 + x.shape[1]) * cache.format.tile_bytes()
-            + 4 * register_bytes(self.fp32_acc || cache.format == DType::Fp32);
+            + 4 * registers(self.fp32_acc || cache.format == DType::Fp32)
+                .register_format()
+                .tile_bytes();
         let positions = types.inputs.optional(INDEX).map_or(0, |spec| spec.format.tile_bytes());
-        let pages = types.inputs.optional(PAGES).map_or(0, |pages| 4 * pages.cols());
-        l1::buffers_end(tiles(x.cols()) * column + positions + pages)
+        l1::buffers_end(tiles(x.cols()) * column + positions + 4 * pages)
     }
 
     fn rows(&self, WriteSite { specs, layout, index }: WriteSite) -> Result<Vec<RowWrite>> {

@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::write::{RowWrite, WriteSite, Writes, register_bytes, registers};
+use super::write::{RowWrite, WriteSite, Writes, registers};
 use crate::hardware::{DType, Spec, TILE, l1, tiles};
 use crate::ops::{Call, Inputs, Signature};
 
@@ -56,7 +56,7 @@ impl Writes for TokenUpdate {
         let results = x.shape[2].next_multiple_of(TILE);
         let column = (at_once + results) * cache.format.tile_bytes()
             + read
-            + 2 * at_once * register_bytes(self.fp32_acc);
+            + 2 * at_once * registers(self.fp32_acc).register_format().tile_bytes();
         l1::buffers_end(tiles(x.cols()) * column)
     }
 

@@ -5,8 +5,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::hardware::{Card, ComputeConfig, DType, Fidelity, Grid, Spec, TILE, tiles};
 use crate::ops::cost::{Jobs, Regime, Work};
-use crate::ops::users::check_tiled;
-use crate::ops::{CacheUpdate, Call, Exact, Held, Inputs, Matrix, Operation, Roles, Signature};
+use crate::ops::decoding::check_tiled;
+use crate::ops::{
+    CacheUpdate, Call, Exact, Held, Inputs, Matrix, Operation, Roles, Signature, Takes,
+};
 use crate::tensix::ops::CacheLayout;
 use crate::tensor::Tensor;
 
@@ -82,16 +84,8 @@ impl<W: Writes> Operation for CacheWrite<W> {
         vec![cache.clone(), x.unwrap_or(cache.clone())]
     }
 
-    fn takes_rows(&self) -> bool {
-        true
-    }
-
-    fn takes_integers(&self) -> bool {
-        true
-    }
-
-    fn takes_shards(&self) -> bool {
-        true
+    fn takes(&self) -> Takes {
+        Takes::ALL
     }
 
     fn outputs(&self, inputs: &Inputs<Spec>) -> Result<Vec<Spec>> {
@@ -176,9 +170,4 @@ impl<W: Writes> Operation for CacheWrite<W> {
 /// An update's compute config, of which only the width of the registers matters.
 pub fn registers(fp32_acc: bool) -> ComputeConfig {
     ComputeConfig::new(Fidelity::HiFi4, fp32_acc)
-}
-
-/// The bytes of a tile between an update's steps.
-pub fn register_bytes(is_wide: bool) -> usize {
-    if is_wide { DType::Fp32 } else { DType::Bf16 }.tile_bytes()
 }

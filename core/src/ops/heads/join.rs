@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use crate::hardware::{Card, Grid, Memory, Placement, ShardSpec, Spec, l1, tiles};
 use crate::ops::cost::{Regime, Work};
 use crate::ops::movement::{moved_back, moved_exactly, whole_tiles};
-use crate::ops::{Call, Exact, Held, Inputs, Matrix, Operation, Signature};
+use crate::ops::{Call, Exact, Held, Inputs, Matrix, Operation, Signature, Takes};
 use crate::tensor::Tensor;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -23,8 +23,8 @@ impl Operation for ConcatHeads {
         "nlp_concat_heads"
     }
 
-    fn takes_shards(&self) -> bool {
-        true
+    fn takes(&self) -> Takes {
+        Takes { shards: true, ..Takes::PLAIN }
     }
 
     /// A core joins the heads of its own shard.

@@ -6,11 +6,11 @@ use ndarray::s;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::hardware::{Card, DType, Grid, Placement, Spec, TILE, l1, tiles};
-use crate::ops::cost::{Regime, Work};
+use crate::hardware::{Card, Grid, Placement, Spec, TILE, l1, tiles};
+use crate::ops::cost::Work;
+use crate::ops::decoding::{by_user, check_by_user, one_to_a_core};
 use crate::ops::movement::whole_tiles;
-use crate::ops::users::{by_user, one_to_a_core};
-use crate::ops::{Call, Exact, Held, Inputs, Matrix, Operation, Signature};
+use crate::ops::{Call, Exact, Held, Inputs, Matrix, Operation, Signature, Takes};
 use crate::tensor::Tensor;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -28,8 +28,8 @@ impl Operation for ConcatHeadsDecode {
         json!({"heads": x.matrices()[1]})
     }
 
-    fn takes_shards(&self) -> bool {
-        true
+    fn takes(&self) -> Takes {
+        Takes { shards: true, ..Takes::PLAIN }
     }
 
     fn typical_inputs(&self, x: &Spec) -> Vec<Spec> {
@@ -55,20 +55,13 @@ impl Operation for ConcatHeadsDecode {
     }
 
     fn check(&self, types: &Signature, _: Grid) -> Result<u64, String> {
-        let x = &types.inputs[0];
-        if ![DType::Bf16, DType::Fp32].contains(&x.format) || !x.memory.placement.is_sharded() {
-            return Err("x must be bf16 or fp32, and sharded with one user on each core".into());
-        }
+        check_by_user(&types.inputs[0])?;
         l1::buffers_end(0)
     }
 
     fn predict_us(&self, types: &Signature, grid: Grid, card: &Card) -> Option<f64> {
         let (x, [users, _, width]) = (&types.inputs[0], types.inputs[0].matrices());
         Some(Work::gather(x, [self.heads, users * tiles(width)], 3.0, grid).us(card))
-    }
-
-    fn regime(&self, types: &Signature, _: Grid) -> Option<Regime> {
-        Some(Regime::of(self.name(), types))
     }
 
     fn unknown_rows(&self, types: &Signature, _: &Inputs<Held>) -> Vec<usize> {

@@ -4,11 +4,12 @@
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
+use crate::hardware::rule::require;
 use crate::hardware::{Card, DType, Grid, Placement, Spec, l1, tiles};
 use crate::ops::cost::{Regime, Work};
+use crate::ops::decoding::one_to_a_core;
 use crate::ops::movement::{moved_back, moved_exactly, whole_tiles};
-use crate::ops::users::one_to_a_core;
-use crate::ops::{Call, Exact, Held, Inputs, Matrix, Operation, Roles, Signature};
+use crate::ops::{Call, Exact, Held, Inputs, Matrix, Operation, Roles, Signature, Takes};
 use crate::tensix::formats::{packed_rows, truncate_to_tf32};
 use crate::tensor::Tensor;
 
@@ -79,8 +80,8 @@ impl Operation for QkvHeads {
         Roles { required: &["x"], optional: &["kv"] }
     }
 
-    fn takes_shards(&self) -> bool {
-        true
+    fn takes(&self) -> Takes {
+        Takes { shards: true, ..Takes::PLAIN }
     }
 
     fn outputs(&self, inputs: &Inputs<Spec>) -> Result<Vec<Spec>> {
@@ -150,9 +151,11 @@ impl Operation for QkvHeads {
     fn check(&self, types: &Signature, _: Grid) -> Result<u64, String> {
         types.refuse_bfp4()?;
         let x = &types.inputs[0];
-        if x.shape.len() == 4 && x.shape[1] > 1 {
-            return Err(format!("it takes [batch, 1, seq, width], not {:?}", x.shape));
-        }
+        require!(
+            x.shape.len() != 4 || x.shape[1] <= 1,
+            "it takes [batch, 1, seq, width], not {:?}",
+            x.shape
+        );
         whole_tiles(types.outputs[0].cols())?;
         // The kernel holds two runs of a head's tiles, or four tiles in each of three steps that transpose.
         let head = tiles(types.outputs[0].cols());

@@ -4,11 +4,12 @@
 use anyhow::{Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
+use crate::hardware::rule::require;
 use crate::hardware::{Card, DType, Grid, Spec, TILE, l1, tiles};
 use crate::ops::cost::{Regime, Work};
+use crate::ops::decoding::by_user;
 use crate::ops::movement::{moved_exactly, whole_tiles};
-use crate::ops::users::by_user;
-use crate::ops::{Call, Exact, Held, Inputs, Matrix, Operation, Signature};
+use crate::ops::{Call, Exact, Held, Inputs, Matrix, Operation, Signature, Takes};
 use crate::tensor::Tensor;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -34,8 +35,8 @@ impl Operation for QkvHeadsDecode {
         "nlp_create_qkv_heads_decode"
     }
 
-    fn takes_shards(&self) -> bool {
-        true
+    fn takes(&self) -> Takes {
+        Takes { shards: true, ..Takes::PLAIN }
     }
 
     fn outputs(&self, inputs: &Inputs<Spec>) -> Result<Vec<Spec>> {
@@ -69,10 +70,12 @@ impl Operation for QkvHeadsDecode {
     }
 
     fn check(&self, types: &Signature, _: Grid) -> Result<u64, String> {
-        match types.inputs[0].format {
-            DType::Bf16 | DType::Fp32 => l1::buffers_end(0),
-            other => Err(format!("it takes bf16 or fp32, not {other}")),
-        }
+        let format = types.inputs[0].format;
+        require!(
+            matches!(format, DType::Bf16 | DType::Fp32),
+            "it takes bf16 or fp32, not {format}"
+        );
+        l1::buffers_end(0)
     }
 
     /// A read from DRAM passes through a small buffer.

@@ -1,7 +1,7 @@
 //! One description of every family's blocking.
 
 use super::auto::one_dimensional;
-use super::subblocks::{destination_tiles, subblock};
+use super::subblocks::subblock;
 use super::{resolve, shards};
 use crate::hardware::{DType, Matmul, MatmulConfig, Mcast, Placements};
 use crate::named_enum;
@@ -102,22 +102,31 @@ impl Blocking {
                 Self { block, ..whole }.dealt_out(whole.cores[0], grid[0] * grid[1])
             }
             MatmulConfig::Auto | MatmulConfig::AutoOnGrid(_) => {
-                let (kernel, tile, [columns, lines]) =
-                    (Kernel::MultiCore, [1, 1], case.device_grid);
-                let [cores, per_core, block, subblock] = [tile; 4];
-                Self {
-                    kernel,
-                    cores,
-                    per_core,
-                    block,
-                    subblock,
-                    depth: kt,
-                    steps: 1,
-                    passes,
-                    bank_workers: 1,
-                }
-                .dealt_out(rows.saturating_mul(nt), columns * lines)
+                let [columns, lines] = case.device_grid;
+                Self { depth: kt, ..Self::unblocked(Kernel::MultiCore, [1, 1], [1, 1], passes) }
+                    .dealt_out(rows.saturating_mul(nt), columns * lines)
             }
+        }
+    }
+
+    /// A layout whose cores work one tile at a time.
+    pub(super) fn unblocked(
+        kernel: Kernel,
+        cores: [usize; 2],
+        per_core: [usize; 2],
+        passes: usize,
+    ) -> Self {
+        let (block, subblock) = ([1, 1], [1, 1]);
+        Self {
+            kernel,
+            cores,
+            per_core,
+            block,
+            subblock,
+            depth: 1,
+            steps: 1,
+            passes,
+            bank_workers: 1,
         }
     }
 
@@ -131,7 +140,7 @@ impl Blocking {
         let [_, kt, nt] = case.tiles();
         let bank_width = shards::w_shard(case).map_or(nt, |shard| shard.shape[1]);
         let readers = nt.div_ceil(bank_width).min(case.banks()) * bank_workers;
-        let (width, room) = (nt.div_ceil(readers), destination_tiles(case.compute));
+        let (width, room) = (nt.div_ceil(readers), case.compute.register_tiles());
         let [_, exact] = subblock([1, width], room);
         let sub_width = (exact..=room).min_by_key(|&side| width.div_ceil(side)).unwrap_or(exact);
         Self {
@@ -159,17 +168,14 @@ impl Blocking {
         self.kernel == Kernel::Minimal || (case.compute.packer_l1_acc && self.steps > 1)
     }
 
-    /// The format in which partial sums wait between steps.
-    pub fn partial_format(&self, case: &Matmul) -> DType {
-        match (case.compute.fp32_acc, self.packer_accumulates(case)) {
+    /// The bytes of a tile of partial sums, as it waits between steps.
+    pub fn partial_tile_bytes(&self, case: &Matmul) -> usize {
+        let format = match (case.compute.fp32_acc, self.packer_accumulates(case)) {
             (true, _) => DType::Fp32,
             (false, true) => DType::Bf16,
             (false, false) => case.out_dtype,
-        }
-    }
-
-    pub fn partial_tile_bytes(&self, case: &Matmul) -> usize {
-        self.partial_format(case).tile_bytes()
+        };
+        format.tile_bytes()
     }
 }
 

@@ -3,10 +3,9 @@
 use std::sync::LazyLock;
 
 use super::blocking::cores_used;
-use super::divisors::{divisors, largest_divisor};
+use super::divisors::{dividing_blocks, largest_divisor};
 use super::legality::kernel_takes;
 use super::space::kernels;
-use super::subblocks::destination_tiles;
 use super::subblocks::subblock;
 use super::{Blocking, fastest_at_each_depth, refusal};
 use crate::hardware::{Card, Grid, Matmul, MatmulConfig, MatmulFamily, Mcast, Minimal, TILE};
@@ -92,7 +91,7 @@ fn mcast2d(case: &Matmul) -> Vec<Candidate> {
             in0_block_w: depth,
             per_core_m,
             per_core_n,
-            out_subblock: wide_subblock([per_core_m, per_core_n], destination_tiles(case.compute)),
+            out_subblock: wide_subblock([per_core_m, per_core_n], case.compute.register_tiles()),
             out_block: None,
         };
         named(case, layout, depth, MatmulConfig::mcast2d(blocks, transpose_mcast))
@@ -131,15 +130,13 @@ fn mcast1d(case: &Matmul) -> Vec<Candidate> {
                 in0_block_w: depth,
                 per_core_m: height,
                 per_core_n: width,
-                out_subblock: subblock(block, destination_tiles(case.compute)),
+                out_subblock: subblock(block, case.compute.register_tiles()),
                 out_block: (block != [height, width]).then_some(block),
             };
             MatmulConfig::mcast1d(blocks, mcast_in0)
         };
-        let widths = divisors(width);
-        let block = divisors(height)
+        let block = dividing_blocks([height, width])
             .into_iter()
-            .flat_map(|h| widths.iter().map(move |&w| [h, w]))
             .filter(|&block| refusal(&Matmul { config: config(block), ..*case }).is_none())
             .max_by_key(|&[h, w]| (h * w, h.min(w)));
         named(case, if mcast_in0 { "in0" } else { "in1" }, depth, config(block.unwrap_or([1, 1])))

@@ -9,6 +9,12 @@ pub(super) fn divisors(number: usize) -> Vec<usize> {
     all
 }
 
+/// Every block that divides `whole`, by rising height and then by rising width.
+pub(super) fn dividing_blocks(whole: [usize; 2]) -> Vec<[usize; 2]> {
+    let [heights, widths] = whole.map(divisors);
+    heights.iter().flat_map(|&h| widths.iter().map(move |&w| [h, w])).collect()
+}
+
 pub(super) fn largest_divisor(number: usize, at_most: usize) -> usize {
     (1..=at_most).rev().find(|divisor| number.is_multiple_of(*divisor)).unwrap_or(1)
 }

@@ -1,9 +1,9 @@
 //! A core's L1 use, to the byte. Circular buffers grow from the bottom, and tensors from the top.
 
-use super::rule::{RuleCheck, require};
 use super::shards::{a_shard, input_bytes};
 use super::{Blocking, Fusion, Kernel, out_spec};
 pub(super) use crate::hardware::l1::{L1_BYTES, RESERVED_BYTES, TENSOR_ROOM, buffer_limit};
+use crate::hardware::rule::{RuleCheck, require};
 use crate::hardware::{DType, Matmul, Placement};
 
 /// The bytes of each core's L1 that tensors hold while the matmul runs.

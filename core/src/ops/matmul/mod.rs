@@ -14,7 +14,6 @@ mod legality;
 mod lines;
 mod op;
 mod output;
-mod rule;
 mod shards;
 mod space;
 mod subblocks;
@@ -31,13 +30,13 @@ pub use fusion::Fusion;
 pub use legality::{broken_rule, refusal, shards_hold};
 pub use lines::parse_lines;
 pub use output::out_spec;
+pub(super) use shards::first_cores;
 use shards::on_card;
 pub use shards::{a_spec, w_spec};
 pub use space::{
     Placed, fastest_at_each_depth, fastest_config, fastest_in, fastest_placed, fastest_reblocked,
     fastest_where, spare_l1_bytes,
 };
-pub use subblocks::destination_tiles;
 pub use timing::{Bound, bank_share, math_cycles, overlap};
 
 pub use crate::hardware::Matmul;

@@ -7,9 +7,12 @@ use ndarray::{Axis, concatenate};
 
 use super::{Blocking, Fusion, Kernel, a_spec, assess, l1, out_spec, refusal, w_spec};
 use crate::hardware::{Activation, Card, DType, Grid, Matmul, MatmulFamily, Spec};
-use crate::ops::{Call, Exact, Held, Inputs, Matrix, Operation, Roles, Signature, mapped, times};
+use crate::ops::{
+    Call, Exact, Held, Inputs, Matrix, Operation, Roles, Signature, Takes, mapped, times,
+};
 use crate::tensix::matmul::{Product, Recipe};
 use crate::tensix::matrix;
+use crate::tensix::ops::Datapath;
 use crate::tensor::Tensor;
 use crate::tensor::product::view;
 
@@ -84,8 +87,8 @@ impl Operation for Matmul {
         Roles { required: &["a", "w"], optional: &["bias"] }
     }
 
-    fn takes_shards(&self) -> bool {
-        true
+    fn takes(&self) -> Takes {
+        Takes { shards: true, ..Takes::PLAIN }
     }
 
     fn outputs(&self, inputs: &Inputs<Spec>) -> Result<Vec<Spec>> {
@@ -102,7 +105,7 @@ impl Operation for Matmul {
             let (given, stated) = ((given.format, given.memory), (stated.format, stated.memory));
             ensure!(given == stated, "an operand is {given:?}, and the case has {stated:?}");
         }
-        let bias = inputs.optional(2).map(|bias| bias.shape.iter().product());
+        let bias = inputs.optional(2).map(Spec::values);
         ensure!(bias == self.bias.then_some(n), "the bias does not fit the case's {n} columns");
         let batched = if w_batch > a_batch { w } else { a };
         let mut shape = batched.shape.clone();
@@ -133,11 +136,10 @@ impl Operation for Matmul {
     }
 
     fn emulate(&self, types: &Signature, inputs: &Inputs<Held>, _: Grid) -> Result<Vec<Tensor>> {
-        // A source register keeps ten mantissa bits of an fp32 value, or seven beside 16-bit sums.
-        let kept = if self.compute.fp32_acc { !0 << 13 } else { !0 << 16 };
+        let path = Datapath::from(self.compute);
         let unpacked = [0, 1, 2].map(|role| {
             let is_fp32 = types.inputs.optional(role)?.format == DType::Fp32;
-            is_fp32.then(|| inputs[role].map(|value| f32::from_bits(value.to_bits() & kept)))
+            is_fp32.then(|| inputs[role].map(|value| path.read(value)))
         });
         let operand = |role: usize| unpacked[role].as_ref().unwrap_or(&inputs[role]);
         let (a, w, bias) = (operand(0), operand(1), inputs.optional(2).map(|_| operand(2)));

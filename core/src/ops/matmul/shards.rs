@@ -41,9 +41,8 @@ pub(super) fn a_shard(case: &Matmul) -> Option<ShardSpec> {
     let [mt, kt, _] = case.tiles();
     let (placement, tiles) = (case.memory.a, [case.a_batch() * mt, kt]);
     let (grid, col_major, height, depth) = match case.config {
-        MatmulConfig::Auto => (case.device_grid, false, None, 1),
+        MatmulConfig::Auto | MatmulConfig::Minimal(_) => (case.device_grid, false, None, 1),
         MatmulConfig::AutoOnGrid(grid) => (grid, false, None, 1),
-        MatmulConfig::Minimal(_) => (case.device_grid, false, None, 1),
         MatmulConfig::DramSharded { in0_block_w, .. } => {
             return Some(storage_shards(case, in0_block_w));
         }
@@ -64,7 +63,7 @@ pub(super) fn a_shard(case: &Matmul) -> Option<ShardSpec> {
 
 /// Spreads a tensor over as much of `grid` as it can fill, in shards of the given `height` whose
 /// width is a multiple of `depth`.
-pub(super) fn spread(
+fn spread(
     placement: Placement,
     [rows, cols]: [usize; 2],
     grid: Grid,
@@ -72,19 +71,15 @@ pub(super) fn spread(
     height: Option<usize>,
     depth: usize,
 ) -> ShardSpec {
-    let turned = |[x, y]: Grid| if col_major { [y, x] } else { [x, y] };
-    let [across, down] = match placement {
-        Placement::L1BlockSharded => turned(grid),
-        Placement::L1HeightSharded => [1, grid[0] * grid[1]],
-        _ => [grid[0] * grid[1], 1],
-    };
+    let [down, across] = placement.cores_along(grid, col_major);
     let shape = [
         height.filter(|_| down > 1).unwrap_or(rows.div_ceil(down)),
         cols.div_ceil(across).next_multiple_of(if across > 1 { depth } else { 1 }),
     ];
     let used = [cols.div_ceil(shape[1]), rows.div_ceil(shape[0])];
     let grid = match placement {
-        Placement::L1BlockSharded => turned(used),
+        Placement::L1BlockSharded if col_major => [used[1], used[0]],
+        Placement::L1BlockSharded => used,
         _ => first_cores(used[0] * used[1], grid),
     };
     ShardSpec { grid, shape, col_major }
@@ -100,12 +95,12 @@ fn storage_shards(case: &Matmul, depth: usize) -> ShardSpec {
 }
 
 /// The widest rectangle of exactly `count` cores within a grid.
-pub(super) fn rectangle(count: usize, [columns, rows]: Grid) -> Option<Grid> {
+fn rectangle(count: usize, [columns, rows]: Grid) -> Option<Grid> {
     let width = (1..=columns).rfind(|&width| count.is_multiple_of(width))?;
     (count / width <= rows).then_some([width, count / width])
 }
 
 /// The rectangle around the first `count` cores of a grid, row by row.
-pub(super) fn first_cores(count: usize, [columns, _]: Grid) -> Grid {
+pub fn first_cores(count: usize, [columns, _]: Grid) -> Grid {
     [count.min(columns), count.div_ceil(columns)]
 }

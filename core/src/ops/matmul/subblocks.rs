@@ -1,12 +1,5 @@
 //! The part of an output block that the destination registers hold at once.
 
-use crate::hardware::ComputeConfig;
-
-/// The tiles that the destination registers hold, and so the largest subblock.
-pub fn destination_tiles(compute: ComputeConfig) -> usize {
-    if compute.fp32_acc { 4 } else { 8 }
-}
-
 /// Every subblock of at most `max_tiles` that divides `block`.
 pub fn subblocks(
     [height, width]: [usize; 2],

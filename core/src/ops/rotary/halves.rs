@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::tables::typical_table;
 use crate::hardware::{Card, ComputeConfig, DType, Fidelity, Grid, Spec, TILE, l1, tiles};
 use crate::ops::cost::{Regime, Work, product_cycles};
-use crate::ops::{Call, Exact, Held, Inputs, Matrix, Operation, Roles, Signature};
+use crate::ops::{Call, Exact, Held, Inputs, Matrix, Operation, Roles, Signature, Takes};
 use crate::tensix::ops::{Angles, HalfRotation};
 use crate::tensor::Tensor;
 
@@ -78,8 +78,8 @@ impl Operation for Rotary {
         typical_table(role, noise, |col| col % half)
     }
 
-    fn takes_shards(&self) -> bool {
-        true
+    fn takes(&self) -> Takes {
+        Takes { shards: true, ..Takes::PLAIN }
     }
 
     /// The result's rows are padded to whole tiles.

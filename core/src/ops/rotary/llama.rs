@@ -7,10 +7,11 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::tables::typical_table;
+use crate::hardware::rule::require;
 use crate::hardware::{Card, ComputeConfig, DType, Grid, Placement, Spec, TILE, l1, tiles};
 use crate::ops::cost::{Jobs, Regime, Work, product_cycles};
-use crate::ops::users::{by_user, one_to_a_core};
-use crate::ops::{Call, Exact, Held, Inputs, Matrix, Operation, Roles, Signature};
+use crate::ops::decoding::{by_user, one_to_a_core};
+use crate::ops::{Call, Exact, Held, Inputs, Matrix, Operation, Roles, Signature, Takes};
 use crate::tensix::ops::{Angles, rotate_by_matrix};
 use crate::tensor::Tensor;
 
@@ -33,7 +34,7 @@ impl RotaryLlama {
 /// ttnn deals out the heads too if rows of tiles would leave three cores in four idle.
 fn heads_of_a_job(x: &Spec, [columns, rows]: Grid) -> usize {
     let heads = x.shape[1];
-    let idle_ratio = columns.saturating_mul(rows) / (x.tiles() / tiles(x.cols()) / heads);
+    let idle_ratio = columns.saturating_mul(rows) / (x.tile_extent()[0] / heads);
     if idle_ratio >= 4 { heads.div_ceil(idle_ratio) } else { heads }
 }
 
@@ -76,8 +77,8 @@ impl Operation for RotaryLlama {
         }
     }
 
-    fn takes_shards(&self) -> bool {
-        true
+    fn takes(&self) -> Takes {
+        Takes { shards: true, ..Takes::PLAIN }
     }
 
     fn outputs(&self, inputs: &Inputs<Spec>) -> Result<Vec<Spec>> {
@@ -111,19 +112,20 @@ impl Operation for RotaryLlama {
 
     /// A core holds a row of tiles for each of three steps, and two of each tensor that is not sharded.
     fn check(&self, types: &Signature, _: Grid) -> Result<u64, String> {
-        let (x, widest) = (&types.inputs[0], if self.compute.fp32_acc { 128 } else { 256 });
-        if types.inputs.present().any(|spec| spec.format != DType::Bf16) {
-            return Err("all its inputs must be bf16".into());
-        }
-        if x.cols() > widest {
-            return Err(format!(
-                "at this accumulation a head may be {widest} wide, not {}",
-                x.cols()
-            ));
-        }
-        if x.memory.placement.is_sharded() != self.is_decode_mode {
-            return Err("x must be sharded in decode mode, and only then".into());
-        }
+        let (x, widest) = (&types.inputs[0], self.compute.register_tiles() * TILE);
+        require!(
+            types.inputs.present().all(|spec| spec.format == DType::Bf16),
+            "all its inputs must be bf16"
+        );
+        require!(
+            x.cols() <= widest,
+            "at this accumulation a head may be {widest} wide, not {}",
+            x.cols()
+        );
+        require!(
+            x.memory.placement.is_sharded() == self.is_decode_mode,
+            "x must be sharded in decode mode, and only then"
+        );
         let held = if self.is_decode_mode { 3 * tiles(x.cols()) } else { 11 * tiles(x.cols()) + 1 };
         l1::buffers_end(held * DType::Bf16.tile_bytes())
     }

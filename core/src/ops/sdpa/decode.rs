@@ -7,14 +7,17 @@ use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use crate::hardware::rule::require;
 use crate::hardware::{
-    Card, ComputeConfig, DType, Grid, P150_GRID, Spec, TILE, core_coord, l1, tiles,
+    Card, ComputeConfig, DType, Grid, P150_GRID, Spec, TILE, l1, sdpa_config, tiles,
 };
 use crate::ops::cost::{Jobs, Regime, Work};
+use crate::ops::decoding::{
+    check_pages, check_positions, check_tiled, indices, positions, row_bytes,
+};
 use crate::ops::exact::softmax;
 use crate::ops::matmul::math_cycles;
-use crate::ops::users::{check_pages, check_positions, check_tiled, indices, positions, row_bytes};
-use crate::ops::{Call, Exact, Held, Inputs, Matrix, Operation, Roles, Signature};
+use crate::ops::{Call, Exact, Held, Inputs, Matrix, Operation, Roles, Signature, Takes};
 use crate::tensix::ops::{CacheLayout, DecodeAttention, Visible};
 use crate::tensor::Tensor;
 
@@ -161,16 +164,8 @@ impl Operation for SdpaDecode {
         if role == POSITIONS { noise.map(|_| (TYPICAL_KEYS - 1) as f32) } else { noise }
     }
 
-    fn takes_rows(&self) -> bool {
-        true
-    }
-
-    fn takes_integers(&self) -> bool {
-        true
-    }
-
-    fn takes_shards(&self) -> bool {
-        true
+    fn takes(&self) -> Takes {
+        Takes::ALL
     }
 
     fn outputs(&self, inputs: &Inputs<Spec>) -> Result<Vec<Spec>> {
@@ -215,11 +210,8 @@ impl Operation for SdpaDecode {
     }
 
     fn call(&self, types: &Signature, grid: Grid) -> Call {
-        let config = Call::new("SDPAProgramConfig")
-            .with("compute_with_storage_grid_size", core_coord(self.grid.unwrap_or(grid)))
-            .with("q_chunk_size", TILE)
-            .with("k_chunk_size", self.kernel(&types.inputs, grid).k_chunk.unwrap_or(0))
-            .with("exp_approx_mode", self.exp_approx_mode)
+        let chunks = [TILE, self.kernel(&types.inputs, grid).k_chunk.unwrap_or(0)];
+        let config = sdpa_config(self.grid.unwrap_or(grid), chunks, self.exp_approx_mode)
             .with("max_cores_per_head_batch", self.most_cores(&types.inputs, grid));
         let call = match types.input(PAGES) {
             Some(pages) => {
@@ -244,37 +236,33 @@ impl Operation for SdpaDecode {
         let (cores, is_paged) =
             (grid[0].saturating_mul(grid[1]), types.inputs.optional(PAGES).is_some());
         let divides = kernel.k_chunk.is_some_and(|keys| shape.capacity.is_multiple_of(keys));
-        let refusals = [
-            (
-                [1, 2].iter().any(|&role| types.inputs[role].memory.placement.is_in_l1()),
-                "the cache must be in DRAM",
-            ),
-            (
-                shape.kv_heads > 1 && kernel.q_dtype != DType::Bf16,
-                "with several heads of keys, the queries must be bf16",
-            ),
-            (
-                !(divides || is_paged && self.is_causal),
-                "`k_chunk` must divide the length of the cache",
-            ),
-            (
-                is_paged && self.is_causal && types.inputs.optional(POSITIONS).is_none(),
-                "a paged call needs a tensor of `positions`",
-            ),
-            (
-                !(shape.users..=device[0] * device[1]).contains(&cores),
-                "`grid` must lie within the device, and have a core for each user",
-            ),
-            (self.max_cores_per_head_batch == Some(0), "`max_cores_per_head_batch` must not be 0"),
-            (
-                kernel.cores_per_head > MOST_CORES_PER_HEAD,
-                "at most 64 cores may share a head; set `max_cores_per_head_batch`",
-            ),
-        ];
-        match refusals.into_iter().find(|(applies, _)| *applies) {
-            Some((_, reason)) => Err(reason.into()),
-            None => l1::buffers_end(self.buffer_bytes(types, &kernel)),
-        }
+        require!(
+            [1, 2].iter().all(|&role| !types.inputs[role].memory.placement.is_in_l1()),
+            "the cache must be in DRAM"
+        );
+        require!(
+            shape.kv_heads == 1 || kernel.q_dtype == DType::Bf16,
+            "with several heads of keys, the queries must be bf16"
+        );
+        let follows_positions = is_paged && self.is_causal;
+        require!(divides || follows_positions, "`k_chunk` must divide the length of the cache");
+        require!(
+            !follows_positions || types.inputs.optional(POSITIONS).is_some(),
+            "a paged call needs a tensor of `positions`"
+        );
+        require!(
+            (shape.users..=device[0] * device[1]).contains(&cores),
+            "`grid` must lie within the device, and have a core for each user"
+        );
+        require!(
+            self.max_cores_per_head_batch != Some(0),
+            "`max_cores_per_head_batch` must not be 0"
+        );
+        require!(
+            kernel.cores_per_head <= MOST_CORES_PER_HEAD,
+            "at most {MOST_CORES_PER_HEAD} cores may share a head; set `max_cores_per_head_batch`"
+        );
+        l1::buffers_end(self.buffer_bytes(types, &kernel))
     }
 
     /// Each job is one chunk of one head's keys. The cores of a head then merge their results.

@@ -10,11 +10,11 @@ use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::Regime;
 use super::exact::softmax;
 use super::heads::joined;
-use super::{Call, ConcatHeads, Exact, Held, Inputs, Matrix, Operation, Roles, Signature};
-use crate::hardware::{Card, ComputeConfig, Grid, Spec, core_coord};
+use super::{Call, ConcatHeads, Exact, Held, Inputs, Matrix, Operation, Regime, Roles, Signature};
+use crate::hardware::rule::require;
+use crate::hardware::{Card, ComputeConfig, Grid, Spec, is_part_of, sdpa_config};
 use crate::tensix::ops::{AttentionKernel, SdpaShape};
 use crate::tensor::Tensor;
 
@@ -79,16 +79,15 @@ impl ExactHead<'_> {
 impl Sdpa {
     /// Attention that is not causal, on the whole grid, with the exact exponential.
     pub fn new(scale: f64, [q_chunk, k_chunk]: [usize; 2], compute: ComputeConfig) -> Self {
-        let (is_causal, exp_approx_mode, grid, output_concat_heads) = Default::default();
         Self {
             scale,
             q_chunk,
             k_chunk,
             compute,
-            is_causal,
-            exp_approx_mode,
-            grid,
-            output_concat_heads,
+            is_causal: false,
+            exp_approx_mode: false,
+            grid: None,
+            output_concat_heads: false,
         }
     }
 
@@ -113,7 +112,7 @@ impl Sdpa {
             kv_dtype: k.dtype()?,
             mask_dtype: inputs.optional(3).map(Spec::dtype).transpose()?.unwrap_or_default(),
         };
-        Ok((kernel, SdpaShape::of_shapes(&q.shape, &k.shape, &v.shape, mask)?))
+        Ok((kernel, SdpaShape::of(&q.shape, &k.shape, &v.shape, mask)?))
     }
 }
 
@@ -143,29 +142,25 @@ impl Operation for Sdpa {
     }
 
     fn call(&self, types: &Signature, grid: Grid) -> Call {
-        let chunks = Call::new("SDPAProgramConfig")
-            .with("compute_with_storage_grid_size", core_coord(self.grid.unwrap_or(grid)))
-            .with("q_chunk_size", self.q_chunk)
-            .with("k_chunk_size", self.k_chunk)
-            .with("exp_approx_mode", self.exp_approx_mode);
+        let chunks = [self.q_chunk, self.k_chunk];
+        let config = sdpa_config(self.grid.unwrap_or(grid), chunks, self.exp_approx_mode);
         let call = Call::on("transformer.scaled_dot_product_attention", 3)
             .with_some("attn_mask", types.input(3))
             .with("is_causal", self.is_causal)
             .with("scale", self.scale)
             .with_some("output_concat_heads", self.output_concat_heads.then_some(true))
-            .with("program_config", chunks);
+            .with("program_config", config);
         types.placing(call.with("compute_kernel_config", self.compute))
     }
 
     fn check(&self, types: &Signature, grid: Grid) -> Result<u64, String> {
         let (kernel, shape) = self.kernel(&types.inputs).map_err(|error| error.to_string())?;
-        if types.inputs.optional(3).is_some_and(|mask| mask.memory.placement.is_in_l1()) {
-            return Err("the mask must be in DRAM".into());
-        }
+        require!(
+            types.inputs.optional(3).is_none_or(|mask| !mask.memory.placement.is_in_l1()),
+            "the mask must be in DRAM"
+        );
         let own = self.grid.unwrap_or(grid);
-        if !(0..2).all(|side| (1..=grid[side]).contains(&own[side])) {
-            return Err(format!("its grid {own:?} is no part of the device's {grid:?}"));
-        }
+        require!(is_part_of(own, grid), "its grid {own:?} is no part of the device's {grid:?}");
         kernel.check(&shape, Some(own))
     }
 
@@ -183,8 +178,7 @@ impl Operation for Sdpa {
     }
 
     fn emulate(&self, types: &Signature, inputs: &Inputs<Held>, _: Grid) -> Result<Vec<Tensor>> {
-        let (mask, (kernel, _)) =
-            (inputs.optional(3).map(|mask| &**mask), self.kernel(&types.inputs)?);
+        let (mask, (kernel, _)) = (inputs.tensor(3), self.kernel(&types.inputs)?);
         let by_head = kernel.compute(&inputs[0], &inputs[1], &inputs[2], mask)?;
         if self.output_concat_heads { joined(&[&by_head]) } else { Ok(vec![by_head]) }
     }

@@ -31,7 +31,7 @@ impl AttentionKernel {
 impl DecodeAttention {
     /// Why the bits are not vouched for, if they are not.
     pub fn unverified(&self, head_dim: usize) -> Option<String> {
-        let (width, registers) = (tiles(head_dim), self.registers());
+        let (width, registers) = (tiles(head_dim), self.compute.register_tiles());
         if width > registers && !width.is_multiple_of(registers) {
             return Some(format!(
                 "ttnn's decode attention leaves out the end of a head of {head_dim}"

@@ -4,8 +4,8 @@ use std::cmp::Reverse;
 
 use crate::hardware::l1::TENSOR_ROOM;
 use crate::hardware::{DType, Grid, Matmul, Mcast};
-use crate::ops::matmul::divisors::divisors;
-use crate::ops::matmul::subblocks::{destination_tiles, subblock};
+use crate::ops::matmul::divisors::dividing_blocks;
+use crate::ops::matmul::subblocks::subblock;
 use crate::ops::matmul::{Fusion, shards};
 
 /// ttnn's own estimate of its buffers. It sizes the output by the activations' dtype, so what it
@@ -52,7 +52,7 @@ impl<'a> BufferEstimate<'a> {
             in0_block_w: depth,
             per_core_m: per_core[0],
             per_core_n: per_core[1],
-            out_subblock: subblock(block, destination_tiles(self.case.compute)),
+            out_subblock: subblock(block, self.case.compute.register_tiles()),
             out_block: Some(block),
         }
     }
@@ -61,9 +61,7 @@ impl<'a> BufferEstimate<'a> {
 /// One block for each area, largest first: the squarest, and between a block and its mirror image,
 /// the one that ttnn meets last. It goes through heights as whole, 1, then falling.
 fn blocks_by_area([height, width]: [usize; 2]) -> Vec<[usize; 2]> {
-    let widths = divisors(width);
-    let mut blocks: Vec<[usize; 2]> =
-        divisors(height).into_iter().flat_map(|h| widths.iter().map(move |&w| [h, w])).collect();
+    let mut blocks = dividing_blocks([height, width]);
     blocks.sort_by_key(|&[h, w]| (Reverse(h * w), h.max(w), h == height, h == 1, h));
     blocks.dedup_by_key(|[h, w]| *h * *w);
     blocks

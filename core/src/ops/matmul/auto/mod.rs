@@ -3,9 +3,9 @@
 mod fit;
 
 use super::divisors::{divisors, gcd, largest_divisor};
-use super::rule::require;
-use super::subblocks::{destination_tiles, largest, subblocks};
+use super::subblocks::{largest, subblocks};
 use super::{Fusion, shards};
+use crate::hardware::rule::require;
 use crate::hardware::{Grid, Matmul, MatmulConfig, Mcast, Placement, ShardSpec};
 use fit::BufferEstimate;
 
@@ -220,7 +220,7 @@ impl AutoChoice<'_> {
     }
 
     fn subblocks(&self, block: [usize; 2]) -> impl Iterator<Item = [usize; 2]> {
-        subblocks(block, destination_tiles(self.case.compute))
+        subblocks(block, self.case.compute.register_tiles())
     }
 }
 

@@ -1,10 +1,9 @@
 //! The rules on a config's own sizes, wherever the tensors lie.
 
+use crate::hardware::rule::{RuleCheck, divisible, equal, require};
 use crate::hardware::{Grid, Matmul, MatmulConfig, MatmulFamily, Mcast, Minimal};
 use crate::ops::matmul::Fusion;
 use crate::ops::matmul::blocking::{Blocking, Kernel};
-use crate::ops::matmul::rule::{RuleCheck, divisible, equal, require};
-use crate::ops::matmul::subblocks::destination_tiles;
 
 pub(super) fn check(case: &Matmul, config: MatmulConfig, blocking: &Blocking) -> RuleCheck {
     let [mt, kt, _] = case.tiles();
@@ -48,7 +47,7 @@ pub(super) fn fits_device(device: Grid, what: &str, [columns, rows]: Grid) -> Ru
 }
 
 fn fits_destination(case: &Matmul, [height, width]: [usize; 2]) -> RuleCheck {
-    let room = destination_tiles(case.compute);
+    let room = case.compute.register_tiles();
     let mode = if case.compute.fp32_acc { " under fp32_acc" } else { "" };
     require!(
         height * width <= room,

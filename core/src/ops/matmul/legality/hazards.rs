@@ -1,7 +1,7 @@
 //! What ttnn accepts, although its kernels then read or write the wrong place.
 
+use crate::hardware::rule::{RuleCheck, require};
 use crate::hardware::{Grid, Matmul, MatmulConfig, Placement, ShardSpec};
-use crate::ops::matmul::rule::{RuleCheck, require};
 use crate::ops::matmul::shards::{a_shard, w_shard};
 use crate::ops::matmul::{Blocking, resolve};
 

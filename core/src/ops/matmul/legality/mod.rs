@@ -18,6 +18,11 @@ pub fn refusal(case: &Matmul) -> Option<String> {
     })
 }
 
+/// Whether ttnn takes the case, and its kernels then touch only the right places.
+pub(super) fn is_sound(case: &Matmul) -> bool {
+    refusal(case).is_none() && hazard(case).is_none()
+}
+
 /// The first rule that the case breaks, memory aside.
 pub fn broken_rule(case: &Matmul) -> Option<String> {
     let check = || {

@@ -4,8 +4,8 @@ use super::blocks::fits_device;
 use crate::hardware::Placement::{
     self, DramWidthSharded, L1BlockSharded, L1HeightSharded, L1WidthSharded,
 };
-use crate::hardware::{Grid, Matmul, MatmulConfig, MatmulFamily, ShardSpec, Spec, tiles};
-use crate::ops::matmul::rule::{RuleCheck, divisible, equal, require};
+use crate::hardware::rule::{RuleCheck, divisible, equal, require};
+use crate::hardware::{Grid, Matmul, MatmulConfig, MatmulFamily, ShardSpec, Spec};
 use crate::ops::matmul::shards::{a_shard, w_shard};
 use crate::ops::matmul::{Blocking, Fusion, Kernel, a_spec, out_spec, w_spec};
 
@@ -38,14 +38,8 @@ pub fn shards_hold(role: &str, spec: &Spec, device: Grid, banks: usize) -> RuleC
     else {
         return Ok(());
     };
-    let (placement, [batch, rows, cols]) = (spec.memory.placement, spec.matrices());
-    let (rows, cols) = (batch * tiles(rows), tiles(cols));
-    let [max_down, max_across] = match placement {
-        L1BlockSharded if col_major => [x, y],
-        L1BlockSharded => [y, x],
-        L1HeightSharded => [x * y, 1],
-        _ => [1, x * y],
-    };
+    let (placement, [rows, cols]) = (spec.memory.placement, spec.tile_extent());
+    let [max_down, max_across] = placement.cores_along([x, y], col_major);
     let whole = |side, shard: usize, tensor: usize| {
         require!(
             shard == tensor,

@@ -1,8 +1,7 @@
 //! What can change in a matmul whose tensors must stay as they lie.
 
 use crate::hardware::{Card, Matmul, MatmulConfig, Mcast};
-use crate::ops::matmul::divisors::divisors;
-use crate::ops::matmul::subblocks::destination_tiles;
+use crate::ops::matmul::divisors::{dividing_blocks, divisors};
 use crate::ops::matmul::subblocks::subblocks;
 use crate::ops::matmul::{Blocking, l1, legality, on_card, timing};
 
@@ -12,9 +11,7 @@ pub fn fastest_reblocked(case: &Matmul, keeps_depth: bool, card: &Card) -> Optio
     let (case, own) = (on_card(case, card), Blocking::of(case));
     let depths = if keeps_depth { vec![own.depth] } else { divisors(case.tiles()[1]) };
     let configs = depths.into_iter().flat_map(|depth| at_depth(&case, depth));
-    let legal = configs
-        .map(|config| Matmul { config, ..case })
-        .filter(|case| legality::refusal(case).is_none() && legality::hazard(case).is_none());
+    let legal = configs.map(|config| Matmul { config, ..case }).filter(legality::is_sound);
     let timed = legal.map(|case| (timing::predict_us(&case, &Blocking::of(&case), card), case));
     timed.min_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, case)| case.config)
 }
@@ -22,15 +19,12 @@ pub fn fastest_reblocked(case: &Matmul, keeps_depth: bool, card: &Card) -> Optio
 fn at_depth(case: &Matmul, depth: usize) -> Vec<MatmulConfig> {
     let blockings = |own: Mcast, has_out_block: bool| {
         let whole = [own.per_core_m, own.per_core_n];
-        let sides = |side| if has_out_block { divisors(side) } else { vec![side] };
+        let blocks = if has_out_block { dividing_blocks(whole) } else { vec![whole] };
         let mut all = Vec::new();
-        for height in sides(whole[0]).into_iter().rev() {
-            for block in sides(whole[1]).into_iter().rev().map(|width| [height, width]) {
-                let out_block = (block != whole).then_some(block);
-                let with =
-                    |out_subblock| Mcast { in0_block_w: depth, out_block, out_subblock, ..own };
-                all.extend(subblocks(block, destination_tiles(case.compute)).map(with));
-            }
+        for block in blocks.into_iter().rev() {
+            let out_block = (block != whole).then_some(block);
+            let with = |out_subblock| Mcast { in0_block_w: depth, out_block, out_subblock, ..own };
+            all.extend(subblocks(block, case.compute.register_tiles()).map(with));
         }
         all.into_iter()
     };

@@ -30,17 +30,7 @@ pub(super) fn layouts(kernel: Kernel, case: &Matmul) -> Vec<Blocking> {
     let ([mt, _, nt], [columns, rows]) = (case.tiles(), case.device_grid);
     let passes = case.w_batch();
     let height = case.batch * mt / passes;
-    let layout = |cores, per_core| Blocking {
-        kernel,
-        cores,
-        per_core,
-        block: [1, 1],
-        subblock: [1, 1],
-        depth: 1,
-        steps: 1,
-        passes,
-        bank_workers: 1,
-    };
+    let layout = |cores, per_core| Blocking::unblocked(kernel, cores, per_core, passes);
     let cross = |along_m: Vec<Share>, along_n: Vec<Share>| -> Vec<Blocking> {
         let pairs = along_m.iter().flat_map(|m| along_n.iter().map(move |n| (m, n)));
         pairs.map(|(m, n)| layout([m.cores, n.cores], [m.tiles, n.tiles])).collect()

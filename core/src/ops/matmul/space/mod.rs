@@ -11,7 +11,6 @@ pub use in_place::{fastest_reblocked, spare_l1_bytes};
 pub(super) use layouts::kernels;
 
 use super::divisors::divisors;
-use super::subblocks::destination_tiles;
 use super::subblocks::subblocks;
 use super::timing::Floor;
 use super::{Blocking, Kernel, a_spec, l1, legality, on_card, timing};
@@ -199,8 +198,7 @@ impl<'a> ConfigSearch<'a> {
                     continue;
                 }
                 let config = layouts::config(case, &blocking);
-                let chosen = Matmul { config, ..*case };
-                if legality::refusal(&chosen).is_none() && legality::hazard(&chosen).is_none() {
+                if legality::is_sound(&Matmul { config, ..*case }) {
                     let case = Matmul { config, ..*stated };
                     self.best.insert(self.key(depth), Placed { case, us, conversion_us });
                 }
@@ -216,7 +214,7 @@ impl<'a> ConfigSearch<'a> {
         let cycles = |subblock| {
             timing::cycles_per_k_tile(case, &Blocking { subblock, ..blocking }, self.card)
         };
-        subblocks(blocking.block, destination_tiles(case.compute))
+        subblocks(blocking.block, case.compute.register_tiles())
             .filter(|&subblock| suits_output(case, &blocking, subblock))
             .map(|subblock| (cycles(subblock), subblock))
             .min_by(|a, b| a.0.total_cmp(&b.0))

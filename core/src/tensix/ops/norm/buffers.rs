@@ -2,7 +2,7 @@
 
 use super::kernel::NormMethod;
 use super::shards::RowShards;
-use crate::hardware::{DType, TILE, tiles};
+use crate::hardware::{ComputeConfig, DType, TILE, tiles};
 
 const BF16: usize = 2048;
 
@@ -10,7 +10,7 @@ const BF16: usize = 2048;
 #[derive(Debug, Clone, PartialEq)]
 pub struct NormBuffers {
     pub rms: bool,
-    pub fp32_acc: bool,
+    pub compute: ComputeConfig,
     pub width: usize,
     pub dtype: DType,
     pub residual: Option<DType>,
@@ -24,7 +24,8 @@ impl NormBuffers {
     /// The kernel for an interleaved tensor, and the bytes of its buffers, unless none fits. ttnn lets
     /// them take 95% of what is free, and shortens the pieces of a streamed row until they do.
     pub fn interleaved(&self, free_l1: u64) -> Option<(NormMethod, usize)> {
-        let (block, fits) = (self.block(), |bytes: usize| (bytes as u64) < free_l1 * 95 / 100);
+        let (block, fits) =
+            (self.compute.register_tiles(), |bytes: usize| (bytes as u64) < free_l1 * 95 / 100);
         let blocks = tiles(self.width).div_ceil(block);
         let resident = self.interleaved_bytes(blocks * block, false);
         // Only the kernel for a row-major input can stream row-major vectors.
@@ -36,22 +37,14 @@ impl NormBuffers {
         sizes.rev().find(|&bytes| fits(bytes)).map(|bytes| (NormMethod::Streamed, bytes))
     }
 
-    /// The tiles that the registers hold.
-    fn block(&self) -> usize {
-        if self.fp32_acc { 4 } else { 8 }
-    }
-
-    fn working_tile(&self) -> usize {
-        if self.fp32_acc { 2 * BF16 } else { BF16 }
-    }
-
     fn vector_tiles(&self) -> usize {
         self.vectors.iter().map(|dtype| dtype.tile_bytes()).sum()
     }
 
     /// The buffers for `row` tiles, which are a piece of the row if it is `streamed`.
     fn interleaved_bytes(&self, row: usize, streamed: bool) -> usize {
-        let (block, working) = (self.block(), self.working_tile());
+        let (block, working) =
+            (self.compute.register_tiles(), self.compute.register_format().tile_bytes());
         let input_and_output = match (self.row_major_input, streamed) {
             (true, true) => 6 * block,
             (true, false) => 2 * row + 4 * block,
@@ -81,7 +74,7 @@ impl NormBuffers {
         let statistics = passes * (2 * height + gathered) + height + height.div_ceil(group) + 1;
         let copies = 2 + usize::from(is_ragged && !self.rms);
         let constants = 2 + if is_ragged { width } else { 0 };
-        (statistics + copies * height * width) * self.working_tile()
+        (statistics + copies * height * width) * self.compute.register_format().tile_bytes()
             + width * self.vector_tiles()
             + constants * BF16
     }

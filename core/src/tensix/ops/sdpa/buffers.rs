@@ -2,6 +2,7 @@
 
 use super::blocking::{Chunking, row_group};
 use super::{AttentionKernel, SdpaShape};
+use crate::hardware::rule::require;
 use crate::hardware::{DType, Fidelity, Grid, TILE, l1, tiles};
 
 /// A chunk of this many rows is far beyond L1, and safe to multiply.
@@ -11,34 +12,31 @@ impl AttentionKernel {
     /// The address at which a core's circular buffers end, unless ttnn refuses the settings or fails
     /// on them. Without a grid, it must do so on every grid.
     pub fn check(&self, shape: &SdpaShape, grid: Option<Grid>) -> Result<u64, String> {
-        if self.causal && shape.masked {
-            return Err("causal attention takes no mask".into());
-        }
-        if self.causal && shape.queries != shape.keys {
-            return Err(format!(
-                "causal attention needs as many queries as keys, not {} and {}",
-                shape.queries, shape.keys
-            ));
-        }
+        require!(!(self.causal && shape.masked), "causal attention takes no mask");
+        require!(
+            !self.causal || shape.queries == shape.keys,
+            "causal attention needs as many queries as keys, not {} and {}",
+            shape.queries,
+            shape.keys
+        );
         for (name, size) in
             [("head_dim", shape.head_dim), ("q_chunk", self.q_chunk), ("k_chunk", self.k_chunk)]
         {
-            if !(size.is_multiple_of(TILE) && (TILE..=MAX_CHUNK).contains(&size)) {
-                return Err(format!(
-                    "{name} is {size}; it must be a multiple of {TILE} from {TILE} to {MAX_CHUNK}"
-                ));
-            }
+            require!(
+                size.is_multiple_of(TILE) && (TILE..=MAX_CHUNK).contains(&size),
+                "{name} is {size}; it must be a multiple of {TILE} from {TILE} to {MAX_CHUNK}"
+            );
         }
         let end = l1::buffers_end(self.buffer_bytes(shape, grid))?;
         // At LoFi the recorded instructions name the operand to keep, and ttnn reuses them unchanged.
         let is_lofi_16 = self.compute.fidelity == Fidelity::LoFi && !self.compute.fp32_acc;
-        if is_lofi_16 && Chunking::new(shape, self).swaps_kept_operand() {
-            return Err(format!(
-                "at LoFi without fp32_acc, ttnn 0.81.1's attention kernel hangs or faults on the \
-                 simulator with chunks of {}/{} at this shape; use a q_chunk of 32, HiFi2 or fp32_acc",
-                self.q_chunk, self.k_chunk
-            ));
-        }
+        require!(
+            !(is_lofi_16 && Chunking::new(shape, self).swaps_kept_operand()),
+            "at LoFi without fp32_acc, ttnn 0.81.1's attention kernel hangs or faults on the \
+             simulator with chunks of {}/{} at this shape; use a q_chunk of 32, HiFi2 or fp32_acc",
+            self.q_chunk,
+            self.k_chunk
+        );
         Ok(end)
     }
 
@@ -64,7 +62,7 @@ impl AttentionKernel {
             (false, true, false) => (1 + usize::from(!shape.keys.is_multiple_of(TILE))) * bf16,
             (false, false, _) => 0,
         };
-        let scores_and_sums = (q * k + 2 * q) * if fp32_acc { 2 * bf16 } else { bf16 };
+        let scores_and_sums = (q * k + 2 * q) * self.compute.register_format().tile_bytes();
         let output_rows = if fp32_acc { q } else { 2 * row_group(q, head) };
         let queries_and_output = (q_buffers * q + output_rows) * head * self.q_dtype.tile_bytes();
         // Two running outputs, two maxima, the rescaling factors, two constants and a reciprocal.
@@ -95,7 +93,7 @@ impl AttentionKernel {
         let bf16 = DType::Bf16.tile_bytes();
         let estimate = 3 * q * head * self.q_dtype.tile_bytes()
             + 6 * k * head * self.kv_dtype.tile_bytes()
-            + q * (2 * head + k + 2) * if self.compute.fp32_acc { 2 * bf16 } else { bf16 }
+            + q * (2 * head + k + 2) * self.compute.register_format().tile_bytes()
             + 7 * q * bf16;
         q > 2 && k <= 8 && estimate as u64 <= l1::TENSOR_ROOM
     }

@@ -6,8 +6,9 @@ mod decode;
 mod settings;
 mod shape;
 mod softmax;
+mod strips;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use rayon::prelude::*;
 
 pub use decode::{DecodeAttention, Visible};
@@ -16,6 +17,7 @@ pub use shape::SdpaShape;
 
 use self::blocking::{Chunking, KeyChunk};
 use self::softmax::{RunningSoftmax, combine};
+use self::strips::{query_strip, transposed, write_strip};
 use super::binary::{BinaryKernel, Operator, Side};
 use super::datapath::Datapath;
 use crate::hardware::{TILE, tiles};
@@ -38,10 +40,8 @@ impl AttentionKernel {
         v: &Tensor,
         mask: Option<&Tensor>,
     ) -> Result<Tensor> {
-        let shape = SdpaShape::of(q, k, v, mask)?;
-        if let Err(reason) = self.check(&shape, None) {
-            bail!(reason);
-        }
+        let shape = SdpaShape::of(q.shape(), k.shape(), v.shape(), mask.map(Tensor::shape))?;
+        self.check(&shape, None).map_err(anyhow::Error::msg)?;
         // The kernel scales after masking, so ttnn first divides the mask by the scale.
         let divided = mask.filter(|_| self.scale != 1.0).map(|mask| {
             let terms = [Side::Tensor(mask, self.mask_dtype), Side::Scalar(self.scale.recip())];
@@ -80,13 +80,8 @@ fn mask_index(mask: &Tensor, q: &Tensor, index: usize) -> usize {
 }
 
 /// Keys or values as right operands: for each 32 keys, the tiles along the head.
-fn weight_tiles(matrix: &[f32], head_dim: usize, transposed: bool) -> Vec<Vec<WeightTile>> {
-    let prepare = |mut tile: Tile| {
-        if transposed {
-            tile = std::array::from_fn(|row| std::array::from_fn(|col| tile[col][row]));
-        }
-        WeightTile::new(&tile)
-    };
+fn weight_tiles(matrix: &[f32], head_dim: usize, are_keys: bool) -> Vec<Vec<WeightTile>> {
+    let prepare = |tile: Tile| WeightTile::new(&if are_keys { transposed(&tile) } else { tile });
     (0..tiles(matrix.len() / head_dim))
         .map(|row| {
             (0..tiles(head_dim)).map(|col| prepare(tile_of(matrix, head_dim, [row, col]))).collect()
@@ -109,22 +104,14 @@ impl TiledHead<'_> {
     fn fill(&self, output: &mut [f32]) {
         let head_dim = self.shape.head_dim;
         output.par_chunks_mut(TILE * head_dim).enumerate().for_each(|(tile_row, rows)| {
-            let strip = self.attend(tile_row);
-            for (index, row) in rows.chunks_mut(head_dim).enumerate() {
-                for (target, tile) in row.as_chunks_mut().0.iter_mut().zip(&strip) {
-                    *target = tile[index];
-                }
-            }
+            write_strip(&self.attend(tile_row), rows, head_dim);
             pack(rows, self.attention.q_dtype);
         });
     }
 
     /// The output tiles for one tile row of queries.
     fn attend(&self, tile_row: usize) -> Vec<Tile> {
-        let head_dim = self.shape.head_dim;
-        let queries: Vec<_> = (0..tiles(head_dim))
-            .map(|col| ActivationTile::new(&tile_of(self.queries, head_dim, [tile_row, col])))
-            .collect();
+        let queries = query_strip(self.queries, self.shape.head_dim, tile_row);
         let rows = TILE.min(self.shape.queries - tile_row * TILE);
         let mut softmax = RunningSoftmax::new(self.attention, rows);
         // Tiles past the diagonal weigh nothing, but a chunk of them still rescales what came before.
@@ -179,19 +166,14 @@ impl TiledHead<'_> {
 
     /// A chunk's softmax weights times its values, in bf16.
     fn weigh_values(&self, weights: &[Tile], chunk: &KeyChunk) -> Vec<Tile> {
+        let Datapath { fidelity, fp32_acc } = self.path;
         let mut total = vec![ZERO_TILE; tiles(self.shape.head_dim)];
         let values = self.values.get(chunk.tiles.start..).unwrap_or_default();
         for (weights, values) in weights.chunks(chunk.block).zip(values.chunks(chunk.block)) {
             let mut partial = vec![ZERO_TILE; total.len()];
             for (weight, values) in weights.iter().map(ActivationTile::new).zip(values) {
                 for (sum, value) in partial.iter_mut().zip(values) {
-                    multiply_accumulate(
-                        sum,
-                        &weight,
-                        value,
-                        self.path.fidelity,
-                        self.path.fp32_acc,
-                    );
+                    multiply_accumulate(sum, &weight, value, fidelity, fp32_acc);
                 }
             }
             let totals = total.as_flattened_mut().as_flattened_mut();

@@ -2,8 +2,6 @@
 
 use anyhow::{Result, bail, ensure};
 
-use crate::tensor::Tensor;
-
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct SdpaShape {
     /// Over the whole batch.
@@ -15,16 +13,7 @@ pub struct SdpaShape {
 }
 
 impl SdpaShape {
-    pub fn of(q: &Tensor, k: &Tensor, v: &Tensor, mask: Option<&Tensor>) -> Result<Self> {
-        Self::of_shapes(q.shape(), k.shape(), v.shape(), mask.map(Tensor::shape))
-    }
-
-    pub fn of_shapes(
-        q: &[usize],
-        k: &[usize],
-        v: &[usize],
-        mask: Option<&[usize]>,
-    ) -> Result<Self> {
+    pub fn of(q: &[usize], k: &[usize], v: &[usize], mask: Option<&[usize]>) -> Result<Self> {
         let (&[batch, heads, queries, head_dim], &[k_batch, k_heads, keys, k_dim]) = (q, k) else {
             bail!("attention takes [batch, heads, seq, head_dim], but q is {q:?} and k is {k:?}");
         };

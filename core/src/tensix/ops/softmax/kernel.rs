@@ -3,6 +3,7 @@
 use super::axes::{Direction, LineSoftmax, across_matrices};
 use super::mask::{MaskKind, ScoreMask};
 use super::scores::{STREAMED_TILES, ScoreSoftmax};
+use crate::hardware::rule::require;
 use crate::hardware::{ComputeConfig, DType, TILE, l1, tiles};
 use crate::tensor::Tensor;
 
@@ -55,9 +56,9 @@ impl SoftmaxKernel {
     }
 
     /// The bytes of a core's circular buffers.
-    pub fn buffer_bytes(&self) -> usize {
+    fn buffer_bytes(&self) -> usize {
         let (bf16, value) = (DType::Bf16.tile_bytes(), self.dtype.tile_bytes());
-        let register = self.register_format().tile_bytes();
+        let register = self.compute.register_format().tile_bytes();
         match self.method() {
             SoftmaxMethod::Scores { streamed } => {
                 let (between, stable) =
@@ -80,14 +81,17 @@ impl SoftmaxKernel {
         }
     }
 
-    /// Why ttnn refuses the settings, if it does.
-    pub fn refusal(&self) -> Option<String> {
+    /// The address at which a core's circular buffers end, unless ttnn refuses the settings.
+    pub fn check(&self) -> Result<u64, String> {
         let is_narrow = self.dtype == DType::Fp32 && !self.compute.fp32_acc;
-        (is_narrow && !matches!(self.method(), SoftmaxMethod::Scores { .. }))
-            .then(|| "along this dimension, fp32 needs fp32_acc".into())
+        require!(
+            !is_narrow || matches!(self.method(), SoftmaxMethod::Scores { .. }),
+            "along this dimension, fp32 needs fp32_acc"
+        );
+        l1::buffers_end(self.buffer_bytes())
     }
 
-    /// What the bits are not vouched for with, if anything.
+    /// Why the bits are not vouched for, if they are not.
     pub fn unverified(&self, cores: usize) -> Option<String> {
         if self.shard_height.is_some() && !self.width().is_multiple_of(TILE) {
             return Some(format!(
@@ -124,15 +128,11 @@ impl SoftmaxKernel {
         self.shard_height.is_none() && !self.width().is_multiple_of(TILE)
     }
 
-    fn register_format(&self) -> DType {
-        if self.compute.fp32_acc { DType::Fp32 } else { DType::Bf16 }
-    }
-
     /// The format in which scores wait in L1 for the next step.
     fn between_steps(&self) -> DType {
         let follows_registers =
             self.compute_is_stated || self.dtype == DType::Fp32 || self.shard_height.is_some();
-        if follows_registers { self.register_format() } else { DType::Bf16 }
+        if follows_registers { self.compute.register_format() } else { DType::Bf16 }
     }
 
     /// The buffers of the kernels for scores that hold more than one tile.
@@ -148,7 +148,7 @@ impl SoftmaxKernel {
             let masked = mask_tile.map_or(0, |tile| between + mask_rows * tile);
             return width * ((1 + usize::from(self.stable)) * between + masked);
         }
-        let block = block_tiles(width, self.compute.fp32_acc);
+        let block = block_tiles(width, self.compute.register_tiles());
         let row = if streamed { STREAMED_TILES } else { width.next_multiple_of(block) };
         let is_copied = streamed || self.stable && (self.mask.is_some() || self.hides_padding());
         let input = if streamed || self.stable && !is_copied { row } else { 2 * block };
@@ -160,15 +160,15 @@ impl SoftmaxKernel {
 
     /// What ttnn reckons that a row or column takes if it stays in L1, which leaves out one constant.
     fn whole_line_bytes(&self) -> usize {
-        let (value, register) = (self.dtype.tile_bytes(), self.register_format().tile_bytes());
+        let (value, register) =
+            (self.dtype.tile_bytes(), self.compute.register_format().tile_bytes());
         let constant = value.max(DType::Bf16.tile_bytes());
         2 * tiles(self.width()) * (value + register) + 2 * constant + 3 * register
     }
 }
 
-/// As many tiles as fill the registers, or fewer if that divides the row in as few blocks.
-fn block_tiles(width: usize, fp32_acc: bool) -> usize {
-    let most = if fp32_acc { 4 } else { 8 };
+/// The `most` tiles that the registers hold, or fewer if that divides the row in as few blocks.
+fn block_tiles(width: usize, most: usize) -> usize {
     let divides = |size: &usize| ![5, 7].contains(size) && width.is_multiple_of(*size);
     (1..=most).rfind(divides).filter(|size| width / size == width.div_ceil(most)).unwrap_or(most)
 }

@@ -1,7 +1,7 @@
 //! Which row of a mask ttnn adds to each row of scores. It finds the row by counting tiles, and does
 //! not broadcast as torch would.
 
-use crate::hardware::{DType, TILE, tiles};
+use crate::hardware::{DType, TILE, matrices, tiles};
 use crate::tensor::Tensor;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -27,16 +27,9 @@ pub struct ScoreMask {
     pub dtype: DType,
 }
 
-/// How many matrices a shape has, and the rows of each.
-fn matrices(shape: &[usize]) -> [usize; 2] {
-    let mut sizes = shape.iter().rev().skip(1);
-    let rows = sizes.next().copied().unwrap_or(1);
-    [sizes.product(), rows]
-}
-
 /// The rows of tiles in one batch of scores. ttnn extends their shape to four dimensions.
 fn batch_height(scores: &[usize]) -> usize {
-    let [count, rows] = matrices(scores);
+    let [count, rows, _] = matrices(scores);
     count * tiles(rows) / if scores.len() < 4 { 1 } else { scores[0] }
 }
 
@@ -49,7 +42,7 @@ impl ScoreMask {
         shard_height: Option<usize>,
         index: usize,
     ) -> &'a [f32] {
-        let ([_, rows], [_, own_rows]) = (matrices(scores), matrices(&self.shape));
+        let ([_, rows, _], [_, own_rows, _]) = (matrices(scores), matrices(&self.shape));
         let (tile_row, offset) =
             (index / rows * tiles(rows) + index % rows / TILE, index % rows % TILE);
         let source = self.tile_row(scores, shard_height, tile_row);
@@ -90,12 +83,13 @@ impl ScoreMask {
         shard_height: Option<usize>,
         cores: usize,
     ) -> Option<String> {
-        let ([count, rows], [own_count, own_rows]) = (matrices(scores), matrices(&self.shape));
+        let ([count, rows, cols], [own_count, own_rows, own_cols]) =
+            (matrices(scores), matrices(&self.shape));
         let (height, own_height) = (count * tiles(rows), tiles(own_rows));
-        let width = tiles(scores[scores.len() - 1]);
+        let width = tiles(cols);
         let (available, own_width) = match self.kind {
             MaskKind::RowMajor => (own_count, own_rows),
-            _ => (own_count * own_height, tiles(self.shape[self.shape.len() - 1])),
+            _ => (own_count * own_height, tiles(own_cols)),
         };
         // A core with several rows of tiles takes a causal mask to be square.
         let keeps_count = match (self.kind, shard_height) {

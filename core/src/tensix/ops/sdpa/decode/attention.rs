@@ -14,6 +14,7 @@ use crate::tensix::matrix::{
 };
 use crate::tensix::ops::cache::CacheLayout;
 use crate::tensix::ops::datapath::Datapath;
+use crate::tensix::ops::sdpa::strips::{query_strip, transposed, write_strip};
 use crate::tensor::Tensor;
 
 /// Which keys the queries see.
@@ -53,9 +54,7 @@ impl DecodeAttention {
                     settings: self,
                     path: self.compute.into(),
                     rows: output.len() / width,
-                    queries: (0..tiles(width))
-                        .map(|col| ActivationTile::new(&tile_of(queries, width, [0, col])))
-                        .collect(),
+                    queries: query_strip(queries, width, 0),
                     caches: [k, v],
                     seen: seen.clone(),
                     first_rows: &first_rows,
@@ -88,11 +87,7 @@ struct QueryGroup<'a> {
 impl<'a> QueryGroup<'a> {
     fn fill(&self, output: &mut [f32]) {
         let strip = self.merged(0..self.settings.cores_per_head).map(Partial::finish);
-        for (index, row) in output.chunks_mut(self.caches[1].cols()).enumerate() {
-            for (target, tile) in row.as_chunks_mut().0.iter_mut().zip(strip.iter().flatten()) {
-                *target = tile[index];
-            }
-        }
+        write_strip(&strip.unwrap_or_default(), output, self.caches[1].cols());
         pack(output, self.settings.q_dtype);
     }
 
@@ -135,8 +130,8 @@ impl<'a> QueryGroup<'a> {
         let Datapath { fidelity, fp32_acc } = self.path;
         let mut scores = ZERO_TILE;
         for (query, keys) in self.queries.iter().zip(self.cached(0, tile)) {
-            let keys = std::array::from_fn(|row| std::array::from_fn(|col| keys[col][row]));
-            multiply_accumulate(&mut scores, query, &WeightTile::new(&keys), fidelity, fp32_acc);
+            let keys = WeightTile::new(&transposed(&keys));
+            multiply_accumulate(&mut scores, query, &keys, fidelity, fp32_acc);
         }
         for (row, scores) in scores.iter_mut().enumerate().take(self.rows) {
             for (key, score) in (tile * TILE..).zip(scores) {

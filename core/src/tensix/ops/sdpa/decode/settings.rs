@@ -23,14 +23,9 @@ pub struct DecodeAttention {
 }
 
 impl DecodeAttention {
-    /// How many tiles the registers hold at once.
-    pub fn registers(&self) -> usize {
-        if self.compute.fp32_acc { 4 } else { 8 }
-    }
-
     /// The tiles in a chunk, if `last` is the last key that is seen.
     pub fn chunk_tiles(&self, last: usize) -> usize {
-        let growing = (last / TILE + 1).next_power_of_two().min(self.registers());
+        let growing = (last / TILE + 1).next_power_of_two().min(self.compute.register_tiles());
         self.k_chunk.map_or(growing, |keys| keys / TILE)
     }
 

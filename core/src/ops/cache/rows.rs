@@ -1,7 +1,7 @@
 //! The rows of a K/V cache that one call writes.
 
-use super::{Exact, Matrix};
 use crate::hardware::DType;
+use crate::ops::{Exact, Matrix};
 use crate::tensix::ops::update_row;
 use crate::tensor::Tensor;
 

@@ -1,7 +1,7 @@
 //! How a broken rule of ttnn is reported.
 
 /// The error is the rule that is broken, with its figures.
-pub(super) type RuleCheck = Result<(), String>;
+pub type RuleCheck = Result<(), String>;
 
 macro_rules! require {
     ($condition:expr, $($message:tt)+) => {
@@ -10,9 +10,9 @@ macro_rules! require {
         }
     };
 }
-pub(super) use require;
+pub(crate) use require;
 
-pub(super) fn divisible(name: &str, size: usize, part_name: &str, part: usize) -> RuleCheck {
+pub fn divisible(name: &str, size: usize, part_name: &str, part: usize) -> RuleCheck {
     require!(
         size.is_multiple_of(part),
         "{name} ({size}) must be divisible by {part_name} ({part})"
@@ -20,7 +20,7 @@ pub(super) fn divisible(name: &str, size: usize, part_name: &str, part: usize) -
     Ok(())
 }
 
-pub(super) fn equal(name: &str, size: usize, other_name: &str, other: usize) -> RuleCheck {
+pub fn equal(name: &str, size: usize, other_name: &str, other: usize) -> RuleCheck {
     require!(size == other, "{name} ({size}) must equal {other_name} ({other})");
     Ok(())
 }

@@ -3,6 +3,8 @@
 use anyhow::{Result, ensure};
 
 use super::Inputs;
+use super::matmul::first_cores;
+use crate::hardware::rule::{RuleCheck, require};
 use crate::hardware::{DType, Memory, P150_GRID, Placement, ShardSpec, Spec, TILE, tiles};
 use crate::tensor::Tensor;
 
@@ -61,6 +63,15 @@ pub fn check_tiled(inputs: &Inputs<Spec>, count: usize) -> Result<()> {
     Ok(())
 }
 
+/// ttnn's rule for a tensor that lies as [`by_user`] says.
+pub fn check_by_user(x: &Spec) -> RuleCheck {
+    require!(
+        [DType::Bf16, DType::Fp32].contains(&x.format) && x.memory.placement.is_sharded(),
+        "x must be bf16 or fp32, and sharded with one user on each core"
+    );
+    Ok(())
+}
+
 pub fn check_indices(spec: &Spec, role: &str) -> Result<()> {
     ensure!(spec.format.is_integer() && spec.row_major, "`{role}` must be row-major integers");
     ensure!(!spec.memory.placement.is_sharded(), "`{role}` in shards is not modelled");
@@ -79,7 +90,7 @@ pub fn row_bytes(indices: &Spec) -> usize {
 
 /// One shard of so many rows and columns on each of the first `cores`.
 pub fn one_to_a_core(placement: Placement, cores: usize, shape: [usize; 2]) -> Memory {
-    let grid = [cores.min(P150_GRID[0]), cores.div_ceil(P150_GRID[0])];
+    let grid = first_cores(cores, P150_GRID);
     Memory { placement, shard: Some(ShardSpec { grid, shape: shape.map(tiles), col_major: false }) }
 }
 
