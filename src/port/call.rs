@@ -5,6 +5,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use crate::hardware::{ComputeConfig, DType, Grid, Memory, ShardSpec, Spec, TILE, tiles};
+use crate::ops::Scalar;
 
 #[derive(Debug, Clone, Deserialize)]
 pub struct WatchedCall {
@@ -33,14 +34,22 @@ impl WatchedCall {
         self.l1_size.saturating_sub(self.l1_taken.saturating_sub(own))
     }
 
-    pub fn launched(&self, part: &str) -> bool {
-        self.launches.iter().any(|launch| launch.name.contains(part))
+    /// The first kernel whose name holds `part`.
+    pub fn launch(&self, part: &str) -> Option<&DeviceOperation> {
+        self.launches.iter().find(|launch| launch.name.contains(part))
     }
 
-    /// An argument that is a number. JSON holds an infinite one as text.
+    pub fn launched(&self, part: &str) -> bool {
+        self.launch(part).is_some()
+    }
+
+    pub fn is_stated(&self, name: &str) -> bool {
+        self.stated.iter().any(|stated| stated == name)
+    }
+
+    /// An argument that is a number.
     pub fn number(&self, name: &str) -> Option<f32> {
-        let value = self.arguments.get(name)?;
-        Some(value.as_f64().or_else(|| value.as_str()?.parse().ok())? as f32)
+        Some(Scalar::deserialize(self.arguments.get(name)?).ok()?.0 as f32)
     }
 
     pub fn is_view(&self) -> bool {
@@ -57,7 +66,7 @@ pub struct DeviceOperation {
 
 impl DeviceOperation {
     /// The value of the first `key=value` among its attributes.
-    pub fn attribute(&self, key: &str) -> Option<&str> {
+    fn attribute(&self, key: &str) -> Option<&str> {
         let (_, rest) = self.attributes.split_once(&format!("{key}="))?;
         rest.split([',', ')']).next()
     }

@@ -4,8 +4,8 @@ use std::collections::HashMap;
 
 use indexmap::IndexMap;
 
+use super::outcome::CallOutcome;
 use crate::hardware::Grid;
-use crate::metrics::Accuracy;
 use crate::record::{
     CallForm, CountedForm, Event, LineKeys, Moment, ProgramResults, Row, SourceLine, Status,
 };
@@ -14,26 +14,6 @@ use crate::record::{
 const MOST_FORMS: usize = 32;
 /// At this many points, the error along the calls keeps the worse of each two.
 const MOST_MOMENTS: usize = 1024;
-
-/// One call.
-pub struct Entry<'a> {
-    pub place: &'a SourceLine,
-    pub name: &'a str,
-    pub form: &'a CallForm,
-    pub traps: &'a [String],
-    pub inexact: Option<String>,
-    pub own: Option<Accuracy>,
-    pub accumulated_rel_l2: Option<f64>,
-    /// This is "NaN" or "infinity", if the call made one.
-    pub special: Option<&'static str>,
-}
-
-impl<'a> Entry<'a> {
-    pub fn new(place: &'a SourceLine, name: &'a str, form: &'a CallForm) -> Self {
-        let (inexact, own, accumulated_rel_l2, special) = Default::default();
-        Self { place, name, form, traps: &[], inexact, own, accumulated_rel_l2, special }
-    }
-}
 
 #[derive(Default)]
 pub struct LineLedger {
@@ -65,48 +45,54 @@ impl LineLedger {
         Event { file, line: place.line, operation, call: self.results.calls, what: what.into() }
     }
 
-    pub fn record(&mut self, entry: Entry) -> usize {
-        let number = self.row(entry.place, entry.name);
+    /// Counts one call, and returns the number of its row.
+    pub fn record(
+        &mut self,
+        place: &SourceLine,
+        name: &str,
+        form: &CallForm,
+        outcome: &CallOutcome,
+    ) -> usize {
+        let number = self.row(place, name);
         self.results.calls += 1;
-        if let Some(why) = entry.inexact.as_ref().filter(|_| self.results.first_inexact.is_none()) {
+        if let Some(why) = outcome.doubt.as_ref().filter(|_| self.results.first_inexact.is_none()) {
             self.results.first_inexact = Some(self.event(number, why));
         }
-        if let Some(what) = entry.special.filter(|_| self.results.first_non_finite.is_none()) {
+        if let Some(what) = outcome.special.filter(|_| self.results.first_non_finite.is_none()) {
             self.results.first_non_finite = Some(self.event(number, what));
         }
-        let rel_l2 = entry.own.as_ref().and_then(|own| own.rel_l2);
-        if let Some(accumulated_rel_l2) = entry.accumulated_rel_l2 {
+        let rel_l2 = outcome.own.as_ref().and_then(|own| own.rel_l2);
+        if let Some(accumulated_rel_l2) = outcome.accumulated_rel_l2 {
             let call = self.results.calls;
             self.follow(Moment { call, row: number, rel_l2, accumulated_rel_l2 });
         }
-        entry.traps.iter().for_each(|trap| self.trap(number, trap));
 
         let row = &mut self.rows[number];
-        if let Some(own) =
-            entry.own.filter(|_| !row.accuracy.is_scored() || rel_l2 > row.accuracy.rel_l2)
+        if let Some(own) = &outcome.own
+            && (!row.accuracy.is_scored() || rel_l2 > row.accuracy.rel_l2)
         {
-            row.accuracy = own;
+            row.accuracy = own.clone();
         }
-        if let Some(us) = entry.form.call_us {
+        if let Some(us) = form.call_us {
             *row.times.predicted_us.get_or_insert(0.0) += us;
         } else {
             self.results.unpredicted_calls += 1;
         }
         let keys = &mut *row.keys;
         keys.calls += 1;
-        keys.exact &= entry.inexact.is_none();
-        keys.inexact = keys.inexact.take().or(entry.inexact);
-        if entry.accumulated_rel_l2 > keys.accumulated_rel_l2 {
-            keys.accumulated_rel_l2 = entry.accumulated_rel_l2;
+        keys.exact &= outcome.doubt.is_none();
+        keys.inexact = keys.inexact.take().or_else(|| outcome.doubt.clone());
+        if outcome.accumulated_rel_l2 > keys.accumulated_rel_l2 {
+            keys.accumulated_rel_l2 = outcome.accumulated_rel_l2;
         }
         let has_room = keys.forms.len() < MOST_FORMS;
-        match keys.forms.iter_mut().find(|known| known.form == *entry.form) {
+        match keys.forms.iter_mut().find(|known| known.form == *form) {
             Some(known) => known.calls += 1,
-            None if has_room => keys.forms.push(CountedForm { calls: 1, form: entry.form.clone() }),
+            None if has_room => keys.forms.push(CountedForm { calls: 1, form: form.clone() }),
             None => {}
         }
-        keys.main.l1_bytes = keys.main.l1_bytes.max(entry.form.l1_bytes);
-        keys.main.extrapolated = keys.main.extrapolated.take().or(entry.form.extrapolated.clone());
+        keys.main.l1_bytes = keys.main.l1_bytes.max(form.l1_bytes);
+        keys.main.extrapolated = keys.main.extrapolated.take().or(form.extrapolated.clone());
         number
     }
 

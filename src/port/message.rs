@@ -101,6 +101,16 @@ pub struct WatcherAnswer {
     pub values: Vec<f32>,
 }
 
+impl WatcherAnswer {
+    pub fn inexact(why: impl Into<String>) -> Self {
+        Self { inexact: Some(why.into()), ..Self::default() }
+    }
+
+    pub fn stopping(why: String) -> Self {
+        Self { stop: Some(why), ..Self::default() }
+    }
+}
+
 /// The values that follow a question, which are read one tensor at a time.
 pub struct Payload<'a>(std::io::Take<&'a mut dyn Read>);
 

@@ -22,6 +22,7 @@ pub struct CallOutcome {
     /// This and the next are the worst among the outputs.
     pub own: Option<Accuracy>,
     pub accumulated_rel_l2: Option<f64>,
+    /// This is "NaN" or "infinity", if the call made one.
     pub special: Option<&'static str>,
 }
 

@@ -10,6 +10,7 @@ use std::sync::Arc;
 use anyhow::Result;
 
 use super::call::WatchedCall;
+use super::view::matrix;
 use crate::graph::Step;
 use crate::hardware::{Spec, TILE};
 use crate::ops::{Held, Inputs, Op, Reshape, Signature};
@@ -85,8 +86,8 @@ fn courses(step: &Step, inputs: &Inputs<Padded>, call: &WatchedCall) -> [Course;
         Op::Sdpa(_) if specs.optional(3).is_some() && !is_clean => {
             [Carried(vec![1, 2]), Carried(vec![3])]
         }
-        Op::Pad(pad) => [(); 2].map(|()| Filled(pad.value as f32)),
-        Op::Fill(fill) => [(); 2].map(|()| Filled(fill.value as f32)),
+        Op::Pad(pad) => [(); 2].map(|()| Filled(pad.value.0 as f32)),
+        Op::Fill(fill) => [(); 2].map(|()| Filled(fill.value.0 as f32)),
         Op::Embedding(_) => zeros(),
         Op::ToLayout(_) => filled(),
         Op::Slice(_) | Op::Reshape(_) if call.launched("FillPad") => filled(),
@@ -138,8 +139,7 @@ pub fn written_to_input(call: &WatchedCall) -> Option<f32> {
 }
 
 fn size(spec: &Spec) -> [usize; 2] {
-    let [_, rows, cols] = spec.matrices();
-    [rows, cols]
+    matrix(&spec.shape)
 }
 
 fn is_ragged(spec: &Spec) -> [bool; 2] {

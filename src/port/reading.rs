@@ -10,7 +10,7 @@ use serde_json::Value as Json;
 use super::call::{DeviceOperation, DeviceTensor, WatchedCall};
 use crate::graph::{Graph, Program, Step, Value};
 use crate::hardware::{ComputeConfig, Placement, Spec};
-use crate::ops::{Op, ToLayout};
+use crate::ops::{Inputs, Op, ToLayout};
 
 /// Returns a value for each of the call's results, or why the call cannot be emulated exactly.
 pub type Reader = fn(&mut Reading) -> Result<Vec<Value>>;
@@ -27,6 +27,25 @@ pub struct CallGraph {
     pub results: Vec<Value>,
     /// The graph leaves out something that takes time, or puts something in that takes none.
     pub is_rough: bool,
+}
+
+impl CallGraph {
+    /// Runs `step` along the graph, and returns the results.
+    pub fn evaluate<T: Clone>(
+        &self,
+        inputs: impl IntoIterator<Item = T>,
+        step: impl Fn(&Step, &Inputs<T>) -> Result<Vec<T>>,
+    ) -> Result<Vec<T>> {
+        let values = self.program.walk(inputs, false, step)?;
+        let get = |value| values.get(value).cloned().context("the graph lacks one of its results");
+        self.results.iter().map(get).collect()
+    }
+
+    /// Says whether the input at `place` is read, and is not just a place for a result.
+    pub fn reads(&self, place: usize) -> bool {
+        let used = self.program.steps.iter().flat_map(|step| step.inputs.present());
+        used.chain(&self.results).any(|&value| value == Value::Input(place))
+    }
 }
 
 pub struct Reading<'a> {
@@ -93,12 +112,9 @@ impl<'a> Reading<'a> {
         T::deserialize(value).ok().with_context(|| format!("`{name}` of {value} is not modelled"))
     }
 
-    /// An argument that may be infinite or NaN, which JSON holds as text.
-    pub fn number(&mut self, name: &str) -> Result<Option<f64>> {
-        match self.get::<Json>(name)? {
-            Json::String(text) => Ok(Some(text.parse()?)),
-            _ => self.get(name),
-        }
+    /// The same for an argument that may be null, which then counts as the type's default.
+    pub fn get_or_default<T: DeserializeOwned + Default>(&mut self, name: &str) -> Result<T> {
+        Ok(self.get::<Option<T>>(name)?.unwrap_or_default())
     }
 
     /// The first of `names` that this form of the call has.
@@ -124,7 +140,13 @@ impl<'a> Reading<'a> {
         Ok(self.get::<Option<TensorArgument>>(name)?.map(|given| Value::Input(given.tensor)))
     }
 
-    pub fn tensors(&mut self, name: &str) -> Result<Vec<Value>> {
+    /// The tensors of these names, as far as the call has them.
+    pub fn inputs(&mut self, names: &[&str]) -> Result<Vec<Option<Value>>> {
+        names.iter().map(|name| self.optional_tensor(name)).collect()
+    }
+
+    /// An argument that is a list of tensors.
+    pub fn tensor_list(&mut self, name: &str) -> Result<Vec<Value>> {
         let given = self.get::<Vec<TensorArgument>>(name)?;
         Ok(given.iter().map(|given| Value::Input(given.tensor)).collect())
     }
@@ -144,15 +166,10 @@ impl<'a> Reading<'a> {
         self.watched.results.get(index).context("ttnn gives fewer results")?.spec()
     }
 
-    /// The first kernel whose name holds `part`.
-    pub fn launch(&self, part: &str) -> Option<&'a DeviceOperation> {
-        self.watched.launches.iter().find(|launch| launch.name.contains(part))
-    }
-
-    /// The compute config that ttnn resolved for that kernel.
+    /// The compute config that ttnn resolved for the first kernel whose name holds `part`.
     pub fn compute(&mut self, part: &str) -> Result<ComputeConfig> {
         self.accept(&["compute_kernel_config"]);
-        let compute = self.launch(part).and_then(DeviceOperation::compute);
+        let compute = self.watched.launch(part).and_then(DeviceOperation::compute);
         compute.with_context(|| format!("ttnn launched no {part} kernel with a known fidelity"))
     }
 
@@ -165,22 +182,30 @@ impl<'a> Reading<'a> {
         self.graph.moved(x, Placement::L1)
     }
 
-    /// The call's results, each placed where ttnn put it, even in shards.
-    pub fn placed_as_returned(&mut self, results: impl Into<Vec<Value>>) -> Result<Vec<Value>> {
-        let results = results.into();
-        for (index, &value) in results.iter().enumerate() {
-            if let Value::Result { step, part } = value {
-                self.graph.program.steps[step].types.outputs[part].memory =
-                    self.result(index)?.memory;
-            }
-        }
-        Ok(results)
+    /// Appends a step, and returns all of its results.
+    pub fn apply(
+        &mut self,
+        op: impl Into<Op>,
+        inputs: impl IntoIterator<Item = impl Into<Option<Value>>>,
+    ) -> Result<Vec<Value>> {
+        let step = self.graph.program.steps.len();
+        self.graph.apply(op, inputs)?;
+        let parts = 0..self.graph.program.steps[step].types.outputs.len();
+        Ok(parts.map(|part| Value::Result { step, part }).collect())
     }
 
-    /// Appends a step whose result lies where the call's does, in shards or not.
-    pub fn apply_placed(&mut self, op: impl Into<Op>, inputs: Vec<Value>) -> Result<Value> {
-        let value = self.graph.apply(op, inputs)?;
-        self.placed_as_returned([value]).map(|_| value)
+    /// The same for a step whose results lie where ttnn put the call's, even in shards.
+    pub fn apply_placed(
+        &mut self,
+        op: impl Into<Op>,
+        inputs: impl IntoIterator<Item = impl Into<Option<Value>>>,
+    ) -> Result<Vec<Value>> {
+        let step = self.graph.program.steps.len();
+        let results = self.apply(op, inputs)?;
+        for part in 0..results.len() {
+            self.graph.program.steps[step].types.outputs[part].memory = self.result(part)?.memory;
+        }
+        Ok(results)
     }
 
     /// `x` in tiles, as ttnn makes it for a kernel that takes no rows.

@@ -1,14 +1,14 @@
 //! All that is known of a distinct call without its values, worked out once.
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, anyhow};
 use serde_json::json;
 
 use super::call::{DeviceTensor, WatchedCall};
 use super::reading::{CallGraph, Reading};
 use super::{readers, traps};
-use crate::graph::{Step, Value};
+use crate::graph::Step;
 use crate::hardware::{Card, DType};
-use crate::ops::{Inputs, Op, Signature, matmul};
+use crate::ops::{Op, Signature, matmul};
 use crate::record::{CallForm, ShownTensor};
 
 /// These allocate a tensor whose values are not known, and are wanted by no exact call.
@@ -40,7 +40,11 @@ pub struct Resolved {
 }
 
 impl Resolved {
-    pub fn of(call: WatchedCall, card: &Card) -> Self {
+    pub fn of(mut call: WatchedCall, card: &Card) -> Self {
+        // A split into queries alone also returns empty keys and values, which need no emulation.
+        while call.results.len() > 1 && call.results.last().is_some_and(|last| last.values() == 0) {
+            call.results.pop();
+        }
         let emulation = if call.is_view() || ALLOCATING.contains(&&*call.name) {
             Emulation::Needless
         } else {
@@ -104,8 +108,8 @@ impl Resolved {
         let mut traps = traps::of(&call, case.as_ref());
         traps.extend(hazard.clone());
         let has_indices = |step: &Step| {
-            let mut tensors = step.types.inputs.present().chain(&step.types.outputs);
-            matches!(step.op, Op::Embedding(_)) || tensors.any(|spec| spec.format.is_integer())
+            matches!(step.op, Op::Embedding(_))
+                || step.types.tensors().any(|spec| spec.format.is_integer())
         };
         let cannot_fail = !is_lacking && !steps.iter().any(has_indices);
         Self { call, emulation, doubt: hazard.or(unverified), cannot_fail, form, traps }
@@ -124,24 +128,5 @@ pub fn shown(tensor: &DeviceTensor) -> ShownTensor {
         dtype: tensor.dtype.parse().map_or_else(|_| ttnn_name(), |dtype: DType| dtype.to_string()),
         layout: if tensor.row_major { "row_major" } else { "tile" }.into(),
         memory: tensor.memory.placement.clone(),
-    }
-}
-
-impl CallGraph {
-    /// Runs `step` along the graph, and returns the results.
-    pub fn evaluate<T: Clone>(
-        &self,
-        inputs: impl IntoIterator<Item = T>,
-        step: impl Fn(&Step, &Inputs<T>) -> Result<Vec<T>>,
-    ) -> Result<Vec<T>> {
-        let values = self.program.walk(inputs, false, step)?;
-        let get = |value| values.get(value).cloned().context("the graph lacks one of its results");
-        self.results.iter().map(get).collect()
-    }
-
-    /// Says whether the input at `place` is read, and is not just a place for a result.
-    pub fn reads(&self, place: usize) -> bool {
-        let used = self.program.steps.iter().flat_map(|step| step.inputs.present());
-        used.chain(&self.results).any(|&value| value == Value::Input(place))
     }
 }

@@ -11,7 +11,7 @@ use super::buffers::Buffers;
 use super::cache_write::PlannedWrite;
 use super::call::DeviceTensor;
 use super::contents::{BufferContents, Proof};
-use super::ledger::{Entry, LineLedger};
+use super::ledger::LineLedger;
 use super::message::{
     self, BufferId, Converter, HostTransfer, Occurrence, Payload, Question, WatcherAnswer,
 };
@@ -78,10 +78,7 @@ impl WatcherServer {
 
     fn answer(&mut self, question: Question, payload: &mut Payload) -> Result<WatcherAnswer> {
         if let Some(stopped) = &self.ledger().results.stopped {
-            return Ok(WatcherAnswer {
-                stop: Some(stopped.to_string()),
-                ..WatcherAnswer::default()
-            });
+            return Ok(WatcherAnswer::stopping(stopped.to_string()));
         }
         match question {
             Question::Started { ttnn_version } => self.ledger().ttnn_version = ttnn_version,
@@ -114,7 +111,7 @@ impl WatcherServer {
     fn stop(&self, place: &SourceLine, name: &str, reason: &str) -> WatcherAnswer {
         let mut ledger = self.ledger();
         let row = ledger.row(place, name);
-        WatcherAnswer { stop: Some(ledger.stop(row, reason)), ..WatcherAnswer::default() }
+        WatcherAnswer::stopping(ledger.stop(row, reason))
     }
 
     fn refusal(
@@ -175,9 +172,7 @@ impl WatcherServer {
             (Err(why), None) if occurrence.unawaited => {
                 return Ok(self.stop(place, &call.name, &why));
             }
-            (Err(why), None) => {
-                return Ok(WatcherAnswer { inexact: Some(why), ..WatcherAnswer::default() });
-            }
+            (Err(why), None) => return Ok(WatcherAnswer::inexact(why)),
         };
         self.keep(&occurrence, &resolved, outcome, from_card.unwrap_or_default());
         let RunPolicy { must_be_exact, on_device, .. } = self.policy;
@@ -238,18 +233,9 @@ impl WatcherServer {
         outcome: CallOutcome,
         from_card: Vec<Tensor>,
     ) {
-        let CallOutcome { outputs, doubt, own, accumulated_rel_l2, special } = outcome;
-        let (call, is_exact) = (&resolved.call, doubt.is_none());
-        let entry = Entry::new(&at.place, &call.name, &resolved.form);
-        let entry = Entry {
-            traps: &resolved.traps,
-            inexact: doubt,
-            own,
-            accumulated_rel_l2,
-            special,
-            ..entry
-        };
-        let row = self.ledger().record(entry);
+        let (call, is_exact) = (&resolved.call, outcome.doubt.is_none());
+        let row = self.ledger().record(&at.place, &call.name, &resolved.form, &outcome);
+        resolved.traps.iter().for_each(|trap| self.ledger().trap(row, trap));
         // A view reads nothing, and its readers read the buffer behind it.
         if !call.is_view() {
             at.inputs.iter().for_each(|&input| self.note_reader(input, row));
@@ -260,7 +246,7 @@ impl WatcherServer {
         }
         let targets = at.results.iter().zip(&call.results);
         let mut from_card = from_card.into_iter();
-        for ((&id, tensor), mut contents) in targets.zip(outputs) {
+        for ((&id, tensor), mut contents) in targets.zip(outcome.outputs) {
             let can_compare = is_exact && contents.proof != Proof::Impossible;
             contents.proof = if can_compare { Proof::Pending(row) } else { Proof::Impossible };
             if let Some(real) = from_card.next() {
@@ -271,10 +257,9 @@ impl WatcherServer {
     }
 
     fn note_reader(&self, buffer: BufferId, reader: usize) {
-        self.makers
-            .get(&buffer)
-            .into_iter()
-            .for_each(|&maker| self.ledger().note_reader(maker, reader));
+        if let Some(&maker) = self.makers.get(&buffer) {
+            self.ledger().note_reader(maker, reader);
+        }
     }
 
     fn adopt(&self, contents: BufferContents, real: Tensor) -> BufferContents {
@@ -291,8 +276,7 @@ impl WatcherServer {
         reference: bool,
     ) -> Result<WatcherAnswer> {
         if !self.buffers.is_written(buffer) {
-            let why = "the values of one of its inputs are not known";
-            return Ok(WatcherAnswer { inexact: Some(why.into()), ..WatcherAnswer::default() });
+            return Ok(WatcherAnswer::inexact("the values of one of its inputs are not known"));
         }
         let contents = self.buffers.read(buffer, tensor)?;
         let values = if reference {
@@ -316,16 +300,14 @@ impl WatcherServer {
         };
         let padding = padding.unwrap_or_default().parse()?;
         let outcome = CallOutcome::of_upload(held, given, padding, self.policy.check);
-        let CallOutcome { outputs, own, accumulated_rel_l2, special, .. } = outcome;
+
         let form =
             CallForm { outputs: vec![shown(&tensor)], call_us: Some(0.0), ..CallForm::default() };
-        self.ledger().record(Entry {
-            own,
-            accumulated_rel_l2,
-            special,
-            ..Entry::new(&place, &name, &form)
-        });
-        outputs.into_iter().for_each(|contents| self.buffers.write(buffer, &tensor, contents));
+        self.ledger().record(&place, &name, &form, &outcome);
+        outcome
+            .outputs
+            .into_iter()
+            .for_each(|contents| self.buffers.write(buffer, &tensor, contents));
         Ok(())
     }
 
@@ -344,12 +326,12 @@ impl WatcherServer {
         let form =
             CallForm { inputs: vec![shown(tensor)], call_us: Some(0.0), ..CallForm::default() };
         let accumulated_rel_l2 = self.policy.check.then(|| contents.accumulated_rel_l2()).flatten();
-        let inexact = doubt.map(String::from);
-        let row = self.ledger().record(Entry {
-            inexact,
+        let outcome = CallOutcome {
+            doubt: doubt.map(String::from),
             accumulated_rel_l2,
-            ..Entry::new(place, name, &form)
-        });
+            ..CallOutcome::default()
+        };
+        let row = self.ledger().record(place, name, &form, &outcome);
         self.note_reader(*buffer, row);
         let values =
             if self.policy.on_device { Vec::new() } else { contents.held.values.data().to_vec() };

@@ -7,11 +7,10 @@ pub const OVERWRITTEN: &str =
     "the trace writes over a tensor that was allocated after its capture; allocate that one first";
 
 pub fn of(call: &WatchedCall, matmul: Option<&Matmul>) -> Vec<String> {
-    let is_stated = |name: &&str| call.stated.iter().any(|stated| stated == name);
     let mut traps = Vec::new();
     let is_lofi = matmul.is_some_and(|case| case.compute.fidelity == Fidelity::LoFi);
-    let cause = ["program_config", "core_grid"].into_iter().find(is_stated);
-    if let Some(cause) = cause.filter(|_| is_lofi && !is_stated(&"compute_kernel_config")) {
+    let cause = ["program_config", "core_grid"].into_iter().find(|name| call.is_stated(name));
+    if let Some(cause) = cause.filter(|_| is_lofi && !call.is_stated("compute_kernel_config")) {
         traps.push(format!(
             "this matmul fell to LoFi, because it was given a {cause} and no compute_kernel_config"
         ));

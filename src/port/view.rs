@@ -6,14 +6,16 @@ use anyhow::{Result, ensure};
 
 use super::call::DeviceTensor;
 use super::contents::BufferContents;
+use crate::hardware::matrices;
 use crate::ops::Exact;
 use crate::tensor::Tensor;
 use crate::tensor::padded::{Below, Padded, junk};
 use crate::tensor::tiling::Tiling;
 
 /// The rows and columns of each matrix.
-fn matrix(shape: &[usize]) -> [usize; 2] {
-    [1, 0].map(|back| shape.iter().nth_back(back).copied().unwrap_or(1))
+pub fn matrix(shape: &[usize]) -> [usize; 2] {
+    let [_, rows, cols] = matrices(shape);
+    [rows, cols]
 }
 
 /// Says whether the two have the same values in the same order.

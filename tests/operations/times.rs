@@ -204,6 +204,17 @@ fn absent_keys_are_ttnns_defaults_and_labels_stay() {
 }
 
 #[test]
+fn a_fill_may_be_infinite_as_a_masks_is() {
+    let inputs = json!([{"shape": [32, 32]}]);
+    for answer in predict([
+        json!({"op": "full_like", "inputs": inputs, "value": "-inf"}),
+        json!({"op": "pad", "inputs": inputs, "padding": [[0, 32], [0, 0]], "value": "-inf"}),
+    ]) {
+        assert_eq!(answer["value"], "-inf", "{answer}");
+    }
+}
+
+#[test]
 fn a_line_that_cannot_be_honoured_is_refused() {
     let (folder, x) = (Folder::new(), json!({"shape": [1, 1, 32, 32]}));
     for (case, cause) in [

@@ -50,3 +50,14 @@ def test_heads_and_a_paged_cache_hold_what_torch_says(folder: Folder) -> None:
     folder.write("port.py", PROGRAM)
     folder.run("--exact", "port.py")
     assert max(row["rel_l2"] or 0 for row in folder.report()["rows"]) < 0.03
+
+
+def test_a_split_into_queries_alone_is_exact(folder: Folder) -> None:
+    source = """
+        x = torch.randn(1, 1, 32, 64).bfloat16()
+        split = ttnn.experimental.nlp_create_qkv_heads
+        q, _, _ = split(put(x), num_heads=2, num_kv_heads=0, transpose_k_heads=False)
+        assert torch.equal(ttnn.to_torch(q), x.reshape(1, 32, 2, 32).transpose(1, 2))
+    """
+    folder.write("port.py", source)
+    folder.run("--exact", "port.py")

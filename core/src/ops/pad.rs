@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::{Call, Exact, Held, Inputs, Matrix, Operation, Signature, Takes};
+use super::{Call, Exact, Held, Inputs, Matrix, Operation, Scalar, Signature, Takes};
 use crate::hardware::{DType, Grid, Spec, TILE};
 use crate::tensix::formats;
 use crate::tensor::Tensor;
@@ -13,7 +13,7 @@ pub struct Pad {
     /// For each dimension, how many values come before the tensor, and how many after.
     pub padding: Vec<[usize; 2]>,
     #[serde(default)]
-    pub value: f64,
+    pub value: Scalar,
 }
 
 impl Pad {
@@ -65,7 +65,7 @@ impl Operation for Pad {
     }
 
     fn call(&self, _: &Signature, _: Grid) -> Call {
-        Call::on("pad", 1).arg(self.padding.clone()).arg(self.value)
+        Call::on("pad", 1).arg(self.padding.clone()).arg(self.value.0)
     }
 
     fn check(&self, types: &Signature, _: Grid) -> Result<u64, String> {
@@ -79,12 +79,12 @@ impl Operation for Pad {
 
     fn emulate(&self, types: &Signature, inputs: &Inputs<Held>, _: Grid) -> Result<Vec<Tensor>> {
         let Spec { shape, format, .. } = &types.outputs[0];
-        let rounded = formats::rounded(self.value as f32, *format);
+        let rounded = formats::rounded(self.value.0 as f32, *format);
         let mut padded = Tensor::new(shape.clone(), self.around(types, inputs[0].data(), rounded))?;
         // Another kernel fills the input's own tiles, and it truncates the value.
         let ([_, rows, cols], all_rows) = (types.inputs[0].matrices(), padded.rows());
         if !types.inputs[0].row_major {
-            let truncated = formats::truncated(self.value as f32, *format);
+            let truncated = formats::truncated(self.value.0 as f32, *format);
             let all_cols = padded.cols();
             for first in self.starts(types).step_by(rows) {
                 let matrix = padded.data_mut()[first..].chunks_mut(all_cols);
@@ -109,7 +109,7 @@ impl Operation for Pad {
         let values = Vec::from_iter(inputs[0].matrix().iter().copied());
         Ok(vec![Matrix::from_shape_vec(
             types.outputs[0].stacked(),
-            self.around(types, &values, self.value),
+            self.around(types, &values, self.value.0),
         )?])
     }
 

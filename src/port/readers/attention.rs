@@ -5,7 +5,7 @@ use serde::Deserialize;
 
 use crate::graph::Value;
 use crate::hardware::{Grid, TILE};
-use crate::ops::{Sdpa, SdpaDecode};
+use crate::ops::{Scalar, Sdpa, SdpaDecode};
 use crate::port::reading::{Reader, Reading};
 
 pub(super) const READERS: &[(&str, Reader)] = &[
@@ -13,6 +13,8 @@ pub(super) const READERS: &[(&str, Reader)] = &[
     ("ttnn.transformer.scaled_dot_product_attention_decode", decode),
     ("ttnn.transformer.paged_scaled_dot_product_attention_decode", decode),
 ];
+
+const OPERANDS: &[&str] = &["input_tensor_q", "input_tensor_k", "input_tensor_v"];
 
 /// ttnn's `SDPAProgramConfig`.
 #[derive(Deserialize)]
@@ -48,44 +50,39 @@ fn exp_approx_mode(config: Option<&AttentionConfig>) -> bool {
 }
 
 /// ttnn works its default out in f32.
-fn scale(call: &mut Reading, q: Value) -> Result<f64> {
+fn scale(call: &mut Reading) -> Result<f64> {
+    let q = call.tensor(OPERANDS[0])?;
     let default = (call.spec(q)?.cols() as f32).sqrt().recip();
-    Ok(call.number("scale")?.unwrap_or(default.into()))
-}
-
-fn operands(call: &mut Reading) -> Result<[Value; 3]> {
-    Ok([
-        call.tensor("input_tensor_q")?,
-        call.tensor("input_tensor_k")?,
-        call.tensor("input_tensor_v")?,
-    ])
+    Ok(call.get::<Option<Scalar>>("scale")?.map_or(default.into(), |scale| scale.0))
 }
 
 fn prompt(call: &mut Reading) -> Result<Vec<Value>> {
-    let ([q, k, v], mask, config) =
-        (operands(call)?, call.optional_tensor("attn_mask")?, config(call)?);
+    let inputs = [call.inputs(OPERANDS)?, call.inputs(&["attn_mask"])?].concat();
+    let config = config(call)?;
     let config = config.as_ref();
     let grid = config.map(|config| config.compute_with_storage_grid_size);
     let attention = Sdpa {
-        scale: scale(call, q)?,
+        scale: scale(call)?,
         q_chunk: config.map_or(TILE, |config| config.q_chunk_size),
         k_chunk: config.map_or(TILE, |config| config.k_chunk_size),
         compute: call.compute("SDPA")?,
         is_causal: call.get("is_causal")?,
         exp_approx_mode: exp_approx_mode(config),
         grid: grid.filter(|&grid| grid != call.watched.grid),
-        output_concat_heads: call.get::<Option<bool>>("output_concat_heads")? == Some(true),
+        output_concat_heads: call.get_or_default("output_concat_heads")?,
     };
-    Ok(vec![call.graph.apply(attention, [Some(q), Some(k), Some(v), mask])?])
+    call.apply(attention, inputs)
 }
 
 fn decode(call: &mut Reading) -> Result<Vec<Value>> {
     // With several users, ttnn returns too small a result, and the model refuses the shapes.
     call.accept(&["share_cache"]);
-    let ([q, k, v], config) = (operands(call)?, config(call)?);
+    let mut inputs = call.inputs(OPERANDS)?;
+    inputs.extend(call.inputs(&["cur_pos_tensor", "page_table_tensor", "attn_mask"])?);
+    let config = config(call)?;
     let config = config.as_ref();
     let attention = SdpaDecode {
-        scale: scale(call, q)?,
+        scale: scale(call)?,
         k_chunk: config.map(|config| config.k_chunk_size),
         grid: config.map(|config| config.compute_with_storage_grid_size),
         max_cores_per_head_batch: config.map(|config| config.max_cores_per_head_batch),
@@ -93,12 +90,7 @@ fn decode(call: &mut Reading) -> Result<Vec<Value>> {
         is_causal: call.get("is_causal")?,
         exp_approx_mode: exp_approx_mode(config),
         sliding_window_size: call.get("sliding_window_size")?,
-        cur_pos: call.get::<Option<_>>("cur_pos")?.unwrap_or_default(),
+        cur_pos: call.get_or_default("cur_pos")?,
     };
-    let mut inputs = Vec::from([q, k, v].map(Some));
-    for name in ["cur_pos_tensor", "page_table_tensor", "attn_mask"] {
-        inputs.push(call.optional_tensor(name)?);
-    }
-    let result = call.graph.apply(attention, inputs)?;
-    call.placed_as_returned([result])
+    call.apply_placed(attention, inputs)
 }

@@ -12,10 +12,10 @@ pub(super) const READERS: &[(&str, Reader)] = &[
     ("ttnn.experimental.paged_fill_cache", fill),
     ("ttnn.update_cache", update),
     ("ttnn.kv_cache.update_cache_for_token_", update),
-    ("ttnn.experimental.paged_update_cache", |call| Ok(vec![paged_update(call, "")?])),
+    ("ttnn.experimental.paged_update_cache", |call| paged_update(call, "")),
     ("ttnn.experimental.paged_fused_update_cache", |call| {
         call.is_rough = true;
-        Ok(vec![paged_update(call, "1")?, paged_update(call, "2")?])
+        Ok([paged_update(call, "1")?, paged_update(call, "2")?].concat())
     }),
 ];
 
@@ -32,9 +32,9 @@ fn fill(call: &mut Reading) -> Result<Vec<Value>> {
         [cache, x, call.optional_tensor("page_table")?, call.optional_tensor("batch_idx_tensor")?];
     let fill = PromptFill {
         batch_idx: call.get(call.name_among(&["batch_idx", "batch_index"]))?,
-        update_idx: call.get::<Option<_>>("update_idx")?.unwrap_or(0),
+        update_idx: call.get_or_default("update_idx")?,
     };
-    Ok(vec![call.graph.apply(CacheWrite(fill), inputs)?])
+    call.apply(CacheWrite(fill), inputs)
 }
 
 fn update(call: &mut Reading) -> Result<Vec<Value>> {
@@ -44,21 +44,17 @@ fn update(call: &mut Reading) -> Result<Vec<Value>> {
         fp32_acc: call.compute("Update")?.fp32_acc,
     };
     let inputs = cache_and_x(call)?;
-    Ok(vec![call.graph.apply(CacheWrite(update), inputs)?])
+    call.apply(CacheWrite(update), inputs)
 }
 
 /// The fused form has two caches, whose arguments end in a `number`.
-fn paged_update(call: &mut Reading, number: &str) -> Result<Value> {
+fn paged_update(call: &mut Reading, number: &str) -> Result<Vec<Value>> {
     call.accept(&["share_cache"]);
     let update = PagedUpdate {
         update_idxs: call.get("update_idxs")?,
         fp32_acc: call.compute("Update")?.fp32_acc,
     };
-    let inputs = [
-        Some(call.tensor(&format!("cache_tensor{number}"))?),
-        Some(call.tensor(&format!("input_tensor{number}"))?),
-        call.optional_tensor("page_table")?,
-        call.optional_tensor("update_idxs_tensor")?,
-    ];
-    call.graph.apply(CacheWrite(update), inputs)
+    let [cache, x] = ["cache_tensor", "input_tensor"].map(|name| format!("{name}{number}"));
+    let inputs = call.inputs(&[&cache, &x, "page_table", "update_idxs_tensor"])?;
+    call.apply(CacheWrite(update), inputs)
 }

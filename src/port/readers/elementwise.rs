@@ -1,10 +1,10 @@
 //! Arithmetic on two terms, the functions of one value, and `typecast`.
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use serde_json::Value as Json;
 
 use super::activations;
-use super::movement::like_result;
+use super::movement::finish;
 use crate::graph::Value;
 use crate::hardware::Activation;
 use crate::ops::{Activate, Add, Binary, Op, Rdiv, Scalar, Subtract, Typecast};
@@ -52,11 +52,8 @@ fn sides(call: &Reading) -> [&'static str; 2] {
 }
 
 fn functions(call: &mut Reading, name: &str) -> Result<Vec<Activation>> {
-    call.get::<Option<Vec<Json>>>(name)?
-        .iter()
-        .flatten()
-        .map(|given| activations::read(given, false))
-        .collect()
+    let listed: Vec<Json> = call.get_or_default(name)?;
+    listed.iter().map(|given| activations::read(given, false)).collect()
 }
 
 /// The settings, and the tensors, of a call whose terms have these names.
@@ -70,7 +67,7 @@ fn terms<const SIGN: char>(
         if call.is_tensor(name) {
             tensors.push(call.tensor(name)?);
         } else {
-            scalar = Some(Scalar(call.number(name)?.context("a term is missing")?));
+            scalar = Some(call.get(name)?);
         }
     }
     let op = Binary {
@@ -91,8 +88,8 @@ fn combine(call: &mut Reading, op: Op, mut tensors: Vec<Value>) -> Result<Vec<Va
     if !specs.iter().all(|spec| spec.row_major && !spec.memory.placement.is_sharded()) {
         tensors = tensors.into_iter().map(|x| call.tiled(x)).collect::<Result<_>>()?;
     }
-    let result = call.apply_placed(op, tensors)?;
-    Ok(vec![like_result(call, result, 0)?])
+    let result = call.apply_placed(op, tensors)?[0];
+    finish(call, result)
 }
 
 fn binary<const SIGN: char>(call: &mut Reading) -> Result<Vec<Value>>
@@ -114,26 +111,29 @@ fn reversed_subtract(call: &mut Reading) -> Result<Vec<Value>> {
     combine(call, op.into(), tensors)
 }
 
-fn number_divided(call: &mut Reading) -> Result<Vec<Value>> {
-    let scalar = Scalar(call.number("value")?.context("a term is missing")?);
+/// A call that is one operation on its one tensor.
+fn on_input(call: &mut Reading, op: impl Into<Op>) -> Result<Vec<Value>> {
     let x = call.tensor("input_tensor")?;
-    Ok(vec![call.apply_placed(Rdiv { scalar }, vec![x])?])
+    call.apply_placed(op, [x])
+}
+
+fn number_divided(call: &mut Reading) -> Result<Vec<Value>> {
+    let scalar = call.get("value")?;
+    on_input(call, Rdiv { scalar })
 }
 
 /// A traced decoder steps its positions with this, in place.
 fn plus_one(call: &mut Reading) -> Result<Vec<Value>> {
-    let (x, add) = (call.tensor("input_tensor")?, Add::default());
     call.is_rough = true;
-    Ok(vec![call.apply_placed(Add { scalar: Some(Scalar(1.0)), ..add }, vec![x])?])
+    on_input(call, Add { scalar: Some(Scalar(1.0)), ..Add::default() })
 }
 
 fn unary(call: &mut Reading, function: Activation) -> Result<Vec<Value>> {
-    let x = call.tensor("input_tensor")?;
-    Ok(vec![call.apply_placed(Activate { function }, vec![x])?])
+    on_input(call, Activate { function })
 }
 
 fn by_mode(call: &mut Reading, accurate: Activation, fast: Activation) -> Result<Vec<Value>> {
-    let is_fast = call.get::<Option<bool>>(FAST)? == Some(true);
+    let is_fast = call.get_or_default(FAST)?;
     unary(call, if is_fast { fast } else { accurate })
 }
 
@@ -174,6 +174,6 @@ fn power(call: &mut Reading) -> Result<Vec<Value>> {
 
 fn typecast(call: &mut Reading) -> Result<Vec<Value>> {
     call.accept(&["dtype", "input_dtype", "output_dtype"]);
-    let (x, dtype) = (call.tensor("input_tensor")?, call.result(0)?.format);
-    Ok(vec![call.apply_placed(Typecast { dtype }, vec![x])?])
+    let dtype = call.result(0)?.format;
+    on_input(call, Typecast { dtype })
 }

@@ -24,8 +24,7 @@ fn split(call: &mut Reading) -> Result<Vec<Value>> {
         kv_heads: call.get("num_kv_heads")?,
         transpose_k_heads: call.get(call.name_among(&["transpose_k_heads", "transpose_key"]))?,
     };
-    let parts = call.graph.apply_parts::<3>(split, [Some(x), kv])?;
-    call.placed_as_returned(parts)
+    call.apply_placed(split, [Some(x), kv])
 }
 
 fn split_decode(call: &mut Reading) -> Result<Vec<Value>> {
@@ -33,8 +32,7 @@ fn split_decode(call: &mut Reading) -> Result<Vec<Value>> {
     let x = call.tensor("input_tensor")?;
     let split =
         QkvHeadsDecode { heads: call.get("num_heads")?, kv_heads: call.get("num_kv_heads")? };
-    let parts = call.graph.apply_parts::<3>(split, [x])?;
-    call.placed_as_returned(parts)
+    call.apply_placed(split, [x])
 }
 
 fn join(call: &mut Reading) -> Result<Vec<Value>> {
@@ -42,12 +40,10 @@ fn join(call: &mut Reading) -> Result<Vec<Value>> {
     if !call.result(0)?.memory.placement.is_sharded() {
         x = call.interleaved(x)?;
     }
-    let joined = call.graph.apply(ConcatHeads {}, [x])?;
-    call.placed_as_returned([joined])
+    call.apply_placed(ConcatHeads {}, [x])
 }
 
 fn join_decode(call: &mut Reading) -> Result<Vec<Value>> {
     let (x, heads) = (call.tensor("input_tensor")?, call.get("num_heads")?);
-    let joined = call.graph.apply(ConcatHeadsDecode { heads }, [x])?;
-    call.placed_as_returned([joined])
+    call.apply_placed(ConcatHeadsDecode { heads }, [x])
 }

@@ -1,16 +1,14 @@
 //! `matmul`, `linear` and `minimal_matmul`.
 
 use anyhow::{Context, Result, bail, ensure};
-use serde::Deserialize;
 use serde_json::Value as Json;
 
 use super::activations;
 use crate::graph::Value;
 use crate::hardware::{
-    Activation, Broadcast, DType, Grid, Matmul, MatmulConfig, MatmulFamily, Mcast, Minimal,
-    Placements, l1,
+    Activation, Broadcast, DType, Grid, Matmul, MatmulConfig, Minimal, Placements, l1,
 };
-use crate::ops::{Add, Permute, Reshape};
+use crate::ops::{Activate, Add, Permute, Reshape};
 use crate::port::reading::{Reader, Reading};
 
 pub(super) const READERS: &[(&str, Reader)] = &[
@@ -30,7 +28,7 @@ fn matmul(call: &mut Reading) -> Result<Vec<Value>> {
     };
     let (fused, after) = (
         activation(&given["fused_activation"], true)?,
-        activation(&call.get("activation")?, call.launch("Unary").is_none())?,
+        activation(&call.get("activation")?, !call.watched.launched("Unary"))?,
     );
     // A matmul's case knows only a narrow bias of one row, so any other is added as ttnn adds it.
     let bias = call.optional_tensor("bias")?;
@@ -54,9 +52,7 @@ fn matmul(call: &mut Reading) -> Result<Vec<Value>> {
         result = call.graph.apply(Reshape { shape }, [result])?;
     }
     match after {
-        Some(function) => {
-            call.graph.apply(crate::ops::Activate { function }, [result]).map(|x| vec![x])
-        }
+        Some(function) => call.apply(Activate { function }, [result]),
         None => Ok(vec![result]),
     }
 }
@@ -83,18 +79,15 @@ fn operand(call: &mut Reading, name: &str, transpose: &str) -> Result<Value> {
         return Ok(x);
     }
     let order = (0..rank - 2).chain([rank - 1, rank - 2]).collect();
-    if name == "input_tensor_a" || call.launch("Transpose").is_some() {
+    if name == "input_tensor_a" || call.watched.launched("Transpose") {
         return call.graph.apply(Permute { order }, [x]);
     }
     // The kernel transposes each tile of weights as it reads it, so no block is rounded again.
     let (format, wide) = (call.spec(x)?.format, call.graph.cast(x, DType::Fp32)?);
     let transposed = call.graph.apply(Permute { order }, [wide])?;
-    call.graph
-        .program
-        .steps
-        .last_mut()
-        .into_iter()
-        .for_each(|step| step.types.outputs[0].format = format);
+    if let Some(step) = call.graph.program.steps.last_mut() {
+        step.types.outputs[0].format = format;
+    }
     call.is_rough = true;
     Ok(transposed)
 }
@@ -144,53 +137,11 @@ fn activation(given: &Json, is_in_matmul: bool) -> Result<Option<Activation>> {
 }
 
 fn program_config(given: &Json) -> Result<MatmulConfig> {
-    fn field<'a, T: Deserialize<'a>>(config: &'a Json, name: &str) -> Result<T> {
-        T::deserialize(&config[name]).with_context(|| format!("the program config's {name}"))
-    }
-    let class: &str = field(given, "class")?;
+    let class = given["class"].as_str().context("the program config has no class")?;
     let family = class.parse().ok().with_context(|| format!("a {class} is not modelled"))?;
     for name in ["allowed_worker_cores", "gather_in0", "untilize_out", "stream_in1"] {
         let is_set = ![Json::Null, false.into()].contains(&given[name]);
         ensure!(!is_set, "the program config's {name} is not modelled");
     }
-    let size = |name| field::<usize>(given, name);
-    let grid = || field::<Grid>(given, "compute_with_storage_grid_size");
-    let blocks = || {
-        Ok::<_, anyhow::Error>(Mcast {
-            grid: grid()?,
-            in0_block_w: size("in0_block_w")?,
-            per_core_m: size("per_core_M")?,
-            per_core_n: size("per_core_N")?,
-            out_subblock: [size("out_subblock_h")?, size("out_subblock_w")?],
-            out_block: size("out_block_h").ok().zip(size("out_block_w").ok()).map(Into::into),
-        })
-    };
-    let fuse_batch = field(given, "fuse_batch")?;
-    Ok(match family {
-        MatmulFamily::Auto => MatmulConfig::Auto,
-        MatmulFamily::Mcast2d => MatmulConfig::Mcast2d {
-            blocks: blocks()?,
-            transpose_mcast: field(given, "transpose_mcast")?,
-            fuse_batch,
-        },
-        MatmulFamily::Mcast1d => MatmulConfig::Mcast1d {
-            blocks: blocks()?,
-            mcast_in0: field(given, "mcast_in0")?,
-            fuse_batch,
-        },
-        MatmulFamily::Reuse => MatmulConfig::Reuse(blocks()?),
-        MatmulFamily::DramSharded => MatmulConfig::DramSharded {
-            in0_block_w: size("in0_block_w")?,
-            per_core_m: size("per_core_M")?,
-            per_core_n: size("per_core_N")?,
-            workers: size("num_workers_per_dram_bank").unwrap_or(1),
-        },
-        MatmulFamily::Minimal => MatmulConfig::Minimal(Minimal {
-            m_block: size("M_block_size")?,
-            k_block: size("K_block_size")?,
-            n_block: size("N_block_size")?,
-            subblock: [size("subblock_h")?, size("subblock_w")?],
-            grid: Some(grid()?),
-        }),
-    })
+    MatmulConfig::of_family(family, given).context("the program config")
 }

@@ -3,7 +3,9 @@
 use anyhow::{Context, Result, bail, ensure};
 
 use crate::graph::Value;
-use crate::ops::{CloneAs, Concat, Fill, Pad, Permute, Repeat, Reshape, Slice, ToLayout};
+use crate::ops::{
+    CloneAs, Concat, Fill, Op, Pad, Permute, Repeat, Reshape, Scalar, Slice, ToLayout,
+};
 use crate::port::reading::{Reader, Reading};
 
 pub(super) const READERS: &[(&str, Reader)] = &[
@@ -39,15 +41,15 @@ pub(super) const READERS: &[(&str, Reader)] = &[
     ("ttnn.fold", fold),
     ("ttnn.pad", pad),
     ("ttnn.fill_implicit_tile_padding", fill_padding),
-    ("ttnn.zeros_like", |call| fill(call, 0.0)),
-    ("ttnn.ones_like", |call| fill(call, 1.0)),
+    ("ttnn.zeros_like", |call| fill(call, Scalar(0.0))),
+    ("ttnn.ones_like", |call| fill(call, Scalar(1.0))),
     ("ttnn.full_like", full_like),
     ("ttnn.fill", full_like),
 ];
 
 fn only_input(call: &mut Reading) -> Result<Value> {
     // `padding` follows this value, but not into the exponents of the result's own blocks.
-    let is_zero = call.number("pad_value")?.is_none_or(|value| value == 0.0);
+    let is_zero = call.get_or_default::<Scalar>("pad_value")? == Scalar(0.0);
     ensure!(is_zero || !call.result(0)?.format.is_block(), "`pad_value` is not modelled in blocks");
     call.tensor(call.name_among(&["input_tensor", "tensor", "input", "input_a"]))
 }
@@ -59,7 +61,7 @@ fn interleaved_input(call: &mut Reading) -> Result<Value> {
 }
 
 /// `x` in the layout and the dtype of the call's result at `index`.
-pub(super) fn like_result(call: &mut Reading, mut x: Value, index: usize) -> Result<Value> {
+fn like_result(call: &mut Reading, mut x: Value, index: usize) -> Result<Value> {
     let (own, result) = (call.spec(x)?, call.result(index)?);
     if (own.row_major, own.format) != (result.row_major, result.format) {
         x = call.interleaved(x)?;
@@ -68,7 +70,7 @@ pub(super) fn like_result(call: &mut Reading, mut x: Value, index: usize) -> Res
         let dtype = Some(result.format).filter(|&dtype| dtype != own.format);
         x = call.graph.apply(ToLayout { row_major: result.row_major, dtype }, [x])?;
     }
-    if call.spec(x)?.format != result.format && call.launch("Typecast").is_none() {
+    if call.spec(x)?.format != result.format && !call.watched.launched("Typecast") {
         x = call.graph.apply(CloneAs { dtype: result.format }, [x])?;
     }
     call.graph.cast(x, result.format)
@@ -80,26 +82,25 @@ fn widened(call: &mut Reading, x: Value, index: usize) -> Result<Value> {
     call.graph.cast(x, if own.is_block() && !result.is_block() { result } else { own })
 }
 
-fn finish(call: &mut Reading, x: Value) -> Result<Vec<Value>> {
+/// `x` as the call's one result.
+pub(super) fn finish(call: &mut Reading, x: Value) -> Result<Vec<Value>> {
     Ok(vec![like_result(call, x, 0)?])
+}
+
+fn finish_with(
+    call: &mut Reading,
+    op: impl Into<Op>,
+    inputs: impl IntoIterator<Item = Value>,
+) -> Result<Vec<Value>> {
+    let x = call.graph.apply(op, inputs)?;
+    finish(call, x)
 }
 
 /// The mock's result shows all that these calls' arguments ask for.
 fn converted(call: &mut Reading) -> Result<Vec<Value>> {
-    call.accept(&[
-        "layout",
-        "dtype",
-        "output_dtype",
-        "use_multicore",
-        "input_b",
-        "preallocated_output",
-    ]);
-    call.accept(&[
-        "sharded_memory_config",
-        "output_memory_config",
-        "keep_l1_aligned",
-        "output_tensor_shape",
-    ]);
+    call.accept(&["layout", "dtype", "output_dtype", "output_tensor_shape"]);
+    call.accept(&["input_b", "preallocated_output", "use_multicore"]);
+    call.accept(&["sharded_memory_config", "output_memory_config", "keep_l1_aligned"]);
     call.accept(&["grid", "shard_shape", "shard_scheme", "shard_orientation"]);
     let x = only_input(call)?;
     let x = like_result(call, x, 0)?;
@@ -110,8 +111,7 @@ fn converted(call: &mut Reading) -> Result<Vec<Value>> {
 fn reshape(call: &mut Reading) -> Result<Vec<Value>> {
     call.accept(&["shape", "logical_shape", "padded_shape", "dim", "reshape_tile_mode"]);
     let (x, shape) = (interleaved_input(call)?, call.result(0)?.shape);
-    let x = call.graph.apply(Reshape { shape }, [x])?;
-    finish(call, x)
+    finish_with(call, Reshape { shape }, [x])
 }
 
 /// One `Slice` for each dimension that is cut. The result's shape says where each ends.
@@ -169,27 +169,25 @@ fn split(call: &mut Reading) -> Result<Vec<Value>> {
 }
 
 fn concat(call: &mut Reading) -> Result<Vec<Value>> {
-    let parts = call.tensors("tensors")?.into_iter().map(|part| {
+    let parts = call.tensor_list("tensors")?.into_iter().map(|part| {
         let part = call.interleaved(part)?;
         widened(call, part, 0)
     });
     let parts = parts.collect::<Result<Vec<_>>>()?;
     let axis = call.axis("dim", *parts.first().context("it joins no tensors")?)?;
-    let x = call.graph.apply(Concat { axis }, parts)?;
-    finish(call, x)
+    finish_with(call, Concat { axis }, parts)
 }
 
 fn stack(call: &mut Reading) -> Result<Vec<Value>> {
     let mut shape = call.result(0)?.shape;
     let axis = call.get::<isize>("dim")?.rem_euclid(shape.len() as isize) as usize;
     shape[axis] = 1;
-    let parts = call.tensors("input_tensors")?.into_iter().map(|part| {
+    let parts = call.tensor_list("input_tensors")?.into_iter().map(|part| {
         let part = call.interleaved(part)?;
         call.graph.apply(Reshape { shape: shape.clone() }, [part])
     });
     let parts = parts.collect::<Result<Vec<_>>>()?;
-    let x = call.graph.apply(Concat { axis }, parts)?;
-    finish(call, x)
+    finish_with(call, Concat { axis }, parts)
 }
 
 fn repeat(call: &mut Reading) -> Result<Vec<Value>> {
@@ -199,8 +197,7 @@ fn repeat(call: &mut Reading) -> Result<Vec<Value>> {
     let shape = [vec![1; to.len().saturating_sub(own.len())], own].concat();
     let times = to.iter().zip(&shape).map(|(to, from)| to / from).collect();
     let x = call.graph.apply(Reshape { shape }, [x])?;
-    let x = call.graph.apply(Repeat { times }, [x])?;
-    finish(call, x)
+    finish_with(call, Repeat { times }, [x])
 }
 
 /// Each entry is repeated along a new dimension behind its own, and the two are then joined.
@@ -212,23 +209,21 @@ fn repeat_interleave(call: &mut Reading) -> Result<Vec<Value>> {
     times[axis + 1] = call.get("repeats")?;
     let x = call.graph.apply(Reshape { shape }, [x])?;
     let x = call.graph.apply(Repeat { times }, [x])?;
-    let x = call.graph.apply(Reshape { shape: call.result(0)?.shape }, [x])?;
-    finish(call, x)
+    let shape = call.result(0)?.shape;
+    finish_with(call, Reshape { shape }, [x])
 }
 
 fn permute(call: &mut Reading) -> Result<Vec<Value>> {
     let (x, dims) = (interleaved_input(call)?, call.get::<Vec<isize>>("dims")?);
     let order = dims.iter().map(|dim| dim.rem_euclid(dims.len() as isize) as usize).collect();
-    let x = call.graph.apply(Permute { order }, [x])?;
-    finish(call, x)
+    finish_with(call, Permute { order }, [x])
 }
 
 fn transpose(call: &mut Reading) -> Result<Vec<Value>> {
     let x = interleaved_input(call)?;
     let mut order = Vec::from_iter(0..call.spec(x)?.shape.len());
     order.swap(call.axis("dim1", x)?, call.axis("dim2", x)?);
-    let x = call.graph.apply(Permute { order }, [x])?;
-    finish(call, x)
+    finish_with(call, Permute { order }, [x])
 }
 
 /// Each window of an image becomes one position, with the window's values as its channels.
@@ -242,8 +237,8 @@ fn fold(call: &mut Reading) -> Result<Vec<Value>> {
     let shape = vec![batch * height / tall, tall, width / wide, wide * channels];
     let x = call.graph.apply(Reshape { shape }, [x])?;
     let x = call.graph.apply(Permute { order: vec![0, 2, 1, 3] }, [x])?;
-    let x = call.graph.apply(Reshape { shape: call.result(0)?.shape }, [x])?;
-    finish(call, x)
+    let shape = call.result(0)?.shape;
+    finish_with(call, Reshape { shape }, [x])
 }
 
 fn pad(call: &mut Reading) -> Result<Vec<Value>> {
@@ -257,27 +252,30 @@ fn pad(call: &mut Reading) -> Result<Vec<Value>> {
     before.splice(..0, vec![0; from.len().saturating_sub(before.len())]);
     ensure!([to.len(), before.len()] == [from.len(); 2], "its padding does not fit the tensor");
     let sides = |axis: usize| [before[axis], to[axis].saturating_sub(from[axis] + before[axis])];
-    let value = call.number("value")?.unwrap_or(0.0) as f32;
-    let x = call
-        .graph
-        .apply(Pad { padding: (0..from.len()).map(sides).collect(), value: value.into() }, [x])?;
-    finish(call, x)
+    let value = in_f32(call, "value")?;
+    finish_with(call, Pad { padding: (0..from.len()).map(sides).collect(), value }, [x])
+}
+
+/// A number that ttnn takes as an f32.
+fn in_f32(call: &mut Reading, name: &str) -> Result<Scalar> {
+    let Scalar(value) = call.get_or_default(name)?;
+    Ok(Scalar(f64::from(value as f32)))
 }
 
 fn fill_padding(call: &mut Reading) -> Result<Vec<Value>> {
-    let (x, value) = (interleaved_input(call)?, call.number("fill_value")?.unwrap_or(0.0));
+    let (x, value) = (interleaved_input(call)?, call.get_or_default("fill_value")?);
     let padding = vec![[0; 2]; call.spec(x)?.shape.len()];
-    Ok(vec![call.graph.apply(Pad { padding, value }, [x])?])
+    call.apply(Pad { padding, value }, [x])
 }
 
 fn full_like(call: &mut Reading) -> Result<Vec<Value>> {
-    let value = call.number("fill_value")?.unwrap_or(0.0);
-    fill(call, value as f32)
+    let value = in_f32(call, "fill_value")?;
+    fill(call, value)
 }
 
-fn fill(call: &mut Reading, value: f32) -> Result<Vec<Value>> {
+fn fill(call: &mut Reading, value: Scalar) -> Result<Vec<Value>> {
     call.accept(&["dtype", "layout", "device"]);
     let x = interleaved_input(call)?;
     let x = like_result(call, x, 0)?;
-    Ok(vec![call.graph.apply(Fill { value: value.into() }, [x])?])
+    call.apply(Fill { value }, [x])
 }

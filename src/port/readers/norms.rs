@@ -25,7 +25,7 @@ where
     Op: From<Norm<RMS>>,
 {
     let x = call.tensor("input_tensor")?;
-    let program = call.get::<Option<NormProgram>>("program_config")?.unwrap_or_default();
+    let program: NormProgram = call.get_or_default("program_config")?;
     ensure!(!program.use_welford, "`use_welford` is not modelled");
     // Only Welford's method reads this.
     call.accept(&["recip_tensor"]);
@@ -36,9 +36,6 @@ where
         legacy_reduction: program.legacy_reduction,
         ..Norm::new(call.get("epsilon")?, call.compute("LayerNorm")?)
     };
-    let mut inputs = vec![Some(x)];
-    for name in ["weight", "bias", "residual_input_tensor"] {
-        inputs.push(call.optional_tensor(name)?);
-    }
-    Ok(vec![call.graph.apply(norm, inputs)?])
+    let inputs = call.inputs(&["input_tensor", "weight", "bias", "residual_input_tensor"])?;
+    call.apply(norm, inputs)
 }

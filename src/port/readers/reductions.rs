@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 
-use super::movement::like_result;
+use super::movement::finish;
 use crate::graph::Value;
 use crate::hardware::{Activation, DType, TILE};
 use crate::ops::{Activate, Op, Reduction};
@@ -39,19 +39,19 @@ where
         !spec.row_major || spec.format == DType::Bf16 && is_short,
         "a row-major tensor is modelled only in bf16, and up to {ROW_MAJOR_LINE} values along a dimension"
     );
-    let is_whole_grid = !call.watched.stated.iter().any(|name| name == "sub_core_grids");
+    let is_whole_grid = !call.watched.is_stated("sub_core_grids");
     ensure!(is_whole_grid || is_short, "`sub_core_grids` is not modelled for a long dimension");
     let x = call.tiled(x)?;
-    let result = if call.watched.name == "ttnn.min" {
+    let results = if call.watched.name == "ttnn.min" {
         // The least value is minus the largest of the negated ones.
         let negate = Activate { function: Activation::Neg };
         ensure!(op.scalar.is_none() && !spec.format.is_block(), "this form is not modelled");
         call.is_rough = true;
         let negated = call.graph.apply(negate, [x])?;
         let largest = call.graph.apply(op, [negated])?;
-        call.apply_placed(negate, vec![largest])?
+        call.apply_placed(negate, [largest])?
     } else {
-        call.apply_placed(op, vec![x])?
+        call.apply_placed(op, [x])?
     };
-    Ok(vec![like_result(call, result, 0)?])
+    finish(call, results[0])
 }

@@ -51,20 +51,20 @@ fn softmax(call: &mut Reading) -> Result<Vec<Value>> {
         is_shared_mask: call.watched.name.contains("hw_dims"),
         ..along_rows(call)?
     };
-    Ok(vec![call.graph.apply(softmax, [Some(x), mask])?])
+    call.apply(softmax, [Some(x), mask])
 }
 
 fn attention_softmax(call: &mut Reading) -> Result<Vec<Value>> {
     let (x, mask) = (call.tensor("tensor")?, call.optional_tensor("attention_mask")?);
     let scale = call.get::<Option<f64>>("head_size")?.map_or(1.0, |size| size.sqrt().recip());
-    let is_causal_mask = call.get::<Option<bool>>("causal_mask")?.unwrap_or(false);
+    let is_causal_mask = call.get_or_default("causal_mask")?;
     // ttnn takes this and then runs its interleaved kernel, even on shards.
     call.accept(&["program_config"]);
     if mask.is_none() {
         let product = Mul { scalar: Some(Scalar(f64::from(scale as f32))), ..Mul::default() };
         let (scores, softmax) = (call.graph.apply(product, [x])?, along_rows(call)?);
-        return Ok(vec![call.graph.apply(softmax, [scores])?]);
+        return call.apply(softmax, [scores]);
     }
     let softmax = Softmax { scale: Some(scale), is_causal_mask, ..along_rows(call)? };
-    Ok(vec![call.graph.apply(softmax, [Some(x), mask])?])
+    call.apply(softmax, [Some(x), mask])
 }
