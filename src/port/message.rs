@@ -38,6 +38,11 @@ pub enum Question {
     Write(HostTransfer),
     /// On a card, the values are those that the card gave.
     Read(HostTransfer),
+    /// The program looks at the padding of a host tensor that was read without it.
+    ReadLostPadding {
+        place: SourceLine,
+        name: String,
+    },
     Replayed {
         place: SourceLine,
         freed: Vec<BufferId>,
@@ -77,6 +82,9 @@ pub struct HostTransfer {
     pub converter: Option<Converter>,
     /// This number fills the tiles past the last row and column. It may be infinite, so it is text.
     pub padding: Option<String>,
+    /// A read wants the whole tiles.
+    #[serde(default)]
+    pub with_padding: bool,
     #[serde(default)]
     pub freed: Vec<BufferId>,
 }
@@ -97,6 +105,8 @@ pub struct WatcherAnswer {
     pub stop: Option<String>,
     /// The program need not wait when it makes this call again.
     pub cannot_fail: bool,
+    /// The padding of the tensor that was read may hold something other than zeros.
+    pub has_padding: bool,
     #[serde(skip)]
     pub values: Vec<f32>,
 }

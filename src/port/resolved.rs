@@ -1,6 +1,6 @@
 //! All that is known of a distinct call without its values, worked out once.
 
-use anyhow::{Context, anyhow};
+use anyhow::anyhow;
 use serde_json::json;
 
 use super::call::{DeviceTensor, WatchedCall};

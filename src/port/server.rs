@@ -94,6 +94,9 @@ impl WatcherServer {
             }
             Question::Write(transfer) => self.write(transfer, payload)?,
             Question::Read(transfer) => return self.read(&transfer, payload),
+            Question::ReadLostPadding { place, name } => {
+                return Ok(self.read_lost_padding(&place, &name));
+            }
             Question::Replayed { place, freed, overwritten } => {
                 self.buffers.free(freed);
                 for buffer in overwritten {
@@ -288,7 +291,7 @@ impl WatcherServer {
     }
 
     fn write(&mut self, transfer: HostTransfer, payload: &mut Payload) -> Result<()> {
-        let HostTransfer { place, name, buffer, tensor, converter, padding, freed } = transfer;
+        let HostTransfer { place, name, buffer, tensor, converter, padding, freed, .. } = transfer;
         self.buffers.free(freed);
         let (sent, given) = (payload.next(&tensor)?, payload.next_if_any(&tensor)?);
         let (held, given) = match converter {
@@ -300,26 +303,30 @@ impl WatcherServer {
         };
         let padding = padding.unwrap_or_default().parse()?;
         let outcome = CallOutcome::of_upload(held, given, padding, self.policy.check);
-
         let form =
             CallForm { outputs: vec![shown(&tensor)], call_us: Some(0.0), ..CallForm::default() };
         self.ledger().record(&place, &name, &form, &outcome);
-        outcome
-            .outputs
-            .into_iter()
-            .for_each(|contents| self.buffers.write(buffer, &tensor, contents));
+        for contents in outcome.outputs {
+            self.buffers.write(buffer, &tensor, contents);
+        }
         Ok(())
     }
 
     fn read(&mut self, transfer: &HostTransfer, payload: &mut Payload) -> Result<WatcherAnswer> {
-        let HostTransfer { place, name, buffer, tensor, .. } = transfer;
+        let HostTransfer { place, name, buffer, tensor, with_padding, .. } = transfer;
         let mut contents = self.buffers.read(*buffer, tensor)?;
         if let Some(real) = payload.next_if_any(tensor)? {
             contents = self.adopt(contents, real);
         }
+        let seen = if *with_padding {
+            let whole = DeviceTensor { shape: tensor.padded_shape.clone(), ..tensor.clone() };
+            self.buffers.read(*buffer, &whole)?
+        } else {
+            contents.clone()
+        };
         let unknown = "some rows that it reads come from padding, or from memory that ttnn leaves \
                        unwritten, and are taken as zeros";
-        let doubt = contents.doubt.or(contents.has_unknown_values().then_some(unknown));
+        let doubt = seen.doubt.or(seen.has_unknown_values().then_some(unknown));
         if let Some(refusal) = self.refusal(place, name, doubt) {
             return Ok(refusal);
         }
@@ -333,8 +340,23 @@ impl WatcherServer {
         };
         let row = self.ledger().record(place, name, &form, &outcome);
         self.note_reader(*buffer, row);
-        let values =
-            if self.policy.on_device { Vec::new() } else { contents.held.values.data().to_vec() };
-        Ok(WatcherAnswer { values, ..WatcherAnswer::default() })
+        if self.policy.on_device {
+            return Ok(WatcherAnswer::default());
+        }
+        Ok(WatcherAnswer {
+            values: seen.held.values.data().to_vec(),
+            has_padding: !(contents.held.is_clean() && contents.in_probe().is_clean()),
+            ..WatcherAnswer::default()
+        })
+    }
+
+    fn read_lost_padding(&self, place: &SourceLine, name: &str) -> WatcherAnswer {
+        let why = "the padding of a tensor that was first copied to the host is taken as zeros";
+        self.refusal(place, name, Some(why)).unwrap_or_else(|| {
+            let form = CallForm { call_us: Some(0.0), ..CallForm::default() };
+            let outcome = CallOutcome { doubt: Some(why.into()), ..CallOutcome::default() };
+            self.ledger().record(place, name, &form, &outcome);
+            WatcherAnswer::default()
+        })
     }
 }

@@ -36,6 +36,12 @@ joined = experimental.nlp_concat_heads_decode(q, num_heads=2)
 projected = ttnn.to_memory_config(joined, ttnn.DRAM_MEMORY_CONFIG) @ normal(128, 32)
 ttnn.to_torch(projected)  # marked
 ttnn.to_torch(projected[:, :, :2])
+
+zeros = put(torch.zeros(20, 40))
+assert torch.equal((zeros + 1.0).to_torch_with_padded_shape().float(), torch.ones(32, 64))
+zeros.cpu().to_torch_with_padded_shape()
+(zeros + 1.0).cpu().to_torch_with_padded_shape()  # marked
+reshaped.to_torch_with_padded_shape()  # marked
 """
 
 

@@ -24,10 +24,11 @@ TRANSFERS: dict[str, Hook] = {
     **dict.fromkeys(("ttnn.zeros", "ttnn.ones", "ttnn.full", "ttnn.arange"), transfers.create),
     "ttnn.from_buffer": transfers.create,
 }
-READING_METHODS = ("to_torch", "to_torch_with_padded_shape", "to_numpy", "to_list", "item")
+READING_METHODS = ("to_torch", "to_numpy", "to_list", "item")
 METHODS: dict[str, Hook] = {
     "__init__": transfers.construct,
     "cpu": transfers.from_device,
+    "to_torch_with_padded_shape": transfers.read_padded,
     "extract_shard": transfers.unmodelled,
     **dict.fromkeys((*READING_METHODS, "__repr__"), transfers.through_host),
 }

@@ -11,6 +11,8 @@ from .link import SETTINGS, Values
 
 # Each host tensor that a conversion rounded, with the values that the program gave for it.
 sources: dict[int, tuple[Any, Values]] = {}
+# The copies of device tensors whose padding is zero here, and may not be on a card.
+without_padding: dict[int, tuple[Any]] = {}
 FLOATS = (ttnn.bfloat16, ttnn.bfloat8_b, ttnn.bfloat4_b, ttnn.float32)
 
 
@@ -21,10 +23,15 @@ def values(tensor: Any) -> Values:
     return np.asarray(tensor.to_numpy(), np.float32)
 
 
+def is_padded(tensor: Any) -> bool:
+    is_tiled = tensor.layout == ttnn.TILE_LAYOUT
+    return bool(is_tiled and tensor.shape != tensor.padded_shape)
+
+
 def padding(tensor: Any) -> float:
     """What lies past the last row and column of its tiles."""
     whole = tensor.padded_shape
-    if tensor.layout != ttnn.TILE_LAYOUT or not tensor.shape or tensor.shape == whole:
+    if not tensor.shape or not is_padded(tensor):
         return 0
     return float(values(ttnn.reshape(tensor, whole, whole)).reshape(-1)[-1])
 
@@ -49,10 +56,19 @@ def as_given(array: Any) -> Values | None:
     return np.asarray(array, np.float32)
 
 
+def forget_dropped(known: dict[int, Any]) -> None:
+    """ttnn's tensors take no weak references, so one that only `known` holds counts as dropped."""
+    for key in [key for key, entry in known.items() if sys.getrefcount(entry[0]) <= 2]:
+        del known[key]
+
+
+def note_lost_padding(tensor: Any) -> None:
+    forget_dropped(without_padding)
+    without_padding[id(tensor)] = (tensor,)
+
+
 def remember(tensor: Any, given: Values | None) -> None:
-    # ttnn's tensors take no weak references, so one that only `sources` holds counts as dropped.
-    for key in [key for key, pair in sources.items() if sys.getrefcount(pair[0]) <= 2]:
-        del sources[key]
+    forget_dropped(sources)
     if given is not None and given.size == tensor.logical_volume() and tensor.dtype in FLOATS:
         sources[id(tensor)] = (tensor, given)
 

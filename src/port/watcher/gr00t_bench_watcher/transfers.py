@@ -47,22 +47,37 @@ def is_plain_upload(tensor: Any, kwargs: dict[str, Any]) -> bool:
     )
 
 
-def read(name: str, tensor: Any) -> Any:
+def read(name: str, tensor: Any, with_padding: bool = False) -> Any:
     """Returns a host tensor with the values that a card would hold."""
     __tracebackhide__ = True
     traces.refuse_transfer("Reads")
     real = tensor.cpu() if SETTINGS["on_device"] or not tensor.is_allocated() else None
-    _, held = link.ask(
+    reply, held = link.ask(
         "read",
         *([] if real is None else [host.values(real)]),
         place=place.here(),
         name=name,
         buffer=tensor.buffer_unique_id(),
         tensor=describe.tensor(tensor),
+        with_padding=with_padding and real is None,
     )
     if real is not None:
         return real
-    return host.tensor_of(held, tensor.shape, tensor.dtype, tensor.layout)
+    shape = tensor.padded_shape if with_padding else tensor.shape
+    copy = host.tensor_of(held, shape, tensor.dtype, tensor.layout)
+    if reply["has_padding"] and host.is_padded(copy):
+        host.note_lost_padding(copy)
+    return copy
+
+
+def read_padded(name: str, run: Run, tensor: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """For the call that returns a tensor's padding too."""
+    __tracebackhide__ = True
+    if describe.is_on_device(tensor) and tensor.is_allocated():
+        tensor = read(name, tensor, with_padding=host.is_padded(tensor))
+    elif id(tensor) in host.without_padding:
+        link.ask("read_lost_padding", place=place.here(), name=name)
+    return run(tensor, *args, **kwargs)
 
 
 def without_device(args: Any, kwargs: Any) -> tuple[list[Any], dict[str, Any]]:
