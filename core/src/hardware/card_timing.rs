@@ -83,7 +83,7 @@ constants! {
     /// A card file that leaves one out takes the built-in value.
     #[serde(default)]
     pub struct OpTiming;
-    start_us = 0.35, "Starting a kernel";
+    start_us = 0.15, "Starting a kernel";
     core_start_us = 0.006, "What each of its cores adds to that";
     dram_wait_us = 0.36, "A core's wait for DRAM to answer";
     l1_wait_us = 0.26, "Its wait for another core's L1";
@@ -122,6 +122,8 @@ constants! {
     attention_start_us = 4.0, "Setting up attention's scales and masks";
     least_score_cycles = 200.0, "The least that a tile of scores takes, however small the heads";
     forward_us = 0.1, "Passing a tile of keys or values to the next core";
+    compute_start_us = 0.25, "What a compute kernel adds to the start of one that only moves values";
+    spread_cycles = 14.0, "A reader copying one word of a row to another row of its tile";
 }
 
 impl OpTiming {

@@ -89,6 +89,16 @@ pub(super) fn spread(matrix: Matrix, own: &Spec, whole: &Spec) -> Matrix {
     repeated
 }
 
+/// The matrix unit repeats a row only between tensors of one narrow dtype. Otherwise the reader copies
+/// it down each tile, which takes several times as long as all else.
+fn row_spread_by_reader(types: &Signature) -> Option<&Spec> {
+    let out = &types.outputs[0];
+    let row = types.inputs.present().find(|spec| spec.matrices()[1] < out.matrices()[1])?;
+    let is_alike = types.inputs.present().all(|spec| spec.format == row.format);
+    let is_narrow = DType::OPERANDS.contains(&row.format) && out.format != DType::Fp32;
+    (!out.row_major && row.cols() == out.cols() && !(is_alike && is_narrow)).then_some(row)
+}
+
 impl<const SIGN: char> Binary<SIGN> {
     const OPERATOR: Operator = match SIGN {
         '+' => Operator::Add,
@@ -230,7 +240,18 @@ impl<const SIGN: char> Operation for Binary<SIGN> {
             (true, Operator::Divide) => timing.vector_pair_cycles + timing.exp_tile_cycles,
             (true, _) => timing.vector_pair_cycles,
         };
-        let work = Work::elementwise(types, timing.tile_cycles + own + fused.sum::<f64>(), grid);
+        // Unpacking and packing take as long as the tiles are large.
+        let largest = types.inputs.present().map(|spec| spec.format.tile_bytes()).max();
+        let plain =
+            timing.tile_cycles * largest.unwrap_or(0) as f64 / DType::Bf16.tile_bytes() as f64;
+        let mut work = Work::elementwise(types, plain + own + fused.sum::<f64>(), grid);
+        if let Some(row) = row_spread_by_reader(types) {
+            let words = row.format.tile_bytes() as f64 / 4.0;
+            // A row in a block format stays in registers while it is written.
+            let cycles =
+                if row.format.is_block() { timing.fill_cycles } else { timing.spread_cycles };
+            work.reader_us = work.steps * words * cycles / card.clock_mhz;
+        }
         // A scalar is first written all over a tile.
         let words = if self.scalar.is_some() { (TILE * TILE / 4) as f64 } else { 0.0 };
         Some(Work { serial_us: words * timing.fill_cycles / card.clock_mhz, ..work }.us(card))
@@ -244,6 +265,7 @@ impl<const SIGN: char> Operation for Binary<SIGN> {
         let is_fp32 = types.inputs.present().any(|spec| spec.format == DType::Fp32);
         let regime = Regime::elementwise(types, self.functions())
             .with(is_repeated(1), "a repeated row")
+            .with(row_spread_by_reader(types).is_some(), "a row of another dtype or in fp32")
             .with(is_repeated(2), "a repeated column");
         Some(regime.with(is_fp32, "arithmetic in fp32"))
     }

@@ -73,7 +73,11 @@ impl<'a> Work<'a> {
             };
             Self::new(jobs, vec![jobs.transfer(from, own, per_wait)], Vec::new())
         } else if let Some((jobs, own)) = Jobs::of_shards(from) {
-            Self::new(jobs, Vec::new(), vec![jobs.transfer(to, own, own)])
+            // Each row of a row-major shard is a request of its own.
+            let height = from.memory.shard.map_or(0, |shard| shard.shape[0] * TILE);
+            let rows = if from.row_major { height.min(from.stacked().0) } else { 0 };
+            let write = jobs.transfer(to, own * filled, own * filled);
+            Self::new(jobs, Vec::new(), vec![jobs.in_pieces(rows as f64, write)])
         } else if from.row_major {
             Self::rows(from, to, 1.0, grid)
         } else {
@@ -144,7 +148,8 @@ impl<'a> Work<'a> {
             let reader_us = padding_words * card.op_timing.fill_cycles / card.clock_mhz;
             Self { reader_us, ..Self::new(jobs, vec![read], of_tiles(to)) }
         };
-        Self { compute_cycles: jobs.rounds * job * card.op_timing.tile_cycles, ..work }
+        let compute_cycles = jobs.rounds * job * card.op_timing.tile_cycles;
+        Self { compute_cycles, steps: jobs.rounds * height, ..work }
     }
 
     /// Each of `cores` cores fetches one row out of `reads` tiles of `x`, and waits `waits` times.

@@ -17,27 +17,34 @@ pub(in crate::ops) struct Transfer<'a> {
     /// The requests for less than a tile that all cores make, and those that hold the busiest one up.
     pub pieces: f64,
     pub core_pieces: f64,
-    /// How many tiles apart the cores start, or 0 if they do not each walk through a run of tiles.
-    pub stride: usize,
+    /// The jobs and the tiles of each, if every core walks through a run of tiles.
+    pub runs: Option<(Jobs, f64)>,
     /// The share of the DRAM banks that hold the tiles.
     pub bank_share: f64,
 }
 
 impl<'a> Transfer<'a> {
     pub fn new(spec: &'a Spec, tiles: f64, core_tiles: f64, waits: f64) -> Self {
-        let (pieces, core_pieces, stride) = Default::default();
-        Self { spec, tiles, core_tiles, waits, pieces, core_pieces, stride, bank_share: 1.0 }
+        let (pieces, core_pieces, runs) = Default::default();
+        Self { spec, tiles, core_tiles, waits, pieces, core_pieces, runs, bank_share: 1.0 }
     }
 
     /// How many times longer DRAM takes than at its best. Cores whose first tiles lie in the same bank
     /// queue for one bank after another, until they drift apart.
     fn crowding(&self, card: &Card) -> f64 {
-        if self.stride == 0 || self.spec.row_major {
+        let Some((jobs, job_tiles)) = self.runs.filter(|_| !self.spec.row_major) else {
             return 1.0;
-        }
-        let (timing, period) = (&card.op_timing, gcd(self.stride, card.dram_banks) as f64);
-        let in_step = 1.0 / (1.0 + self.core_tiles / timing.drift_tiles);
-        1.0 + timing.bank_clash_share * (1.0 - 1.0 / period) * in_step
+        };
+        let clash = |rounds: f64| match (rounds * job_tiles).round() as usize {
+            0 => 0.0,
+            stride => 1.0 - 1.0 / gcd(stride, card.dram_banks) as f64,
+        };
+        // Some cores get one job fewer than the busiest, and start at other distances.
+        let busiest = (jobs.count / jobs.cores + 1.0 - jobs.rounds) * jobs.rounds * jobs.cores;
+        let share = busiest / jobs.count;
+        let clashing = share * clash(jobs.rounds) + (1.0 - share) * clash(jobs.rounds - 1.0);
+        let timing = &card.op_timing;
+        1.0 + timing.bank_clash_share * clashing / (1.0 + self.core_tiles / timing.drift_tiles)
     }
 }
 
@@ -69,7 +76,7 @@ impl Jobs {
     pub fn transfer(self, spec: &Spec, tiles: f64, per_wait: f64) -> Transfer<'_> {
         let core_tiles = self.rounds * tiles;
         Transfer {
-            stride: ((self.count / self.cores).round() * tiles).round() as usize,
+            runs: Some((self, tiles)),
             ..Transfer::new(spec, self.count * tiles, core_tiles, core_tiles / per_wait)
         }
     }
@@ -117,20 +124,19 @@ impl<'a> Work<'a> {
         Self { compute_cycles: steps * tile_cycles, steps, ..work }
     }
 
-    /// Elementwise kernels deal out single tiles, and wait once for a tile of every input. If the
-    /// result is sharded, each core makes its own shard, and finds the like of it in place.
+    /// Elementwise kernels deal out single tiles, and wait once for a tile of every input. Only if all
+    /// tensors have the same shards does each core work in place.
     pub fn elementwise(types: &'a Signature, tile_cycles: f64, grid: Grid) -> Self {
         let out = &types.outputs[0];
-        let shards = Jobs::of_shards(out);
-        let (jobs, tiles) = shards.unwrap_or((Jobs::new(out.tiles() as f64, grid), 1.0));
-        let is_remote = |spec: &&Spec| shards.is_none() || spec.memory != out.memory;
-        let transfer = |spec| jobs.transfer(spec, tiles, 1.0);
-        let mut reads = Vec::from_iter(types.inputs.present().filter(is_remote).map(transfer));
-        reads.sort_by_key(|read| read.spec.memory.placement.is_in_l1());
-        reads.iter_mut().skip(1).for_each(|read| read.waits = 0.0);
-        let writes = Vec::from_iter(Some(out).filter(is_remote).map(transfer));
-        let steps = jobs.rounds * tiles;
-        Self { compute_cycles: steps * tile_cycles, steps, ..Self::new(jobs, reads, writes) }
+        let are_alike = types.inputs.present().all(|spec| spec.memory == out.memory);
+        if let Some((jobs, tiles)) = Jobs::of_shards(out).filter(|_| are_alike) {
+            let work = Self::new(jobs, Vec::new(), Vec::new());
+            return Self { compute_cycles: tiles * tile_cycles, ..work };
+        }
+        let mut work = Self::by_tile(types, types.inputs.present(), 1.0, tile_cycles, grid);
+        work.reads.sort_by_key(|read| read.spec.memory.placement.is_in_l1());
+        work.reads.iter_mut().skip(1).for_each(|read| read.waits = 0.0);
+        work
     }
 
     pub fn us(&self, card: &Card) -> f64 {
@@ -163,6 +169,7 @@ impl<'a> Work<'a> {
         let compute = self.compute_cycles / card.clock_mhz;
         let side_by_side = overlap([read, compute, write, (dram_in + dram_out) / timing.mixed_gbs]);
         timing.start_us
+            + if compute > 0.0 { timing.compute_start_us } else { 0.0 }
             + timing.core_start_us * self.cores
             + self.serial_us
             + (side_by_side * (self.steps - 1.0) + read + compute + write) / self.steps
