@@ -121,6 +121,37 @@ proptest! {
     }
 }
 
+/// The vector kernels skip the accumulator's roundings where they can show that none happens. Groups
+/// of nearly equal products, some far larger than others, bring the sums to the edge of that proof.
+#[test]
+fn groups_of_unlike_sizes_equal_the_scalar_kernel() {
+    for seed in 0..600 {
+        let (stream, mut draws) = (Stream::new(seed, "groups"), 0..);
+        let mut below = |bound| stream.below(draws.next().unwrap(), bound) as u32;
+        let (spread, size, sum_above) = (1 + below(7) as usize, 127 + 16 * below(2), below(14));
+        let nearly_two = |exponent: u32, below_two: u32| exponent << 23 | (1023 - below_two) << 13;
+        let [mut a, mut w, mut start] = [[[0.0; 32]; 32]; 3];
+        for group in a.as_flattened_mut().chunks_mut(8) {
+            let (sign, exponent) = (below(2) << 31, size + below(spread));
+            group.fill_with(|| f32::from_bits(sign | nearly_two(exponent, below(64))));
+        }
+        w.as_flattened_mut().fill_with(|| f32::from_bits(nearly_two(size, below(64))));
+        let (exponent, zeros) = (2 * size - 127 + sum_above, below(16));
+        let mut sum = || below(2) << 31 | exponent << 23 | below(1 << 23) >> zeros << zeros;
+        start.as_flattened_mut().fill_with(|| f32::from_bits(sum()));
+
+        let fidelity = if seed % 4 == 0 { Fidelity::LoFi } else { Fidelity::HiFi2 };
+        let mut expected = start;
+        scalar::multiply_accumulate(&mut expected, &a, &w, fidelity, true);
+        let (a, w) = (ActivationTile::new(&a), WeightTile::new(&w));
+        for kernel in MatrixKernel::available().into_iter().skip(1) {
+            let mut sums = start;
+            kernel.multiply_accumulate(&mut sums, &a, &w, fidelity, true);
+            assert_eq!(difference(sums.as_flattened(), expected.as_flattened()), None, "{seed}");
+        }
+    }
+}
+
 proptest! {
     #![proptest_config(seeded(100))]
 

@@ -7,6 +7,7 @@ mod lanes;
 #[cfg(target_arch = "aarch64")]
 mod neon;
 mod operands;
+mod patch;
 #[cfg(not(target_arch = "aarch64"))]
 mod portable;
 pub mod scalar;

@@ -14,15 +14,15 @@ pub(super) type Quad<L> = [<L as Lanes>::V; 4];
 /// for each of two columns in the half's first group, and then in its second.
 pub(super) type ExponentFields<L> = [<L as Lanes>::V; 2];
 
-/// What one phase adds to a patch: the sums of the four groups, by half of K.
-pub(super) type Terms<L> = [[Quad<L>; 2]; 2];
-
-/// Evaluates `$body` for each vector of a quad before the next line starts. Interleaved like this,
-/// their long dependency chains overlap even in a small scheduler.
+/// Evaluates `$body` for each vector of a quad, or for `$count` vectors, before the next line starts.
+/// Interleaved like this, their long dependency chains overlap even in a small scheduler.
 macro_rules! each {
-    ($l:ident, |$i:ident| $body:expr) => {{
-        let mut vectors = [$l.splat(0); 4];
-        for $i in 0..4 {
+    ($l:ident, |$i:ident| $body:expr) => {
+        each!($l, 4, |$i| $body)
+    };
+    ($l:ident, $count:expr, |$i:ident| $body:expr) => {{
+        let mut vectors = [$l.splat(0); $count];
+        for $i in 0..$count {
             vectors[$i] = $body;
         }
         vectors
