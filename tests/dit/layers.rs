@@ -44,6 +44,24 @@ fn a_stated_layout_changes_the_calls_and_hardly_the_answer() {
 }
 
 #[test]
+fn tuned_layers_hand_their_output_over_in_its_shards() {
+    let folder = Folder::new();
+    folder.write("vit.json", r#"{"model_type": "vit", "num_hidden_layers": 3}"#);
+    let line = format!("model vit.json --no-check --variants {PRECISE} --tuned --out r.json");
+    folder.emulate(&line).exits(0);
+    let record = folder.rows("r.json").remove(0)["calls"].take();
+    let ends = |block: usize| {
+        let program = record["stages"][block]["program"].as_u64().unwrap() as usize;
+        let calls = record["programs"][program].as_array().unwrap();
+        [&calls[0]["inputs"][0], &calls[calls.len() - 1]["outputs"][0]].map(|own| &own["memory"])
+    };
+    let [first, middle, last] = [0, 1, 2].map(ends);
+    assert_eq!(first[0]["placement"], "l1");
+    assert_eq!(middle[0]["placement"], "l1_block_sharded");
+    assert_eq!([first[1], middle[1]], [middle[0], last[0]]);
+}
+
+#[test]
 fn a_layout_that_cannot_apply_is_refused() {
     let (folder, shard) = (Folder::new(), "x_shard = { grid = [3, 2], shape = [1, 1] }");
     let run = |sites: &str, keys: &str| {

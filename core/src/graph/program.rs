@@ -82,6 +82,20 @@ impl Program {
         Ok(values)
     }
 
+    /// Removes a step that has one result. Whatever took that takes the step's first input instead.
+    pub fn bypass(&mut self, place: usize) {
+        let source = self.steps.remove(place).inputs[0];
+        self.timed_from -= usize::from(place < self.timed_from);
+        let inputs = self.steps.iter_mut().flat_map(|step| step.inputs.0.iter_mut().flatten());
+        for value in inputs.chain(&mut self.outputs) {
+            match value {
+                Value::Result { step, .. } if *step == place => *value = source,
+                Value::Result { step, .. } if *step > place => *step -= 1,
+                _ => {}
+            }
+        }
+    }
+
     /// Tells each step what other tensors hold of L1 while it runs, since ttnn sizes its own
     /// configs to the room that is left.
     pub fn settle_l1(&mut self, grid: Grid) {

@@ -2,6 +2,7 @@
 
 mod configs;
 mod doubts;
+mod handover;
 mod layer;
 mod narrowing;
 mod pass;
@@ -52,7 +53,9 @@ impl Lowering {
 
     pub fn lower_all(&self, stages: &[Stage], variant: &Variant) -> Result<Vec<Stage>> {
         let lower = |stage: &Stage| self.lower(stage, variant).with_context(|| stage.place());
-        stages.iter().map(lower).collect()
+        let mut lowered = stages.iter().map(lower).collect::<Result<Vec<_>>>()?;
+        handover::keep_shards_between(&mut lowered, self.grid);
+        Ok(lowered)
     }
 
     /// Lowers a stage for many variants that differ only in their matmuls' precision. They share the

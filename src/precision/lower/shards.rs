@@ -8,20 +8,6 @@ use crate::tensor::round_to_bf16;
 /// A sharded norm scales its sums by two factors in bf16. This admits the rounding of one third.
 const MAX_MEAN_BIAS: f32 = 0.002;
 
-/// The height and width of all of a tensor's matrices, in tiles.
-fn extent(x: &Spec) -> [usize; 2] {
-    [x.tiles() / tiles(x.cols()), tiles(x.cols())]
-}
-
-/// The cores along a tensor's height and along its width.
-fn cores(placement: Placement, ShardSpec { grid: [x, y], col_major, .. }: ShardSpec) -> [usize; 2] {
-    match placement {
-        Placement::L1BlockSharded if col_major => [x, y],
-        Placement::L1BlockSharded => [y, x],
-        _ => [1, x.saturating_mul(y)],
-    }
-}
-
 /// ttnn's sharded norm needs blocks or columns of the tensor, shared evenly by all cores of the grid.
 pub(super) fn check_even(x: &Spec, Memory { placement, shard }: Memory) -> Result<()> {
     let Some(shard) = shard else { return Ok(()) };
@@ -29,7 +15,8 @@ pub(super) fn check_even(x: &Spec, Memory { placement, shard }: Memory) -> Resul
         matches!(placement, Placement::L1BlockSharded | Placement::L1WidthSharded),
         "`x_memory` is {placement}; it takes block or width shards in L1"
     );
-    let ([rows, cols], cores) = (extent(x), cores(placement, shard));
+    let ([rows, cols], cores) =
+        (x.tile_extent(), placement.cores_along(shard.grid, shard.col_major));
     let is_even = |tiles: usize, side: usize| {
         let (cores, share) = (cores[side], shard.shape[side]);
         cores > 0 && share == tiles.div_ceil(cores) && tiles.div_ceil(share) == cores
@@ -51,11 +38,11 @@ pub fn norm_subblock(shard: ShardSpec, compute: ComputeConfig) -> usize {
 
 /// Every way to deal `x` out to a rectangle of cores in shards of one width.
 pub(super) fn even_shards(x: &Spec, [columns, lines]: Grid) -> Vec<Memory> {
-    let ([rows, cols], mut all) = (extent(x), Vec::new());
+    let ([rows, cols], mut all) = (x.tile_extent(), Vec::new());
     let whole = |cores: &usize| x.cols().is_multiple_of(cores * TILE);
-    let mut offer = |placement, grid, col_major| {
+    let mut offer = |placement: Placement, grid, col_major| {
         let mut shard = ShardSpec { grid, shape: [1, 1], col_major };
-        let [down, across] = cores(placement, shard);
+        let [down, across] = placement.cores_along(grid, col_major);
         shard.shape = [rows.div_ceil(down), cols / across];
         let memory = Memory { placement, shard: Some(shard) };
         all.extend(check_even(x, memory).is_ok().then_some(memory));
