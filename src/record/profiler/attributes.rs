@@ -87,7 +87,7 @@ pub fn numbers(text: &str) -> impl Iterator<Item = usize> {
 }
 
 fn unqualified(name: &str) -> &str {
-    name.rsplit("::").next().unwrap_or(name).trim()
+    name.rsplit(':').next().unwrap_or(name).trim()
 }
 
 pub(super) fn object(class: &str, fields: &[(impl Display, impl Display)]) -> String {

@@ -275,11 +275,14 @@ impl LineReader<'_> {
     fn further_inputs(&self, output: [usize; 3]) -> [bool; 2] {
         let is_there =
             |role| tensors::columns(role).any(|column| self.sheet.text(&column).is_some());
+        if !is_there(BIAS) {
+            return [false, is_there(AFTER_BIAS)];
+        }
         let is_output = tensors::shape(self.sheet, BIAS).is_ok_and(|[outer, inner, rows, cols]| {
             // A bias is one row, which an older profile pads to a tile.
             let bias_rows = if tensors::has_logical_sizes(self.sheet, BIAS) { 1 } else { TILE };
             [outer * inner, rows, cols] == output && outer * inner * rows > bias_rows
         });
-        [is_there(BIAS) && !is_output, is_output || is_there(AFTER_BIAS)]
+        [!is_output, is_output || is_there(AFTER_BIAS)]
     }
 }

@@ -1,10 +1,12 @@
 //! Reads a profile in one pass, and keeps only its distinct calls.
 
-use std::collections::BTreeSet;
+use std::collections::hash_map::Entry;
+use std::collections::{BTreeSet, HashMap};
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use indexmap::{IndexMap, IndexSet};
+use rayon::prelude::*;
 
 use super::call::{MatmulCalls, ProfiledCall, ProfiledMatmul};
 use super::chip::Chip;
@@ -89,6 +91,8 @@ struct DeviceReading {
     device: usize,
     operations: IndexMap<String, Tally>,
     matmuls: IndexMap<ProfiledCall, EqualCalls>,
+    /// A line's hash gives its place in `matmuls`, so that a repeated line is not read again.
+    read_lines: HashMap<u64, usize>,
     untimed: usize,
     has_convolutions: bool,
     others: OperationReading,
@@ -224,7 +228,7 @@ impl ProfileReading {
             }));
             matmul
         };
-        let mut matmuls: Vec<ProfiledMatmul> = matmuls.into_iter().map(settle).collect();
+        let mut matmuls: Vec<_> = Vec::from_iter(matmuls).into_par_iter().map(settle).collect();
         matmuls.sort_by(|a, b| b.calls.tally.us.total_cmp(&a.calls.tally.us));
         let mut others = others.finish(grid);
         others.retain(|other| other.tally.calls > 0);
@@ -279,7 +283,16 @@ impl DeviceReading {
             range_us: [us; 2],
             shards,
         };
-        let group = self.matmuls.entry(ProfiledCall::read(sheet, code)?).or_insert_with(first);
+        let place = match self.read_lines.entry(sheet.call_hash()) {
+            Entry::Occupied(known) => *known.get(),
+            Entry::Vacant(new) => {
+                let entry = self.matmuls.entry(ProfiledCall::read(sheet, code)?);
+                let place = *new.insert(entry.index());
+                entry.or_insert_with(first);
+                place
+            }
+        };
+        let group = &mut self.matmuls[place];
         group.calls.tally += one;
         note_line(&mut group.calls.lines, line);
         let [inputs, outputs] = &group.tensors;

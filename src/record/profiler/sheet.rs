@@ -11,7 +11,7 @@ use csv::ByteRecord;
 use encoding_rs_io::DecodeReaderBytes;
 use flate2::bufread::MultiGzDecoder;
 
-use super::{ATTRIBUTES, CORES, DURATION, OP_CODE};
+use super::{ATTRIBUTES, CORES, DURATION, FIDELITY, OP_CODE};
 use crate::text;
 
 /// The header must begin within this many bytes.
@@ -77,7 +77,7 @@ impl Sheet {
             }
             for (place, name) in self.line.iter().map(column_name).enumerate() {
                 let is_tensor = ["INPUT_", "OUTPUT_"].iter().any(|side| name.starts_with(side));
-                if is_tensor || [OP_CODE, ATTRIBUTES, CORES].contains(&name.as_str()) {
+                if is_tensor || [OP_CODE, ATTRIBUTES, CORES, FIDELITY].contains(&name.as_str()) {
                     self.call_columns.push(place);
                 }
                 let is_new = self.columns.insert(name.clone(), place).is_none();
@@ -171,6 +171,9 @@ fn column_name(cell: &[u8]) -> String {
 /// The profiler writes whole numbers, so a mark before each three digits groups thousands. Only a
 /// file that is not separated by commas can use the point for that, and the comma for decimals.
 pub(super) fn parse_number(cell: &str, delimiter: u8) -> Option<f64> {
+    if let Ok(whole) = cell.parse::<u32>() {
+        return Some(whole.into());
+    }
     let is_grouped_by = |mark: &char| {
         let whole = cell.split(if *mark == ',' { '.' } else { ',' }).next().unwrap_or(cell);
         let mut groups = whole.split(*mark).map(str::len);
