@@ -42,6 +42,10 @@ pub struct TimingPlan {
     pub reps: usize,
 }
 
+impl TimingPlan {
+    pub const UNTIMED: Self = Self { warmup: 0, iters: 0, reps: 0 };
+}
+
 #[derive(Debug, Clone, Default)]
 pub struct Timed {
     /// Microseconds a call, one sample a repetition. Empty anywhere but on silicon.

@@ -46,14 +46,23 @@ impl Planner<'_> {
         let matmuls =
             &measure(self.stages, sampled, self.lowering, (uniform, tuned, by_kl), self.seed)?;
         let (ranking, attempts) = (&Ranking::new(matmuls), Vec::new());
-        let mut search =
-            Search { trials, budgets, tactics, matmuls, ranking, attempts, is_strict: false };
+        let mut search = Search {
+            trials,
+            budgets,
+            tactics,
+            matmuls,
+            ranking,
+            attempts,
+            is_strict: false,
+            has_favourites: true,
+        };
 
         let is_likely = |own: &&Variant| budget.slope() * squared_error_of(own, matmuls) < 1.0;
         let likely =
             uniform.iter().filter(is_likely).filter_map(|own| Some((own, self.legal_us(own)?)));
         let fastest = likely.min_by(|a, b| a.1.total_cmp(&b.1));
         let start = fastest.map_or(Ok(None), |rival| search.mix_from_rival(rival, tuned))?;
+        search.has_favourites = false;
         let (floor, mixed) = match start {
             Some([rival, mix]) if search.attempts[mix].trial.within_budget => {
                 (rival, search.cheapest_mix(mix, None)?)

@@ -31,7 +31,8 @@ pub struct Tactics {
 
 /// Runs a variant through the whole model on the emulator.
 pub trait Trials {
-    fn on_planned_input(&mut self, variant: &Variant) -> Result<Trial>;
+    /// A `favourite` will most likely run on the held-out input too, which may cost less at once.
+    fn on_planned_input(&mut self, variant: &Variant, favourite: bool) -> Result<Trial>;
 
     fn on_held_out_input(&mut self, variant: &Variant) -> Result<Trial>;
 }
@@ -70,6 +71,8 @@ pub(super) struct Search<'a> {
     pub attempts: Vec<Attempt>,
     /// Whether a mix must pass on the held-out input before the search builds on it.
     pub is_strict: bool,
+    /// Whether the variants that run now are expected to be chosen.
+    pub has_favourites: bool,
 }
 
 impl Search<'_> {
@@ -81,7 +84,7 @@ impl Search<'_> {
         if let Some(place) = self.attempts.iter().position(is_same) {
             return Ok(place);
         }
-        let trial = logged(self.trials.on_planned_input(&variant)?, "planned");
+        let trial = logged(self.trials.on_planned_input(&variant, self.has_favourites)?, "planned");
         self.attempts.push(Attempt { variant, mix, trial, held_out: None });
         Ok(self.attempts.len() - 1)
     }

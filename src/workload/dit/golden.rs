@@ -1,6 +1,8 @@
 //! What the device's results are scored against: the user's taps, or the f64 reference where there
 //! is no tap. The reference is itself checked against every tap that there is.
 
+use std::collections::BTreeSet;
+
 use anyhow::Result;
 use indexmap::IndexMap;
 
@@ -90,40 +92,56 @@ impl Visit<'_> {
 }
 
 impl Golden {
-    /// Runs the reference, with one stage's weights in memory at a time.
-    pub fn compute(problem: &DitProblem) -> Result<Self> {
-        let mut golden = Self::default();
-        let mut states: Vec<Matrix> = problem.steps.iter().map(|step| widen(&step.input)).collect();
-        for stage in problem.referenced_stages() {
-            let (loader, exact) =
-                (Loader::new(Form::Exact), problem.dit.stage(stage, Form::Exact)?);
-            let mut targets = Vec::new();
-            for (place, (step, state)) in problem.steps.iter().zip(&mut states).enumerate() {
-                let graph = loader.graph(&problem.dit, &exact, [0, place], &[])?;
-                let (tapped_as, prefix) = (step.tapped_as, problem.prefix(place));
-                let visit = Visit { problem, stage, graph, tapped_as, prefix };
-                if let Some(input) = visit.tapped_input()? {
-                    *state = widen(&input);
+    /// Runs the reference on inputs of one model, with one stage's weights in memory at a time.
+    pub fn compute<const COUNT: usize>(problems: [&DitProblem; COUNT]) -> Result<[Self; COUNT]> {
+        let mut goldens = problems.map(|_| Self::default());
+        let mut states = problems
+            .map(|problem| Vec::from_iter(problem.steps.iter().map(|own| widen(&own.input))));
+        for stage in BTreeSet::from_iter(problems.iter().flat_map(|own| own.referenced_stages())) {
+            let loader = Loader::new(Form::Exact);
+            for ((golden, states), problem) in goldens.iter_mut().zip(&mut states).zip(problems) {
+                if problem.referenced_stages().contains(&stage) {
+                    golden.advance(problem, stage, &loader, states)?;
                 }
-                let trace = Trace::of(&visit.graph, Some(state.clone()))?;
-                if problem.stages.contains(&stage) {
-                    targets.push(golden.check(&visit, narrow(state), &trace)?);
-                }
-                *state = trace.into_output()?;
-            }
-            if !targets.is_empty() {
-                golden.targets.push(targets);
             }
         }
-        for (place, step) in problem.steps.iter().enumerate() {
-            if let Some(check) = &step.temb_check {
-                golden.checks.insert(
-                    format!("{}temb_vs_golden", problem.prefix(place)),
-                    ReferenceCheck::Tap(check.clone()),
-                );
+        for (golden, problem) in goldens.iter_mut().zip(problems) {
+            for (place, step) in problem.steps.iter().enumerate() {
+                let key = format!("{}temb_vs_golden", problem.prefix(place));
+                golden
+                    .checks
+                    .extend(step.temb_check.clone().map(|own| (key, ReferenceCheck::Tap(own))));
             }
         }
-        Ok(golden)
+        Ok(goldens)
+    }
+
+    /// Takes each timestep's state through one stage.
+    fn advance(
+        &mut self,
+        problem: &DitProblem,
+        stage: DitStage,
+        loader: &Loader,
+        states: &mut [Matrix],
+    ) -> Result<()> {
+        let (exact, mut targets) = (problem.dit.stage(stage, Form::Exact)?, Vec::new());
+        for (place, (step, state)) in problem.steps.iter().zip(states).enumerate() {
+            let graph = loader.graph(&problem.dit, &exact, [0, place], &[])?;
+            let (tapped_as, prefix) = (step.tapped_as, problem.prefix(place));
+            let visit = Visit { problem, stage, graph, tapped_as, prefix };
+            if let Some(input) = visit.tapped_input()? {
+                *state = widen(&input);
+            }
+            let trace = Trace::of(&visit.graph, Some(state.clone()))?;
+            if problem.stages.contains(&stage) {
+                targets.push(self.check(&visit, narrow(state), &trace)?);
+            }
+            *state = trace.into_output()?;
+        }
+        if !targets.is_empty() {
+            self.targets.push(targets);
+        }
+        Ok(())
     }
 
     fn check(&mut self, visit: &Visit, input: Tensor, trace: &Trace) -> Result<StageGolden> {

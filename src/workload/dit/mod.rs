@@ -3,6 +3,7 @@
 //! A [`DitProblem`] is the model and its inputs. A [`DitSubject`] scores variants of it against the
 //! user's taps, or against the f64 reference where there is no tap.
 
+mod chain;
 mod findings;
 mod golden;
 mod inputs;

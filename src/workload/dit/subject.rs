@@ -5,9 +5,10 @@ use std::time::Instant;
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
 
+use super::chain::Chain;
 use super::golden::Golden;
 use super::problem::{DitProblem, DitSources, Scope};
-use super::score::{FinishedStage, record_stages, summarise, unpadded};
+use super::score::{record_stages, summarise};
 use crate::backend::{BackendError, Executor, TimingPlan};
 use crate::graph::{Assessment, Graph};
 use crate::hardware::{DType, Fidelity};
@@ -15,11 +16,10 @@ use crate::metrics::Limits;
 use crate::models::{Form, Loader, Network};
 use crate::precision::plan::Tactics;
 use crate::precision::{Findings, Lowering, Stage, Variant};
-use crate::record::{AfterTiming, DitKeys, DitResults, Kind, Results, Row, StageKeys, StageScore};
-use crate::tensor::{Tensor, round_to_bf16};
+use crate::record::{DitKeys, DitResults, Kind, Results, Row, StageKeys};
 use crate::workload::Overview;
-use crate::workload::measurement::{rounded, run_and_time};
-use crate::workload::network::{NamedOutputs, Planning, Subject, configs, graph_bytes};
+use crate::workload::measurement::rounded;
+use crate::workload::network::{NamedOutputs, Planning, Subject, VariantRun, configs, graph_bytes};
 
 pub const DEFAULT_VARIANTS: &str = include_str!("../../../sweeps/dit-block.toml");
 
@@ -77,53 +77,36 @@ impl DitSubject {
             && !matmuls.any(|(.., case)| case.memory.w.is_in_l1())
     }
 
-    fn run_stages(
-        &self,
-        lowered: &[Stage],
-        executor: &mut dyn Executor,
-        timing: TimingPlan,
-        gate: &Limits,
-        finished: &mut Vec<FinishedStage>,
-    ) -> Result<NamedOutputs, BackendError> {
-        let (problem, computes, mut saved) =
-            (&self.problem, executor.platform().computes(), vec![]);
-        let mut carried: Vec<Option<Tensor>> = vec![None; problem.steps.len()];
-        for ((&which, stage), targets) in
-            problem.stages.iter().zip(lowered).zip(&self.golden()?.targets)
-        {
-            if !self.keeps_weights(lowered) {
-                self.loader.release();
-            }
-            for (step, target) in targets.iter().enumerate() {
-                let input = carried[step].take().unwrap_or_else(|| target.input.map(round_to_bf16));
-                let graph = self.loader.graph(&problem.dit, stage, [0, step], input.data())?;
-                let mut row = Row::planned(String::new(), String::new(), AfterTiming::default());
-                let mut first_score = None;
-                let outputs = run_and_time(&mut row, executor, &graph, timing, |outputs| {
-                    let score = StageScore::of(outputs, &input, target)?;
-                    // A second call means that timing changed the bits, so any stage is then gated.
-                    let is_gated = problem.is_judged(which) || first_score.is_some();
-                    let gated = score.judged(is_gated.then_some(gate));
-                    first_score.get_or_insert(score);
-                    Ok(gated)
-                })
-                .map_err(|error| error.within(which))?;
+    fn make_room(&self, lowered: &[Stage]) {
+        if !self.keeps_weights(lowered) {
+            self.loader.release();
+        }
+    }
 
-                if let Some(padded) = outputs.into_iter().next().filter(|_| computes) {
-                    let name = format!("{}{which}.out", problem.prefix(step));
-                    saved.push((name, unpadded(&padded, &target.out)?.into()));
-                    carried[step] = problem.chain.then_some(padded);
-                }
-                let score = first_score.unwrap_or_else(|| StageScore::unscored(target));
-                finished.push(FinishedStage { stage: which, step, score, row });
+    /// Keeps the reference, or that of the weights as they are stored if only those give the taps.
+    fn adopt(&mut self, mut golden: Golden) -> Result<()> {
+        let (sources, scope, started) = &self.opened_from;
+        let explains_taps = |problem: &DitProblem, golden: &Golden| {
+            golden.matches_taps() && problem.steps.iter().any(|step| step.tapped_as.is_some())
+        };
+        let may_be_of_f32 =
+            self.problem.golden.is_some() && self.problem.dit.model.has_cast_a_value();
+        if may_be_of_f32 && !explains_taps(&self.problem, &golden) {
+            let as_stored = DitProblem::open(sources, scope, false)?;
+            let [its_golden] = Golden::compute([&as_stored])?;
+            if explains_taps(&as_stored, &its_golden) {
+                (self.problem, golden) = (as_stored, its_golden);
             }
         }
-        Ok(saved)
+        self.load_s = Some(rounded(started.elapsed().as_secs_f64(), 2));
+        self.golden = Some(golden);
+        Ok(())
     }
 }
 
 impl Subject for DitSubject {
     type Keys = DitKeys;
+    const SHARES_WEIGHTS: bool = true;
 
     fn label(&self) -> String {
         self.problem.label()
@@ -147,25 +130,19 @@ impl Subject for DitSubject {
     }
 
     fn prepare(&mut self) -> Result<()> {
-        log::debug!("running the f64 reference of {}", self.problem.label());
-        let (mut golden, (sources, scope, started)) =
-            (Golden::compute(&self.problem)?, &self.opened_from);
-        let explains_taps = |problem: &DitProblem, golden: &Golden| {
-            golden.matches_taps() && problem.steps.iter().any(|step| step.tapped_as.is_some())
-        };
-        // Taps may also come from a model that ran on its f32 weights.
-        let may_be_of_f32 =
-            self.problem.golden.is_some() && self.problem.dit.model.has_cast_a_value();
-        if may_be_of_f32 && !explains_taps(&self.problem, &golden) {
-            let as_stored = DitProblem::open(sources, scope, false)?;
-            let its_golden = Golden::compute(&as_stored)?;
-            if explains_taps(&as_stored, &its_golden) {
-                (self.problem, golden) = (as_stored, its_golden);
-            }
+        if self.golden.is_some() {
+            return Ok(());
         }
-        (self.load_s, self.golden) =
-            (Some(rounded(started.elapsed().as_secs_f64(), 2)), Some(golden));
-        Ok(())
+        log::debug!("running the f64 reference of {}", self.problem.label());
+        let [golden] = Golden::compute([&self.problem])?;
+        self.adopt(golden)
+    }
+
+    fn prepare_beside(&mut self, twin: &mut Self) -> Result<()> {
+        log::debug!("running the f64 reference of {} on both inputs", self.problem.label());
+        let [own, twins] = Golden::compute([&self.problem, &twin.problem])?;
+        self.adopt(own)?;
+        twin.adopt(twins)
     }
 
     fn describe(&self) -> Overview {
@@ -200,11 +177,40 @@ impl Subject for DitSubject {
         timing: TimingPlan,
         gate: &Limits,
     ) -> Result<NamedOutputs, BackendError> {
-        let mut finished = Vec::new();
-        let outputs = self.run_stages(lowered, executor, timing, gate, &mut finished);
+        let mut chain = Chain::new(&self.problem, self.golden()?, gate);
+        let outcome = lowered.iter().enumerate().try_for_each(|stage| {
+            self.make_room(lowered);
+            chain.advance(stage, &self.loader, executor, timing)
+        });
         // The stages before a fault keep their figures.
-        record_stages(&self.problem, row, &finished);
-        outputs.inspect(|_| summarise(&self.problem, row, &finished))
+        record_stages(&self.problem, row, &chain.finished);
+        outcome?;
+        summarise(&self.problem, row, &chain.finished);
+        Ok(chain.outputs)
+    }
+
+    /// With so few rows, loading a stage's weights takes nearly as long as running it.
+    fn run_together(
+        runs: &mut [VariantRun<Self>],
+        executor: &mut dyn Executor,
+    ) -> Result<(), BackendError> {
+        let Some(first) = runs.first() else { return Ok(()) };
+        let mut chains = Vec::new();
+        for &VariantRun { subject, gate, .. } in &*runs {
+            chains.push(Chain::new(&subject.problem, subject.golden()?, gate));
+        }
+        for place in 0..first.lowered.len() {
+            first.subject.make_room(&first.lowered);
+            for (chain, run) in chains.iter_mut().zip(&*runs) {
+                let stage = (place, &run.lowered[place]);
+                chain.advance(stage, &first.subject.loader, executor, TimingPlan::UNTIMED)?;
+            }
+        }
+        for (chain, VariantRun { subject, row, .. }) in chains.iter().zip(runs) {
+            record_stages(&subject.problem, row, &chain.finished);
+            summarise(&subject.problem, row, &chain.finished);
+        }
+        Ok(())
     }
 
     fn whole_graph(&self, lowered: &[Stage]) -> Result<Option<Graph>> {

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 use serde_json::json;
 
-use super::subject::{NamedOutputs, Subject};
+use super::subject::{NamedOutputs, Subject, VariantRun};
 use crate::backend::{BackendError, Executor, TimingPlan};
 use crate::graph::Graph;
 use crate::hardware::{BackendKind, Platform};
@@ -61,6 +61,10 @@ impl<S: Subject> NetworkJob<S> {
 
     /// Checks that the run can finish, and then runs the reference.
     pub fn prepare(&mut self) -> Result<()> {
+        self.prepare_by(S::prepare)
+    }
+
+    pub(super) fn prepare_by(&mut self, run: impl FnOnce(&mut S) -> Result<()>) -> Result<()> {
         let reference = S::SAVES_REFERENCE.then(|| REFERENCE.to_owned());
         let stems = self.variants.iter().map(Variant::file_stem).chain(reference);
         output::claim_all(stems.filter_map(|stem| self.outputs_path(&stem)), SAVED_OUTPUTS)?;
@@ -73,7 +77,7 @@ impl<S: Subject> NetworkJob<S> {
         );
         let needs = (self.subject.label(), self.subject.host_bytes(saves));
         self.conditions.check_memory(self.variants.len(), [needs])?;
-        self.subject.prepare()?;
+        run(&mut self.subject)?;
         let Conditions { backend, grid, memory, seed, card, .. } = &self.conditions;
         let run = json!([self.describe().identity, backend, grid, memory, seed, card]);
         self.run_hash = format!("{:016x}", names::stable_hash(&run.to_string()));
@@ -131,25 +135,35 @@ impl<S: Subject> NetworkJob<S> {
         }
     }
 
+    /// Lowers a variant, and records its calls in its planned row.
+    pub(super) fn ready<'a>(
+        &'a self,
+        variant: &Variant,
+        row: &'a mut Row<S::Keys>,
+        backend: BackendKind,
+    ) -> Result<VariantRun<'a, S>, BackendError> {
+        let lowered =
+            self.lowered(variant).map_err(|error| BackendError::Illegal(format!("{error:#}")))?;
+        let keys = row.keys.network();
+        keys.calls = json!(CallRecord::of(&lowered));
+        if backend == BackendKind::Emulator && self.conditions.check != Check::None {
+            keys.verification =
+                Some(Verification::of(lowered.iter().map(|own| &own.graph.program)));
+        }
+        Ok(VariantRun { subject: &self.subject, row, lowered, gate: &self.conditions.gate })
+    }
+
     /// Runs a variant through every stage, and fills in its planned row.
-    pub(super) fn evaluate(
+    fn evaluate(
         &self,
         variant: &Variant,
         row: &mut Row<S::Keys>,
         executor: &mut dyn Executor,
         timing: TimingPlan,
     ) -> Result<(), BackendError> {
-        let lowered =
-            self.lowered(variant).map_err(|error| BackendError::Illegal(format!("{error:#}")))?;
-        let keys = row.keys.network();
-        keys.calls = json!(CallRecord::of(&lowered));
-        if executor.platform().backend() == BackendKind::Emulator
-            && self.conditions.check != Check::None
-        {
-            keys.verification =
-                Some(Verification::of(lowered.iter().map(|own| &own.graph.program)));
-        }
-        let outputs = self.subject.run(row, &lowered, executor, timing, &self.conditions.gate)?;
+        let VariantRun { subject, row, lowered, gate } =
+            self.ready(variant, row, executor.platform().backend())?;
+        let outputs = subject.run(row, &lowered, executor, timing, gate)?;
         // A disk that is full for this variant is full for the next.
         self.save(&variant.file_stem(), || Ok(outputs))
             .map_err(|error| BackendError::Unusable(format!("{error:#}")))

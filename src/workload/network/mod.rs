@@ -5,4 +5,4 @@ mod plan;
 mod subject;
 
 pub use job::NetworkJob;
-pub use subject::{NamedOutputs, Planning, Subject, configs, graph_bytes};
+pub use subject::{NamedOutputs, Planning, Subject, VariantRun, configs, graph_bytes};

@@ -4,8 +4,8 @@ use anyhow::{Result, ensure};
 
 use super::job::NetworkJob;
 use super::subject::{Planning, Subject};
-use crate::backend::TimingPlan;
 use crate::backend::emulator::Emulator;
+use crate::hardware::BackendKind;
 use crate::metrics::{Accuracy, Limits, Measure};
 use crate::models::{Form, Loader};
 use crate::precision::Variant;
@@ -21,20 +21,50 @@ struct BothInputs<'a, S: Subject> {
     emulator: Emulator,
     /// The row of each run on the planned input.
     rows: Vec<Row<S::Keys>>,
+    /// These ran on the held-out input before the search asked for it.
+    ahead: Vec<(Variant, Trial)>,
+}
+
+impl<S: Subject> BothInputs<'_, S> {
+    fn run<const COUNT: usize>(
+        &mut self,
+        cases: [(&NetworkJob<S>, &Variant); COUNT],
+    ) -> Result<[Row<S::Keys>; COUNT]> {
+        let (mut rows, mut runs) = (cases.map(|(job, variant)| job.planned(variant)), Vec::new());
+        for ((job, variant), row) in cases.into_iter().zip(&mut rows) {
+            if row.status != Status::Illegal {
+                runs.push(job.ready(variant, row, BackendKind::Emulator)?);
+            }
+        }
+        S::run_together(&mut runs, &mut self.emulator)?;
+        Ok(rows)
+    }
 }
 
 impl<S: Subject> Trials for BothInputs<'_, S> {
     /// What runs is what the sweep file will say.
-    fn on_planned_input(&mut self, variant: &Variant) -> Result<Trial> {
-        let (row, trial) =
-            self.planned.trial(&self.planner.pinned(variant)?, &mut self.emulator)?;
+    fn on_planned_input(&mut self, variant: &Variant, favourite: bool) -> Result<Trial> {
+        let planned = (self.planned, &self.planner.pinned(variant)?);
+        let row = if favourite && S::SHARES_WEIGHTS {
+            let [row, held_out] = self.run([planned, (self.held_out, variant)])?;
+            self.ahead.push((variant.clone(), trial(variant, &held_out)));
+            row
+        } else {
+            let [row] = self.run([planned])?;
+            row
+        };
+        let trial = trial(variant, &row);
         self.rows.push(row);
         Ok(trial)
     }
 
     /// A tuned config suits one number of rows, so this input gets its own.
     fn on_held_out_input(&mut self, variant: &Variant) -> Result<Trial> {
-        Ok(self.held_out.trial(variant, &mut self.emulator)?.1)
+        if let Some((_, trial)) = self.ahead.iter().find(|(own, _)| own == variant) {
+            return Ok(trial.clone());
+        }
+        let [row] = self.run([(self.held_out, variant)])?;
+        Ok(trial(variant, &row))
     }
 }
 
@@ -47,7 +77,7 @@ impl<S: Subject> NetworkJob<S> {
             "the held-out input is the one that is planned on; give another with --held-out"
         );
         let mut other = Self::new(held_out, Vec::new(), self.conditions.clone(), None)?;
-        self.prepare()?;
+        self.prepare_by(|subject| subject.prepare_beside(&mut other.subject))?;
         other.prepare()?;
         let Planning { network, stages, states, first_guess, weights, tactics, outlook } =
             self.subject.planning()?;
@@ -73,9 +103,14 @@ impl<S: Subject> NetworkJob<S> {
             loader
                 .bind(network, &stage.path, stage.chunk(chunk), repeat, |origin| Some(fed(origin)))
         };
-        let (emulator, rows) = (Emulator::new(self.conditions.grid), Vec::new());
-        let mut trials =
-            BothInputs { planner: &planner, planned: self, held_out: &other, emulator, rows };
+        let mut trials = BothInputs {
+            planner: &planner,
+            planned: self,
+            held_out: &other,
+            emulator: Emulator::new(self.conditions.grid),
+            rows: Vec::new(),
+            ahead: Vec::new(),
+        };
         let Planned { variants, mut findings } = planner.plan(
             &Sampled { stages, states, first_guess, weights, load },
             &self.variants,
@@ -97,33 +132,22 @@ impl<S: Subject> NetworkJob<S> {
         self.findings = Some(findings);
         Ok(())
     }
+}
 
-    fn trial(&self, variant: &Variant, emulator: &mut Emulator) -> Result<(Row<S::Keys>, Trial)> {
-        let mut row = self.planned(variant);
-        if row.status != Status::Illegal {
-            self.evaluate(
-                variant,
-                &mut row,
-                emulator,
-                TimingPlan { warmup: 0, iters: 0, reps: 0 },
-            )?;
-        }
-        let (Accuracy { rel_l2, pcc, gain, .. }, figures) =
-            (row.accuracy.clone(), row.keys.figures());
-        let figure = |wanted| figures.iter().find(|&&(measure, _)| measure == wanted)?.1;
-        let trial = Trial {
-            name: variant.name.clone(),
-            predicted_us: row.times.predicted_us,
-            within_budget: row.status == Status::Ok,
-            rel_l2,
-            pcc,
-            gain,
-            kl: figure(Measure::Kl),
-            top1_agreement: figure(Measure::Top1Agreement),
-            perplexity: figure(Measure::Perplexity),
-            error: row.error.clone(),
-        };
-        Ok((row, trial))
+fn trial<K: VariantKeys>(variant: &Variant, row: &Row<K>) -> Trial {
+    let (Accuracy { rel_l2, pcc, gain, .. }, figures) = (row.accuracy.clone(), row.keys.figures());
+    let figure = |wanted| figures.iter().find(|&&(measure, _)| measure == wanted)?.1;
+    Trial {
+        name: variant.name.clone(),
+        predicted_us: row.times.predicted_us,
+        within_budget: row.status == Status::Ok,
+        rel_l2,
+        pcc,
+        gain,
+        kl: figure(Measure::Kl),
+        top1_agreement: figure(Measure::Top1Agreement),
+        perplexity: figure(Measure::Perplexity),
+        error: row.error.clone(),
     }
 }
 

@@ -23,10 +23,12 @@ pub type NamedOutputs = Vec<(String, Arc<Tensor>)>;
 
 /// The job lowers, checks, records and plans. Its subject says in which order the stages run, and
 /// what they are scored against.
-pub trait Subject {
+pub trait Subject: Sized {
     type Keys: VariantKeys + Keys + Clone + Serialize + DeserializeOwned + Into<AnyKeys>;
     /// Whether `--save-outputs` also keeps [`Self::reference_outputs`].
     const SAVES_REFERENCE: bool = false;
+    /// Whether [`Self::run_together`] is much faster than its runs would be in turn.
+    const SHARES_WEIGHTS: bool = false;
 
     fn label(&self) -> String;
 
@@ -43,6 +45,11 @@ pub trait Subject {
 
     /// Runs the reference. Until then the cases can only be listed.
     fn prepare(&mut self) -> Result<()>;
+
+    /// The same, and it may prepare a `twin` with the same weights on its way through them.
+    fn prepare_beside(&mut self, _twin: &mut Self) -> Result<()> {
+        self.prepare()
+    }
 
     /// Its `identity` is a list.
     fn describe(&self) -> Overview;
@@ -65,6 +72,16 @@ pub trait Subject {
         gate: &Limits,
     ) -> Result<NamedOutputs, BackendError>;
 
+    /// Scores one variant on several inputs of the same network.
+    fn run_together(
+        runs: &mut [VariantRun<Self>],
+        executor: &mut dyn Executor,
+    ) -> Result<(), BackendError> {
+        runs.iter_mut().try_for_each(|VariantRun { subject, row, lowered, gate }| {
+            subject.run(row, lowered, executor, TimingPlan::UNTIMED, gate).map(drop)
+        })
+    }
+
     fn reference_outputs(&self) -> Result<NamedOutputs> {
         Ok(Vec::new())
     }
@@ -85,6 +102,14 @@ pub trait Subject {
 
     /// Tells its input from any other.
     fn input_checksum(&self) -> u32;
+}
+
+/// A variant that is about to run on one subject.
+pub struct VariantRun<'a, S: Subject> {
+    pub subject: &'a S,
+    pub row: &'a mut Row<S::Keys>,
+    pub lowered: Vec<Stage>,
+    pub gate: &'a Limits,
 }
 
 /// What the planner needs of a subject whose reference has run.
