@@ -31,11 +31,11 @@ fn a_stated_layout_changes_the_calls_and_hardly_the_answer() {
     assert!(call(plain, "concat_heads").is_object() && call(rearranged, "concat_heads").is_null());
     assert!(number(&all["rel_l2"]) < 0.05, "{}", all["rel_l2"]);
 
-    // The stream enters its shards once, and leaves them at the layer's end.
+    // The stream enters its shards once, and the next layer takes it there.
     let moves = calls(all).iter().filter(|call| call["call"]["op"] == "to_memory");
     assert_eq!(
         Vec::from_iter(moves.map(|call| call["site"].as_str().unwrap())),
-        ["norm1.move_input", "norm1.move_output", "add2.move_other", "add2.move_output"]
+        ["norm1.move_input", "norm1.move_output", "add2.move_other"]
     );
     assert_eq!(call(all, "norm2")["inputs"][3]["origin"]["site"], "out");
     assert_eq!(call(all, "mul")["call"]["lhs_activations"], json!(["silu"]));

@@ -30,7 +30,7 @@ macro_rules! constants {
 }
 
 constants! {
-    /// `docs/tuning.md` shows how the constants combine. Rates are in GB/s, which is bytes per ns,
+    /// The constants that `ops/matmul/timing/` combines. Rates are in GB/s, which is bytes per ns,
     /// and DRAM's are those of eight banks.
     pub struct MatmulTiming;
     launch_us = 2.0, "Starting a program and seeing it end";
@@ -79,7 +79,7 @@ constants! {
 }
 
 constants! {
-    /// The constants of every operation but the matmul. `docs/operations.md` shows how they combine.
+    /// The constants of every operation but the matmul, which `ops/cost/` combines.
     /// A card file that leaves one out takes the built-in value.
     #[serde(default)]
     pub struct OpTiming;

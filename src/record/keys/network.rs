@@ -19,7 +19,7 @@ pub struct NetworkKeys {
     /// The size of the weights in their dtypes.
     #[serde(rename = "weight_MB")]
     pub weight_mb: Option<f64>,
-    /// The first call that lies outside the data that the timing model was fitted to.
+    /// Each way in which calls lie outside the data that the timing model was fitted to.
     pub extrapolated: Option<String>,
     #[serde(flatten)]
     pub verification: Option<Verification>,
