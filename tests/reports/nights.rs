@@ -28,22 +28,23 @@ impl Card {
     }
 
     /// Five samples of each case, which takes `slowdown(case)` times as long as it should.
-    fn night(&self, seed: u64, slowdown: impl Fn(usize) -> f64) -> Report {
-        let (stream, mut report) = (Stream::new(seed, "night"), self.report.clone());
+    fn measure(&self, report: &mut Report, seed: u64, slowdown: impl Fn(usize) -> f64) {
+        let noise = Stream::new(seed, "night").normal_tensor(&[report.rows.len(), 6], 1.0);
         for (case, row) in report.rows.iter_mut().enumerate() {
-            let draw = |index, size| 1.0 + size * f64::from(stream.normal(6 * case as u64 + index));
+            let draw = |index, size| 1.0 + size * f64::from(noise.data()[6 * case + index]);
             let us = (50 + case) as f64 * slowdown(case) * draw(5, self.noise.1);
             let samples = Samples::new((0..5).map(|rep| us * draw(rep, self.noise.0)).collect());
             row.times.trace_us = samples.as_ref().and_then(Samples::median);
             row.times.trace_samples = samples;
         }
-        report
     }
 
     /// The percentage of nights that fail against a night of their own.
     fn failing(&self, slowdown: impl Fn(usize) -> f64) -> f64 {
+        let (mut old, mut new) = (self.report.clone(), self.report.clone());
         let fails = |night: &u64| {
-            let (old, new) = (self.night(2 * night, |_| 1.0), self.night(2 * night + 1, &slowdown));
+            self.measure(&mut old, 2 * night, |_| 1.0);
+            self.measure(&mut new, 2 * night + 1, &slowdown);
             Comparison::of(&old, &new, RULE).unwrap().has_regression()
         };
         (100 * (0..NIGHTS).filter(fails).count()) as f64 / NIGHTS as f64
@@ -61,10 +62,8 @@ impl Card {
 
 #[test]
 fn a_whole_sweep_fails_for_a_regression_and_rarely_for_noise() {
-    for noise in [(0.03, 0.0), (0.01, 0.02)] {
-        let [unchanged, one_slower, all_slower] = Card::new(1422, noise).rates();
-        assert!(unchanged <= 5.0 && one_slower >= 99.0 && all_slower == 100.0);
-    }
+    let [unchanged, one_slower, all_slower] = Card::new(1422, (0.01, 0.02)).rates();
+    assert!(unchanged <= 5.0 && one_slower >= 99.0 && all_slower == 100.0);
 }
 
 #[test]

@@ -66,7 +66,7 @@ impl Stream {
     }
 
     /// A tensor of [`Self::normal`] values in row-major order, each times `deviation`.
-    pub fn normal_tensor(self, shape: impl Into<Vec<usize>>, deviation: f32) -> Tensor {
+    pub fn normal_tensor(self, shape: &[usize], deviation: f32) -> Tensor {
         Tensor::from_rows(shape, |index, row| {
             for (place, value) in (index * row.len()..).zip(row) {
                 *value = deviation * self.normal(place as u64);

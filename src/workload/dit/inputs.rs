@@ -98,5 +98,5 @@ impl DenoisingStep {
 }
 
 fn normal(shape: [usize; 2], seed: u64, name: &str) -> Tensor {
-    Stream::new(seed, name).normal_tensor(shape, 1.0)
+    Stream::new(seed, name).normal_tensor(&shape, 1.0)
 }

@@ -82,7 +82,7 @@ fn seeded(program: &Program, name: &str) -> Result<Graph> {
         let is_integer = spec.format.is_integer();
         let values = || match is_integer {
             true => Tensor::zeros(spec.shape.clone()),
-            false => stream.normal_tensor(spec.shape.clone(), DEVIATION),
+            false => stream.normal_tensor(&spec.shape, DEVIATION),
         };
         let tensor = tensors.entry((&spec.shape, is_integer)).or_insert_with(|| Arc::new(values()));
         graph.operands.push(Operand::new(Arc::clone(tensor), spec.format));

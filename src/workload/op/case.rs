@@ -129,7 +129,7 @@ impl GraphCase for OpCase {
         }
         let Spec { shape, format, .. } = self.op.typical_inputs(&self.x).swap_remove(input);
         let noise =
-            Stream::new(conditions.seed, self.op.roles().all()[input]).normal_tensor(shape, 1.0);
+            Stream::new(conditions.seed, self.op.roles().all()[input]).normal_tensor(&shape, 1.0);
         let values = self.op.typical_values(input, noise);
         Ok(if format.is_integer() { values } else { values.map(round_to_bf16) }.into())
     }

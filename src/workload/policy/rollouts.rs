@@ -50,7 +50,7 @@ impl Rollouts {
         let noise = |frame: &Frame| {
             let drawn = |&seed: &u64| {
                 let stream = Stream::new(seed, &format!("noise of frame {}", frame.number));
-                stream.normal_tensor([1, horizon, width], 1.0).map(round_to_bf16)
+                stream.normal_tensor(&[1, horizon, width], 1.0).map(round_to_bf16)
             };
             let mut guesses = Vec::from_iter(seeds.iter().map(drawn));
             guesses.iter_mut().zip(&frame.noise).for_each(|(guess, own)| *guess = own.clone());

@@ -18,8 +18,8 @@ use super::ops::{self, BinaryKernel, Datapath, Operator, Side};
 use crate::hardware::{DType, TILE, tiles};
 use crate::tensor::Tensor;
 
-/// Tile rows that share each loaded weight tile.
-const BAND: usize = 16;
+/// Tile rows that share each loaded weight tile. More would push the activations out of the cache.
+const BAND: usize = 8;
 
 /// Operands already in their device formats. `w` is one matrix, or one for each of `a`'s.
 pub struct Product<'a> {
