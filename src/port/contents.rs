@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
+use crate::hardware::TILE;
 use crate::ops::Exact;
 use crate::tensor::Tensor;
-use crate::tensor::padded::{Below, Padded};
+use crate::tensor::padded::{Below, Padded, junk};
 
 #[derive(Clone)]
 pub struct BufferContents {
@@ -86,6 +87,18 @@ impl BufferContents {
         let (held, probe) = (fill(self.held), self.probe.map(fill));
         let filled = Self { held, probe: None, ..self };
         probe.into_iter().fold(filled, Self::probed)
+    }
+
+    pub fn with_unknown_padding(self) -> Self {
+        let values = &self.held.values;
+        let [has_rows, has_cols] = [values.rows(), values.cols()].map(|size| size % TILE > 0);
+        let beside = |value| {
+            let values = Tensor::clone(values).padded_with(value);
+            let below = if has_rows { Below::Unknown } else { Below::Zeros };
+            Padded { values: values.into(), below }
+        };
+        let (held, probe) = (beside(0.0), beside(if has_cols { junk(0) } else { 0.0 }));
+        Self { held, ..self }.probed(probe)
     }
 
     /// A card's values in place of the emulator's. Its padding is not read, and stays as it was.

@@ -81,6 +81,7 @@ pub struct HostTransfer {
     /// Without this, the values come in their dtype already.
     pub converter: Option<Converter>,
     /// This number fills the tiles past the last row and column. It may be infinite, so it is text.
+    /// A write has none if the padding is not known.
     pub padding: Option<String>,
     /// A read wants the whole tiles.
     #[serde(default)]

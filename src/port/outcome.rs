@@ -109,12 +109,21 @@ impl CallOutcome {
 
     /// `given` has the program's values before ttnn rounded them. An infinity among them is meant,
     /// as in a mask.
-    pub fn of_upload(held: Tensor, given: Option<Tensor>, padding: f32, check: bool) -> Self {
+    pub fn of_upload(
+        held: Tensor,
+        given: Option<Tensor>,
+        padding: Option<f32>,
+        check: bool,
+    ) -> Self {
         let meant = Specials { nan: false, ..Specials::of(given.as_ref().unwrap_or(&held)) };
         let reference = given
             .filter(|given| check && !given.has_same_bits(&held))
             .map(|given| Exact::Given(given.into()));
-        let contents = BufferContents::new(held, reference, Proof::Given).padded_with(padding);
+        let contents = BufferContents::new(held, reference, Proof::Given);
+        let contents = match padding {
+            Some(value) => contents.padded_with(value),
+            None => contents.with_unknown_padding(),
+        };
         let own = check.then(|| contents.reference().accuracy_of(&contents.held.values));
         let outputs = vec![contents];
         Self {

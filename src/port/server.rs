@@ -301,7 +301,7 @@ impl WatcherServer {
                 (formats::typecast(&sent, DType::Fp32, tensor.dtype()?), Some(sent))
             }
         };
-        let padding = padding.unwrap_or_default().parse()?;
+        let padding = padding.as_deref().map(str::parse).transpose()?;
         let outcome = CallOutcome::of_upload(held, given, padding, self.policy.check);
         let form =
             CallForm { outputs: vec![shown(&tensor)], call_us: Some(0.0), ..CallForm::default() };

@@ -3,10 +3,8 @@
 use std::collections::HashSet;
 
 use crate::graph::Remark;
+use crate::hardware::OUTSIDE_THE_DATA;
 use crate::precision::{Lowering, Stage};
-
-/// A call's reason starts with this, and has semicolons between its gaps.
-const OUTSIDE: &str = "outside the fitted data: ";
 
 /// Names each distinct gap once, at the first call that has it.
 pub fn extrapolated<'a>(
@@ -16,12 +14,12 @@ pub fn extrapolated<'a>(
     let (mut named, mut calls) = (HashSet::new(), Vec::new());
     for stage in stages {
         for remark in stage.graph.program.extrapolated(lowering.grid, &lowering.card) {
-            let gaps = remark.reason.trim_start_matches(OUTSIDE).split("; ");
+            let gaps = remark.reason.trim_start_matches(OUTSIDE_THE_DATA).split("; ");
             let fresh = Vec::from_iter(gaps.filter(|&gap| named.insert(gap.to_owned())));
             if !fresh.is_empty() {
                 calls.push(stage.placed(Remark { reason: fresh.join(" and "), ..remark }));
             }
         }
     }
-    (!calls.is_empty()).then(|| format!("{OUTSIDE}{}", calls.join("; ")))
+    (!calls.is_empty()).then(|| format!("{OUTSIDE_THE_DATA}{}", calls.join("; ")))
 }

@@ -194,6 +194,27 @@ fn an_observation_that_does_not_fit_is_refused_with_both_shapes() {
 }
 
 #[test]
+fn absurd_sizes_in_a_checkpoints_files_are_refused() {
+    let huge = 1_u64 << 50;
+    for (file, key, value, cause) in [
+        ("config.json", "/output_features/action/shape/0", huge, "`output_features`"),
+        ("policy_preprocessor.json", "/steps/2/config/video_horizon", huge, "images; the limit"),
+        ("base/config.json", "/max_action_dim", 1 << 22, "`max_action_dim`"),
+    ] {
+        let (folder, source) = (Folder::new(), golden(&format!("models/{N1_7}/checkpoint")));
+        for path in glob::glob(&format!("{source}/**/*.*")).unwrap().map(Result::unwrap) {
+            let copy = folder.path(path.strip_prefix(&source).unwrap());
+            std::fs::create_dir_all(copy.parent().unwrap()).unwrap();
+            std::fs::copy(path, copy).unwrap();
+        }
+        let mut json = folder.json(file);
+        *json.pointer_mut(key).unwrap() = value.into();
+        folder.write(file, json.to_string());
+        folder.emulate("model . --no-check").refuses(&[cause]);
+    }
+}
+
+#[test]
 fn observations_that_fit_but_would_mislead_are_named() {
     let folder = Folder::new();
     let line = format!("model {} --inputs o.safetensors", checkpoint(N1_7));

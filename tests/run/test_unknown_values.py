@@ -42,6 +42,13 @@ assert torch.equal((zeros + 1.0).to_torch_with_padded_shape().float(), torch.one
 zeros.cpu().to_torch_with_padded_shape()
 (zeros + 1.0).cpu().to_torch_with_padded_shape()  # marked
 reshaped.to_torch_with_padded_shape()  # marked
+
+copy = ttnn.unsqueeze((normal(20, 40) + 100.0).cpu(), 0)
+again = ttnn.to_device(copy, device)
+ttnn.to_torch(again + 1.0)
+ttnn.typecast(again, ttnn.bfloat8_b)  # marked
+ttnn.reshape(copy, copy.padded_shape, copy.padded_shape)  # marked
+ttnn.typecast(ttnn.to_device(zeros.cpu(), device), ttnn.bfloat8_b)
 """
 
 

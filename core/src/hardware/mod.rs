@@ -39,6 +39,9 @@ pub const P150_DRAM_GRID: Grid = [8, 1];
 /// The largest M, K, N or batch.
 pub const MAX_DIMENSION: usize = 1 << 22;
 
+/// The reason for an extrapolated time starts with this, and has semicolons between its gaps.
+pub const OUTSIDE_THE_DATA: &str = "outside the fitted data: ";
+
 /// The most cores along one side of a grid.
 pub const MAX_GRID_SIDE: usize = 64;
 

@@ -18,6 +18,7 @@ use crate::tensor::Tensor;
 use crate::tensor::files::Checkpoint;
 
 const MAX_STEPS: usize = 256;
+const MAX_JOINTS: usize = 1024;
 const STATE: &str = "actions.state";
 const DECODER: &str = "actions.decoder";
 
@@ -71,14 +72,19 @@ impl ActionHead {
             positions.is_none_or(|rows| rows >= horizon),
             "`max_seq_len` is below the horizon of {horizon}"
         );
+        let joints = |key| {
+            let count = config.size(&[key])?;
+            ensure!(count <= MAX_JOINTS, "`{key}` is {count}; the limit is {MAX_JOINTS}");
+            Ok(count)
+        };
         let is_n1_7 = config.model_type() == N1_7;
         Ok(Self {
             has_norm: config.flag(&["use_vlln"])?,
             adapter: if is_n1_7 { gr00t::adapter(config, &prefix, stored, context)? } else { None },
             embodiments: config.size(&["max_num_embodiments"])?,
-            state_width: config.size(&["max_state_dim"])?,
+            state_width: joints("max_state_dim")?,
             history: is_n1_7.then(|| config.size(&["state_history_length"])).transpose()?,
-            actions: [horizon, config.size(&["max_action_dim"])?],
+            actions: [horizon, joints("max_action_dim")?],
             timesteps: (0..steps)
                 .map(|step| (step as f64 / steps as f64 * buckets as f64) as u32)
                 .collect(),

@@ -133,7 +133,7 @@ impl Robot {
         };
         let features = &config["input_features"];
         let cameras = keys(features).filter(|&name| features[name]["type"] == "VISUAL").count();
-        let cameras = Some(cameras * size(&packing["video_horizon"]).unwrap_or(1));
+        let cameras = Some(cameras.saturating_mul(size(&packing["video_horizon"]).unwrap_or(1)));
         let cameras = cameras.filter(|&count| count > 0);
         if let Some(other) = embodiment.filter(|&id| id != own) {
             return Ok(Self { cameras, ..Self::without_statistics(other, [horizon, width]) });
@@ -142,6 +142,7 @@ impl Robot {
         let limits = ["chunk_size", "n_action_steps"].iter().filter_map(|&key| size(&config[key]));
         let steps = limits.filter(|&steps| steps > 0).fold(horizon, usize::min);
         let used = size(&config["output_features"]["action"]["shape"][0]).unwrap_or(width);
+        ensure!(used <= width, "`output_features` has {used} actions, but the model gives {width}");
         let flat = step(&after, "groot_action_unpack_unnormalize").filter(|step| {
             step["state_file"].is_string() && step["config"]["normalize_min_max"] != false
         });

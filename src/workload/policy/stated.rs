@@ -55,7 +55,12 @@ impl PolicyInput {
         if self.image_size.is_some_and(|stated| stated != [height, width]) {
             notes.push(format!("frames of {}x{} are scaled to {width}x{height}; --shortest-edge sets the shorter side", frame[1], frame[0]));
         }
-        within_limit(tower, vec![grid; self.cameras.unwrap_or(usual)])
+        let count = self.cameras.unwrap_or(usual);
+        ensure!(
+            count <= MAX_TOKENS,
+            "the checkpoint's observation has {count} images; the limit is {MAX_TOKENS} tokens"
+        );
+        within_limit(tower, vec![grid; count])
     }
 }
 

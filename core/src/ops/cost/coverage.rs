@@ -1,6 +1,6 @@
 //! What the measurements behind a card's constants cover, and how a call lies outside that.
 
-use crate::hardware::{Activation, Card, DType, Placement, Spec};
+use crate::hardware::{Activation, Card, DType, OUTSIDE_THE_DATA, Placement, Spec};
 use crate::ops::Signature;
 
 /// A size is covered from the least that was measured over this, to the greatest times this.
@@ -83,7 +83,7 @@ impl Regime {
     pub fn gap(mut self, card: &Card) -> Option<String> {
         let kernel = self.kernel;
         let Some(covered) = card.op_fitted.0.get(kernel) else {
-            return Some(format!("outside the fitted data: {kernel}"));
+            return Some(format!("{OUTSIDE_THE_DATA}{kernel}"));
         };
         self.settings.retain(|setting| !covered.settings.contains(setting));
         for (name, size) in self.sizes {
@@ -93,6 +93,6 @@ impl Regime {
             }
         }
         let gaps = self.settings.join(", ");
-        (!gaps.is_empty()).then(|| format!("outside the fitted data: {kernel} with {gaps}"))
+        (!gaps.is_empty()).then(|| format!("{OUTSIDE_THE_DATA}{kernel} with {gaps}"))
     }
 }

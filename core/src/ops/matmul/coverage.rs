@@ -4,7 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::legality::MAX_BANK_WORKERS;
 use super::{Blocking, Fusion, Kernel};
-use crate::hardware::{Activation, DType, Fitted, Matmul, MatmulConfig, Placement};
+use crate::hardware::{
+    Activation, DType, Fitted, Matmul, MatmulConfig, OUTSIDE_THE_DATA, Placement,
+};
 
 /// A batch on one weight counts as one tall matrix.
 fn sizes(case: &Matmul) -> [(&'static str, usize); 4] {
@@ -94,5 +96,5 @@ pub(super) fn gap(case: &Matmul, blocking: &Blocking, fitted: &Fitted) -> Option
             }
         }
     }
-    (!gaps.is_empty()).then(|| format!("outside the fitted data: {}", gaps.join("; ")))
+    (!gaps.is_empty()).then(|| format!("{OUTSIDE_THE_DATA}{}", gaps.join("; ")))
 }

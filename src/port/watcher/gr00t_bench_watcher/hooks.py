@@ -80,7 +80,7 @@ def computed(operation: Any, name: str, real: Any, /, *args: Any, **kwargs: Any)
     result = calls.watch(name, operation.function, operation, run, args, kwargs)
     is_on_host = isinstance(result, ttnn.Tensor) and not describe.is_on_device(result)
     if is_on_host and name.removeprefix("ttnn.") in KEEP_VALUES:
-        host.remember(result, host.source(transfers.first(args, kwargs)))
+        transfers.derived(name, transfers.first(args, kwargs), result)
     return result
 
 
@@ -117,7 +117,10 @@ def reshaped(name: str, real: Any, tensor: Any, /, *args: Any, **kwargs: Any) ->
     sizes = [*args, *kwargs.values()]
     shape = sizes if all(isinstance(size, int) for size in sizes) else list(sizes[0])
     operation = ttnn.reshape
-    return calls.watch("ttnn.reshape", operation.function, operation, run, (tensor, shape), {})
+    result = calls.watch("ttnn.reshape", operation.function, operation, run, (tensor, shape), {})
+    if not describe.is_on_device(result):
+        transfers.derived(name, tensor, result)
+    return result
 
 
 def opened(name: str, real: Any, /, *args: Any, **kwargs: Any) -> Any:

@@ -28,12 +28,14 @@ def is_padded(tensor: Any) -> bool:
     return bool(is_tiled and tensor.shape != tensor.padded_shape)
 
 
-def padding(tensor: Any) -> float:
-    """What lies past the last row and column of its tiles."""
+def padding(tensor: Any) -> str | None:
+    """What lies past the last row and column of its tiles, if that is known."""
     whole = tensor.padded_shape
     if not tensor.shape or not is_padded(tensor):
-        return 0
-    return float(values(ttnn.reshape(tensor, whole, whole)).reshape(-1)[-1])
+        return "0"
+    if id(tensor) in without_padding:
+        return None
+    return str(float(values(ttnn.reshape(tensor, whole, whole)).reshape(-1)[-1]))
 
 
 def loses_integers(tensor: Any, held: Values) -> bool:

@@ -32,7 +32,7 @@ def write(name: str, tensor: Any, on_host: Any, given: Values | None, **fields: 
     if given is not None and (given.size != held.size or on_host.dtype not in host.FLOATS):
         given = None
     values = [held] if given is None else [held, given]
-    send(name, tensor, values, padding=str(host.padding(on_host)), **fields)
+    send(name, tensor, values, padding=host.padding(on_host), **fields)
     return tensor
 
 
@@ -78,6 +78,18 @@ def read_padded(name: str, run: Run, tensor: Any, /, *args: Any, **kwargs: Any) 
     elif id(tensor) in host.without_padding:
         link.ask("read_lost_padding", place=place.here(), name=name)
     return run(tensor, *args, **kwargs)
+
+
+def derived(name: str, source: Any, result: Any) -> None:
+    """Passes on what is known of a host tensor to another form of it."""
+    __tracebackhide__ = True
+    host.remember(result, host.source(source))
+    if id(source) not in host.without_padding:
+        return
+    if result.logical_volume() > source.logical_volume():
+        link.ask("read_lost_padding", place=place.here(), name=name)
+    if host.is_padded(result):
+        host.note_lost_padding(result)
 
 
 def without_device(args: Any, kwargs: Any) -> tuple[list[Any], dict[str, Any]]:
@@ -134,7 +146,7 @@ def to_device(name: str, run: Run, /, *args: Any, **kwargs: Any) -> Any:
     __tracebackhide__ = True
     source, result = first(args, kwargs), run(*args, **kwargs)
     if not describe.is_on_device(result):
-        host.remember(result, host.source(source))
+        derived(name, source, result)
         return result
     traces.refuse_transfer("Writes")
     return write(name, result, source, host.source(source))
