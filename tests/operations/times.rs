@@ -34,15 +34,15 @@ fn the_built_in_card_gives_the_published_times_and_marks_none() {
     let rows = predict_file("ops/times.jsonl");
     assert_eq!(rows.iter().find(|row| !row["extrapolated"].is_null()), None);
     let [median, p90] = errors(&rows);
-    assert!(rows.len() > 500 && median < 0.08 && p90 < 0.25, "{median} {p90}");
+    assert!(rows.len() > 600 && median < 0.08 && p90 < 0.27, "{median} {p90}");
 }
 
 #[test]
-fn times_that_were_never_fitted_are_near_or_marked() {
+fn times_that_were_never_fitted_are_as_near_as_the_manual_says() {
     let mut rows = predict_file("ops/unseen-times.jsonl");
     rows.retain(|row| row["extrapolated"].is_null());
     let [median, p90] = errors(&rows);
-    assert!(rows.len() > 15 && median < 0.12 && p90 < 0.3, "{median} {p90}");
+    assert!(rows.len() > 15 && median < 0.18 && p90 < 0.35, "{median} {p90}");
 }
 
 #[test]

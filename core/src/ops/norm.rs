@@ -210,10 +210,19 @@ impl<const RMS: bool> Operation for Norm<RMS> {
             let core_pieces = if row_major { 2.0 * width } else { 0.0 };
             Transfer { core_pieces, ..Transfer::new(spec, jobs.cores * size, 0.0, 0.0) }
         };
-        let rows = [x].into_iter().chain(types.inputs.optional(RESIDUAL)).map(transfer);
-        let reads = vectors(&types.inputs).map(vector).chain(rows).collect();
+        let terms = [x].into_iter().chain(types.inputs.optional(RESIDUAL));
+        let (rounds, reads) = match self.kernel(types, grid) {
+            // A row that L1 cannot hold is fetched for each statistic, and again with the vectors.
+            Ok((NormKernel { method: NormMethod::Streamed, .. }, _)) => {
+                let rounds = if RMS { 2 } else { 3 };
+                let terms = std::iter::repeat_n(terms, rounds).flatten();
+                (rounds, terms.chain(vectors(&types.inputs)).map(transfer).collect())
+            }
+            _ => (1, vectors(&types.inputs).map(vector).chain(terms.map(transfer)).collect()),
+        };
         let work = Work::new(jobs, reads, vec![transfer(&types.outputs[0])]);
-        Some(Work { compute_cycles: jobs.rounds * cycles(width), ..work }.us(card))
+        let steps = jobs.rounds * rounds as f64;
+        Some(Work { compute_cycles: jobs.rounds * cycles(width), steps, ..work }.us(card))
     }
 
     fn regime(&self, types: &Signature, _: Grid) -> Option<Regime> {

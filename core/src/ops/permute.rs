@@ -48,10 +48,12 @@ impl Movement for Permute {
             1 => Some(&types.outputs[0]),
             _ => None,
         };
+        let moved = (0..=last).filter(|&axis| self.order[axis] != axis);
+        let swaps_heads = moved.map(|axis| last - axis).eq([2, 1]);
         match method {
             _ if x.row_major && self.keeps_blocks(types) => method.work(types, grid, card),
             Moves::Tiles if !x.row_major => Work::copy(types, 1.0, grid),
-            _ => Work::scatter(types, pieced, grid),
+            _ => Work::scatter(types, pieced, swaps_heads, grid),
         }
         .us(card)
     }

@@ -12,6 +12,9 @@ use crate::hardware::{Card, ComputeConfig, DType, Grid, Spec};
 use crate::tensix::ops::{ReductionKernel, Statistic};
 use crate::tensor::Tensor;
 
+/// A reader waits for at most this many tiles at once.
+const MOST_FETCHED: usize = 8;
+
 pub type Sum = Reduction<{ Statistic::Sum as u8 }>;
 pub type Average = Reduction<{ Statistic::Mean as u8 }>;
 pub type Max = Reduction<{ Statistic::Max as u8 }>;
@@ -41,6 +44,11 @@ impl<const STATISTIC: u8> Reduction<STATISTIC> {
         let rank = x.shape.len() as isize;
         let is_named = |axis| self.dims.contains(&axis) || self.dims.contains(&(axis - rank));
         (0..x.shape.len()).filter(|&axis| self.dims.is_empty() || is_named(axis as isize)).collect()
+    }
+
+    /// Whether rows or columns are reduced, and not only whole tiles.
+    fn is_in_tiles(&self, x: &Spec) -> bool {
+        self.axes(x).iter().any(|axis| axis + 2 >= x.shape.len())
     }
 
     /// The result as it is with `keepdim`.
@@ -141,15 +149,18 @@ impl<const STATISTIC: u8> Operation for Reduction<STATISTIC> {
         let jobs = Jobs::new(self.kept(x).tiles() as f64, grid);
         let (tiles, write) =
             (x.tiles() as f64 / jobs.count, jobs.transfer(&types.outputs[0], 1.0, 1.0));
-        let work = Work::new(jobs, vec![jobs.transfer(x, tiles, 1.0)], vec![write]);
+        // A sum of whole tiles fetches several at once.
+        let is_batched = matches!(Self::STATISTIC, Statistic::Sum) && !self.is_in_tiles(x);
+        let batch = (1..=MOST_FETCHED).rfind(|&batch| is_batched && tiles % batch as f64 == 0.0);
+        let read = jobs.transfer(x, tiles, batch.unwrap_or(1) as f64);
+        let work = Work::new(jobs, vec![read], vec![write]);
         let (steps, tile_cycles) =
             (jobs.rounds * tiles, card.op_timing.tile_cycles + product_cycles(self.compute));
         Some(Work { compute_cycles: steps * tile_cycles, steps, ..work }.us(card))
     }
 
     fn regime(&self, types: &Signature, _: Grid) -> Option<Regime> {
-        let x = &types.inputs[0];
-        let is_in_tiles = self.axes(x).iter().any(|axis| axis + 2 >= x.shape.len());
+        let is_in_tiles = self.is_in_tiles(&types.inputs[0]);
         Some(Regime::of(self.name(), types).with(is_in_tiles, "rows or columns reduced"))
     }
 

@@ -7,6 +7,7 @@ use crate::ops::Signature;
 const TILE_VALUES: f64 = (TILE * TILE) as f64;
 /// A tile is four faces, so each of its rows lies in two pieces.
 const FACE: usize = TILE / 2;
+const TILE_FACES: f64 = 4.0;
 const TILE_PIECES: f64 = (2 * TILE) as f64;
 /// Zeroing a piece of padding takes this share of the time of a request.
 const PADDING_SHARE: f64 = 0.5;
@@ -18,6 +19,12 @@ const LOCAL_BYTES_PER_CYCLE: f64 = 64.0;
 fn filled_rows(spec: &Spec) -> f64 {
     let rows = spec.matrices()[1];
     rows as f64 / tiles(rows) as f64
+}
+
+/// The same for the busiest core, which makes `count` tiles. A short run may meet only full ones.
+fn busiest_rows(spec: &Spec, count: f64) -> f64 {
+    let is_short = count <= tiles(spec.cols()) as f64;
+    if is_short { spec.matrices()[1].min(TILE) as f64 } else { filled_rows(spec) }
 }
 
 impl<'a> Work<'a> {
@@ -87,8 +94,14 @@ impl<'a> Work<'a> {
     }
 
     /// A permutation that breaks tiles up. Each is read whole, and the rows of `pieced` are written
-    /// one piece at a time. Without `pieced`, so are the rows of padding.
-    pub fn scatter(types: &'a Signature, pieced: Option<&Spec>, grid: Grid) -> Self {
+    /// one piece at a time. Without `pieced`, so are the rows of padding. The kernel that
+    /// `swaps_heads` with rows zeroes its padding a face at a time.
+    pub fn scatter(
+        types: &'a Signature,
+        pieced: Option<&Spec>,
+        swaps_heads: bool,
+        grid: Grid,
+    ) -> Self {
         let (x, out) = (&types.inputs[0], &types.outputs[0]);
         let [read, written] = [x, out].map(|spec| spec.tiles() as f64);
         if x.row_major {
@@ -102,8 +115,9 @@ impl<'a> Work<'a> {
         });
         let share = written / jobs.count;
         let mut write = jobs.in_pieces(pieces, jobs.transfer(out, share, share));
-        let padding = share * TILE_PIECES * (1.0 - filled_rows(out) / TILE as f64);
-        write.core_pieces += jobs.rounds * padding * PADDING_SHARE;
+        let padding = 1.0 - filled_rows(out) / TILE as f64;
+        let requests = if swaps_heads { TILE_FACES } else { TILE_PIECES * PADDING_SHARE };
+        write.core_pieces += jobs.rounds * share * padding * requests;
         Self::new(jobs, vec![jobs.transfer(x, read / jobs.count, 1.0)], vec![write])
     }
 
@@ -118,13 +132,15 @@ impl<'a> Work<'a> {
             false => 2.0,
         };
         let read = jobs.transfer(x, sources, sources / (sources + 2.0));
-        let cycles = jobs.rounds * card.op_timing.retile_cycles * rows / TILE as f64;
+        let cycles = jobs.rounds * card.op_timing.retile_cycles * busiest_rows(out, jobs.rounds)
+            / TILE as f64;
         let work = Self::new(jobs, vec![read], vec![jobs.transfer(out, 1.0, 1.0)]);
         Self { reader_us: cycles / card.clock_mhz, ..work }
     }
 
     /// Rows become tiles or tiles become rows, a row of tiles to a job. A wide tensor that would leave
-    /// many cores idle is cut into square blocks. With blocks or padding, a core waits for every row.
+    /// many cores idle is cut into square blocks. A core waits for every row of a block, and for every
+    /// row that it frees of padding.
     pub fn relayout(from: &'a Spec, to: &'a Spec, grid: Grid, card: &Card) -> Self {
         if let Some(work) = Self::in_shards(from, to, card.op_timing.tile_cycles) {
             return work;
@@ -135,18 +151,24 @@ impl<'a> Work<'a> {
         let in_blocks = width > TILE as f64 && by_row.count / by_row.rounds < 0.75 * cores;
         let height = if in_blocks { (all / cores).sqrt().ceil().min(by_row.count) } else { 1.0 };
         let job = if in_blocks { (all / cores / height).ceil() * height } else { width };
-        let (jobs, job_rows) = (Jobs::new(all / job, grid), height * filled_rows(from));
+        let jobs = Jobs::new(all / job, grid);
+        let job_rows = height * busiest_rows(from, jobs.rounds * width * height);
         let is_whole = rows.is_multiple_of(TILE) && cols.is_multiple_of(TILE);
-        let per_wait = if is_whole && !in_blocks { job } else { job / job_rows };
+        let is_plain = !in_blocks && (is_whole || !to.row_major);
+        let per_wait = if is_plain { job } else { job / job_rows };
         let of_rows = |spec| jobs.in_pieces(job_rows, jobs.transfer(spec, job, per_wait));
-        let of_tiles = |spec| vec![jobs.transfer(spec, job, 1.0)];
+        let of_tiles = |spec, per_wait| vec![jobs.transfer(spec, job, per_wait)];
         let work = if to.row_major {
-            Self::new(jobs, of_tiles(from), vec![of_rows(to)])
+            Self::new(jobs, of_tiles(from, if is_plain { job } else { 1.0 }), vec![of_rows(to)])
         } else {
             let padding_words = (rows.next_multiple_of(TILE) - rows) as f64 * job * FACE as f64;
-            let read = Transfer { core_pieces: 0.0, ..of_rows(from) };
+            let mut read = of_rows(from);
+            // Between waits for single rows, or in whole tiles, the requests take no time of their own.
+            if is_whole || in_blocks {
+                read.core_pieces = 0.0;
+            }
             let reader_us = padding_words * card.op_timing.fill_cycles / card.clock_mhz;
-            Self { reader_us, ..Self::new(jobs, vec![read], of_tiles(to)) }
+            Self { reader_us, ..Self::new(jobs, vec![read], of_tiles(to, 1.0)) }
         };
         let compute_cycles = jobs.rounds * job * card.op_timing.tile_cycles;
         Self { compute_cycles, steps: jobs.rounds * height, ..work }

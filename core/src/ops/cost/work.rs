@@ -1,7 +1,7 @@
 //! Each core has a reader, a compute kernel and a writer, which hand the work on in steps, and all
 //! cores share the NoC and DRAM.
 
-use crate::hardware::{Card, ComputeConfig, Grid, Spec};
+use crate::hardware::{Card, ComputeConfig, Grid, Spec, tiles};
 use crate::ops::Signature;
 use crate::ops::matmul::{bank_share, gcd, math_cycles, overlap};
 
@@ -133,9 +133,15 @@ impl<'a> Work<'a> {
             let work = Self::new(jobs, Vec::new(), Vec::new());
             return Self { compute_cycles: tiles * tile_cycles, ..work };
         }
-        let mut work = Self::by_tile(types, types.inputs.present(), 1.0, tile_cycles, grid);
+        let (columns, others): (Vec<_>, Vec<_>) =
+            types.inputs.present().partition(|spec| spec.cols() < out.cols());
+        let mut work = Self::by_tile(types, others, 1.0, tile_cycles, grid);
         work.reads.sort_by_key(|read| read.spec.memory.placement.is_in_l1());
         work.reads.iter_mut().skip(1).for_each(|read| read.waits = 0.0);
+        // A repeated column is fetched once for each row of tiles.
+        let fetches = (work.steps / tiles(out.cols()) as f64).ceil();
+        let column = |spec| Transfer::new(spec, fetches * work.cores, fetches, fetches);
+        work.reads.extend(columns.into_iter().map(column));
         work
     }
 
