@@ -16,13 +16,15 @@ use crate::text;
 
 /// The header must begin within this many bytes.
 const HEAD_BYTES: u64 = 1 << 16;
-pub(super) const SIZE_SUFFIX: &str = "_PAD[LOGICAL]";
+const SIZE_SUFFIX: &str = "_PAD[LOGICAL]";
 
 /// A sheet holds one line at a time.
 pub(super) struct Sheet {
     reader: csv::Reader<SheetText>,
     delimiter: u8,
     columns: HashMap<String, usize>,
+    /// Each role, such as `INPUT_0`, with the rest of its columns' names and their places.
+    tensor_columns: Vec<(String, Vec<(String, usize)>)>,
     /// These columns say what an operation was asked to do.
     call_columns: Vec<usize>,
     line: ByteRecord,
@@ -61,6 +63,7 @@ impl Sheet {
             reader,
             delimiter,
             columns: HashMap::new(),
+            tensor_columns: Vec::new(),
             call_columns: Vec::new(),
             line: ByteRecord::new(),
         };
@@ -79,6 +82,13 @@ impl Sheet {
                 let is_tensor = ["INPUT_", "OUTPUT_"].iter().any(|side| name.starts_with(side));
                 if is_tensor || [OP_CODE, ATTRIBUTES, CORES, FIDELITY].contains(&name.as_str()) {
                     self.call_columns.push(place);
+                }
+                if let Some((end, _)) = name.match_indices('_').nth(1).filter(|_| is_tensor) {
+                    let (role, key) = (&name[..end], &name[end + 1..]);
+                    match self.tensor_columns.iter_mut().find(|(own, _)| own == role) {
+                        Some((_, keys)) => keys.push((key.into(), place)),
+                        None => self.tensor_columns.push((role.into(), vec![(key.into(), place)])),
+                    }
                 }
                 let is_new = self.columns.insert(name.clone(), place).is_none();
                 ensure!(is_new || name.is_empty(), "it has two columns named `{name}`");
@@ -142,7 +152,17 @@ impl Sheet {
 
     /// Returns the cell, unless it is empty or its column is missing.
     pub fn text(&self, column: &str) -> Option<Cow<'_, str>> {
-        let cell = self.line.get(*self.columns.get(column)?)?.trim_ascii();
+        self.text_at(*self.columns.get(column)?)
+    }
+
+    /// The same for a tensor's column, such as `MEMORY`. Most cells that are read are these.
+    pub fn of_tensor(&self, role: &str, key: &str) -> Option<Cow<'_, str>> {
+        let (_, keys) = self.tensor_columns.iter().find(|(own, _)| own == role)?;
+        self.text_at(keys.iter().find(|(own, _)| own == key)?.1)
+    }
+
+    fn text_at(&self, place: usize) -> Option<Cow<'_, str>> {
+        let cell = self.line.get(place)?.trim_ascii();
         let blanks: [&[u8]; 5] = [b"", b"-", b"nan", b"n/a", b"null"];
         let is_blank = blanks.iter().any(|blank| cell.eq_ignore_ascii_case(blank));
         (!is_blank).then(|| String::from_utf8_lossy(cell))

@@ -1,5 +1,6 @@
 //! The columns that describe one input or output of an operation.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 
 use anyhow::{Context, Result, anyhow, ensure};
@@ -7,7 +8,7 @@ use serde_json::{Map, Value};
 
 use super::ATTRIBUTES;
 use super::attributes::Attributes;
-use super::sheet::{SIZE_SUFFIX, Sheet, parse_number};
+use super::sheet::{Sheet, parse_number};
 use crate::hardware::{
     DType, MAX_DIMENSION, MAX_GRID_SIDE, P150_GRID, Placement, ShardSpec, Spec, TILE, tiles,
 };
@@ -18,29 +19,31 @@ pub(super) const BIAS: &str = "INPUT_2";
 pub(super) const AFTER_BIAS: &str = "INPUT_3";
 pub(super) const OUTPUT: &str = "OUTPUT_0";
 
-fn size_columns(role: &str) -> [String; 4] {
-    ["W", "Z", "Y", "X"].map(|axis| format!("{role}_{axis}{SIZE_SUFFIX}"))
+const SIZES: [&str; 4] = ["W_PAD[LOGICAL]", "Z_PAD[LOGICAL]", "Y_PAD[LOGICAL]", "X_PAD[LOGICAL]"];
+
+fn required<'a>(sheet: &'a Sheet, role: &str, key: &str) -> Result<Cow<'a, str>> {
+    sheet.of_tensor(role, key).with_context(|| format!("`{role}_{key}` is empty"))
 }
 
 /// Returns the columns without which a tensor is unknown.
 pub(super) fn columns(role: &str) -> impl Iterator<Item = String> {
-    size_columns(role).into_iter().chain(["DATATYPE", "MEMORY"].map(|key| format!("{role}_{key}")))
+    SIZES.into_iter().chain(["DATATYPE", "MEMORY"]).map(move |key| format!("{role}_{key}"))
 }
 
 /// Returns the logical sizes: `32[19]` is 19, padded to 32.
 pub(super) fn shape(sheet: &Sheet, role: &str) -> Result<[usize; 4]> {
     let mut shape = [0; 4];
-    for (size, column) in shape.iter_mut().zip(size_columns(role)) {
-        let cell = sheet.text(&column).with_context(|| format!("`{column}` is empty"))?;
+    for (size, key) in shape.iter_mut().zip(SIZES) {
+        let cell = required(sheet, role, key)?;
         let logical = cell.rsplit('[').next().unwrap_or_default().trim_end_matches(']');
         *size = parse_number(logical, b';').unwrap_or_default() as usize;
-        ensure!((1..=MAX_DIMENSION).contains(size), "`{column}` is {cell}");
+        ensure!((1..=MAX_DIMENSION).contains(size), "`{role}_{key}` is {cell}");
     }
     Ok(shape)
 }
 
 pub(super) fn has_logical_sizes(sheet: &Sheet, role: &str) -> bool {
-    sheet.text(&size_columns(role)[2]).is_some_and(|cell| cell.contains('['))
+    sheet.of_tensor(role, SIZES[2]).is_some_and(|cell| cell.contains('['))
 }
 
 pub(super) fn format(name: &str) -> Result<DType> {
@@ -65,10 +68,7 @@ pub(super) fn read(sheet: &Sheet, role: &str) -> Result<Spec> {
 }
 
 fn read_any(sheet: &Sheet, role: &str) -> Result<Spec> {
-    let cell = |key: &str| {
-        let column = format!("{role}_{key}");
-        sheet.text(&column).with_context(|| format!("`{column}` is empty"))
-    };
+    let cell = |key| required(sheet, role, key);
     let row_major = cell("LAYOUT").is_ok_and(|layout| !layout.eq_ignore_ascii_case("TILE"));
     let (shape, name) = (shape(sheet, role)?, cell("DATATYPE")?);
     let format = name.parse().ok().with_context(|| format!("a tensor is {name}"))?;
@@ -94,7 +94,7 @@ pub(super) fn all(
         }
         Ok(spec)
     };
-    roles.take_while(|role| sheet.text(&format!("{role}_MEMORY")).is_some()).map(read).collect()
+    roles.take_while(|role| sheet.of_tensor(role, "MEMORY").is_some()).map(read).collect()
 }
 
 fn even_shards(spec: &Spec, cores: usize) -> ShardSpec {
@@ -128,7 +128,7 @@ impl KnownShards {
 }
 
 fn sharded_kind(sheet: &Sheet, role: &str) -> Option<([usize; 4], String)> {
-    let memory = sheet.text(&format!("{role}_MEMORY")).filter(|cell| cell.ends_with("SHARDED"))?;
+    let memory = sheet.of_tensor(role, "MEMORY").filter(|cell| cell.ends_with("SHARDED"))?;
     Some((shape(sheet, role).ok()?, memory.into_owned()))
 }
 
