@@ -18,8 +18,8 @@ use super::ops::{self, BinaryKernel, Datapath, Operator, Side};
 use crate::hardware::{DType, TILE, tiles};
 use crate::tensor::Tensor;
 
-/// Tile rows that share each loaded weight tile. More would push the activations out of the cache.
-const BAND: usize = 8;
+/// Tile rows that share each loaded weight tile.
+const BAND: usize = 16;
 
 /// Operands already in their device formats. `w` is one matrix, or one for each of `a`'s.
 pub struct Product<'a> {
@@ -139,7 +139,9 @@ fn without_repeats(matrix: &[f32], cols: usize) -> &[f32] {
 
 /// Some rows of activations, by K tile and then by tile row, and the weights that they meet.
 struct Band<'a> {
-    activations: Vec<ActivationTile>,
+    // Collecting the tiles themselves would copy each several times.
+    #[allow(clippy::vec_box)]
+    activations: Vec<Box<ActivationTile>>,
     height: usize,
     weights: &'a [f32],
     cols: usize,
@@ -148,8 +150,9 @@ struct Band<'a> {
 impl<'a> Band<'a> {
     fn new(rows: &[f32], depth: usize, weights: &'a [f32], cols: usize) -> Self {
         let height = tiles(rows.len() / depth);
-        let load =
-            |index| ActivationTile::new(&tile_of(rows, depth, [index % height, index / height]));
+        let load = |index| {
+            Box::new(ActivationTile::new(&tile_of(rows, depth, [index % height, index / height])))
+        };
         let activations = (0..tiles(depth) * height).into_par_iter().map(load).collect();
         Self { activations, height, weights, cols }
     }

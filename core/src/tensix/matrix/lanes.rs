@@ -10,6 +10,12 @@ pub(super) trait Lanes: Copy {
     fn load_bits(self, bits: &[u32]) -> Self::V;
     fn store(self, target: &mut [f32], vector: Self::V);
 
+    /// Has `vector` computed here. With few registers, the compiler would put that off and spill its terms.
+    #[inline(always)]
+    fn settled(self, vector: Self::V) -> Self::V {
+        vector
+    }
+
     fn add(self, a: Self::V, b: Self::V) -> Self::V;
     fn sub(self, a: Self::V, b: Self::V) -> Self::V;
     fn mul(self, a: Self::V, b: Self::V) -> Self::V;

@@ -86,7 +86,7 @@ impl<L: Lanes> Patch<'_, L> {
             1 => (self.group_sums(0, half, 0, fields), self.group_sums(0, half, 1, fields)),
             _ => (self.two_phases(half, 0, fields), self.two_phases(half, 1, fields)),
         };
-        each!(l, |i| l.add(first[i], second[i]))
+        each!(l, |i| l.settled(l.add(first[i], second[i])))
     }
 
     #[inline(always)]
@@ -97,7 +97,7 @@ impl<L: Lanes> Patch<'_, L> {
         // below 7/8.
         let both = l.splat_float(-1.0 - SECOND_PHASE_SCALE);
         let rest = each!(l, |i| l.mul_add(starts[i], both, first[i]));
-        each!(l, |i| l.mul_add(second[i], l.splat_float(SECOND_PHASE_SCALE), rest[i]))
+        each!(l, |i| l.settled(l.mul_add(second[i], l.splat_float(SECOND_PHASE_SCALE), rest[i])))
     }
 
     /// One group's sums in one phase.
@@ -111,7 +111,7 @@ impl<L: Lanes> Patch<'_, L> {
     ) -> Quad<L> {
         let (l, starts) = (self.l, self.starts(group, fields));
         let [sums] = self.products(phase, half, group, starts);
-        each!(l, |i| l.sub(sums[i], starts[i]))
+        each!(l, |i| l.settled(l.sub(sums[i], starts[i])))
     }
 
     /// One vector's 32-bit sums with each rounding. All its groups are summed side by side.

@@ -1,5 +1,6 @@
 //! Eight lanes, on AVX2 with FMA.
 
+use std::arch::asm;
 use std::arch::x86_64::*;
 use std::mem::transmute;
 
@@ -51,6 +52,21 @@ impl Lanes for Avx2 {
     #[inline(always)]
     fn store(self, target: &mut [f32], vector: __m256) {
         target.as_chunks_mut::<8>().0[0] = cast(vector);
+    }
+
+    #[inline(always)]
+    fn settled(self, vector: __m256) -> __m256 {
+        #[target_feature(enable = "avx")]
+        #[inline]
+        fn used(mut vector: __m256) -> __m256 {
+            // SAFETY: this holds no instruction.
+            unsafe {
+                asm!("/* {0} */", inout(ymm_reg) vector, options(nomem, nostack, preserves_flags))
+            };
+            vector
+        }
+        // SAFETY: `self` proves that the CPU has these registers.
+        unsafe { used(vector) }
     }
 
     #[inline(always)]
