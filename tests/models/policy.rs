@@ -22,6 +22,20 @@ fn observed(name: &str) -> String {
     format!("{} --inputs '{}'", checkpoint(name), recorded(name, "inputs"))
 }
 
+/// A copy of the small N1.7, with one number changed in one of its files.
+fn n1_7_with(file: &str, pointer: &str, value: u64) -> Folder {
+    let (folder, source) = (Folder::new(), golden(&format!("models/{N1_7}/checkpoint")));
+    for path in glob::glob(&format!("{source}/**/*.*")).unwrap().map(Result::unwrap) {
+        let copy = folder.path(path.strip_prefix(&source).unwrap());
+        std::fs::create_dir_all(copy.parent().unwrap()).unwrap();
+        std::fs::copy(path, copy).unwrap();
+    }
+    let mut json = folder.json(file);
+    *json.pointer_mut(pointer).unwrap() = value.into();
+    folder.write(file, json.to_string());
+    folder
+}
+
 /// Writes the recorded observations, each tensor passed through `change`, as `o.safetensors`.
 fn rewritten(folder: &Folder, name: &str, change: impl Fn(&str, Tensor) -> Option<Tensor>) {
     let file = TensorFile::open(recorded(name, "inputs").as_ref()).unwrap();
@@ -201,17 +215,34 @@ fn absurd_sizes_in_a_checkpoints_files_are_refused() {
         ("policy_preprocessor.json", "/steps/2/config/video_horizon", huge, "images; the limit"),
         ("base/config.json", "/max_action_dim", 1 << 22, "`max_action_dim`"),
     ] {
-        let (folder, source) = (Folder::new(), golden(&format!("models/{N1_7}/checkpoint")));
-        for path in glob::glob(&format!("{source}/**/*.*")).unwrap().map(Result::unwrap) {
-            let copy = folder.path(path.strip_prefix(&source).unwrap());
-            std::fs::create_dir_all(copy.parent().unwrap()).unwrap();
-            std::fs::copy(path, copy).unwrap();
-        }
-        let mut json = folder.json(file);
-        *json.pointer_mut(key).unwrap() = value.into();
-        folder.write(file, json.to_string());
-        folder.emulate("model . --no-check").refuses(&[cause]);
+        n1_7_with(file, key, value).emulate("model . --no-check").refuses(&[cause]);
     }
+}
+
+#[test]
+fn a_plan_measures_the_few_actions_among_much_padding() {
+    let folder = n1_7_with("base/config.json", "/max_action_dim", 8 * 20);
+    let path = folder.path("model.safetensors");
+    let file = TensorFile::open(&path).unwrap();
+    let widened = |name: String| {
+        let tensor = file.read(&name).unwrap();
+        let axis = match &name {
+            name if name.ends_with("action_decoder.layer2.W") => 2,
+            name if name.ends_with("action_decoder.layer2.b") => 1,
+            name if name.ends_with("action_encoder.W1.W") => 1,
+            _ => return (name, tensor),
+        };
+        (name, Tensor::concat(&[&tensor; 8], axis).unwrap())
+    };
+    let tensors = Vec::from_iter(file.names().into_iter().map(widened));
+    let tensors = Vec::from_iter(tensors.iter().map(|(name, tensor)| (name.clone(), tensor)));
+    write_safetensors(&path, &tensors, &[]).unwrap();
+
+    let input = "--cameras 1 --image-size 32x32 --seeds 1";
+    folder.emulate(&format!("plan . {input} --variants {BEST} --out p.toml")).exits(0);
+    let sites = folder.json("p.json")["results"]["plan"]["sensitivity"].take();
+    let settings = sites.as_array().unwrap().last().unwrap()["settings"].as_array().unwrap();
+    assert!(settings.iter().all(|own| number(&own["squared_error"]) > 0.0), "{settings:?}");
 }
 
 #[test]

@@ -11,7 +11,7 @@ use anyhow::{Context, Result};
 use ndarray::Axis;
 
 use super::{Trace, Value};
-use crate::hardware::{DType, Fidelity, Matmul, TILE, tiles};
+use crate::hardware::{DType, Fidelity, Matmul, TILE};
 use crate::ops::{Exact, Matrix, narrow, widen};
 use crate::tensix::formats::upload;
 use crate::tensix::matmul::{Order, Product, Recipe};
@@ -39,14 +39,21 @@ pub struct Probe {
 }
 
 impl Probe {
-    /// Samples the matmul at `step`, whose output has the gradient `at_output`.
-    pub fn new(trace: &Trace, step: usize, at_output: &Matrix, stream: Stream) -> Result<Self> {
+    /// Samples the matmul at `step`, whose output has the gradient `at_output`. A run that is to
+    /// [join](Self::join) a `later` one takes the same columns.
+    pub fn new(
+        trace: &Trace,
+        step: usize,
+        at_output: &Matrix,
+        stream: Stream,
+        later: Option<&Self>,
+    ) -> Result<Self> {
         let output = trace.get(Value::Result { step, part: 0 })?.matrix();
-        // One tile comes from each of several equal stretches, so that Q, K and V all count.
-        let (count, step) = (tiles(output.ncols()), &trace.program.steps[step]);
-        let stretch = count.div_ceil(SAMPLED_TILES);
-        let pick = |start: usize| start + stream.below(start as u64, stretch.min(count - start));
-        let tile_columns: Vec<usize> = (0..count).step_by(stretch).map(pick).collect();
+        let step = &trace.program.steps[step];
+        let tile_columns = match later {
+            Some(later) => later.tile_columns.clone(),
+            None => sampled_tiles(at_output, stream),
+        };
         let in_tile = |tile: &usize| tile * TILE..output.ncols().min((tile + 1) * TILE);
         let columns: Vec<usize> = tile_columns.iter().flat_map(in_tile).collect();
 
@@ -99,6 +106,21 @@ impl Probe {
         let reaching = ((output - &self.exact) * &self.gradient).sum_axis(Axis(0));
         Ok(*self.errors.entry(key).or_insert(self.scale * reaching.dot(&reaching)))
     }
+}
+
+/// One tile comes from each of several equal stretches, so that Q, K and V all count. Tiles that reach
+/// nothing are passed over: most of a policy's actions are padding.
+fn sampled_tiles(gradient: &Matrix, stream: Stream) -> Vec<usize> {
+    let all = gradient.axis_chunks_iter(Axis(1), TILE).enumerate();
+    let live = all.filter(|(_, tile)| tile.iter().any(|&value| value != 0.0));
+    let live = Vec::from_iter(live.map(|(place, _)| place));
+    if live.is_empty() {
+        return vec![0];
+    }
+    let stretch = live.len().div_ceil(SAMPLED_TILES);
+    let pick =
+        |(index, own): (usize, &[usize])| own[stream.below((index * stretch) as u64, own.len())];
+    live.chunks(stretch).enumerate().map(pick).collect()
 }
 
 /// The case's recipe, without what changes its error by less than the sample could show. That leaves

@@ -129,8 +129,8 @@ pub(super) fn measure(
     let mut later_probes = HashMap::<usize, Probes>::new();
     let mut progress = Progress::new("sensitivity", turns.len(), "layers");
     for turn in turns.iter().rev() {
-        let mut probes = probe(sampled, turn, &mut at_states, seed)?;
         let later = later_probes.remove(&turn.stage).unwrap_or_default();
+        let mut probes = probe(sampled, turn, &mut at_states, &later, seed)?;
         for (own, later) in probes.values_mut().flatten().zip(later.into_values().flatten()) {
             own.join(later)?;
         }
@@ -153,6 +153,7 @@ fn probe(
     sampled: &Sampled,
     turn: &Turn,
     at_states: &mut HashMap<usize, Matrix>,
+    later: &Probes,
     seed: u64,
 ) -> Result<Probes> {
     let (stage, mut probes) = (&sampled.stages[turn.stage], Probes::new());
@@ -183,8 +184,9 @@ fn probe(
             let gradient = gradients.get(&Value::Result { step, part: 0 });
             let gradient = gradient.context("a matmul does not reach its stage's output")?;
             let stream = Stream::new(seed, &format!("dit-plan {} {projection}", stage.path));
-            let probe = Probe::new(&trace, step, gradient, stream)?;
-            probes.entry(projection.to_owned()).or_default().push(probe);
+            let own = probes.entry(projection.to_owned()).or_default();
+            let later = later.get(projection).and_then(|later| later.get(own.len()));
+            own.push(Probe::new(&trace, step, gradient, stream, later)?);
         }
     }
     Ok(probes)
