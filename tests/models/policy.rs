@@ -242,7 +242,8 @@ fn a_plan_measures_the_few_actions_among_much_padding() {
     folder.emulate(&format!("plan . {input} --variants {BEST} --out p.toml")).exits(0);
     let sites = folder.json("p.json")["results"]["plan"]["sensitivity"].take();
     let settings = sites.as_array().unwrap().last().unwrap()["settings"].as_array().unwrap();
-    assert!(settings.iter().all(|own| number(&own["squared_error"]) > 0.0), "{settings:?}");
+    let mut errors = settings.iter().map(|own| number(&own["squared_error"]));
+    assert!(errors.all(|error| 0.0 < error && error < 1.0), "{settings:?}");
 }
 
 #[test]
