@@ -11,7 +11,7 @@ from typing import Any
 
 import ttnn
 
-from . import calls, describe, host, link, place, traces, transfers
+from . import calls, describe, link, place, traces, transfers
 
 Hook = Callable[..., Any]
 
