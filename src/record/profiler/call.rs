@@ -273,8 +273,7 @@ impl LineReader<'_> {
     /// After the operands come the bias and the preallocated output, if the call has them. Returns
     /// whether it has each.
     fn further_inputs(&self, output: [usize; 3]) -> [bool; 2] {
-        let is_there =
-            |role| tensors::columns(role).any(|column| self.sheet.text(&column).is_some());
+        let is_there = |role| tensors::is_listed(self.sheet, role);
         if !is_there(BIAS) {
             return [false, is_there(AFTER_BIAS)];
         }

@@ -25,9 +25,17 @@ fn required<'a>(sheet: &'a Sheet, role: &str, key: &str) -> Result<Cow<'a, str>>
     sheet.of_tensor(role, key).with_context(|| format!("`{role}_{key}` is empty"))
 }
 
-/// Returns the columns without which a tensor is unknown.
+/// Returns the keys without which a tensor is unknown.
+fn keys() -> impl Iterator<Item = &'static str> {
+    SIZES.into_iter().chain(["DATATYPE", "MEMORY"])
+}
+
 pub(super) fn columns(role: &str) -> impl Iterator<Item = String> {
-    SIZES.into_iter().chain(["DATATYPE", "MEMORY"]).map(move |key| format!("{role}_{key}"))
+    keys().map(move |key| format!("{role}_{key}"))
+}
+
+pub(super) fn is_listed(sheet: &Sheet, role: &str) -> bool {
+    keys().any(|key| sheet.of_tensor(role, key).is_some())
 }
 
 /// Returns the logical sizes: `32[19]` is 19, padded to 32.
