@@ -62,8 +62,10 @@ impl Card {
 
 #[test]
 fn a_whole_sweep_fails_for_a_regression_and_rarely_for_noise() {
-    let [unchanged, one_slower, all_slower] = Card::new(1422, (0.01, 0.02)).rates();
-    assert!(unchanged <= 5.0 && one_slower >= 99.0 && all_slower == 100.0);
+    for noise in [(0.03, 0.0), (0.01, 0.02)] {
+        let [unchanged, one_slower, all_slower] = Card::new(1422, noise).rates();
+        assert!(unchanged <= 5.0 && one_slower >= 99.0 && all_slower == 100.0);
+    }
 }
 
 #[test]

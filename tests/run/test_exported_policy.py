@@ -1,5 +1,6 @@
 """The exported module of a whole policy, run as a user's program, gives the scored bits."""
 
+import pytest
 import torch
 from conftest import ROOT, Folder
 from safetensors.torch import load_file
@@ -21,10 +22,11 @@ save_file({"output": ttnn.to_torch(actions)[0, 0].float()}, "actions.safetensors
 """
 
 
-def test_the_exported_network_gives_the_scored_actions(folder: Folder) -> None:
+@pytest.mark.parametrize("tuning", [[], ["--tuned"]])
+def test_the_exported_network_gives_the_scored_actions(folder: Folder, tuning: list[str]) -> None:
     policy, variant = ROOT / "golden/models/gr00t_n16", "bfp8_HiFi2_fp32acc"
     checkpoint, inputs = str(policy / "checkpoint"), str(policy / "inputs.safetensors")
-    flags = ["--variants", variant, "--tuned", "--seeds", "1", "--save-outputs", "outputs"]
+    flags = ["--variants", variant, *tuning, "--seeds", "1", "--save-outputs", "outputs"]
     folder.call("model", checkpoint, "--inputs", inputs, *flags, "--backend", "emulator")
     module, _ = folder.call("export", "results/model.json", "--format", "ttnn")
     folder.write("configs.py", module, prelude="")
