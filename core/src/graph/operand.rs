@@ -72,6 +72,11 @@ impl Operand {
         Spec::new(self.tensor().shape(), self.0.dtype)
     }
 
+    /// Whether anything but one graph holds it, so that it may be used again.
+    pub fn is_shared(&self) -> bool {
+        Arc::strong_count(&self.0) > 1
+    }
+
     pub fn downgrade(&self) -> WeakOperand {
         WeakOperand(Arc::downgrade(&self.0))
     }

@@ -9,7 +9,7 @@ use anyhow::Context;
 use serde_json::json;
 
 use super::{BackendError, Executor, Timed, TimingPlan};
-use crate::graph::{Graph, Value};
+use crate::graph::{Graph, Operand, Value};
 use crate::hardware::{Grid, Platform};
 use crate::ops::Held;
 use crate::tensor::Tensor;
@@ -61,7 +61,9 @@ impl Executor for Emulator {
                 return Err(BackendError::Interrupted);
             }
             let operand_id = |value: &Value| match *value {
-                Value::Input(index) => Some(graph.operands[index].id()),
+                Value::Input(index) => {
+                    Some(&graph.operands[index]).filter(|own| own.is_shared()).map(Operand::id)
+                }
                 Value::Result { .. } => None,
             };
             let ids: Option<_> = step.inputs.present().map(operand_id).collect();

@@ -11,7 +11,7 @@ pub use recipe::{Arithmetic, Order};
 
 use super::formats::{add_in_l1, add_in_l1_bf16, pack, truncate_to_tf32};
 use super::matrix::{
-    ActivationTile, MatrixKernel, MatrixUnit, Tile, WeightTile, ZERO_TILE, prefetch_rows, tile_of,
+    ActivationTile, MatrixKernel, MatrixUnit, Tile, WeightTile, ZERO_TILE, prefetch_rows,
     vectorised,
 };
 use super::ops::{self, BinaryKernel, Datapath, Operator, Side};
@@ -59,13 +59,14 @@ impl Product<'_> {
         }
         let (depth, cols) = (a.cols(), w.cols());
         let mut result = Tensor::zeros(a.shape_with(a.rows(), cols));
+        let mut room = bytemuck::zeroed_vec(tiles(depth) * tiles(a.rows()).min(BAND));
         for (batch, matrix) in result.data_mut().chunks_mut(a.rows() * cols).enumerate() {
             let (activations, weights) =
                 (without_repeats(a.matrix(batch), depth), w.matrix(batch % w.batch()));
             let (computed, repeats) = matrix.split_at_mut(activations.len() / depth * cols);
             let bands = activations.chunks(BAND * TILE * depth);
             for (band, rows) in bands.zip(computed.chunks_mut(BAND * TILE * cols)) {
-                self.fill(rows, &Band::new(band, depth, weights, cols), recipe, kernel);
+                self.fill(rows, &Band::new(&mut room, band, depth, weights), recipe, kernel);
             }
             let last = &computed[computed.len() - cols..];
             repeats.chunks_mut(cols).for_each(|row| row.copy_from_slice(last));
@@ -139,22 +140,20 @@ fn without_repeats(matrix: &[f32], cols: usize) -> &[f32] {
 
 /// Some rows of activations, by K tile and then by tile row, and the weights that they meet.
 struct Band<'a> {
-    // Collecting the tiles themselves would copy each several times.
-    #[allow(clippy::vec_box)]
-    activations: Vec<Box<ActivationTile>>,
+    activations: &'a [ActivationTile],
     height: usize,
     weights: &'a [f32],
     cols: usize,
 }
 
 impl<'a> Band<'a> {
-    fn new(rows: &[f32], depth: usize, weights: &'a [f32], cols: usize) -> Self {
+    /// Loads the `rows` into the start of `room`.
+    fn new(room: &'a mut [ActivationTile], rows: &[f32], depth: usize, weights: &'a [f32]) -> Self {
         let height = tiles(rows.len() / depth);
-        let load = |index| {
-            Box::new(ActivationTile::new(&tile_of(rows, depth, [index % height, index / height])))
-        };
-        let activations = (0..tiles(depth) * height).into_par_iter().map(load).collect();
-        Self { activations, height, weights, cols }
+        let activations = &mut room[..tiles(depth) * height];
+        let places = activations.par_iter_mut().enumerate();
+        places.for_each(|(index, tile)| tile.load(rows, depth, [index % height, index / height]));
+        Self { activations, height, weights, cols: weights.len() / depth }
     }
 
     /// One tile column of the band's output, before bias.

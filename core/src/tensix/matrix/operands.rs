@@ -1,5 +1,7 @@
 //! Tiles laid out for the vector kernel: each value cut into the pieces that the phases multiply.
 
+use bytemuck::Zeroable;
+
 use super::scalar::GROUP;
 use super::tile::copy_tile;
 use super::{Tile, ZERO_TILE, vectorised};
@@ -21,7 +23,7 @@ pub(super) const HALF: usize = TILE / 2;
 const TIES_AWAY: f32 = 1.0 + 1.0 / 8192.0;
 
 /// The smallest and largest unbiased exponent among a tile's nonzero values.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, Zeroable)]
 pub(super) struct ExponentRange {
     pub least: i32,
     pub most: i32,
@@ -79,7 +81,7 @@ fn exponent_code(activation: f32) -> u32 {
 
 /// The left operand of a tile product (SrcB).
 // Read a word at a time, so not aligned: long aligned vectors of these fragment glibc's heap.
-#[derive(Clone)]
+#[derive(Clone, Zeroable)]
 pub struct ActivationTile {
     /// By row, half of K and place in a group. Bytes 0 and 1 of a word are both for the half's first
     /// group, and bytes 2 and 3 for its second.
@@ -93,24 +95,24 @@ pub struct ActivationTile {
 
 impl ActivationTile {
     pub fn new(values: &Tile) -> Self {
-        let filled = values
-            .iter()
-            .rposition(|row| row.iter().any(|&value| value != 0.0))
-            .map_or(0, |last| last + 1);
-        let mut tile = Self {
-            codes: [[[0; GROUP]; 2]; TILE],
-            pieces: [ZERO_TILE; 2],
-            values: *values,
-            filled,
-            range: ExponentRange::of(&[]),
-        };
+        let mut tile = Self::zeroed();
+        tile.load(values.as_flattened(), TILE, [0, 0]);
+        tile
+    }
+
+    /// Becomes a tile of a row-major matrix, in place.
+    pub fn load(&mut self, matrix: &[f32], cols: usize, place: [usize; 2]) {
         vectorised(
             #[inline(always)]
             || {
-                tile.range = ExponentRange::of(values.as_flattened());
-                cut::<7, 11>(&mut tile.pieces, values, TIES_AWAY);
+                copy_tile(&mut self.values, matrix, cols, place);
+                let values = &self.values;
+                let last = values.iter().rposition(|row| row.iter().any(|&value| value != 0.0));
+                self.filled = last.map_or(0, |last| last + 1);
+                self.range = ExponentRange::of(values.as_flattened());
+                cut::<7, 11>(&mut self.pieces, values, TIES_AWAY);
                 let halves = values.as_flattened().as_chunks::<HALF>().0;
-                for (words, half) in tile.codes.as_flattened_mut().iter_mut().zip(halves) {
+                for (words, half) in self.codes.as_flattened_mut().iter_mut().zip(halves) {
                     let mut packed = [0; GROUP];
                     for (k, word) in packed.iter_mut().enumerate() {
                         *word = (exponent_code(half[k]) | exponent_code(half[GROUP + k]) << 16)
@@ -120,7 +122,6 @@ impl ActivationTile {
                 }
             },
         );
-        tile
     }
 
     pub fn values(&self) -> &Tile {
