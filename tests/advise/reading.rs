@@ -51,6 +51,7 @@ fn a_file_gives_the_same_result_however_it_was_saved() {
         format!("My run\r\n\r\n{}", quoted(";").replace("1200000", "1,2E+06")).into(),
         plain.replace("1200000", "1.2E+06").replace("'false'", "'FALSE'").into(),
         plain.replace("_PAD[LOGICAL]", "").replace("(x=2;y=2)", "2-2").into(),
+        plain.replace("': '", "’:\u{a0}‘").replace("; '", ";\u{a0}'").into(),
         plain.replace("MatmulDeviceOperation,", " MatmulDeviceOperation ,").into(),
         without(&lines, |column| {
             ["OP TYPE", "DEVICE", "AVAILABLE", "OUTPUT"]

@@ -3,6 +3,8 @@
 use std::fmt::Display;
 
 pub(super) const ABSENT: &str = "std::nullopt";
+/// An editor may have curled them.
+const QUOTES: &str = "'\"‘’“”";
 
 /// This is one level of that text: a class's name, and its fields, still as text.
 #[derive(Default)]
@@ -29,7 +31,8 @@ impl<'a> Attributes<'a> {
             }
             has_ended || (open.is_empty() && matches!(c, ';' | ','))
         };
-        let bare = |text: &'a str| text.trim_matches([' ', '\'', '"']);
+        let bare =
+            |text: &'a str| text.trim_matches(|c: char| c.is_whitespace() || QUOTES.contains(c));
         let pairs = body.split(ends_field).filter_map(|field| field.split_once(['=', ':']));
         let fields = pairs.map(|(key, value)| (bare(key), bare(value))).collect();
         Self { class: unqualified(class), fields }
