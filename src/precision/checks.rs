@@ -41,6 +41,7 @@ impl Override {
             ("fused_residual", self.fused_residual.is_some(), is_norm),
             ("mul_activation", self.mul_activation.is_some(), |op| matches!(op, Op::Mul(_))),
             ("mul_dtype", self.mul_dtype.is_some(), |op| matches!(op, Op::Mul(_))),
+            ("table_memory", self.table_memory.is_some(), |op| matches!(op, Op::Rotary(_))),
             ("q_dtype", self.q_dtype.is_some(), is_attention),
             ("sdpa_grid", self.sdpa_grid.is_some(), is_attention),
             ("output_concat_heads", self.output_concat_heads.is_some(), is_attention),

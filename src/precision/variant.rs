@@ -178,6 +178,8 @@ tables! {
         sdpa_grid: Grid,
         /// Attention joins its heads itself.
         output_concat_heads: bool,
+        /// Where a rotary embedding's `cos` and `sin` lie.
+        table_memory: Placement,
     }
     matmul {
         /// The activations are cast to this format first.

@@ -29,6 +29,8 @@ fn a_stated_layout_changes_the_calls_and_hardly_the_answer() {
     let [plain, rearranged, all] = &folder.rows("r.json")[..] else { panic!("not three rows") };
     assert_eq!([&rearranged["rel_l2"], &rearranged["kl"]], [&plain["rel_l2"], &plain["kl"]]);
     assert!(call(plain, "concat_heads").is_object() && call(rearranged, "concat_heads").is_null());
+    let tables = |row| call(row, "k_rotary")["inputs"][1]["memory"]["placement"].clone();
+    assert_eq!([plain, rearranged].map(tables), ["dram", "l1"]);
     assert!(number(&all["rel_l2"]) < 0.05, "{}", all["rel_l2"]);
 
     // The stream enters its shards once, and the next layer takes it there.
@@ -41,6 +43,19 @@ fn a_stated_layout_changes_the_calls_and_hardly_the_answer() {
     assert_eq!(call(all, "mul")["call"]["lhs_activations"], json!(["silu"]));
     assert_eq!(call(all, "k.split_heads")["outputs"][0]["shape"], json!([1, 2, 64, 32]));
     assert_eq!(call(all, "attention")["outputs"][0]["format"], "bfp8");
+}
+
+#[test]
+fn tables_that_one_rotation_wants_elsewhere_are_moved_for_it() {
+    let folder = Folder::new();
+    let stated = "[[variant.override]]\nsites = ['k_rotary']\ntable_memory = 'l1'";
+    folder.write("s.toml", format!("[[variant]]\nname = 'a'\n{stated}"));
+    llama(&folder, "--sweep s.toml").exits(0);
+    let row = folder.rows("r.json").remove(0);
+    let sin = |site| &call(&row, site)["inputs"][2];
+    assert_eq!(sin("q_rotary")["memory"]["placement"], "dram");
+    assert_eq!(sin("k_rotary")["memory"]["placement"], "l1");
+    assert_eq!(sin("k_rotary")["origin"]["site"], "k_rotary.move_sin");
 }
 
 #[test]
@@ -71,10 +86,12 @@ fn a_layout_that_cannot_apply_is_refused() {
         llama(&folder, "--sweep s.toml")
     };
     run("attention", "x_memory = 'l1'").refuses(&["`x_memory`", "none of the calls"]);
+    run("norm1", "table_memory = 'l1'").refuses(&["`table_memory`", "none of the calls"]);
     run("norm1", "activation_memory = 'l1'").refuses(&["`activation_memory`", "whole layers"]);
     for (sites, keys, reason) in [
         ("norm1", format!("x_memory = 'l1_block_sharded'\n{shard}"), "2 x 2 tiles evenly"),
         ("norm1", shard.into(), "a sharded `x_memory` needs"),
+        ("q_rotary", "table_memory = 'l1_block_sharded'".into(), "must be dram or l1"),
         ("attention", "sdpa_grid = [12, 0]".into(), "no part of the device's"),
     ] {
         run(sites, &keys).exits(1);

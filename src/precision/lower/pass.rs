@@ -3,7 +3,7 @@
 
 use std::collections::HashMap;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
 use super::layer::{LayerLayout, StatedLayer, result};
 use super::shards::{check_even, norm_subblock};
@@ -107,6 +107,11 @@ impl LoweringPass<'_> {
 
     /// An input is declared when it is first read.
     pub fn value(&mut self, value: Value) -> Value {
+        self.value_in(value, self.layer.home)
+    }
+
+    /// The same, for an input that lies in `home` unless it must lie elsewhere.
+    fn value_in(&mut self, value: Value, home: Placement) -> Value {
         let Value::Input(index) = value else { return self.values[&value] };
         *self.values.entry(value).or_insert_with(|| {
             let Graph { origins, program, .. } = &*self.layer.graph;
@@ -115,7 +120,7 @@ impl LoweringPass<'_> {
             let is_mask = (program.steps.iter()).any(|step| {
                 matches!(step.op, Op::Sdpa(_)) && step.inputs.optional(3) == Some(&value)
             });
-            let home = if is_mask { Placement::Dram } else { self.layer.home };
+            let home = if is_mask { Placement::Dram } else { home };
             let place = if is_entry { self.layout.activations } else { home };
             self.graph.take(origins[index].clone(), program.inputs[index].clone().placed(place))
         })
@@ -193,8 +198,19 @@ impl LoweringPass<'_> {
         if let Some(memory) = memory {
             check_even(&step.types.outputs[0], memory).with_context(|| site.to_string())?;
         }
+        let table_memory = keys.table_memory.filter(|_| matches!(op, Op::Rotary(_)));
+        ensure!(
+            !table_memory.is_some_and(Placement::is_sharded),
+            "{site}: `table_memory` must be dram or l1"
+        );
         for (role, input) in inputs.iter_mut().enumerate() {
             let Some(input) = input else { continue };
+            if let Some(home) = table_memory.filter(|_| role > 0) {
+                let table = self.value_in(*input, home);
+                let name = format!("move_{}", op.roles().required[role]);
+                *input = self.placed(table, home.into(), &site.join(&name))?;
+                continue;
+            }
             let x = self.value(*input);
             rest.get_or_insert(self.rest(x)?);
             // A weight, or a tensor that is repeated, is read where it lies.

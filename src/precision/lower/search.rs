@@ -55,6 +55,7 @@ impl<'a> LayerSearch<'a> {
             }
         }
         if may_move {
+            search.move_tables();
             search.shard_weights();
             search.shard_activations();
         }
@@ -154,6 +155,18 @@ impl<'a> LayerSearch<'a> {
                 keys.sdpa_grid = call.grid;
             });
         }
+    }
+
+    /// Each rotary embedding fetches a tile of both tables for every tile that it turns.
+    fn move_tables(&mut self) {
+        let steps = self.layer.steps();
+        self.attempt(|layout| {
+            for (choices, step) in layout.steps.iter_mut().zip(steps) {
+                if let Op::Rotary(_) = step.op {
+                    choices.keys.table_memory = Some(Placement::L1);
+                }
+            }
+        });
     }
 
     /// A single row of tiles can meet weights that are sharded over the DRAM banks. That kernel would
