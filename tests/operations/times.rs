@@ -34,7 +34,7 @@ fn the_built_in_card_gives_the_published_times_and_marks_none() {
     let rows = predict_file("ops/times.jsonl");
     assert_eq!(rows.iter().find(|row| !row["extrapolated"].is_null()), None);
     let [median, p90] = errors(&rows);
-    assert!(rows.len() > 600 && median < 0.08 && p90 < 0.27, "{median} {p90}");
+    assert!(rows.len() > 1200 && median < 0.08 && p90 < 0.27, "{median} {p90}");
 }
 
 #[test]
@@ -42,7 +42,7 @@ fn times_that_were_never_fitted_are_as_near_as_the_manual_says() {
     let mut rows = predict_file("ops/unseen-times.jsonl");
     rows.retain(|row| row["extrapolated"].is_null());
     let [median, p90] = errors(&rows);
-    assert!(rows.len() > 15 && median < 0.18 && p90 < 0.35, "{median} {p90}");
+    assert!(rows.len() > 150 && median < 0.1 && p90 < 0.35, "{median} {p90}");
 }
 
 #[test]
@@ -130,12 +130,12 @@ fn a_kernel_a_setting_or_a_size_that_nobody_measured_is_marked() {
         ),
         (
             json!({"op": "pad", "inputs": [x], "padding": [[0, 0], [0, 0], [0, 32], [0, 0]], "value": 0}),
-            "pad",
+            "tiles = 544",
         ),
-        (json!({"op": "rms_norm", "inputs": [x, null, null, x]}), "a residual"),
-        (json!({"op": "rms_norm", "inputs": [{"shape": [32, 16384]}]}), "width = 16384"),
+        (json!({"op": "mean", "inputs": [x], "dims": [2]}), "fitted data"),
+        (json!({"op": "rms_norm", "inputs": [{"shape": [32, 20480]}]}), "width = 20480"),
         (json!({"op": "slice", "inputs": [x], "axis": 2, "start": 5, "end": 500}), "slice"),
-        (json!({"op": "sum", "inputs": [x], "dims": [3]}), "columns"),
+        (json!({"op": "max", "inputs": [x], "dims": [3]}), "tiles to a result = 32"),
         (json!({"op": "silu", "inputs": [{"shape": [64, 64], "dtype": "bfp4"}]}), "bfp4"),
     ] {
         let [answer] = predict([case]);

@@ -84,21 +84,21 @@ constants! {
     #[serde(default)]
     pub struct OpTiming;
     start_us = 0.15, "Starting a kernel";
-    core_start_us = 0.006, "What each of its cores adds to that";
+    core_start_us = 0.004, "What each of its cores adds to that";
     dram_wait_us = 0.36, "A core's wait for DRAM to answer";
     l1_wait_us = 0.26, "Its wait for another core's L1";
-    core_gbs = 64.0, "One core reading or writing";
+    core_gbs = 35.0, "One core reading or writing";
     dram_queue_gbs = 850.0, "All cores' bytes of DRAM lengthen each one's waits at this rate";
     l1_queue_gbs = 1700.0, "The same for their bytes of L1";
     reads_gbs = 450.0, "The most that eight DRAM banks give";
-    writes_gbs = 280.0, "The most that they take";
-    mixed_gbs = 390.0, "The most that they give and take together";
+    writes_gbs = 350.0, "The most that they take";
+    mixed_gbs = 390.0, "The most that they give and take together, in equal parts";
     tile_cycles = 150.0, "Unpacking one tile, a simple operation on it, and packing it";
     silu_tile_cycles = 1400.0, "What SiLU adds to the cheapest function";
     gelu_tile_cycles = 2400.0, "What GELU adds, in its exact or its tanh form";
     retile_cycles = 4500.0, "Assembling one tile from the rows of others";
-    norm_pass_cycles = 16.0, "One of a norm's passes over one tile, beyond its products and transfers";
-    norm_row_cycles = 4000.0, "A norm's reductions and square root, for one row of tiles";
+    norm_pass_cycles = 30.0, "One of a norm's passes over one tile, beyond its products and transfers";
+    norm_row_cycles = 3000.0, "A norm's reductions and square root, for one row of tiles";
     score_cycles = 80.0, "The maximum, approximate exponential and sum of one tile of scores";
     exact_exp_cycles = 8.0, "What the exact exponential adds to that";
     mask_cycles = 130.0, "Adding one tile of a mask";
@@ -107,7 +107,7 @@ constants! {
     fp32_pass_factor = 1.8, "How many times longer scores and a norm's passes take in 32 bits";
     write_wait_us = 0.25, "A core's wait for a write to leave it";
     request_us = 0.04, "A core asking for a piece of a tile, or for a row";
-    request_bytes = 250.0, "The bytes that DRAM could serve in the time that such a request wastes";
+    request_bytes = 250.0, "The bytes that DRAM could serve in the time that such a write wastes";
     bank_clash_share = 0.5, "What DRAM's time grows by, as a share, while all cores ask the same bank";
     drift_tiles = 30.0, "The tiles of a core's run at which half of that is left";
     vector_cycles = 150.0, "What the cheapest function on the vector unit adds to a tile";
@@ -115,15 +115,20 @@ constants! {
     sigmoid_tile_cycles = 1000.0, "What the sigmoid adds to the cheapest function";
     exp_tile_cycles = 350.0, "What the exponential, tanh or a division adds";
     root_tile_cycles = 800.0, "What a square root adds";
-    norm_gather_us = 3.0, "The cores of a sharded norm gathering and sharing one statistic";
+    norm_gather_us = 1.0, "The cores of a sharded norm gathering and sharing one statistic";
     softmax_row_cycles = 4000.0, "A softmax's reductions and reciprocal, for one row of tiles";
     softmax_pass_cycles = 200.0, "Its passes over one tile, beyond their products";
     rotary_start_us = 1.0, "Setting up the Llama form of the rotary embedding";
     attention_start_us = 4.0, "Setting up attention's scales and masks";
     least_score_cycles = 200.0, "The least that a tile of scores takes, however small the heads";
-    forward_us = 0.1, "Passing a tile of keys or values to the next core";
     compute_start_us = 0.25, "What a compute kernel adds to the start of one that only moves values";
     spread_cycles = 14.0, "A reader copying one word of a row to another row of its tile";
+    write_factor = 1.8, "How many times longer a write holds DRAM than a read, while there are both";
+    norm_block_cycles = 150.0, "An interleaved norm handing one block of tiles to its next pass";
+    norm_sharer_us = 0.03, "What each core adds to a sharded norm's gathering";
+    lockstep_share = 1.0, "What DRAM's time grows by, as a share, if all cores keep asking the same bank";
+    least_read_bytes = 800.0, "A read of a row takes DRAM at least as long as this many bytes";
+    pad_cycles = 3.0, "Filling one word of a tile's padding, as rows become tiles";
 }
 
 impl OpTiming {

@@ -154,7 +154,13 @@ impl Operation for Activate {
 
     fn predict_us(&self, types: &Signature, grid: Grid, card: &Card) -> Option<f64> {
         let tile_cycles = card.op_timing.function_cycles() + self.function.tile_cycles(card);
-        Some(Work::elementwise(types, tile_cycles, grid).us(card))
+        let mut work = Work::elementwise(types, tile_cycles, grid);
+        let is_slow = matches!(
+            self.function.timed_as(),
+            Some(Activation::Silu | Activation::Sigmoid | Activation::Gelu)
+        );
+        work.reads.iter_mut().chain(&mut work.writes).for_each(|own| own.in_step = is_slow);
+        Some(work.us(card))
     }
 
     fn regime(&self, types: &Signature, _: Grid) -> Option<Regime> {

@@ -240,10 +240,10 @@ impl<const SIGN: char> Operation for Binary<SIGN> {
             (true, Operator::Divide) => timing.vector_pair_cycles + timing.exp_tile_cycles,
             (true, _) => timing.vector_pair_cycles,
         };
-        // Unpacking and packing take as long as the tiles are large.
+        // Unpacking and packing take twice as long in fp32.
         let largest = types.inputs.present().map(|spec| spec.format.tile_bytes()).max();
-        let plain =
-            timing.tile_cycles * largest.unwrap_or(0) as f64 / DType::Bf16.tile_bytes() as f64;
+        let plain = timing.tile_cycles
+            * (largest.unwrap_or(0) as f64 / DType::Bf16.tile_bytes() as f64).max(1.0);
         let mut work = Work::elementwise(types, plain + own + fused.sum::<f64>(), grid);
         if let Some(row) = row_spread_by_reader(types) {
             let words = row.format.tile_bytes() as f64 / 4.0;
@@ -251,6 +251,12 @@ impl<const SIGN: char> Operation for Binary<SIGN> {
             let cycles =
                 if row.format.is_block() { timing.fill_cycles } else { timing.spread_cycles };
             work.reader_us = work.steps * words * cycles / card.clock_mhz;
+        }
+        // The reader repeats a column across its tile too, if that is in fp32.
+        let is_column = |spec: &&Spec| spec.cols() < types.outputs[0].cols();
+        if types.inputs.present().filter(is_column).any(|spec| spec.format == DType::Fp32) {
+            let fetches = (work.steps / types.outputs[0].cols().div_ceil(TILE) as f64).ceil();
+            work.reader_us += fetches * (TILE * TILE) as f64 * timing.fill_cycles / card.clock_mhz;
         }
         // A scalar is first written all over a tile.
         let words = if self.scalar.is_some() { (TILE * TILE / 4) as f64 } else { 0.0 };

@@ -18,7 +18,6 @@ mod list;
 pub mod matmul;
 mod movement;
 mod norm;
-mod norm_rules;
 mod operation;
 mod pad;
 mod permute;

@@ -190,7 +190,14 @@ impl<M: Movement> Operation for M {
         match self.method(types) {
             Moves::View => None,
             Moves::Tiles => Some(Regime::copy(types)),
-            Moves::Rows => Some(Regime::of("moving rows", types).with(true, M::NAME)),
+            Moves::Rows => {
+                // Each operation has one kernel for rows, and another for tiles.
+                let layout = if types.inputs[0].row_major { "row-major " } else { "" };
+                Some(
+                    Regime::of("moving rows", types)
+                        .with(true, format_args!("{layout}{}", M::NAME)),
+                )
+            }
         }
     }
 

@@ -3,8 +3,9 @@
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
+use super::Work;
 use super::{Call, Exact, Held, Inputs, Matrix, Operation, Scalar, Signature, Takes};
-use crate::hardware::{DType, Grid, Spec, TILE};
+use crate::hardware::{Card, DType, Grid, Spec, TILE};
 use crate::tensix::formats;
 use crate::tensor::Tensor;
 
@@ -75,6 +76,14 @@ impl Operation for Pad {
 
     fn knows_l1(&self, _: &Signature) -> bool {
         false
+    }
+
+    /// Each writer first fills a tile with the value, byte by byte.
+    fn predict_us(&self, types: &Signature, grid: Grid, card: &Card) -> Option<f64> {
+        let bytes =
+            if types.outputs[0].row_major { 0 } else { types.outputs[0].format.tile_bytes() };
+        let serial_us = bytes as f64 * card.op_timing.fill_cycles / card.clock_mhz;
+        Some(Work { serial_us, ..Work::copy(types, 1.0, grid) }.us(card))
     }
 
     fn emulate(&self, types: &Signature, inputs: &Inputs<Held>, _: Grid) -> Result<Vec<Tensor>> {

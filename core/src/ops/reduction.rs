@@ -161,7 +161,9 @@ impl<const STATISTIC: u8> Operation for Reduction<STATISTIC> {
 
     fn regime(&self, types: &Signature, _: Grid) -> Option<Regime> {
         let is_in_tiles = self.is_in_tiles(&types.inputs[0]);
-        Some(Regime::of(self.name(), types).with(is_in_tiles, "rows or columns reduced"))
+        let depth = types.inputs[0].tiles() / types.outputs[0].tiles().max(1);
+        let regime = Regime::of(self.name(), types).sized("tiles to a result", depth);
+        Some(regime.with(is_in_tiles, "rows or columns reduced"))
     }
 
     fn unverified(&self, types: &Signature) -> Option<String> {

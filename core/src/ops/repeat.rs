@@ -3,9 +3,10 @@
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
+use super::cost::Jobs;
 use super::movement::{Movement, Moves};
 use super::{Call, Inputs, Signature};
-use crate::hardware::{Spec, TILE};
+use crate::hardware::{Card, Grid, Spec, TILE};
 use crate::tensix::formats::BLOCK;
 use crate::tensor::Tensor;
 
@@ -36,6 +37,17 @@ impl Movement for Repeat {
 
     fn method(&self, _: &Signature) -> Moves {
         Moves::Rows
+    }
+
+    /// The core that reads a row-major row writes all its copies.
+    fn moving_us(&self, types: &Signature, grid: Grid, card: &Card) -> f64 {
+        let (x, out) = (&types.inputs[0], &types.outputs[0]);
+        let mut work = self.method(types).work(types, grid, card);
+        if x.row_major {
+            let (rows, copies) = (x.stacked().0 as f64, (out.values() / x.values()) as f64);
+            work.writes[0].core_pieces = Jobs::new(rows, grid).rounds * copies;
+        }
+        work.us(card)
     }
 
     fn untiles(&self, types: &Signature) -> bool {

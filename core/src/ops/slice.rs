@@ -6,9 +6,12 @@ use serde::{Deserialize, Serialize};
 use super::matmul::gcd;
 use super::movement::{Movement, Moves};
 use super::{Call, Inputs, Signature};
-use crate::hardware::{Card, Grid, Spec, l1, tiles};
+use crate::hardware::{Card, Grid, Spec, TILE, l1, tiles};
 use crate::tensix::formats::BLOCK;
 use crate::tensor::Tensor;
+
+/// A reader shifts a row into place word by word, unless it starts at a multiple of this many bytes.
+const DRAM_ALIGNMENT: usize = 64;
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct Slice {
@@ -57,8 +60,15 @@ impl Movement for Slice {
     /// A narrow part of every row may lie in only some of the DRAM banks.
     fn moving_us(&self, types: &Signature, grid: Grid, card: &Card) -> f64 {
         let mut work = self.method(types).work(types, grid, card);
-        let [width, kept] = [&types.inputs[0], &types.outputs[0]].map(|spec| tiles(spec.cols()));
-        if !types.inputs[0].row_major {
+        let (x, out) = (&types.inputs[0], &types.outputs[0]);
+        let [width, kept] = [x, out].map(|spec| tiles(spec.cols()));
+        let value_bytes = x.format.tile_bytes() / (TILE * TILE);
+        let is_shifted = self.axis + 1 == x.shape.len()
+            && !(self.start % DRAM_ALIGNMENT * value_bytes).is_multiple_of(DRAM_ALIGNMENT);
+        if x.row_major && is_shifted {
+            let words = work.steps * (out.cols() * value_bytes) as f64 / 4.0;
+            work.reader_us = words * card.op_timing.spread_cycles / card.clock_mhz;
+        } else if !x.row_major {
             work.reads[0].bank_share = (kept as f64 / gcd(width, card.dram_banks) as f64).min(1.0);
         }
         work.us(card)

@@ -12,6 +12,9 @@ use crate::hardware::{Card, ComputeConfig, DType, Fidelity, Grid, P150_GRID, Spe
 use crate::tensix::ops::{MaskKind, ScoreMask, SoftmaxKernel};
 use crate::tensor::Tensor;
 
+/// How many times longer a row's reciprocal and sums take in their exact forms.
+const EXACT_ROW_FACTOR: f64 = 1.15;
+
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct Softmax {
     /// It may count from the end.
@@ -219,15 +222,15 @@ impl Operation for Softmax {
         let tile_cycles = (timing.softmax_pass_cycles + 2.0 * is_masked * timing.norm_pass_cycles)
             * timing.width_factor(self.compute.fp32_acc)
             + (2.0 + is_masked) * product_cycles(self.compute);
-        let row_cycles =
-            timing.softmax_row_cycles * if self.compute.math_approx_mode { 1.0 } else { 2.0 };
+        let row_cycles = timing.softmax_row_cycles
+            * if self.compute.math_approx_mode { 1.0 } else { EXACT_ROW_FACTOR };
         let moved = |spec| {
             Vec::from_iter(shard.is_none().then(|| jobs.transfer(spec, length, length.min(4.0))))
         };
         let compute_cycles = jobs.rounds * (row_cycles + length * tile_cycles);
-        Some(
-            Work { compute_cycles, ..Work::new(jobs, moved(x), moved(&types.outputs[0])) }.us(card),
-        )
+        let work = Work::new(jobs, moved(x), moved(&types.outputs[0]));
+        // A row's first pass follows the reader, and the writer follows its last.
+        Some(Work { compute_cycles, steps: 2.0 * jobs.rounds, ..work }.us(card))
     }
 
     fn regime(&self, types: &Signature, _: Grid) -> Option<Regime> {

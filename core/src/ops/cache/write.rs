@@ -120,6 +120,12 @@ impl<W: Writes> Operation for CacheWrite<W> {
         let moved = rows as f64 * width;
         let transfer = |role, per_wait| vec![jobs.transfer(&types.inputs[role], moved, per_wait)];
         let work = match self.0.fp32_acc() {
+            // With pages, a core looks up each row of tiles, and moves it whole.
+            None if types.inputs.optional(2).is_some() => Work {
+                serial_us: timing.dram_wait_us,
+                steps: jobs.rounds * rows as f64,
+                ..Work::new(jobs, transfer(1, width), transfer(0, width))
+            },
             None => Work {
                 steps: jobs.rounds * moved,
                 ..Work::new(jobs, transfer(1, 1.0), transfer(0, 1.0))

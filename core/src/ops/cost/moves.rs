@@ -12,6 +12,19 @@ const TILE_PIECES: f64 = (2 * TILE) as f64;
 /// Zeroing a piece of padding takes this share of the time of a request.
 const PADDING_SHARE: f64 = 0.5;
 
+/// A tile takes this share of a core's usual time if it is one of a shard's, which are fetched unbroken.
+const UNBROKEN_SHARE: f64 = 0.6;
+/// The same for the requests of rows that fill whole tiles.
+const WHOLE_ROWS_SHARE: f64 = 0.2;
+/// Cores that all write their shards at once keep this share of the DRAM banks busy.
+const BURST_BANK_SHARE: f64 = 0.8;
+/// Finding the sources of a shard takes as long as this many waits.
+const RESHARD_WAITS: f64 = 1.5;
+/// A row that fills only one face is assembled in this share of the time.
+const ONE_FACE_SHARE: f64 = 2.0 / 3.0;
+/// A shard's core answers requests so many times faster than one core makes them.
+const ANSWERS_PER_REQUEST: f64 = 32.0;
+
 /// A core copies within its own L1 at the width of the NoC.
 const LOCAL_BYTES_PER_CYCLE: f64 = 64.0;
 
@@ -58,8 +71,9 @@ impl<'a> Work<'a> {
         let count = if from.values() == to.values() { from.stacked().0 } else { 0 };
         let jobs = Jobs::new(count.max(to.stacked().0) as f64, grid);
         let row = to.values() as f64 / TILE_VALUES / jobs.count;
-        let transfer = |spec| vec![jobs.transfer(spec, row, row * per_wait)];
-        Self::new(jobs, transfer(from), transfer(to))
+        let transfer = |spec| jobs.transfer(spec, row, row * per_wait);
+        let pieces = if count > 0 { count } else { to.stacked().0 } as f64;
+        Self::new(jobs, vec![Transfer { pieces, ..transfer(from) }], vec![transfer(to)])
     }
 
     /// A copy to any placement. The cores that hold shards do it, and wait only once.
@@ -78,12 +92,17 @@ impl<'a> Work<'a> {
             } else {
                 own
             };
-            Self::new(jobs, vec![jobs.transfer(from, own, per_wait)], Vec::new())
+            let mut read = jobs.transfer(from, own, per_wait);
+            read.core_tiles *= UNBROKEN_SHARE;
+            // From other shards, they first work out where each run of tiles lies.
+            read.waits += if from.memory.shard.is_some() { RESHARD_WAITS } else { 0.0 };
+            Self::new(jobs, vec![read], Vec::new())
         } else if let Some((jobs, own)) = Jobs::of_shards(from) {
             // Each row of a row-major shard is a request of its own.
             let height = from.memory.shard.map_or(0, |shard| shard.shape[0] * TILE);
             let rows = if from.row_major { height.min(from.stacked().0) } else { 0 };
-            let write = jobs.transfer(to, own * filled, own * filled);
+            let all = jobs.transfer(to, own * filled, own * filled);
+            let write = Transfer { bank_share: BURST_BANK_SHARE, ..all };
             Self::new(jobs, Vec::new(), vec![jobs.in_pieces(rows as f64, write)])
         } else if from.row_major {
             Self::rows(from, to, 1.0, grid)
@@ -107,7 +126,10 @@ impl<'a> Work<'a> {
         if x.row_major {
             let jobs = Jobs::new(read, grid);
             let write = jobs.in_pieces(TILE as f64, jobs.transfer(out, 1.0, 1.0));
-            return Self::new(jobs, vec![jobs.transfer(x, 1.0, 1.0)], vec![write]);
+            // A block of a wide tensor takes a part of each of its rows.
+            let pieces = if x.cols() > TILE { TILE as f64 } else { 0.0 };
+            let read = jobs.in_pieces(pieces, jobs.transfer(x, 1.0, 1.0));
+            return Self::new(jobs, vec![read], vec![write]);
         }
         let jobs = Jobs::new(read.max(written), grid);
         let pieces = pieced.map_or(TILE_PIECES, |spec| {
@@ -115,6 +137,10 @@ impl<'a> Work<'a> {
         });
         let share = written / jobs.count;
         let mut write = jobs.in_pieces(pieces, jobs.transfer(out, share, share));
+        if swaps_heads {
+            // The cores that read a tile write its rows. The others only pad.
+            write.core_pieces = Jobs::new(read, grid).rounds * write.pieces / read;
+        }
         let padding = 1.0 - filled_rows(out) / TILE as f64;
         let requests = if swaps_heads { TILE_FACES } else { TILE_PIECES * PADDING_SHARE };
         write.core_pieces += jobs.rounds * share * padding * requests;
@@ -127,13 +153,18 @@ impl<'a> Work<'a> {
         let (jobs, rows) = (Jobs::new(out.tiles() as f64, grid), filled_rows(out));
         // Only a reshape to another width takes every row from another tile.
         let sources = match x.values() == out.values() {
-            true if x.cols() != out.cols() => rows,
+            true if x.cols() != out.cols() => {
+                (rows * out.cols().min(TILE) as f64 / TILE as f64).max(1.0)
+            }
             true => (x.tiles() as f64 / jobs.count).max(1.0),
             false => 2.0,
         };
-        let read = jobs.transfer(x, sources, sources / (sources + 2.0));
-        let cycles = jobs.rounds * card.op_timing.retile_cycles * busiest_rows(out, jobs.rounds)
-            / TILE as f64;
+        // The sources of a core's tiles form no run.
+        let read = Transfer { runs: None, ..jobs.transfer(x, sources, sources / (sources + 2.0)) };
+        let faces = if out.cols() > FACE { 1.0 } else { ONE_FACE_SHARE };
+        let cycles =
+            jobs.rounds * card.op_timing.retile_cycles * faces * busiest_rows(out, jobs.rounds)
+                / TILE as f64;
         let work = Self::new(jobs, vec![read], vec![jobs.transfer(out, 1.0, 1.0)]);
         Self { reader_us: cycles / card.clock_mhz, ..work }
     }
@@ -156,18 +187,26 @@ impl<'a> Work<'a> {
         let is_whole = rows.is_multiple_of(TILE) && cols.is_multiple_of(TILE);
         let is_plain = !in_blocks && (is_whole || !to.row_major);
         let per_wait = if is_plain { job } else { job / job_rows };
-        let of_rows = |spec| jobs.in_pieces(job_rows, jobs.transfer(spec, job, per_wait));
+        // Rows have no padding.
+        let filled = filled_rows(from) / TILE as f64;
+        let of_rows = |spec| {
+            let all = jobs.transfer(spec, job, per_wait);
+            jobs.in_pieces(job_rows, Transfer { tiles: all.tiles * filled, ..all })
+        };
         let of_tiles = |spec, per_wait| vec![jobs.transfer(spec, job, per_wait)];
         let work = if to.row_major {
             Self::new(jobs, of_tiles(from, if is_plain { job } else { 1.0 }), vec![of_rows(to)])
         } else {
             let padding_words = (rows.next_multiple_of(TILE) - rows) as f64 * job * FACE as f64;
             let mut read = of_rows(from);
-            // Between waits for single rows, or in whole tiles, the requests take no time of their own.
-            if is_whole || in_blocks {
+            // Requests take no time between waits for single rows, nor on a core that mostly pads.
+            let mostly_pads = rows > TILE && padding_words > 0.0 && jobs.rounds == 1.0;
+            if in_blocks || mostly_pads {
                 read.core_pieces = 0.0;
+            } else if is_whole {
+                read.core_pieces *= WHOLE_ROWS_SHARE;
             }
-            let reader_us = padding_words * card.op_timing.fill_cycles / card.clock_mhz;
+            let reader_us = padding_words * card.op_timing.pad_cycles / card.clock_mhz;
             Self { reader_us, ..Self::new(jobs, vec![read], of_tiles(to, 1.0)) }
         };
         let compute_cycles = jobs.rounds * job * card.op_timing.tile_cycles;
@@ -177,8 +216,11 @@ impl<'a> Work<'a> {
     /// Each of `cores` cores fetches one row out of `reads` tiles of `x`, and waits `waits` times.
     pub fn gather(x: &'a Spec, [cores, reads]: [usize; 2], waits: f64, grid: Grid) -> Self {
         let (jobs, size) = (Jobs::new(cores as f64, grid), reads as f64 / TILE as f64);
+        // All cores ask the same shard at once.
+        let askers = if x.memory.shard.is_some() { jobs.cores } else { 1.0 };
+        let queue = (askers / ANSWERS_PER_REQUEST).max(1.0);
         let read = Transfer {
-            core_pieces: jobs.rounds * reads as f64,
+            core_pieces: jobs.rounds * reads as f64 * queue,
             ..Transfer::new(x, jobs.count * size, jobs.rounds * size, jobs.rounds * waits)
         };
         Self::new(jobs, vec![read], Vec::new())

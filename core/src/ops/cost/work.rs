@@ -21,12 +21,27 @@ pub(in crate::ops) struct Transfer<'a> {
     pub runs: Option<(Jobs, f64)>,
     /// The share of the DRAM banks that hold the tiles.
     pub bank_share: f64,
+    /// Whether something other than DRAM sets all cores one pace, so that they never drift apart.
+    pub in_step: bool,
+    /// How many of a step's reads go to the bank that this one does.
+    pub bank_reads: f64,
 }
 
 impl<'a> Transfer<'a> {
     pub fn new(spec: &'a Spec, tiles: f64, core_tiles: f64, waits: f64) -> Self {
         let (pieces, core_pieces, runs) = Default::default();
-        Self { spec, tiles, core_tiles, waits, pieces, core_pieces, runs, bank_share: 1.0 }
+        Self {
+            spec,
+            tiles,
+            core_tiles,
+            waits,
+            pieces,
+            core_pieces,
+            runs,
+            bank_share: 1.0,
+            in_step: false,
+            bank_reads: 1.0,
+        }
     }
 
     /// How many times longer DRAM takes than at its best. Cores whose first tiles lie in the same bank
@@ -37,14 +52,18 @@ impl<'a> Transfer<'a> {
         };
         let clash = |rounds: f64| match (rounds * job_tiles).round() as usize {
             0 => 0.0,
-            stride => 1.0 - 1.0 / gcd(stride, card.dram_banks) as f64,
+            stride => (1.0 - 1.0 / gcd(stride, card.dram_banks) as f64).powi(2),
         };
         // Some cores get one job fewer than the busiest, and start at other distances.
         let busiest = (jobs.count / jobs.cores + 1.0 - jobs.rounds) * jobs.rounds * jobs.cores;
         let share = busiest / jobs.count;
         let clashing = share * clash(jobs.rounds) + (1.0 - share) * clash(jobs.rounds - 1.0);
         let timing = &card.op_timing;
-        1.0 + timing.bank_clash_share * clashing / (1.0 + self.core_tiles / timing.drift_tiles)
+        let growth = match self.in_step {
+            true => timing.lockstep_share,
+            false => timing.bank_clash_share / (1.0 + self.core_tiles / timing.drift_tiles),
+        };
+        1.0 + self.bank_reads * clashing * growth
     }
 }
 
@@ -145,13 +164,15 @@ impl<'a> Work<'a> {
         work
     }
 
-    pub fn us(&self, card: &Card) -> f64 {
+    /// The time of all reads, that of all writes, and that of both and the compute side by side.
+    pub fn stages_us(&self, card: &Card) -> [f64; 3] {
         let timing = &card.op_timing;
         // Sizes are in kilobytes, so that a rate in GB/s gives microseconds.
         let stage = |transfers: &[Transfer],
                      mut core_us: f64,
                      waits_us: [f64; 2],
-                     dram_gbs: f64| {
+                     dram_gbs: f64,
+                     occupied: &dyn Fn(f64, f64) -> f64| {
             let mut dram = 0.0;
             for transfer in transfers {
                 let Transfer { spec, tiles, core_tiles, waits, pieces, core_pieces, .. } = transfer;
@@ -162,23 +183,39 @@ impl<'a> Work<'a> {
                 } else {
                     let size = tile * tiles * transfer.crowding(card);
                     core_us += waits * waits_us[0] + size / timing.dram_queue_gbs;
-                    dram += size / transfer.bank_share + pieces * timing.request_bytes / 1e3;
+                    dram += occupied(size / transfer.bank_share, *pieces);
                 }
             }
             let dram = dram / bank_share(card.dram_banks);
             (overlap([core_us, dram / dram_gbs]), dram)
         };
+        // The kilobytes whose time DRAM spends on a transfer of this size, in so many pieces.
+        let reading = |size: f64, pieces| size.max(pieces * timing.least_read_bytes / 1e3);
+        let writing = |size, pieces| size + pieces * timing.request_bytes / 1e3;
         let answers = [timing.dram_wait_us, timing.l1_wait_us];
-        let (read, dram_in) = stage(&self.reads, self.reader_us, answers, timing.reads_gbs);
+        let (read, dram_in) =
+            stage(&self.reads, self.reader_us, answers, timing.reads_gbs, &reading);
         let (write, dram_out) =
-            stage(&self.writes, 0.0, [timing.write_wait_us; 2], timing.writes_gbs);
-        let compute = self.compute_cycles / card.clock_mhz;
-        let side_by_side = overlap([read, compute, write, (dram_in + dram_out) / timing.mixed_gbs]);
+            stage(&self.writes, 0.0, [timing.write_wait_us; 2], timing.writes_gbs, &writing);
+        let weighted =
+            2.0 * (dram_in + timing.write_factor * dram_out) / (1.0 + timing.write_factor);
+        let mixed = weighted / timing.mixed_gbs;
+        [read, write, overlap([read, self.compute_cycles / card.clock_mhz, write, mixed])]
+    }
+
+    pub fn start_us(&self, card: &Card) -> f64 {
+        let timing = &card.op_timing;
         timing.start_us
-            + if compute > 0.0 { timing.compute_start_us } else { 0.0 }
+            + if self.compute_cycles > 0.0 { timing.compute_start_us } else { 0.0 }
             + timing.core_start_us * self.cores
+    }
+
+    pub fn us(&self, card: &Card) -> f64 {
+        let [read, write, side_by_side] = self.stages_us(card);
+        let in_turn = read + self.compute_cycles / card.clock_mhz + write;
+        self.start_us(card)
             + self.serial_us
-            + (side_by_side * (self.steps - 1.0) + read + compute + write) / self.steps
+            + (side_by_side * (self.steps - 1.0) + in_turn) / self.steps
     }
 }
 

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::tables::typical_table;
 use crate::hardware::{Card, ComputeConfig, DType, Fidelity, Grid, Spec, TILE, l1, tiles};
-use crate::ops::cost::{Regime, Work, product_cycles};
+use crate::ops::cost::{Jobs, Regime, Work, product_cycles};
 use crate::ops::{Call, Exact, Held, Inputs, Matrix, Operation, Roles, Signature, Takes};
 use crate::tensix::ops::{Angles, HalfRotation};
 use crate::tensor::Tensor;
@@ -139,14 +139,29 @@ impl Operation for Rotary {
     fn predict_us(&self, types: &Signature, grid: Grid, card: &Card) -> Option<f64> {
         let width = tiles(types.inputs[0].cols());
         let partner = (width > 1).then_some(&types.inputs[0]);
-        let sources = types.inputs.present().chain(partner);
+        let tables = if self.token_index.is_some() { 0 } else { 2 };
+        let sources = types.inputs.present().take(1 + tables).chain(partner);
         // ttnn leaves the compute config off the busiest cores, unless a head is one tile.
         let compute =
             if width > 1 { ComputeConfig::new(Fidelity::HiFi4, false) } else { self.compute };
         let tile_cycles = 2.0 * card.op_timing.tile_cycles
             + 1.5 * card.op_timing.function_cycles()
             + 2.5 * product_cycles(compute);
-        Some(Work::by_tile(types, sources, width as f64, tile_cycles, grid).us(card))
+        let mut work = Work::by_tile(types, sources, width as f64, tile_cycles, grid);
+        // Three of a tile's four reads go to one bank, and the tables of a few rows lie in only some.
+        for read in &mut work.reads {
+            read.bank_share = (read.spec.tiles() as f64 / card.dram_banks as f64).min(1.0);
+            read.bank_reads = 3.0;
+        }
+        // For one token, each core fetches both tables' tiles at once, and picks their row before all else.
+        if self.token_index.is_some() {
+            let (jobs, tiles) = (Jobs::new(work.cores, grid), 2.0 * width as f64);
+            let reads = vec![jobs.transfer(&types.inputs[1], tiles, tiles)];
+            let compute_cycles = 2.0 * tiles * card.op_timing.tile_cycles;
+            let [fetching, ..] = Work::new(jobs, reads, Vec::new()).stages_us(card);
+            work.serial_us = fetching + compute_cycles / card.clock_mhz;
+        }
+        Some(work.us(card))
     }
 
     fn regime(&self, types: &Signature, _: Grid) -> Option<Regime> {

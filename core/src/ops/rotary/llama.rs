@@ -9,11 +9,14 @@ use serde_json::{Value, json};
 use super::tables::typical_table;
 use crate::hardware::rule::require;
 use crate::hardware::{Card, ComputeConfig, DType, Grid, Placement, Spec, TILE, l1, tiles};
-use crate::ops::cost::{Jobs, Regime, Work, product_cycles};
+use crate::ops::cost::{Jobs, Regime, Transfer, Work, product_cycles};
 use crate::ops::decoding::{by_user, one_to_a_core};
 use crate::ops::{Call, Exact, Held, Inputs, Matrix, Operation, Roles, Signature, Takes};
 use crate::tensix::ops::{Angles, rotate_by_matrix};
 use crate::tensor::Tensor;
+
+/// A core with more rows of tiles than this fetches the tables again for each head.
+const ROWS_THAT_SHARE_TABLES: f64 = 8.0;
 
 const TURN: usize = 3;
 
@@ -144,14 +147,24 @@ impl Operation for RotaryLlama {
         });
         let mut work = Work::new(jobs, Vec::new(), Vec::new());
         if !x.memory.placement.is_sharded() {
-            let row = |role| jobs.transfer(&types.inputs[role], job_tiles, 3.0 * width);
-            work.reads = vec![row(0), row(1), row(2), jobs.transfer(&types.inputs[3], 1.0, 1.0)];
+            let keeps_tables = jobs.rounds * job_tiles <= ROWS_THAT_SHARE_TABLES * width;
+            let table_tiles = if keeps_tables { width } else { job_tiles };
+            // The tables arrive with the row that they turn.
+            let table = |role| Transfer {
+                waits: 0.0,
+                ..jobs.transfer(&types.inputs[role], table_tiles, 1.0)
+            };
+            work.reads = vec![jobs.transfer(x, job_tiles, width), table(1), table(2)];
+            // Every core first fetches the same tile.
+            let mut matrix = Transfer::new(&types.inputs[TURN], jobs.cores, 1.0, 1.0);
+            matrix.bank_share = 1.0 / card.dram_banks as f64;
+            [work.serial_us, _, _] = Work::new(jobs, vec![matrix], Vec::new()).stages_us(card);
             work.writes = vec![jobs.transfer(&types.outputs[0], job_tiles, width)];
             work.steps *= job_tiles / width;
         }
         let passes = 4.0 * jobs.rounds * job_tiles;
         work.compute_cycles = passes * (timing.tile_cycles + product_cycles(self.compute));
-        Some(Work { serial_us: timing.rotary_start_us, ..work }.us(card))
+        Some(Work { serial_us: work.serial_us + timing.rotary_start_us, ..work }.us(card))
     }
 
     fn regime(&self, types: &Signature, grid: Grid) -> Option<Regime> {

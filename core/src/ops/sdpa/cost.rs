@@ -9,6 +9,9 @@ use crate::ops::matmul::{math_cycles, overlap};
 /// ttnn's readers wait so that all cores together have about 512 reads of 1,152 bytes in flight.
 const READS_IN_FLIGHT: [usize; 2] = [512, 1152];
 
+/// A product at LoFi is no faster than this, in which its tiles are unpacked.
+const UNPACK_CYCLES: f64 = 32.0;
+
 fn tiles_per_wait(spec: &Spec, [columns, rows]: Grid) -> f64 {
     let [reads, bytes] = READS_IN_FLIGHT;
     (reads / (columns * rows).max(1) * bytes / spec.format.tile_bytes()).max(1) as f64
@@ -54,6 +57,9 @@ impl Sdpa {
             core_tiles,
             core_tiles / tiles_per_wait(k, grid),
         );
+        // To pass a chunk on, a core waits for the next to have room, and then for the chunk to leave.
+        let forwarding_us = core_tiles * k.format.tile_bytes() as f64 / 1e3 / timing.core_gbs
+            + 2.0 * steps * (timing.l1_wait_us + timing.write_wait_us);
         let mask = mask.map(|mask| {
             jobs.transfer(mask, rows * k_tiles, tiles_per_wait(mask, grid).min(k_chunk))
         });
@@ -73,8 +79,10 @@ impl Sdpa {
         };
         let softmax = timing.score_cycles * timing.width_factor(fp32_acc)
             + if self.exp_approx_mode { 0.0 } else { timing.exact_exp_cycles };
-        let per_score =
-            overlap([2.0 * depth * math_cycles(self.compute) + softmax, timing.least_score_cycles]);
+        let per_score = overlap([
+            2.0 * depth * math_cycles(self.compute).max(UNPACK_CYCLES) + softmax,
+            timing.least_score_cycles,
+        ]);
         // The 32-bit kernel rescales its output in a pass of its own.
         let rescale =
             timing.rescale_cycles + if fp32_acc { depth * timing.function_cycles() } else { 0.0 };
@@ -83,7 +91,7 @@ impl Sdpa {
             reads: [own_rows(q), keys_and_values].into_iter().chain(mask).collect(),
             writes: vec![own_rows(&types.outputs[0])],
             reader_us: padding_words * timing.fill_cycles / card.clock_mhz
-                + if is_chained { core_tiles * timing.forward_us } else { 0.0 },
+                + if is_chained { forwarding_us } else { 0.0 },
             compute_cycles: steps * q_chunk * (step_width * per_score + rescale)
                 + masked_steps * q_chunk * k_chunk * timing.mask_cycles,
             // The values arrive while the scores are computed.

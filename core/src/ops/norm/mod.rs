@@ -1,15 +1,17 @@
 //! `ttnn.layer_norm` and `ttnn.rms_norm` over the last dimension, with an optional weight, bias and
 //! residual.
 
+mod cost;
+mod rules;
+
 use anyhow::{Error, Result, ensure};
 use ndarray::{Array1, Axis};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::cost::{Jobs, Regime, Transfer, Work, product_cycles};
-use super::norm_rules::{check_shards, check_tensors};
-use super::{Call, Exact, Held, Inputs, Matrix, Operation, Roles, Signature, Takes};
-use crate::hardware::{Card, ComputeConfig, DType, Grid, P150_GRID, Spec, TILE, l1, tiles};
+use self::rules::{check_shards, check_tensors};
+use super::{Call, Exact, Held, Inputs, Matrix, Operation, Regime, Roles, Signature, Takes};
+use crate::hardware::{Card, ComputeConfig, DType, Grid, P150_GRID, Spec, TILE, l1};
 use crate::tensix::formats::truncate_to_tf32;
 use crate::tensix::ops::{NormBuffers, NormKernel, NormMethod, RowShards};
 use crate::tensor::Tensor;
@@ -184,57 +186,11 @@ impl<const RMS: bool> Operation for Norm<RMS> {
 
     /// Each job is a row of tiles, which a core must hold whole before it can scale any of it.
     fn predict_us(&self, types: &Signature, grid: Grid, card: &Card) -> Option<f64> {
-        let (x, timing, fp32_acc) = (&types.inputs[0], &card.op_timing, self.compute.fp32_acc);
-        // The passes square, reduce and scale, and a layer norm first finds and subtracts the mean.
-        let passes = (types.inputs.present().count() - 1 + if RMS { 3 } else { 5 }) as f64;
-        let products = if types.inputs.optional(1).is_some() { 3.0 } else { 2.0 };
-        let tile_cycles = passes * timing.norm_pass_cycles * timing.width_factor(fp32_acc)
-            + products * product_cycles(self.compute);
-        let cycles = |tiles: f64| timing.norm_row_cycles + tiles * tile_cycles;
-        // The cores that share some rows gather each statistic, and share out the rows to finish.
-        if let Some((jobs, own)) = Jobs::of_shards(x) {
-            let serial_us = timing.norm_gather_us * if RMS { 1.0 } else { 2.0 };
-            let work = Work::new(jobs, Vec::new(), Vec::new());
-            return Some(Work { compute_cycles: cycles(own), serial_us, ..work }.us(card));
-        }
-        let width = tiles(x.cols()) as f64;
-        let jobs = Jobs::new(x.tiles() as f64 / width, grid);
-        // A block of tiles fills the registers.
-        let per_wait = width / (width / self.compute.register_tiles() as f64).ceil();
-        let transfer = |spec| jobs.transfer(spec, width, per_wait);
-        // Every core fetches the weight and the bias while it reduces its first row. Models keep an
-        // RMS norm's weight row-major, where it has no padding but comes in many pieces.
-        let vector = |spec| {
-            let &Spec { row_major, .. } = spec;
-            let size = if RMS || row_major { width / TILE as f64 } else { width };
-            let core_pieces = if row_major { 2.0 * width } else { 0.0 };
-            Transfer { core_pieces, ..Transfer::new(spec, jobs.cores * size, 0.0, 0.0) }
-        };
-        let terms = [x].into_iter().chain(types.inputs.optional(RESIDUAL));
-        let (rounds, reads) = match self.kernel(types, grid) {
-            // A row that L1 cannot hold is fetched for each statistic, and again with the vectors.
-            Ok((NormKernel { method: NormMethod::Streamed, .. }, _)) => {
-                let rounds = if RMS { 2 } else { 3 };
-                let terms = std::iter::repeat_n(terms, rounds).flatten();
-                (rounds, terms.chain(vectors(&types.inputs)).map(transfer).collect())
-            }
-            _ => (1, vectors(&types.inputs).map(vector).chain(terms.map(transfer)).collect()),
-        };
-        let work = Work::new(jobs, reads, vec![transfer(&types.outputs[0])]);
-        let steps = jobs.rounds * rounds as f64;
-        Some(Work { compute_cycles: jobs.rounds * cycles(width), steps, ..work }.us(card))
+        Some(self.us(types, grid, card))
     }
 
     fn regime(&self, types: &Signature, _: Grid) -> Option<Regime> {
-        let (x, residual) = (&types.inputs[0], types.inputs.optional(RESIDUAL));
-        let of = |kernel| Regime::new(kernel, [x].into_iter().chain(residual), &types.outputs[0]);
-        let regime = match Jobs::of_shards(x) {
-            Some((_, own)) => {
-                of("sharded norm").with(true, x.memory.placement).sized("shard tiles", own as usize)
-            }
-            None => of("norm").sized("width", x.cols()),
-        };
-        Some(regime.with(residual.is_some(), "a residual").sized("tiles", x.tiles()))
+        Some(Self::settings(types))
     }
 
     fn unverified(&self, types: &Signature) -> Option<String> {

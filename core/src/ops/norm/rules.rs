@@ -1,11 +1,11 @@
 //! What ttnn asks of a norm's tensors and of its shards.
 
-use super::Inputs;
-use super::matmul::shards_hold;
 use crate::hardware::rule::{RuleCheck, require};
 use crate::hardware::{
     ComputeConfig, DType, Grid, P150_DRAM_GRID, Placement, ShardSpec, Spec, TILE,
 };
+use crate::ops::Inputs;
+use crate::ops::matmul::shards_hold;
 
 /// The inputs are `x`, the weight, the bias and the residual.
 pub fn check_tensors(inputs: &Inputs<Spec>, is_rms: bool) -> RuleCheck {
