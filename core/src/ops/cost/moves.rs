@@ -18,6 +18,9 @@ const UNBROKEN_SHARE: f64 = 0.6;
 const WHOLE_ROWS_SHARE: f64 = 0.2;
 /// Cores that all write their shards at once keep this share of the DRAM banks busy.
 const BURST_BANK_SHARE: f64 = 0.8;
+/// What a write costs DRAM grows by up to this share, and by half of it at a distance of so many tiles.
+const FAR_WRITE_GROWTH: f64 = 2.0;
+const FAR_TILES: f64 = 400.0;
 /// Finding the sources of a shard takes as long as this many waits.
 const RESHARD_WAITS: f64 = 1.5;
 /// A row that fills only one face is assembled in this share of the time.
@@ -140,6 +143,11 @@ impl<'a> Work<'a> {
         if swaps_heads {
             // The cores that read a tile write its rows. The others only pad.
             write.core_pieces = Jobs::new(read, grid).rounds * write.pieces / read;
+        }
+        if pieced.is_some() {
+            // Each row goes to another matrix, and DRAM is slower the further apart those lie.
+            let distance = written / out.matrices()[0] as f64;
+            write.pieces *= 1.0 + FAR_WRITE_GROWTH * distance / (distance + FAR_TILES);
         }
         let padding = 1.0 - filled_rows(out) / TILE as f64;
         let requests = if swaps_heads { TILE_FACES } else { TILE_PIECES * PADDING_SHARE };
