@@ -132,7 +132,7 @@ fn a_kernel_a_setting_or_a_size_that_nobody_measured_is_marked() {
             json!({"op": "pad", "inputs": [x], "padding": [[0, 0], [0, 0], [0, 32], [0, 0]], "value": 0}),
             "tiles = 544",
         ),
-        (json!({"op": "mean", "inputs": [x], "dims": [2]}), "fitted data"),
+        (json!({"op": "mean", "inputs": [x], "dims": [2]}), "data: mean"),
         (json!({"op": "rms_norm", "inputs": [{"shape": [32, 20480]}]}), "width = 20480"),
         (json!({"op": "slice", "inputs": [x], "axis": 2, "start": 5, "end": 500}), "slice"),
         (json!({"op": "max", "inputs": [x], "dims": [3]}), "tiles to a result = 32"),

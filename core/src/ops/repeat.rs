@@ -44,7 +44,7 @@ impl Movement for Repeat {
         let (x, out) = (&types.inputs[0], &types.outputs[0]);
         let mut work = self.method(types).work(types, grid, card);
         if x.row_major {
-            let (rows, copies) = (x.stacked().0 as f64, (out.values() / x.values()) as f64);
+            let (rows, copies) = (x.stacked().0 as f64, out.values() as f64 / x.values() as f64);
             work.writes[0].core_pieces = Jobs::new(rows, grid).rounds * copies;
         }
         work.us(card)
