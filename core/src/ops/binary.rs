@@ -255,7 +255,7 @@ impl<const SIGN: char> Operation for Binary<SIGN> {
         // The reader repeats a column across its tile too, if that is in fp32.
         let is_column = |spec: &&Spec| spec.cols() < types.outputs[0].cols();
         if types.inputs.present().filter(is_column).any(|spec| spec.format == DType::Fp32) {
-            let fetches = (work.steps / types.outputs[0].cols().div_ceil(TILE) as f64).ceil();
+            let fetches = work.column_fetches(&types.outputs[0]);
             work.reader_us += fetches * (TILE * TILE) as f64 * timing.fill_cycles / card.clock_mhz;
         }
         // A scalar is first written all over a tile.

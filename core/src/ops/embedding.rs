@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::cost::{Jobs, Regime, Transfer, Work};
+use super::cost::{Jobs, Regime, Work};
 use super::{Argument, Call, Exact, Held, Inputs, Matrix, Operation, Roles, Signature, Takes};
 use crate::hardware::rule::require;
 use crate::hardware::{Card, DType, Grid, Spec, TILE, l1, layout, tiles};
@@ -103,13 +103,12 @@ impl Operation for Embedding {
         let (width, job_rows) =
             (tiles(out.cols()) as f64, if self.row_major { TILE / 2 } else { TILE });
         let jobs = Jobs::new(out.stacked().0.div_ceil(job_rows) as f64, grid);
-        let bank_share = (table.stacked().0 as f64 / card.dram_banks as f64).min(1.0);
         let work = if self.row_major {
             let transfer = |spec| vec![jobs.transfer(spec, width / 2.0, width / TILE as f64)];
             let work = Work::new(jobs, transfer(&rows), transfer(out));
             Work { steps: jobs.rounds * job_rows as f64, ..work }
         } else {
-            let read = Transfer { bank_share, ..jobs.transfer(&rows, width, width) };
+            let read = jobs.transfer(&rows, width, width).in_banks(table.stacked().0 as f64, card);
             let work = Work::new(jobs, vec![read], vec![jobs.transfer(out, width, 1.0)]);
             Work { compute_cycles: jobs.rounds * width * card.op_timing.tile_cycles, ..work }
         };

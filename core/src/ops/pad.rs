@@ -3,8 +3,7 @@
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::Work;
-use super::{Call, Exact, Held, Inputs, Matrix, Operation, Scalar, Signature, Takes};
+use super::{Call, Exact, Held, Inputs, Matrix, Operation, Scalar, Signature, Takes, Work};
 use crate::hardware::{Card, DType, Grid, Spec, TILE};
 use crate::tensix::formats;
 use crate::tensor::Tensor;

@@ -65,11 +65,11 @@ impl Movement for Slice {
         let value_bytes = x.format.tile_bytes() / (TILE * TILE);
         let is_shifted = self.axis + 1 == x.shape.len()
             && !(self.start % DRAM_ALIGNMENT * value_bytes).is_multiple_of(DRAM_ALIGNMENT);
-        if x.row_major && is_shifted {
+        if !x.row_major {
+            work.reads[0].bank_share = (kept as f64 / gcd(width, card.dram_banks) as f64).min(1.0);
+        } else if is_shifted {
             let words = work.steps * (out.cols() * value_bytes) as f64 / 4.0;
             work.reader_us = words * card.op_timing.spread_cycles / card.clock_mhz;
-        } else if !x.row_major {
-            work.reads[0].bank_share = (kept as f64 / gcd(width, card.dram_banks) as f64).min(1.0);
         }
         work.us(card)
     }

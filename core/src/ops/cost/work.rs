@@ -6,6 +6,7 @@ use crate::ops::Signature;
 use crate::ops::matmul::{bank_share, gcd, math_cycles, overlap};
 
 /// The tiles of one tensor that readers fetch or writers store.
+#[derive(Clone, Copy)]
 pub(in crate::ops) struct Transfer<'a> {
     pub spec: &'a Spec,
     /// The tiles that all cores move together.
@@ -42,6 +43,11 @@ impl<'a> Transfer<'a> {
             in_step: false,
             bank_reads: 1.0,
         }
+    }
+
+    /// The same transfer, of tiles that lie in at most `count` of the DRAM banks.
+    pub fn in_banks(self, count: f64, card: &Card) -> Self {
+        Self { bank_share: (count / card.dram_banks as f64).min(1.0), ..self }
     }
 
     /// How many times longer DRAM takes than at its best. Cores whose first tiles lie in the same bank
@@ -98,6 +104,12 @@ impl Jobs {
             runs: Some((self, tiles)),
             ..Transfer::new(spec, self.count * tiles, core_tiles, core_tiles / per_wait)
         }
+    }
+
+    /// The time of `reads` that nothing else runs beside.
+    pub fn fetching_us(self, reads: Vec<Transfer>, card: &Card) -> f64 {
+        let [read, ..] = Work::new(self, reads, Vec::new()).stages_us(card);
+        read
     }
 
     /// Each job makes its transfer in so many requests.
@@ -157,11 +169,15 @@ impl<'a> Work<'a> {
         let mut work = Self::by_tile(types, others, 1.0, tile_cycles, grid);
         work.reads.sort_by_key(|read| read.spec.memory.placement.is_in_l1());
         work.reads.iter_mut().skip(1).for_each(|read| read.waits = 0.0);
-        // A repeated column is fetched once for each row of tiles.
-        let fetches = (work.steps / tiles(out.cols()) as f64).ceil();
+        let fetches = work.column_fetches(out);
         let column = |spec| Transfer::new(spec, fetches * work.cores, fetches, fetches);
         work.reads.extend(columns.into_iter().map(column));
         work
+    }
+
+    /// A repeated column is fetched once for each row of tiles that the busiest core makes of `out`.
+    pub fn column_fetches(&self, out: &Spec) -> f64 {
+        (self.steps / tiles(out.cols()) as f64).ceil()
     }
 
     /// The time of all reads, that of all writes, and that of both and the compute side by side.

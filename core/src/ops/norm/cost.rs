@@ -7,21 +7,21 @@ use crate::ops::cost::{Jobs, Regime, Transfer, Work, product_cycles};
 use crate::ops::matmul::overlap;
 use crate::tensix::ops::{NormKernel, NormMethod};
 
-/// The weight and the bias, of which each core fetches `width` tiles. A row-major one has no padding,
-/// but the core waits for each tile's row in turn.
-fn vector_reads<'a>(
-    types: &'a Signature,
-    cores: f64,
-    [width, per_wait]: [f64; 2],
-    bank_share: f64,
-) -> Vec<Transfer<'a>> {
+/// The time in which each core fetches `width` tiles of the weight and the bias, from so many `banks`
+/// at once. A row-major one has no padding, but the core waits for each tile's row in turn.
+fn vectors_us(
+    types: &Signature,
+    jobs: Jobs,
+    [width, per_wait, banks]: [f64; 3],
+    card: &Card,
+) -> f64 {
     let read = |spec| {
         let &Spec { row_major, .. } = spec;
         let (size, waits) =
             if row_major { (width / TILE as f64, width) } else { (width, width / per_wait) };
-        Transfer { bank_share, ..Transfer::new(spec, cores * size, size, waits) }
+        Transfer::new(spec, jobs.cores * size, size, waits).in_banks(banks, card)
     };
-    vectors(&types.inputs).map(read).collect()
+    jobs.fetching_us(vectors(&types.inputs).map(read).collect(), card)
 }
 
 impl<const RMS: bool> Norm<RMS> {
@@ -54,9 +54,8 @@ impl<const RMS: bool> Norm<RMS> {
         let gather = timing.norm_gather_us + timing.norm_sharer_us * sharers;
         let finish = (height / sharers).ceil() * timing.norm_row_cycles / card.clock_mhz;
         let statistics = (gather + finish) * if RMS { 1.0 } else { 2.0 };
-        let work = Work::new(jobs, vector_reads(types, jobs.cores, [width; 2], 1.0), Vec::new());
-        let [fetching, ..] = work.stages_us(card);
-        work.start_us(card)
+        let fetching = vectors_us(types, jobs, [width, width, card.dram_banks as f64], card);
+        Work::new(jobs, Vec::new(), Vec::new()).start_us(card)
             + timing.compute_start_us
             + overlap([fetching, first + middle + statistics])
             + last
@@ -90,9 +89,7 @@ impl<const RMS: bool> Norm<RMS> {
         let work = work(terms.map(transfer).collect());
         let [read, write, side_by_side] = work.stages_us(card).map(|us| us / jobs.rounds);
         // All cores ask for the same block of them at once.
-        let bank_share = (per_wait / card.dram_banks as f64).min(1.0);
-        let vectors = vector_reads(types, jobs.cores, [width, per_wait], bank_share);
-        let [fetching, ..] = Work::new(jobs, vectors, Vec::new()).stages_us(card);
+        let fetching = vectors_us(types, jobs, [width, per_wait, per_wait], card);
         let [first, middle, last] = [first, middle, last].map(|cycles| cycles / card.clock_mhz);
         work.start_us(card)
             + overlap([read, first])

@@ -184,7 +184,6 @@ impl<const RMS: bool> Operation for Norm<RMS> {
         l1::buffers_end(self.kernel(types, grid)?.1)
     }
 
-    /// Each job is a row of tiles, which a core must hold whole before it can scale any of it.
     fn predict_us(&self, types: &Signature, grid: Grid, card: &Card) -> Option<f64> {
         Some(self.us(types, grid, card))
     }

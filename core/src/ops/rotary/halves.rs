@@ -150,7 +150,7 @@ impl Operation for Rotary {
         let mut work = Work::by_tile(types, sources, width as f64, tile_cycles, grid);
         // Three of a tile's four reads go to one bank, and the tables of a few rows lie in only some.
         for read in &mut work.reads {
-            read.bank_share = (read.spec.tiles() as f64 / card.dram_banks as f64).min(1.0);
+            *read = read.in_banks(read.spec.tiles() as f64, card);
             read.bank_reads = 3.0;
         }
         // For one token, each core fetches both tables' tiles at once, and picks their row before all else.
@@ -158,8 +158,7 @@ impl Operation for Rotary {
             let (jobs, tiles) = (Jobs::new(work.cores, grid), 2.0 * width as f64);
             let reads = vec![jobs.transfer(&types.inputs[1], tiles, tiles)];
             let compute_cycles = 2.0 * tiles * card.op_timing.tile_cycles;
-            let [fetching, ..] = Work::new(jobs, reads, Vec::new()).stages_us(card);
-            work.serial_us = fetching + compute_cycles / card.clock_mhz;
+            work.serial_us = jobs.fetching_us(reads, card) + compute_cycles / card.clock_mhz;
         }
         Some(work.us(card))
     }

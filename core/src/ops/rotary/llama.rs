@@ -156,9 +156,8 @@ impl Operation for RotaryLlama {
             };
             work.reads = vec![jobs.transfer(x, job_tiles, width), table(1), table(2)];
             // Every core first fetches the same tile.
-            let mut matrix = Transfer::new(&types.inputs[TURN], jobs.cores, 1.0, 1.0);
-            matrix.bank_share = 1.0 / card.dram_banks as f64;
-            [work.serial_us, _, _] = Work::new(jobs, vec![matrix], Vec::new()).stages_us(card);
+            let matrix = Transfer::new(&types.inputs[TURN], jobs.cores, 1.0, 1.0);
+            work.serial_us = jobs.fetching_us(vec![matrix.in_banks(1.0, card)], card);
             work.writes = vec![jobs.transfer(&types.outputs[0], job_tiles, width)];
             work.steps *= job_tiles / width;
         }
